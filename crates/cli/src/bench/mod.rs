@@ -1,0 +1,110 @@
+//! `kernwright bench`. docs/performance.md gives the method.
+
+mod mxfp4;
+mod qr;
+mod timing;
+
+use anyhow::{Result, ensure};
+use kernwright::Device;
+use serde_json::{Value, json};
+
+use crate::input::Extents;
+use crate::session::{Session, Usage};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Time batched QR, by default on GPU MODE's qr_v2 ranking set
+    Qr(qr::Arguments),
+    /// Time MXFP4 multiplication, quantising A included
+    Mxfp4(mxfp4::Arguments),
+}
+
+impl Command {
+    pub(crate) fn run(self, session: &Session) -> Result<()> {
+        let device = session.open(Device::best)?;
+        let mut table = Table { session, rows: Vec::new(), geomeans: json!({}), wrong: 0 };
+        session.say(&device);
+        match self {
+            Self::Qr(arguments) => arguments.run(&device, &mut table)?,
+            Self::Mxfp4(arguments) => arguments.run(&device, &mut table)?,
+        }
+        session.say_json(
+            json!({ "device": device.to_string(), "rows": table.rows, "geomean_us": table.geomeans }),
+        );
+        ensure!(table.wrong == 0, "{} results were outside their error bound", table.wrong);
+        Ok(())
+    }
+}
+
+/// Which candidates to time.
+#[derive(clap::Args)]
+struct Candidates {
+    /// Time this candidate instead of the default, or every one with `all`
+    #[arg(long, value_name = "NAME")]
+    candidate: Vec<String>,
+}
+
+impl Candidates {
+    /// How many times fewer samples are taken, and less is checked, because every candidate is timed.
+    fn haste(&self) -> usize {
+        if self.candidate == ["all"] { 5 } else { 1 }
+    }
+
+    /// The names to time, of those `listed`. `None` is the default.
+    fn select<C: ToString>(&self, listed: impl FnOnce() -> Vec<C>) -> Vec<Option<String>> {
+        match &self.candidate[..] {
+            [] => vec![None],
+            [all] if all == "all" => listed().iter().map(|candidate| Some(candidate.to_string())).collect(),
+            names => names.iter().cloned().map(Some).collect(),
+        }
+    }
+}
+
+/// One timed candidate.
+struct Row {
+    candidate: String,
+    microseconds: f64,
+    passed: bool,
+    /// The check, in words and as JSON.
+    check: (String, Value),
+}
+
+struct Table<'a> {
+    session: &'a Session,
+    rows: Vec<Value>,
+    geomeans: Value,
+    wrong: usize,
+}
+
+impl Table<'_> {
+    /// Prints the rows of one problem of so many floating-point `operations`, and returns the best time.
+    fn add(&mut self, problem: &str, operations: f64, rows: Vec<Row>) -> f64 {
+        let mut best = f64::INFINITY;
+        for Row { candidate, microseconds, passed, check: (text, check) } in rows {
+            let (rate, verdict) = (operations / microseconds / 1e6, if passed { "" } else { "FAILED: " });
+            self.session.say(format_args!(
+                "{problem:<27}{microseconds:>10.2} us{rate:>7.1} TFLOP/s  {candidate:<27} {verdict}{text}"
+            ));
+            self.rows.push(
+                json!({ "problem": problem, "candidate": candidate, "us": microseconds, "check": check }),
+            );
+            self.wrong += usize::from(!passed);
+            best = best.min(microseconds);
+        }
+        best
+    }
+
+    fn geomean(&mut self, set: &str, times: &[f64]) {
+        let mean = (times.iter().map(|time| time.ln()).sum::<f64>() / times.len() as f64).exp();
+        self.session.say(format_args!("{:<27}{mean:>10.2} us", format!("geomean {set}")));
+        self.geomeans[set] = mean.into();
+    }
+}
+
+/// The three extents of each of `shapes`, which `form` describes.
+fn triples(shapes: &[Extents], form: &str) -> Result<Vec<[usize; 3]>> {
+    let triple =
+        |shape: &Extents| <[usize; 3]>::try_from(&shape.0[..]).ok().filter(|extents| !extents.contains(&0));
+    let triples: Option<_> = shapes.iter().map(triple).collect();
+    Ok(triples.ok_or_else(|| Usage(format!("--shape takes {form}, each at least 1")))?)
+}

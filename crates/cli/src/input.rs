@@ -1,0 +1,193 @@
+//! Finds the tensor that a command is to work on, in a file or at random.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kernwright::mxfp4::{BLOCK, Format, Layout, Matrix};
+use kernwright_conformance::random;
+use kernwright_tensor_io::{DataType, Destination, FileFormat, Tensor, TensorFile};
+
+use crate::session::Usage;
+
+/// The most names that a message lists.
+const LISTED: usize = 8;
+
+/// Extents written as `64x256x256`.
+#[derive(Clone, Debug)]
+pub(crate) struct Extents(pub(crate) Vec<usize>);
+
+impl FromStr for Extents {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let extents: Result<Vec<usize>, _> = text.split(['x', 'X']).map(str::parse).collect();
+        let extents = extents.map_err(|_| "write whole numbers joined by x, such as 64x256x256")?;
+        let count = extents.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent.max(1)));
+        count.filter(|&count| count <= isize::MAX as usize / 8).ok_or("that is more than memory can hold")?;
+        Ok(Self(extents))
+    }
+}
+
+/// A command's one input.
+#[derive(clap::Args)]
+pub(crate) struct Source {
+    /// An npy or safetensors file
+    #[arg(required_unless_present = "random", conflicts_with = "random")]
+    input: Option<PathBuf>,
+    /// The tensor to take, where the file holds several
+    #[arg(long, value_name = "NAME", conflicts_with = "random")]
+    tensor: Option<String>,
+    /// Use normal random values of this shape, such as 64x256x256, instead of a file
+    #[arg(long, value_name = "SHAPE")]
+    random: Option<Extents>,
+}
+
+impl Source {
+    pub(crate) fn load(&self) -> Result<Values> {
+        match (&self.input, &self.random) {
+            (Some(path), _) => Values::read(&TensorFile::open(path)?, self.tensor.as_deref()),
+            (None, extents) => Values::random(extents.as_ref().map_or(&[], |extents| &extents.0), 0),
+        }
+    }
+}
+
+/// A tensor of real numbers.
+pub(crate) struct Values {
+    pub(crate) name: String,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) data: Vec<f32>,
+}
+
+impl Values {
+    pub(crate) fn random(shape: &[usize], seed: u64) -> Result<Self> {
+        let count = shape.iter().product();
+        expect_room::<f32>(count)?;
+        Ok(Self { name: "random".into(), shape: shape.into(), data: random::normal(count, seed) })
+    }
+
+    /// The tensor called `name`, or else the file's only matrix.
+    pub(crate) fn read(file: &TensorFile, name: Option<&str>) -> Result<Self> {
+        let tensor = match (name, file.entries()) {
+            (Some(name), entries) if entries.iter().any(|entry| entry.name == name) => file.tensor(name)?,
+            (None, [only]) => file.tensor(&only.name)?,
+            _ => file.tensor(pick(file, &matrices(file), name, "matrix of real numbers")?)?,
+        };
+        let (data, rounded) = tensor.to_f32()?;
+        if rounded {
+            log::warn!("{:?} was rounded from {} to f32", tensor.name(), tensor.data_type());
+        }
+        Ok(Self { name: tensor.name().into(), shape: tensor.shape().into(), data })
+    }
+
+    /// The rows that all axes but the last make, and the last's extent.
+    pub(crate) fn as_rows(&self) -> Result<[usize; 2]> {
+        let (&columns, leading) =
+            self.shape.split_last().with_context(|| format!("{:?} is a single number", self.name))?;
+        Ok([leading.iter().product(), columns])
+    }
+}
+
+/// Fails with a message, where allocating `count` values would abort.
+pub(crate) fn expect_room<T>(count: usize) -> Result<()> {
+    Vec::<T>::new().try_reserve_exact(count).map_err(|_| anyhow!("{count} values do not fit in memory"))
+}
+
+/// The names of a file's floating-point tensors with two axes or more.
+pub(crate) fn matrices(file: &TensorFile) -> Vec<&str> {
+    let entries = file.entries().iter().filter(|entry| entry.data_type.is_float() && entry.shape.len() >= 2);
+    entries.map(|entry| &*entry.name).collect()
+}
+
+/// The names NAME for which a file has `NAME_blocks` and `NAME_scales`.
+pub(crate) fn quantized(file: &TensorFile) -> Vec<&str> {
+    let has_scales =
+        |name: &&str| file.entries().iter().any(|entry| entry.name.strip_suffix("_scales") == Some(name));
+    file.entries().iter().filter_map(|entry| entry.name.strip_suffix("_blocks")).filter(has_scales).collect()
+}
+
+/// The candidate called `name`, or else the only one.
+fn pick<'a>(file: &TensorFile, candidates: &[&'a str], name: Option<&str>, kind: &str) -> Result<&'a str> {
+    let path = file.path().display();
+    let listing = || {
+        // Names that contain what was asked for come first: it is often just a prefix that is missing.
+        let mut names = candidates.to_vec();
+        names.sort_by_key(|candidate| !name.is_some_and(|name| candidate.contains(name)));
+        let shown: Vec<_> =
+            names.iter().take(LISTED).map(|name| format!("\n  {}", name.escape_debug())).collect();
+        let more = names.len().checked_sub(LISTED + 1).map(|more| format!("\n  and {} more", more + 1));
+        shown.concat() + &more.unwrap_or_default()
+    };
+    match (name, candidates) {
+        (_, []) => bail!("{path} holds no {kind}"),
+        (None, [only]) => Ok(only),
+        (None, _) => {
+            Err(Usage(format!("{path} holds several tensors; choose one with --tensor:{}", listing())).into())
+        }
+        (Some(name), _) => (candidates.iter().copied().find(|&candidate| candidate == name))
+            .with_context(|| format!("{path} has no {kind} called {name:?}; it has:{}", listing())),
+    }
+}
+
+/// An MXFP4 tensor, as the rows that all its axes but K make.
+pub(crate) struct Quantized {
+    pub(crate) name: String,
+    /// The shape of its values.
+    pub(crate) shape: Vec<usize>,
+    pub(crate) matrix: Matrix<'static>,
+}
+
+impl Quantized {
+    /// The tensor called `name`, or else the file's only one.
+    pub(crate) fn read(file: &TensorFile, name: Option<&str>) -> Result<Self> {
+        let kind = "MXFP4 tensor (NAME_blocks with NAME_scales)";
+        let names = quantized(file);
+        let name =
+            name.map(|name| name.strip_suffix("_blocks").filter(|_| !names.contains(&name)).unwrap_or(name));
+        let name = pick(file, &names, name, kind)?;
+        let (blocks, scales) =
+            (file.tensor(&format!("{name}_blocks"))?, file.tensor(&format!("{name}_scales"))?);
+        for tensor in [&blocks, &scales] {
+            ensure!(
+                tensor.data_type() == DataType::U8,
+                "{:?} holds {}, where u8 is needed",
+                tensor.name(),
+                tensor.data_type()
+            );
+        }
+        ensure!(
+            !scales.shape().is_empty() && blocks.shape() == [scales.shape(), &[BLOCK / 2]].concat(),
+            "{name:?} has blocks of shape {:?} and scales of {:?}, where [.., K/32, 16] and [.., K/32] are needed",
+            blocks.shape(),
+            scales.shape()
+        );
+        let mut shape = scales.shape().to_vec();
+        let last = shape.len() - 1;
+        shape[last] *= BLOCK;
+        let format = Format::new(shape[..last].iter().product(), shape[last], Layout::Plain)?;
+        Ok(Self {
+            name: name.into(),
+            shape,
+            matrix: Matrix::new(format, blocks.data().to_vec(), scales.data().to_vec())?,
+        })
+    }
+
+    pub(crate) fn write(&self, destination: &Destination) -> Result<()> {
+        let scales_shape =
+            [&self.shape[..self.shape.len() - 1], &[self.matrix.format().columns() / BLOCK]].concat();
+        let blocks_shape = [&scales_shape[..], &[BLOCK / 2]].concat();
+        Ok(destination.write(&[
+            Tensor::new(&format!("{}_blocks", self.name), DataType::U8, &blocks_shape, self.matrix.codes())?,
+            Tensor::new(&format!("{}_scales", self.name), DataType::U8, &scales_shape, self.matrix.scales())?,
+        ])?)
+    }
+}
+
+/// A destination for an output of several tensors, which `what` names.
+pub(crate) fn safetensors_destination(path: &Path, what: &str) -> Result<Destination> {
+    let destination = Destination::new(path)?;
+    if destination.format() != FileFormat::Safetensors {
+        bail!(Usage(format!("npy holds one array, so {what} need a .safetensors output")));
+    }
+    Ok(destination)
+}

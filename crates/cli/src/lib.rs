@@ -1,0 +1,70 @@
+//! The `kernwright` command, as a function. docs/cli.md is its manual.
+
+mod bench;
+mod devices;
+mod input;
+mod matmul;
+mod qr;
+mod quantize;
+mod session;
+mod verify;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+use session::{Session, Usage};
+
+/// Batched QR and MXFP4 on GPUs.
+#[derive(Parser)]
+#[command(name = "kernwright", bin_name = "kernwright", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    session: Session,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the devices of every backend, or why it has none
+    Devices,
+    /// Factor a matrix, or a batch of them
+    Qr(qr::Arguments),
+    /// Quantise a tensor to MXFP4
+    Quantize(quantize::Quantize),
+    /// Decode an MXFP4 tensor
+    Dequantize(quantize::Dequantize),
+    /// Multiply A by the transpose of MXFP4 weights
+    Matmul(matmul::Arguments),
+    /// Time the kernels
+    #[command(subcommand)]
+    Bench(bench::Command),
+    /// Run the conformance suite on this machine's devices
+    Verify(verify::Arguments),
+}
+
+/// Runs the command line `arguments`, whose first is the program's name, and returns the exit status:
+/// 0 if it was done, 1 if it failed or a check fell short, and 2 for wrong usage.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Cli { command, session } = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(error) => {
+            // Nothing can be done about a closed terminal.
+            let _ = error.print();
+            return if error.use_stderr() { 2 } else { 0 };
+        }
+    };
+    session::show_warnings();
+    let outcome = match command {
+        Command::Devices => devices::run(&session),
+        Command::Qr(arguments) => arguments.run(&session),
+        Command::Quantize(arguments) => arguments.run(&session),
+        Command::Dequantize(arguments) => arguments.run(&session),
+        Command::Matmul(arguments) => arguments.run(&session),
+        Command::Bench(command) => command.run(&session),
+        Command::Verify(arguments) => arguments.run(&session),
+    };
+    let Err(error) = outcome else { return 0 };
+    eprintln!("error: {error:#}");
+    if error.is::<Usage>() { 2 } else { 1 }
+}

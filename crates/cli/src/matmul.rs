@@ -1,0 +1,171 @@
+//! `kernwright matmul`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use bytemuck::cast_slice;
+use kernwright::Device;
+use kernwright::mxfp4::{self, Options, ScaleRule, bf16};
+use kernwright_conformance::mxfp4::{Errors, measure};
+use kernwright_tensor_io::{DataType, Destination, FileFormat, Tensor, TensorFile};
+use serde_json::{Value, json};
+
+use crate::input::{Extents, Quantized, Values, matrices, quantized};
+use crate::quantize::rule_parser;
+use crate::session::{Session, Summary, Usage};
+
+#[derive(clap::Args)]
+#[command(override_usage = "kernwright matmul [OPTIONS] <A> <WEIGHTS>\n       \
+    kernwright matmul [OPTIONS] --random MxK <WEIGHTS>\n       kernwright matmul [OPTIONS] --random MxNxK")]
+pub(crate) struct Arguments {
+    /// A of shape [.., K], then weights of shape [N, K]. Weights that are not MXFP4 yet are quantised
+    #[arg(value_name = "FILE", num_args = 0..=2)]
+    files: Vec<PathBuf>,
+    /// The tensor to take, where a file holds several. Give it twice to name A's and then the weights'
+    #[arg(long, value_name = "NAME")]
+    tensor: Vec<String>,
+    /// Use normal random values for A (MxK), or for both operands (MxNxK)
+    #[arg(long, value_name = "SHAPE")]
+    random: Option<Extents>,
+    /// Write `c` to this npy or safetensors file
+    #[arg(short, long, value_name = "C")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    quantization: Quantization,
+    /// Compare with the exact product in f64, and fail if an output is out of bounds
+    #[arg(long)]
+    check: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Quantization {
+    /// What A is multiplied as
+    #[arg(long, value_enum, default_value = "mxfp4")]
+    activations: Activations,
+    /// How a block's scale follows from its largest value
+    #[arg(long, default_value_t, value_parser = rule_parser())]
+    rule: ScaleRule,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Activations {
+    /// Quantised, like the weights (W4A4)
+    Mxfp4,
+    /// As it is (W4A16)
+    Bf16,
+}
+
+impl Quantization {
+    pub(crate) fn activations(&self) -> mxfp4::Activations {
+        match self.activations {
+            Activations::Mxfp4 => mxfp4::Activations::Mxfp4(self.rule),
+            Activations::Bf16 => mxfp4::Activations::Bf16,
+        }
+    }
+}
+
+impl Arguments {
+    pub(crate) fn run(self, session: &Session) -> Result<()> {
+        let destination = self.output.as_ref().map(Destination::new).transpose()?;
+        let (a, weights) = self.operands()?;
+        let [n, k] = weights.shape[..] else {
+            bail!(
+                "the weights must be one matrix [N, K], but {:?} has shape {:?}",
+                weights.name,
+                weights.shape
+            );
+        };
+        let [m, a_columns] = a.as_rows()?;
+        ensure!(
+            a_columns == k,
+            "A of shape {:?} does not fit weights of shape [{n}, {k}]: both must end in K",
+            a.shape
+        );
+        let rows: Vec<_> = a.data.iter().map(|&x| bf16::from_f32(x)).collect();
+        if self.random.is_none()
+            && rows.iter().zip(&a.data).any(|(narrow, &wide)| wide.is_finite() && narrow.to_f32() != wide)
+        {
+            log::warn!("{:?} was rounded to bf16", a.name);
+        }
+
+        let (matrix, activations) = (&weights.matrix, self.quantization.activations());
+        let device = session.open(|| Device::for_matmul(m, matrix))?;
+        let mut summary = Summary::new(session, &device);
+        summary.add("shape", format_args!("M = {m}, N = {n}, K = {k}"), [m, n, k]);
+        let c = summary.timed(|| device.matmul(&rows, m, matrix, activations, &Options::default()))?;
+        let errors = self.check.then(|| measure(m, &rows, activations, matrix.codes(), matrix.scales(), &c));
+        let passed = errors.is_none_or(|errors| errors.wrong == 0);
+        if let Some(errors) = errors {
+            summary.add(
+                "check",
+                format_args!("{}: {errors}", if passed { "passed" } else { "FAILED" }),
+                to_json(&errors),
+            );
+        }
+        if let Some(destination) = destination.filter(|_| passed) {
+            write(&destination, &[&a.shape[..a.shape.len() - 1], &[n]].concat(), &c)?;
+            summary.wrote(destination.path());
+        }
+        summary.finish();
+        ensure!(passed, "the result is outside the error bound, and was not written");
+        Ok(())
+    }
+
+    fn operands(&self) -> Result<(Values, Quantized)> {
+        let names: Vec<_> = self.tensor.iter().map(String::as_str).collect();
+        let random = self.random.as_ref().map(|extents| &extents.0[..]);
+        match (random, &self.files[..], &names[..]) {
+            (Some(&[m, n, k]), [], []) => Ok((Values::random(&[m, k], 0)?, self.quantize(Values::random(&[n, k], 1)?)?)),
+            (Some(shape @ [_, _]), [weights], [] | [_]) => {
+                Ok((Values::random(shape, 0)?, self.weights(&TensorFile::open(weights)?, names.first().copied())?))
+            }
+            (None, [a, weights], [] | [_] | [_, _]) => {
+                let (a, weights) = (TensorFile::open(a)?, TensorFile::open(weights)?);
+                let mut names = [names.first().copied(), names.last().copied()];
+                // One name serves each file that has a choice to make.
+                let choices = [matrices(&a).len(), quantized(&weights).len() + matrices(&weights).len()];
+                if self.tensor.len() == 1 && choices.iter().any(|&count| count > 1) {
+                    names = [0, 1].map(|operand| names[operand].filter(|_| choices[operand] > 1));
+                } else if let (1, Some(name)) = (self.tensor.len(), names[0]) {
+                    names[usize::from(a.tensor(name).is_ok())] = None;
+                }
+                Ok((Values::read(&a, names[0])?, self.weights(&weights, names[1])?))
+            }
+            _ => bail!(Usage(
+                "give A and WEIGHTS, or --random MxK and WEIGHTS, or --random MxNxK, with at most one --tensor for each file".into()
+            )),
+        }
+    }
+
+    fn weights(&self, file: &TensorFile, name: Option<&str>) -> Result<Quantized> {
+        if !quantized(file).is_empty() && name.is_none_or(|name| !matrices(file).contains(&name)) {
+            return Quantized::read(file, name);
+        }
+        let values = Values::read(file, name)?;
+        log::warn!("{:?} is not MXFP4 yet, and is quantised first", values.name);
+        self.quantize(values)
+    }
+
+    fn quantize(&self, values: Values) -> Result<Quantized> {
+        let matrix = Device::Host.quantize(&values.data, values.as_rows()?, self.quantization.rule)?;
+        Ok(Quantized { name: values.name, shape: values.shape, matrix })
+    }
+}
+
+/// npy has no bf16, so there the same values are written as f32.
+fn write(destination: &Destination, shape: &[usize], c: &[bf16]) -> Result<()> {
+    let tensor = match destination.format() {
+        FileFormat::Npy => Tensor::new(
+            "c",
+            DataType::F32,
+            shape,
+            c.iter().flat_map(|x| x.to_f32().to_le_bytes()).collect::<Vec<_>>(),
+        ),
+        _ => Tensor::new("c", DataType::BF16, shape, cast_slice(c)),
+    };
+    Ok(destination.write(&[tensor?])?)
+}
+
+pub(crate) fn to_json(errors: &Errors) -> Value {
+    json!({ "passed": errors.wrong == 0, "wrong": errors.wrong, "worst_share_of_bound": errors.worst })
+}

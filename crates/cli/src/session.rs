@@ -1,0 +1,134 @@
+//! What every command shares: the choice of device, and how results are printed.
+
+use std::fmt;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use kernwright::{BackendChoice, Device};
+use serde_json::{Map, Value};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Shared options")]
+pub(crate) struct Session {
+    /// Where to run. A backend asked for by name never falls back to another
+    #[arg(long, global = true, default_value = "auto", value_parser = backend_parser())]
+    // The full path keeps clap from treating this as an optional argument.
+    pub(crate) backend: std::option::Option<BackendChoice>,
+    /// Which of the backend's devices, as `kernwright devices` numbers them
+    #[arg(long, global = true, value_name = "N")]
+    pub(crate) device: Option<usize>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+fn backend_parser() -> impl TypedValueParser<Value = Option<BackendChoice>> {
+    PossibleValuesParser::new(["auto", "cuda", "hip", "wgpu", "cpu"]).map(|name| name.parse().ok())
+}
+
+/// Arguments that parse but make no sense together.
+#[derive(Debug)]
+pub(crate) struct Usage(pub(crate) String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+impl Session {
+    /// The device that the options name, or else the one that `automatic` chooses.
+    pub(crate) fn open(&self, automatic: impl FnOnce() -> Device) -> Result<Device> {
+        Ok(match (self.backend, self.device) {
+            (None, None) => automatic(),
+            (backend, index) => {
+                Device::open(backend.unwrap_or_else(|| Device::best().backend()), index.unwrap_or(0))?
+            }
+        })
+    }
+
+    /// Prints a line, unless the result is to be JSON.
+    pub(crate) fn say(&self, line: impl fmt::Display) {
+        if !self.json {
+            print_line(line);
+        }
+    }
+
+    /// Prints `value`, if the result is to be JSON.
+    pub(crate) fn say_json(&self, value: impl Into<Value>) {
+        if self.json {
+            print_line(format_args!("{:#}", value.into()));
+        }
+    }
+}
+
+/// A reader that has gone, such as `head`, is no reason to abandon the work.
+fn print_line(line: impl fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// A command's result: labelled lines, or one JSON object.
+pub(crate) struct Summary<'a> {
+    session: &'a Session,
+    fields: Map<String, Value>,
+}
+
+impl<'a> Summary<'a> {
+    pub(crate) fn new(session: &'a Session, device: &Device) -> Self {
+        let mut summary = Self { session, fields: Map::new() };
+        summary.add("device", device, device.to_string());
+        summary.fields.insert("backend".into(), device.backend().to_string().into());
+        summary
+    }
+
+    pub(crate) fn add(&mut self, label: &str, text: impl fmt::Display, value: impl Into<Value>) {
+        self.session.say(format_args!("{label:<8}{text}"));
+        self.fields.insert(label.into(), value.into());
+    }
+
+    /// Runs `work` and adds its time.
+    pub(crate) fn timed<T>(&mut self, work: impl FnOnce() -> kernwright::Result<T>) -> Result<T> {
+        let start = Instant::now();
+        let value = work()?;
+        let time: Duration = start.elapsed();
+        self.session.say(format_args!("{:<8}{time:.2?}, with any compiling and transfers", "time"));
+        self.fields.insert("seconds".into(), time.as_secs_f64().into());
+        Ok(value)
+    }
+
+    pub(crate) fn wrote(&mut self, path: &std::path::Path) {
+        self.add("output", path.display(), path.to_string_lossy());
+    }
+
+    pub(crate) fn finish(self) {
+        self.session.say_json(self.fields);
+    }
+}
+
+/// Sends Kernwright's own warnings to standard error.
+pub(crate) fn show_warnings() {
+    struct Warnings;
+
+    impl log::Log for Warnings {
+        fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+            metadata.target().starts_with("kernwright")
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            if self.enabled(record.metadata()) {
+                eprintln!("warning: {}", record.args());
+            }
+        }
+
+        fn flush(&self) {}
+    }
+
+    // A program that embeds the command may have a logger of its own.
+    if log::set_logger(&Warnings).is_ok() {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
+}

@@ -1,0 +1,68 @@
+//! Runs cases on the host implementations.
+
+use bytemuck::{cast_slice, pod_collect_to_vec};
+use gpu_core::ElementType;
+use half::{bf16, f16};
+use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
+use kernwright_qr as qr;
+
+use crate::suite::Checked;
+use crate::target::{POISON, Target, Way};
+
+pub(crate) struct OnHost;
+
+impl Target for OnHost {
+    fn qr_ways(&self, _: &qr::Problem) -> Vec<Way> {
+        vec![Way::default()]
+    }
+
+    fn geqrf(&self, problem: &qr::Problem, _: &Way, a: &[f32]) -> Checked<(Vec<f32>, Vec<f32>)> {
+        let poisoned = |count| vec![f32::from_ne_bytes([POISON; 4]); count];
+        let mut h =
+            problem.output.map_or_else(|| a.to_vec(), |strides| poisoned(strides.span(problem.shape)));
+        let mut tau = poisoned(problem.shape.batch * problem.shape.reflectors());
+        qr::host::geqrf(problem, problem.output.map(|_| a), &mut h, &mut tau)?;
+        Ok((h, tau))
+    }
+
+    fn quantize(
+        &self,
+        values: &[u8],
+        element: ElementType,
+        [rows, k]: [usize; 2],
+        rule: ScaleRule,
+    ) -> Checked<Matrix<'static>> {
+        Ok(match element {
+            ElementType::Bf16 => mxfp4::host::quantize::<bf16>(&pod_collect_to_vec(values), rows, k, rule),
+            ElementType::F16 => mxfp4::host::quantize::<f16>(&pod_collect_to_vec(values), rows, k, rule),
+            _ => mxfp4::host::quantize::<f32>(&pod_collect_to_vec(values), rows, k, rule),
+        }?)
+    }
+
+    fn dequantize(&self, matrix: &Matrix<'_>, element: ElementType) -> Checked<Vec<u8>> {
+        Ok(match element {
+            ElementType::Bf16 => cast_slice(&mxfp4::host::dequantize::<bf16>(matrix)).to_vec(),
+            ElementType::F16 => cast_slice(&mxfp4::host::dequantize::<f16>(matrix)).to_vec(),
+            _ => cast_slice(&mxfp4::host::dequantize::<f32>(matrix)).to_vec(),
+        })
+    }
+
+    fn convert(&self, matrix: &Matrix<'_>, layout: Layout) -> Checked<Matrix<'static>> {
+        Ok(mxfp4::host::convert(matrix, layout)?)
+    }
+
+    fn matmul_ways(&self, _: &mxfp4::Problem) -> Vec<Way> {
+        vec![Way::default()]
+    }
+
+    fn matmul(
+        &self,
+        problem: &mxfp4::Problem,
+        _: &Way,
+        m: usize,
+        a: &[bf16],
+        weights: &Matrix<'_>,
+    ) -> Checked<Vec<bf16>> {
+        Ok(mxfp4::host::matmul(a, m, weights, problem.activations)?)
+    }
+}

@@ -1,0 +1,207 @@
+//! Cases for multiplication.
+
+use std::cell::LazyCell;
+
+use gpu_core::ElementType;
+use half::bf16;
+use kernwright_mxfp4::{Activations, Format, Layout, Problem, ScaleRule};
+use proptest::prelude::*;
+
+use super::codec_cases::{arranged, every_value};
+use super::{measure, reference};
+use crate::Grade;
+use crate::random::Random;
+use crate::suite::{Checked, Suite, ensure, expect_same};
+use crate::target::{Target, Way};
+
+const W4A4: Activations = Activations::Mxfp4(ScaleRule::Even);
+
+/// M, N, K and the weights' layout.
+type Size = (usize, usize, usize, Layout);
+
+const QUICK: &[Size] = &[
+    (0, 16, 64, Layout::Plain),
+    (3, 0, 64, Layout::Plain),
+    (3, 5, 0, Layout::Plain),
+    (1, 1, 32, Layout::Plain),
+    (5, 37, 96, Layout::Plain),
+    (3, 48, 320, Layout::AiterShuffled),
+    (9, 131, 288, Layout::NvidiaTiled),
+    (1, 70, 2880, Layout::Prepacked),
+    (17, 33, 1056, Layout::Prepacked),
+    (131, 150, 416, Layout::Prepacked),
+];
+
+const LARGE: &[Size] = &[
+    (4, 2880, 512, Layout::Prepacked),
+    (16, 2112, 7168, Layout::Prepacked),
+    (32, 4096, 512, Layout::Prepacked),
+    (64, 7168, 2048, Layout::Prepacked),
+    (256, 3072, 1536, Layout::Prepacked),
+    (8, 2112, 7168, Layout::AiterShuffled),
+    (256, 2880, 512, Layout::AiterShuffled),
+    (7, 5759, 2880, Layout::Plain),
+    (1001, 1003, 992, Layout::Prepacked),
+    (2, 40, 200_000, Layout::Prepacked),
+    (100_001, 17, 64, Layout::Prepacked),
+];
+
+/// Row-major A, and plain weights.
+struct Operands {
+    a: Vec<bf16>,
+    codes: Vec<u8>,
+    scales: Vec<u8>,
+}
+
+impl Operands {
+    /// A's blocks lie near 2^`exponent` and the weights' near its inverse, each within 2^`spread`.
+    fn random((m, n, k, _): Size, exponent: i32, spread: i32, seed: u64) -> Self {
+        let mut random = Random::new(seed, 0);
+        let mut a = Vec::with_capacity(m * k);
+        for _ in 0..m * k / 32 {
+            let unit = ((exponent + random.0.i32(-spread..=spread)) as f32).exp2();
+            a.extend((0..32).map(|_| bf16::from_f32(unit * random.normal())));
+        }
+        let codes = (0..n * k / 2).map(|_| random.0.u8(..)).collect();
+        let scales =
+            (0..n * k / 32).map(|_| (127 - exponent + random.0.i32(-spread..=spread)) as u8).collect();
+        Self { a, codes, scales }
+    }
+
+    fn ones((m, n, k, _): Size) -> Self {
+        Self { a: vec![bf16::ONE; m * k], codes: vec![0x22; n * k / 2], scales: vec![127; n * k / 32] }
+    }
+
+    fn multiply(&self, target: &dyn Target, problem: &Problem, way: &Way, m: usize) -> Checked<Vec<bf16>> {
+        let c = target.matmul(
+            problem,
+            way,
+            m,
+            &self.a,
+            &arranged(target, &self.codes, &self.scales, problem.weights)?,
+        )?;
+        ensure!(c.len() == m * problem.weights.rows(), "C has {} entries", c.len());
+        Ok(c)
+    }
+
+    fn expect_right(&self, m: usize, activations: Activations, c: &[bf16]) -> Checked {
+        let errors = measure(m, &self.a, activations, &self.codes, &self.scales, c);
+        ensure!(errors.wrong == 0, "{errors}");
+        Ok(())
+    }
+}
+
+/// Runs `check` on the product that each candidate gives.
+fn each_way(
+    suite: &mut Suite<'_>,
+    target: &dyn Target,
+    (name, activations): (&str, Activations),
+    (m, n, k, layout): Size,
+    operands: impl FnOnce() -> Operands,
+    check: impl Fn(&Operands, &[bf16]) -> Checked,
+) {
+    let name = format!("mxfp4/matmul/{name}/{m}x{n}x{k}/{layout:?}");
+    let problem = match Format::new(n, k, layout) {
+        Ok(format) => Problem::new(m..=m, format).with_activations(activations),
+        Err(error) => return suite.case(&name, || Err(error.into())),
+    };
+    let operands = LazyCell::new(operands);
+    // Candidates often agree to the bit, and then need checking only once.
+    let mut passed = Vec::new();
+    for way in target.matmul_ways(&problem) {
+        suite.case(&format!("{name}/{}", way.name()), || {
+            let c = operands.multiply(target, &problem, &way, m)?;
+            if !passed.contains(&c) {
+                check(&operands, &c)?;
+                passed.push(c);
+            }
+            Ok(())
+        });
+    }
+}
+
+pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
+    let large = if suite.wants(Grade::Large) { LARGE } else { &[] };
+    let mut accuracy = |name: &str, activations, size: Size, operands: &dyn Fn() -> Operands| {
+        each_way(suite, target, (name, activations), size, operands, |operands, c| {
+            operands.expect_right(size.0, activations, c)
+        });
+    };
+    for &size in QUICK.iter().chain(large) {
+        accuracy("shape", W4A4, size, &|| Operands::random(size, 0, 3, 1));
+    }
+    let size = (10, 35, 352, Layout::Prepacked);
+    accuracy("bf16 activations", Activations::Bf16, size, &|| Operands::random(size, 0, 3, 2));
+    accuracy("small A", W4A4, size, &|| Operands::random(size, -115, 5, 3));
+    accuracy("small weights", W4A4, size, &|| Operands::random(size, 118, 5, 4));
+    accuracy("wide spread", W4A4, size, &|| Operands::random(size, 0, 40, 5));
+    accuracy("not finite", W4A4, size, &|| {
+        let mut operands = Operands::random(size, 0, 1, 6);
+        (operands.a[352 + 40], operands.a[10 * 352 - 1]) = (bf16::NAN, bf16::NEG_INFINITY);
+        (operands.scales[3 * 11], operands.scales[35 * 11 - 1]) = (255, 255);
+        operands
+    });
+
+    let four_ways = (1, 256, 512, Layout::Prepacked);
+    let sizes = [320, 1664, 2880].map(|k| (3, 16, k, Layout::AiterShuffled));
+    for size in sizes.into_iter().chain([four_ways]) {
+        let expected = vec![bf16::from_f32(size.2 as f32); size.0 * size.1];
+        each_way(
+            suite,
+            target,
+            ("ones", W4A4),
+            size,
+            || Operands::ones(size),
+            |_, c| expect_same("C", c, &expected),
+        );
+    }
+    for &rule in ScaleRule::ALL {
+        suite.case(&format!("mxfp4/matmul/quantises exactly/{rule}"), || quantises_exactly(target, rule));
+    }
+    property(suite, target);
+}
+
+/// Times the identity, A comes back as its quantised values, whatever kernel rounds it.
+fn quantises_exactly(target: &dyn Target, rule: ScaleRule) -> Checked {
+    let all: Vec<bf16> = bytemuck::pod_collect_to_vec(&every_value(ElementType::Bf16));
+    // Scale bytes 0 and 1 decode to subnormals, which a device may flush.
+    let in_range = |block: &&[bf16]| {
+        block.iter().all(|x| x.is_finite()) && block.iter().any(|x| x.to_f32().abs() > 1e-36)
+    };
+    let a = all.chunks(32).filter(in_range).collect::<Vec<_>>().concat();
+    let (codes, scales) = reference::quantize(&a.iter().map(|x| x.to_f64()).collect::<Vec<_>>(), rule);
+    let expected: Vec<_> = reference::dequantize(&codes, &scales).into_iter().map(bf16::from_f64).collect();
+    let identity: Vec<_> = (0..32 * 32).map(|at| f64::from(at % 33 == 0)).collect();
+    let (codes, scales) = reference::quantize(&identity, ScaleRule::Floor);
+    let m = a.len() / 32;
+    let problem = Problem::new(m..=m, Format::new(32, 32, Layout::Prepacked)?)
+        .with_activations(Activations::Mxfp4(rule));
+    expect_same(
+        "C",
+        &Operands { a, codes, scales }.multiply(target, &problem, &Way::default(), m)?,
+        &expected,
+    )
+}
+
+fn property(suite: &mut Suite<'_>, target: &dyn Target) {
+    let size =
+        (1..70usize, 1..100usize, 1..20usize, prop::sample::select(&[Layout::Plain, Layout::Prepacked][..]));
+    let data = (prop::sample::select(ScaleRule::ALL), -100..100i32, 0..12i32, any::<u64>());
+    let strategy = (size, 0..40usize, data, prop::option::of(any::<prop::sample::Index>()), any::<bool>());
+    suite.property(
+        "mxfp4/matmul/property",
+        strategy,
+        |((m, n, blocks, layout), spare, data, way, skewed)| {
+            let (rule, exponent, spread, seed) = data;
+            let operands = Operands::random((m, n, 32 * blocks, layout), exponent, spread, seed);
+            let problem = Problem::new(m / 2..=m + spare, Format::new(n, 32 * blocks, layout)?);
+            let problem = problem.with_activations(Activations::Mxfp4(rule));
+            let candidate = way.and_then(|way| way.get(&target.matmul_ways(&problem)).candidate.clone());
+            operands.expect_right(
+                m,
+                problem.activations,
+                &operands.multiply(target, &problem, &Way { candidate, skewed }, m)?,
+            )
+        },
+    );
+}

@@ -1,0 +1,13 @@
+//! References, checks and cases for MXFP4.
+
+mod codec_cases;
+mod matmul_cases;
+mod measure;
+pub mod reference;
+
+pub use measure::{Errors, measure};
+
+pub(crate) fn cases(suite: &mut crate::suite::Suite<'_>, target: &dyn crate::target::Target) {
+    codec_cases::cases(suite, target);
+    matmul_cases::cases(suite, target);
+}

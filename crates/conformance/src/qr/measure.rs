@@ -1,0 +1,206 @@
+//! Measures a factorisation against the bounds of `Accuracy::Full`, in f64.
+
+use std::fmt;
+
+use kernwright_qr::Shape;
+use rayon::prelude::*;
+
+const EPS: f64 = f32::EPSILON as f64;
+const TINY: f64 = f32::MIN_POSITIVE as f64;
+/// The columns that pass through the reflectors together.
+const GROUP: usize = 16;
+
+type Rows = Vec<[f64; GROUP]>;
+
+/// The errors of the matrix that came nearest to its bound, or passed it furthest, in units of 2^-23.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Errors {
+    /// The worst column of R - Q^T A, relative to that column of A. The rows below R count too.
+    pub column: f64,
+    /// The worst column of Q^T Q - I.
+    pub orthogonality: f64,
+    /// What `Accuracy::Full` allows of each.
+    pub bound: f64,
+}
+
+impl Errors {
+    /// Whether the whole batch meets `Accuracy::Full`.
+    pub fn meets_full(&self) -> bool {
+        self.share() <= 1.0
+    }
+
+    fn share(&self) -> f64 {
+        self.column.max(self.orthogonality) / self.bound
+    }
+}
+
+impl fmt::Display for Errors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { column, orthogonality, bound } = self;
+        write!(f, "column {column:.1} eps, orthogonality {orthogonality:.1} eps, bound {bound:.0} eps")
+    }
+}
+
+/// Measures every column of every matrix. `a` and `h` are row-major. A result that is not finite has
+/// infinite errors.
+///
+/// # Panics
+///
+/// If a slice is too short for `shape`.
+pub fn measure(shape: Shape, a: &[f32], h: &[f32], tau: &[f32]) -> Errors {
+    measure_sample(shape, a, h, tau, 1)
+}
+
+/// Measures one column in `every`, starting at a different one in each matrix. All reflectors count.
+///
+/// # Panics
+///
+/// If a slice is too short for `shape`, or `every` is 0.
+pub fn measure_sample(shape: Shape, a: &[f32], h: &[f32], tau: &[f32], every: usize) -> Errors {
+    let (size, reflectors) = (shape.rows * shape.columns, shape.reflectors());
+    let none =
+        Errors { column: 0.0, orthogonality: 0.0, bound: 12.0 * (shape.rows.clamp(1, 4096) as f64).sqrt() };
+    let one = |index: usize| {
+        let (a, h) = (&a[index * size..][..size], &h[index * size..][..size]);
+        let factors = Factors::new(shape, h, &tau[index * reflectors..][..reflectors]);
+        let columns: Vec<_> =
+            (0..shape.columns).rev().skip(index % every.min(shape.columns)).step_by(every).collect();
+        let (column, orthogonality) = columns
+            .par_chunks(GROUP)
+            .map(|columns| (factors.column_error(a, h, columns), factors.orthogonality_error(columns)))
+            .reduce(|| (0.0, 0.0), |x, y| (x.0.max(y.0), x.1.max(y.1)));
+        let constant = a.chunks(shape.columns).all(|row| row == &a[..shape.columns]);
+        Errors { column, orthogonality, bound: none.bound * if constant { 4.0 } else { 1.0 } }
+    };
+    let batch = if shape.is_empty() { 0 } else { shape.batch };
+    (0..batch).into_par_iter().map(one).max_by(|x, y| x.share().total_cmp(&y.share())).unwrap_or(none)
+}
+
+struct Factors {
+    shape: Shape,
+    /// Each reflector from its diagonal down, with its tau.
+    reflectors: Vec<(Vec<f32>, f64)>,
+}
+
+impl Factors {
+    fn new(shape: Shape, h: &[f32], tau: &[f32]) -> Self {
+        let reflector =
+            |j: usize| (j..shape.rows).map(|i| if i == j { 1.0 } else { h[i * shape.columns + j] }).collect();
+        Self {
+            shape,
+            reflectors: tau.par_iter().enumerate().map(|(j, &tau)| (reflector(j), tau.into())).collect(),
+        }
+    }
+
+    fn reflect(&self, rows: &mut Rows, order: impl Iterator<Item = usize>) {
+        for j in order {
+            let (v, tau) = &self.reflectors[j];
+            let mut weights = [0.0; GROUP];
+            for (row, &v) in rows[j..].iter().zip(v) {
+                (0..GROUP).for_each(|c| weights[c] += f64::from(v) * row[c]);
+            }
+            let weights = weights.map(|weight| weight * tau);
+            for (row, &v) in rows[j..].iter_mut().zip(v) {
+                (0..GROUP).for_each(|c| row[c] -= f64::from(v) * weights[c]);
+            }
+        }
+    }
+
+    fn gather(&self, columns: &[usize], entry: impl Fn(usize, usize) -> f32) -> Rows {
+        let row = |i| std::array::from_fn(|c| columns.get(c).map_or(0.0, |&j| entry(i, j).into()));
+        (0..self.shape.rows).map(row).collect()
+    }
+
+    fn column_error(&self, a: &[f32], h: &[f32], columns: &[usize]) -> f64 {
+        let n = self.shape.columns;
+        let mut rows = self.gather(columns, |i, j| a[i * n + j]);
+        let units = distances(&rows, &vec![[0.0; GROUP]; rows.len()]).map(|norm| EPS * norm + TINY);
+        self.reflect(&mut rows, 0..self.reflectors.len());
+        let r = self.gather(columns, |i, j| if i <= j { h[i * n + j] } else { 0.0 });
+        worst(distances(&rows, &r).iter().zip(units).map(|(error, unit)| error / unit))
+    }
+
+    fn orthogonality_error(&self, columns: &[usize]) -> f64 {
+        let count = self.reflectors.len();
+        let identity = self.gather(columns, |i, j| f32::from(i == j && j < count));
+        let mut rows = identity.clone();
+        // Reflectors after the last of these columns leave them as they are.
+        let reaching = columns.iter().max().map_or(0, |&last| count.min(last + 1));
+        self.reflect(&mut rows, (0..reaching).rev().chain(0..count));
+        worst(distances(&rows, &identity).into_iter()) / EPS
+    }
+}
+
+fn distances(x: &Rows, y: &Rows) -> [f64; GROUP] {
+    std::array::from_fn(|c| x.iter().zip(y).map(|(x, y)| (x[c] - y[c]).powi(2)).sum::<f64>().sqrt())
+}
+
+fn worst(errors: impl Iterator<Item = f64>) -> f64 {
+    errors.map(|error| if error.is_nan() { f64::INFINITY } else { error }).fold(0.0, f64::max)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::normal;
+
+    const N: usize = 96;
+    const SHAPE: Shape = Shape::new(1, N, N);
+
+    /// Unblocked QR whose updates see their operands through `round`.
+    fn factor(a: &[f32], round: fn(f32) -> f32) -> (Vec<f32>, Vec<f32>) {
+        let (mut h, mut tau) = (a.to_vec(), vec![0.0; N]);
+        for j in 0..N - 1 {
+            let alpha = h[j * N + j];
+            let beta = -(j..N).map(|i| h[i * N + j].powi(2)).sum::<f32>().sqrt().copysign(alpha);
+            tau[j] = (beta - alpha) / beta;
+            (j + 1..N).for_each(|i| h[i * N + j] /= alpha - beta);
+            h[j * N + j] = 1.0;
+            for c in j + 1..N {
+                let weight = tau[j] * (j..N).map(|i| round(h[i * N + j]) * round(h[i * N + c])).sum::<f32>();
+                (j..N).for_each(|i| h[i * N + c] -= round(h[i * N + j]) * round(weight));
+            }
+            h[j * N + j] = beta;
+        }
+        (h, tau)
+    }
+
+    #[test]
+    fn f32_updates_meet_full_and_single_f16_products_do_not() {
+        let a = normal(N * N, 1);
+        let (h, tau) = factor(&a, |x| x);
+        assert!(measure(SHAPE, &a, &h, &tau).meets_full());
+        let (h, tau) = factor(&a, |x| half::f16::from_f32(x).to_f32());
+        let errors = measure(SHAPE, &a, &h, &tau);
+        assert!(errors.column > 10.0 * errors.bound, "{errors}");
+    }
+
+    #[test]
+    fn each_kind_of_damage_fails_full() {
+        // The last column is 10^20 times smaller than the rest, and is judged all the same.
+        let mut a = normal(N * N, 2);
+        a.chunks_mut(N).for_each(|row| row[N - 1] *= 1e-20);
+        let (h, tau) = factor(&a, |x| x);
+        type Damage = fn(&mut [f32], &mut [f32]);
+        let damages: [Damage; 6] = [
+            |h, _| (0..N).for_each(|i| h[i * N + i..(i + 1) * N].fill(0.0)),
+            |h, _| h.chunks_mut(N).for_each(|row| row[N - 1] = 0.0),
+            |h, _| h[5 * N + 2] += 1e-3,
+            |h, _| h[7] = f32::NAN,
+            |_, tau| tau[3] *= 1.0001,
+            |_, tau| tau[N - 1] = f32::NAN,
+        ];
+        assert!(measure(SHAPE, &a, &h, &tau).meets_full());
+        for damage in damages {
+            let (mut h, mut tau) = (h.clone(), tau.clone());
+            damage(&mut h, &mut tau);
+            assert!(!measure(SHAPE, &a, &h, &tau).meets_full());
+        }
+    }
+
+    #[test]
+    fn a_triangle_alone_is_no_factorisation_of_a_tall_matrix() {
+        assert!(!measure(Shape::new(1, 2, 1), &[3.0, 4.0], &[3.0, 0.0], &[0.0]).meets_full());
+    }
+}

@@ -1,0 +1,14 @@
+//! Inputs, checks and cases for QR.
+
+mod cases;
+mod inputs;
+mod known;
+mod measure;
+
+pub use inputs::{Profile, matrices};
+pub use measure::{Errors, measure, measure_sample};
+
+pub(crate) fn cases(suite: &mut crate::suite::Suite<'_>, target: &dyn crate::target::Target) {
+    known::cases(suite, target);
+    cases::cases(suite, target);
+}

@@ -1,0 +1,57 @@
+//! What the cases ask of a device or of the host.
+
+use gpu_core::ElementType;
+use half::bf16;
+use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
+use kernwright_qr as qr;
+
+use crate::suite::Checked;
+
+/// What outputs hold before a run. It reads as NaN in every float type, and as the NaN scale.
+pub(crate) const POISON: u8 = 0xff;
+
+/// One way to run an operation.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Way {
+    /// The candidate, unless it is the default.
+    pub(crate) candidate: Option<String>,
+    /// Whether buffers start at the least alignment that they are allowed.
+    pub(crate) skewed: bool,
+}
+
+impl Way {
+    pub(crate) fn name(&self) -> &str {
+        self.candidate.as_deref().unwrap_or("default")
+    }
+}
+
+pub(crate) trait Target {
+    fn qr_ways(&self, problem: &qr::Problem) -> Vec<Way>;
+
+    /// Factors the storage `a`. Returns H's storage, with poison or A's values in its gaps, and tau.
+    fn geqrf(&self, problem: &qr::Problem, way: &Way, a: &[f32]) -> Checked<(Vec<f32>, Vec<f32>)>;
+
+    fn quantize(
+        &self,
+        values: &[u8],
+        element: ElementType,
+        shape: [usize; 2],
+        rule: ScaleRule,
+    ) -> Checked<Matrix<'static>>;
+
+    fn dequantize(&self, matrix: &Matrix<'_>, element: ElementType) -> Checked<Vec<u8>>;
+
+    fn convert(&self, matrix: &Matrix<'_>, layout: Layout) -> Checked<Matrix<'static>>;
+
+    fn matmul_ways(&self, problem: &mxfp4::Problem) -> Vec<Way>;
+
+    /// Prepares for the problem's whole range of rows, and multiplies `m`.
+    fn matmul(
+        &self,
+        problem: &mxfp4::Problem,
+        way: &Way,
+        m: usize,
+        a: &[bf16],
+        weights: &Matrix<'_>,
+    ) -> Checked<Vec<bf16>>;
+}

@@ -1,0 +1,153 @@
+//! [`Backend`] for [`Cuda`]: memory, transfers and timing.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::{CudaContext, DriverError, result};
+use gpu_core::{Backend, Capabilities, Error, Job, Kernel, Placement, Plan, Result, Work};
+
+use crate::device::{Entered, Module};
+use crate::driver::During;
+use crate::graph::{Capture, Recording};
+use crate::{Cuda, launch};
+
+/// CUDA device memory.
+pub struct Memory {
+    pub(crate) address: sys::CUdeviceptr,
+    pub(crate) bytes: u64,
+    /// The context that frees it, unless it is the caller's.
+    pub(crate) owner: Option<Arc<CudaContext>>,
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if let Some(Ok(_entered)) = self.owner.as_deref().map(Entered::new) {
+            // SAFETY: the address came from `malloc_sync` and is freed once. The call waits for
+            // queued work that uses it.
+            let _ = unsafe { result::free_sync(self.address) };
+        }
+    }
+}
+
+/// A kernel loaded onto a device.
+#[derive(Clone)]
+pub struct Function(pub(crate) Arc<Module>);
+
+/// A borrowed CUDA stream.
+pub struct Stream<'a> {
+    pub(crate) handle: sys::CUstream,
+    pub(crate) context: sys::CUcontext,
+    pub(crate) borrow: PhantomData<&'a ()>,
+}
+
+impl Backend for Cuda {
+    type Memory = Memory;
+    type Compiled = Function;
+    type Recording = Recording;
+    type Stream<'a> = Stream<'a>;
+
+    fn capabilities(&self) -> &Capabilities {
+        &self.0.capabilities
+    }
+
+    fn id(&self) -> u64 {
+        self.context().cu_ctx() as u64
+    }
+
+    fn stream(&self) -> Stream<'_> {
+        crate::interop::cudarc_0_19::stream(&self.0.stream)
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<(Memory, Placement)> {
+        let _entered = self.enter()?;
+        // SAFETY: the context is current. The driver refuses a size of 0.
+        let address = match unsafe { result::malloc_sync(bytes.max(1) as usize) } {
+            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => return Err(Error::OutOfMemory { bytes }),
+            other => other.during("allocating device memory")?,
+        };
+        Ok((Memory { address, bytes, owner: Some(self.context().clone()) }, Placement::new(0, address)))
+    }
+
+    fn write(&self, memory: &Memory, offset: u64, data: &[u8]) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: the driver checks the device range, and `data` outlives the wait that follows.
+        unsafe { result::memcpy_htod_async(memory.address + offset, data, self.stream().handle) }
+            .during("copying to the device")?;
+        self.synchronize()
+    }
+
+    fn read(&self, memory: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: as in `write`.
+        unsafe { result::memcpy_dtoh_async(data, memory.address + offset, self.stream().handle) }
+            .during("copying from the device")?;
+        self.synchronize()
+    }
+
+    fn clear(&self, memory: &Memory) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: the range is exactly the memory's.
+        unsafe { result::memset_d8_async(memory.address, 0, memory.bytes as usize, self.stream().handle) }
+            .during("clearing device memory")
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<Function> {
+        self.load(kernel)
+    }
+
+    fn record(&self, plan: &Plan, kernels: &[Function]) -> Result<Option<Recording>> {
+        Recording::new(self, plan, kernels)
+    }
+
+    fn launch(&self, stream: &mut Stream<'_>, job: Job<'_, Self>) -> Result<()> {
+        if stream.context != self.context().cu_ctx() {
+            return Err(Error::WrongDevice("the stream".into()));
+        }
+        let _entered = self.enter()?;
+        let addresses: Vec<_> = job.views.iter().map(|view| view.placement().address).collect();
+        match job.recording {
+            Some(recording) if !is_capturing(stream)? => recording.replay(stream.handle, &addresses),
+            _ => job.plan.launches.iter().try_for_each(|one| {
+                let arguments = launch::Arguments::direct(one, &addresses)?;
+                launch::enqueue(stream.handle, &job.kernels[one.kernel], one, arguments, None)
+            }),
+        }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: the device keeps its stream alive.
+        unsafe { result::stream::synchronize(self.stream().handle) }.during("waiting for the device")
+    }
+
+    fn time(&self, work: &mut Work<'_, Self>) -> Result<Duration> {
+        let _entered = self.enter()?;
+        let timed = Some(sys::CUevent_flags::CU_EVENT_DEFAULT);
+        let event = || self.context().new_event(timed).during("creating an event");
+        let (start, end) = (event()?, event()?);
+        start.record(&self.0.stream).during("recording an event")?;
+        work(&mut self.stream())?;
+        end.record(&self.0.stream).during("recording an event")?;
+        end.synchronize().during("waiting for the device")?;
+        let milliseconds = start.elapsed_ms(&end).during("reading events")?;
+        Ok(Duration::from_secs_f64(f64::from(milliseconds.max(0.0)) / 1e3))
+    }
+
+    fn time_replays(&self, replays: usize, work: &mut Work<'_, Self>) -> Result<Vec<Duration>> {
+        let _entered = self.enter()?;
+        let capture = Capture::begin(self.context())?;
+        work(&mut capture.stream())?;
+        let graph = capture.finish()?;
+        graph.launch(self.stream().handle)?;
+        (0..replays).map(|_| self.time(&mut |stream| graph.launch(stream.handle))).collect()
+    }
+}
+
+/// Whether the caller is capturing `stream`, into which no graph can then be launched.
+fn is_capturing(stream: &Stream<'_>) -> Result<bool> {
+    // SAFETY: the stream is borrowed.
+    let status = unsafe { result::stream::is_capturing(stream.handle) }.during("asking about capture")?;
+    Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+}

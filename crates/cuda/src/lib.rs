@@ -1,0 +1,28 @@
+//! Kernwright's backend for NVIDIA GPUs of compute capability 8.0 and later.
+//!
+//! Building needs no CUDA toolkit. The driver and NVRTC are loaded when a device is opened, and a
+//! missing one is an [`Error::NoDevice`](gpu_core::Error::NoDevice) that says how to get it.
+//! Kernels are compiled to machine code on first use and kept on disk.
+//!
+//! A plan of several launches is recorded as a graph, whose kernels read their addresses from an
+//! argument block; short plans, and any plan under the caller's own capture, are launched directly.
+//!
+//! ```no_run
+//! let gpu = kernwright_cuda::Cuda::open(0)?;
+//! let data = gpu_core::Buffer::from_slice(&gpu, &[1.0f32, 2.0])?;
+//! # Ok::<(), gpu_core::Error>(())
+//! ```
+
+mod backend;
+mod cache;
+mod device;
+mod driver;
+mod graph;
+pub mod interop;
+mod launch;
+mod nvrtc;
+
+pub use backend::{Function, Memory, Stream};
+pub use device::Cuda;
+pub use graph::Recording;
+pub use nvrtc::Nvrtc;

@@ -1,0 +1,87 @@
+//! The trait that a backend implements.
+
+use std::time::{Duration, Instant};
+
+use crate::{Capabilities, Kernel, Plan, Result, View};
+
+/// Something to time: a closure that queues work on the stream it is given.
+pub type Work<'w, B> = dyn FnMut(&mut <B as Backend>::Stream<'_>) -> Result<()> + 'w;
+
+/// An open device with a stream of its own. Clones share both.
+///
+/// Programs call [`Buffer`](crate::Buffer) and [`Program`](crate::Program), which check ranges,
+/// devices and plans before they call the methods here that move data or launch.
+pub trait Backend: Clone + Send + Sync + 'static {
+    /// Device memory.
+    type Memory: Send + Sync;
+    /// A compiled kernel.
+    type Compiled: Clone + Send + Sync;
+    /// Whatever makes repeated runs of one plan cheap.
+    type Recording: Send + Sync;
+    /// Where work is queued: the backend's own stream, or a stream or encoder of the caller's.
+    type Stream<'a>;
+
+    /// What the device can do.
+    fn capabilities(&self) -> &Capabilities;
+
+    /// A number that two backends of one type share exactly when they can use each other's memory.
+    fn id(&self) -> u64;
+
+    /// The backend's own stream, on which transfers are ordered too.
+    fn stream(&self) -> Self::Stream<'_>;
+
+    /// Allocates `bytes` bytes of unspecified content, and says where they are.
+    fn allocate(&self, bytes: u64) -> Result<(Self::Memory, crate::Placement)>;
+
+    /// Copies `data` to `memory`. Later work on the backend's own stream sees it.
+    fn write(&self, memory: &Self::Memory, offset: u64, data: &[u8]) -> Result<()>;
+
+    /// Waits for the backend's own stream, and copies from `memory` to `data`.
+    fn read(&self, memory: &Self::Memory, offset: u64, data: &mut [u8]) -> Result<()>;
+
+    /// Queues the zeroing of all of `memory` on the backend's own stream.
+    fn clear(&self, memory: &Self::Memory) -> Result<()>;
+
+    /// Compiles a kernel, or finds it in a cache.
+    fn compile(&self, kernel: &Kernel) -> Result<Self::Compiled>;
+
+    /// Records `plan` for repeated runs, if that is worth doing. `kernels` matches [`Plan::kernels`].
+    fn record(&self, plan: &Plan, kernels: &[Self::Compiled]) -> Result<Option<Self::Recording>>;
+
+    /// Queues a job without waiting.
+    fn launch(&self, stream: &mut Self::Stream<'_>, job: Job<'_, Self>) -> Result<()>;
+
+    /// Waits until the backend's own stream is idle.
+    fn synchronize(&self) -> Result<()>;
+
+    /// How long the device takes over `work`, gaps that the host leaves included.
+    ///
+    /// The default reads the host's clock around two waits; a backend with events uses those.
+    fn time(&self, work: &mut Work<'_, Self>) -> Result<Duration> {
+        self.synchronize()?;
+        let start = Instant::now();
+        work(&mut self.stream())?;
+        self.synchronize()?;
+        Ok(start.elapsed())
+    }
+
+    /// The times of `replays` repeats of `work` after one to warm up, with as little of the host's
+    /// share as the backend can manage. One that has graphs calls `work` once and replays it.
+    fn time_replays(&self, replays: usize, work: &mut Work<'_, Self>) -> Result<Vec<Duration>> {
+        self.time(work)?;
+        (0..replays).map(|_| self.time(work)).collect()
+    }
+}
+
+/// A plan with everything needed to launch it, already checked against the device and the views.
+#[non_exhaustive]
+pub struct Job<'a, B: Backend> {
+    /// The plan.
+    pub plan: &'a Plan,
+    /// Its kernels, in the order of [`Plan::kernels`].
+    pub kernels: &'a [B::Compiled],
+    /// What [`Backend::record`] made of it.
+    pub recording: Option<&'a B::Recording>,
+    /// One view for each of [`Plan::slots`].
+    pub views: &'a [View<'a, B>],
+}

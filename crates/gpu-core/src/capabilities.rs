@@ -1,0 +1,233 @@
+//! What a device is and what it can do, as plain data.
+
+use std::fmt;
+
+/// Everything a planner may know about a device.
+///
+/// Planners choose by these fields, never by [`Identity::name`]. A backend starts from
+/// [`Capabilities::default`] and fills them in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// Which device, driver and compiler.
+    pub identity: Identity,
+    /// Its warps or waves.
+    pub subgroups: Subgroups,
+    /// Its size limits.
+    pub limits: Limits,
+    /// Its optional launch features.
+    pub features: Features,
+    /// Streaming multiprocessors or compute units; 0 if the driver does not say.
+    pub multiprocessors: u32,
+    /// Size of the last-level cache; 0 if the driver does not say.
+    pub l2_bytes: u64,
+    /// The types that its kernels can compute in.
+    pub element_types: Vec<ElementType>,
+    /// Its matrix instructions.
+    pub matrix_units: Vec<MatrixUnit>,
+    /// The kinds of kernel that its backend accepts.
+    pub formats: Vec<ArtifactFormat>,
+}
+
+impl Capabilities {
+    /// Whether the backend takes kernels in `format`.
+    pub fn accepts(&self, format: ArtifactFormat) -> bool {
+        self.formats.contains(&format)
+    }
+
+    /// Whether the device has the matrix instructions `unit`.
+    pub fn has(&self, unit: MatrixUnit) -> bool {
+        self.matrix_units.contains(&unit)
+    }
+}
+
+/// Names a device and the software that drives it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Identity {
+    /// The backend that opened it.
+    pub backend: BackendKind,
+    /// The native API underneath.
+    pub family: Family,
+    /// PCI vendor id.
+    pub vendor_id: Option<u32>,
+    /// PCI device id.
+    pub device_id: Option<u32>,
+    /// The product name.
+    pub name: String,
+    /// The driver and its version.
+    pub driver: String,
+    /// The kernel compiler and its version.
+    pub compiler: String,
+    /// The compilation target, such as `sm_90a` or `gfx950`.
+    pub architecture: String,
+    /// Whether a CPU stands in for the GPU. Its times say nothing about a real one.
+    pub software: bool,
+}
+
+/// The crate that implements [`Backend`](crate::Backend).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum BackendKind {
+    /// NVIDIA's CUDA.
+    Cuda,
+    /// AMD's HIP.
+    Hip,
+    /// wgpu.
+    Wgpu,
+    /// A backend from outside this workspace.
+    #[default]
+    External,
+}
+
+impl fmt::Display for BackendKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cuda => "cuda",
+            Self::Hip => "hip",
+            Self::Wgpu => "wgpu",
+            Self::External => "external",
+        })
+    }
+}
+
+/// The native API that reaches a device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Family {
+    /// NVIDIA's driver API.
+    Cuda,
+    /// AMD's ROCm.
+    Rocm,
+    /// Vulkan.
+    Vulkan,
+    /// Apple's Metal.
+    Metal,
+    /// Direct3D 12.
+    Dx12,
+    /// A browser's WebGPU.
+    WebGpu,
+    /// Anything else.
+    #[default]
+    Other,
+}
+
+/// The groups of threads that run in step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Subgroups {
+    /// The smallest size that a kernel may meet.
+    pub min_size: u32,
+    /// The largest.
+    pub max_size: u32,
+    /// Whether kernels may shuffle, vote, ballot, reduce and scan within one.
+    pub operations: bool,
+}
+
+/// The most that one launch or buffer may ask for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Threads in a block.
+    pub threads: u32,
+    /// Blocks along each axis of a grid.
+    pub grid: [u32; 3],
+    /// Shared memory of a block.
+    pub shared_bytes: u32,
+    /// Blocks in a cluster; 1 on a device without clusters.
+    pub cluster: u32,
+    /// Size of a buffer.
+    pub buffer_bytes: u64,
+    /// Size of one [`Region`](crate::Region) that a kernel is given, wherever it starts.
+    pub region_bytes: u64,
+}
+
+/// Optional ways to launch. [`Launch`](crate::Launch) describes each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Features {
+    /// Shared memory sized at launch.
+    pub dynamic_shared: bool,
+    /// Grids whose blocks are all resident at once.
+    pub cooperative_launch: bool,
+    /// Launches that start before their predecessor ends.
+    pub dependent_launch: bool,
+    /// Tensor-map arguments, and the bulk copy engine that reads them.
+    pub tensor_maps: bool,
+}
+
+/// A scalar type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ElementType {
+    /// Unsigned byte.
+    U8,
+    /// IEEE half precision.
+    F16,
+    /// bfloat16.
+    Bf16,
+    /// IEEE single precision.
+    F32,
+    /// IEEE double precision.
+    F64,
+}
+
+impl ElementType {
+    /// The size of one element.
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::U8 => 1,
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 => 4,
+            Self::F64 => 8,
+        }
+    }
+}
+
+impl fmt::Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::U8 => "u8",
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+        })
+    }
+}
+
+/// A family of matrix instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MatrixUnit {
+    /// NVIDIA's `mma.sync` on f16 and bf16, with `ldmatrix` and `cp.async`: sm_80 and later.
+    MmaSync,
+    /// Hopper's `wgmma`: sm_90a only.
+    Wgmma,
+    /// The B200's `tcgen05`.
+    Tcgen05,
+    /// Block-scaled `mma.sync`: sm_120a.
+    BlockScaledMma,
+    /// AMD's MFMA.
+    Mfma,
+    /// The MI355X's scaled MFMA.
+    ScaledMfma,
+}
+
+/// The form in which a kernel is handed to a backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ArtifactFormat {
+    /// CUDA C++ that includes no headers.
+    CudaSource,
+    /// NVIDIA's virtual assembly.
+    Ptx,
+    /// NVIDIA machine code.
+    Cubin,
+    /// HIP C++ that includes no headers.
+    HipSource,
+    /// An AMD code object.
+    Hsaco,
+    /// The WebGPU shading language.
+    Wgsl,
+}

@@ -1,0 +1,65 @@
+/// A result whose error is an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A shape, stride, type or buffer does not fit the operation.
+    #[error("{0}")]
+    InvalidArgument(String),
+
+    /// The request is valid, but this device cannot serve it.
+    #[error("{0}")]
+    Unsupported(String),
+
+    /// A backend cannot start: its driver, compiler or device is missing.
+    #[error("no {backend} device: {reason}")]
+    NoDevice {
+        /// The backend's name.
+        backend: &'static str,
+        /// What is missing, and how to get it.
+        reason: String,
+    },
+
+    /// A buffer or stream belongs to another device.
+    #[error("{0} belongs to another device than the one it is used on")]
+    WrongDevice(String),
+
+    /// An allocation failed. The device still works.
+    #[error("out of memory while allocating {bytes} bytes; free some memory or work in smaller batches")]
+    OutOfMemory {
+        /// The size asked for.
+        bytes: u64,
+    },
+
+    /// A kernel did not compile.
+    #[error("kernel {kernel} did not compile: {log}")]
+    Compile {
+        /// The kernel's name and specialisation.
+        kernel: String,
+        /// The compiler's output.
+        log: String,
+    },
+
+    /// The driver refused a call.
+    #[error("{operation} failed: {message}")]
+    Driver {
+        /// What was being done.
+        operation: &'static str,
+        /// The driver's own code, where it has one.
+        code: Option<u32>,
+        /// The driver's description.
+        message: String,
+    },
+}
+
+/// Returns an [`Error::InvalidArgument`] with a formatted message unless a condition holds.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::Error::InvalidArgument(format!($($message)+)));
+        }
+    };
+}

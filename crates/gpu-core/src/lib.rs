@@ -1,0 +1,33 @@
+//! The contract between Kernwright's algorithms and its GPU backends.
+//!
+//! An algorithm never calls a driver, and a backend never knows an algorithm. They meet in plain
+//! data:
+//!
+//! 1. A [`Backend`] describes its device as [`Capabilities`].
+//! 2. A planner, which is a pure function, turns a problem and those capabilities into a [`Plan`]:
+//!    the kernels to compile, the launches with their dependencies, and the buffers they need.
+//! 3. [`Program::prepare`] compiles the plan.
+//! 4. [`Program::run`] checks the caller's [`View`]s against the plan, once and above every
+//!    backend, and queues the launches. It compiles nothing and never waits.
+//!
+//! [`Launch`] documents how arguments reach a kernel.
+
+mod backend;
+mod buffer;
+mod capabilities;
+mod error;
+mod kernel;
+mod plan;
+pub mod profiles;
+mod program;
+
+pub use backend::{Backend, Job, Work};
+pub use buffer::{Buffer, Placement, View};
+pub use capabilities::{
+    ArtifactFormat, BackendKind, Capabilities, ElementType, Family, Features, Identity, Limits, MatrixUnit,
+    Subgroups,
+};
+pub use error::{Error, Result};
+pub use kernel::{Kernel, cache_dir};
+pub use plan::{Launch, Plan, Region, Slot, SlotId, TensorMap, pieces};
+pub use program::Program;

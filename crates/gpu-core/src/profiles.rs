@@ -1,0 +1,138 @@
+//! The capabilities of well-known devices, so that planning can be tested with no GPU.
+
+use crate::{
+    ArtifactFormat, BackendKind, Capabilities, ElementType, Family, Features, Identity, Limits, MatrixUnit,
+    Subgroups,
+};
+
+/// Every profile in this module.
+pub fn all() -> Vec<Capabilities> {
+    vec![a100(), h100(), b200(), rtx5090(), mi300x(), mi355x(), webgpu_minimum()]
+}
+
+/// NVIDIA A100 (sm_80).
+pub fn a100() -> Capabilities {
+    sized(nvidia(8, 0), "NVIDIA A100", 108, 40, 163)
+}
+
+/// NVIDIA H100 SXM (sm_90a).
+pub fn h100() -> Capabilities {
+    sized(nvidia(9, 0), "NVIDIA H100", 132, 50, 227)
+}
+
+/// NVIDIA B200 (sm_100a).
+pub fn b200() -> Capabilities {
+    sized(nvidia(10, 0), "NVIDIA B200", 148, 126, 227)
+}
+
+/// NVIDIA GeForce RTX 5090 (sm_120a).
+pub fn rtx5090() -> Capabilities {
+    sized(nvidia(12, 0), "NVIDIA GeForce RTX 5090", 170, 96, 99)
+}
+
+/// AMD Instinct MI300X (gfx942).
+pub fn mi300x() -> Capabilities {
+    sized(amd("gfx942", vec![MatrixUnit::Mfma]), "AMD Instinct MI300X", 304, 4, 64)
+}
+
+/// AMD Instinct MI355X (gfx950).
+pub fn mi355x() -> Capabilities {
+    sized(amd("gfx950", vec![MatrixUnit::Mfma, MatrixUnit::ScaledMfma]), "AMD Instinct MI355X", 256, 4, 160)
+}
+
+/// A device with WebGPU's default limits and no optional feature.
+pub fn webgpu_minimum() -> Capabilities {
+    Capabilities {
+        identity: Identity {
+            backend: BackendKind::Wgpu,
+            family: Family::WebGpu,
+            name: "WebGPU minimum".into(),
+            architecture: "wgsl".into(),
+            ..Identity::default()
+        },
+        subgroups: Subgroups { min_size: 4, max_size: 128, operations: false },
+        limits: Limits {
+            threads: 256,
+            grid: [65_535; 3],
+            shared_bytes: 16 << 10,
+            cluster: 1,
+            buffer_bytes: 256 << 20,
+            region_bytes: (128 << 20) - 256,
+        },
+        element_types: vec![ElementType::F32],
+        formats: vec![ArtifactFormat::Wgsl],
+        ..Capabilities::default()
+    }
+}
+
+/// What follows from an NVIDIA compute capability of 8.0 or later alone. The name, the sizes and
+/// the shared-memory limit differ from card to card and are left for the caller.
+pub fn nvidia(major: u32, minor: u32) -> Capabilities {
+    let own_unit = match major {
+        9 => Some(MatrixUnit::Wgmma),
+        10 => Some(MatrixUnit::Tcgen05),
+        12 => Some(MatrixUnit::BlockScaledMma),
+        _ => None,
+    };
+    let hopper_or_later = major >= 9;
+    let mut caps = compute_card(32, ArtifactFormat::CudaSource);
+    caps.identity.backend = BackendKind::Cuda;
+    caps.identity.family = Family::Cuda;
+    caps.identity.vendor_id = Some(0x10de);
+    caps.identity.architecture = format!("sm_{major}{minor}{}", if own_unit.is_some() { "a" } else { "" });
+    caps.limits.cluster = if hopper_or_later { 8 } else { 1 };
+    caps.features.dependent_launch = hopper_or_later;
+    caps.features.tensor_maps = hopper_or_later;
+    caps.matrix_units = [MatrixUnit::MmaSync].into_iter().chain(own_unit).collect();
+    caps.formats.extend([ArtifactFormat::Ptx, ArtifactFormat::Cubin]);
+    caps
+}
+
+fn amd(architecture: &str, matrix_units: Vec<MatrixUnit>) -> Capabilities {
+    let mut caps = compute_card(64, ArtifactFormat::HipSource);
+    caps.identity.backend = BackendKind::Hip;
+    caps.identity.family = Family::Rocm;
+    caps.identity.vendor_id = Some(0x1002);
+    caps.identity.architecture = architecture.into();
+    caps.matrix_units = matrix_units;
+    caps.formats.extend([ArtifactFormat::Hsaco, ArtifactFormat::CudaSource]);
+    caps
+}
+
+fn compute_card(subgroup: u32, source: ArtifactFormat) -> Capabilities {
+    Capabilities {
+        subgroups: Subgroups { min_size: subgroup, max_size: subgroup, operations: true },
+        limits: Limits {
+            threads: 1024,
+            grid: [i32::MAX as u32, 65_535, 65_535],
+            shared_bytes: 48 << 10,
+            cluster: 1,
+            buffer_bytes: i64::MAX as u64,
+            region_bytes: i64::MAX as u64,
+        },
+        features: Features { dynamic_shared: true, cooperative_launch: true, ..Features::default() },
+        element_types: vec![
+            ElementType::U8,
+            ElementType::F16,
+            ElementType::Bf16,
+            ElementType::F32,
+            ElementType::F64,
+        ],
+        formats: vec![source],
+        ..Capabilities::default()
+    }
+}
+
+fn sized(
+    mut caps: Capabilities,
+    name: &str,
+    multiprocessors: u32,
+    l2_mib: u64,
+    shared_kib: u32,
+) -> Capabilities {
+    caps.identity.name = name.into();
+    caps.multiprocessors = multiprocessors;
+    caps.l2_bytes = l2_mib << 20;
+    caps.limits.shared_bytes = shared_kib << 10;
+    caps
+}

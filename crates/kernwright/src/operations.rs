@@ -1,0 +1,105 @@
+//! The operations on host data.
+
+use gpu_core::Result;
+use kernwright_mxfp4::{self as mxfp4, Activations, Element, Matrix, ScaleRule, bf16};
+use kernwright_qr::{Factors, Shape};
+
+use crate::Device;
+
+/// Evaluates `$on_device` with the device's backend as `$gpu`, or else `$on_host`.
+macro_rules! dispatch {
+    ($device:expr, |$gpu:ident| $on_device:expr, $on_host:expr) => {
+        match $device {
+            #[cfg(feature = "cuda")]
+            Device::Cuda($gpu) => $on_device,
+            #[cfg(feature = "wgpu")]
+            Device::Wgpu($gpu) => $on_device,
+            Device::Host => $on_host,
+        }
+    };
+}
+
+/// Factors row-major matrices of shape `[batch, rows, columns]`, as LAPACK's `geqrf` does.
+pub fn qr(a: &[f32], shape: impl Into<Shape>) -> Result<Factors> {
+    let shape = shape.into();
+    Device::for_qr(shape).qr(a, shape, &Default::default())
+}
+
+/// Quantises row-major values of shape `[rows, columns]` to MXFP4 by the default rule.
+pub fn quantize<T: Element>(values: &[T], [rows, columns]: [usize; 2]) -> Result<Matrix<'static>> {
+    Device::for_job(values.len() as f64).quantize(values, [rows, columns], ScaleRule::default())
+}
+
+/// Decodes MXFP4 to row-major values.
+pub fn dequantize<T: Element>(matrix: &Matrix<'_>) -> Result<Vec<T>> {
+    Device::for_job(2.0 * matrix.codes().len() as f64).dequantize(matrix)
+}
+
+/// Quantises the `rows` row-major rows `a`, and multiplies them by the transpose of `weights`.
+pub fn matmul(a: &[bf16], rows: usize, weights: &Matrix<'_>) -> Result<Vec<bf16>> {
+    Device::for_matmul(rows, weights).matmul(a, rows, weights, Activations::default(), &Default::default())
+}
+
+// With no backend built in, the options have nothing to steer.
+#[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(unused_variables))]
+impl Device {
+    /// The device that [`qr()`] chooses.
+    pub fn for_qr(shape: Shape) -> Self {
+        Self::for_job(2.0 * shape.len() as f64 * shape.reflectors() as f64)
+    }
+
+    /// The device that [`matmul`] chooses.
+    pub fn for_matmul(rows: usize, weights: &Matrix<'_>) -> Self {
+        Self::for_job(4.0 * rows as f64 * weights.codes().len() as f64)
+    }
+
+    /// [`qr()`] on this device.
+    pub fn qr(
+        &self,
+        a: &[f32],
+        shape: impl Into<Shape>,
+        options: &kernwright_qr::Options,
+    ) -> Result<Factors> {
+        let shape = shape.into();
+        dispatch!(
+            self,
+            |gpu| kernwright_qr::factor(gpu, a, shape, options),
+            kernwright_qr::host::factor(a, shape)
+        )
+    }
+
+    /// [`quantize`] on this device.
+    pub fn quantize<T: Element>(
+        &self,
+        values: &[T],
+        [rows, columns]: [usize; 2],
+        rule: ScaleRule,
+    ) -> Result<Matrix<'static>> {
+        dispatch!(
+            self,
+            |gpu| mxfp4::quantize(gpu, values, rows, columns, rule),
+            mxfp4::host::quantize(values, rows, columns, rule)
+        )
+    }
+
+    /// [`dequantize`] on this device.
+    pub fn dequantize<T: Element>(&self, matrix: &Matrix<'_>) -> Result<Vec<T>> {
+        dispatch!(self, |gpu| mxfp4::dequantize(gpu, matrix), Ok(mxfp4::host::dequantize(matrix)))
+    }
+
+    /// [`matmul`] on this device.
+    pub fn matmul(
+        &self,
+        a: &[bf16],
+        rows: usize,
+        weights: &Matrix<'_>,
+        activations: Activations,
+        options: &mxfp4::Options,
+    ) -> Result<Vec<bf16>> {
+        dispatch!(
+            self,
+            |gpu| mxfp4::matmul(gpu, a, rows, weights, activations, options),
+            mxfp4::host::matmul(a, rows, weights, activations)
+        )
+    }
+}

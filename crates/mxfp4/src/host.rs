@@ -1,0 +1,146 @@
+//! The same operations on the CPU, on all cores.
+
+use gpu_core::{Error, Result, require};
+use half::bf16;
+use ndarray::{Array2, ArrayView2};
+use rayon::prelude::*;
+
+use crate::format::BLOCK_BYTES;
+use crate::{Activations, BLOCK, Element, Format, Layout, Matrix, ScaleRule};
+
+const NAN_SCALE: u8 = 255;
+/// The largest scale at which every code is a finite f32.
+const LARGEST_SCALE: u32 = 252;
+const MAGNITUDES: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
+/// The rows of A and of the weights that one thread multiplies at a time.
+const TASK_ROWS: usize = 256;
+const TASK_WEIGHTS: usize = 64;
+
+/// Quantises `rows` x `columns` row-major `values` to plain MXFP4.
+pub fn quantize<T: Element>(
+    values: &[T],
+    rows: usize,
+    columns: usize,
+    rule: ScaleRule,
+) -> Result<Matrix<'static>> {
+    let format = Format::new(rows, columns, Layout::Plain)?;
+    check_values(values, rows, columns)?;
+    let (mut codes, mut scales) = (vec![0; format.codes_bytes()], vec![0; format.scales_bytes()]);
+    (values.par_chunks(BLOCK), codes.par_chunks_mut(BLOCK_BYTES), &mut scales)
+        .into_par_iter()
+        .for_each(|(values, codes, scale)| *scale = encode_block(values, rule, codes));
+    Matrix::new(format, codes, scales)
+}
+
+/// Decodes `matrix` to row-major values.
+pub fn dequantize<T: Element>(matrix: &Matrix<'_>) -> Vec<T> {
+    let format = matrix.format();
+    let mut values = vec![T::zeroed(); format.rows() * format.columns()];
+    values
+        .par_chunks_mut(format.columns().max(1))
+        .enumerate()
+        .for_each(|(r, row)| decode_row(matrix, r, row));
+    values
+}
+
+/// Copies `matrix` to `layout`. Padding is never read, and is written as zeros.
+pub fn convert(matrix: &Matrix<'_>, layout: Layout) -> Result<Matrix<'static>> {
+    let format = matrix.format().with_layout(layout)?;
+    let (mut codes, mut scales) = (vec![0; format.codes_bytes()], vec![0; format.scales_bytes()]);
+    for index in 0..format.rows() * format.blocks() {
+        let (r, g) = (index / format.blocks(), index % format.blocks());
+        let ((block, scale), (block_at, scale_at)) = (matrix.block(r, g), format.locate(r, g));
+        codes[block_at..][..BLOCK_BYTES].copy_from_slice(block);
+        scales[scale_at] = scale;
+    }
+    Matrix::new(format, codes, scales)
+}
+
+/// Multiplies the `rows` row-major rows `a` by the transpose of `weights`, summing in f32.
+pub fn matmul(a: &[bf16], rows: usize, weights: &Matrix<'_>, activations: Activations) -> Result<Vec<bf16>> {
+    let (n, k) = (weights.format().rows(), weights.format().columns());
+    let mut c = product_for(a, rows, weights)?;
+    if c.is_empty() || k == 0 {
+        return Ok(c);
+    }
+    a.par_chunks(TASK_ROWS * k).zip(c.par_chunks_mut(TASK_ROWS * n)).try_for_each(|(a, c)| {
+        let rows = a.len() / k;
+        let a: Vec<f32> = match activations {
+            Activations::Mxfp4(rule) => dequantize(&quantize(a, rows, k, rule)?),
+            Activations::Bf16 => a.iter().map(|x| x.to_f32()).collect(),
+        };
+        let multiply = |first: usize| -> Array2<f32> {
+            let count = TASK_WEIGHTS.min(n - first);
+            let mut decoded = vec![0.0; count * k];
+            decoded.chunks_mut(k).zip(first..).for_each(|(row, r)| decode_row(weights, r, row));
+            as_rows(&a, k).dot(&as_rows(&decoded, k).t())
+        };
+        let tiles: Vec<_> = (0..n).into_par_iter().step_by(TASK_WEIGHTS).map(multiply).collect();
+        for (index, tile) in tiles.iter().enumerate() {
+            for ((row, column), &sum) in tile.indexed_iter() {
+                c[row * n + index * TASK_WEIGHTS + column] = bf16::from_f32(sum);
+            }
+        }
+        Ok(())
+    })?;
+    Ok(c)
+}
+
+fn as_rows(values: &[f32], columns: usize) -> ArrayView2<'_, f32> {
+    ArrayView2::from_shape((values.len() / columns, columns), values).expect("the rows are whole")
+}
+
+pub(crate) fn check_values<T>(values: &[T], rows: usize, columns: usize) -> Result<()> {
+    require!(
+        rows.checked_mul(columns) == Some(values.len()),
+        "{} values do not make {rows} rows of {columns}",
+        values.len()
+    );
+    Ok(())
+}
+
+/// Checks that `a` fits `weights`, and allocates their product as zeros.
+pub(crate) fn product_for(a: &[bf16], rows: usize, weights: &Matrix<'_>) -> Result<Vec<bf16>> {
+    check_values(a, rows, weights.format().columns())?;
+    let count = rows.saturating_mul(weights.format().rows());
+    bytemuck::allocation::try_zeroed_vec(count)
+        .map_err(|()| Error::OutOfMemory { bytes: (count as u64).saturating_mul(2) })
+}
+
+/// Fills `codes`, which start as zeros, and returns the scale.
+fn encode_block<T: Element>(values: &[T], rule: ScaleRule, codes: &mut [u8]) -> u8 {
+    let values: [f32; BLOCK] = std::array::from_fn(|k| values[k].into());
+    let largest = values.iter().map(|x| x.abs().to_bits()).fold(0, u32::max);
+    if largest >= f32::INFINITY.to_bits() {
+        return NAN_SCALE;
+    }
+    let scale = ((largest + rule.bias()) >> 23).saturating_sub(2).min(LARGEST_SCALE);
+    let inverse = f32::from_bits((254 - scale) << 23);
+    let code = |x: f32| {
+        // At each midpoint, the comparison sends a tie to the even code.
+        let y = x.abs() * inverse;
+        let passed = [y > 0.25, y >= 0.75, y > 1.25, y >= 1.75, y > 2.5, y >= 3.5, y > 5.0];
+        passed.into_iter().map(u8::from).sum::<u8>() | u8::from(x.is_sign_negative()) << 3
+    };
+    for (byte, pair) in codes.iter_mut().zip(values.chunks_exact(2)) {
+        *byte = code(pair[0]) | code(pair[1]) << 4;
+    }
+    scale as u8
+}
+
+fn decode_row<T: Element>(matrix: &Matrix<'_>, r: usize, row: &mut [T]) {
+    for (g, values) in row.chunks_exact_mut(BLOCK).enumerate() {
+        let (codes, scale) = matrix.block(r, g);
+        let factor = match scale {
+            0 => f32::MIN_POSITIVE / 2.0,
+            NAN_SCALE => f32::NAN,
+            _ => f32::from_bits(u32::from(scale) << 23),
+        };
+        let table: [T; 16] = std::array::from_fn(|code| {
+            T::nearest(MAGNITUDES[code % 8] * if code < 8 { factor } else { -factor })
+        });
+        for (pair, &byte) in values.chunks_exact_mut(2).zip(codes) {
+            (pair[0], pair[1]) = (table[usize::from(byte & 15)], table[usize::from(byte >> 4)]);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! MXFP4 quantisation and matrix multiplication.
+//!
+//! An MXFP4 matrix stores each run of 32 elements of a row, a *block*, as 32 four-bit E2M1 codes and
+//! one E8M0 scale byte. Bit 3 of a code is its sign, and the other three mean 0, 0.5, 1, 1.5, 2, 3, 4
+//! or 6. Scale byte s means 2^(s - 127), and 255 is NaN. An element is its code's value times the scale.
+//!
+//! [`Quantize`], [`Dequantize`], [`Convert`] and [`Matmul`] are prepared for a device and run on its
+//! buffers. The functions [`quantize`], [`dequantize`] and [`matmul()`] take host data there and back,
+//! and [`host`] does the same work on the CPU.
+//!
+//! ```
+//! use kernwright_mxfp4::{Activations, ScaleRule, bf16, host};
+//!
+//! let weights = host::quantize(&[0.5f32; 3 * 64], 3, 64, ScaleRule::Even)?;
+//! let c = host::matmul(&[bf16::ONE; 64], 1, &weights, Activations::default())?;
+//! assert_eq!(c, [bf16::from_f32(32.0); 3]);
+//! # Ok::<(), gpu_core::Error>(())
+//! ```
+
+mod codec;
+mod element;
+mod format;
+pub mod host;
+mod kernels;
+mod matmul;
+mod matrix;
+mod transfer;
+
+pub use codec::{Convert, Dequantize, Quantize};
+pub use element::{Element, ScaleRule};
+pub use format::{BLOCK, Format, Layout};
+pub use half::{bf16, f16};
+pub use matmul::{Activations, Candidate, Matmul, Options, Problem, candidates, plan};
+pub use matrix::{DeviceMatrix, Matrix, MatrixView};
+pub use transfer::{dequantize, matmul, quantize};

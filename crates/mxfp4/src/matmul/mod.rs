@@ -1,0 +1,222 @@
+//! C = A B^T, with A in bf16, B in MXFP4, sums in f32 and C in bf16.
+
+mod candidates;
+mod portable;
+mod tensor;
+
+use std::ops::RangeInclusive;
+
+pub use candidates::{Candidate, candidates};
+use candidates::{Method, choose};
+use gpu_core::{Backend, Capabilities, Plan, Program, Result, SlotId, View, require};
+
+use crate::format::addressable;
+use crate::kernels::VECTOR;
+use crate::{Format, Layout, MatrixView, ScaleRule};
+
+const BF16: usize = 2;
+
+/// What happens to A before it is multiplied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Activations {
+    /// It is quantised to MXFP4 by this rule (W4A4). The default, with [`ScaleRule::Even`].
+    Mxfp4(ScaleRule),
+    /// It is used as it is (W4A16).
+    Bf16,
+}
+
+impl Default for Activations {
+    fn default() -> Self {
+        Self::Mxfp4(ScaleRule::default())
+    }
+}
+
+impl Activations {
+    fn rule(self) -> Option<ScaleRule> {
+        match self {
+            Self::Mxfp4(rule) => Some(rule),
+            Self::Bf16 => None,
+        }
+    }
+}
+
+/// A multiplication of row-major A `[M, K]` by the transpose of weights `[N, K]`, giving row-major C `[M, N]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Problem {
+    /// The values of M to prepare for.
+    pub rows: RangeInclusive<usize>,
+    /// The weights' shape and layout.
+    pub weights: Format,
+    /// What happens to A.
+    pub activations: Activations,
+}
+
+impl Problem {
+    /// A W4A4 multiplication for any M in `rows`.
+    pub fn new(rows: RangeInclusive<usize>, weights: Format) -> Self {
+        Self { rows, weights, activations: Activations::default() }
+    }
+
+    /// Sets [`activations`](Self::activations).
+    #[must_use]
+    pub fn with_activations(self, activations: Activations) -> Self {
+        Self { activations, ..self }
+    }
+
+    fn check(&self, m: usize) -> Result<()> {
+        let (n, k) = (self.weights.rows(), self.weights.columns());
+        require!(addressable(m, n.max(k)), "{m} rows by weights of {n} x {k} are more than can be addressed");
+        Ok(())
+    }
+}
+
+/// Choices that do not change what is computed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Options {
+    /// Chooses the kernels without regard to M, so that on one device a row of A gives the same bits
+    /// whatever rows come with it.
+    pub reproducible: bool,
+    /// Runs the [`Candidate`] with this name at every M. Names may change between releases.
+    pub candidate: Option<String>,
+}
+
+impl Options {
+    /// Sets [`reproducible`](Self::reproducible).
+    #[must_use]
+    pub fn with_reproducible(self, reproducible: bool) -> Self {
+        Self { reproducible, ..self }
+    }
+
+    /// Sets [`candidate`](Self::candidate).
+    #[must_use]
+    pub fn with_candidate(self, name: impl ToString) -> Self {
+        Self { candidate: Some(name.to_string()), ..self }
+    }
+}
+
+/// The slots of a plan, in order.
+struct Slots {
+    a: SlotId,
+    codes: SlotId,
+    scales: SlotId,
+    c: SlotId,
+    scratch: SlotId,
+}
+
+/// The plan by which `candidate` multiplies `m` rows on a device with `caps`.
+///
+/// Its slots are A, the weights' codes and scales, C, and scratch. Its kernels do not depend on `m`,
+/// and its scratch does not shrink as `m` grows.
+pub fn plan(problem: &Problem, m: usize, caps: &Capabilities, candidate: Candidate) -> Result<Plan> {
+    problem.check(m)?;
+    let weights = problem.weights;
+    let mut plan = Plan::default();
+    let scales_alignment = if weights.layout() == Layout::Prepacked { 2 } else { 1 };
+    let slots = Slots {
+        a: plan.input("a", (m * weights.columns() * BF16) as u64, VECTOR),
+        codes: plan.input("codes", weights.codes_bytes() as u64, VECTOR),
+        scales: plan.input("scales", weights.scales_bytes() as u64, scales_alignment),
+        c: plan.output("c", (m * weights.rows() * BF16) as u64, BF16 as u64),
+        scratch: plan.output("scratch", 0, VECTOR),
+    };
+    if m > 0 && weights.rows() > 0 {
+        match candidate.0 {
+            Method::Portable => portable::plan(&mut plan, &slots, problem, m, caps)?,
+            Method::Tensor(tiling) => tiling.plan(&mut plan, &slots, problem, m, caps),
+        }
+    }
+    Ok(plan)
+}
+
+/// A multiplication by MXFP4 weights, compiled for a range of M on one device.
+///
+/// A run compiles nothing and never waits, and serves any weights of the format. Runs that may be in
+/// flight together need their own scratch, unless they are on the same stream.
+pub struct Matmul<B: Backend> {
+    problem: Problem,
+    /// Each candidate, after the largest M that it serves.
+    ladder: Vec<(usize, Candidate)>,
+    scratch_bytes: u64,
+    program: Program<B>,
+}
+
+impl<B: Backend> Matmul<B> {
+    /// Plans and compiles `problem` for every M in its range.
+    pub fn prepare(backend: &B, problem: Problem, options: &Options) -> Result<Self> {
+        let (fewest, most, caps) = (*problem.rows.start(), *problem.rows.end(), backend.capabilities());
+        require!(fewest <= most, "the range of rows {:?} is empty", problem.rows);
+        problem.check(most)?;
+        let (mut ladder, mut kernels, mut scratch_bytes) = (Vec::new(), Vec::new(), 0);
+        let mut m = fewest;
+        let largest = loop {
+            m = bucket(m).min(most);
+            let candidate = choose(&problem, m, caps, options)?;
+            let plan = plan(&problem, m, caps, candidate)?;
+            plan.check(caps)?;
+            ladder.push((m, candidate));
+            scratch_bytes = plan.slots.last().map_or(0, |scratch| scratch.bytes).max(scratch_bytes);
+            if m == most {
+                break plan;
+            }
+            kernels.extend(plan.kernels);
+            m += 1;
+        };
+        Ok(Self {
+            problem,
+            ladder,
+            scratch_bytes,
+            program: Program::prepare_with(backend, largest, kernels)?,
+        })
+    }
+
+    /// What it was prepared for.
+    pub fn problem(&self) -> &Problem {
+        &self.problem
+    }
+
+    /// The way it runs `m` rows, if it was prepared for that many.
+    pub fn candidate(&self, m: usize) -> Option<Candidate> {
+        let rung = self.ladder.iter().find(|&&(most, _)| m <= most && m >= *self.problem.rows.start());
+        rung.map(|&(_, candidate)| candidate)
+    }
+
+    /// The scratch that serves any M in the range. It must start at a multiple of 16 bytes, and may
+    /// hold anything.
+    pub fn scratch_bytes(&self) -> u64 {
+        self.scratch_bytes
+    }
+
+    /// Queues the multiplication of `m` rows. `a` must start at a multiple of 16 bytes.
+    pub fn run(
+        &self,
+        stream: &mut B::Stream<'_>,
+        m: usize,
+        a: View<'_, B>,
+        weights: MatrixView<'_, B>,
+        c: View<'_, B>,
+        scratch: View<'_, B>,
+    ) -> Result<()> {
+        let rows = &self.problem.rows;
+        let candidate = self.candidate(m).ok_or_else(|| {
+            gpu_core::Error::InvalidArgument(format!(
+                "this multiplication was prepared for {rows:?} rows, not {m}"
+            ))
+        })?;
+        let weights = weights.expect(self.problem.weights)?;
+        let views = [a, weights.codes, weights.scales, c, scratch];
+        if m == *rows.end() {
+            return self.program.run(stream, &views);
+        }
+        let plan = plan(&self.problem, m, self.program.backend().capabilities(), candidate)?;
+        self.program.run_variant(stream, &plan, &views)
+    }
+}
+
+/// The largest M that is planned like `m`: the next of 4, 8, 16, 24, 32, 48, 64, 96 and so on.
+fn bucket(m: usize) -> usize {
+    let power = m.next_power_of_two().max(4);
+    if power >= 32 && m <= power / 4 * 3 { power / 4 * 3 } else { power }
+}

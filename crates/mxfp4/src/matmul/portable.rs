@@ -1,0 +1,64 @@
+//! The portable tier: A is quantised into scratch, and a plain tiled kernel multiplies.
+
+use gpu_core::{ArtifactFormat, Capabilities, ElementType, Error, Plan, Region, Result, pieces};
+
+use super::{BF16, Problem, Slots};
+use crate::format::BLOCK_BYTES;
+use crate::kernels::{Portable, THREADS, items, launch_flat, most_items};
+
+/// The rows and columns of C that a block makes.
+const SIDE: usize = 32;
+const SHARED_BYTES: usize = 2 * SIDE * 33 * 4;
+/// lavapipe silently ends an invocation's loops after 65,535 iterations, and a block of K is one.
+const SOFTWARE_BLOCKS: usize = 1 << 15;
+
+pub(super) fn plan(
+    plan: &mut Plan,
+    slots: &Slots,
+    problem: &Problem,
+    m: usize,
+    caps: &Capabilities,
+) -> Result<()> {
+    let weights = problem.weights;
+    let (n, k, blocks) = (weights.rows(), weights.columns(), weights.blocks());
+    let wgsl = !caps.accepts(ArtifactFormat::CudaSource);
+    if wgsl && caps.identity.software && blocks > SOFTWARE_BLOCKS {
+        return Err(Error::Unsupported(format!("K = {k} is too long for a software driver; use the host")));
+    }
+    let rule = problem.activations.rule().filter(|_| k > 0);
+    let kernel = Portable::Multiply
+        .kernel(caps)
+        .with("LAYOUT", weights.layout().code() as i32)
+        .with("QUANTIZED", rule.is_some().into())
+        .with("SHARED_BYTES", SHARED_BYTES as i32);
+    let at_once = most_items(caps, n.max(k) * BF16).min(m);
+    if rule.is_some() {
+        plan.slots[slots.scratch.0].bytes = (at_once * blocks * (BLOCK_BYTES + 1)) as u64;
+    }
+    for rows in pieces(0..m, at_once) {
+        let (a, c, count) =
+            (items(slots.a, &rows, k * BF16), items(slots.c, &rows, n * BF16), rows.len() * blocks);
+        let mut operand = [a, a];
+        if let Some(rule) = rule {
+            let codes = slots.scratch.region(0, (count * BLOCK_BYTES) as u64);
+            operand = [codes, slots.scratch.region(codes.bytes, count as u64)];
+            let quantize = Portable::Quantize.typed(caps, ElementType::Bf16)?;
+            launch_flat(
+                plan,
+                caps,
+                quantize,
+                count,
+                [a, operand[0], operand[1]],
+                [count, rule.bias() as usize],
+            );
+        }
+        // With K = 0 nothing is read, but the kernel must still be given regions.
+        let regions: [Region; 5] =
+            [operand[0], operand[1], plan.whole(slots.codes), plan.whole(slots.scales), c];
+        plan.launch(kernel.clone(), caps.folded_grid(rows.len().div_ceil(SIDE) * n.div_ceil(SIDE)), THREADS)
+            .shared(if wgsl { 0 } else { SHARED_BYTES })
+            .regions(regions.map(|region| if k == 0 { c } else { region }))
+            .scalars([rows.len(), n, blocks]);
+    }
+    Ok(())
+}

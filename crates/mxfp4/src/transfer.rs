@@ -1,0 +1,109 @@
+//! Takes host data to a device and back. Rows go through in pieces, so that they need not all fit.
+
+use gpu_core::{Backend, Buffer, Result};
+use half::bf16;
+
+use crate::format::BLOCK_BYTES;
+use crate::host::{self, check_values};
+use crate::{
+    Activations, Dequantize, DeviceMatrix, Element, Format, Layout, Matmul, Matrix, Options, Problem,
+    Quantize, ScaleRule,
+};
+
+const PIECE_BYTES: u64 = 1 << 30;
+
+/// The rows of `row_bytes` each that make a piece.
+fn piece_rows<B: Backend>(backend: &B, rows: usize, row_bytes: usize) -> usize {
+    let bytes = PIECE_BYTES.min(backend.capabilities().limits.buffer_bytes / 2);
+    (bytes as usize / row_bytes.max(1)).min(rows).max(1)
+}
+
+/// Quantises `rows` x `columns` row-major `values` on a device.
+pub fn quantize<B: Backend, T: Element>(
+    backend: &B,
+    values: &[T],
+    rows: usize,
+    columns: usize,
+    rule: ScaleRule,
+) -> Result<Matrix<'static>> {
+    let format = Format::new(rows, columns, Layout::Plain)?;
+    check_values(values, rows, columns)?;
+    let (mut codes, mut scales) = (vec![0; format.codes_bytes()], vec![0; format.scales_bytes()]);
+    if !values.is_empty() {
+        let piece = piece_rows(backend, rows, columns * size_of::<T>());
+        let quantize = Quantize::prepare(backend, piece, columns, T::TYPE, rule)?;
+        let input = Buffer::new(backend, (piece * columns * size_of::<T>()) as u64)?;
+        let output = DeviceMatrix::new(backend, quantize.format())?;
+        let blocks = piece * format.blocks();
+        let outputs = codes.chunks_mut(blocks * BLOCK_BYTES).zip(scales.chunks_mut(blocks));
+        for (values, (codes, scales)) in values.chunks(piece * columns).zip(outputs) {
+            input.view().write(values)?;
+            quantize.run(&mut backend.stream(), values.len() / columns, input.view(), output.view())?;
+            output.view().codes.read(codes)?;
+            output.view().scales.read(scales)?;
+        }
+    }
+    Matrix::new(format, codes, scales)
+}
+
+/// Decodes `matrix` to row-major values on a device.
+pub fn dequantize<B: Backend, T: Element>(backend: &B, matrix: &Matrix<'_>) -> Result<Vec<T>> {
+    let format = matrix.format();
+    if format.layout() != Layout::Plain {
+        return dequantize(backend, &host::convert(matrix, Layout::Plain)?);
+    }
+    let columns = format.columns();
+    let mut values = vec![T::zeroed(); format.rows() * columns];
+    if !values.is_empty() {
+        let piece = piece_rows(backend, format.rows(), columns * size_of::<T>());
+        let dequantize = Dequantize::prepare(backend, piece, columns, T::TYPE)?;
+        let input = DeviceMatrix::new(backend, Format::new(piece, columns, Layout::Plain)?)?;
+        let output = Buffer::new(backend, (piece * columns * size_of::<T>()) as u64)?;
+        let blocks = piece * format.blocks();
+        let inputs = matrix.codes().chunks(blocks * BLOCK_BYTES).zip(matrix.scales().chunks(blocks));
+        for (values, (codes, scales)) in values.chunks_mut(piece * columns).zip(inputs) {
+            input.view().codes.write(codes)?;
+            input.view().scales.write(scales)?;
+            dequantize.run(&mut backend.stream(), values.len() / columns, input.view(), output.view())?;
+            output.view().read(values)?;
+        }
+    }
+    Ok(values)
+}
+
+/// Multiplies the `rows` row-major rows `a` by the transpose of `weights` on a device.
+pub fn matmul<B: Backend>(
+    backend: &B,
+    a: &[bf16],
+    rows: usize,
+    weights: &Matrix<'_>,
+    activations: Activations,
+    options: &Options,
+) -> Result<Vec<bf16>> {
+    let (n, k) = (weights.format().rows(), weights.format().columns());
+    let mut c = host::product_for(a, rows, weights)?;
+    if c.is_empty() || k == 0 {
+        return Ok(c);
+    }
+    let piece = piece_rows(backend, rows, n.max(k) * size_of::<bf16>());
+    let last = (rows - 1) % piece + 1;
+    let problem = Problem::new(last..=piece, weights.format()).with_activations(activations);
+    let matmul = Matmul::prepare(backend, problem, options)?;
+    let weights = DeviceMatrix::upload(backend, weights)?;
+    let allocate = |columns: usize| Buffer::new(backend, (piece * columns * size_of::<bf16>()) as u64);
+    let (input, output, scratch) =
+        (allocate(k)?, allocate(n)?, Buffer::new(backend, matmul.scratch_bytes())?);
+    for (a, c) in a.chunks(piece * k).zip(c.chunks_mut(piece * n)) {
+        input.view().write(a)?;
+        matmul.run(
+            &mut backend.stream(),
+            a.len() / k,
+            input.view(),
+            weights.view(),
+            output.view(),
+            scratch.view(),
+        )?;
+        output.view().read(c)?;
+    }
+    Ok(c)
+}

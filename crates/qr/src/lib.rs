@@ -1,0 +1,34 @@
+//! Batched Householder QR in f32, with LAPACK's `geqrf` convention and accuracy.
+//!
+//! Each m x n matrix A becomes (H, tau). R is H's upper triangle. Below the diagonal, column j holds
+//! the reflector v_j, whose leading 1 is implied, and Q is the product of (I - tau_j v_j v_j^T) for
+//! j < min(m, n). For a column with diagonal entry a and norm s, R's diagonal entry is
+//! b = -sign(a) s, tau = (b - a) / b and v = x / (a - b). With nothing below the diagonal, tau is 0
+//! and the column stays as it is.
+//!
+//! [`Geqrf`] is the factorisation prepared for a device, and [`host`] the same on the CPU.
+//!
+//! ```
+//! use gpu_core::{Backend, Buffer, Result};
+//! use kernwright_qr::{Geqrf, Options, Problem, Shape};
+//!
+//! fn factor_in_place<B: Backend>(gpu: &B, shape: Shape, a: &Buffer<B>) -> Result<Vec<f32>> {
+//!     let qr = Geqrf::prepare(gpu, Problem::new(shape).in_place(), &Options::default())?;
+//!     let (tau, scratch) = (Buffer::new(gpu, qr.tau_bytes())?, Buffer::new(gpu, qr.scratch_bytes())?);
+//!     qr.run_in_place(&mut gpu.stream(), a.view(), tau.view(), scratch.view())?;
+//!     tau.to_vec()
+//! }
+//! ```
+
+mod candidates;
+mod factors;
+mod geqrf;
+pub mod host;
+mod plan;
+mod problem;
+
+pub use candidates::{Candidate, candidates};
+pub use factors::{Factors, factor};
+pub use geqrf::Geqrf;
+pub use plan::plan;
+pub use problem::{Accuracy, Options, Problem, Shape, Strides};

@@ -1,0 +1,238 @@
+//! What is to be factored, and how well.
+
+use std::fmt;
+
+use gpu_core::{Result, require};
+
+/// A batch of matrices of one size. Any of the three may be 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shape {
+    /// The number of matrices.
+    pub batch: usize,
+    /// m.
+    pub rows: usize,
+    /// n.
+    pub columns: usize,
+}
+
+impl Shape {
+    /// `batch` matrices of `rows` x `columns`.
+    pub const fn new(batch: usize, rows: usize, columns: usize) -> Self {
+        Self { batch, rows, columns }
+    }
+
+    /// min(m, n): the entries of tau for each matrix.
+    pub fn reflectors(self) -> usize {
+        self.rows.min(self.columns)
+    }
+
+    /// Whether there are no entries.
+    pub fn is_empty(self) -> bool {
+        self.batch == 0 || self.reflectors() == 0
+    }
+
+    /// The number of entries, or `usize::MAX` if that overflows.
+    pub fn len(self) -> usize {
+        self.batch.saturating_mul(self.rows).saturating_mul(self.columns)
+    }
+}
+
+impl From<[usize; 3]> for Shape {
+    fn from([batch, rows, columns]: [usize; 3]) -> Self {
+        Self { batch, rows, columns }
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}x{}x{}", self.batch, self.rows, self.columns))
+    }
+}
+
+/// The distances, in elements, between neighbours along each axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Strides {
+    /// From one matrix to the next.
+    pub matrix: usize,
+    /// From one row to the next.
+    pub row: usize,
+    /// From one column to the next.
+    pub column: usize,
+}
+
+impl Strides {
+    /// Contiguous, with each row whole: C's, NumPy's and PyTorch's default.
+    pub fn row_major(shape: Shape) -> Self {
+        Self { matrix: shape.rows.saturating_mul(shape.columns), row: shape.columns, column: 1 }
+    }
+
+    /// Contiguous, with each column whole: LAPACK's order, and the fastest for H.
+    pub fn column_major(shape: Shape) -> Self {
+        Self { matrix: shape.rows.saturating_mul(shape.columns), row: 1, column: shape.rows }
+    }
+
+    /// The position of an entry.
+    pub fn index(self, matrix: usize, row: usize, column: usize) -> usize {
+        matrix * self.matrix + row * self.row + column * self.column
+    }
+
+    /// The elements from the first entry of `shape` to its last, or `usize::MAX` if that overflows.
+    pub fn span(self, shape: Shape) -> usize {
+        let reach = |(stride, extent): (usize, usize)| stride.saturating_mul(extent - 1);
+        if shape.is_empty() {
+            0
+        } else {
+            self.axes(shape).map(reach).into_iter().fold(1, usize::saturating_add)
+        }
+    }
+
+    fn axes(self, shape: Shape) -> [(usize, usize); 3] {
+        [(self.matrix, shape.batch), (self.row, shape.rows), (self.column, shape.columns)]
+    }
+
+    /// Whether each axis steps over all the axes with smaller strides, so that no two entries meet.
+    fn is_nested(self, shape: Shape) -> bool {
+        let mut axes = self.axes(shape);
+        axes.sort_unstable();
+        let mut covered = 1;
+        axes.into_iter().filter(|&(_, extent)| extent > 1).all(|(stride, extent)| {
+            let clears = stride >= covered;
+            covered += stride * (extent - 1);
+            clears
+        })
+    }
+}
+
+/// How close to exact a factorisation must be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Accuracy {
+    /// LAPACK's class. With eps = 2^-23 and c = 12 sqrt(min(m, 4096)), each column of R - Q^T A is
+    /// within c (eps |a| + 2^-126) in the 2-norm, where a is that column of A, and each column of
+    /// Q^T Q - I is within c eps. Matrices of constant columns get 4c. This holds for every finite
+    /// input whose R is representable.
+    #[default]
+    Full,
+}
+
+/// The shape of a factorisation and the layout of its matrices. tau is always contiguous.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Problem {
+    /// The matrices' shape. A prepared factorisation also serves any smaller batch.
+    pub shape: Shape,
+    /// The layout of A. Strides may be 0 unless it is factored in place.
+    pub input: Strides,
+    /// The layout of H, or `None` if H replaces A.
+    pub output: Option<Strides>,
+}
+
+impl Problem {
+    /// Row-major A to a separate column-major H, as `torch.geqrf` has them.
+    pub fn new(shape: impl Into<Shape>) -> Self {
+        let shape = shape.into();
+        Self { shape, input: Strides::row_major(shape), output: Some(Strides::column_major(shape)) }
+    }
+
+    /// Sets the layout of A.
+    #[must_use]
+    pub fn with_input(self, input: Strides) -> Self {
+        Self { input, ..self }
+    }
+
+    /// Sets the layout of a separate H.
+    #[must_use]
+    pub fn with_output(self, output: Strides) -> Self {
+        Self { output: Some(output), ..self }
+    }
+
+    /// Makes H replace A.
+    #[must_use]
+    pub fn in_place(self) -> Self {
+        Self { output: None, ..self }
+    }
+
+    /// The layout of H, wherever it goes.
+    pub fn h_strides(&self) -> Strides {
+        self.output.unwrap_or(self.input)
+    }
+
+    pub(crate) fn with_batch(self, batch: usize) -> Self {
+        Self { shape: Shape { batch, ..self.shape }, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        // Leaves room for byte counts and scratch sizes to be computed without overflow.
+        const MOST_ELEMENTS: usize = usize::MAX >> if usize::BITS == 64 { 16 } else { 3 };
+        let (shape, h) = (self.shape, self.h_strides());
+        require!(
+            shape.len().max(self.input.span(shape)).max(h.span(shape)) <= MOST_ELEMENTS,
+            "{shape} matrices with these strides span more memory than can be addressed"
+        );
+        require!(
+            shape.is_empty() || h.is_nested(shape),
+            "the entries of H would overlap or interleave: {shape} matrices with {h:?}"
+        );
+        Ok(())
+    }
+}
+
+/// Choices that do not change what is computed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Options {
+    /// The error bound to meet.
+    pub accuracy: Accuracy,
+    /// Chooses the kernels without regard to the batch size, so that on one device a matrix gives
+    /// the same bits in any batch.
+    pub reproducible: bool,
+    /// Runs the [`Candidate`](crate::Candidate) with this name. Names may change between releases.
+    pub candidate: Option<String>,
+}
+
+impl Options {
+    /// Sets [`accuracy`](Self::accuracy).
+    #[must_use]
+    pub fn with_accuracy(self, accuracy: Accuracy) -> Self {
+        Self { accuracy, ..self }
+    }
+
+    /// Sets [`reproducible`](Self::reproducible).
+    #[must_use]
+    pub fn with_reproducible(self, reproducible: bool) -> Self {
+        Self { reproducible, ..self }
+    }
+
+    /// Sets [`candidate`](Self::candidate).
+    #[must_use]
+    pub fn with_candidate(self, name: impl ToString) -> Self {
+        Self { candidate: Some(name.to_string()), ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_output(shape: [usize; 3], [matrix, row, column]: [usize; 3]) -> Result<()> {
+        Problem::new(shape).with_output(Strides { matrix, row, column }).check()
+    }
+
+    #[test]
+    fn an_output_may_be_padded_or_permuted_but_never_overlap() {
+        assert!(with_output([2, 3, 4], [100, 5, 1]).is_ok());
+        assert!(with_output([2, 3, 4], [1, 2, 6]).is_ok());
+        assert!(with_output([1, 3, 1], [0, 1, 0]).is_ok());
+        assert!(with_output([2, 3, 4], [11, 4, 1]).is_err());
+        assert!(with_output([2, 3, 4], [12, 3, 1]).is_err());
+        assert!(with_output([2, 3, 4], [0, 4, 1]).is_err());
+    }
+
+    #[test]
+    fn sizes_that_overflow_are_errors() {
+        assert!(Problem::new([usize::MAX, 2, 2]).check().is_err());
+        assert!(Problem::new([1, 1 << 31, usize::MAX]).check().is_err());
+        assert!(with_output([2, 2, 2], [usize::MAX, 2, 1]).is_err());
+        assert!(Problem::new([0, usize::MAX, usize::MAX]).check().is_ok());
+    }
+}

@@ -1,0 +1,138 @@
+//! [`Backend`] for [`Wgpu`]: memory and transfers.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::mpsc;
+
+use gpu_core::{Backend, Capabilities, Job, Kernel, Placement, Plan, Result};
+use wgpu::BufferUsages;
+
+use crate::device::driver_error;
+use crate::{Pipeline, Recording, Wgpu};
+
+/// wgpu copies and binds whole words only.
+pub(crate) const WORD: u64 = 4;
+
+/// A wgpu buffer.
+pub struct Memory(pub(crate) wgpu::Buffer);
+
+/// Where a run is recorded: the caller's encoder, or else one that is submitted at once.
+pub struct Stream<'a>(pub(crate) Option<&'a mut wgpu::CommandEncoder>);
+
+impl Backend for Wgpu {
+    type Memory = Memory;
+    type Compiled = Pipeline;
+    type Recording = Recording;
+    type Stream<'a> = Stream<'a>;
+
+    fn capabilities(&self) -> &Capabilities {
+        &self.0.capabilities
+    }
+
+    fn id(&self) -> u64 {
+        fingerprint(&self.0.device)
+    }
+
+    fn stream(&self) -> Stream<'_> {
+        Stream(None)
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<(Memory, Placement)> {
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        let buffer = self.create_buffer(bytes.max(1).next_multiple_of(WORD), usage)?;
+        let placement = Placement::new(fingerprint(&buffer), 0);
+        Ok((Memory(buffer), placement))
+    }
+
+    fn write(&self, memory: &Memory, offset: u64, data: &[u8]) -> Result<()> {
+        let end = offset + data.len() as u64;
+        // The bytes at either end that fill no whole word are merged with what is there.
+        let head = ((offset.next_multiple_of(WORD) - offset) as usize).min(data.len());
+        let tail = ((end % WORD) as usize).min(data.len() - head);
+        let (head_data, rest) = data.split_at(head);
+        let (body, tail_data) = rest.split_at(rest.len() - tail);
+        let put = |at: u64, bytes: &[u8]| {
+            self.guarded("copying to the device", bytes.len() as u64, || {
+                self.0.queue.write_buffer(&memory.0, at, bytes);
+                // Without a submission the staging copy would stay allocated.
+                self.0.queue.submit([]);
+            })
+        };
+        for (at, part) in [(offset, head_data), (end - tail as u64, tail_data)] {
+            if !part.is_empty() {
+                let mut word = [0; WORD as usize];
+                self.read(memory, at - at % WORD, &mut word)?;
+                word[(at % WORD) as usize..][..part.len()].copy_from_slice(part);
+                put(at - at % WORD, &word)?;
+            }
+        }
+        if body.is_empty() { Ok(()) } else { put(offset + head as u64, body) }
+    }
+
+    fn read(&self, memory: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
+        const OPERATION: &str = "copying from the device";
+        let skip = offset % WORD;
+        let size = (skip + data.len() as u64).next_multiple_of(WORD);
+        let staging = self.create_buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
+        self.submit(OPERATION, |encoder| {
+            encoder.copy_buffer_to_buffer(&memory.0, offset - skip, &staging, 0, size)
+        })?;
+        let (sender, mapped) = mpsc::channel();
+        staging.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));
+        self.synchronize()?;
+        let outcome = mapped.recv().map_err(|error| driver_error(OPERATION, error))?;
+        outcome.map_err(|error| driver_error(OPERATION, error))?;
+        let bytes = staging.get_mapped_range(..).map_err(|error| driver_error(OPERATION, error))?;
+        data.copy_from_slice(&bytes[skip as usize..][..data.len()]);
+        Ok(())
+    }
+
+    fn clear(&self, memory: &Memory) -> Result<()> {
+        self.submit("clearing device memory", |encoder| encoder.clear_buffer(&memory.0, 0, None))
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<Pipeline> {
+        Pipeline::cached(self, kernel)
+    }
+
+    fn record(&self, plan: &Plan, _: &[Pipeline]) -> Result<Option<Recording>> {
+        if plan.launches.is_empty() {
+            return Ok(None);
+        }
+        Recording::new(self, plan, &vec![0; plan.slots.len()]).map(Some)
+    }
+
+    fn launch(&self, stream: &mut Stream<'_>, job: Job<'_, Self>) -> Result<()> {
+        let dispatches = self.bind(&job)?;
+        match &mut stream.0 {
+            Some(encoder) => self.guarded("recording kernels", 0, || dispatches.encode(encoder)),
+            None => self.submit("launching kernels", |encoder| dispatches.encode(encoder)),
+        }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let outcome = self.0.device.poll(wgpu::PollType::wait_indefinitely());
+        outcome.map(drop).map_err(|error| driver_error("waiting for the device", error))
+    }
+}
+
+impl Wgpu {
+    pub(crate) fn create_buffer(&self, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
+        let wanted = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        self.guarded("allocating device memory", size, || self.0.device.create_buffer(&wanted))
+    }
+
+    fn submit(&self, operation: &'static str, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
+        self.guarded(operation, 0, || {
+            let mut encoder = self.0.device.create_command_encoder(&Default::default());
+            record(&mut encoder);
+            self.0.queue.submit([encoder.finish()]);
+        })
+    }
+}
+
+/// A number for a wgpu object, which hashes by identity.
+pub(crate) fn fingerprint(object: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    object.hash(&mut hasher);
+    hasher.finish()
+}

@@ -1,0 +1,165 @@
+//! Finds adapters, opens a device and describes it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use gpu_core::{
+    ArtifactFormat, BackendKind, Capabilities, ElementType, Error, Family, Identity, Kernel, Result,
+};
+
+use crate::Pipeline;
+
+/// A wgpu device and its queue. Clones share both.
+#[derive(Clone)]
+pub struct Wgpu(pub(crate) Arc<Device>);
+
+pub(crate) struct Device {
+    pub(crate) device: wgpu::Device,
+    pub(crate) queue: wgpu::Queue,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) limits: wgpu::Limits,
+    pub(crate) pipelines: Mutex<HashMap<Kernel, Pipeline>>,
+}
+
+impl Wgpu {
+    /// The adapters of this machine in the order that [`open`](Self::open) numbers them: discrete
+    /// GPUs first and software last. Having none is an error that says what to install.
+    pub fn devices() -> Result<Vec<Identity>> {
+        Ok(adapters()?.iter().map(|adapter| identity(&adapter.get_info())).collect())
+    }
+
+    /// Opens adapter `index` with the highest limits that it offers.
+    pub fn open(index: usize) -> Result<Self> {
+        let adapter = adapter(index)?;
+        Self::request(&adapter, adapter.limits())
+    }
+
+    /// Opens adapter `index` with WebGPU's default limits, as the weakest device has them.
+    pub fn open_minimal(index: usize) -> Result<Self> {
+        Self::request(&adapter(index)?, wgpu::Limits::default())
+    }
+
+    fn request(adapter: &wgpu::Adapter, required_limits: wgpu::Limits) -> Result<Self> {
+        let wanted =
+            wgpu::DeviceDescriptor { label: Some("kernwright"), required_limits, ..Default::default() };
+        let (device, queue) = pollster::block_on(adapter.request_device(&wanted))
+            .map_err(|error| no_device(format!("{} did not open: {error}", adapter.get_info().name)))?;
+        Ok(Self::on_device(device, queue))
+    }
+
+    pub(crate) fn on_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
+        let (capabilities, limits) = (describe(&device), device.limits());
+        Self(Arc::new(Device { device, queue, capabilities, limits, pipelines: Mutex::default() }))
+    }
+
+    /// Runs `work`, and returns the errors that wgpu would otherwise turn into a panic.
+    /// `bytes` is what an out-of-memory error reports.
+    pub(crate) fn guarded<T>(
+        &self,
+        operation: &'static str,
+        bytes: u64,
+        work: impl FnOnce() -> T,
+    ) -> Result<T> {
+        let filters =
+            [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::OutOfMemory];
+        let scopes = filters.map(|filter| self.0.device.push_error_scope(filter));
+        let value = work();
+        // Every scope must be popped, innermost first.
+        let errors: Vec<_> =
+            scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+        match errors.first() {
+            None => Ok(value),
+            Some(wgpu::Error::OutOfMemory { .. }) => Err(Error::OutOfMemory { bytes }),
+            Some(error) => Err(driver_error(operation, error)),
+        }
+    }
+}
+
+impl std::fmt::Debug for Wgpu {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Wgpu({})", self.0.capabilities.identity.name)
+    }
+}
+
+pub(crate) fn driver_error(operation: &'static str, error: impl ToString) -> Error {
+    Error::Driver { operation, code: None, message: error.to_string() }
+}
+
+fn no_device(reason: String) -> Error {
+    Error::NoDevice { backend: "wgpu", reason }
+}
+
+fn adapters() -> Result<Vec<wgpu::Adapter>> {
+    // wgpu numbers its objects per instance, and some drivers mind being unloaded: so there is one.
+    static INSTANCE: OnceLock<wgpu::Instance> = OnceLock::new();
+    let instance = INSTANCE.get_or_init(|| {
+        let mut wanted = wgpu::InstanceDescriptor::new_without_display_handle();
+        wanted.flags = wgpu::InstanceFlags::empty();
+        wgpu::Instance::new(wanted.with_env())
+    });
+    let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+    adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
+        wgpu::DeviceType::DiscreteGpu => 0,
+        wgpu::DeviceType::IntegratedGpu => 1,
+        wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => 2,
+        wgpu::DeviceType::Cpu => 3,
+    });
+    if adapters.is_empty() {
+        return Err(no_device(
+            "no Vulkan, Metal or DX12 driver was found. On Linux, install the GPU's Vulkan driver and \
+             libvulkan1; mesa-vulkan-drivers has one that runs on the CPU"
+                .into(),
+        ));
+    }
+    Ok(adapters)
+}
+
+fn adapter(index: usize) -> Result<wgpu::Adapter> {
+    let adapters = adapters()?;
+    let missing = no_device(format!("device {index} was asked for, but there are {}", adapters.len()));
+    adapters.into_iter().nth(index).ok_or(missing)
+}
+
+fn identity(info: &wgpu::AdapterInfo) -> Identity {
+    let mut identity = Identity::default();
+    identity.backend = BackendKind::Wgpu;
+    identity.family = match info.backend {
+        wgpu::Backend::Vulkan => Family::Vulkan,
+        wgpu::Backend::Metal => Family::Metal,
+        wgpu::Backend::Dx12 => Family::Dx12,
+        wgpu::Backend::BrowserWebGpu => Family::WebGpu,
+        _ => Family::Other,
+    };
+    identity.vendor_id = Some(info.vendor).filter(|&id| id != 0);
+    identity.device_id = Some(info.device).filter(|&id| id != 0);
+    identity.name = info.name.clone();
+    identity.driver = format!("{} {}", info.driver, info.driver_info).trim().into();
+    identity.compiler = "naga 31".into();
+    identity.architecture = info.backend.to_str().into();
+    identity.software = info.device_type == wgpu::DeviceType::Cpu;
+    identity
+}
+
+fn describe(device: &wgpu::Device) -> Capabilities {
+    let (info, features, limits) = (device.adapter_info(), device.features(), device.limits());
+    let mut caps = Capabilities::default();
+    caps.identity = identity(&info);
+    caps.subgroups.min_size = info.subgroup_min_size;
+    caps.subgroups.max_size = info.subgroup_max_size;
+    caps.subgroups.operations = features.contains(wgpu::Features::SUBGROUP);
+    caps.limits.threads =
+        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    caps.limits.grid = [limits.max_compute_workgroups_per_dimension; 3];
+    caps.limits.shared_bytes = limits.max_compute_workgroup_storage_size;
+    caps.limits.cluster = 1;
+    caps.limits.buffer_bytes = limits.max_buffer_size & !15;
+    // A binding starts at an aligned offset, up to one alignment before its region. Kernels index
+    // it with signed 32-bit integers at most.
+    let binding = limits.max_storage_buffer_binding_size.min(1 << 31) & !15;
+    caps.limits.region_bytes = binding.saturating_sub(crate::dispatch::binding_alignment(&limits));
+    caps.element_types = vec![ElementType::F32];
+    caps.element_types.extend(features.contains(wgpu::Features::SHADER_F16).then_some(ElementType::F16));
+    caps.element_types.extend(features.contains(wgpu::Features::SHADER_F64).then_some(ElementType::F64));
+    caps.formats = vec![ArtifactFormat::Wgsl];
+    caps
+}

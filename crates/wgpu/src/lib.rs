@@ -1,0 +1,20 @@
+//! Kernwright's backend for Vulkan, Metal and DX12 devices, through wgpu.
+//!
+//! It takes kernels in WGSL. A run is recorded into a command encoder: the backend's own, which it
+//! submits at once, or the caller's (see [`interop`]). On the caller's device it reports only the
+//! features and limits that they enabled.
+//!
+//! ```no_run
+//! let gpu = kernwright_wgpu::Wgpu::open(0)?;
+//! let data = gpu_core::Buffer::from_slice(&gpu, &[1.0f32, 2.0])?;
+//! # Ok::<(), gpu_core::Error>(())
+//! ```
+
+mod backend;
+mod device;
+mod dispatch;
+pub mod interop;
+
+pub use backend::{Memory, Stream};
+pub use device::Wgpu;
+pub use dispatch::{Pipeline, Recording};

@@ -1,0 +1,44 @@
+// What every kernel shares. Nothing here needs more than plain SIMT.
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i64 = long long;
+
+#define DEVICE __device__ __forceinline__
+
+// A buffer argument. In a recorded graph its address is relative to a word of the argument block.
+template <typename T>
+struct Region {
+    u64 offset;
+    const u64* base;
+
+    DEVICE T* get() const { return reinterpret_cast<T*>(base ? *base + offset : offset); }
+};
+
+#ifndef SOFTWARE_MODEL
+// The block's dynamic shared memory.
+DEVICE char* shared_memory() {
+    extern __shared__ __align__(128) char dynamic_shared[];
+    return dynamic_shared;
+}
+#endif
+
+// This block's number in a grid that was folded into two dimensions.
+DEVICE i64 folded_block() { return blockIdx.x + i64(blockIdx.y) * gridDim.x; }
+
+// 2^exponent, for exponents from -126 to 127.
+DEVICE float power_of_two(int exponent) { return __uint_as_float(u32(exponent + 127) << 23); }
+
+// x * 2^exponent, for exponents from -252 to 252.
+DEVICE float scale_by(float x, int exponent) {
+    return x * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2);
+}
+
+// The bits of |x|. They order as the magnitudes do, with NaN above all.
+DEVICE u32 magnitude_bits(float x) { return __float_as_uint(x) & 0x7fffffffu; }
+
+// The exponent that brings a value with these magnitude bits just below 2^top.
+DEVICE int exponent_below(int top, u32 bits) { return top + 126 - max(int(bits >> 23), 1); }
+

@@ -1,0 +1,64 @@
+// MXFP4's numbers and layouts. docs/mxfp4.md defines both.
+
+constexpr int BLOCK = 32;  // elements that share a scale; their codes are 16 bytes
+constexpr u32 NAN_SCALE = 255, LARGEST_SCALE = 252, UNIT_SCALE = 127;
+
+enum Type { BF16, F16, F32 };
+enum Layout { PLAIN, AITER, NVIDIA, PREPACKED };
+
+// The scale byte for a block whose largest magnitude has these f32 bits. A rule is the `bias` that
+// carries into the exponent for just the fractions that the rule rounds up.
+DEVICE u32 scale_byte(u32 largest, u32 bias) {
+    return largest >= 0x7f800000u ? NAN_SCALE : min(max((largest + bias) >> 23, 2u) - 2, LARGEST_SCALE);
+}
+
+// The code of x in a block with a finite scale. The code grows by 2, 1 and then 1/2 for each unit
+// of magnitude, so it is the least of three lines; adding 2^23 rounds each to even.
+DEVICE u32 encode(float x, u32 scale) {
+    const float y = fabsf(x) * power_of_two(int(UNIT_SCALE) - int(scale));
+    const float code = fminf(fminf(fmaf(y, 2, 0x1p23f), y + (0x1p23f + 2)), fminf(fmaf(y, 0.5f, 0x1p23f + 4), 0x1p23f + 7));
+    return (__float_as_uint(code) & 7) | (__float_as_uint(x) >> 28 & 8);
+}
+
+// The value of the code in the low four bits of `code`. Placed at the bottom of an f32's exponent,
+// a code reads as its value times 2^-126, subnormal 0.5 included.
+DEVICE float decode(u32 code, u32 scale) {
+    const float factor = __uint_as_float(scale == NAN_SCALE ? 0x7fc00000u : max(scale << 23, 0x400000u));
+    return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126f * factor;
+}
+
+template <int KIND>
+DEVICE float widen_16(u32 bits) {
+    if (KIND == BF16) return __uint_as_float(bits << 16);
+    const u32 shifted = (bits & 0x7fff) << 13;
+    const u32 magnitude = shifted >= 0xf800000u ? shifted | 0x7f800000u : __float_as_uint(__uint_as_float(shifted) * 0x1p112f);
+    return __uint_as_float(magnitude | (bits & 0x8000) << 16);
+}
+
+// Rounds to nearest, ties to even.
+template <int KIND>
+DEVICE u32 narrow_16(float x) {
+    const u32 bits = magnitude_bits(x), sign = __float_as_uint(x) >> 16 & 0x8000;
+    if (bits > 0x7f800000u) return KIND == BF16 ? 0x7fc0 : 0x7e00;
+    if (KIND == BF16) return sign | (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    // Adding 1/2 leaves a subnormal f16's bits at the bottom of the sum.
+    if (bits < 0x38800000u) return sign | (__float_as_uint(fabsf(x) + 0.5f) & 0xffff);
+    return sign | min((bits - 0x38000000u + 0xfff + (bits >> 13 & 1)) >> 13, 0x7c00u);
+}
+
+// Which 16 bytes of the codes hold block g of row r, where a row has `blocks` blocks.
+DEVICE i64 codes_index(int layout, i64 r, i64 g, i64 blocks) {
+    if (layout == AITER) return ((r >> 4) * blocks + g) * 16 + (r & 15);
+    if (layout == PREPACKED) return ((r >> 4) * ((blocks + 3) >> 2) + (g >> 2)) * 64 + (r & 1) * 32 + (r & 14) * 2 + (g & 3);
+    return r * blocks + g;
+}
+
+// Which byte of the scales is that block's.
+DEVICE i64 scale_index(int layout, i64 r, i64 g, i64 blocks) {
+    if (layout == AITER)
+        return ((r >> 5) * ((blocks + 7) >> 3) + (g >> 3)) * 256 + (g & 3) * 64 + (r & 15) * 4 + (g >> 2 & 1) * 2 + (r >> 4 & 1);
+    if (layout == NVIDIA) return ((r >> 7) * ((blocks + 3) >> 2) + (g >> 2)) * 512 + (r & 31) * 16 + (r >> 5 & 3) * 4 + (g & 3);
+    if (layout == PREPACKED) return ((r >> 4) * ((blocks + 3) >> 2) + (g >> 2)) * 64 + (r & 14) * 4 + (g & 3) * 2 + (r & 1);
+    return r * blocks + g;
+}
+

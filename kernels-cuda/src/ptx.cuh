@@ -1,0 +1,198 @@
+// NVIDIA instructions, each behind one small function. The software model has a twin of each.
+
+constexpr u32 ALL_LANES = 0xffffffffu;
+
+#ifndef SOFTWARE_MODEL
+
+DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+// ---- Pairs of 16-bit floats. The first value is the low half.
+
+DEVICE u32 pack_f16(float first, float second) {
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
+DEVICE float2 unpack_f16(u32 pair) {
+    float2 values;
+    asm("{ .reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
+        : "=f"(values.x), "=f"(values.y) : "r"(pair));
+    return values;
+}
+
+DEVICE u32 pack_bf16(float first, float second) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
+DEVICE u32 fma_bf16(u32 a, u32 b, u32 c) {
+    u32 d;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));
+    return d;
+}
+
+// NaN wins, in this and in `min_bf16`.
+DEVICE u32 max_bf16(u32 a, u32 b) {
+    u32 d;
+    asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(d) : "r"(a), "r"(b));
+    return d;
+}
+
+DEVICE u32 min_bf16(u32 a, u32 b) {
+    u32 d;
+    asm("min.NaN.bf16x2 %0, %1, %2;" : "=r"(d) : "r"(a), "r"(b));
+    return d;
+}
+
+// ---- Approximations good to about two units in the last place, for normal arguments.
+
+DEVICE float approximate_rsqrt(float x) {
+    float y;
+    asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+DEVICE float approximate_reciprocal(float x) {
+    float y;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+// ---- Tensor cores: D (16 x 8) += A (16 x 16) B (16 x 8). With g = lane / 4 and t = lane % 4, a[i]
+// holds row g + 8 (i % 2) at k = 2t + 8 (i / 2) and the next; b0 and b1 hold column g at k = 2t and
+// 2t + 8 and the next; d[i] is row g + 8 (i / 2), column 2t + i % 2. Sums are truncated, not rounded.
+
+DEVICE void mma_f16(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+DEVICE void mma_bf16(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// Loads four 8 x 8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8,
+// and receives from each matrix row g, columns 2t and 2t + 1.
+DEVICE uint4 load_matrices(const void* row) {
+    uint4 m;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(shared_address(row)) : "memory");
+    return m;
+}
+
+DEVICE uint4 load_matrices_transposed(const void* row) {
+    uint4 m;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(shared_address(row)) : "memory");
+    return m;
+}
+
+// ---- Asynchronous copies of 16 bytes from global to shared memory.
+
+DEVICE void copy_async(void* to, const void* from) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(shared_address(to)), "l"(from) : "memory");
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most PENDING of this thread's committed groups are unfinished.
+template <int PENDING>
+DEVICE void wait_copies() { asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory"); }
+
+// Brings a line into L2. It reads nothing, so it is harmless even while the line is being written.
+DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
+
+// ---- Dependent launch. Both do nothing before sm_90, where no launch starts early.
+
+// Waits until earlier launches have ended and their writes can be seen.
+DEVICE void await_earlier_launches() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets a dependent launch start once every block of this one has called this or ended.
+DEVICE void admit_next_launch() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// ---- Clusters (sm_90 and later).
+
+DEVICE int cluster_rank() {
+    int rank;
+    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+    return rank;
+}
+
+DEVICE int cluster_size() {
+    int size;
+    asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(size));
+    return size;
+}
+
+// The two halves of a barrier over the cluster. It orders only the `init_inbox` calls before it.
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+// An inbox is an mbarrier that counts the bytes sent to this block. In each phase one thread says
+// how many to expect; the phase ends when they have all come, in whatever order.
+DEVICE void init_inbox(u64* inbox) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
+                 :: "r"(shared_address(inbox)) : "memory");
+}
+
+DEVICE void expect_bytes(u64* inbox, u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 :: "r"(shared_address(inbox)), "r"(bytes) : "memory");
+}
+
+// Waits for the end of the phase with this parity.
+DEVICE void wait_inbox(u64* inbox, u32 parity) {
+    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+                 "  @!done bra again; }" :: "r"(shared_address(inbox)), "r"(parity) : "memory");
+}
+
+// Stores 16 bytes where `to` lies in block `rank` of the cluster, and counts them in its `inbox`.
+DEVICE void send(int rank, void* to, u64* inbox, uint4 value) {
+    asm volatile("{ .reg .u32 to, inbox; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 inbox, %1, %2;"
+                 "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3,%4,%5,%6}, [inbox]; }"
+                 :: "r"(shared_address(to)), "r"(shared_address(inbox)), "r"(rank),
+                    "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w) : "memory");
+}
+
+#endif
+
+// This lane's own `x`, by a route that the compiler cannot see through. It then keeps the value in a
+// register, where it would otherwise read a slow special register again inside loops.
+DEVICE int opaque(int x) { return __shfl_xor_sync(ALL_LANES, x, 0); }
+
+DEVICE u32 mul_bf16(u32 a, u32 b) { return fma_bf16(a, b, 0x80008000u); }
+
+DEVICE uint4 bits_of(float4 v) {
+    return make_uint4(__float_as_uint(v.x), __float_as_uint(v.y), __float_as_uint(v.z), __float_as_uint(v.w));
+}
+
+DEVICE float4 plus(float4 a, float4 b) { return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w); }
+
+// A compile-time integer that a generic lambda can take as an argument.
+template <int N>
+struct Constant { static constexpr int value = N; };
+
+// Calls body(Constant<0>{}) to body(Constant<COUNT - 1>{}).
+template <int COUNT, int FIRST = 0, typename Body>
+DEVICE void for_each_constant(Body body) {
+    if constexpr (FIRST < COUNT) {
+        body(Constant<FIRST>{});
+        for_each_constant<COUNT, FIRST + 1>(body);
+    }
+}
+

@@ -1,0 +1,213 @@
+// The strip kernel's data: 32 columns of one matrix, held in the registers of a team of blocks.
+//
+// Constants: WARPS in a block; TILES of 16 rows in a warp; CLUSTERED if the team is a cluster
+// (which needs WARPS >= 4) and not one block.
+//
+// With g = lane / 4 and t = lane % 4, c[i][q][e] is row 4t + e of the warp's tile i, in column
+// g + 8q. That is the tensor cores' layout for the transposed strip, as accumulator and as operand,
+// so nothing moves between updating and factoring. Tiles are dealt to the team's warps in turn,
+// starting at the diagonal and wrapping round to the rows above it. The diagonal block thus always
+// lies in the same registers, and all warps lose rows at the same rate as the work moves down.
+
+constexpr int WIDTH = 32;
+constexpr int MAX_TEAM = 8;
+
+// A published block reflector is its T factor followed by the tiles of V, from its diagonal down.
+// Each value is split into two f16, high and low, after a scaling that keeps the low part normal.
+// A tile is 16 matrices for `load_matrices`: [q][high, low][rows 4t and 4t + 1, the other two].
+constexpr int T_FRAGMENTS = 6;
+constexpr int T_BYTES = T_FRAGMENTS * 32 * 16;
+constexpr int TILE_BYTES = 2048;
+constexpr float FACTOR_SCALE = 4096.0f;
+
+struct StripArguments {
+    Region<const float> a;
+    Region<float> h, tau;
+    Region<char> scratch;  // per matrix: an exponent per column, then the block reflectors
+    i64 m, n;
+    i64 a_matrix_stride, a_row_stride, a_column_stride;
+    i64 h_matrix_stride, h_row_stride, h_column_stride;
+    i64 scratch_stride;
+    i64 first_strip, strip_step, strips;
+    i64 first_block, end_block;  // the reflectors to apply
+    i64 factor;                  // whether to factor the strip afterwards; it is then `end_block`
+    i64 top_exponent;            // columns are scaled to magnitudes below 2^top_exponent
+};
+
+struct StripShared {
+    uint4 v[WARPS][TILES][TILE_BYTES / 16];  // each warp's own rows of the reflector in hand
+    union {
+        float2 projections[4][WARPS][4][32];  // each warp's share of V^T C: [q][warp][8 reflectors]
+        float gram[WIDTH][WIDTH];             // V^T V of the reflectors being made
+    };
+    uint4 y[4][2][32];  // T^T V^T C as matrices for `load_matrices`: [q][high, low][8 reflectors]
+    // Each warp's share of a sum per column, and then the pivot row. Rounds alternate between two.
+    float shares[2][WARPS + 1][WIDTH];
+    int exponents[WIDTH];
+#if CLUSTERED
+    float4 team_projections[MAX_TEAM][2][32];
+    float team_shares[2][MAX_TEAM + 1][WIDTH];
+    u64 projections_inbox[4], y_inbox, shares_inbox[2];
+#endif
+};
+
+struct Split { u32 high, low; };
+
+// Two values as f16 pairs whose sum keeps 22 bits of each.
+DEVICE Split split(float first, float second) {
+    const u32 high = pack_f16(first, second);
+    const float2 kept = unpack_f16(high);
+    return {high, pack_f16(first - kept.x, second - kept.y)};
+}
+
+// Columns of a matrix in global memory.
+struct Columns {
+    float* first;  // row 0 of this thread's first column
+    i64 row_stride, column_stride;
+    int rows, columns;  // `columns` counts from this thread's first
+    bool vectors;       // whether four rows can move as one
+
+    DEVICE Columns(const float* strip, i64 row_stride, i64 column_stride, int rows, int columns)
+        : first(const_cast<float*>(strip) + threadIdx.x % 32 / 4 * column_stride),
+          row_stride(row_stride), column_stride(column_stride),
+          rows(rows), columns(columns - int(threadIdx.x % 32 / 4)),
+          vectors(row_stride == 1 && (column_stride | rows) % 4 == 0 && u64(strip) % 16 == 0) {}
+
+    // Reads four rows of a tile in each of this thread's columns, with zeros beyond the edges.
+    DEVICE void load(float (&tile)[4][4], int row) const {
+        const float* at = first + row * row_stride;
+        if (vectors) {
+#pragma unroll
+            for (int q = 0; q < 4; ++q, at += 8 * column_stride) {
+                float4 four = make_float4(0, 0, 0, 0);
+                if (8 * q < columns && row < rows) four = *reinterpret_cast<const float4*>(at);
+                tile[q][0] = four.x, tile[q][1] = four.y, tile[q][2] = four.z, tile[q][3] = four.w;
+            }
+        } else {
+#pragma unroll
+            for (int q = 0; q < 4; ++q, at += 8 * column_stride) {
+#pragma unroll
+                for (int e = 0; e < 4; ++e) tile[q][e] = 8 * q < columns && row + e < rows ? at[e * row_stride] : 0;
+            }
+        }
+    }
+
+    DEVICE void store(const float (&tile)[4][4], int row) const {
+        float* at = first + row * row_stride;
+        if (vectors) {
+#pragma unroll
+            for (int q = 0; q < 4; ++q, at += 8 * column_stride) {
+                if (8 * q < columns && row < rows)
+                    *reinterpret_cast<float4*>(at) = make_float4(tile[q][0], tile[q][1], tile[q][2], tile[q][3]);
+            }
+        } else {
+#pragma unroll
+            for (int q = 0; q < 4; ++q, at += 8 * column_stride) {
+#pragma unroll
+                for (int e = 0; e < 4; ++e)
+                    if (8 * q < columns && row + e < rows) at[e * row_stride] = tile[q][e];
+            }
+        }
+    }
+};
+
+struct Sum {
+    DEVICE float operator()(float a, float b) const { return a + b; }
+};
+
+// For non-negative values.
+struct Largest {
+    DEVICE float operator()(float a, float b) const {
+        return __uint_as_float(max(__float_as_uint(a), __float_as_uint(b)));
+    }
+};
+
+struct Strip {
+    float c[TILES][4][4];
+    StripShared& shared;
+    const int lane = opaque(threadIdx.x) & 31, g = lane / 4, t = lane % 4;
+    // The shuffle tells the compiler that a whole warp takes each branch on this.
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
+#if CLUSTERED
+    const int rank = cluster_rank(), team = cluster_size();
+#else
+    static constexpr int rank = 0, team = 1;
+#endif
+    int first_tile, start_tile, end_tile;  // the strip is tiles first..end, dealt from `start_tile`
+    u32 round = 0;                         // calls of `reduce` so far
+
+    DEVICE explicit Strip(StripShared& shared) : shared(shared) {}
+
+    // The place of this warp's tile i in the order of dealing.
+    DEVICE int turn(int i) const { return (i * team + rank) * WARPS + warp; }
+
+    // Which tile of the matrix this warp's tile i is, or -1.
+    DEVICE int tile(int i) const {
+        const int unwrapped = start_tile + turn(i), count = end_tile - first_tile;
+        return turn(i) >= count ? -1 : unwrapped < end_tile ? unwrapped : unwrapped - count;
+    }
+
+    // The column that this lane speaks for in `reduce`.
+    DEVICE int own_column() const { return g + 8 * t; }
+
+    // The `value` of the lane that speaks for this thread's column q.
+    DEVICE float of_column(float value, int q) const { return __shfl_sync(ALL_LANES, value, 4 * g + q); }
+
+    // Where the thread that holds the pivot row puts its four columns before a `reduce`.
+    DEVICE float* pivot_slots() { return &shared.shares[round % 2][WARPS][4 * g]; }
+
+    // Combines each column's `parts` over the whole team, in one order for every warp. Returns the
+    // result and the pivot row's entry for `own_column`.
+    //
+    // Two sets of buffers suffice: no warp or block can write round r + 2 before all have passed the
+    // barrier of round r + 1, and so have read round r.
+    template <typename Combine>
+    DEVICE float2 reduce(const float (&parts)[4], Combine combine) {
+        const bool upper = t & 2, odd = t & 1;
+        const float first = combine(upper ? parts[2] : parts[0], __shfl_xor_sync(ALL_LANES, upper ? parts[0] : parts[2], 2));
+        const float second = combine(upper ? parts[3] : parts[1], __shfl_xor_sync(ALL_LANES, upper ? parts[1] : parts[3], 2));
+        const u32 side = round % 2;
+        auto& shares = shared.shares[side];
+        shares[warp][lane] = combine(odd ? second : first, __shfl_xor_sync(ALL_LANES, odd ? first : second, 1));
+        __syncthreads();
+#if CLUSTERED
+        auto& totals = shared.team_shares[side];
+        u64* inbox = &shared.shares_inbox[side];
+        const int peer = threadIdx.x / 8 % MAX_TEAM, piece = threadIdx.x % 8;
+        if (warp < 2 && peer < team) {
+            float4 sum = reinterpret_cast<float4*>(shares[0])[piece];
+#pragma unroll
+            for (int w = 1; w < WARPS; ++w) {
+                const float4 more = reinterpret_cast<float4*>(shares[w])[piece];
+                sum = make_float4(combine(sum.x, more.x), combine(sum.y, more.y), combine(sum.z, more.z), combine(sum.w, more.w));
+            }
+            send(peer, &totals[rank][4 * piece], inbox, bits_of(sum));
+        } else if (warp / 2 == 1 && peer < team && rank == 0) {
+            send(peer, &totals[MAX_TEAM][4 * piece], inbox, reinterpret_cast<uint4*>(shares[WARPS])[piece]);
+        }
+        if (threadIdx.x == 32 * WARPS - 1) expect_bytes(inbox, (team + 1) * sizeof(totals[0]));
+        wait_inbox(inbox, round / 2 % 2);
+        constexpr int COUNT = MAX_TEAM;
+        const int present = team;
+#else
+        auto& totals = shares;
+        constexpr int COUNT = WARPS, present = WARPS;
+#endif
+        ++round;
+        float values[COUNT];
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) values[i] = i < present ? totals[i][lane] : 0;
+#pragma unroll
+        for (int gap = 1; gap < COUNT; gap *= 2) {
+#pragma unroll
+            for (int i = 0; i + gap < COUNT; i += 2 * gap) values[i] = combine(values[i], values[i + gap]);
+        }
+        return make_float2(values[0], totals[COUNT][lane]);
+    }
+};
+
+// Where block reflector `block` starts among a matrix's reflectors, if the matrix has `tiles` tiles.
+DEVICE i64 reflector_offset(int block, int tiles) {
+    return i64(block) * T_BYTES + i64(block) * (tiles - block + 1) * TILE_BYTES;
+}
+

@@ -1,0 +1,31 @@
+// What the QR kernels share. They work in H, in storage, on matrices of any height.
+//
+// A workgroup has 256 invocations and works on 32 columns of one chunk of rows. Invocation i has
+// column i / 8, and every eighth row from i % 8. Sums over chunks pass through scratch and are
+// added in order.
+
+const WIDTH = 32u;
+const LANES = 8u;
+const THREADS = WIDTH * LANES;
+
+// The part of a matrix that this workgroup has.
+struct Place {
+    matrix: u32,
+    strip: u32,
+    chunk: u32,  // counts from the grid's first
+    first_row: u32,
+    end_row: u32,
+}
+
+fn place(block: u32) -> Place {
+    let chunk = block % args.chunks;
+    let first_row = (args.first_chunk + chunk) * args.chunk_rows;
+    let strip = block / args.chunks;
+    return Place(strip / args.strips, strip % args.strips, chunk, first_row, min(first_row + args.chunk_rows, args.m));
+}
+
+// The index in `h` of an entry.
+fn entry(matrix: u32, row: u32, column: u32) -> u32 {
+    return args.h / 4u + matrix * args.matrix_stride + row * args.row_stride + column * args.column_stride;
+}
+

@@ -1,0 +1,241 @@
+// The CUDA dialect for a C++ compiler: built-in types and functions, and twins of ptx.cuh.
+
+#include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SOFTWARE_MODEL
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define threadIdx (model::self->thread)
+#define blockIdx (model::self->block->index)
+#define blockDim (model::self->block->size)
+#define gridDim (model::self->block->grid)
+
+struct uint3 { unsigned x, y, z; };
+struct alignas(8) float2 { float x, y; };
+struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+inline float2 make_float2(float x, float y) { return {x, y}; }
+inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
+inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
+template <typename T> T min(T a, T b) { return b < a ? b : a; }
+template <typename T> T max(T a, T b) { return a < b ? b : a; }
+
+namespace model {
+
+template <typename To, typename From>
+To bit_cast(From from) {
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+// Opens when `expected` threads have arrived, and counts its openings in `phase`.
+struct Barrier {
+    unsigned expected, arrived, phase;
+
+    unsigned arrive() {
+        const unsigned mine = phase;
+        if (++arrived == expected) arrived = 0, ++phase;
+        return mine;
+    }
+};
+
+struct Warp {
+    Barrier barrier;
+    alignas(8) char posted[2][32][32];  // [phase % 2][lane]
+    float product[16][8];
+    unsigned product_phase;
+};
+
+struct Block {
+    uint3 index, size, grid;
+    unsigned rank, cluster_size;
+    char* shared;
+    Barrier barrier;
+    Barrier* cluster_barrier;
+};
+
+struct Copy { void* to; const void* from; unsigned group; };
+constexpr unsigned MOST_COPIES = 512;
+
+struct Thread {
+    uint3 thread;
+    Block* block;
+    Warp* warp;
+    const unsigned* watched;  // it sleeps while this equals `seen`
+    unsigned seen, cluster_phase, groups, first_copy, end_copy;
+    Copy* copies;
+};
+
+static thread_local Thread* self;
+
+// Lets other threads run until `word` differs from `seen`.
+static void sleep_while(const unsigned& word, unsigned seen);
+
+inline void pass(Barrier& barrier) { sleep_while(barrier.phase, barrier.arrive()); }
+inline unsigned lane() { return self->thread.x % 32; }
+
+// Every lane posts a value, and may then read those of the others.
+template <typename T>
+struct Exchange {
+    unsigned phase = self->warp->barrier.phase;
+
+    explicit Exchange(const T& value) {
+        static_assert(sizeof(T) <= 32, "");
+        memcpy(self->warp->posted[phase % 2][lane()], &value, sizeof(T));
+        pass(self->warp->barrier);
+    }
+    const T& operator[](unsigned from) const { return *reinterpret_cast<const T*>(self->warp->posted[phase % 2][from % 32]); }
+};
+
+inline float from_f16(unsigned bits) { return bit_cast<_Float16>(uint16_t(bits)); }
+inline float from_bf16(unsigned bits) { return bit_cast<float>(bits << 16); }
+
+inline unsigned to_bf16(double x) {
+    if (x != x) return 0x7fff;
+    int exponent;
+    frexp(x, &exponent);
+    const int last_place = max(exponent - 8, -133);
+    return bit_cast<unsigned>(float(ldexp(nearbyint(ldexp(x, -last_place)), last_place))) >> 16;
+}
+
+template <typename Operation>
+unsigned each_bf16(unsigned a, unsigned b, unsigned c, Operation operation) {
+    auto half = [&](int shift) { return to_bf16(operation(from_bf16(a >> shift), from_bf16(b >> shift), from_bf16(c >> shift))); };
+    return half(0) | half(16) << 16;
+}
+
+inline void mma(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, float (*widen)(unsigned)) {
+    struct Operands { unsigned a[4], b[2]; };
+    const Exchange<Operands> lanes({{a[0], a[1], a[2], a[3]}, {b0, b1}});
+    Warp& warp = *self->warp;
+    // The first lane to wake multiplies for all.
+    if (warp.product_phase != lanes.phase + 1) {
+        warp.product_phase = lanes.phase + 1;
+        double left[16][16], right[8][16];
+        for (int k = 0; k < 16; ++k) {
+            for (int row = 0; row < 16; ++row) left[row][k] = widen(lanes[row % 8 * 4 + k % 8 / 2].a[row / 8 + k / 8 * 2] >> k % 2 * 16);
+            for (int column = 0; column < 8; ++column) right[column][k] = widen(lanes[column * 4 + k % 8 / 2].b[k / 8] >> k % 2 * 16);
+        }
+        for (int at = 0; at < 128; ++at) {
+            double sum = 0;
+            for (int k = 0; k < 16; ++k) sum += left[at / 8][k] * right[at % 8][k];
+            warp.product[at / 8][at % 8] = sum;
+        }
+    }
+    for (int i = 0; i < 4; ++i) {
+        const double exact = double(d[i]) + warp.product[lane() / 4 + i / 2 * 8][lane() % 4 * 2 + i % 2];
+        d[i] = exact;
+        if (isfinite(d[i]) && fabs(d[i]) > fabs(exact)) d[i] = nextafterf(d[i], 0);
+    }
+}
+
+inline uint4 load_matrices(const void* row, bool transposed) {
+    if (uintptr_t(row) % 16) abort();
+    const Exchange<const uint16_t*> rows(static_cast<const uint16_t*>(row));
+    const unsigned g = lane() / 4, t = lane() % 4;
+    auto entry = [&](int matrix, int column) -> unsigned { return transposed ? rows[8 * matrix + column][g] : rows[8 * matrix + g][column]; };
+    auto word = [&](int matrix) { return entry(matrix, 2 * t) | entry(matrix, 2 * t + 1) << 16; };
+    const uint4 loaded = {word(0), word(1), word(2), word(3)};
+    pass(self->warp->barrier);  // the instruction reads for all lanes at once
+    return loaded;
+}
+
+struct Inbox {
+    unsigned parity;
+    int bytes : 30;
+    unsigned announced : 1, ready : 1;
+
+    void count(int more, bool announces) {
+        if (!ready || (announces && announced)) abort();
+        bytes += more, announced |= announces;
+        if (announced && bytes == 0) announced = 0, parity ^= 1;
+    }
+};
+
+}  // namespace model
+
+inline float __uint_as_float(unsigned bits) { return model::bit_cast<float>(bits); }
+inline unsigned __float_as_uint(float x) { return model::bit_cast<unsigned>(x); }
+inline void __syncthreads() { model::pass(model::self->block->barrier); }
+inline void __syncwarp() { model::pass(model::self->warp->barrier); }
+template <typename T> T __shfl_sync(unsigned, T value, int from) { return model::Exchange<T>(value)[from]; }
+template <typename T> T __shfl_xor_sync(unsigned, T value, int mask) { return model::Exchange<T>(value)[model::lane() ^ mask]; }
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+    unsigned result = 0;
+    for (int i = 0; i < 4; ++i) result |= ((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+    return result;
+}
+
+inline char* shared_memory() { return model::self->block->shared; }
+
+inline unsigned pack_f16(float first, float second) {
+    return model::bit_cast<uint16_t>(_Float16(first)) | unsigned(model::bit_cast<uint16_t>(_Float16(second))) << 16;
+}
+inline float2 unpack_f16(unsigned pair) { return {model::from_f16(pair), model::from_f16(pair >> 16)}; }
+inline unsigned pack_bf16(float first, float second) { return model::to_bf16(first) | model::to_bf16(second) << 16; }
+inline unsigned fma_bf16(unsigned a, unsigned b, unsigned c) {
+    return model::each_bf16(a, b, c, [](double a, double b, double c) { return a * b + c; });
+}
+inline unsigned max_bf16(unsigned a, unsigned b) {
+    return model::each_bf16(a, b, 0, [](double a, double b, double) { return a != a || a > b ? a : b; });
+}
+inline unsigned min_bf16(unsigned a, unsigned b) {
+    return model::each_bf16(a, b, 0, [](double a, double b, double) { return a != a || a < b ? a : b; });
+}
+
+// These drop the last bit, so that code which needs full accuracy must refine them.
+inline float approximate_rsqrt(float x) { return __uint_as_float(__float_as_uint(1 / sqrtf(x)) & ~1u); }
+inline float approximate_reciprocal(float x) { return __uint_as_float(__float_as_uint(1 / x) & ~1u); }
+
+inline void mma_f16(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { model::mma(d, a, b0, b1, model::from_f16); }
+inline void mma_bf16(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { model::mma(d, a, b0, b1, model::from_bf16); }
+inline uint4 load_matrices(const void* row) { return model::load_matrices(row, false); }
+inline uint4 load_matrices_transposed(const void* row) { return model::load_matrices(row, true); }
+
+// The destination is poisoned at once and filled as late as is allowed.
+inline void copy_async(void* to, const void* from) {
+    model::Thread& thread = *model::self;
+    if ((uintptr_t(to) | uintptr_t(from)) % 16 || thread.end_copy - thread.first_copy == model::MOST_COPIES) abort();
+    memset(to, 0xff, 16);
+    thread.copies[thread.end_copy++ % model::MOST_COPIES] = {to, from, thread.groups};
+}
+inline void commit_copies() { ++model::self->groups; }
+template <int PENDING>
+void wait_copies() {
+    for (model::Thread& thread = *model::self; thread.first_copy < thread.end_copy; ++thread.first_copy) {
+        const model::Copy& copy = thread.copies[thread.first_copy % model::MOST_COPIES];
+        if (copy.group + PENDING >= thread.groups) break;
+        memcpy(copy.to, copy.from, 16);
+    }
+}
+
+inline void prefetch_l2(const void*) {}
+inline void await_earlier_launches() {}
+inline void admit_next_launch() {}
+
+inline int cluster_rank() { return model::self->block->rank; }
+inline int cluster_size() { return model::self->block->cluster_size; }
+inline void cluster_arrive() { model::self->cluster_phase = model::self->block->cluster_barrier->arrive(); }
+inline void cluster_wait() { model::sleep_while(model::self->block->cluster_barrier->phase, model::self->cluster_phase); }
+
+inline void init_inbox(unsigned long long* inbox) { *reinterpret_cast<model::Inbox*>(inbox) = {0, 0, 0, 1}; }
+inline void expect_bytes(unsigned long long* inbox, unsigned bytes) { reinterpret_cast<model::Inbox*>(inbox)->count(bytes, true); }
+inline void wait_inbox(unsigned long long* inbox, unsigned parity) {
+    model::sleep_while(reinterpret_cast<model::Inbox*>(inbox)->parity, parity);
+}
+inline void send(int rank, void* to, unsigned long long* inbox, uint4 value) {
+    const model::Block* own = model::self->block;
+    if (unsigned(rank) >= own->cluster_size) abort();
+    const auto shift = (own - own->rank + rank)->shared - own->shared;
+    memcpy(static_cast<char*>(to) + shift, &value, 16);
+    reinterpret_cast<model::Inbox*>(reinterpret_cast<char*>(inbox) + shift)->count(-16, false);
+}
+
