@@ -6,7 +6,7 @@ use gpu_core::{Capabilities, Error, Result};
 
 use crate::plan::portable::Portable;
 use crate::plan::strips::{Block, Strips};
-use crate::{Options, Problem};
+use crate::{Options, Problem, Shape};
 
 /// One way to run a factorisation. Its name is its `Display` form, and may change between releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,27 +40,39 @@ pub fn candidates(problem: &Problem, caps: &Capabilities) -> Vec<Candidate> {
             offer(Method::Strips(strips));
         }
     }
-    for chunk_rows in [1024, 256] {
+    // Short chunks spread a few tall matrices over more blocks, at a launch for every column.
+    let spread = problem.shape.batch < 32 && problem.shape.rows > 1024;
+    for chunk_rows in if spread { [256, 1024] } else { [1024, 256] } {
         offer(Method::Portable(Portable { chunk_rows }));
     }
     list
 }
 
 fn strip_methods(problem: &Problem, caps: &Capabilities) -> Vec<Strips> {
-    let crowded = problem.shape.batch >= caps.multiprocessors as usize;
-    let blocks = [(8, 4), (8, 2), (4, 8), (8, 8), (4, 4)].map(|(warps, tiles)| Block { warps, tiles });
-    let mut list = Vec::new();
-    for factor in blocks {
-        for branches in [2, 1, 4] {
-            list.push(Strips { factor, update: factor, depth: None, branches });
-        }
-        for update in [blocks[0], blocks[2], blocks[3]] {
-            for depth in [4, 2, 8] {
-                list.push(Strips { factor, update, depth: Some(depth), branches: 1 });
-            }
-        }
+    const SLIM: Block = Block { warps: 8, tiles: 2 };
+    const USUAL: Block = Block { warps: 8, tiles: 4 };
+    const TALL: Block = Block { warps: 8, tiles: 8 };
+    let Shape { batch, rows, columns } = problem.shape;
+    let warps = |block: Block| batch.saturating_mul(rows.div_ceil(block.warp_rows()));
+    let multiprocessors = caps.multiprocessors as usize;
+    let left = |factor, branches| Strips { factor, update: factor, depth: None, branches };
+    let ahead = |factor, update, depth| Strips { factor, update, depth: Some(depth), branches: 1 };
+
+    // With two full blocks on every multiprocessor, throughput counts and the fewest passes win. Short
+    // of that the chain of factoring launches does, and slim blocks shorten it while they all fit at once.
+    let factor = if warps(SLIM) <= SLIM.warps * multiprocessors { SLIM } else { USUAL };
+    let best = match warps(USUAL) >= 2 * USUAL.warps * multiprocessors {
+        true => left(USUAL, 2),
+        false => ahead(factor, USUAL, if columns > 1024 { 8 } else { 4 }),
+    };
+    let mut list = vec![best, left(USUAL, 2), left(SLIM, 1)];
+    for depth in [4, 8] {
+        list.extend([ahead(SLIM, USUAL, depth), ahead(USUAL, USUAL, depth)]);
     }
-    list.sort_by_key(|strips| strips.depth.is_some() == crowded);
+    // Shorter strips would leave most of a tall block empty.
+    if rows > USUAL.warps * USUAL.warp_rows() {
+        list.extend([ahead(SLIM, TALL, 8), ahead(TALL, TALL, 4)]);
+    }
     list
 }
 

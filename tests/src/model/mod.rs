@@ -34,6 +34,7 @@ impl Model {
             });
         }
         caps.identity.software = true;
+        caps.identity.name = format!("model of {}", caps.identity.architecture);
         (caps.features.cooperative_launch, caps.features.tensor_maps) = (false, false);
         Ok(Self(Arc::new(caps)))
     }

@@ -70,9 +70,13 @@ struct Team {
 }
 
 impl Block {
+    pub(crate) fn warp_rows(self) -> usize {
+        self.tiles * TILE_ROWS
+    }
+
     /// The team for `rows` rows that is nearest to blocks of this size, if the device has any.
     fn team(self, rows: usize, caps: &Capabilities) -> Option<Team> {
-        let others = [(8, 4), (8, 8), (4, 8), (4, 4)].map(|(warps, tiles)| Self { warps, tiles });
+        let others = [(8, 4), (8, 8), (4, 8)].map(|(warps, tiles)| Self { warps, tiles });
         [self].into_iter().chain(others).find_map(|largest| {
             let tiles = largest.tiles.min(rows.div_ceil(TILE_ROWS).next_power_of_two().max(2));
             let warps = rows.div_ceil(tiles * TILE_ROWS);

@@ -1,0 +1,76 @@
+//! A backend that runs nothing, and notes what it is asked to prepare.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use gpu_core::{Backend, Capabilities, Error, Job, Kernel, Placement, Plan, Result};
+
+/// Stands in for a device with given capabilities while operations are prepared.
+#[derive(Clone)]
+pub struct Collector(Arc<(Capabilities, Mutex<HashSet<Kernel>>)>);
+
+impl Collector {
+    /// A collector with no kernels yet.
+    pub fn new(caps: Capabilities) -> Self {
+        Self(Arc::new((caps, Mutex::default())))
+    }
+
+    /// Every kernel that it has been asked to compile.
+    pub fn kernels(&self) -> Vec<Kernel> {
+        self.0.1.lock().unwrap().iter().cloned().collect()
+    }
+}
+
+fn refuse<T>() -> Result<T> {
+    Err(Error::Unsupported("the collector runs nothing".into()))
+}
+
+impl Backend for Collector {
+    type Memory = ();
+    type Compiled = ();
+    type Recording = ();
+    type Stream<'a> = ();
+
+    fn capabilities(&self) -> &Capabilities {
+        &self.0.0
+    }
+
+    fn id(&self) -> u64 {
+        0
+    }
+
+    fn stream(&self) {}
+
+    fn allocate(&self, _: u64) -> Result<((), Placement)> {
+        refuse()
+    }
+
+    fn write(&self, (): &(), _: u64, _: &[u8]) -> Result<()> {
+        refuse()
+    }
+
+    fn read(&self, (): &(), _: u64, _: &mut [u8]) -> Result<()> {
+        refuse()
+    }
+
+    fn clear(&self, (): &()) -> Result<()> {
+        refuse()
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<()> {
+        self.0.1.lock().unwrap().insert(kernel.clone());
+        Ok(())
+    }
+
+    fn record(&self, _: &Plan, _: &[()]) -> Result<Option<()>> {
+        Ok(None)
+    }
+
+    fn launch(&self, (): &mut (), _: Job<'_, Self>) -> Result<()> {
+        refuse()
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        refuse()
+    }
+}

@@ -1,0 +1,100 @@
+//! What plans promise, on the profiles of devices that need not be present.
+
+use gpu_core::{Capabilities, MatrixUnit, Plan, profiles};
+use kernwright_mxfp4::{self as mxfp4, Format, Layout};
+use kernwright_qr::{self as qr, Shape};
+
+const QR_SHAPES: &[[usize; 3]] = &[
+    [20, 32, 32],
+    [40, 176, 176],
+    [640, 512, 512],
+    [60, 1024, 1024],
+    [2, 4096, 4096],
+    [1_500_000, 20, 20],
+    [100_000, 33, 33],
+    [3, 100, 5000],
+    [1, 500_000, 37],
+];
+
+const MATMUL_SHAPES: &[[usize; 3]] = &[
+    [4, 2880, 512],
+    [16, 2112, 7168],
+    [256, 3072, 1536],
+    [1, 28672, 8192],
+    [8192, 8192, 8192],
+    [3_000_001, 512, 32],
+];
+
+fn qr_plans(shape: Shape, caps: &Capabilities) -> Vec<(qr::Candidate, Plan)> {
+    let problem = qr::Problem::new(shape);
+    let plan = |candidate| {
+        (candidate, qr::plan(&problem, caps, candidate).unwrap_or_else(|error| panic!("{shape}: {error}")))
+    };
+    qr::candidates(&problem, caps).into_iter().map(plan).collect()
+}
+
+#[test]
+fn every_qr_candidate_has_a_valid_plan_within_the_scratch_budget() {
+    for (caps, &shape) in
+        profiles::all().iter().flat_map(|caps| QR_SHAPES.iter().map(move |shape| (caps, shape)))
+    {
+        let shape = Shape::from(shape);
+        for (candidate, plan) in qr_plans(shape, caps) {
+            assert_eq!(plan.check(caps), Ok(()));
+            assert!(plan.slots[3].bytes <= 6 * shape.len() as u64 + (16 << 20), "{shape} by {candidate}");
+        }
+    }
+}
+
+#[test]
+fn a_smaller_batch_needs_no_other_kernel_and_no_more_scratch() {
+    for (caps, &shape) in
+        profiles::all().iter().flat_map(|caps| QR_SHAPES.iter().map(move |shape| (caps, shape)))
+    {
+        let shape = Shape::from(shape);
+        for (candidate, whole) in qr_plans(shape, caps) {
+            for batch in [1, shape.batch.div_ceil(3)] {
+                let part = qr::plan(&qr::Problem::new(Shape { batch, ..shape }), caps, candidate).unwrap();
+                assert!(part.kernels.iter().all(|kernel| whole.kernels.contains(kernel)));
+                assert!(part.slots[3].bytes <= whole.slots[3].bytes);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_matmul_candidate_has_a_valid_plan() {
+    for (caps, &[m, n, k]) in
+        profiles::all().iter().flat_map(|caps| MATMUL_SHAPES.iter().map(move |shape| (caps, shape)))
+    {
+        let problem = mxfp4::Problem::new(m..=m, Format::new(n, k, Layout::Prepacked).unwrap());
+        let candidates = mxfp4::candidates(&problem, m, caps);
+        assert_eq!(candidates[0].to_string() != "portable", caps.has(MatrixUnit::MmaSync));
+        for candidate in candidates {
+            assert_eq!(mxfp4::plan(&problem, m, caps, candidate).and_then(|plan| plan.check(caps)), Ok(()));
+        }
+    }
+}
+
+#[test]
+fn qr_uses_tensor_cores_up_to_the_documented_heights() {
+    for (caps, rows) in [
+        (profiles::a100(), 512),
+        (profiles::rtx5090(), 4096),
+        (profiles::h100(), 8192),
+        (profiles::b200(), 8192),
+    ] {
+        let entry = |rows| qr_plans(Shape::new(2, rows, 96), &caps)[0].1.kernels[0].entry();
+        assert_eq!([entry(rows), entry(rows + 1)], ["qr_strip", "qr_scale"], "{}", caps.identity.name);
+    }
+}
+
+#[test]
+fn a_matrix_beyond_one_binding_is_refused_with_the_limit() {
+    let (problem, caps) = (qr::Problem::new([1, 8192, 8192]), profiles::webgpu_minimum());
+    let error = qr::plan(&problem, &caps, qr::candidates(&problem, &caps)[0]).unwrap_err();
+    assert!(
+        matches!(&error, gpu_core::Error::Unsupported(message) if message.contains("268435456 bytes")),
+        "{error}"
+    );
+}

@@ -1,0 +1,80 @@
+//! The wgpu backend on a device, buffers and encoder of the caller's.
+
+use gpu_core::{Backend, Buffer, Error};
+use kernwright_conformance::{mxfp4 as mxfp4_checks, qr::measure, random};
+use kernwright_mxfp4::{self as mxfp4, Activations, ScaleRule};
+use kernwright_qr::{Geqrf, Options, Problem, Shape};
+use kernwright_tests::present;
+use kernwright_wgpu::Wgpu;
+use kernwright_wgpu::interop::wgpu_31::{self, wgpu};
+use wgpu::util::DeviceExt;
+
+fn own_device(test: &str, required_limits: wgpu::Limits) -> Option<(wgpu::Device, wgpu::Queue, Wgpu)> {
+    present(&format!("wgpu interop: {test}"), Wgpu::devices())?;
+    let adapter = pollster::block_on(wgpu::Instance::default().request_adapter(&Default::default())).unwrap();
+    let wanted = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    let (device, queue) = pollster::block_on(adapter.request_device(&wanted)).unwrap();
+    Some((device.clone(), queue.clone(), wgpu_31::backend(device, queue)))
+}
+
+#[test]
+fn runs_are_recorded_into_the_callers_encoder() {
+    let Some((device, queue, gpu)) = own_device("encoder", wgpu::Limits::default()) else { return };
+    let shape = Shape::new(2, 40, 40);
+    let a = random::normal(shape.len(), 1);
+    let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC;
+    let own = device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
+        label: None,
+        contents: bytemuck::cast_slice(&a),
+        usage,
+    });
+    let h = wgpu_31::buffer(&gpu, &own).unwrap();
+    let qr = Geqrf::prepare(&gpu, Problem::new(shape).in_place(), &Options::default()).unwrap();
+    let [tau, scratch] = [qr.tau_bytes(), qr.scratch_bytes()].map(|bytes| Buffer::new(&gpu, bytes).unwrap());
+
+    let mut encoder = device.create_command_encoder(&Default::default());
+    qr.run_in_place(&mut wgpu_31::stream(&mut encoder), h.view(), tau.view(), scratch.view()).unwrap();
+    assert_eq!(h.to_vec::<f32>().unwrap(), a, "nothing runs before the caller submits");
+    queue.submit([encoder.finish()]);
+    assert!(measure(shape, &a, &h.to_vec().unwrap(), &tau.to_vec().unwrap()).meets_full());
+}
+
+#[test]
+fn a_buffer_of_another_device_is_refused() {
+    let Some((_, _, gpu)) = own_device("wrong device", wgpu::Limits::default()) else { return };
+    let qr = Geqrf::prepare(&gpu, Problem::new([1, 2, 2]).in_place(), &Options::default()).unwrap();
+    let [tau, scratch] = [qr.tau_bytes(), qr.scratch_bytes()].map(|bytes| Buffer::new(&gpu, bytes).unwrap());
+    let foreign = Buffer::new(&Wgpu::open(0).unwrap(), 16).unwrap();
+    let outcome = qr.run_in_place(&mut gpu.stream(), foreign.view(), tau.view(), scratch.view());
+    assert_eq!(outcome, Err(Error::WrongDevice("buffer `a`".into())));
+}
+
+#[test]
+fn work_beyond_a_buffer_binding_or_grid_is_split() {
+    let limits = wgpu::Limits {
+        max_buffer_size: 200_000,
+        max_storage_buffer_binding_size: 50_000,
+        max_compute_workgroups_per_dimension: 7,
+        ..Default::default()
+    };
+    let Some((_, _, gpu)) = own_device("splitting", limits) else { return };
+    let shape = Shape::new(101, 35, 33);
+    let a = random::normal(shape.len(), 2);
+    let factors = kernwright_qr::factor(&gpu, &a, shape, &Options::default()).unwrap();
+    assert!(measure(shape, &a, &factors.h, &factors.tau).meets_full());
+
+    let (m, n, k) = (1001, 33, 160);
+    let a = random::normal_bf16(m * k, 3);
+    let quantized = mxfp4::quantize(&gpu, &a, m, k, ScaleRule::Even).unwrap();
+    assert_eq!(quantized, mxfp4::host::quantize(&a, m, k, ScaleRule::Even).unwrap());
+    assert_eq!(
+        mxfp4::dequantize::<_, f32>(&gpu, &quantized).unwrap(),
+        mxfp4::host::dequantize::<f32>(&quantized)
+    );
+    let weights = mxfp4::host::quantize(&random::normal(n * k, 4), n, k, ScaleRule::Even).unwrap();
+    let c = mxfp4::matmul(&gpu, &a, m, &weights, Activations::default(), &Default::default()).unwrap();
+    assert_eq!(
+        mxfp4_checks::measure(m, &a, Activations::default(), weights.codes(), weights.scales(), &c).wrong,
+        0
+    );
+}
