@@ -14,13 +14,20 @@ struct Region {
     u64 offset;
     const u64* base;
 
-    DEVICE T* get() const { return reinterpret_cast<T*>(base ? *base + offset : offset); }
+    DEVICE T* get() const {
+        const u64 address = base ? *base + offset : offset;
+#ifdef __CUDA_ARCH__
+        return static_cast<T*>(__cvta_global_to_generic(address));  // or every access would be a generic one
+#else
+        return reinterpret_cast<T*>(address);
+#endif
+    }
 };
 
 #ifndef SOFTWARE_MODEL
 // The block's dynamic shared memory.
 DEVICE char* shared_memory() {
-    extern __shared__ __align__(128) char dynamic_shared[];
+    extern __shared__ __align__(1024) char dynamic_shared[];
     return dynamic_shared;
 }
 #endif

@@ -17,9 +17,22 @@ pub static QR_SCALE: Source = source!("qr/portable.cuh", "qr/scale.cu");
 pub static QR_PANEL: Source = source!("qr/portable.cuh", "qr/panel.cu");
 /// Portable: applies a block reflector.
 pub static QR_UPDATE: Source = source!("qr/portable.cuh", "qr/update.cu");
+
+macro_rules! strip {
+    ($($file:literal),+) => { source!("ptx.cuh", "qr/strip_state.cuh", "qr/strip_columns.cuh", $($file),+) };
+}
+
 /// Matrix tier: updates and factors a strip of columns held in registers.
 pub static QR_STRIP: Source =
-    source!("ptx.cuh", "qr/strip_state.cuh", "qr/strip_apply.cuh", "qr/strip_factor.cuh", "qr/strip.cu");
+    strip!("qr/strip_triple.cuh", "qr/strip_apply.cuh", "qr/strip_factor.cuh", "qr/strip.cu");
+/// Matrix tier: the same with single f16 products.
+pub static QR_STRIP_SINGLE: Source =
+    strip!("qr/strip_single.cuh", "qr/strip_apply.cuh", "qr/strip_factor.cuh", "qr/strip.cu");
+/// Matrix tier: takes random probes through Q.
+pub static QR_PROBE: Source =
+    strip!("qr/strip_triple.cuh", "qr/strip_apply.cuh", "qr/probes.cuh", "qr/probe.cu");
+/// Matrix tier: judges a factorisation by the probes.
+pub static QR_CHECK: Source = strip!("qr/probes.cuh", "qr/check.cu");
 
 /// Portable: quantises.
 pub static MXFP4_QUANTIZE: Source = source!("mxfp4/format.cuh", "mxfp4/quantize.cu");
@@ -29,12 +42,38 @@ pub static MXFP4_DEQUANTIZE: Source = source!("mxfp4/format.cuh", "mxfp4/dequant
 pub static MXFP4_CONVERT: Source = source!("mxfp4/format.cuh", "mxfp4/convert.cu");
 /// Portable: multiplies.
 pub static MXFP4_MULTIPLY: Source = source!("mxfp4/format.cuh", "mxfp4/multiply.cu");
+
+macro_rules! tensor {
+    ($($file:literal),+) => { source!("ptx.cuh", "mxfp4/format.cuh", "mxfp4/activations.cuh", $($file),+) };
+}
+
 /// Matrix tier: quantises a few rows of A and multiplies, in one launch.
 pub static MXFP4_FUSED: Source =
-    source!("ptx.cuh", "mxfp4/format.cuh", "mxfp4/activations.cuh", "mxfp4/tile.cuh", "mxfp4/fused.cu");
+    tensor!("mxfp4/fragment.cuh", "mxfp4/weights.cuh", "mxfp4/sums.cuh", "mxfp4/tile.cuh", "mxfp4/fused.cu");
 /// Matrix tier: quantises A into the order that [`MXFP4_STREAMED`] reads.
-pub static MXFP4_STAGE: Source =
-    source!("ptx.cuh", "mxfp4/format.cuh", "mxfp4/activations.cuh", "mxfp4/stage.cu");
+pub static MXFP4_STAGE: Source = tensor!("mxfp4/fragment.cuh", "mxfp4/stage.cu");
 /// Matrix tier: multiplies many rows of A.
-pub static MXFP4_STREAMED: Source =
-    source!("ptx.cuh", "mxfp4/format.cuh", "mxfp4/activations.cuh", "mxfp4/tile.cuh", "mxfp4/streamed.cu");
+pub static MXFP4_STREAMED: Source = tensor!(
+    "mxfp4/fragment.cuh",
+    "mxfp4/weights.cuh",
+    "mxfp4/sums.cuh",
+    "mxfp4/tile.cuh",
+    "mxfp4/streamed.cu"
+);
+
+/// Hopper tier: finds whether the weights fit int8.
+pub static MXFP4_SURVEY: Source = source!("ptx.cuh", "mxfp4/route.cuh", "mxfp4/survey.cu");
+/// Hopper tier: quantises A to int8 for [`MXFP4_PIPELINED`], if it fits.
+pub static MXFP4_IMAGE_INT8: Source = tensor!("mxfp4/route.cuh", "mxfp4/image.cuh", "mxfp4/image_int8.cu");
+/// Hopper tier: the same in bf16.
+pub static MXFP4_IMAGE_BF16: Source =
+    tensor!("hopper.cuh", "mxfp4/route.cuh", "mxfp4/image.cuh", "mxfp4/image_bf16.cu");
+/// Hopper tier: multiplies with wgmma.
+pub static MXFP4_PIPELINED: Source = tensor!(
+    "hopper.cuh",
+    "mxfp4/route.cuh",
+    "mxfp4/weights.cuh",
+    "mxfp4/weights_int8.cuh",
+    "mxfp4/sums.cuh",
+    "mxfp4/pipelined.cu"
+);

@@ -6,6 +6,10 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
+// Keeps the compiler from moving the making or the use of `x` across this point.
+DEVICE void pin(float& x) { asm volatile("" : "+f"(x) :: "memory"); }
+DEVICE void pin(int& x) { asm volatile("" : "+r"(x) :: "memory"); }
+
 // ---- Pairs of 16-bit floats. The first value is the low half.
 
 DEVICE u32 pack_f16(float first, float second) {
@@ -33,16 +37,28 @@ DEVICE u32 fma_bf16(u32 a, u32 b, u32 c) {
     return d;
 }
 
-// NaN wins, in this and in `min_bf16`.
+// NaN wins, in this and the next two.
 DEVICE u32 max_bf16(u32 a, u32 b) {
     u32 d;
     asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(d) : "r"(a), "r"(b));
     return d;
 }
 
-DEVICE u32 min_bf16(u32 a, u32 b) {
+// The larger magnitudes.
+DEVICE u32 peak_bf16(u32 a, u32 b) {
     u32 d;
-    asm("min.NaN.bf16x2 %0, %1, %2;" : "=r"(d) : "r"(a), "r"(b));
+    asm("{ .reg .b32 a, b; abs.bf16x2 a, %1; abs.bf16x2 b, %2; max.NaN.bf16x2 %0, a, b; }" : "=r"(d) : "r"(a), "r"(b));
+    return d;
+}
+
+// x, kept between -limit and limit.
+DEVICE u32 clamp_bf16(u32 x, u32 limit) {
+    u32 d;
+#if __CUDA_ARCH__ >= 860
+    asm("min.NaN.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(d) : "r"(x), "r"(limit));
+#else
+    asm("min.NaN.bf16x2 %0, %1, %2;" : "=r"(d) : "r"(max_bf16(x, limit | 0x80008000u)), "r"(limit));
+#endif
     return d;
 }
 
@@ -144,10 +160,10 @@ DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.alig
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
 // An inbox is an mbarrier that counts the bytes sent to this block. In each phase one thread says
-// how many to expect; the phase ends when they have all come, in whatever order.
-DEVICE void init_inbox(u64* inbox) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
-                 :: "r"(shared_address(inbox)) : "memory");
+// how many to expect, which is an arrival; the phase ends when they have all come, in whatever order.
+DEVICE void init_inbox(u64* inbox, u32 arrivals = 1) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;"
+                 :: "r"(shared_address(inbox)), "r"(arrivals) : "memory");
 }
 
 DEVICE void expect_bytes(u64* inbox, u32 bytes) {

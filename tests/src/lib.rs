@@ -1,6 +1,5 @@
 //! Support for the tests that run Kernwright on every backend.
 
-pub mod collector;
 pub mod model;
 
 use std::io::Write;

@@ -1,10 +1,10 @@
 //! Compiles the CUDA kernels for each supported architecture. It needs NVRTC, but no GPU.
 
 use gpu_core::{Backend, Capabilities, ElementType, Kernel, Result, profiles};
+use kernwright_conformance::Collector;
 use kernwright_cuda::Nvrtc;
 use kernwright_mxfp4::{self as mxfp4, Activations, Format, Layout};
 use kernwright_qr as qr;
-use kernwright_tests::collector::Collector;
 use kernwright_tests::{present, record};
 use rayon::prelude::*;
 
@@ -13,8 +13,9 @@ fn kernels(caps: Capabilities) -> Result<Vec<Kernel>> {
     let device = Collector::new(caps);
     for rows in [32, 64, 128, 256, 512, 1024, 4096, 8192] {
         let problem = qr::Problem::new([4, rows, 300]);
-        for candidate in qr::candidates(&problem, device.capabilities()) {
-            qr::Geqrf::prepare(&device, problem, &qr::Options::default().with_candidate(candidate))?;
+        for candidate in qr::candidates(&problem, qr::Accuracy::Fast, device.capabilities()) {
+            let options = qr::Options::default().with_accuracy(qr::Accuracy::Fast).with_candidate(candidate);
+            qr::Geqrf::prepare(&device, problem, &options)?;
         }
     }
     for (m, n, k) in
@@ -31,9 +32,13 @@ fn kernels(caps: Capabilities) -> Result<Vec<Kernel>> {
     }
     for &layout in Layout::ALL {
         let format = Format::new(4096, 4096, layout)?;
-        for (m, activations) in
-            [(4, Activations::Bf16), (512, Activations::Bf16), (4, Activations::default())]
-        {
+        for (m, activations) in [
+            (4, Activations::Bf16),
+            (512, Activations::Bf16),
+            (4, Activations::default()),
+            (4, Activations::F16),
+            (512, Activations::F16),
+        ] {
             let problem = mxfp4::Problem::new(m..=m, format).with_activations(activations);
             mxfp4::Matmul::prepare(&device, problem, &mxfp4::Options::default())?;
         }
@@ -55,7 +60,9 @@ fn compile(caps: Capabilities) {
         kernels.par_iter().filter_map(|kernel| nvrtc.compile(kernel, &architecture).err()).collect();
     record(&row, [kernels.len() - failures.len(), failures.len(), 0, 0], "");
     assert!(failures.is_empty(), "{}", failures[0]);
-    for entry in ["qr_strip", "qr_panel", "mxfp4_fused", "mxfp4_streamed", "mxfp4_multiply"] {
+    for entry in
+        ["qr_strip", "qr_probe", "qr_check", "qr_panel", "mxfp4_fused", "mxfp4_streamed", "mxfp4_multiply"]
+    {
         assert!(kernels.iter().any(|kernel| kernel.entry() == entry), "{entry} was not among the kernels");
     }
 }

@@ -1,6 +1,7 @@
 //! What plans promise, on the profiles of devices that need not be present.
 
 use gpu_core::{Capabilities, MatrixUnit, Plan, profiles};
+use kernwright_conformance::Collector;
 use kernwright_mxfp4::{self as mxfp4, Format, Layout};
 use kernwright_qr::{self as qr, Shape};
 
@@ -30,7 +31,7 @@ fn qr_plans(shape: Shape, caps: &Capabilities) -> Vec<(qr::Candidate, Plan)> {
     let plan = |candidate| {
         (candidate, qr::plan(&problem, caps, candidate).unwrap_or_else(|error| panic!("{shape}: {error}")))
     };
-    qr::candidates(&problem, caps).into_iter().map(plan).collect()
+    qr::candidates(&problem, qr::Accuracy::Fast, caps).into_iter().map(plan).collect()
 }
 
 #[test]
@@ -77,9 +78,55 @@ fn every_matmul_candidate_has_a_valid_plan() {
 }
 
 #[test]
+fn a_range_of_rows_shares_a_few_kernels_and_prepacking_costs_little() {
+    for [n, k] in [[2880, 2880], [5760, 2880], [28672, 8192]] {
+        let (device, weights) =
+            (Collector::new(profiles::h100()), Format::new(n, k, Layout::Prepacked).unwrap());
+        let matmul =
+            mxfp4::Matmul::prepare(&device, mxfp4::Problem::new(1..=512, weights), &Default::default())
+                .unwrap();
+        let prepared = device.kernels();
+        assert!(prepared.len() <= 16, "{prepared:?}");
+        for m in 1..=512 {
+            let plan =
+                mxfp4::plan(matmul.problem(), m, &profiles::h100(), matmul.candidate(m).unwrap()).unwrap();
+            assert!(plan.kernels.iter().all(|kernel| prepared.contains(kernel)));
+            assert!(plan.slots[4].bytes <= matmul.scratch_bytes());
+        }
+        assert!(100 * (weights.codes_bytes() + weights.scales_bytes()) <= 105 * (n * k / 32 * 17));
+    }
+}
+
+#[test]
+fn only_hopper_is_offered_wgmma() {
+    let problem = mxfp4::Problem::new(4096..=4096, Format::new(4096, 4096, Layout::Prepacked).unwrap());
+    for caps in profiles::all() {
+        let plans = mxfp4::candidates(&problem, 4096, &caps)
+            .into_iter()
+            .map(|way| mxfp4::plan(&problem, 4096, &caps, way));
+        let offered =
+            plans.flat_map(|plan| plan.unwrap().kernels).any(|kernel| kernel.entry() == "mxfp4_pipelined");
+        assert_eq!(offered, caps.identity.architecture == "sm_90a");
+    }
+}
+
+#[test]
+fn single_products_are_never_offered_for_full_or_in_place() {
+    let (problem, caps) = (qr::Problem::new([64, 2048, 2048]), profiles::h100());
+    let offers = |problem, accuracy| {
+        qr::candidates(&problem, accuracy, &caps).iter().any(|way| !way.meets(qr::Accuracy::Full))
+    };
+    assert!(offers(problem, qr::Accuracy::Fast));
+    assert!(!offers(problem, qr::Accuracy::Full) && !offers(problem.in_place(), qr::Accuracy::Fast));
+    let single =
+        qr::Options::default().with_candidate(qr::candidates(&problem, qr::Accuracy::Fast, &caps)[0]);
+    assert!(qr::Geqrf::prepare(&Collector::new(caps), problem, &single).is_err());
+}
+
+#[test]
 fn qr_uses_tensor_cores_up_to_the_documented_heights() {
     for (caps, rows) in [
-        (profiles::a100(), 512),
+        (profiles::a100(), 768),
         (profiles::rtx5090(), 4096),
         (profiles::h100(), 8192),
         (profiles::b200(), 8192),
@@ -92,7 +139,8 @@ fn qr_uses_tensor_cores_up_to_the_documented_heights() {
 #[test]
 fn a_matrix_beyond_one_binding_is_refused_with_the_limit() {
     let (problem, caps) = (qr::Problem::new([1, 8192, 8192]), profiles::webgpu_minimum());
-    let error = qr::plan(&problem, &caps, qr::candidates(&problem, &caps)[0]).unwrap_err();
+    let error =
+        qr::plan(&problem, &caps, qr::candidates(&problem, qr::Accuracy::Full, &caps)[0]).unwrap_err();
     assert!(
         matches!(&error, gpu_core::Error::Unsupported(message) if message.contains("268435456 bytes")),
         "{error}"

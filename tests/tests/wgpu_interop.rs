@@ -3,7 +3,7 @@
 use gpu_core::{Backend, Buffer, Error};
 use kernwright_conformance::{mxfp4 as mxfp4_checks, qr::measure, random};
 use kernwright_mxfp4::{self as mxfp4, Activations, ScaleRule};
-use kernwright_qr::{Geqrf, Options, Problem, Shape};
+use kernwright_qr::{Accuracy, Geqrf, Options, Problem, Shape};
 use kernwright_tests::present;
 use kernwright_wgpu::Wgpu;
 use kernwright_wgpu::interop::wgpu_31::{self, wgpu};
@@ -36,7 +36,7 @@ fn runs_are_recorded_into_the_callers_encoder() {
     qr.run_in_place(&mut wgpu_31::stream(&mut encoder), h.view(), tau.view(), scratch.view()).unwrap();
     assert_eq!(h.to_vec::<f32>().unwrap(), a, "nothing runs before the caller submits");
     queue.submit([encoder.finish()]);
-    assert!(measure(shape, &a, &h.to_vec().unwrap(), &tau.to_vec().unwrap()).meets_full());
+    assert!(measure(shape, &a, &h.to_vec().unwrap(), &tau.to_vec().unwrap()).meets(Accuracy::Full));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn work_beyond_a_buffer_binding_or_grid_is_split() {
     let shape = Shape::new(101, 35, 33);
     let a = random::normal(shape.len(), 2);
     let factors = kernwright_qr::factor(&gpu, &a, shape, &Options::default()).unwrap();
-    assert!(measure(shape, &a, &factors.h, &factors.tau).meets_full());
+    assert!(measure(shape, &a, &factors.h, &factors.tau).meets(Accuracy::Full));
 
     let (m, n, k) = (1001, 33, 160);
     let a = random::normal_bf16(m * k, 3);

@@ -30,7 +30,8 @@ pub(crate) fn run(strict: bool) -> Result<()> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo
         .current_dir(root)
-        .args(["test", "--workspace", "--no-fail-fast"])
+        // The Python package needs an interpreter to build, and has its own tests.
+        .args(["test", "--workspace", "--exclude", "kernwright-python", "--no-fail-fast"])
         .env("KERNWRIGHT_TEST_TABLE", &table);
     let tested = execute(&mut cargo);
     let text = std::fs::read_to_string(&table)?;

@@ -1,13 +1,17 @@
 //! The `kernwright` command, as a function. docs/cli.md is its manual.
 
 mod bench;
+mod cache;
 mod devices;
 mod input;
 mod matmul;
 mod qr;
 mod quantize;
 mod session;
+mod shapes;
+mod tune;
 mod verify;
+mod warm;
 
 use std::ffi::OsString;
 
@@ -39,6 +43,13 @@ enum Command {
     /// Time the kernels
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Measure the candidates for some shapes, and keep the winners
+    Tune(tune::Arguments),
+    /// Compile the kernels for some shapes into the cache, ahead of their first use
+    Warm(warm::Arguments),
+    /// Show, merge and prune tuning caches
+    #[command(subcommand)]
+    Cache(cache::Command),
     /// Run the conformance suite on this machine's devices
     Verify(verify::Arguments),
 }
@@ -62,6 +73,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Dequantize(arguments) => arguments.run(&session),
         Command::Matmul(arguments) => arguments.run(&session),
         Command::Bench(command) => command.run(&session),
+        Command::Tune(arguments) => arguments.run(&session),
+        Command::Warm(arguments) => arguments.run(&session),
+        Command::Cache(command) => command.run(&session),
         Command::Verify(arguments) => arguments.run(&session),
     };
     let Err(error) = outcome else { return 0 };

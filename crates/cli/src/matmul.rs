@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use bytemuck::cast_slice;
 use kernwright::Device;
-use kernwright::mxfp4::{self, Options, ScaleRule, bf16};
+use kernwright::mxfp4::{self, Element, Options, ScaleRule, bf16, f16};
 use kernwright_conformance::mxfp4::{Errors, measure};
 use kernwright_tensor_io::{DataType, Destination, FileFormat, Tensor, TensorFile};
 use serde_json::{Value, json};
@@ -51,8 +51,10 @@ pub(crate) struct Quantization {
 enum Activations {
     /// Quantised, like the weights (W4A4)
     Mxfp4,
-    /// As it is (W4A16)
+    /// As bf16 (W4A16)
     Bf16,
+    /// As f16, giving f16 (W4A16)
+    F16,
 }
 
 impl Quantization {
@@ -60,12 +62,20 @@ impl Quantization {
         match self.activations {
             Activations::Mxfp4 => mxfp4::Activations::Mxfp4(self.rule),
             Activations::Bf16 => mxfp4::Activations::Bf16,
+            Activations::F16 => mxfp4::Activations::F16,
         }
     }
 }
 
 impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
+        match self.quantization.activations {
+            Activations::F16 => self.multiply::<f16>(session, DataType::F16),
+            _ => self.multiply::<bf16>(session, DataType::BF16),
+        }
+    }
+
+    fn multiply<T: Element>(self, session: &Session, stored: DataType) -> Result<()> {
         let destination = self.output.as_ref().map(Destination::new).transpose()?;
         let (a, weights) = self.operands()?;
         let [n, k] = weights.shape[..] else {
@@ -81,11 +91,11 @@ impl Arguments {
             "A of shape {:?} does not fit weights of shape [{n}, {k}]: both must end in K",
             a.shape
         );
-        let rows: Vec<_> = a.data.iter().map(|&x| bf16::from_f32(x)).collect();
+        let rows: Vec<_> = a.data.iter().map(|&x| T::nearest(x)).collect();
         if self.random.is_none()
-            && rows.iter().zip(&a.data).any(|(narrow, &wide)| wide.is_finite() && narrow.to_f32() != wide)
+            && rows.iter().zip(&a.data).any(|(&narrow, &wide)| wide.is_finite() && narrow.into() != wide)
         {
-            log::warn!("{:?} was rounded to bf16", a.name);
+            log::warn!("{:?} was rounded to {}", a.name, T::TYPE);
         }
 
         let (matrix, activations) = (&weights.matrix, self.quantization.activations());
@@ -103,7 +113,7 @@ impl Arguments {
             );
         }
         if let Some(destination) = destination.filter(|_| passed) {
-            write(&destination, &[&a.shape[..a.shape.len() - 1], &[n]].concat(), &c)?;
+            write(&destination, &[&a.shape[..a.shape.len() - 1], &[n]].concat(), stored, &c)?;
             summary.wrote(destination.path());
         }
         summary.finish();
@@ -153,15 +163,15 @@ impl Arguments {
 }
 
 /// npy has no bf16, so there the same values are written as f32.
-fn write(destination: &Destination, shape: &[usize], c: &[bf16]) -> Result<()> {
+fn write<T: Element>(destination: &Destination, shape: &[usize], stored: DataType, c: &[T]) -> Result<()> {
     let tensor = match destination.format() {
-        FileFormat::Npy => Tensor::new(
+        FileFormat::Npy if stored == DataType::BF16 => Tensor::new(
             "c",
             DataType::F32,
             shape,
-            c.iter().flat_map(|x| x.to_f32().to_le_bytes()).collect::<Vec<_>>(),
+            c.iter().flat_map(|&x| x.into().to_le_bytes()).collect::<Vec<_>>(),
         ),
-        _ => Tensor::new("c", DataType::BF16, shape, cast_slice(c)),
+        _ => Tensor::new("c", stored, shape, cast_slice(c)),
     };
     Ok(destination.write(&[tensor?])?)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use bytemuck::cast_slice;
 use kernwright::Device;
-use kernwright::qr::{self, Options, Shape};
+use kernwright::qr::{Accuracy, Options, Shape};
 use kernwright_conformance::qr::{Errors, measure};
 use kernwright_tensor_io::{DataType, Tensor};
 use serde_json::{Value, json};
@@ -23,9 +23,8 @@ pub(crate) struct Arguments {
     /// The form of the result
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
-    /// The error bound to meet
-    #[arg(long, value_enum, default_value_t)]
-    accuracy: Accuracy,
+    #[command(flatten)]
+    bound: Bound,
     /// Measure the errors in f64, and fail if they pass the bound
     #[arg(long)]
     check: bool,
@@ -38,11 +37,11 @@ enum Mode {
     Compact,
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Accuracy {
-    /// LAPACK's class
-    #[default]
-    Full,
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Bound {
+    /// The error bound to meet: full is LAPACK's class, and fast about three digits
+    #[arg(long, default_value_t, value_name = "full|fast")]
+    pub(crate) accuracy: Accuracy,
 }
 
 impl Arguments {
@@ -59,20 +58,20 @@ impl Arguments {
         if let Some(index) = spoiled {
             log::warn!("matrix {index} holds NaN or Inf, and so will its result");
         }
-        let (Mode::Compact, Accuracy::Full) = (self.mode, self.accuracy);
-        let options = Options::default().with_accuracy(qr::Accuracy::Full);
+        let (Mode::Compact, accuracy) = (self.mode, self.bound.accuracy);
+        let options = Options::default().with_accuracy(accuracy);
 
         let device = session.open(|| Device::for_qr(shape))?;
         let mut summary = Summary::new(session, &device);
         summary.add("shape", shape, a.shape.clone());
         let factors = summary.timed(|| device.qr(&a.data, shape, &options))?;
         let errors = self.check.then(|| measure(shape, &a.data, &factors.h, &factors.tau));
-        let passed = errors.is_none_or(|errors| errors.meets_full());
+        let passed = errors.is_none_or(|errors| errors.meets(accuracy));
         if let Some(errors) = errors {
             summary.add(
                 "check",
                 format_args!("{}: {errors}", if passed { "passed" } else { "FAILED" }),
-                to_json(&errors),
+                to_json(&errors, accuracy),
             );
         }
         if let Some(destination) = destination.filter(|_| passed) {
@@ -93,11 +92,12 @@ impl Arguments {
     }
 }
 
-pub(crate) fn to_json(errors: &Errors) -> Value {
+pub(crate) fn to_json(errors: &Errors, accuracy: Accuracy) -> Value {
     json!({
-        "passed": errors.meets_full(),
+        "passed": errors.meets(accuracy),
         "column_eps": errors.column,
         "orthogonality_eps": errors.orthogonality,
         "bound_eps": errors.bound,
+        "one_norm_share": errors.one_norm_share,
     })
 }

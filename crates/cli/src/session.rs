@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -91,10 +91,13 @@ impl<'a> Summary<'a> {
     }
 
     /// Runs `work` and adds its time.
-    pub(crate) fn timed<T>(&mut self, work: impl FnOnce() -> kernwright::Result<T>) -> Result<T> {
+    pub(crate) fn timed<T, E: Into<anyhow::Error>>(
+        &mut self,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T> {
         let start = Instant::now();
-        let value = work()?;
-        let time: Duration = start.elapsed();
+        let value = work().map_err(Into::into)?;
+        let time = start.elapsed();
         self.session.say(format_args!("{:<8}{time:.2?}, with any compiling and transfers", "time"));
         self.fields.insert("seconds".into(), time.as_secs_f64().into());
         Ok(value)

@@ -32,11 +32,16 @@ impl Folder {
         (tensor.shape().into(), tensor.to_f32().unwrap().0)
     }
 
-    fn run(&self, line: &str) -> Ran {
+    fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kernwright"));
         // No CUDA device is visible, even on a machine that has one.
         command.env("CUDA_VISIBLE_DEVICES", "").env("KERNWRIGHT_CACHE_DIR", self.0.path().join("cache"));
-        let output = command.current_dir(self.0.path()).args(line.split(' ')).output().unwrap();
+        command.current_dir(self.0.path()).args(line.split(' '));
+        command
+    }
+
+    fn run(&self, line: &str) -> Ran {
+        let output = self.command(line).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Ran { status: output.status.code().unwrap(), out: text(output.stdout), errors: text(output.stderr) }
     }
@@ -186,4 +191,83 @@ fn verify_fails_when_nothing_ran() {
     let folder = Folder::new();
     assert_eq!(folder.json("verify --backend cpu --filter qr/known/exchange")[0]["passed"], 1);
     assert_eq!(folder.run("verify --backend cpu --filter nonesuch").status, 1);
+}
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tuning/tests/fixtures");
+
+#[test]
+fn caches_of_both_formats_are_shown_merged_and_pruned() {
+    let folder = Folder::new();
+    for name in ["tuning-v1.kwt", "elementwise.accy"] {
+        std::fs::copy(format!("{FIXTURES}/{name}"), folder.0.path().join(name)).unwrap();
+    }
+    let records = |line: &str| folder.json(line)[0]["records"].clone();
+    assert_eq!(records("cache show"), Value::Array(Vec::new()));
+    assert_eq!(records("cache merge tuning-v1.kwt tuning-v1.kwt"), 2);
+    assert!(folder.run("cache show").out.contains("640x512x512  NVIDIA H100  left-8x4"));
+    // The fixture's QR kernels are not today's; nothing is known of its other operation.
+    assert_eq!(folder.json("cache prune")[0]["dropped"], 1);
+    assert_eq!(records("cache show")[0]["operation"], "square");
+    assert_eq!(folder.json("cache prune --device-name llvm")[0]["kept"], 0);
+
+    assert_eq!(records("cache merge elementwise.accy elementwise.accy -o both.accy"), 1);
+    assert_eq!(records("cache show both.accy")[0]["median_ns"], 42);
+    std::fs::write(folder.0.path().join("notes.txt"), "not a cache").unwrap();
+    for (line, status) in [
+        ("cache merge elementwise.accy", 2),
+        ("cache merge tuning-v1.kwt -o both.accy", 2),
+        ("cache merge tuning-v1.kwt notes.txt", 1),
+        ("cache merge tuning-v1.kwt -o notes.txt", 1),
+        ("cache prune notes.txt", 1),
+        ("cache prune both.accy", 1),
+    ] {
+        assert_eq!(folder.run(line).status, status, "{line}");
+    }
+    let read = |name: &str| std::fs::read(folder.0.path().join(name)).unwrap();
+    assert_eq!((read("notes.txt"), read("both.accy")), (b"not a cache".into(), read("elementwise.accy")));
+    assert_eq!(records("cache show"), Value::Array(Vec::new()));
+}
+
+/// Whether there is a wgpu device to tune on. In CI there must be.
+fn has_wgpu(folder: &Folder) -> bool {
+    let available = folder.json("devices --backend wgpu")[0]["available"] == true;
+    assert!(available || std::env::var_os("CI").is_none());
+    available
+}
+
+#[test]
+fn a_tuned_winner_is_what_later_runs_use() {
+    let folder = Folder::new();
+    assert_eq!(folder.run("tune qr --backend cpu").status, 1);
+    assert_eq!(folder.run("tune qr --budget 0").status, 2);
+    if has_wgpu(&folder) {
+        let tuned = folder.json("tune qr --shape 2x300x8 --backend wgpu --budget 600 --table table.tsv");
+        let winner = tuned["rows"][0]["winner"]["candidate"].as_str().unwrap();
+        assert_eq!(
+            folder.json("bench qr --shape 2x300x8 --backend wgpu")["rows"][0]["candidate"],
+            format!("{winner} (cache)")
+        );
+        let table = std::fs::read_to_string(folder.0.path().join("table.tsv")).unwrap();
+        assert!(table.ends_with(&format!("\tqr\tfull, rows to columns\t2x320x8\t{winner}\n")), "{table}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupted_tuning_keeps_what_was_finished() {
+    use std::io::{BufRead, BufReader};
+    let folder = Folder::new();
+    if has_wgpu(&folder) {
+        let shapes = " --shape 8x200x200".repeat(5000);
+        let mut command = folder.command(&format!("tune qr --backend wgpu --shape 1x8x8{shapes}"));
+        let mut child = command.stdout(std::process::Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        assert!(lines.nth(1).unwrap().unwrap().starts_with("1x8x8"));
+        assert!(
+            Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
+        );
+        assert_eq!(child.wait().unwrap().code(), Some(1));
+        let shown = folder.json("cache show");
+        assert!(shown[0]["records"].as_array().unwrap().iter().any(|record| record["bucket"] == "1x8x8"));
+    }
 }

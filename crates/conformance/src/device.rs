@@ -2,9 +2,9 @@
 
 use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use gpu_core::{Backend, Buffer, ElementType, View};
-use half::bf16;
 use kernwright_mxfp4::{self as mxfp4, Format, Layout, Matrix, MatrixView, ScaleRule};
 use kernwright_qr as qr;
+use kernwright_tuning::Tunable;
 
 use crate::suite::{Checked, ensure};
 use crate::target::{POISON, Target, Way};
@@ -35,7 +35,7 @@ impl<B: Backend> OnDevice<'_, B> {
     }
 
     fn matrix_input(&self, matrix: &Matrix<'_>, skewed: bool) -> Checked<GuardedMatrix<B>> {
-        let scales_skew = if matrix.format().layout() == Layout::Prepacked { 2 } else { 1 };
+        let scales_skew = if matrix.format().layout() == Layout::Prepacked { 16 } else { 1 };
         let codes = self.input("codes", matrix.codes(), 16 * usize::from(skewed))?;
         let scales = self.input("scales", matrix.scales(), scales_skew * usize::from(skewed))?;
         Ok(GuardedMatrix { format: matrix.format(), codes, scales })
@@ -92,16 +92,20 @@ impl<B: Backend> GuardedMatrix<B> {
 }
 
 fn ways<C: ToString>(candidates: Vec<C>) -> Vec<Way> {
-    candidates.iter().map(|candidate| Way { candidate: Some(candidate.to_string()), skewed: false }).collect()
+    candidates
+        .iter()
+        .map(|candidate| Way { candidate: Some(candidate.to_string()), ..Way::default() })
+        .collect()
 }
 
 impl<B: Backend> Target for OnDevice<'_, B> {
-    fn qr_ways(&self, problem: &qr::Problem) -> Vec<Way> {
-        ways(qr::candidates(problem, self.0.capabilities()))
+    fn qr_ways(&self, problem: &qr::Problem, accuracy: qr::Accuracy) -> Vec<Way> {
+        let ways = ways(qr::candidates(problem, accuracy, self.0.capabilities()));
+        ways.into_iter().map(|way| Way { accuracy, ..way }).collect()
     }
 
     fn geqrf(&self, problem: &qr::Problem, way: &Way, a: &[f32]) -> Checked<(Vec<f32>, Vec<f32>)> {
-        let mut options = qr::Options::default();
+        let mut options = qr::Options::default().with_accuracy(way.accuracy);
         options.candidate.clone_from(&way.candidate);
         let qr = qr::Geqrf::prepare(self.0, *problem, &options)?;
         let skew = |alignment: usize| alignment * usize::from(way.skewed);
@@ -155,14 +159,21 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         ways(mxfp4::candidates(problem, *problem.rows.end(), self.0.capabilities()))
     }
 
+    fn every_matmul_way(&self, problem: &mxfp4::Problem) -> Vec<Way> {
+        let tuning = mxfp4::Tuning::new(*problem.rows.end(), problem.weights, problem.activations);
+        let names = mxfp4::Tuning::space().candidates().iter().enumerate();
+        let fitting = names.filter(|&(index, _)| Tunable::<B>::fits(&tuning, index, self.0.capabilities()));
+        ways(fitting.map(|(_, name)| name).collect())
+    }
+
     fn matmul(
         &self,
         problem: &mxfp4::Problem,
         way: &Way,
         m: usize,
-        a: &[bf16],
+        a: &[u16],
         weights: &Matrix<'_>,
-    ) -> Checked<Vec<bf16>> {
+    ) -> Checked<Vec<u16>> {
         let mut options = mxfp4::Options::default();
         options.candidate.clone_from(&way.candidate);
         let matmul = mxfp4::Matmul::prepare(self.0, problem.clone(), &options)?;

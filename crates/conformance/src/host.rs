@@ -1,9 +1,9 @@
 //! Runs cases on the host implementations.
 
-use bytemuck::{cast_slice, pod_collect_to_vec};
+use bytemuck::{cast_slice, cast_vec, pod_collect_to_vec};
 use gpu_core::ElementType;
 use half::{bf16, f16};
-use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
+use kernwright_mxfp4::{self as mxfp4, Activations, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 
 use crate::suite::Checked;
@@ -12,8 +12,8 @@ use crate::target::{POISON, Target, Way};
 pub(crate) struct OnHost;
 
 impl Target for OnHost {
-    fn qr_ways(&self, _: &qr::Problem) -> Vec<Way> {
-        vec![Way::default()]
+    fn qr_ways(&self, _: &qr::Problem, accuracy: qr::Accuracy) -> Vec<Way> {
+        vec![Way { accuracy, ..Way::default() }]
     }
 
     fn geqrf(&self, problem: &qr::Problem, _: &Way, a: &[f32]) -> Checked<(Vec<f32>, Vec<f32>)> {
@@ -60,9 +60,12 @@ impl Target for OnHost {
         problem: &mxfp4::Problem,
         _: &Way,
         m: usize,
-        a: &[bf16],
+        a: &[u16],
         weights: &Matrix<'_>,
-    ) -> Checked<Vec<bf16>> {
-        Ok(mxfp4::host::matmul(a, m, weights, problem.activations)?)
+    ) -> Checked<Vec<u16>> {
+        Ok(match problem.activations {
+            kind @ Activations::F16 => cast_vec(mxfp4::host::matmul::<f16>(cast_slice(a), m, weights, kind)?),
+            kind => cast_vec(mxfp4::host::matmul::<bf16>(cast_slice(a), m, weights, kind)?),
+        })
     }
 }

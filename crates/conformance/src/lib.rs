@@ -6,16 +6,19 @@
 //! One list of cases runs on every candidate of every backend, and on the host. On a device, outputs
 //! and scratch start poisoned, and every buffer lies between guard bytes.
 
+mod collector;
 mod device;
 mod host;
 pub mod mxfp4;
 pub mod qr;
 pub mod random;
+mod rehearsal;
 mod runtime;
 mod suite;
 mod target;
 
-use gpu_core::Backend;
+pub use collector::Collector;
+use gpu_core::{ArtifactFormat, Backend};
 use suite::Suite;
 pub use suite::{Grade, Outcome, Report, Selection};
 
@@ -25,6 +28,9 @@ pub fn run<B: Backend>(
     selection: &Selection,
     observer: &mut dyn FnMut(&str, &Outcome),
 ) -> Report {
+    if backend.capabilities().accepts(ArtifactFormat::CudaSource) {
+        rehearsal::compile_ahead(backend, selection);
+    }
     let mut suite = Suite::new(selection, observer);
     runtime::cases(&mut suite, backend);
     algorithms(suite, &device::OnDevice(backend))

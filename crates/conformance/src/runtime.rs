@@ -74,7 +74,7 @@ impl<B: Backend> Run<B> {
             &self.buffers[1].to_vec()?,
             &self.buffers[2].to_vec()?,
         );
-        ensure!(errors.meets_full(), "{errors}");
+        ensure!(errors.meets(kernwright_qr::Accuracy::Full), "{errors}");
         Ok(self.buffers[1].to_vec()?)
     }
 }

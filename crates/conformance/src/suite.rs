@@ -107,11 +107,17 @@ pub(crate) struct Suite<'a> {
     selection: &'a Selection,
     observer: &'a mut dyn FnMut(&str, &Outcome),
     report: Report,
+    rehearsing: bool,
 }
 
 impl<'a> Suite<'a> {
     pub(crate) fn new(selection: &'a Selection, observer: &'a mut dyn FnMut(&str, &Outcome)) -> Self {
-        Self { selection, observer, report: Report::default() }
+        Self { selection, observer, report: Report::default(), rehearsing: false }
+    }
+
+    /// Makes properties go through all of their inputs, whether or not they hold.
+    pub(crate) fn rehearsing(self) -> Self {
+        Self { rehearsing: true, ..self }
     }
 
     pub(crate) fn wants(&self, grade: Grade) -> bool {
@@ -138,13 +144,14 @@ impl<'a> Suite<'a> {
         strategy: S,
         body: impl Fn(S::Value) -> Checked,
     ) {
-        let cases = if self.wants(Grade::Large) { 256 } else { 48 };
+        let (cases, rehearsing) = (if self.wants(Grade::Large) { 256 } else { 48 }, self.rehearsing);
         self.case(name, || {
             let config =
                 Config { cases, failure_persistence: None, max_shrink_iters: 200, ..Config::default() };
             TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
-                .run(&strategy, |value| {
-                    body(value).map_err(|outcome| TestCaseError::fail(format!("{outcome:?}")))
+                .run(&strategy, |value| match body(value) {
+                    Err(outcome) if !rehearsing => Err(TestCaseError::fail(format!("{outcome:?}"))),
+                    _ => Ok(()),
                 })
                 .map_err(|error| Outcome::Failed(error.to_string()))
         });

@@ -1,7 +1,6 @@
 //! What the cases ask of a device or of the host.
 
 use gpu_core::ElementType;
-use half::bf16;
 use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 
@@ -17,6 +16,8 @@ pub(crate) struct Way {
     pub(crate) candidate: Option<String>,
     /// Whether buffers start at the least alignment that they are allowed.
     pub(crate) skewed: bool,
+    /// The bound that a factorisation is asked to meet.
+    pub(crate) accuracy: qr::Accuracy,
 }
 
 impl Way {
@@ -26,7 +27,7 @@ impl Way {
 }
 
 pub(crate) trait Target {
-    fn qr_ways(&self, problem: &qr::Problem) -> Vec<Way>;
+    fn qr_ways(&self, problem: &qr::Problem, accuracy: qr::Accuracy) -> Vec<Way>;
 
     /// Factors the storage `a`. Returns H's storage, with poison or A's values in its gaps, and tau.
     fn geqrf(&self, problem: &qr::Problem, way: &Way, a: &[f32]) -> Checked<(Vec<f32>, Vec<f32>)>;
@@ -45,13 +46,18 @@ pub(crate) trait Target {
 
     fn matmul_ways(&self, problem: &mxfp4::Problem) -> Vec<Way>;
 
-    /// Prepares for the problem's whole range of rows, and multiplies `m`.
+    /// Those too that are not worth trying here, but that a tuning cache could name.
+    fn every_matmul_way(&self, problem: &mxfp4::Problem) -> Vec<Way> {
+        self.matmul_ways(problem)
+    }
+
+    /// Prepares for the problem's whole range of rows, and multiplies `m`. Values pass as their bits.
     fn matmul(
         &self,
         problem: &mxfp4::Problem,
         way: &Way,
         m: usize,
-        a: &[bf16],
+        a: &[u16],
         weights: &Matrix<'_>,
-    ) -> Checked<Vec<bf16>>;
+    ) -> Checked<Vec<u16>>;
 }

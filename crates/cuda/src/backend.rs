@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, DriverError, result};
-use gpu_core::{Backend, Capabilities, Error, Job, Kernel, Placement, Plan, Result, Work};
+use gpu_core::{Backend, Capabilities, Error, Job, Kernel, Launch, Placement, Plan, Result, Work};
 
+use crate::Cuda;
+use crate::capture::Capture;
 use crate::device::{Entered, Module};
 use crate::driver::During;
-use crate::graph::{Capture, Recording};
-use crate::{Cuda, launch};
+use crate::graph::Recording;
+use crate::launch::{Arguments, enqueue};
+use crate::nodes::Nodes;
 
 /// CUDA device memory.
 pub struct Memory {
@@ -107,11 +110,23 @@ impl Backend for Cuda {
         }
         let _entered = self.enter()?;
         let addresses: Vec<_> = job.views.iter().map(|view| view.placement().address).collect();
+        let arguments = |one: &Launch| Arguments::direct(one, &addresses);
+        // A chain needs no more than the stream's own order.
+        let branches = job
+            .plan
+            .launches
+            .iter()
+            .enumerate()
+            .skip(1)
+            .any(|(index, one)| !one.after.contains(&(index - 1)));
+        let captured = (branches || job.recording.is_some()) && is_capturing(stream)?;
         match job.recording {
-            Some(recording) if !is_capturing(stream)? => recording.replay(stream.handle, &addresses),
-            _ => job.plan.launches.iter().try_for_each(|one| {
-                let arguments = launch::Arguments::direct(one, &addresses)?;
-                launch::enqueue(stream.handle, &job.kernels[one.kernel], one, arguments, None)
+            _ if captured && branches => {
+                Nodes(stream.handle).add(job.plan, job.kernels, arguments, Some(self.0.top_priority))
+            }
+            Some(recording) if !captured => recording.replay(stream.handle, &addresses),
+            _ => (job.plan.launches.iter()).try_for_each(|one| {
+                enqueue(stream.handle, &job.kernels[one.kernel], one, arguments(one)?, None)
             }),
         }
     }

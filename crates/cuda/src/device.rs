@@ -8,6 +8,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUfunction_attr
 use cudarc::driver::{CudaContext, CudaStream, result};
 use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, Result, profiles};
 
+use crate::block::Blocks;
 use crate::cache::DiskCache;
 use crate::driver::{During, describe};
 use crate::{Function, Nvrtc, nvrtc};
@@ -24,9 +25,10 @@ pub(crate) struct Device {
     pub(crate) capabilities: Capabilities,
     /// The launch priority that goes before all others.
     pub(crate) top_priority: i32,
+    pub(crate) blocks: Blocks,
     nvrtc: Nvrtc,
     disk: DiskCache,
-    loaded: Mutex<HashMap<Kernel, Function>>,
+    loaded: Mutex<HashMap<Kernel, Arc<Mutex<Option<Function>>>>>,
 }
 
 impl Cuda {
@@ -42,21 +44,27 @@ impl Cuda {
         if ordinal >= count {
             return Err(no_device(format!("device {ordinal} was asked for, but the driver sees {count}")));
         }
+        // cudarc makes the new context current.
+        let _earlier = Entered::keep()?;
         let context = CudaContext::new(ordinal).during("opening the CUDA device")?;
+        // SAFETY: no slice of cudarc's is ever made from this handle. With tracking on, making a stream
+        // would wait for the whole device, which breaks any capture in progress.
+        unsafe { context.disable_event_tracking() };
         Self::on_stream(context.new_stream().during("creating a CUDA stream")?)
     }
 
     pub(crate) fn on_stream(stream: Arc<CudaStream>) -> Result<Self> {
         let driver = driver_version()?;
         let nvrtc = Nvrtc::find_for(driver.0)?;
+        let _entered = Entered::new(stream.context())?;
         let capabilities = describe_device(stream.context(), driver, nvrtc.version())?;
-        stream.context().bind_to_thread().during("selecting the CUDA device")?;
         let (_, top_priority) = result::stream::get_priority_range().during("reading stream priorities")?;
         let disk = DiskCache::new(gpu_core::cache_dir().map(|folder| folder.join("kernels")));
         Ok(Self(Arc::new(Device {
             stream,
             capabilities,
             top_priority,
+            blocks: Blocks::default(),
             nvrtc,
             disk,
             loaded: Mutex::default(),
@@ -73,13 +81,22 @@ impl Cuda {
     }
 
     pub(crate) fn load(&self, kernel: &Kernel) -> Result<Function> {
-        let loaded = || self.0.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(function) = loaded().get(kernel) {
-            return Ok(function.clone());
+        // Each kernel has a lock of its own, so that kernels compile side by side but none twice.
+        let place = self
+            .0
+            .loaded
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(kernel.clone())
+            .or_default()
+            .clone();
+        let mut place = place.lock().unwrap_or_else(PoisonError::into_inner);
+        match &*place {
+            Some(function) => Ok(function.clone()),
+            None => Ok(place
+                .insert(Function(Arc::new(Module::load(self, kernel, &self.image(kernel)?)?)))
+                .clone()),
         }
-        // The lock is not held meanwhile, so that kernels compile side by side.
-        let module = Module::load(self, kernel, &self.image(kernel)?)?;
-        Ok(loaded().entry(kernel.clone()).or_insert(Function(Arc::new(module))).clone())
     }
 
     fn image(&self, kernel: &Kernel) -> Result<Vec<u8>> {
@@ -108,27 +125,42 @@ impl std::fmt::Debug for Cuda {
 
 /// Keeps a context current, then puts the thread's earlier one back: the caller's framework takes
 /// its current device from it.
+///
+/// Meanwhile the thread's capture mode is relaxed. Loading and allocating would otherwise break a
+/// capture of the caller's, although they put nothing in it.
 pub(crate) struct Entered {
     earlier: Option<sys::CUcontext>,
+    mode: sys::CUstreamCaptureMode,
 }
 
 impl Entered {
+    /// Only notes the current context, to put it back.
+    fn keep() -> Result<Self> {
+        let earlier = result::ctx::get_current().during("reading the current CUDA device")?;
+        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the pointer is to a live value.
+        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }.during("relaxing the capture mode")?;
+        Ok(Self { earlier, mode })
+    }
+
     pub(crate) fn new(context: &CudaContext) -> Result<Self> {
-        let current = result::ctx::get_current().during("reading the current CUDA device")?;
-        if current == Some(context.cu_ctx()) {
-            return Ok(Self { earlier: None });
+        let mut entered = Self::keep()?;
+        if entered.earlier == Some(context.cu_ctx()) {
+            entered.earlier = None;
+        } else {
+            // SAFETY: `context` keeps its handle alive.
+            unsafe { result::ctx::set_current(context.cu_ctx()) }.during("selecting the CUDA device")?;
         }
-        // SAFETY: `context` keeps its handle alive.
-        unsafe { result::ctx::set_current(context.cu_ctx()) }.during("selecting the CUDA device")?;
-        Ok(Self { earlier: current })
+        Ok(entered)
     }
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        if let Some(earlier) = self.earlier {
-            // SAFETY: this context was current on this thread a moment ago.
-            let _ = unsafe { result::ctx::set_current(earlier) };
+        // SAFETY: the pointer is to a live value, and the context was current here a moment ago.
+        unsafe {
+            let _ = sys::cuThreadExchangeStreamCaptureMode(&mut self.mode);
+            let _ = self.earlier.map(|earlier| result::ctx::set_current(earlier));
         }
     }
 }

@@ -55,7 +55,45 @@ impl Arguments {
     }
 }
 
-/// Queues one launch. An urgent one gets `top_priority`, if that is given.
+/// What a launch needs beyond its sizes, and how many of those there are.
+pub(crate) struct Attributes([sys::CUlaunchAttribute; 4], usize);
+
+impl Attributes {
+    /// An urgent launch gets `top_priority`, if that is given.
+    pub(crate) fn of(launch: &Launch, top_priority: Option<i32>) -> Self {
+        // SAFETY: all zeros is the attribute that the driver ignores.
+        let mut attributes: [sys::CUlaunchAttribute; 4] = unsafe { std::mem::zeroed() };
+        let mut count = 0;
+        let mut add = |id, set: &dyn Fn(&mut sys::CUlaunchAttributeValue)| {
+            attributes[count].id = id;
+            set(&mut attributes[count].value);
+            count += 1;
+        };
+        if launch.cluster > 1 {
+            add(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &|value| {
+                (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z) = (launch.cluster, 1, 1);
+            });
+        }
+        if launch.cooperative {
+            add(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &|value| value.cooperative = 1);
+        }
+        if launch.dependent {
+            add(Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, &|value| {
+                value.programmaticStreamSerializationAllowed = 1;
+            });
+        }
+        if let Some(priority) = top_priority.filter(|_| launch.urgent) {
+            add(Id::CU_LAUNCH_ATTRIBUTE_PRIORITY, &|value| value.priority = priority);
+        }
+        Self(attributes, count)
+    }
+
+    pub(crate) fn as_mut_slice(&mut self) -> &mut [sys::CUlaunchAttribute] {
+        &mut self.0[..self.1]
+    }
+}
+
+/// Queues one launch.
 pub(crate) fn enqueue(
     stream: sys::CUstream,
     function: &Function,
@@ -63,30 +101,8 @@ pub(crate) fn enqueue(
     mut arguments: Arguments,
     top_priority: Option<i32>,
 ) -> Result<()> {
-    // SAFETY: all zeros is the attribute that the driver ignores.
-    let mut attributes: [sys::CUlaunchAttribute; 4] = unsafe { std::mem::zeroed() };
-    let mut count = 0;
-    let mut add = |id, set: &dyn Fn(&mut sys::CUlaunchAttributeValue)| {
-        attributes[count].id = id;
-        set(&mut attributes[count].value);
-        count += 1;
-    };
-    if launch.cluster > 1 {
-        add(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &|value| {
-            (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z) = (launch.cluster, 1, 1);
-        });
-    }
-    if launch.cooperative {
-        add(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &|value| value.cooperative = 1);
-    }
-    if launch.dependent {
-        add(Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, &|value| {
-            value.programmaticStreamSerializationAllowed = 1;
-        });
-    }
-    if let Some(priority) = top_priority.filter(|_| launch.urgent) {
-        add(Id::CU_LAUNCH_ATTRIBUTE_PRIORITY, &|value| value.priority = priority);
-    }
+    let mut attributes = Attributes::of(launch, top_priority);
+    let attributes = attributes.as_mut_slice();
     let config = sys::CUlaunchConfig {
         gridDimX: launch.grid[0],
         gridDimY: launch.grid[1],
@@ -97,7 +113,7 @@ pub(crate) fn enqueue(
         sharedMemBytes: launch.shared_bytes,
         hStream: stream,
         attrs: attributes.as_mut_ptr(),
-        numAttrs: count as u32,
+        numAttrs: attributes.len() as u32,
     };
     let mut parameters = [arguments.as_pointer()];
     // SAFETY: the kernel takes one struct, which the driver copies before it returns.

@@ -5,7 +5,8 @@
 //! Kernels are compiled to machine code on first use and kept on disk.
 //!
 //! A plan of several launches is recorded as a graph, whose kernels read their addresses from an
-//! argument block; short plans, and any plan under the caller's own capture, are launched directly.
+//! argument block; short plans are launched directly. Under the caller's own capture, a plan's
+//! launches join the caller's graph.
 //!
 //! ```no_run
 //! let gpu = kernwright_cuda::Cuda::open(0)?;
@@ -14,12 +15,15 @@
 //! ```
 
 mod backend;
+mod block;
 mod cache;
+mod capture;
 mod device;
 mod driver;
 mod graph;
 pub mod interop;
 mod launch;
+mod nodes;
 mod nvrtc;
 
 pub use backend::{Function, Memory, Stream};

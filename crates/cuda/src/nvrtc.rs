@@ -6,6 +6,7 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
+use std::sync::{Mutex, PoisonError};
 
 use gpu_core::{Error, Kernel, Result};
 use libloading::Library;
@@ -13,6 +14,8 @@ use libloading::Library;
 /// The oldest release that knows every supported architecture.
 const OLDEST: (u32, u32) = (12, 8);
 const NEWEST_MAJOR: u32 = 13;
+
+static PYTHON_PACKAGES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 type Handle = *mut c_void;
 type Size = unsafe extern "C" fn(Handle, *mut usize) -> c_int;
@@ -34,6 +37,11 @@ impl Nvrtc {
     /// system's library path, the CUDA toolkit, Python environments and Kernwright's cache folder.
     pub fn find() -> Result<Self> {
         Self::find_for(NEWEST_MAJOR)
+    }
+
+    /// Adds a Python `site-packages` folder to those that later searches look in.
+    pub fn also_search(folder: PathBuf) {
+        PYTHON_PACKAGES.lock().unwrap_or_else(PoisonError::into_inner).push(folder);
     }
 
     /// As [`find`](Self::find), for a driver that loads machine code up to CUDA `major`.
@@ -186,7 +194,8 @@ fn likely_folders() -> Vec<PathBuf> {
     let programs = std::env::split_paths(&programs).filter(|folder| folder.is_absolute());
     pythons.extend(programs.filter_map(|folder| Some(folder.parent()?.to_owned())));
     pythons.extend(dirs::home_dir().map(|home| home.join(".local")));
-    let mut packages = under(&pythons, &["lib/python3*/*-packages", "Lib/site-packages"]);
+    let mut packages = PYTHON_PACKAGES.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    packages.extend(under(&pythons, &["lib/python3*/*-packages", "Lib/site-packages"]));
     packages.extend(gpu_core::cache_dir().map(|cache| cache.join("nvrtc")));
 
     let mut folders = under(&toolkits, &["lib64", "lib", "bin", "bin/x64"]);

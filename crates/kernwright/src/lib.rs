@@ -27,6 +27,7 @@ pub use gpu_core::{self, Backend, Buffer, Error, Result, View};
 pub use kernwright_cuda as cuda;
 pub use kernwright_mxfp4 as mxfp4;
 pub use kernwright_qr as qr;
+pub use kernwright_tuning as tuning;
 #[cfg(feature = "wgpu")]
 pub use kernwright_wgpu as wgpu;
 pub use operations::{dequantize, matmul, qr, quantize};

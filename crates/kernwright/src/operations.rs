@@ -87,15 +87,15 @@ impl Device {
         dispatch!(self, |gpu| mxfp4::dequantize(gpu, matrix), Ok(mxfp4::host::dequantize(matrix)))
     }
 
-    /// [`matmul`] on this device.
-    pub fn matmul(
+    /// [`matmul`] on this device. `T` is the [`element`](Activations::element) of `activations`.
+    pub fn matmul<T: Element>(
         &self,
-        a: &[bf16],
+        a: &[T],
         rows: usize,
         weights: &Matrix<'_>,
         activations: Activations,
         options: &mxfp4::Options,
-    ) -> Result<Vec<bf16>> {
+    ) -> Result<Vec<T>> {
         dispatch!(
             self,
             |gpu| mxfp4::matmul(gpu, a, rows, weights, activations, options),

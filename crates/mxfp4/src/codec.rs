@@ -1,6 +1,9 @@
 //! Quantising, dequantising and changing layout on a device.
 
-use gpu_core::{Backend, Capabilities, ElementType, Plan, Program, Result, SlotId, View, pieces, require};
+use gpu_core::{
+    ArtifactFormat, Backend, Capabilities, ElementType, Plan, Program, Region, Result, SlotId, View, pieces,
+    require,
+};
 
 use crate::format::BLOCK_BYTES;
 use crate::kernels::{Portable, VECTOR, items, launch_flat, most_items};
@@ -108,7 +111,10 @@ fn plan_codec(
 ) -> Result<Plan> {
     let (kernel, threads_each) = match rule {
         Some(_) => (Portable::Quantize.typed(caps, element)?, 1),
-        None => (Portable::Dequantize.typed(caps, element)?, 4),
+        None => (
+            Portable::Dequantize.typed(caps, element)?,
+            if caps.accepts(ArtifactFormat::CudaSource) { 1 } else { 4 },
+        ),
     };
     let mut plan = Plan::default();
     let sizes = [BLOCK * element.bytes(), BLOCK_BYTES, 1];
@@ -127,6 +133,19 @@ fn plan_codec(
         launch_flat(&mut plan, caps, kernel.clone(), threads_each * piece.len(), regions, scalars);
     }
     Ok(plan)
+}
+
+/// The regions are the codes and scales of `from`, and then those of `to`.
+pub(crate) fn launch_convert(
+    plan: &mut Plan,
+    caps: &Capabilities,
+    from: Format,
+    to: Format,
+    regions: [Region; 4],
+) {
+    let (rows, blocks) = to.padded();
+    let scalars = [from.rows(), from.blocks(), from.layout().code(), to.layout().code(), rows, blocks];
+    launch_flat(plan, caps, Portable::Convert.kernel(caps), rows * blocks, regions, scalars);
 }
 
 /// Copies a matrix from one layout to another. Padding is never read, and is written as zeros.
@@ -148,9 +167,8 @@ impl<B: Backend> Convert<B> {
             plan.output("new scales", to.scales_bytes() as u64, 1),
         ];
         if to.scales_bytes() > 0 {
-            let (regions, (rows, blocks)) = (slots.map(|slot| plan.whole(slot)), to.padded());
-            let scalars = [from.rows(), from.blocks(), from.layout().code(), layout.code(), rows, blocks];
-            launch_flat(&mut plan, caps, Portable::Convert.kernel(caps), rows * blocks, regions, scalars);
+            let regions = slots.map(|slot| plan.whole(slot));
+            launch_convert(&mut plan, caps, from, to, regions);
         }
         Ok(Self { from, to, program: Program::prepare(backend, plan)? })
     }

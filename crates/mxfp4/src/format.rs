@@ -102,7 +102,7 @@ impl Format {
             Layout::Plain => (1, 1),
             Layout::AiterShuffled => (256, 8),
             Layout::NvidiaTiled => (128, 4),
-            Layout::Prepacked => (16, 4),
+            Layout::Prepacked => (64, 4),
         };
         (self.rows.next_multiple_of(rows), self.blocks().next_multiple_of(blocks))
     }
@@ -121,7 +121,8 @@ impl Format {
                 (plain, r / 128 * 128 * padded + g / 4 * 512 + r % 32 * 16 + r / 32 % 4 * 4 + g % 4)
             }
             Layout::Prepacked => {
-                let (tile, lane) = (r / 16 * 16 * padded + g / 4 * 64, r % 16 / 2 * 4 + g % 4);
+                let (tile, lane) =
+                    (r / 64 * 64 * padded + g / 4 * 256 + r / 16 % 4 * 64, r % 16 / 2 * 4 + g % 4);
                 (tile + r % 2 * 32 + lane, tile + 2 * lane + r % 2)
             }
         };

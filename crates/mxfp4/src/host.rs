@@ -1,7 +1,6 @@
 //! The same operations on the CPU, on all cores.
 
 use gpu_core::{Error, Result, require};
-use half::bf16;
 use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 
@@ -57,9 +56,14 @@ pub fn convert(matrix: &Matrix<'_>, layout: Layout) -> Result<Matrix<'static>> {
 }
 
 /// Multiplies the `rows` row-major rows `a` by the transpose of `weights`, summing in f32.
-pub fn matmul(a: &[bf16], rows: usize, weights: &Matrix<'_>, activations: Activations) -> Result<Vec<bf16>> {
+pub fn matmul<T: Element>(
+    a: &[T],
+    rows: usize,
+    weights: &Matrix<'_>,
+    activations: Activations,
+) -> Result<Vec<T>> {
     let (n, k) = (weights.format().rows(), weights.format().columns());
-    let mut c = product_for(a, rows, weights)?;
+    let mut c = product_for(a, rows, weights, activations)?;
     if c.is_empty() || k == 0 {
         return Ok(c);
     }
@@ -67,7 +71,7 @@ pub fn matmul(a: &[bf16], rows: usize, weights: &Matrix<'_>, activations: Activa
         let rows = a.len() / k;
         let a: Vec<f32> = match activations {
             Activations::Mxfp4(rule) => dequantize(&quantize(a, rows, k, rule)?),
-            Activations::Bf16 => a.iter().map(|x| x.to_f32()).collect(),
+            Activations::Bf16 | Activations::F16 => a.iter().map(|&x| x.into()).collect(),
         };
         let multiply = |first: usize| -> Array2<f32> {
             let count = TASK_WEIGHTS.min(n - first);
@@ -78,7 +82,7 @@ pub fn matmul(a: &[bf16], rows: usize, weights: &Matrix<'_>, activations: Activa
         let tiles: Vec<_> = (0..n).into_par_iter().step_by(TASK_WEIGHTS).map(multiply).collect();
         for (index, tile) in tiles.iter().enumerate() {
             for ((row, column), &sum) in tile.indexed_iter() {
-                c[row * n + index * TASK_WEIGHTS + column] = bf16::from_f32(sum);
+                c[row * n + index * TASK_WEIGHTS + column] = T::nearest(sum);
             }
         }
         Ok(())
@@ -100,7 +104,14 @@ pub(crate) fn check_values<T>(values: &[T], rows: usize, columns: usize) -> Resu
 }
 
 /// Checks that `a` fits `weights`, and allocates their product as zeros.
-pub(crate) fn product_for(a: &[bf16], rows: usize, weights: &Matrix<'_>) -> Result<Vec<bf16>> {
+pub(crate) fn product_for<T: Element>(
+    a: &[T],
+    rows: usize,
+    weights: &Matrix<'_>,
+    activations: Activations,
+) -> Result<Vec<T>> {
+    let expected = activations.element();
+    require!(T::TYPE == expected, "with {activations:?} activations A must be {expected}, not {}", T::TYPE);
     check_values(a, rows, weights.format().columns())?;
     let count = rows.saturating_mul(weights.format().rows());
     bytemuck::allocation::try_zeroed_vec(count)

@@ -129,7 +129,7 @@ impl<B: Backend> Copy for MatrixView<'_, B> {}
 
 impl<'a, B: Backend> MatrixView<'a, B> {
     /// A matrix in the caller's buffers, taken to have whatever format a run was prepared for. The
-    /// codes must start at a multiple of 16 bytes.
+    /// codes must start at a multiple of 16 bytes, and so must prepacked scales.
     pub fn new(codes: View<'a, B>, scales: View<'a, B>) -> Self {
         Self { codes, scales, format: None }
     }

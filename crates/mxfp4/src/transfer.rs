@@ -1,7 +1,6 @@
 //! Takes host data to a device and back. Rows go through in pieces, so that they need not all fit.
 
 use gpu_core::{Backend, Buffer, Result};
-use half::bf16;
 
 use crate::format::BLOCK_BYTES;
 use crate::host::{self, check_values};
@@ -72,25 +71,25 @@ pub fn dequantize<B: Backend, T: Element>(backend: &B, matrix: &Matrix<'_>) -> R
 }
 
 /// Multiplies the `rows` row-major rows `a` by the transpose of `weights` on a device.
-pub fn matmul<B: Backend>(
+pub fn matmul<B: Backend, T: Element>(
     backend: &B,
-    a: &[bf16],
+    a: &[T],
     rows: usize,
     weights: &Matrix<'_>,
     activations: Activations,
     options: &Options,
-) -> Result<Vec<bf16>> {
+) -> Result<Vec<T>> {
     let (n, k) = (weights.format().rows(), weights.format().columns());
-    let mut c = host::product_for(a, rows, weights)?;
+    let mut c = host::product_for(a, rows, weights, activations)?;
     if c.is_empty() || k == 0 {
         return Ok(c);
     }
-    let piece = piece_rows(backend, rows, n.max(k) * size_of::<bf16>());
+    let piece = piece_rows(backend, rows, n.max(k) * size_of::<T>());
     let last = (rows - 1) % piece + 1;
     let problem = Problem::new(last..=piece, weights.format()).with_activations(activations);
     let matmul = Matmul::prepare(backend, problem, options)?;
     let weights = DeviceMatrix::upload(backend, weights)?;
-    let allocate = |columns: usize| Buffer::new(backend, (piece * columns * size_of::<bf16>()) as u64);
+    let allocate = |columns: usize| Buffer::new(backend, (piece * columns * size_of::<T>()) as u64);
     let (input, output, scratch) =
         (allocate(k)?, allocate(n)?, Buffer::new(backend, matmul.scratch_bytes())?);
     for (a, c) in a.chunks(piece * k).zip(c.chunks_mut(piece * n)) {

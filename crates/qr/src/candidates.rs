@@ -1,12 +1,13 @@
-//! The ways to run a factorisation on a device, best guess first.
+//! The ways to run a factorisation, and which is likely to be fastest.
 
 use std::fmt;
 
-use gpu_core::{Capabilities, Error, Result};
+use gpu_core::Capabilities;
 
 use crate::plan::portable::Portable;
-use crate::plan::strips::{Block, Strips};
-use crate::{Options, Problem, Shape};
+use crate::plan::strips::Strips;
+use crate::plan::team::Block;
+use crate::{Accuracy, Problem, Shape};
 
 /// One way to run a factorisation. Its name is its `Display` form, and may change between releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,64 +28,117 @@ impl fmt::Display for Candidate {
     }
 }
 
-/// Every candidate that can run `problem` on a device with `caps`. The first is the default.
-pub fn candidates(problem: &Problem, caps: &Capabilities) -> Vec<Candidate> {
-    let mut list = Vec::new();
-    let mut offer = |method| {
-        if !list.contains(&Candidate(method)) {
-            list.push(Candidate(method));
-        }
-    };
-    for strips in strip_methods(problem, caps) {
-        if let Some(strips) = strips.fitted(problem.shape, caps) {
-            offer(Method::Strips(strips));
-        }
-    }
-    // Short chunks spread a few tall matrices over more blocks, at a launch for every column.
-    let spread = problem.shape.batch < 32 && problem.shape.rows > 1024;
-    for chunk_rows in if spread { [256, 1024] } else { [1024, 256] } {
-        offer(Method::Portable(Portable { chunk_rows }));
-    }
-    list
+const SLIM: Block = block(8, 2);
+const USUAL: Block = block(8, 4);
+const TALL: Block = block(8, 8);
+const ROOMY: Block = block(6, 6);
+const BROAD: Block = block(16, 4);
+
+const fn block(warps: usize, tiles: usize) -> Block {
+    Block { warps, tiles }
 }
 
-fn strip_methods(problem: &Problem, caps: &Capabilities) -> Vec<Strips> {
-    const SLIM: Block = Block { warps: 8, tiles: 2 };
-    const USUAL: Block = Block { warps: 8, tiles: 4 };
-    const TALL: Block = Block { warps: 8, tiles: 8 };
-    let Shape { batch, rows, columns } = problem.shape;
-    let warps = |block: Block| batch.saturating_mul(rows.div_ceil(block.warp_rows()));
-    let multiprocessors = caps.multiprocessors as usize;
-    let left = |factor, branches| Strips { factor, update: factor, depth: None, branches };
-    let ahead = |factor, update, depth| Strips { factor, update, depth: Some(depth), branches: 1 };
+const fn left(factor: Block, branches: usize) -> Candidate {
+    Candidate(Method::Strips(Strips { factor, update: factor, depth: None, branches, single: false }))
+}
 
-    // With two full blocks on every multiprocessor, throughput counts and the fewest passes win. Short
-    // of that the chain of factoring launches does, and slim blocks shorten it while they all fit at once.
-    let factor = if warps(SLIM) <= SLIM.warps * multiprocessors { SLIM } else { USUAL };
-    let best = match warps(USUAL) >= 2 * USUAL.warps * multiprocessors {
-        true => left(USUAL, 2),
-        false => ahead(factor, USUAL, if columns > 1024 { 8 } else { 4 }),
-    };
-    let mut list = vec![best, left(USUAL, 2), left(SLIM, 1)];
-    for depth in [4, 8] {
-        list.extend([ahead(SLIM, USUAL, depth), ahead(USUAL, USUAL, depth)]);
+const fn ahead(factor: Block, update: Block, depth: usize) -> Candidate {
+    Candidate(Method::Strips(Strips { factor, update, depth: Some(depth), branches: 1, single: false }))
+}
+
+const fn single(candidate: Candidate) -> Candidate {
+    match candidate.0 {
+        Method::Strips(strips) => Candidate(Method::Strips(Strips { single: true, ..strips })),
+        Method::Portable(_) => candidate,
     }
+}
+
+const fn portable(chunk_rows: usize) -> Candidate {
+    Candidate(Method::Portable(Portable { chunk_rows }))
+}
+
+/// The left-looking order's best block, after the most rows that it serves on an H200.
+const LEFT: [(usize, Block); 7] = [
+    (256, USUAL),
+    (384, block(4, 6)),
+    (512, USUAL),
+    (576, ROOMY),
+    (640, block(4, 6)),
+    (1024, BROAD),
+    (1152, block(12, 6)),
+];
+
+/// Every candidate, on any device.
+pub(crate) const ALL: &[Candidate] = &[
+    left(USUAL, 2),
+    left(BROAD, 2),
+    left(ROOMY, 2),
+    left(block(4, 6), 2),
+    left(block(12, 6), 2),
+    ahead(SLIM, USUAL, 4),
+    ahead(USUAL, USUAL, 4),
+    ahead(BROAD, BROAD, 4),
+    ahead(SLIM, USUAL, 8),
+    ahead(USUAL, USUAL, 8),
+    ahead(BROAD, BROAD, 8),
+    ahead(SLIM, TALL, 8),
+    single(left(USUAL, 2)),
+    single(ahead(USUAL, USUAL, 8)),
+    portable(1024),
+    portable(256),
+];
+
+impl Candidate {
+    /// What it comes to on `shape`, if the device can run it. Several may come to the same.
+    pub(crate) fn fitted(self, shape: Shape, caps: &Capabilities) -> Option<Method> {
+        match self.0 {
+            Method::Strips(strips) => strips.fitted(shape, caps).map(Method::Strips),
+            portable => Some(portable),
+        }
+    }
+
+    /// Whether its results are sure to be within the bound of `accuracy`.
+    pub fn meets(self, accuracy: Accuracy) -> bool {
+        accuracy == Accuracy::Fast || !matches!(self.0, Method::Strips(Strips { single: true, .. }))
+    }
+}
+
+/// The distinct candidates worth trying for `problem` on a device with `caps`, best guess first.
+pub fn candidates(problem: &Problem, accuracy: Accuracy, caps: &Capabilities) -> Vec<Candidate> {
+    let (shape, accuracy) = (problem.shape, problem.attainable(accuracy));
     // Shorter strips would leave most of a tall block empty.
-    if rows > USUAL.warps * USUAL.warp_rows() {
-        list.extend([ahead(SLIM, TALL, 8), ahead(TALL, TALL, 4)]);
-    }
-    list
+    let sensible = |candidate: &Candidate| match candidate.0 {
+        Method::Strips(strips) => strips.update != TALL || shape.rows > USUAL.warps * USUAL.warp_rows(),
+        Method::Portable(_) => true,
+    };
+    let mut methods = std::collections::HashSet::new();
+    let offered = [best_guess(shape, accuracy, caps)].into_iter().chain(ALL.iter().copied().filter(sensible));
+    offered
+        .filter(|candidate| candidate.meets(accuracy))
+        .filter(|candidate| candidate.fitted(shape, caps).is_some_and(|method| methods.insert(method)))
+        .collect()
 }
 
-/// The candidate that `options` ask for.
-pub(crate) fn choose(problem: &Problem, caps: &Capabilities, options: &Options) -> Result<Candidate> {
-    /// The batch that reproducible runs are planned for.
-    const NOMINAL_BATCH: usize = 32;
-    let problem = if options.reproducible { problem.with_batch(NOMINAL_BATCH) } else { *problem };
-    let list = candidates(&problem, caps);
-    let Some(name) = &options.candidate else { return Ok(list[0]) };
-    list.iter().copied().find(|candidate| candidate.to_string() == *name).ok_or_else(|| {
-        let names: Vec<_> = list.iter().map(Candidate::to_string).collect();
-        Error::InvalidArgument(format!("QR has no candidate `{name}` here; it has {}", names.join(", ")))
-    })
+fn best_guess(shape: Shape, accuracy: Accuracy, caps: &Capabilities) -> Candidate {
+    let Shape { batch, rows, columns } = shape;
+    // The warps that one strip of every matrix would put on each multiprocessor.
+    let load = |block: Block| {
+        batch as f64 * rows.div_ceil(block.warp_rows()) as f64 / f64::from(caps.multiprocessors.max(1))
+    };
+    // Single products leave an error that the check accepts only from about this height, and repay the
+    // check only where updates outweigh the chain of factoring launches.
+    let attempts = accuracy == Accuracy::Fast && rows.min(columns) >= 1280 && load(USUAL) >= 6.0;
+    // On a full device throughput counts, and the fewest passes win. Short of that the chain does, and
+    // slim blocks shorten it while they all fit at once.
+    let strips = match LEFT.iter().find(|(most, _)| rows <= *most).filter(|_| load(USUAL) >= 12.0) {
+        Some(&(_, block)) => left(block, 2),
+        None if attempts => single(ahead(USUAL, USUAL, 8)),
+        None => {
+            let depth = if columns > 3072 || load(USUAL) >= 6.0 { 8 } else { 4 };
+            ahead(if load(SLIM) <= 6.0 { SLIM } else { USUAL }, USUAL, depth)
+        }
+    };
+    // Short chunks spread a few tall matrices over more blocks, at a launch for every column.
+    let spread = batch < 32 && rows > 1024;
+    strips.fitted(shape, caps).map_or(portable(if spread { 256 } else { 1024 }), |_| strips)
 }

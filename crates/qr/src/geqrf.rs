@@ -2,7 +2,9 @@
 
 use gpu_core::{Backend, Program, Result, View, require};
 
-use crate::candidates::choose;
+use kernwright_tuning::Origin;
+
+use crate::tuning::choose;
 use crate::{Candidate, Options, Problem, plan};
 
 /// A batched QR factorisation, compiled for one shape on one device.
@@ -12,6 +14,7 @@ use crate::{Candidate, Options, Problem, plan};
 pub struct Geqrf<B: Backend> {
     problem: Problem,
     candidate: Candidate,
+    origin: Origin,
     program: Program<B>,
 }
 
@@ -19,9 +22,18 @@ impl<B: Backend> Geqrf<B> {
     /// Plans and compiles `problem`, for its batch size and every smaller one.
     pub fn prepare(backend: &B, problem: Problem, options: &Options) -> Result<Self> {
         problem.check()?;
-        let candidate = choose(&problem, backend.capabilities(), options)?;
+        let (candidate, origin) = choose(backend, &problem, options)?;
+        Self::compile(backend, problem, candidate, origin)
+    }
+
+    pub(crate) fn compile(
+        backend: &B,
+        problem: Problem,
+        candidate: Candidate,
+        origin: Origin,
+    ) -> Result<Self> {
         let program = Program::prepare(backend, plan(&problem, backend.capabilities(), candidate)?)?;
-        Ok(Self { problem, candidate, program })
+        Ok(Self { problem, candidate, origin, program })
     }
 
     /// What it was prepared for.
@@ -32,6 +44,11 @@ impl<B: Backend> Geqrf<B> {
     /// The way it runs.
     pub fn candidate(&self) -> Candidate {
         self.candidate
+    }
+
+    /// Why it runs that way.
+    pub fn origin(&self) -> Origin {
+        self.origin
     }
 
     /// The size of H.

@@ -26,9 +26,12 @@ mod geqrf;
 pub mod host;
 mod plan;
 mod problem;
+mod tuning;
 
 pub use candidates::{Candidate, candidates};
 pub use factors::{Factors, factor};
 pub use geqrf::Geqrf;
+pub use gpu_core;
 pub use plan::plan;
 pub use problem::{Accuracy, Options, Problem, Shape, Strides};
+pub use tuning::Tuning;

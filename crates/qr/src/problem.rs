@@ -1,8 +1,10 @@
 //! What is to be factored, and how well.
 
 use std::fmt;
+use std::str::FromStr;
 
-use gpu_core::{Result, require};
+use gpu_core::{Error, Result, require};
+use kernwright_tuning::Tuner;
 
 /// A batch of matrices of one size. Any of the three may be 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -113,6 +115,31 @@ pub enum Accuracy {
     /// input whose R is representable.
     #[default]
     Full,
+    /// About three digits, as GPU MODE's qr_v2 task asks. In matrix 1-norms, R - Q^T A is within
+    /// 20 min(m, 4096) eps of A and Q^T Q - I within 100 min(m, 4096) eps; and each column is within
+    /// 100 times `Full`'s bound. A device that gains by it tries single f16 products, checks each matrix
+    /// and redoes those that fall short. That needs A, so in place this is the same as `Full`.
+    Fast,
+}
+
+impl fmt::Display for Accuracy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Full => "full",
+            Self::Fast => "fast",
+        })
+    }
+}
+
+impl FromStr for Accuracy {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        [Self::Full, Self::Fast]
+            .into_iter()
+            .find(|accuracy| accuracy.to_string() == name)
+            .ok_or_else(|| Error::InvalidArgument(format!("accuracy must be full or fast, not `{name}`")))
+    }
 }
 
 /// The shape of a factorisation and the layout of its matrices. tau is always contiguous.
@@ -157,6 +184,11 @@ impl Problem {
         self.output.unwrap_or(self.input)
     }
 
+    /// The accuracy to plan for: only a result that can be checked against A may be less than full.
+    pub(crate) fn attainable(&self, accuracy: Accuracy) -> Accuracy {
+        if self.output.is_some() { accuracy } else { Accuracy::Full }
+    }
+
     pub(crate) fn with_batch(self, batch: usize) -> Self {
         Self { shape: Shape { batch, ..self.shape }, ..self }
     }
@@ -177,20 +209,28 @@ impl Problem {
     }
 }
 
-/// Choices that do not change what is computed.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+/// How to go about a problem.
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// The error bound to meet.
     pub accuracy: Accuracy,
-    /// Chooses the kernels without regard to the batch size, so that on one device a matrix gives
-    /// the same bits in any batch.
+    /// Ignores the tuning caches and chooses the kernels without regard to the batch size, so that on
+    /// one device a matrix gives the same bits in any batch.
     pub reproducible: bool,
     /// Runs the [`Candidate`](crate::Candidate) with this name. Names may change between releases.
     pub candidate: Option<String>,
+    /// The tuner to ask, if not [`Tuner::shared`].
+    pub tuner: Option<Tuner>,
 }
 
 impl Options {
+    /// Sets [`tuner`](Self::tuner).
+    #[must_use]
+    pub fn with_tuner(self, tuner: Tuner) -> Self {
+        Self { tuner: Some(tuner), ..self }
+    }
+
     /// Sets [`accuracy`](Self::accuracy).
     #[must_use]
     pub fn with_accuracy(self, accuracy: Accuracy) -> Self {

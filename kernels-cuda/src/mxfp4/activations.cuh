@@ -1,53 +1,73 @@
-// Turns bf16 activations into the tensor cores' B operand.
+// Turns activations into bf16 values for the tensor cores.
 //
-// K advances in steps of four blocks. A fragment is one step of eight rows: lane 4g + t has block t
-// of row g, as four vectors of eight elements. Each vector is in the order 0 4 1 5 2 6 3 7, in
-// which a word of weight codes widens most cheaply.
+// Constants: QUANTIZED if they are rounded to MXFP4 on the way; F16_ROWS if they are f16. bf16 is three
+// bits short of f16, so such a row becomes two, its leading bits and the rest, whose results are added.
+//
+// K advances in steps of four blocks. Eight elements make four pairs, element p with element p + 4,
+// which is the order in which a word of weight codes widens most cheaply.
 
 constexpr int STEP_BLOCKS = 4;
-
-struct Fragment { uint4 vectors[4][32]; };
+constexpr u32 SIGNS = 0x80008000u, EXPONENTS = 0x7f807f80u;
 
 DEVICE u32 both_halves(u32 half) { return half * 0x10001u; }
 
-// The bf16 pair 2^(scale - 127), or NaN.
-DEVICE u32 scale_pair(u32 scale) { return both_halves(scale == NAN_SCALE ? 0x7fc0 : max(scale << 7, 0x40u)); }
-
-// Replaces a block of 16 bf16 pairs by the values that their codes would decode to.
-DEVICE void round_to_mxfp4(u32 (&pairs)[16], u32 bias) {
-    constexpr u32 SIGNS = 0x80008000u, EXPONENTS = 0x7f807f80u;
-    constexpr u32 ONE = 0x3f803f80u, SIX = 0x40c040c0u, NINETY_SIX = 0x42c042c0u;
-    u32 peaks[2] = {};
-#pragma unroll
-    for (int i = 0; i < 16; ++i) peaks[i % 2] = max_bf16(peaks[i % 2], pairs[i] & ~SIGNS);
-    const u32 peak = max_bf16(peaks[0], peaks[1]);
-    const u32 scale = scale_byte(max(peak << 16, peak & 0xffff0000u), bias);
-    const u32 down = both_halves((2 * UNIT_SCALE - min(scale, LARGEST_SCALE)) << 7), up = scale_pair(scale);
-#pragma unroll
-    for (int i = 0; i < 16; ++i) {
-        const u32 y = max_bf16(min_bf16(mul_bf16(pairs[i], down), SIX), SIX | SIGNS);
-        // Near 96 times its power of two, bf16's spacing is E2M1's at y, so adding that rounds y.
-        const u32 power = max_bf16(y & EXPONENTS, ONE);
-        pairs[i] = mul_bf16(fma_bf16(power, NINETY_SIX | SIGNS, fma_bf16(power, NINETY_SIX, y)), up);
-    }
+// Eight elements as bf16, for a `row` that counts the two parts of an f16 row.
+DEVICE uint4 part_for(u32 row, uint4 x) {
+    if (!F16_ROWS) return x;
+    auto part = [&](float whole) {
+        const float leading = __uint_as_float(__float_as_uint(whole) & 0xffff0000u);
+        // The comparison keeps an infinity from leaving NaN behind.
+        return row % 2 == 0 ? leading : whole == leading ? 0 : whole - leading;
+    };
+    auto parts = [&](u32 pair) { return pack_bf16(part(unpack_f16(pair).x), part(unpack_f16(pair).y)); };
+    return make_uint4(parts(x.x), parts(x.y), parts(x.z), parts(x.w));
 }
 
-// Fills `lane`'s part of a fragment from the block at `from`, or with zeros if that is null.
-DEVICE void fill_fragment(Fragment& to, int lane, const uint4* from, u32 bias) {
-    u32 pairs[16] = {};
-    if (from) {
-#pragma unroll
-        for (int v = 0; v < 4; ++v) {
-            const uint4 loaded = from[v];
-            pairs[4 * v] = loaded.x, pairs[4 * v + 1] = loaded.y, pairs[4 * v + 2] = loaded.z, pairs[4 * v + 3] = loaded.w;
-        }
-    }
-    if (QUANTIZED) round_to_mxfp4(pairs, bias);
-#pragma unroll
-    for (int v = 0; v < 4; ++v) {
-        const u32* p = &pairs[4 * v];
-        to.vectors[v][lane] = make_uint4(__byte_perm(p[0], p[2], 0x5410), __byte_perm(p[0], p[2], 0x7632),
-                                         __byte_perm(p[1], p[3], 0x5410), __byte_perm(p[1], p[3], 0x7632));
-    }
+DEVICE uint4 in_pairs(uint4 x) {
+    return make_uint4(__byte_perm(x.x, x.z, 0x5410), __byte_perm(x.x, x.z, 0x7632), __byte_perm(x.y, x.w, 0x5410), __byte_perm(x.y, x.w, 0x7632));
 }
 
+// Two magnitudes, of which the larger is the largest of the eight.
+DEVICE u32 peaks_of(uint4 x) { return max_bf16(peak_bf16(x.x, x.y), peak_bf16(x.z, x.w)); }
+
+// The scale byte of a block whose largest magnitude is in both halves of `peak`.
+DEVICE u32 scale_of(u32 peak, u32 bias) { return scale_byte(peak << 16, bias); }
+
+template <typename Map>
+DEVICE uint4 each_pair(uint4 x, Map map) { return make_uint4(map(x.x), map(x.y), map(x.z), map(x.w)); }
+
+// Rounds to the nearest E2M1 value times `one`, a pair of powers of two. Near 96 times a value's own
+// power of two, bf16's spacing is E2M1's at that value, so adding that much rounds it.
+DEVICE uint4 nearest(uint4 x, u32 one) {
+    constexpr u32 NINETY_SIX = 0x42c042c0u;
+    return each_pair(x, [&](u32 pair) {
+        const u32 y = clamp_bf16(pair, one + both_halves(0x140)), power = max_bf16(y & EXPONENTS, one);
+        return fma_bf16(power, NINETY_SIX | SIGNS, fma_bf16(power, NINETY_SIX, y));
+    });
+}
+
+// The values of the codes of eight elements in a block with this scale.
+DEVICE uint4 on_grid(uint4 x, u32 scale) {
+    const u32 down = both_halves((2 * UNIT_SCALE - min(scale, LARGEST_SCALE)) << 7);
+    return nearest(each_pair(x, [&](u32 pair) { return mul_bf16(pair, down); }), both_halves(UNIT_SCALE << 7));
+}
+
+// Replaces each `x`, from a block with that peak, by what its codes would decode to.
+template <int COUNT>
+DEVICE void round_to_mxfp4(uint4 (&x)[COUNT], const u32 (&peaks)[COUNT], u32 bias) {
+    // Between these peaks, and for zeros, the sums in `nearest` are normal and finite with no scaling.
+    constexpr u32 LEAST = 0x01800180u, BEYOND = 0x7b807b80u;
+    u32 lowest = ~0u, highest = 0;
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) lowest = min(lowest, peaks[i] - 1), highest = max(highest, peaks[i]);
+    if (__builtin_expect(lowest >= LEAST - 1 && highest < BEYOND, 1)) {
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) x[i] = nearest(x[i], max((peaks[i] + both_halves(bias >> 16)) & EXPONENTS, LEAST) - both_halves(2 << 7));
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+        const u32 scale = scale_of(peaks[i], bias), up = both_halves(scale == NAN_SCALE ? 0x7fc0 : max(scale << 7, 0x40u));
+        x[i] = each_pair(on_grid(x[i], scale), [&](u32 pair) { return mul_bf16(pair, up); });
+    }
+}

@@ -1,4 +1,4 @@
-// Decodes plain MXFP4 to values of type TYPE, eight to a thread.
+// Decodes plain MXFP4 to values of type TYPE. A thread takes four words of codes, a block of threads apart.
 
 struct DequantizeArguments {
     Region<uint4> values;
@@ -7,19 +7,30 @@ struct DequantizeArguments {
     i64 blocks;
 };
 
-extern "C" __global__ void mxfp4_dequantize(const DequantizeArguments args) {
-    const i64 word = folded_block() * blockDim.x + threadIdx.x;
-    if (word >= 4 * args.blocks) return;
-    const u32 codes = args.codes.get()[word], scale = args.scales.get()[word / 4];
+DEVICE void decode_word(uint4* to, u32 codes, u32 scale) {
     u32 out[8] = {};
 #pragma unroll
     for (int k = 0; k < 8; ++k) {
         const float x = decode(codes >> 4 * k, scale);
         if constexpr (TYPE == F32) out[k] = __float_as_uint(x);
-        else out[k / 2] |= narrow_16<TYPE>(x) << k % 2 * 16;
+        // Every value is a bf16 already.
+        else out[k / 2] |= (TYPE == BF16 ? __float_as_uint(x) >> 16 : narrow_16<TYPE>(x)) << k % 2 * 16;
     }
-    constexpr int VECTORS = TYPE == F32 ? 2 : 1;
+    to[0] = make_uint4(out[0], out[1], out[2], out[3]);
+    if (TYPE == F32) to[1] = make_uint4(out[4], out[5], out[6], out[7]);
+}
+
+extern "C" __global__ void mxfp4_dequantize(const DequantizeArguments args) {
+    const i64 first = 4 * folded_block() * blockDim.x + threadIdx.x, words = 4 * args.blocks;
+    u32 codes[4], scales[4];
 #pragma unroll
-    for (int i = 0; i < VECTORS; ++i)
-        args.values.get()[word * VECTORS + i] = make_uint4(out[4 * i], out[4 * i + 1], out[4 * i + 2], out[4 * i + 3]);
+    for (int i = 0; i < 4; ++i) {
+        const i64 word = min(first + i * blockDim.x, words - 1);
+        codes[i] = args.codes.get()[word], scales[i] = args.scales.get()[word >> 2];
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        const i64 word = first + i * blockDim.x;
+        if (word < words) decode_word(args.values.get() + word * (TYPE == F32 ? 2 : 1), codes[i], scales[i]);
+    }
 }

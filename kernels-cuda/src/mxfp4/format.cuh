@@ -49,7 +49,7 @@ DEVICE u32 narrow_16(float x) {
 // Which 16 bytes of the codes hold block g of row r, where a row has `blocks` blocks.
 DEVICE i64 codes_index(int layout, i64 r, i64 g, i64 blocks) {
     if (layout == AITER) return ((r >> 4) * blocks + g) * 16 + (r & 15);
-    if (layout == PREPACKED) return ((r >> 4) * ((blocks + 3) >> 2) + (g >> 2)) * 64 + (r & 1) * 32 + (r & 14) * 2 + (g & 3);
+    if (layout == PREPACKED) return ((r >> 6) * ((blocks + 3) >> 2) + (g >> 2)) * 256 + (r & 48) * 4 + (r & 1) * 32 + (r & 14) * 2 + (g & 3);
     return r * blocks + g;
 }
 
@@ -58,7 +58,7 @@ DEVICE i64 scale_index(int layout, i64 r, i64 g, i64 blocks) {
     if (layout == AITER)
         return ((r >> 5) * ((blocks + 7) >> 3) + (g >> 3)) * 256 + (g & 3) * 64 + (r & 15) * 4 + (g >> 2 & 1) * 2 + (r >> 4 & 1);
     if (layout == NVIDIA) return ((r >> 7) * ((blocks + 3) >> 2) + (g >> 2)) * 512 + (r & 31) * 16 + (r >> 5 & 3) * 4 + (g & 3);
-    if (layout == PREPACKED) return ((r >> 4) * ((blocks + 3) >> 2) + (g >> 2)) * 64 + (r & 14) * 4 + (g & 3) * 2 + (r & 1);
+    if (layout == PREPACKED) return ((r >> 6) * ((blocks + 3) >> 2) + (g >> 2)) * 256 + (r & 48) * 4 + (r & 14) * 4 + (g & 3) * 2 + (r & 1);
     return r * blocks + g;
 }
 

@@ -3,41 +3,84 @@
 // Each block quantises its rows of A, over its whole share of K, into shared memory while the first
 // weights are on their way. Its warps then stream weights through registers with no further barrier.
 
-// Steps of weights that a warp has in flight.
-constexpr int DEPTH = N_TILES == 1 ? 4 : 2;
-// Steps that a warp asks L2 for while the launch before this one is still running.
-constexpr int EARLY_STEPS = 8;
+// Rounds of weights that a warp loads together, while it multiplies by as many others.
+constexpr int BATCH = N_TILES == 1 ? 2 : 1;
 
-// Four tiles of weights need more than the 128 registers that 512 threads would leave each.
-constexpr int MOST_THREADS = N_TILES < 4 ? 512 : 256;
+// Fills the block's fragments. Half a warp takes a step of a row, and has PIECES of those in flight.
+// Rows beyond M stay unset: they reach only outputs that are dropped.
+struct Filler {
+    static constexpr u32 HALVES = 2 * WARPS;
+    const u32 steps, count, blocks, first_block;
+    const u32 over_steps = ((1 << 20) + steps - 1) / steps;  // shared memory keeps `count` small enough for this
+    const uint4* a;
+    int from[PIECES], to[PIECES];  // or -1
+    u32 rows[PIECES];
+    uint4 x[PIECES];
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS) mxfp4_fused(const __grid_constant__ MatmulArguments args) {
+    DEVICE Filler(const Tile& tile, const MatmulArguments& args)
+        : steps(tile.steps), count(steps * u32(min(args.size.m - tile.first_m, i64(8 * M_TILES)))), blocks(tile.blocks),
+          first_block(tile.first_step * STEP_BLOCKS + own_block()),
+          a(args.a.get() + 4 * ((tile.first_m >> F16_ROWS) * blocks + tile.first_step * STEP_BLOCKS) + own_vector()) {}
+
+    DEVICE void locate(u32 first) {
+#pragma unroll
+        for (int i = 0; i < PIECES; ++i) {
+            const u32 index = first + i * HALVES + threadIdx.x / 16, row = index * over_steps >> 20, step = index - row * steps;
+            const bool inside = index < count;
+            rows[i] = row, to[i] = inside ? int((step * M_TILES + row / 8) * 128 + own_place(row)) : -1;
+            from[i] = inside && first_block + step * STEP_BLOCKS < blocks ? int((row >> F16_ROWS) * 4 * blocks + 16 * step) : -1;
+            pin(from[i]), pin(to[i]);
+        }
+    }
+
+    DEVICE void load() {
+#pragma unroll
+        for (int i = 0; i < PIECES; ++i) x[i] = from[i] >= 0 ? a[from[i]] : uint4{};
+    }
+
+    DEVICE void store(Fragment* fragments, u32 bias) {
+#pragma unroll
+        for (int i = 0; i < PIECES; ++i) x[i] = part_for(rows[i], x[i]);
+        prepare(x, bias);
+#pragma unroll
+        for (int i = 0; i < PIECES; ++i)
+            if (to[i] >= 0) reinterpret_cast<uint4*>(fragments)[to[i]] = x[i];
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_fused(const __grid_constant__ MatmulArguments args) {
     Tile tile(args);
     Fragment* fragments = reinterpret_cast<Fragment*>(shared_memory());  // [step][M_TILES]
-    for (int i = 0; i < EARLY_STEPS; ++i) tile.prefetch(tile.k_warp + i * tile.k_warps);
+    // Whatever needs no data is worked out before the wait.
+    Filler filler(tile, args);
+    filler.locate(0);
+#pragma unroll 1
+    for (int round = 0; round < min(tile.rounds, int(args.lead)); ++round) tile.prefetch(round);
+    Weights batches[2][BATCH] = {};
     await_earlier_launches();
-    admit_next_launch();
-    Weights ahead[DEPTH];
+    filler.load();
 #pragma unroll
-    for (int i = 0; i < DEPTH; ++i) ahead[i] = tile.load(tile.k_warp + i * tile.k_warps);
-
-    // Rows beyond M stay unset: they reach only outputs that are dropped.
-    const u32 rows = min(args.m - tile.first_m, i64(8 * M_TILES));
-    for (int index = threadIdx.x; index < tile.steps * int(rows) * STEP_BLOCKS; index += blockDim.x) {
-        const int row = u32(index) / STEP_BLOCKS % rows, step = u32(index) / STEP_BLOCKS / rows;
-        const int g = (tile.first_step + step) * STEP_BLOCKS + index % STEP_BLOCKS;
-        const uint4* from = g < tile.blocks ? args.a.get() + 4 * ((tile.first_m + row) * tile.blocks + g) : nullptr;
-        fill_fragment(fragments[step * M_TILES + row / 8], row % 8 * 4 + index % STEP_BLOCKS, from, args.bias);
+    for (int i = 0; i < BATCH; ++i) tile.load(batches[0][i], i);
+    admit_next_launch();
+#pragma unroll 1
+    for (u32 next = PIECES * Filler::HALVES;; next += PIECES * Filler::HALVES) {
+        filler.store(fragments, args.bias);
+        if (next >= filler.count) break;
+        filler.locate(next);
+        filler.load();
     }
     __syncthreads();
 
-    for (int first = tile.k_warp; first < tile.steps; first += DEPTH * tile.k_warps) {
+#pragma unroll 1
+    for (int first = 0; first < tile.rounds; first += 2 * BATCH) {
 #pragma unroll
-        for (int i = 0; i < DEPTH; ++i) {
-            const int step = first + i * tile.k_warps;
-            if (step >= tile.steps) break;
-            tile.multiply(ahead[i], &fragments[step * M_TILES]);
-            ahead[i] = tile.load(step + DEPTH * tile.k_warps);
+        for (int at = 0; at < 2 * BATCH && first + at < tile.rounds; ++at) {
+            const int round = first + at, side = at / BATCH;
+            tile.multiply(batches[side][at % BATCH], &fragments[(round * K_WARPS + tile.k_warp) * M_TILES], [&] {
+#pragma unroll
+                for (int i = 0; i < BATCH && at % BATCH == 0; ++i) tile.load(batches[1 - side][i], round + BATCH + i);
+                tile.prefetch(round + int(args.lead));
+            });
         }
     }
     tile.finish();

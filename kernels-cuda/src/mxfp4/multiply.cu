@@ -1,4 +1,5 @@
-// C = A B^T in plain SIMT, with B in layout LAYOUT. A is plain MXFP4 if QUANTIZED, and else bf16.
+// C = A B^T in plain SIMT, with B in layout LAYOUT. A is plain MXFP4 if QUANTIZED, and else of
+// type TYPE, as C always is.
 //
 // A block of 256 threads makes 32 x 32 outputs. For each block of K, thread i decodes four elements
 // of row i / 8 of each operand to shared memory, and then adds to four outputs in row i / 8 of C.
@@ -35,7 +36,7 @@ extern "C" __global__ void __launch_bounds__(256) mxfp4_multiply(const MultiplyA
         for (int e = 0; e < 4; ++e) {
             shared.a[row][4 * part + e] = QUANTIZED
                 ? decode(args.a.get()[8 * a_block + part] >> 4 * e, args.a_scales.get()[a_block])
-                : widen_16<BF16>(args.a.get()[BLOCK * a_block + 4 * part + e]);
+                : widen_16<TYPE>(args.a.get()[BLOCK * a_block + 4 * part + e]);
             shared.b[row][4 * part + e] = decode(codes >> 4 * e, scale);
         }
         __syncthreads();
@@ -50,6 +51,6 @@ extern "C" __global__ void __launch_bounds__(256) mxfp4_multiply(const MultiplyA
 #pragma unroll
     for (int e = 0; e < 4; ++e) {
         const i64 column = first_n + 4 * part + e;
-        if (first_m + row < args.m && column < args.n) args.c.get()[m * args.n + column] = narrow_16<BF16>(totals[e]);
+        if (first_m + row < args.m && column < args.n) args.c.get()[m * args.n + column] = narrow_16<TYPE>(totals[e]);
     }
 }

@@ -132,8 +132,8 @@ DEVICE Reflector factor(Strip& s, int count) {
     return own;
 }
 
-// Stores R and V to `h`, and V to `published` unless that is null.
-DEVICE void store_factors(Strip& s, const Reflector& own, const Columns& h, char* published) {
+// Parks R and V, and stores V to `published` unless that is null.
+DEVICE void park_factors(Strip& s, const Reflector& own, char* published) {
     float inverse[4], beta[4];
 #pragma unroll
     for (int q = 0; q < 4; ++q) inverse[q] = s.of_column(own.inverse, q), beta[q] = s.of_column(own.beta, q);
@@ -161,7 +161,7 @@ DEVICE void store_factors(Strip& s, const Reflector& own, const Columns& h, char
                 to[0] = first.high, to[32] = second.high, to[64] = first.low, to[96] = second.low;
             }
         }
-        h.store(stored, 16 * s.start_tile + row);
+        park(stored, s.shared.v[s.warp][i]);
     }
 }
 
@@ -169,7 +169,7 @@ DEVICE void store_factors(Strip& s, const Reflector& own, const Columns& h, char
 // are independent and each lane makes one. No entry exceeds 4.
 DEVICE void publish_t(Strip& s, char* published) {
     __syncwarp();
-    // This warp's copy of V is used up, and holds T's columns instead.
+    // This warp's parked tiles are stored, and make way for T's columns instead.
     auto* columns = reinterpret_cast<float(*)[WIDTH]>(s.shared.v[s.warp]);
     float row[WIDTH];
 #pragma unroll

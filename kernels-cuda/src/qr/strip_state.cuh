@@ -20,10 +20,26 @@ constexpr int T_BYTES = T_FRAGMENTS * 32 * 16;
 constexpr int TILE_BYTES = 2048;
 constexpr float FACTOR_SCALE = 4096.0f;
 
+// The groups of 16 columns that go through a product together. Both at once read V only once, but
+// need more registers than a full multiprocessor leaves to warps of three to six tiles.
+constexpr int HALVES = TILES > 2 && TILES < 8 ? 1 : 2;
+
+// An ATTEMPT may use single products, and is checked. A REPAIR then redoes the matrices that failed.
+enum Pass { ONLY, ATTEMPT, REPAIR };
+
+// The outcome of an attempt: the bits of two doubles, so that an integer maximum can gather them.
+struct Verdict {
+    u64 least_norm;  // the 1-norm that A must have for the errors to be small enough
+    u64 norm;        // the one that it has
+
+    DEVICE bool passed() const { return least_norm <= norm; }
+};
+
 struct StripArguments {
     Region<const float> a;
     Region<float> h, tau;
-    Region<char> scratch;  // per matrix: an exponent per column, then the block reflectors
+    // Per matrix: an exponent per column and the block reflectors; after an attempt's, its `Verdict` and probes.
+    Region<char> scratch;
     i64 m, n;
     i64 a_matrix_stride, a_row_stride, a_column_stride;
     i64 h_matrix_stride, h_row_stride, h_column_stride;
@@ -32,6 +48,11 @@ struct StripArguments {
     i64 first_block, end_block;  // the reflectors to apply
     i64 factor;                  // whether to factor the strip afterwards; it is then `end_block`
     i64 top_exponent;            // columns are scaled to magnitudes below 2^top_exponent
+    i64 pass, verdict_offset;
+
+    DEVICE int* exponents(i64 matrix) const { return reinterpret_cast<int*>(scratch.get() + matrix * scratch_stride); }
+    DEVICE char* reflectors(i64 matrix) const { return reinterpret_cast<char*>(exponents(matrix) + (n + WIDTH - 1) / WIDTH * WIDTH); }
+    DEVICE Verdict* verdict(i64 matrix) const { return reinterpret_cast<Verdict*>(scratch.get() + matrix * scratch_stride + verdict_offset); }
 };
 
 struct StripShared {
@@ -51,6 +72,8 @@ struct StripShared {
 #endif
 };
 
+static_assert(sizeof(StripShared) == SHARED_BYTES, "the planner's size is out of date");
+
 struct Split { u32 high, low; };
 
 // Two values as f16 pairs whose sum keeps 22 bits of each.
@@ -59,57 +82,6 @@ DEVICE Split split(float first, float second) {
     const float2 kept = unpack_f16(high);
     return {high, pack_f16(first - kept.x, second - kept.y)};
 }
-
-// Columns of a matrix in global memory.
-struct Columns {
-    float* first;  // row 0 of this thread's first column
-    i64 row_stride, column_stride;
-    int rows, columns;  // `columns` counts from this thread's first
-    bool vectors;       // whether four rows can move as one
-
-    DEVICE Columns(const float* strip, i64 row_stride, i64 column_stride, int rows, int columns)
-        : first(const_cast<float*>(strip) + threadIdx.x % 32 / 4 * column_stride),
-          row_stride(row_stride), column_stride(column_stride),
-          rows(rows), columns(columns - int(threadIdx.x % 32 / 4)),
-          vectors(row_stride == 1 && (column_stride | rows) % 4 == 0 && u64(strip) % 16 == 0) {}
-
-    // Reads four rows of a tile in each of this thread's columns, with zeros beyond the edges.
-    DEVICE void load(float (&tile)[4][4], int row) const {
-        const float* at = first + row * row_stride;
-        if (vectors) {
-#pragma unroll
-            for (int q = 0; q < 4; ++q, at += 8 * column_stride) {
-                float4 four = make_float4(0, 0, 0, 0);
-                if (8 * q < columns && row < rows) four = *reinterpret_cast<const float4*>(at);
-                tile[q][0] = four.x, tile[q][1] = four.y, tile[q][2] = four.z, tile[q][3] = four.w;
-            }
-        } else {
-#pragma unroll
-            for (int q = 0; q < 4; ++q, at += 8 * column_stride) {
-#pragma unroll
-                for (int e = 0; e < 4; ++e) tile[q][e] = 8 * q < columns && row + e < rows ? at[e * row_stride] : 0;
-            }
-        }
-    }
-
-    DEVICE void store(const float (&tile)[4][4], int row) const {
-        float* at = first + row * row_stride;
-        if (vectors) {
-#pragma unroll
-            for (int q = 0; q < 4; ++q, at += 8 * column_stride) {
-                if (8 * q < columns && row < rows)
-                    *reinterpret_cast<float4*>(at) = make_float4(tile[q][0], tile[q][1], tile[q][2], tile[q][3]);
-            }
-        } else {
-#pragma unroll
-            for (int q = 0; q < 4; ++q, at += 8 * column_stride) {
-#pragma unroll
-                for (int e = 0; e < 4; ++e)
-                    if (8 * q < columns && row + e < rows) at[e * row_stride] = tile[q][e];
-            }
-        }
-    }
-};
 
 struct Sum {
     DEVICE float operator()(float a, float b) const { return a + b; }
@@ -136,7 +108,32 @@ struct Strip {
     int first_tile, start_tile, end_tile;  // the strip is tiles first..end, dealt from `start_tile`
     u32 round = 0;                         // calls of `reduce` so far
 
-    DEVICE explicit Strip(StripShared& shared) : shared(shared) {}
+    DEVICE explicit Strip(StripShared& shared) : shared(shared) {
+#if CLUSTERED
+        if (threadIdx.x == 0) {
+            for (u64& inbox : shared.projections_inbox) init_inbox(&inbox);
+            for (u64& inbox : shared.shares_inbox) init_inbox(&inbox);
+            init_inbox(&shared.y_inbox);
+        }
+        __syncwarp();
+        cluster_arrive();
+#endif
+    }
+
+    // Waits until every block of the team can receive.
+    DEVICE void join() const {
+#if CLUSTERED
+        cluster_wait();
+#endif
+    }
+
+    // No block may end while what it sent is on its way.
+    DEVICE void leave() const {
+#if CLUSTERED
+        cluster_arrive();
+        cluster_wait();
+#endif
+    }
 
     // The place of this warp's tile i in the order of dealing.
     DEVICE int turn(int i) const { return (i * team + rank) * WARPS + warp; }
@@ -152,6 +149,23 @@ struct Strip {
 
     // The `value` of the lane that speaks for this thread's column q.
     DEVICE float of_column(float value, int q) const { return __shfl_sync(ALL_LANES, value, 4 * g + q); }
+
+    // Leaves this warp's share `w` of V^T C in shared memory, for the columns from quarter Q on.
+    template <int Q>
+    DEVICE void post(const float (&w)[HALVES][4][4]) {
+#pragma unroll
+        for (int q = 0; q < 2 * HALVES; ++q) {
+#pragma unroll
+            for (int n = 0; n < 4; ++n)
+                shared.projections[Q + q][warp][n][lane] = make_float2(w[q / 2][n][q % 2 * 2], w[q / 2][n][q % 2 * 2 + 1]);
+        }
+    }
+
+    // Loads the high or `low` part of Y as an operand: 16 columns from quarter q, and reflectors from 16k.
+    DEVICE void load_y(u32 (&to)[4], int q, int low, int k) const {
+        const uint4 m = load_matrices(&shared.y[q + lane / 8 % 2][low][16 * k + 8 * (lane / 16) + lane % 8]);
+        to[0] = m.x, to[1] = m.y, to[2] = m.z, to[3] = m.w;
+    }
 
     // Where the thread that holds the pivot row puts its four columns before a `reduce`.
     DEVICE float* pivot_slots() { return &shared.shares[round % 2][WARPS][4 * g]; }

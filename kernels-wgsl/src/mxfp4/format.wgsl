@@ -68,7 +68,7 @@ fn byte_of(word: u32, index: u32) -> u32 {
 fn codes_index(kind: u32, r: u32, g: u32, blocks: u32) -> u32 {
     switch kind {
         case AITER: { return (r / 16u * blocks + g) * 16u + r % 16u; }
-        case PREPACKED: { return (r / 16u * ((blocks + 3u) / 4u) + g / 4u) * 64u + r % 2u * 32u + (r & 14u) * 2u + g % 4u; }
+        case PREPACKED: { return (r / 64u * ((blocks + 3u) / 4u) + g / 4u) * 256u + (r & 48u) * 4u + r % 2u * 32u + (r & 14u) * 2u + g % 4u; }
         default: { return r * blocks + g; }
     }
 }
@@ -80,7 +80,7 @@ fn scale_index(kind: u32, r: u32, g: u32, blocks: u32) -> u32 {
             return (r / 32u * ((blocks + 7u) / 8u) + g / 8u) * 256u + g % 4u * 64u + r % 16u * 4u + g / 4u % 2u * 2u + r / 16u % 2u;
         }
         case NVIDIA: { return (r / 128u * ((blocks + 3u) / 4u) + g / 4u) * 512u + r % 32u * 16u + r / 32u % 4u * 4u + g % 4u; }
-        case PREPACKED: { return (r / 16u * ((blocks + 3u) / 4u) + g / 4u) * 64u + (r & 14u) * 4u + g % 4u * 2u + r % 2u; }
+        case PREPACKED: { return (r / 64u * ((blocks + 3u) / 4u) + g / 4u) * 256u + (r & 48u) * 4u + (r & 14u) * 4u + g % 4u * 2u + r % 2u; }
         default: { return r * blocks + g; }
     }
 }

@@ -1,4 +1,4 @@
-// C = A B^T, with B in layout LAYOUT. A is plain MXFP4 if QUANTIZED, and else bf16.
+// C = A B^T, with B in layout LAYOUT. A is plain MXFP4 if QUANTIZED, and else of type TYPE, as C always is.
 //
 // A workgroup of 256 makes 32 x 32 outputs. For each block of K, invocation i decodes four elements
 // of row i / 8 of each operand to workgroup memory, and then adds to four outputs in row i / 8 of C.
@@ -33,7 +33,7 @@ fn load_a(block: u32, part: u32) -> vec4u {
         return decode_four(a[args.a / 4u + 4u * block + part / 2u], part, byte_of(a_scales[at / 4u], at));
     }
     let at = args.a / 4u + 16u * block + 2u * part;
-    return vec4u(a[at] << 16u, a[at] & 0xffff0000u, a[at + 1u] << 16u, a[at + 1u] & 0xffff0000u);
+    return vec4u(widen_16(TYPE, a[at]), widen_16(TYPE, a[at] >> 16u), widen_16(TYPE, a[at + 1u]), widen_16(TYPE, a[at + 1u] >> 16u));
 }
 
 fn finite_or_noted(bits: vec4u, operand: u32, row: u32) -> vec4f {
@@ -82,7 +82,7 @@ fn mxfp4_multiply(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) 
             let is_nan = (((atomicLoad(&spoiled[0]) >> row) | (atomicLoad(&spoiled[1]) >> column)) & 1u) == 1u;
             let at = args.c / 2u + m * args.n + first_n + column;
             atomicAnd(&c[at / 2u], ~(0xffffu << (at % 2u * 16u)));
-            atomicOr(&c[at / 2u], narrow_16(BF16, select(bitcast<u32>(totals[e]), NAN, is_nan)) << (at % 2u * 16u));
+            atomicOr(&c[at / 2u], narrow_16(TYPE, select(bitcast<u32>(totals[e]), NAN, is_nan)) << (at % 2u * 16u));
         }
     }
 }

@@ -19,6 +19,7 @@
 struct uint3 { unsigned x, y, z; };
 struct alignas(8) float2 { float x, y; };
 struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 inline float2 make_float2(float x, float y) { return {x, y}; }
 inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
@@ -64,6 +65,10 @@ struct Block {
 struct Copy { void* to; const void* from; unsigned group; };
 constexpr unsigned MOST_COPIES = 512;
 
+// A warpgroup product that has not been waited for.
+struct Product { void* d; unsigned a[4], tiles, group; bool integer; uint64_t b; };
+constexpr unsigned MOST_PRODUCTS = 8;
+
 struct Thread {
     uint3 thread;
     Block* block;
@@ -71,6 +76,8 @@ struct Thread {
     const unsigned* watched;  // it sleeps while this equals `seen`
     unsigned seen, cluster_phase, groups, first_copy, end_copy;
     Copy* copies;
+    Product products[MOST_PRODUCTS];
+    unsigned product_groups, first_product, end_product;
 };
 
 static thread_local Thread* self;
@@ -111,6 +118,12 @@ unsigned each_bf16(unsigned a, unsigned b, unsigned c, Operation operation) {
     return half(0) | half(16) << 16;
 }
 
+inline void add_truncating(float& total, double more) {
+    const double exact = total + more;
+    total = exact;
+    if (isfinite(total) && fabs(total) > fabs(exact)) total = nextafterf(total, 0);
+}
+
 inline void mma(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, float (*widen)(unsigned)) {
     struct Operands { unsigned a[4], b[2]; };
     const Exchange<Operands> lanes({{a[0], a[1], a[2], a[3]}, {b0, b1}});
@@ -129,11 +142,7 @@ inline void mma(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1,
             warp.product[at / 8][at % 8] = sum;
         }
     }
-    for (int i = 0; i < 4; ++i) {
-        const double exact = double(d[i]) + warp.product[lane() / 4 + i / 2 * 8][lane() % 4 * 2 + i % 2];
-        d[i] = exact;
-        if (isfinite(d[i]) && fabs(d[i]) > fabs(exact)) d[i] = nextafterf(d[i], 0);
-    }
+    for (int i = 0; i < 4; ++i) add_truncating(d[i], warp.product[lane() / 4 + i / 2 * 8][lane() % 4 * 2 + i % 2]);
 }
 
 inline uint4 load_matrices(const void* row, bool transposed) {
@@ -147,15 +156,16 @@ inline uint4 load_matrices(const void* row, bool transposed) {
     return loaded;
 }
 
+// An mbarrier. Poisoned memory reads as one that expects 31 arrivals.
 struct Inbox {
     unsigned parity;
-    int bytes : 30;
-    unsigned announced : 1, ready : 1;
+    int bytes : 22;
+    unsigned arrived : 5, expected : 5;
 
-    void count(int more, bool announces) {
-        if (!ready || (announces && announced)) abort();
-        bytes += more, announced |= announces;
-        if (announced && bytes == 0) announced = 0, parity ^= 1;
+    void count(int more, bool arrives) {
+        if (expected == 31 || (arrives && arrived == expected)) abort();
+        bytes += more, arrived += arrives;
+        if (arrived == expected && bytes == 0) arrived = 0, parity ^= 1;
     }
 };
 
@@ -163,10 +173,25 @@ struct Inbox {
 
 inline float __uint_as_float(unsigned bits) { return model::bit_cast<float>(bits); }
 inline unsigned __float_as_uint(float x) { return model::bit_cast<unsigned>(x); }
+inline double __longlong_as_double(long long bits) { return model::bit_cast<double>(bits); }
+inline long long __double_as_longlong(double x) { return model::bit_cast<long long>(x); }
+inline void atomicMax(unsigned long long* to, unsigned long long value) {
+    auto seen = __atomic_load_n(to, __ATOMIC_RELAXED);
+    while (seen < value && !__atomic_compare_exchange_n(to, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+}
 inline void __syncthreads() { model::pass(model::self->block->barrier); }
 inline void __syncwarp() { model::pass(model::self->warp->barrier); }
 template <typename T> T __shfl_sync(unsigned, T value, int from) { return model::Exchange<T>(value)[from]; }
 template <typename T> T __shfl_xor_sync(unsigned, T value, int mask) { return model::Exchange<T>(value)[model::lane() ^ mask]; }
+
+inline bool __any_sync(unsigned, bool holds) {
+    const model::Exchange<bool> lanes(holds);
+    for (int lane = 0; lane < 32; ++lane) holds |= lanes[lane];
+    return holds;
+}
+
+inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     unsigned result = 0;
@@ -187,8 +212,9 @@ inline unsigned fma_bf16(unsigned a, unsigned b, unsigned c) {
 inline unsigned max_bf16(unsigned a, unsigned b) {
     return model::each_bf16(a, b, 0, [](double a, double b, double) { return a != a || a > b ? a : b; });
 }
-inline unsigned min_bf16(unsigned a, unsigned b) {
-    return model::each_bf16(a, b, 0, [](double a, double b, double) { return a != a || a < b ? a : b; });
+inline unsigned peak_bf16(unsigned a, unsigned b) { return max_bf16(a & 0x7fff7fff, b & 0x7fff7fff); }
+inline unsigned clamp_bf16(unsigned x, unsigned limit) {
+    return model::each_bf16(x, limit, 0, [](double x, double limit, double) { return x != x || fabs(x) < limit ? x : copysign(limit, x); });
 }
 
 // These drop the last bit, so that code which needs full accuracy must refine them.
@@ -226,7 +252,7 @@ inline int cluster_size() { return model::self->block->cluster_size; }
 inline void cluster_arrive() { model::self->cluster_phase = model::self->block->cluster_barrier->arrive(); }
 inline void cluster_wait() { model::sleep_while(model::self->block->cluster_barrier->phase, model::self->cluster_phase); }
 
-inline void init_inbox(unsigned long long* inbox) { *reinterpret_cast<model::Inbox*>(inbox) = {0, 0, 0, 1}; }
+inline void init_inbox(unsigned long long* inbox, unsigned arrivals = 1) { *reinterpret_cast<model::Inbox*>(inbox) = {0, 0, 0, arrivals}; }
 inline void expect_bytes(unsigned long long* inbox, unsigned bytes) { reinterpret_cast<model::Inbox*>(inbox)->count(bytes, true); }
 inline void wait_inbox(unsigned long long* inbox, unsigned parity) {
     model::sleep_while(reinterpret_cast<model::Inbox*>(inbox)->parity, parity);

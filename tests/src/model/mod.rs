@@ -1,7 +1,7 @@
 //! A software model of an NVIDIA GPU, which runs the real CUDA sources on the CPU.
 //!
-//! Each kernel is built by the system's C++ compiler between `device.h`, which has a twin of every
-//! instruction in `ptx.cuh`, and `scheduler.h`, which runs a cluster's threads as fibers. This tests
+//! Each kernel is built by the system's C++ compiler between `device.h` and `hopper.h`, which have a
+//! twin of every instruction that the kernels use, and `scheduler.h`, which runs a cluster's threads as fibers. This tests
 //! the planners and the kernels' logic. It does not test the driver calls, the PTX, or speed.
 //!
 //! It is built to expose mistakes: shared memory starts poisoned, asynchronous copies land only when
@@ -155,7 +155,8 @@ fn build(kernel: &Kernel) -> Result<RunCluster, Box<dyn std::error::Error>> {
     let (source, library) = (folder.path().join("kernel.cpp"), folder.path().join("kernel.so"));
     std::fs::write(
         &source,
-        [include_str!("device.h"), &kernel.source()?, include_str!("scheduler.h")].concat(),
+        [include_str!("device.h"), include_str!("hopper.h"), &kernel.source()?, include_str!("scheduler.h")]
+            .concat(),
     )?;
     let output = Command::new("c++")
         .args([

@@ -8,8 +8,7 @@ use anyhow::{Result, ensure};
 use kernwright::Device;
 use serde_json::{Value, json};
 
-use crate::input::Extents;
-use crate::session::{Session, Usage};
+use crate::session::Session;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -83,7 +82,7 @@ impl Table<'_> {
         for Row { candidate, microseconds, passed, check: (text, check) } in rows {
             let (rate, verdict) = (operations / microseconds / 1e6, if passed { "" } else { "FAILED: " });
             self.session.say(format_args!(
-                "{problem:<27}{microseconds:>10.2} us{rate:>7.1} TFLOP/s  {candidate:<27} {verdict}{text}"
+                "{problem:<27}{microseconds:>10.2} us{rate:>7.1} TFLOP/s  {candidate:<42} {verdict}{text}"
             ));
             self.rows.push(
                 json!({ "problem": problem, "candidate": candidate, "us": microseconds, "check": check }),
@@ -99,12 +98,4 @@ impl Table<'_> {
         self.session.say(format_args!("{:<27}{mean:>10.2} us", format!("geomean {set}")));
         self.geomeans[set] = mean.into();
     }
-}
-
-/// The three extents of each of `shapes`, which `form` describes.
-fn triples(shapes: &[Extents], form: &str) -> Result<Vec<[usize; 3]>> {
-    let triple =
-        |shape: &Extents| <[usize; 3]>::try_from(&shape.0[..]).ok().filter(|extents| !extents.contains(&0));
-    let triples: Option<_> = shapes.iter().map(triple).collect();
-    Ok(triples.ok_or_else(|| Usage(format!("--shape takes {form}, each at least 1")))?)
 }

@@ -1,52 +1,22 @@
 //! `kernwright bench mxfp4`.
 
 use kernwright::mxfp4::{
-    self, Activations, DeviceMatrix, Layout, Matmul, Matrix, Options, Problem, ScaleRule, bf16,
+    self, Activations, DeviceMatrix, Element, Layout, Matmul, Matrix, Options, Problem, ScaleRule, f16,
 };
 use kernwright::{Backend, Buffer, Device, Result, Task};
 use kernwright_conformance::mxfp4::{Errors, measure};
-use kernwright_conformance::random::normal_bf16;
+use kernwright_conformance::random::{normal, normal_bf16};
 
-use super::{Candidates, Row, Table, timing, triples};
+use super::{Candidates, Row, Table, timing};
 use crate::input::{Extents, expect_room};
 use crate::matmul::Quantization;
+use crate::shapes::{Set, triples};
 
 /// A sample walks enough copies of the weights to fill three times an H100's L2, within these bounds.
 const WALKED_BYTES: usize = 150 << 20;
 const COPIES: (usize, usize) = (6, 256);
 /// The check takes the last rows of C, as many as make about this many products.
 const CHECKED_PRODUCTS: usize = 1 << 28;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Set {
-    /// The shapes of GPU MODE's AMD MXFP4 leaderboard
-    Ranking,
-    /// A few rows by large weights
-    Decode,
-    /// Large square products
-    Prefill,
-}
-
-impl Set {
-    /// Its name, and each M, N and K.
-    fn shapes(self) -> (&'static str, Vec<[usize; 3]>) {
-        match self {
-            Self::Ranking => (
-                "ranking",
-                vec![
-                    [4, 2880, 512],
-                    [16, 2112, 7168],
-                    [32, 4096, 512],
-                    [32, 2880, 512],
-                    [64, 7168, 2048],
-                    [256, 3072, 1536],
-                ],
-            ),
-            Self::Decode => ("decode", vec![[1, 28672, 8192], [16, 28672, 8192], [8, 5760, 2880]]),
-            Self::Prefill => ("prefill", vec![[4096; 3], [8192; 3]]),
-        }
-    }
-}
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -73,8 +43,13 @@ impl Arguments {
             for [m, n, k] in shapes {
                 expect_room::<f32>(m.max(n) * k)?;
                 let weights = mxfp4::host::quantize(&normal_bf16(n * k, 1), n, k, ScaleRule::default())?;
-                let (a, activations) = (normal_bf16(m * k, 0), self.quantization.activations());
-                let rows = device.run(Case { m, a, weights, activations, candidates: &self.candidates })?;
+                let (activations, candidates) = (self.quantization.activations(), &self.candidates);
+                let rows = if activations == Activations::F16 {
+                    let a = normal(m * k, 0).into_iter().map(f16::from_f32).collect();
+                    device.run(Case { m, a, weights, activations, candidates })?
+                } else {
+                    device.run(Case { m, a: normal_bf16(m * k, 0), weights, activations, candidates })?
+                };
                 times.push(table.add(&format!("{m}x{n}x{k}"), 2.0 * m as f64 * (n * k) as f64, rows));
             }
             table.geomean(name, &times);
@@ -83,16 +58,16 @@ impl Arguments {
     }
 }
 
-struct Case<'a> {
+struct Case<'a, T> {
     m: usize,
-    a: Vec<bf16>,
+    a: Vec<T>,
     weights: Matrix<'static>,
     activations: Activations,
     candidates: &'a Candidates,
 }
 
-impl Case<'_> {
-    fn check(&self, c: &[bf16]) -> Errors {
+impl<T: Element> Case<'_, T> {
+    fn check(&self, c: &[T]) -> Errors {
         let (n, k) = (self.weights.format().rows(), self.weights.format().columns());
         let rows = (CHECKED_PRODUCTS / (n * k)).clamp(1, self.m);
         let (a, c) = (&self.a[(self.m - rows) * k..], &c[(self.m - rows) * n..]);
@@ -109,7 +84,7 @@ fn row(candidate: String, microseconds: f64, errors: Errors) -> Row {
     }
 }
 
-impl Task for Case<'_> {
+impl<T: Element + PartialEq> Task for Case<'_, T> {
     type Output = Result<Vec<Row>>;
 
     fn on_device<B: Backend>(self, backend: &B) -> Self::Output {
@@ -135,7 +110,11 @@ impl Task for Case<'_> {
                     matmul.run(stream, m, a.view(), layer.view(), c.view(), scratch.view())
                 })
             })?;
-            let name = matmul.candidate(m).map(|candidate| candidate.to_string()).unwrap_or_default();
+            let name = matmul
+                .candidate(m)
+                .zip(matmul.origin(m))
+                .map(|(way, why)| format!("{way} ({why})"))
+                .unwrap_or_default();
             let found = c.to_vec()?;
             if found != last.0 {
                 last.1 = self.check(&found);

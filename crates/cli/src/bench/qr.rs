@@ -1,27 +1,13 @@
 //! `kernwright bench qr`.
 
-use kernwright::qr::{self, Geqrf, Options, Problem, Shape};
+use kernwright::qr::{self, Accuracy, Geqrf, Options, Problem, Shape};
 use kernwright::{Backend, Buffer, Device, Result, Task};
 use kernwright_conformance::qr::{Profile, matrices, measure_sample};
 
-use super::{Candidates, Row, Table, timing, triples};
+use super::{Candidates, Row, Table, timing};
 use crate::input::{Extents, expect_room};
-
-/// The batch, n, decades of column scaling, and profile of each row of GPU MODE's qr_v2 ranking.
-const RANKING: [(usize, usize, f32, Profile); 12] = [
-    (20, 32, 1.0, Profile::Dense),
-    (40, 176, 1.0, Profile::Dense),
-    (40, 352, 1.0, Profile::Dense),
-    (640, 512, 2.0, Profile::Dense),
-    (60, 1024, 2.0, Profile::Dense),
-    (8, 2048, 1.0, Profile::Dense),
-    (2, 4096, 1.0, Profile::Dense),
-    (640, 512, 2.0, Profile::Mixed),
-    (60, 1024, 2.0, Profile::Mixed),
-    (640, 512, 0.0, Profile::RankDeficient),
-    (640, 512, 0.0, Profile::Clustered),
-    (60, 1024, 0.0, Profile::NearRank),
-];
+use crate::qr::Bound;
+use crate::shapes::{QR_RANKING, triples};
 
 /// A sample walks enough copies of the input to fill this, and at most `MOST_COPIES`.
 const WALKED_BYTES: usize = 256 << 20;
@@ -35,6 +21,8 @@ pub(crate) struct Arguments {
     #[arg(long)]
     shape: Vec<Extents>,
     #[command(flatten)]
+    bound: Bound,
+    #[command(flatten)]
     candidates: Candidates,
 }
 
@@ -44,7 +32,7 @@ impl Arguments {
         let mut cases: Vec<_> = given.into_iter().map(|shape| (shape.into(), 1.0, Profile::Dense)).collect();
         if cases.is_empty() {
             cases.extend(
-                RANKING.map(|(batch, n, decades, profile)| (Shape::new(batch, n, n), decades, profile)),
+                QR_RANKING.map(|(batch, n, decades, profile)| (Shape::new(batch, n, n), decades, profile)),
             );
         }
         let mut times = Vec::new();
@@ -53,6 +41,7 @@ impl Arguments {
             let rows = device.run(Case {
                 shape,
                 a: &matrices(shape, profile, decades, 0),
+                accuracy: self.bound.accuracy,
                 candidates: &self.candidates,
             })?;
             let (k, long) = (shape.reflectors() as f64, shape.rows.max(shape.columns) as f64);
@@ -70,6 +59,7 @@ impl Arguments {
 struct Case<'a> {
     shape: Shape,
     a: &'a [f32],
+    accuracy: Accuracy,
     candidates: &'a Candidates,
 }
 
@@ -91,8 +81,8 @@ impl Case<'_> {
         Row {
             candidate,
             microseconds,
-            passed: errors.meets_full(),
-            check: (errors.to_string(), crate::qr::to_json(&errors)),
+            passed: errors.meets(self.accuracy),
+            check: (errors.to_string(), crate::qr::to_json(&errors, self.accuracy)),
         }
     }
 }
@@ -114,7 +104,7 @@ impl Task for Case<'_> {
             (0..(WALKED_BYTES / bytes).clamp(1, MOST_COPIES)).map(copy).collect::<Result<Vec<_>>>()?;
         let [_, h, tau] = &copies[0];
         let time = |candidate| {
-            let mut options = Options::default();
+            let mut options = Options::default().with_accuracy(self.accuracy);
             options.candidate = candidate;
             let qr = Geqrf::prepare(backend, problem, &options)?;
             let scratch = Buffer::new(backend, qr.scratch_bytes())?;
@@ -132,14 +122,14 @@ impl Task for Case<'_> {
             let by_rows = (0..by_columns.len())
                 .map(|at| by_columns[problem.h_strides().index(at / (m * n), at / n % m, at % n)]);
             Ok(self.row(
-                qr.candidate().to_string(),
+                format!("{} ({})", qr.candidate(), qr.origin()),
                 total / copies.len() as f64,
                 &by_rows.collect::<Vec<_>>(),
                 &tau.to_vec()?,
             ))
         };
         self.candidates
-            .select(|| qr::candidates(&problem, backend.capabilities()))
+            .select(|| qr::candidates(&problem, self.accuracy, backend.capabilities()))
             .into_iter()
             .map(time)
             .collect()

@@ -3,8 +3,8 @@
 use std::cell::LazyCell;
 
 use gpu_core::ElementType;
-use half::bf16;
-use kernwright_mxfp4::{Activations, Format, Layout, Problem, ScaleRule};
+use half::{bf16, f16};
+use kernwright_mxfp4::{Activations, Element, Format, Layout, Problem, ScaleRule};
 use proptest::prelude::*;
 
 use super::codec_cases::{arranged, every_value};
@@ -47,20 +47,20 @@ const LARGE: &[Size] = &[
 ];
 
 /// Row-major A, and plain weights.
-struct Operands {
-    a: Vec<bf16>,
+struct Operands<T = bf16> {
+    a: Vec<T>,
     codes: Vec<u8>,
     scales: Vec<u8>,
 }
 
-impl Operands {
+impl<T: Element> Operands<T> {
     /// A's blocks lie near 2^`exponent` and the weights' near its inverse, each within 2^`spread`.
     fn random((m, n, k, _): Size, exponent: i32, spread: i32, seed: u64) -> Self {
         let mut random = Random::new(seed, 0);
         let mut a = Vec::with_capacity(m * k);
         for _ in 0..m * k / 32 {
             let unit = ((exponent + random.0.i32(-spread..=spread)) as f32).exp2();
-            a.extend((0..32).map(|_| bf16::from_f32(unit * random.normal())));
+            a.extend((0..32).map(|_| T::nearest(unit * random.normal())));
         }
         let codes = (0..n * k / 2).map(|_| random.0.u8(..)).collect();
         let scales =
@@ -68,23 +68,39 @@ impl Operands {
         Self { a, codes, scales }
     }
 
-    fn ones((m, n, k, _): Size) -> Self {
-        Self { a: vec![bf16::ONE; m * k], codes: vec![0x22; n * k / 2], scales: vec![127; n * k / 32] }
+    /// Each row has a unit of its own, and blocks within a factor of 8 of it, so that int8 can hold it.
+    fn narrow(size @ (m, n, k, _): Size, seed: u64) -> Self {
+        let (mut operands, mut random) = (Self::random(size, 0, 0, seed), Random::new(seed, 1));
+        let mut exponents = |rows: usize| -> Vec<i32> {
+            let units: Vec<_> = (0..rows).map(|_| random.0.i32(-30..30)).collect();
+            (0..rows * k / 32).map(|block| units[block / (k / 32)] + random.0.i32(0..=3)).collect()
+        };
+        for (block, exponent) in operands.a.chunks_mut(32).zip(exponents(m)) {
+            block[0] = T::nearest(3.0);
+            let fitted = |x: T| T::nearest((2.0 * x.into()).clamp(-6.0, 6.0) * (exponent as f32).exp2());
+            block.iter_mut().for_each(|x| *x = fitted(*x));
+        }
+        operands.scales = exponents(n).into_iter().map(|exponent| (127 + exponent) as u8).collect();
+        operands
     }
 
-    fn multiply(&self, target: &dyn Target, problem: &Problem, way: &Way, m: usize) -> Checked<Vec<bf16>> {
+    fn ones((m, n, k, _): Size) -> Self {
+        Self { a: vec![T::nearest(1.0); m * k], codes: vec![0x22; n * k / 2], scales: vec![127; n * k / 32] }
+    }
+
+    fn multiply(&self, target: &dyn Target, problem: &Problem, way: &Way, m: usize) -> Checked<Vec<T>> {
         let c = target.matmul(
             problem,
             way,
             m,
-            &self.a,
+            bytemuck::cast_slice(&self.a),
             &arranged(target, &self.codes, &self.scales, problem.weights)?,
         )?;
         ensure!(c.len() == m * problem.weights.rows(), "C has {} entries", c.len());
-        Ok(c)
+        Ok(bytemuck::cast_vec(c))
     }
 
-    fn expect_right(&self, m: usize, activations: Activations, c: &[bf16]) -> Checked {
+    fn expect_right(&self, m: usize, activations: Activations, c: &[T]) -> Checked {
         let errors = measure(m, &self.a, activations, &self.codes, &self.scales, c);
         ensure!(errors.wrong == 0, "{errors}");
         Ok(())
@@ -92,13 +108,13 @@ impl Operands {
 }
 
 /// Runs `check` on the product that each candidate gives.
-fn each_way(
+fn each_way<T: Element + PartialEq>(
     suite: &mut Suite<'_>,
     target: &dyn Target,
     (name, activations): (&str, Activations),
     (m, n, k, layout): Size,
-    operands: impl FnOnce() -> Operands,
-    check: impl Fn(&Operands, &[bf16]) -> Checked,
+    operands: impl FnOnce() -> Operands<T>,
+    check: impl Fn(&Operands<T>, &[T]) -> Checked,
 ) {
     let name = format!("mxfp4/matmul/{name}/{m}x{n}x{k}/{layout:?}");
     let problem = match Format::new(n, k, layout) {
@@ -142,6 +158,51 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         operands
     });
 
+    accuracy("outliers", W4A4, (5, 20, 2880, Layout::Prepacked), &|| {
+        let mut operands = Operands::random((5, 20, 2880, Layout::Prepacked), 0, 0, 7);
+        operands.a.iter_mut().step_by(100).for_each(|x| *x *= bf16::from_f32(100.0));
+        operands
+    });
+    // Scale bytes 2 and 252, with products that stay normal.
+    for (name, exponent) in [("least scale", 124), ("largest scale", -124)] {
+        accuracy(name, Activations::Bf16, size, &|| Operands::random(size, exponent, 1, 8));
+    }
+    // What fits int8, and what would but for one block at the very end.
+    for size @ (m, n, k, _) in
+        [(9, 21, 352, Layout::Prepacked)].into_iter().chain(large.iter().copied().skip(8))
+    {
+        type Edit<'a> = &'a dyn Fn(&mut Operands);
+        let edits: [(&str, Edit); 5] = [
+            ("narrow", &|_| ()),
+            ("narrow with a zero row", &|operands| operands.a[..k + 32].fill(bf16::ZERO)),
+            ("narrow but for A", &|operands| {
+                operands.a[m * k - 1] = operands.a[m * k - 64] * bf16::from_f32(16.0)
+            }),
+            ("narrow but for a scale", &|operands| {
+                operands.scales[n * k / 32 - 1] = operands.scales[n * k / 32 - 2] + 4
+            }),
+            ("narrow but for NaN", &|operands| operands.a[m * k - 1] = bf16::NAN),
+        ];
+        for (name, edit) in edits {
+            accuracy(name, W4A4, size, &|| {
+                let mut operands = Operands::narrow(size, 9);
+                edit(&mut operands);
+                operands
+            });
+        }
+    }
+    for size in [size].into_iter().chain(large.iter().copied().skip(7).take(2)) {
+        let operands = || {
+            // Small values are subnormal, and the weights' scales beyond f16's range.
+            let mut operands = Operands::<f16>::random(size, -14, 3, 10);
+            (operands.a[0], operands.a[size.2]) = (f16::INFINITY, f16::NAN);
+            operands
+        };
+        each_way(suite, target, ("f16 activations", Activations::F16), size, operands, |operands, c| {
+            operands.expect_right(size.0, Activations::F16, c)
+        });
+    }
+
     let four_ways = (1, 256, 512, Layout::Prepacked);
     let sizes = [320, 1664, 2880].map(|k| (3, 16, k, Layout::AiterShuffled));
     for size in sizes.into_iter().chain([four_ways]) {
@@ -158,7 +219,26 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     for &rule in ScaleRule::ALL {
         suite.case(&format!("mxfp4/matmul/quantises exactly/{rule}"), || quantises_exactly(target, rule));
     }
+    any_candidate(suite, target);
     property(suite, target);
+}
+
+/// An even sample of each kernel's tilings, with K long enough to take a ring of stages round.
+fn any_candidate(suite: &mut Suite<'_>, target: &dyn Target) {
+    let size @ (m, n, k, layout) = (11, 70, 32 * 141, Layout::Prepacked);
+    let Ok(format) = Format::new(n, k, layout) else { return };
+    let (problem, each) = (Problem::new(m..=m, format), if suite.wants(Grade::Large) { 16 } else { 4 });
+    let (mut ways, operands) =
+        (target.every_matmul_way(&problem), LazyCell::new(|| Operands::<bf16>::narrow(size, 11)));
+    let kernel = |way: &Way| way.name().split('-').next().map(str::to_owned);
+    ways.sort_by_key(kernel);
+    for tilings in ways.chunk_by(|a, b| kernel(a) == kernel(b)) {
+        for way in tilings.iter().rev().step_by((tilings.len() / each) | 1) {
+            suite.case(&format!("mxfp4/matmul/any candidate/{}", way.name()), || {
+                operands.expect_right(m, W4A4, &operands.multiply(target, &problem, way, m)?)
+            });
+        }
+    }
 }
 
 /// Times the identity, A comes back as its quantised values, whatever kernel rounds it.
@@ -193,14 +273,14 @@ fn property(suite: &mut Suite<'_>, target: &dyn Target) {
         strategy,
         |((m, n, blocks, layout), spare, data, way, skewed)| {
             let (rule, exponent, spread, seed) = data;
-            let operands = Operands::random((m, n, 32 * blocks, layout), exponent, spread, seed);
+            let operands = Operands::<bf16>::random((m, n, 32 * blocks, layout), exponent, spread, seed);
             let problem = Problem::new(m / 2..=m + spare, Format::new(n, 32 * blocks, layout)?);
             let problem = problem.with_activations(Activations::Mxfp4(rule));
             let candidate = way.and_then(|way| way.get(&target.matmul_ways(&problem)).candidate.clone());
             operands.expect_right(
                 m,
                 problem.activations,
-                &operands.multiply(target, &problem, &Way { candidate, skewed }, m)?,
+                &operands.multiply(target, &problem, &Way { candidate, skewed, ..Way::default() }, m)?,
             )
         },
     );

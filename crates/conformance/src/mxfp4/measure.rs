@@ -2,16 +2,16 @@
 
 use std::fmt;
 
-use half::bf16;
-use kernwright_mxfp4::Activations;
+use gpu_core::ElementType;
+use kernwright_mxfp4::{Activations, Element};
 use rayon::prelude::*;
 
 use super::reference;
 
 /// How a product compares with the exact product of the same quantised operands.
 ///
-/// An output may be off by one rounding to bf16, plus K 2^-23 times the sum of its products'
-/// magnitudes. Where the exact output is not finite, it must not be finite either.
+/// An output may be off by one rounding to its type, plus K 2^-23 times the sum of its products'
+/// magnitudes. It must be finite just where the exact output is, unless that overflows its type.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Errors {
@@ -32,26 +32,26 @@ impl fmt::Display for Errors {
 /// # Panics
 ///
 /// If the slices' lengths do not agree.
-pub fn measure(
+pub fn measure<T: Element>(
     m: usize,
-    a: &[bf16],
+    a: &[T],
     activations: Activations,
     codes: &[u8],
     scales: &[u8],
-    c: &[bf16],
+    c: &[T],
 ) -> Errors {
     if c.is_empty() {
         return Errors::default();
     }
     let (n, k) = (c.len() / m, a.len() / m);
-    let mut a: Vec<_> = a.iter().map(|x| x.to_f64()).collect();
+    let mut a: Vec<_> = a.iter().map(|&x| f64::from(x.into())).collect();
     if let Activations::Mxfp4(rule) = activations {
         let (codes, scales) = reference::quantize(&a, rule);
         a = reference::dequantize(&codes, &scales);
     }
     let column = |j: usize| {
         let weights = reference::dequantize(&codes[j * k / 2..][..k / 2], &scales[j * k / 32..][..k / 32]);
-        let shares = (0..m).map(|i| error_share(&a[i * k..][..k], &weights, c[i * n + j].to_f64()));
+        let shares = (0..m).map(|i| error_share(&a[i * k..][..k], &weights, c[i * n + j]));
         shares
             .map(|share| Errors { wrong: usize::from(share > 1.0), worst: share })
             .fold(Errors::default(), merge)
@@ -63,7 +63,8 @@ fn merge(x: Errors, y: Errors) -> Errors {
     Errors { wrong: x.wrong + y.wrong, worst: x.worst.max(y.worst) }
 }
 
-fn error_share(a: &[f64], b: &[f64], found: f64) -> f64 {
+fn error_share<T: Element>(a: &[f64], b: &[f64], found: T) -> f64 {
+    let found = f64::from(found.into());
     const LANES: usize = 8;
     let (mut sums, mut sizes) = ([0.0; LANES], [0.0; LANES]);
     for (a, b) in a.chunks_exact(LANES).zip(b.chunks_exact(LANES)) {
@@ -73,16 +74,22 @@ fn error_share(a: &[f64], b: &[f64], found: f64) -> f64 {
         }
     }
     let (exact, size): (f64, f64) = (sums.iter().sum(), sizes.iter().sum());
+    let slack = a.len() as f64 * f64::from(f32::EPSILON) * size;
+    if found.is_infinite() && found == f64::from(T::nearest((exact + slack.copysign(exact)) as f32).into()) {
+        return 0.0;
+    }
     if !exact.is_finite() || !found.is_finite() {
         return if exact.is_finite() == found.is_finite() { 0.0 } else { f64::INFINITY };
     }
-    // bf16 has 8 significant bits, down to its subnormals.
-    let rounding = (exact.abs().max(found.abs()).log2().floor().max(-126.0) - 8.0).exp2();
-    (found - exact).abs() / (rounding + a.len() as f64 * f64::from(f32::EPSILON) * size)
+    let (digits, least_exponent) = if T::TYPE == ElementType::F16 { (11.0, -14.0) } else { (8.0, -126.0) };
+    let rounding = (exact.abs().max(found.abs()).log2().floor().max(least_exponent) - digits).exp2();
+    (found - exact).abs() / (rounding + slack)
 }
 
 #[cfg(test)]
 mod tests {
+    use half::{bf16, f16};
+
     use super::*;
 
     #[test]
@@ -100,6 +107,15 @@ mod tests {
             .wrong
         };
         assert_eq!([48.0, 48.25, 47.75, 0.0, f32::NAN].map(wrong), [0, 1, 1, 1, 1]);
+    }
+
+    #[test]
+    fn f16_has_its_own_spacing_and_range() {
+        let wrong = |scale, c| {
+            measure(1, &[f16::ONE; 32], Activations::F16, &[0x22; 16], &[scale], &[f16::from_f32(c)]).wrong
+        };
+        assert_eq!([32.0, 32.03125, f32::INFINITY].map(|c| wrong(127, c)), [0, 1, 1]);
+        assert_eq!([f32::INFINITY, f32::NEG_INFINITY, 65504.0].map(|c| wrong(140, c)), [0, 1, 1]);
     }
 
     #[test]

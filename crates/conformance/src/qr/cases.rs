@@ -2,10 +2,10 @@
 
 use std::cell::LazyCell;
 
-use kernwright_qr::{Problem, Shape, Strides};
+use kernwright_qr::{Accuracy, Problem, Shape, Strides};
 use proptest::prelude::*;
 
-use super::{Profile, matrices, measure_sample};
+use super::{Errors, Profile, matrices, measure_sample};
 use crate::Grade;
 use crate::suite::{Checked, Suite, ensure, expect_same};
 use crate::target::{POISON, Target, Way};
@@ -87,7 +87,7 @@ fn accuracy(
     a: impl FnOnce() -> Vec<f32>,
 ) {
     let (problem, a) = (Problem::new(shape), LazyCell::new(a));
-    let mut ways = target.qr_ways(&problem);
+    let mut ways = target.qr_ways(&problem, Accuracy::Full);
     ways.drain(most.min(ways.len() - 1)..ways.len() - 1);
     // Candidates often agree to the bit, and then need measuring only once.
     let mut passed = Vec::new();
@@ -103,13 +103,22 @@ fn accuracy(
     }
 }
 
-fn expect_full(shape: Shape, a: &[f32], (h, tau): &(Vec<f32>, Vec<f32>)) -> Checked {
+fn expect_full(shape: Shape, a: &[f32], factors: &(Vec<f32>, Vec<f32>)) -> Checked {
+    expect(Accuracy::Full, shape, a, factors).map(drop)
+}
+
+pub(super) fn expect(
+    accuracy: Accuracy,
+    shape: Shape,
+    a: &[f32],
+    (h, tau): &(Vec<f32>, Vec<f32>),
+) -> Checked<Errors> {
     // Very large batches are sampled, at a step that meets every place in a strip of 32 columns.
     let every = if shape.len() * shape.reflectors() > 1 << 31 { 7 } else { 1 };
     ensure!(h.iter().chain(tau).all(|x| x.is_finite()), "the result is not finite, or was not all written");
     let errors = measure_sample(shape, a, h, tau, every);
-    ensure!(errors.meets_full(), "{errors}");
-    Ok(())
+    ensure!(errors.meets(accuracy), "{errors}");
+    Ok(errors)
 }
 
 /// Factors row-major `a` in the problem's layouts, and returns row-major H and tau.
@@ -138,7 +147,7 @@ pub(super) fn factor(
     Ok((h, tau))
 }
 
-fn bits(values: &[f32]) -> &[u32] {
+pub(super) fn bits(values: &[f32]) -> &[u32] {
     bytemuck::cast_slice(values)
 }
 
@@ -170,7 +179,7 @@ fn layouts(suite: &mut Suite<'_>, target: &dyn Target) {
     ];
     let broadcast = plain.with_input(Strides { matrix: 0, ..by_rows });
     let repeated = a[..shape.rows * shape.columns].repeat(shape.batch);
-    let ways = target.qr_ways(&plain);
+    let ways = target.qr_ways(&plain, Accuracy::Full);
     for way in ways.first().into_iter().chain(ways[1..].last()) {
         let inputs = layouts.map(|(name, problem, skewed)| (name, problem, skewed, &a));
         for (name, problem, skewed, a) in
@@ -192,7 +201,7 @@ fn bad_values(suite: &mut Suite<'_>, target: &dyn Target) {
     for shape in [Shape::new(3, 40, 40), Shape::new(3, 600, 33)] {
         let (problem, size, k) = (Problem::new(shape), shape.rows * shape.columns, shape.reflectors());
         let clean = matrices(shape, Profile::Dense, 0.0, 6);
-        let ways = target.qr_ways(&problem);
+        let ways = target.qr_ways(&problem, Accuracy::Full);
         for way in ways.first().into_iter().chain(ways[1..].last()) {
             suite.case(&format!("qr/not finite/{shape}/{}", way.name()), || {
                 let (clean_h, clean_tau) = factor(target, &problem, way, &clean)?;
@@ -243,7 +252,7 @@ fn property(suite: &mut Suite<'_>, target: &dyn Target) {
             });
             let a: Vec<_> =
                 matrices(shape, profile, 3.0, seed).iter().map(|x| x * 10f32.powi(exponent)).collect();
-            let way = Way { skewed, ..way.get(&target.qr_ways(&problem)).clone() };
+            let way = Way { skewed, ..way.get(&target.qr_ways(&problem, Accuracy::Full)).clone() };
             expect_full(shape, &a, &factor(target, &problem, &way, &a)?)
         },
     );

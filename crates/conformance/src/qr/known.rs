@@ -1,6 +1,6 @@
 //! Small factorisations whose values are known. Most were got wrong by some other library.
 
-use kernwright_qr::{Problem, Shape};
+use kernwright_qr::{Accuracy, Problem, Shape};
 
 use super::cases::factor;
 use crate::suite::{Suite, ensure};
@@ -42,7 +42,7 @@ const KNOWN: &[Known] = &[
 pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     for &(name, columns, a, h, tau) in KNOWN {
         let problem = Problem::new(Shape::new(1, a.len() / columns, columns));
-        for way in target.qr_ways(&problem) {
+        for way in target.qr_ways(&problem, Accuracy::Full) {
             suite.case(&format!("qr/known/{name}/{}", way.name()), || {
                 let (found_h, found_tau) = factor(target, &problem, &way, a)?;
                 let close =

@@ -1,8 +1,8 @@
-//! Measures a factorisation against the bounds of `Accuracy::Full`, in f64.
+//! Measures a factorisation against the bounds of `Accuracy`, in f64.
 
 use std::fmt;
 
-use kernwright_qr::Shape;
+use kernwright_qr::{Accuracy, Shape};
 use rayon::prelude::*;
 
 const EPS: f64 = f32::EPSILON as f64;
@@ -12,7 +12,7 @@ const GROUP: usize = 16;
 
 type Rows = Vec<[f64; GROUP]>;
 
-/// The errors of the matrix that came nearest to its bound, or passed it furthest, in units of 2^-23.
+/// A batch's worst errors, in units of 2^-23.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Errors {
@@ -20,25 +20,39 @@ pub struct Errors {
     pub column: f64,
     /// The worst column of Q^T Q - I.
     pub orthogonality: f64,
-    /// What `Accuracy::Full` allows of each.
+    /// What `Accuracy::Full` allows of each. These three are of the matrix that came nearest to it.
     pub bound: f64,
+    /// The largest share that any matrix took of one of the 1-norm bounds of `Accuracy::Fast`.
+    pub one_norm_share: f64,
 }
 
 impl Errors {
-    /// Whether the whole batch meets `Accuracy::Full`.
-    pub fn meets_full(&self) -> bool {
-        self.share() <= 1.0
+    /// Whether the whole batch meets `accuracy`.
+    pub fn meets(&self, accuracy: Accuracy) -> bool {
+        match accuracy {
+            Accuracy::Fast => self.share() <= 100.0 && self.one_norm_share <= 1.0,
+            _ => self.share() <= 1.0,
+        }
     }
 
     fn share(&self) -> f64 {
         self.column.max(self.orthogonality) / self.bound
     }
+
+    fn worse(self, other: Self) -> Self {
+        let one_norm_share = self.one_norm_share.max(other.one_norm_share);
+        Self { one_norm_share, ..if other.share() > self.share() { other } else { self } }
+    }
 }
 
 impl fmt::Display for Errors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { column, orthogonality, bound } = self;
-        write!(f, "column {column:.1} eps, orthogonality {orthogonality:.1} eps, bound {bound:.0} eps")
+        let Self { column, orthogonality, bound, one_norm_share } = self;
+        write!(f, "column {column:.1} eps, orthogonality {orthogonality:.1} eps, full bound {bound:.0} eps")?;
+        if self.meets(Accuracy::Full) {
+            return Ok(());
+        }
+        write!(f, "; {:.0}% of the fast bound", self.share().max(100.0 * one_norm_share))
     }
 }
 
@@ -59,22 +73,28 @@ pub fn measure(shape: Shape, a: &[f32], h: &[f32], tau: &[f32]) -> Errors {
 /// If a slice is too short for `shape`, or `every` is 0.
 pub fn measure_sample(shape: Shape, a: &[f32], h: &[f32], tau: &[f32], every: usize) -> Errors {
     let (size, reflectors) = (shape.rows * shape.columns, shape.reflectors());
-    let none =
-        Errors { column: 0.0, orthogonality: 0.0, bound: 12.0 * (shape.rows.clamp(1, 4096) as f64).sqrt() };
+    let length = shape.rows.clamp(1, 4096) as f64;
+    let none = Errors { column: 0.0, orthogonality: 0.0, bound: 12.0 * length.sqrt(), one_norm_share: 0.0 };
     let one = |index: usize| {
         let (a, h) = (&a[index * size..][..size], &h[index * size..][..size]);
         let factors = Factors::new(shape, h, &tau[index * reflectors..][..reflectors]);
         let columns: Vec<_> =
             (0..shape.columns).rev().skip(index % every.min(shape.columns)).step_by(every).collect();
-        let (column, orthogonality) = columns
+        let [[column, residual], [orthogonality, drift]] = columns
             .par_chunks(GROUP)
-            .map(|columns| (factors.column_error(a, h, columns), factors.orthogonality_error(columns)))
-            .reduce(|| (0.0, 0.0), |x, y| (x.0.max(y.0), x.1.max(y.1)));
+            .map(|columns| [factors.column_error(a, h, columns), factors.orthogonality_error(columns)])
+            .reduce(Default::default, |x, y| [0, 1].map(|i| [0, 1].map(|j| x[i][j].max(y[i][j]))));
+        let mut norms = vec![0.0; shape.columns];
+        for row in a.chunks(shape.columns) {
+            norms.iter_mut().zip(row).for_each(|(norm, x)| *norm += f64::from(x.abs()));
+        }
+        let unit = EPS * worst(norms.into_iter()) + TINY;
+        let one_norm_share = worst([residual / (20.0 * length * unit), drift / (100.0 * length)].into_iter());
         let constant = a.chunks(shape.columns).all(|row| row == &a[..shape.columns]);
-        Errors { column, orthogonality, bound: none.bound * if constant { 4.0 } else { 1.0 } }
+        Errors { column, orthogonality, bound: none.bound * if constant { 4.0 } else { 1.0 }, one_norm_share }
     };
     let batch = if shape.is_empty() { 0 } else { shape.batch };
-    (0..batch).into_par_iter().map(one).max_by(|x, y| x.share().total_cmp(&y.share())).unwrap_or(none)
+    (0..batch).into_par_iter().map(one).reduce_with(Errors::worse).unwrap_or(none)
 }
 
 struct Factors {
@@ -112,28 +132,34 @@ impl Factors {
         (0..self.shape.rows).map(row).collect()
     }
 
-    fn column_error(&self, a: &[f32], h: &[f32], columns: &[usize]) -> f64 {
+    /// The worst relative 2-norm, in eps, and the worst 1-norm.
+    fn column_error(&self, a: &[f32], h: &[f32], columns: &[usize]) -> [f64; 2] {
         let n = self.shape.columns;
         let mut rows = self.gather(columns, |i, j| a[i * n + j]);
         let units = distances(&rows, &vec![[0.0; GROUP]; rows.len()]).map(|norm| EPS * norm + TINY);
         self.reflect(&mut rows, 0..self.reflectors.len());
         let r = self.gather(columns, |i, j| if i <= j { h[i * n + j] } else { 0.0 });
-        worst(distances(&rows, &r).iter().zip(units).map(|(error, unit)| error / unit))
+        [worst(distances(&rows, &r).iter().zip(units).map(|(error, unit)| error / unit)), one_norm(&rows, &r)]
     }
 
-    fn orthogonality_error(&self, columns: &[usize]) -> f64 {
+    /// The worst 2-norm and 1-norm, in eps.
+    fn orthogonality_error(&self, columns: &[usize]) -> [f64; 2] {
         let count = self.reflectors.len();
         let identity = self.gather(columns, |i, j| f32::from(i == j && j < count));
         let mut rows = identity.clone();
         // Reflectors after the last of these columns leave them as they are.
         let reaching = columns.iter().max().map_or(0, |&last| count.min(last + 1));
         self.reflect(&mut rows, (0..reaching).rev().chain(0..count));
-        worst(distances(&rows, &identity).into_iter()) / EPS
+        [worst(distances(&rows, &identity).into_iter()) / EPS, one_norm(&rows, &identity) / EPS]
     }
 }
 
 fn distances(x: &Rows, y: &Rows) -> [f64; GROUP] {
     std::array::from_fn(|c| x.iter().zip(y).map(|(x, y)| (x[c] - y[c]).powi(2)).sum::<f64>().sqrt())
+}
+
+fn one_norm(x: &Rows, y: &Rows) -> f64 {
+    worst((0..GROUP).map(|c| x.iter().zip(y).map(|(x, y)| (x[c] - y[c]).abs()).sum()))
 }
 
 fn worst(errors: impl Iterator<Item = f64>) -> f64 {
@@ -170,10 +196,20 @@ mod tests {
     fn f32_updates_meet_full_and_single_f16_products_do_not() {
         let a = normal(N * N, 1);
         let (h, tau) = factor(&a, |x| x);
-        assert!(measure(SHAPE, &a, &h, &tau).meets_full());
+        assert!(measure(SHAPE, &a, &h, &tau).meets(Accuracy::Full));
         let (h, tau) = factor(&a, |x| half::f16::from_f32(x).to_f32());
         let errors = measure(SHAPE, &a, &h, &tau);
         assert!(errors.column > 10.0 * errors.bound, "{errors}");
+        assert!(errors.one_norm_share > 1.0 && !errors.meets(Accuracy::Fast), "{errors}");
+    }
+
+    #[test]
+    fn an_error_between_the_two_bounds_meets_only_fast() {
+        let a = normal(N * N, 3);
+        let (mut h, tau) = factor(&a, |x| x);
+        h[0] *= 1.0001;
+        let errors = measure(SHAPE, &a, &h, &tau);
+        assert_eq!([Accuracy::Full, Accuracy::Fast].map(|accuracy| errors.meets(accuracy)), [false, true]);
     }
 
     #[test]
@@ -191,16 +227,16 @@ mod tests {
             |_, tau| tau[3] *= 1.0001,
             |_, tau| tau[N - 1] = f32::NAN,
         ];
-        assert!(measure(SHAPE, &a, &h, &tau).meets_full());
+        assert!(measure(SHAPE, &a, &h, &tau).meets(Accuracy::Full));
         for damage in damages {
             let (mut h, mut tau) = (h.clone(), tau.clone());
             damage(&mut h, &mut tau);
-            assert!(!measure(SHAPE, &a, &h, &tau).meets_full());
+            assert!(!measure(SHAPE, &a, &h, &tau).meets(Accuracy::Full));
         }
     }
 
     #[test]
     fn a_triangle_alone_is_no_factorisation_of_a_tall_matrix() {
-        assert!(!measure(Shape::new(1, 2, 1), &[3.0, 4.0], &[3.0, 0.0], &[0.0]).meets_full());
+        assert!(!measure(Shape::new(1, 2, 1), &[3.0, 4.0], &[3.0, 0.0], &[0.0]).meets(Accuracy::Full));
     }
 }

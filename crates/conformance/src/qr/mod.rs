@@ -1,6 +1,7 @@
 //! Inputs, checks and cases for QR.
 
 mod cases;
+mod fast;
 mod inputs;
 mod known;
 mod measure;
@@ -11,4 +12,5 @@ pub use measure::{Errors, measure, measure_sample};
 pub(crate) fn cases(suite: &mut crate::suite::Suite<'_>, target: &dyn crate::target::Target) {
     known::cases(suite, target);
     cases::cases(suite, target);
+    fast::cases(suite, target);
 }

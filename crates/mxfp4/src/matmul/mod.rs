@@ -1,29 +1,39 @@
-//! C = A B^T, with A in bf16, B in MXFP4, sums in f32 and C in bf16.
+//! C = A B^T, with A and C in bf16 or f16, B in MXFP4 and sums in f32.
 
 mod candidates;
+mod pipelined;
 mod portable;
+mod split;
 mod tensor;
+mod tuning;
 
 use std::ops::RangeInclusive;
 
+use candidates::Method;
 pub use candidates::{Candidate, candidates};
-use candidates::{Method, choose};
-use gpu_core::{Backend, Capabilities, Plan, Program, Result, SlotId, View, require};
+use gpu_core::{
+    Backend, Capabilities, ElementType, Error, Plan, Program, Region, Result, SlotId, View, require,
+};
+use kernwright_tuning::{Origin, Tuner};
+pub use tuning::Tuning;
 
 use crate::format::addressable;
 use crate::kernels::VECTOR;
 use crate::{Format, Layout, MatrixView, ScaleRule};
 
-const BF16: usize = 2;
+/// The size of an element of A or C.
+const VALUE: usize = 2;
 
 /// What happens to A before it is multiplied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Activations {
-    /// It is quantised to MXFP4 by this rule (W4A4). The default, with [`ScaleRule::Even`].
+    /// It is bf16, and is quantised to MXFP4 by this rule (W4A4). The default, with [`ScaleRule::Even`].
     Mxfp4(ScaleRule),
-    /// It is used as it is (W4A16).
+    /// It is bf16, and is used as it is (W4A16).
     Bf16,
+    /// It is f16, as C then is, and is used as it is. On tensor cores a row costs as much as two of bf16.
+    F16,
 }
 
 impl Default for Activations {
@@ -33,10 +43,29 @@ impl Default for Activations {
 }
 
 impl Activations {
+    /// The type of A and of C.
+    pub fn element(self) -> ElementType {
+        if self == Self::F16 { ElementType::F16 } else { ElementType::Bf16 }
+    }
+
+    /// The bf16 rows that hold a row of A.
+    fn parts(self) -> usize {
+        if self == Self::F16 { 2 } else { 1 }
+    }
+
+    /// What is left to do for a kernel that finds A already quantised.
+    fn once_staged(self) -> Self {
+        if self == Self::F16 { self } else { Self::Bf16 }
+    }
+
+    fn bias(self) -> usize {
+        self.rule().map_or(0, |rule| rule.bias() as usize)
+    }
+
     fn rule(self) -> Option<ScaleRule> {
         match self {
             Self::Mxfp4(rule) => Some(rule),
-            Self::Bf16 => None,
+            Self::Bf16 | Self::F16 => None,
         }
     }
 }
@@ -73,17 +102,25 @@ impl Problem {
 }
 
 /// Choices that do not change what is computed.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Chooses the kernels without regard to M, so that on one device a row of A gives the same bits
-    /// whatever rows come with it.
+    /// Ignores the tuning caches and chooses the kernels without regard to M, so that on one device a
+    /// row of A gives the same bits whatever rows come with it.
     pub reproducible: bool,
     /// Runs the [`Candidate`] with this name at every M. Names may change between releases.
     pub candidate: Option<String>,
+    /// The tuner to ask, if not [`Tuner::shared`].
+    pub tuner: Option<Tuner>,
 }
 
 impl Options {
+    /// Sets [`tuner`](Self::tuner).
+    #[must_use]
+    pub fn with_tuner(self, tuner: Tuner) -> Self {
+        Self { tuner: Some(tuner), ..self }
+    }
+
     /// Sets [`reproducible`](Self::reproducible).
     #[must_use]
     pub fn with_reproducible(self, reproducible: bool) -> Self {
@@ -106,6 +143,15 @@ struct Slots {
     scratch: SlotId,
 }
 
+impl Slots {
+    /// A part of scratch, which grows to hold it.
+    fn reserve(&self, plan: &mut Plan, offset: usize, bytes: usize) -> Region {
+        let size = &mut plan.slots[self.scratch.0].bytes;
+        *size = (*size).max((offset + bytes) as u64);
+        self.scratch.region(offset as u64, bytes as u64)
+    }
+}
+
 /// The plan by which `candidate` multiplies `m` rows on a device with `caps`.
 ///
 /// Its slots are A, the weights' codes and scales, C, and scratch. Its kernels do not depend on `m`,
@@ -114,18 +160,25 @@ pub fn plan(problem: &Problem, m: usize, caps: &Capabilities, candidate: Candida
     problem.check(m)?;
     let weights = problem.weights;
     let mut plan = Plan::default();
-    let scales_alignment = if weights.layout() == Layout::Prepacked { 2 } else { 1 };
+    let scales_alignment = if weights.layout() == Layout::Prepacked { VECTOR } else { 1 };
     let slots = Slots {
-        a: plan.input("a", (m * weights.columns() * BF16) as u64, VECTOR),
+        a: plan.input("a", (m * weights.columns() * VALUE) as u64, VECTOR),
         codes: plan.input("codes", weights.codes_bytes() as u64, VECTOR),
         scales: plan.input("scales", weights.scales_bytes() as u64, scales_alignment),
-        c: plan.output("c", (m * weights.rows() * BF16) as u64, BF16 as u64),
+        c: plan.output("c", (m * weights.rows() * VALUE) as u64, VALUE as u64),
         scratch: plan.output("scratch", 0, VECTOR),
     };
     if m > 0 && weights.rows() > 0 {
+        if !candidate.fits(problem, caps) {
+            return Err(Error::Unsupported(format!(
+                "{} cannot run {candidate} on {weights}",
+                caps.identity.name
+            )));
+        }
         match candidate.0 {
             Method::Portable => portable::plan(&mut plan, &slots, problem, m, caps)?,
             Method::Tensor(tiling) => tiling.plan(&mut plan, &slots, problem, m, caps),
+            Method::Pipelined(pipeline) => pipeline.plan(&mut plan, &slots, problem, m, caps)?,
         }
     }
     Ok(plan)
@@ -138,7 +191,7 @@ pub fn plan(problem: &Problem, m: usize, caps: &Capabilities, candidate: Candida
 pub struct Matmul<B: Backend> {
     problem: Problem,
     /// Each candidate, after the largest M that it serves.
-    ladder: Vec<(usize, Candidate)>,
+    ladder: Vec<(usize, Candidate, Origin)>,
     scratch_bytes: u64,
     program: Program<B>,
 }
@@ -146,17 +199,25 @@ pub struct Matmul<B: Backend> {
 impl<B: Backend> Matmul<B> {
     /// Plans and compiles `problem` for every M in its range.
     pub fn prepare(backend: &B, problem: Problem, options: &Options) -> Result<Self> {
+        Self::compile(backend, problem, |problem, m| tuning::choose(backend, problem, m, options))
+    }
+
+    fn compile(
+        backend: &B,
+        problem: Problem,
+        choose: impl Fn(&Problem, usize) -> Result<(Candidate, Origin)>,
+    ) -> Result<Self> {
         let (fewest, most, caps) = (*problem.rows.start(), *problem.rows.end(), backend.capabilities());
         require!(fewest <= most, "the range of rows {:?} is empty", problem.rows);
         problem.check(most)?;
         let (mut ladder, mut kernels, mut scratch_bytes) = (Vec::new(), Vec::new(), 0);
         let mut m = fewest;
         let largest = loop {
-            m = bucket(m).min(most);
-            let candidate = choose(&problem, m, caps, options)?;
+            m = rung(m).min(most);
+            let (candidate, origin) = choose(&problem, m)?;
             let plan = plan(&problem, m, caps, candidate)?;
             plan.check(caps)?;
-            ladder.push((m, candidate));
+            ladder.push((m, candidate, origin));
             scratch_bytes = plan.slots.last().map_or(0, |scratch| scratch.bytes).max(scratch_bytes);
             if m == most {
                 break plan;
@@ -179,8 +240,16 @@ impl<B: Backend> Matmul<B> {
 
     /// The way it runs `m` rows, if it was prepared for that many.
     pub fn candidate(&self, m: usize) -> Option<Candidate> {
-        let rung = self.ladder.iter().find(|&&(most, _)| m <= most && m >= *self.problem.rows.start());
-        rung.map(|&(_, candidate)| candidate)
+        self.rung(m).map(|rung| rung.1)
+    }
+
+    /// Why it runs `m` rows that way.
+    pub fn origin(&self, m: usize) -> Option<Origin> {
+        self.rung(m).map(|rung| rung.2)
+    }
+
+    fn rung(&self, m: usize) -> Option<&(usize, Candidate, Origin)> {
+        self.ladder.iter().find(|rung| m <= rung.0).filter(|_| self.problem.rows.contains(&m))
     }
 
     /// The scratch that serves any M in the range. It must start at a multiple of 16 bytes, and may
@@ -201,9 +270,7 @@ impl<B: Backend> Matmul<B> {
     ) -> Result<()> {
         let rows = &self.problem.rows;
         let candidate = self.candidate(m).ok_or_else(|| {
-            gpu_core::Error::InvalidArgument(format!(
-                "this multiplication was prepared for {rows:?} rows, not {m}"
-            ))
+            Error::InvalidArgument(format!("this multiplication was prepared for {rows:?} rows, not {m}"))
         })?;
         let weights = weights.expect(self.problem.weights)?;
         let views = [a, weights.codes, weights.scales, c, scratch];
@@ -216,7 +283,17 @@ impl<B: Backend> Matmul<B> {
 }
 
 /// The largest M that is planned like `m`: the next of 4, 8, 16, 24, 32, 48, 64, 96 and so on.
-fn bucket(m: usize) -> usize {
-    let power = m.next_power_of_two().max(4);
+fn rung(m: usize) -> usize {
+    let power = m.checked_next_power_of_two().unwrap_or(m).max(4);
     if power >= 32 && m <= power / 4 * 3 { power / 4 * 3 } else { power }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_round_up_to_a_rung() {
+        assert_eq!([0, 4, 5, 16, 17, 25, 33, 100].map(rung), [4, 4, 8, 16, 24, 32, 48, 128]);
+    }
 }

@@ -2,7 +2,7 @@
 
 use gpu_core::{ArtifactFormat, Capabilities, ElementType, Error, Plan, Region, Result, pieces};
 
-use super::{BF16, Problem, Slots};
+use super::{Problem, Slots, VALUE};
 use crate::format::BLOCK_BYTES;
 use crate::kernels::{Portable, THREADS, items, launch_flat, most_items};
 
@@ -27,17 +27,17 @@ pub(super) fn plan(
     }
     let rule = problem.activations.rule().filter(|_| k > 0);
     let kernel = Portable::Multiply
-        .kernel(caps)
+        .typed(caps, problem.activations.element())?
         .with("LAYOUT", weights.layout().code() as i32)
         .with("QUANTIZED", rule.is_some().into())
         .with("SHARED_BYTES", SHARED_BYTES as i32);
-    let at_once = most_items(caps, n.max(k) * BF16).min(m);
+    let at_once = most_items(caps, n.max(k) * VALUE).min(m);
     if rule.is_some() {
         plan.slots[slots.scratch.0].bytes = (at_once * blocks * (BLOCK_BYTES + 1)) as u64;
     }
     for rows in pieces(0..m, at_once) {
         let (a, c, count) =
-            (items(slots.a, &rows, k * BF16), items(slots.c, &rows, n * BF16), rows.len() * blocks);
+            (items(slots.a, &rows, k * VALUE), items(slots.c, &rows, n * VALUE), rows.len() * blocks);
         let mut operand = [a, a];
         if let Some(rule) = rule {
             let codes = slots.scratch.region(0, (count * BLOCK_BYTES) as u64);

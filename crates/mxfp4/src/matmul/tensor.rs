@@ -5,88 +5,67 @@
 
 use std::fmt;
 
-use gpu_core::{ArtifactFormat, Capabilities, Kernel, MatrixUnit, Plan, pieces};
+use gpu_core::{Capabilities, MatrixUnit, Plan, pieces};
 use kernwright_kernels_cuda::{MXFP4_FUSED, MXFP4_STAGE, MXFP4_STREAMED};
 
-use super::{BF16, Problem, Slots};
+use super::split::{MOST_STAGED, Split, TILE_STEP_BYTES, reader, steps};
+use super::{Problem, Slots, VALUE};
 use crate::Format;
 use crate::kernels::items;
 
-// These mirror kernels-cuda/src/mxfp4/activations.cuh and tile.cuh.
-const STEP_BLOCKS: usize = 4;
+/// This mirrors kernels-cuda/src/mxfp4/fragment.cuh.
 const FRAGMENT_BYTES: usize = 2048;
-const SUM_BYTES: usize = 512;
-const INBOX_BYTES: usize = 16;
 const STAGES: usize = 3;
 const STAGE_WARPS: usize = 4;
-/// The most scratch that one launch's rows take.
-const MOST_SCRATCH: usize = 1 << 30;
 
-/// How the work is cut among warps and blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Tiling {
     pub(super) fused: bool,
-    /// A warp's tiles of 16 weight rows.
-    pub(super) n_tiles: usize,
-    /// A warp's, and a block's, fragments of 8 rows of A.
-    pub(super) m_tiles: usize,
-    /// A block's warps along N.
-    pub(super) n_warps: usize,
-    /// A block's warps along K.
-    pub(super) k_warps: usize,
-    /// The blocks of a cluster, which split K.
-    pub(super) team: usize,
+    split: Split,
 }
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { fused, n_tiles, m_tiles, n_warps, k_warps, team } = *self;
-        let kind = if fused { "fused" } else { "streamed" };
-        write!(f, "{kind}-m{}-n{}x{n_warps}-k{k_warps}x{team}", 8 * m_tiles, 16 * n_tiles)
+        write!(f, "{}-{}", if self.fused { "fused" } else { "streamed" }, self.split)
     }
-}
-
-/// The steps of 128 in K.
-pub(super) fn steps(weights: Format) -> usize {
-    weights.blocks().div_ceil(STEP_BLOCKS)
 }
 
 impl Tiling {
-    pub(super) fn warps(self) -> usize {
-        self.n_warps * self.k_warps
-    }
-
-    pub(super) fn block_steps(self, weights: Format) -> usize {
-        steps(weights).div_ceil(self.team)
-    }
-
-    /// The teams along N and along M.
-    pub(super) fn teams(self, weights: Format, m: usize) -> (usize, usize) {
-        (weights.rows().div_ceil(16 * self.n_tiles * self.n_warps), m.div_ceil(8 * self.m_tiles))
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        const FUSED: &[(usize, usize)] = &[(1, 1), (1, 2), (1, 4), (2, 1), (2, 2), (2, 4), (4, 1), (4, 2)];
+        const STREAMED: &[(usize, usize)] = &[(2, 2), (1, 4), (2, 4), (1, 8), (2, 8), (2, 16)];
+        const COUNTS: [&[usize]; 3] = [&[1, 2, 3, 4, 6, 8, 12, 16], &[1, 2, 4, 8], &[1, 2, 3, 4, 6, 8]];
+        // What each kernel's launch bounds allow.
+        let most_warps = |tiling: &Self| if tiling.fused && tiling.split.n_tiles < 4 { 16 } else { 8 };
+        [(true, FUSED), (false, STREAMED)]
+            .into_iter()
+            .flat_map(|(fused, tiles)| Split::all(tiles, COUNTS).map(move |split| Self { fused, split }))
+            // The largest tile has no registers to spare for splitting K.
+            .filter(|tiling| tiling.split.m_tiles < 16 || tiling.split.team == 1)
+            .filter(move |tiling| {
+                tiling.split.warps() <= most_warps(tiling) && tiling.split.warps().is_multiple_of(4)
+            })
     }
 
     fn activation_bytes(self, weights: Format) -> usize {
-        let held = if self.fused { self.block_steps(weights) } else { STAGES * self.k_warps };
-        held * self.m_tiles * FRAGMENT_BYTES
+        let held = if self.fused { self.split.block_steps(weights) } else { STAGES * self.split.k_warps };
+        held * self.split.m_tiles * FRAGMENT_BYTES
     }
 
-    pub(super) fn shared_bytes(self, weights: Format) -> usize {
-        let shares = self.k_warps * self.team;
-        let owned = (self.n_warps * self.n_tiles * self.m_tiles).div_ceil(self.team);
-        self.activation_bytes(weights) + INBOX_BYTES + if shares > 1 { owned * shares * SUM_BYTES } else { 0 }
+    fn shared_bytes(self, weights: Format) -> usize {
+        self.activation_bytes(weights) + self.split.sums_bytes()
     }
 
-    /// Whether a device with `caps` can run this with no idle share of K.
     pub(super) fn fits(self, weights: Format, caps: &Capabilities) -> bool {
-        let block_steps = self.block_steps(weights);
         caps.has(MatrixUnit::MmaSync)
-            && caps.accepts(ArtifactFormat::CudaSource)
-            && weights.blocks() <= i32::MAX as usize / 2
-            && self.warps() <= if self.fused && self.n_tiles < 4 { 16 } else { 8 }
-            && self.team <= caps.limits.cluster as usize
-            && self.k_warps <= block_steps
-            && (self.team - 1) * block_steps < steps(weights)
+            && self.split.fits(weights, caps)
             && self.shared_bytes(weights) <= caps.limits.shared_bytes as usize
+    }
+
+    /// The rounds of weights, for all running warps, that take an eighth of L2. More would evict each other.
+    fn lead(self, grid: [usize; 3], caps: &Capabilities) -> usize {
+        let warps = (grid[0] * self.split.warps()).min(16 * caps.multiprocessors.max(1) as usize);
+        (caps.l2_bytes as usize / 8 / (warps * self.split.n_tiles * TILE_STEP_BYTES)).clamp(2, 16)
     }
 
     pub(super) fn plan(
@@ -97,46 +76,65 @@ impl Tiling {
         m: usize,
         caps: &Capabilities,
     ) {
-        let weights = problem.weights;
-        let (n, k, rule) = (weights.rows(), weights.columns(), problem.activations.rule());
-        let bias = rule.map_or(0, |rule| rule.bias() as usize);
-        let kernel = |entry, source| Kernel::from_text(ArtifactFormat::CudaSource, entry, source);
+        let (weights, activations, split) = (problem.weights, problem.activations, self.split);
         let multiply = match self.fused {
-            true => kernel("mxfp4_fused", MXFP4_FUSED).with("QUANTIZED", rule.is_some().into()),
-            false => {
-                kernel("mxfp4_streamed", MXFP4_STREAMED).with("QUANTIZED", 0).with("STAGES", STAGES as i32)
+            true => {
+                let pieces = (split.block_steps(weights) * split.rows()).div_ceil(2 * split.warps());
+                reader("mxfp4_fused", MXFP4_FUSED, activations).with("PIECES", pieces.min(4) as i32)
             }
-        }
-        .with("LAYOUT", weights.layout().code() as i32)
-        .with("N_TILES", self.n_tiles as i32)
-        .with("M_TILES", self.m_tiles as i32)
-        .with("CLUSTERED", (self.team > 1).into());
-
-        let group_fragments = steps(weights) * self.m_tiles;
+            false => reader("mxfp4_streamed", MXFP4_STREAMED, activations.once_staged())
+                .with("STAGES", STAGES as i32),
+        };
+        let multiply = split.specialize(multiply.with("LAYOUT", weights.layout().code() as i32));
+        let group_fragments = steps(weights) * split.m_tiles;
         let most_groups =
-            (MOST_SCRATCH / FRAGMENT_BYTES / group_fragments).clamp(1, caps.limits.grid[1] as usize);
-        for rows in pieces(0..m, most_groups * 8 * self.m_tiles) {
-            let (across, groups) = self.teams(weights, rows.len());
-            let mut a = items(slots.a, &rows, k * BF16);
+            (MOST_STAGED / FRAGMENT_BYTES / group_fragments).clamp(1, caps.limits.grid[1] as usize);
+        for rows in pieces(0..m, most_groups * split.rows() / activations.parts()) {
+            let m = rows.len() * activations.parts();
+            let (grid, mut a) = (split.grid(weights, m), items(slots.a, &rows, weights.columns() * VALUE));
             if !self.fused {
-                let count = groups * group_fragments;
-                let fragments = items(slots.scratch, &(0..count), FRAGMENT_BYTES);
-                let scratch = &mut plan.slots[slots.scratch.0];
-                scratch.bytes = scratch.bytes.max(fragments.bytes);
-                let stage = kernel("mxfp4_stage", MXFP4_STAGE).with("QUANTIZED", rule.is_some().into());
-                plan.launch(stage, [count.div_ceil(STAGE_WARPS), 1, 1], 32 * STAGE_WARPS)
+                let count = grid[1] * group_fragments;
+                let fragments = slots.reserve(plan, 0, count * FRAGMENT_BYTES);
+                let stage = reader("mxfp4_stage", MXFP4_STAGE, activations);
+                let warps = (m.div_ceil(4) * steps(weights)).div_ceil(2);
+                plan.launch(stage, [warps.div_ceil(STAGE_WARPS), 1, 1], 32 * STAGE_WARPS)
                     .regions([a, fragments])
-                    .scalars([rows.len(), weights.blocks(), self.m_tiles, count, bias])
+                    .scalars([m, weights.blocks(), split.m_tiles, activations.bias()])
                     .dependent = caps.features.dependent_launch;
                 a = fragments;
             }
-            let regions =
-                [a, plan.whole(slots.codes), plan.whole(slots.scales), items(slots.c, &rows, n * BF16)];
-            let (block_steps, sums_offset) = (self.block_steps(weights), self.activation_bytes(weights));
-            let launch = plan.launch(multiply.clone(), [across * self.team, groups, 1], 32 * self.warps());
+            let c = items(slots.c, &rows, weights.rows() * VALUE);
+            let regions = [a, plan.whole(slots.codes), plan.whole(slots.scales), c];
+            let extents = split.extents(weights, m, self.activation_bytes(weights));
+            let launch = plan.launch(multiply.clone(), grid, 32 * split.warps());
             launch.shared(self.shared_bytes(weights)).regions(regions);
-            launch.scalars([rows.len(), n, weights.blocks(), self.k_warps, block_steps, bias, sums_offset]);
-            (launch.cluster, launch.dependent) = (self.team as u32, caps.features.dependent_launch);
+            launch.scalars(extents.into_iter().chain([activations.bias(), self.lead(grid, caps)]));
+            (launch.cluster, launch.dependent) = (split.team as u32, caps.features.dependent_launch);
         }
+    }
+
+    /// An estimate of the time: instruction issue, one warp's latency and memory, added in quadrature.
+    /// The coefficients are a least-squares fit to an H200.
+    pub(super) fn microseconds(self, weights: Format, m: usize, caps: &Capabilities) -> f64 {
+        let Self { fused, split: split @ Split { n_tiles, m_tiles, n_warps, k_warps, team } } = self;
+        let blocks_each = split.blocks_each(weights, m, caps);
+        let by_registers = 2048 / (56 + n_tiles * (4 * m_tiles + 16)) / split.warps();
+        let by_shared = caps.limits.shared_bytes as usize / (self.shared_bytes(weights) + 1024);
+        let waves = (blocks_each / by_shared.min(by_registers).max(1) as f64).ceil();
+
+        let steps = split.block_steps(weights);
+        let rounds = steps.div_ceil(k_warps) as f64;
+        let copy = if fused { 0.0 } else { 0.09 * m_tiles as f64 / n_warps as f64 };
+        let step = n_tiles as f64 * (0.094 + 0.029 * m_tiles as f64) + copy;
+        let fills =
+            if fused { (steps * m.min(split.rows())).div_ceil(8 * split.warps()) as f64 } else { 0.0 };
+        let gather = split.sums_bytes() as f64 / 30_800.0;
+        let issue =
+            blocks_each * (split.warps() as f64 / 4.0 * (rounds * step + 0.21 * fills + 0.18) + gather);
+        let latency = waves * (rounds * (1.49 * step + 0.176) + 0.46 * fills + 0.05);
+        let memory = weights.codes_bytes() as f64 / 3.85e6;
+        issue.hypot(latency).hypot(memory)
+            + if team > 1 { 0.48 * waves } else { 0.0 }
+            + if fused { 0.55 } else { 1.9 }
     }
 }

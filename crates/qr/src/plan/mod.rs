@@ -2,10 +2,11 @@
 
 pub(crate) mod portable;
 pub(crate) mod strips;
+pub(crate) mod team;
 
 use std::ops::Range;
 
-use gpu_core::{Capabilities, Plan, Region, Result, SlotId};
+use gpu_core::{Capabilities, Error, Plan, Region, Result, SlotId};
 
 use crate::candidates::Method;
 use crate::{Candidate, Problem, Shape, Strides};
@@ -31,7 +32,9 @@ pub fn plan(problem: &Problem, caps: &Capabilities, candidate: Candidate) -> Res
     let scratch = plan.output("scratch", 0, 16);
     let mut planner = Planner { plan, problem, caps, a: a.unwrap_or(h), h, tau, scratch };
     if !shape.is_empty() {
-        match candidate.0 {
+        let unfit =
+            || Error::Unsupported(format!("{} cannot run {candidate} on {shape}", caps.identity.name));
+        match candidate.fitted(shape, caps).ok_or_else(unfit)? {
             Method::Portable(portable) => portable.plan(&mut planner),
             Method::Strips(strips) => strips.plan(&mut planner)?,
         }

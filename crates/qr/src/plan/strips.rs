@@ -9,22 +9,33 @@
 //! launch that factors strip s + 1 runs another, which applies the last `depth` blocks as one wide
 //! block to every `depth`-th strip from s + 2. Each strip is thus visited once in `depth` steps, and
 //! has only one block left to apply when its own turn comes.
+//!
+//! An *attempt* does its updates with single f16 products. Random probes then estimate each column's
+//! error, and the same launches run again at full accuracy for the matrices that fell short.
 
 use std::fmt;
 use std::ops::Range;
 
-use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, MatrixUnit, Region, Result, pieces};
+use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, Launch, MatrixUnit, Region, Result, pieces};
+use kernwright_kernels_cuda::{QR_CHECK, QR_PROBE, QR_STRIP, QR_STRIP_SINGLE};
 
+use super::team::{Block, Fit, MAX_TEAM, TILE_BYTES, TILE_ROWS, Team};
 use super::{Planner, WIDTH};
 use crate::Shape;
 
 // These mirror kernels-cuda/src/qr/strip_state.cuh.
-const TILE_ROWS: usize = 16;
-const TILE_BYTES: usize = 2048;
 const T_BYTES: usize = 3072;
-const MAX_TEAM: usize = 8;
+const VERDICT_BYTES: usize = 16;
 /// A scaled column's norm is below 2 to this power.
 const NORM_EXPONENT: usize = 14;
+const CHECKERS: Team = Team { block: Block { warps: 8, tiles: 1 }, size: 1 };
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    Only,
+    Attempt,
+    Repair,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Strips {
@@ -36,78 +47,18 @@ pub(crate) struct Strips {
     pub(crate) depth: Option<usize>,
     /// The parts of the batch that run independently, so that one fills the gaps of another.
     pub(crate) branches: usize,
-}
-
-/// The size of a thread block: its warps, and the tiles of 16 rows that each holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Block {
-    pub(crate) warps: usize,
-    pub(crate) tiles: usize,
+    /// Whether it starts with an attempt. That needs A to stay, and meets only `Accuracy::Fast`.
+    pub(crate) single: bool,
 }
 
 impl fmt::Display for Strips {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { factor, update, .. } = self;
+        let (Self { factor, update, .. }, kind) = (self, if self.single { "single-" } else { "" });
         match self.depth {
-            None => write!(f, "left-{}x{}", factor.warps, factor.tiles)?,
-            Some(depth) => {
-                write!(
-                    f,
-                    "ahead{depth}-{}x{}-{}x{}",
-                    factor.warps, factor.tiles, update.warps, update.tiles
-                )?;
-            }
+            None => write!(f, "{kind}left-{factor}")?,
+            Some(depth) => write!(f, "{kind}ahead{depth}-{factor}-{update}")?,
         }
         if self.branches > 1 { write!(f, "-split{}", self.branches) } else { Ok(()) }
-    }
-}
-
-/// The blocks that hold one strip between them.
-#[derive(Clone, Copy)]
-struct Team {
-    block: Block,
-    size: usize,
-}
-
-impl Block {
-    pub(crate) fn warp_rows(self) -> usize {
-        self.tiles * TILE_ROWS
-    }
-
-    /// The team for `rows` rows that is nearest to blocks of this size, if the device has any.
-    fn team(self, rows: usize, caps: &Capabilities) -> Option<Team> {
-        let others = [(8, 4), (8, 8), (4, 8)].map(|(warps, tiles)| Self { warps, tiles });
-        [self].into_iter().chain(others).find_map(|largest| {
-            let tiles = largest.tiles.min(rows.div_ceil(TILE_ROWS).next_power_of_two().max(2));
-            let warps = rows.div_ceil(tiles * TILE_ROWS);
-            let block = Self { warps: warps.next_power_of_two().min(largest.warps), tiles };
-            let team = Team { block, size: warps.div_ceil(block.warps) };
-            let fits = team.size <= MAX_TEAM.min(caps.limits.cluster as usize)
-                && team.shared_bytes() <= caps.limits.shared_bytes as usize;
-            fits.then_some(team)
-        })
-    }
-}
-
-impl Team {
-    fn shared_bytes(self) -> usize {
-        let Block { warps, tiles } = self.block;
-        let row = WIDTH * 4;
-        let alone = warps * tiles * TILE_BYTES + (warps + 1) * WIDTH * row + (2 * (warps + 1) + 1) * row;
-        let clustered = MAX_TEAM * 8 * row + 2 * (MAX_TEAM + 1) * row + 64;
-        if self.size > 1 { alone + clustered } else { alone }
-    }
-
-    fn kernel(self) -> Kernel {
-        let Block { warps, tiles } = self.block;
-        // Up to four tiles fit 128 registers a thread; eight need all 255.
-        let resident_warps = if tiles <= 4 { 16 } else { 8 };
-        Kernel::from_text(ArtifactFormat::CudaSource, "qr_strip", kernwright_kernels_cuda::QR_STRIP)
-            .with("WARPS", warps as i32)
-            .with("TILES", tiles as i32)
-            .with("CLUSTERED", (self.size > 1).into())
-            .with("RESIDENT_BLOCKS", (resident_warps / warps) as i32)
-            .with("SHARED_BYTES", self.shared_bytes() as i32)
     }
 }
 
@@ -117,22 +68,39 @@ impl Strips {
         if !caps.has(MatrixUnit::MmaSync) || !caps.accepts(ArtifactFormat::CudaSource) {
             return None;
         }
-        let rows = shape.rows.max(1);
-        let (factor, update) = (self.factor.team(rows, caps)?.block, self.update.team(rows, caps)?.block);
-        Some(match shape.columns.div_ceil(WIDTH) {
-            0..=2 => Self { factor, update: factor, depth: None, branches: 1 },
-            _ => Self { factor, update, ..self },
-        })
+        let method = match shape.columns.div_ceil(WIDTH) {
+            0..=2 => Self { update: self.factor, depth: None, branches: 1, single: false, ..self },
+            _ => self,
+        };
+        let fitted = |block: Block| {
+            let team = block.team(shape.rows, method.fit(), caps)?;
+            // A block that the strip fills stays as asked, for the shorter strips that come later.
+            Some(if method.fit() == Fit::Loose && shape.rows >= block.warps * block.warp_rows() {
+                block
+            } else {
+                team.block
+            })
+        };
+        Some(Self { factor: fitted(method.factor)?, update: fitted(method.update)?, ..method })
+    }
+
+    /// A left-looking launch always holds all the rows.
+    fn fit(self) -> Fit {
+        if self.depth.is_none() { Fit::Snug } else { Fit::Loose }
     }
 
     pub(super) fn plan(self, planner: &mut Planner<'_>) -> Result<()> {
         let shape = planner.problem.shape;
+        if self.single && planner.problem.output.is_none() {
+            return Err(Error::Unsupported(format!("{self} cannot factor in place")));
+        }
         let (strips, tiles) = (shape.columns.div_ceil(WIDTH), shape.rows.div_ceil(TILE_ROWS));
-        let published = shape.reflectors().div_ceil(WIDTH).min(strips - 1);
-        let scratch_each = match published {
+        let published = shape.reflectors().div_ceil(WIDTH).min(strips - usize::from(!self.single));
+        let verdict_offset = match published {
             0 => 0,
             blocks => strips * WIDTH * 4 + blocks * (T_BYTES + (tiles + 1 - blocks) * TILE_BYTES),
         };
+        let scratch_each = verdict_offset + if self.single { VERDICT_BYTES + tiles * TILE_BYTES } else { 0 };
         let at_once = planner.reserve(scratch_each, planner.caps.limits.grid[0] as usize / strips / MAX_TEAM);
         let branches = self.branches.min(at_once);
         // Each branch has its own part of the batch and of scratch, which its waves use in turn.
@@ -144,10 +112,23 @@ impl Strips {
                 .region((room.start * scratch_each) as u64, (room.len() * scratch_each) as u64);
             let mut earlier = Vec::new();
             for matrices in pieces(part(shape.batch, branch), room.len()) {
-                let visits = vec![Visit::default(); strips];
-                let mut wave = Wave { planner, matrices, scratch, scratch_each, visits, earlier };
-                wave.plan(self)?;
-                earlier = wave.last_launches(0..strips);
+                let (method, visits) = (self, Vec::new());
+                let mut wave = Wave {
+                    planner,
+                    method,
+                    matrices,
+                    scratch,
+                    scratch_each,
+                    verdict_offset,
+                    visits,
+                    earlier,
+                };
+                if self.single {
+                    wave.factor(Pass::Attempt)?;
+                    wave.check()?;
+                }
+                wave.factor(if self.single { Pass::Repair } else { Pass::Only })?;
+                earlier = wave.earlier;
             }
         }
         Ok(())
@@ -163,79 +144,142 @@ struct Visit {
     launch: Option<usize>,
 }
 
+/// What one launch does to each matrix.
+struct Work {
+    /// It takes every `step`-th of these strips.
+    strips: Range<usize>,
+    step: usize,
+    /// The reflectors to apply.
+    blocks: Range<usize>,
+    /// Whether to factor the strip afterwards.
+    factor: bool,
+    pass: Pass,
+}
+
 /// Some matrices that go through their launches together.
 struct Wave<'p, 'a> {
     planner: &'p mut Planner<'a>,
+    method: Strips,
     matrices: Range<usize>,
     scratch: Region,
     scratch_each: usize,
+    verdict_offset: usize,
     visits: Vec<Visit>,
-    /// The launches that must end before the scratch is free.
+    /// The launches that must end before the next stage starts.
     earlier: Vec<usize>,
 }
 
 impl Wave<'_, '_> {
-    fn plan(&mut self, method: Strips) -> Result<()> {
-        let (strips, blocks) = (self.visits.len(), self.planner.problem.shape.reflectors().div_ceil(WIDTH));
+    /// The strips of a matrix, and its block reflectors.
+    fn counts(&self) -> (usize, usize) {
+        let shape = self.planner.problem.shape;
+        (shape.columns.div_ceil(WIDTH), shape.reflectors().div_ceil(WIDTH))
+    }
+
+    fn factor(&mut self, pass: Pass) -> Result<()> {
+        let ((strips, blocks), depth) = (self.counts(), self.method.depth);
+        self.visits = vec![Visit::default(); strips];
         for strip in 0..blocks {
-            self.visit(method.factor, strip..strip + 1, 1, strip, true)?;
-            if let Some(depth) = method.depth.filter(|_| strip + 1 < blocks) {
-                self.visit(method.update, strip + 2..strips, depth, strip + 1, false)?;
+            // Both follow the last strip's launch. This one comes first, since the next step waits for it.
+            self.visit(strip..strip + 1, 1, strip, true, pass)?;
+            if let Some(depth) = depth.filter(|_| strip > 0) {
+                self.visit(strip + 1..strips, depth, strip, false, pass)?;
             }
         }
         // The strips of a wide matrix that lie past its last reflector catch up.
-        let step = method.depth.unwrap_or(1);
-        (blocks..blocks + step)
-            .try_for_each(|first| self.visit(method.update, first..strips, step, blocks, false))
+        let step = depth.unwrap_or(1);
+        (blocks..blocks + step).try_for_each(|first| self.visit(first..strips, step, blocks, false, pass))?;
+        self.earlier = self.last_launches(0..strips);
+        Ok(())
+    }
+
+    fn check(&mut self) -> Result<()> {
+        let (strips, blocks) = self.counts();
+        let team = self.team(self.method.update, 0)?;
+        let stages = [(team, "qr_probe", QR_PROBE, 1), (CHECKERS, "qr_check", QR_CHECK, strips)];
+        for (team, entry, source, strips) in stages {
+            let work =
+                Work { strips: 0..strips, step: 1, blocks: 0..blocks, factor: false, pass: Pass::Attempt };
+            let after = std::mem::replace(&mut self.earlier, vec![self.planner.plan.launches.len()]);
+            self.launch(team, team.kernel(entry, source), &work).after = after;
+        }
+        Ok(())
     }
 
     /// Brings every `step`-th strip of `range`, all equally far behind, up to block `end`.
     fn visit(
         &mut self,
-        block: Block,
         range: Range<usize>,
         step: usize,
         end: usize,
         factor: bool,
+        pass: Pass,
     ) -> Result<()> {
         if range.is_empty() {
             return Ok(());
         }
-        let (problem, caps) = (self.planner.problem, self.planner.caps);
-        let Shape { rows, columns, .. } = problem.shape;
         let (strips, first) = (range.clone().step_by(step), self.visits[range.start].applied);
         debug_assert!(strips.clone().all(|strip| self.visits[strip].applied == first));
-        let team = block.team(rows - first * WIDTH, caps).ok_or_else(|| {
-            Error::Unsupported(format!("{} cannot hold a strip of {rows} rows", caps.identity.name))
-        })?;
+        let team = self.team(if factor { self.method.factor } else { self.method.update }, first)?;
         // The launch that made the last of the blocks follows those that made the others.
         let after = match end.checked_sub(1) {
             Some(last_block) => self.last_launches(strips.clone().chain([last_block])),
             None => self.earlier.clone(),
         };
-        let operands = self.planner.operands(&self.matrices);
-        // A lone strip needs no scratch, but the kernel must still be given a region.
-        let scratch = if self.scratch_each > 0 { self.scratch } else { operands.tau };
-        let matrices = self.matrices.len();
-        let (a, h) = (
-            self.planner.scalars(problem.input, matrices),
-            self.planner.scalars(problem.h_strides(), matrices),
-        );
-        // A norm is at most sqrt(rows) times the largest entry.
-        let top_exponent = NORM_EXPONENT - rows.next_power_of_two().ilog2().div_ceil(2) as usize;
-        let own =
-            [self.scratch_each, range.start, step, strips.len(), first, end, factor.into(), top_exponent];
-
+        // A launch that factors after one block would gain too little to be worth a kernel of its own.
+        let single = pass == Pass::Attempt && !(factor && self.method.depth.is_some());
+        let kernel = team.kernel("qr_strip", if single { QR_STRIP_SINGLE } else { QR_STRIP });
         let index = self.planner.plan.launches.len();
-        let grid = [matrices * strips.len() * team.size, 1, 1];
-        let launch = self.planner.plan.launch(team.kernel(), grid, 32 * team.block.warps);
-        launch.shared(team.shared_bytes()).regions([operands.a, operands.h, operands.tau, scratch]);
-        launch.scalars([rows, columns].into_iter().chain(a).chain(h).chain(own));
-        (launch.cluster, launch.urgent, launch.after) = (team.size as u32, factor, after);
+        self.launch(team, kernel, &Work { strips: range, step, blocks: first..end, factor, pass }).after =
+            after;
         for strip in strips {
             self.visits[strip] = Visit { applied: end, launch: Some(index) };
         }
         Ok(())
+    }
+
+    /// The team for the rows from block `first` down.
+    fn team(&self, block: Block, first: usize) -> Result<Team> {
+        let (rows, caps) = (self.planner.problem.shape.rows, self.planner.caps);
+        // Fetching the code of yet smaller blocks would cost a large matrix more than they save.
+        let held = (rows - first * WIDTH).max(if rows > 384 { 128 } else { 0 });
+        block.team(held, self.method.fit(), caps).ok_or_else(|| {
+            Error::Unsupported(format!("{} cannot hold a strip of {rows} rows", caps.identity.name))
+        })
+    }
+
+    fn launch(&mut self, team: Team, kernel: Kernel, work: &Work) -> &mut Launch {
+        let (problem, matrices) = (self.planner.problem, self.matrices.len());
+        let Shape { rows, columns, .. } = problem.shape;
+        let operands = self.planner.operands(&self.matrices);
+        // A lone strip needs no scratch, but the kernel must still be given a region.
+        let scratch = if self.scratch_each > 0 { self.scratch } else { operands.tau };
+        let [a, h] =
+            [problem.input, problem.h_strides()].map(|strides| self.planner.scalars(strides, matrices));
+        // A norm is at most sqrt(rows) times the largest entry.
+        let top_exponent = NORM_EXPONENT - rows.next_power_of_two().ilog2().div_ceil(2) as usize;
+        let strips = work.strips.len().div_ceil(work.step);
+        let own = [
+            self.scratch_each,
+            work.strips.start,
+            work.step,
+            strips,
+            work.blocks.start,
+            work.blocks.end,
+            work.factor.into(),
+            top_exponent,
+            work.pass as usize,
+            self.verdict_offset,
+        ];
+        let output = problem.h_strides();
+        let unaligned = output.row == 1 && !(output.column | rows).is_multiple_of(4);
+        let kernel = kernel.with("UNALIGNED", unaligned.into());
+        let launch =
+            self.planner.plan.launch(kernel, [matrices * strips * team.size, 1, 1], 32 * team.block.warps);
+        launch.shared(team.shared_bytes()).regions([operands.a, operands.h, operands.tau, scratch]);
+        launch.scalars([rows, columns].into_iter().chain(a).chain(h).chain(own));
+        (launch.cluster, launch.urgent) = (team.size as u32, work.factor);
+        launch
     }
 
     fn last_launches(&self, strips: impl Iterator<Item = usize>) -> Vec<usize> {

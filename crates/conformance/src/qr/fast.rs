@@ -1,0 +1,57 @@
+//! Cases for the candidates that only `Accuracy::Fast` has.
+
+use kernwright_qr::{Accuracy, Problem, Shape};
+
+use super::cases::{bits, expect, factor};
+use super::{Profile, matrices};
+use crate::Grade;
+use crate::suite::{Suite, ensure, expect_same};
+use crate::target::{Target, Way};
+
+/// Few matrices of the first shape pass the check, and many of the second.
+const QUICK_SHAPES: &[[usize; 3]] = &[[2, 70, 100], [1, 500, 65]];
+const LARGE_SHAPES: &[[usize; 3]] = &[[12, 512, 512], [3, 1024, 1024], [1, 1501, 1600], [1, 5000, 300]];
+
+fn ways(target: &dyn Target, problem: &Problem) -> Vec<Way> {
+    let accurate = target.qr_ways(problem, Accuracy::Full);
+    let is_new = |way: &Way| accurate.iter().all(|known| known.name() != way.name());
+    target.qr_ways(problem, Accuracy::Fast).into_iter().filter(is_new).collect()
+}
+
+pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
+    let large = if suite.wants(Grade::Large) { LARGE_SHAPES } else { &[] };
+    for &shape in QUICK_SHAPES.iter().chain(large) {
+        let (shape, problem) = (Shape::from(shape), Problem::new(shape));
+        let ways = ways(target, &problem);
+        let inputs = Profile::ALL.iter().map(|&profile| (profile, 1.0));
+        let inputs = inputs.chain([1e35, 1e-25, 1e-41].map(|scale| (Profile::Dense, scale)));
+        for (index, ((profile, scale), way)) in inputs.zip(ways.iter().cycle()).enumerate() {
+            suite.case(&format!("qr/fast/{profile} times {scale:e}/{shape}/{}", way.name()), || {
+                let decades = [0.0, 2.0, 0.5][index % 3];
+                let a: Vec<_> = matrices(shape, profile, decades, 7).iter().map(|x| x * scale).collect();
+                expect(Accuracy::Fast, shape, &a, &factor(target, &problem, way, &a)?).map(drop)
+            });
+        }
+    }
+    each_matrix_is_judged_alone(suite, target);
+}
+
+/// Single products suit a tall dense matrix, but not one whose weight lies in a few rows.
+fn each_matrix_is_judged_alone(suite: &mut Suite<'_>, target: &dyn Target) {
+    let one = Shape::new(1, 1000, 100);
+    let (three, size) = (Problem::new(Shape { batch: 3, ..one }), one.len());
+    for way in ways(target, &three) {
+        suite.case(&format!("qr/fast/each matrix alone/{}", way.name()), || {
+            let [dense, band] = [Profile::Dense, Profile::Band].map(|profile| matrices(one, profile, 0.0, 8));
+            let (h, tau) =
+                factor(target, &three, &way, &[&dense[..], &band, &vec![f32::NAN; size]].concat())?;
+            let part =
+                |index: usize| (h[index * size..][..size].to_vec(), tau[index * 100..][..100].to_vec());
+            let errors = expect(Accuracy::Fast, one, &dense, &part(0))?;
+            ensure!(!errors.meets(Accuracy::Full), "the dense matrix was redone for nothing: {errors}");
+            expect(Accuracy::Full, one, &band, &part(1))?;
+            ensure!(part(2).0.iter().any(|x| x.is_nan()), "NaN gave a finite result");
+            expect_same("H", bits(&part(0).0), bits(&factor(target, &Problem::new(one), &way, &dense)?.0))
+        });
+    }
+}

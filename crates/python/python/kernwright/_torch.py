@@ -1,0 +1,110 @@
+"""The operations on torch tensors.
+
+Ordinary CUDA tensors go straight to `_cuda`, since the dispatcher would triple the cost of a call.
+Everything else, and anything that a compiler or tracer may be watching, goes through `_ops`.
+"""
+
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from . import _arrays, _checks, _cuda, _ops
+from ._cuda import Format
+
+_arrays._torch = sys.modules[__name__]
+
+
+def _is_direct(x: Tensor, device: str | None) -> bool:
+    return (
+        not torch.compiler.is_compiling()
+        and device is None
+        and type(x) is Tensor
+        and x.is_cuda
+        and x.layout is torch.strided
+        and not (x.requires_grad or x.is_neg() or x.is_nested)
+        and forward_ad._current_level < 0
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._get_tracing_state()
+    )
+
+
+def _check(x: Tensor, name: str, device: str | None, *, differentiable: bool) -> None:
+    if x.layout is not torch.strided or x.is_nested:
+        raise TypeError(f"{name} must be a dense tensor")
+    if x.device.type not in ("cpu", "cuda", "meta"):
+        raise ValueError(f"{name} must be on a cuda or cpu device, not {x.device}")
+    if device is not None and x.is_cuda:
+        raise ValueError(f"`device` is for host data, but {name} is on {x.device}")
+    unpack: Any = forward_ad.unpack_dual
+    has_tangent = forward_ad._current_level >= 0 and unpack(x).tangent is not None
+    if differentiable and ((x.requires_grad and torch.is_grad_enabled()) or has_tangent):
+        raise RuntimeError(
+            f"{name} needs a gradient, which this operation does not have; "
+            f"pass {name}.detach(), or call it under torch.no_grad()"
+        )
+
+
+def as_bytes(codes: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+    if codes.device != scales.device:
+        raise ValueError(f"scales must be on {codes.device} with the codes, not on {scales.device}")
+    return codes.view(torch.uint8), scales.view(torch.uint8)
+
+
+def geqrf(a: Tensor, accuracy: str, reproducible: bool, device: str | None) -> tuple[Tensor, Tensor]:
+    if _is_direct(a, device):
+        return _cuda.geqrf(a, accuracy, reproducible)
+    _check(a, "a", device, differentiable=True)
+    _checks.geqrf(a)
+    factors: tuple[Tensor, Tensor] = _ops.geqrf(a, accuracy, reproducible, device)
+    return factors
+
+
+def quantize(x: Tensor, rule: str, device: str | None) -> tuple[Tensor, Tensor]:
+    if _is_direct(x, device):
+        return _cuda.quantize(x, rule)
+    # Integer results never carry a gradient, so a model's parameters can be passed as they are.
+    _check(x, "x", device, differentiable=False)
+    _checks.quantize(x)
+    quantized: tuple[Tensor, Tensor] = _ops.quantize(x.detach(), rule, device)
+    return quantized
+
+
+def dequantize(codes: Tensor, scales: Tensor, dtype: Any, device: str | None) -> Tensor:
+    dtype = getattr(torch, _checks.dtype(torch.float32 if dtype is None else dtype, _checks.FLOATS, "dtype"))
+    if _is_direct(codes, device):
+        return _cuda.dequantize(codes, scales, dtype)
+    _check(codes, "codes", device, differentiable=False)
+    values: Tensor = _ops.dequantize(codes, scales, dtype, device)
+    return values
+
+
+def convert(codes: Tensor, scales: Tensor, matrix: Format, layout: str) -> tuple[Tensor, Tensor]:
+    _check(codes, "codes", None, differentiable=False)
+    converted: tuple[Tensor, Tensor] = _ops.convert(codes, scales, *matrix, layout)
+    return converted
+
+
+def matmul(
+    a: Tensor,
+    codes: object,
+    scales: Tensor,
+    weights: Format,
+    activations: str,
+    rule: str,
+    reproducible: bool,
+    device: str | None,
+) -> Tensor:
+    if not isinstance(codes, Tensor):
+        raise TypeError("a is a torch tensor, so the weights must be made from torch tensors too")
+    if _is_direct(a, device) and codes.get_device() == a.get_device():
+        return _cuda.matmul(a, codes, scales, weights, activations, rule, reproducible)
+    _check(a, "a", device, differentiable=True)
+    if a.device != codes.device:
+        raise ValueError(f"a must be on {codes.device} with the weights, not on {a.device}")
+    _checks.matmul(a, weights[1], activations)
+    c: Tensor = _ops.matmul(a, codes, scales, *weights, activations, rule, reproducible, device)
+    return c

@@ -1,0 +1,53 @@
+//! `kernwright._native`: the facade, as the Python modules beside it call it.
+//!
+//! Those modules check types and shapes and allocate results. Everything here that can compile,
+//! wait or compute does so without the GIL.
+
+mod dlpack;
+mod error;
+mod host;
+mod plans;
+mod settings;
+
+use pyo3::prelude::*;
+
+#[pymodule(name = "_native")]
+mod native {
+    use std::ffi::OsString;
+    use std::path::PathBuf;
+
+    use log::LevelFilter;
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::host::{convert, dequantize, device, geqrf, matmul, quantize};
+    #[pymodule_export]
+    use crate::plans::{Convert, Dequantize, Geqrf, Matmul, Quantize};
+    #[pymodule_export]
+    use crate::settings::sizes;
+
+    #[pymodule_init]
+    fn start(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        // Levels are asked for each time, so that logging may be configured after the import.
+        let logger = pyo3_log::Logger::new(module.py(), pyo3_log::Caching::Loggers)?;
+        let targets = ["kernwright", "kernwright_cli", "kernwright_cuda", "kernwright_tuning"];
+        let logger = targets.into_iter().fold(logger.filter(LevelFilter::Off), |logger, target| {
+            logger.filter_target(target.into(), LevelFilter::Info)
+        });
+        // This fails only if the module was imported before, and its logger then serves.
+        let _ = logger.install();
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+
+    /// Adds folders of Python packages to those in which NVRTC is looked for.
+    #[pyfunction]
+    fn also_search(folders: Vec<PathBuf>) {
+        folders.into_iter().for_each(kernwright::cuda::Nvrtc::also_search);
+    }
+
+    /// Runs the `kernwright` command, and returns its exit status.
+    #[pyfunction]
+    fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| kernwright_cli::run(arguments))
+    }
+}

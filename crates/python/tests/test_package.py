@@ -1,0 +1,73 @@
+"""The installed package as a whole."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kernwright
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=120)
+
+
+def test_the_command_is_installed():
+    command = [Path(kernwright.__file__).parents[1] / "bin", Path(sys.executable).parent]
+    command = next(folder / "kernwright" for folder in command if (folder / "kernwright").exists())
+    done = subprocess.run([command, "qr", "--random", "2x9x9", "--check", "--json"], capture_output=True)
+    assert json.loads(done.stdout)["check"]["passed"]
+    assert python("-m", "kernwright", "nonsense").returncode == 2
+
+
+def test_numpy_users_never_wait_for_torch():
+    program = """
+import sys, numpy, kernwright
+kernwright.geqrf(numpy.eye(2, dtype="f"))
+print("torch" in sys.modules)
+"""
+    assert python("-c", program).stdout == "False\n"
+
+
+def test_the_chosen_device_is_logged(caplog):
+    with caplog.at_level(logging.INFO, "kernwright"):
+        kernwright.geqrf(np.eye(2, dtype=np.float32))
+    assert "running on host" in caplog.text
+
+
+def test_other_threads_run_meanwhile():
+    a, go, ran = np.random.default_rng(0).random((8, 500, 500), np.float32), threading.Event(), []
+    other = threading.Thread(target=lambda: ran.append(go.wait()))
+    other.start()
+    # With so long an interval, the other thread runs only if the call lets go of the GIL.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(100)
+    try:
+        go.set()
+        kernwright.geqrf(a, device="cpu")
+        assert ran
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_forked_child_works_on_the_host_and_is_told_about_gpus():
+    program = """
+import os, numpy, kernwright
+a = numpy.ones((64, 99, 99), "f")
+expected = kernwright.geqrf(a, device="cpu").a
+if os.fork() == 0:
+    print((kernwright.geqrf(a).a == expected).all(), flush=True)
+    kernwright.geqrf(a, device="wgpu")
+os.wait()
+"""
+    done = python("-c", program)
+    assert done.stdout == "True\n"
+    assert "forked process" in done.stderr

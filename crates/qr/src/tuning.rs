@@ -1,0 +1,220 @@
+//! Offers the candidates to the tuner, with data to try them on and a check of their results.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use gpu_core::{Backend, Buffer, Capabilities, Result, require};
+use kernwright_kernels_cuda as cuda;
+use kernwright_kernels_wgsl as wgsl;
+use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable, Tuner};
+
+use crate::candidates::ALL;
+use crate::{Accuracy, Candidate, Geqrf, Options, Problem, Shape, Strides, candidates};
+
+/// The batch that reproducible runs are planned for.
+const NOMINAL_BATCH: usize = 32;
+/// The distinct matrices that a trial's batch repeats, and the matrices of it that are checked.
+const SAMPLES: usize = 7;
+
+/// A factorisation as a [`Tuner`] sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// Contiguous and out of place, with the caller's choice of rows or columns as the fast axis.
+    problem: Problem,
+    accuracy: Accuracy,
+}
+
+impl Tuning {
+    /// The tuning of `problem`, and of those like it.
+    pub fn new(problem: &Problem, accuracy: Accuracy) -> Self {
+        let shape = problem.shape;
+        let like = |strides: Strides| {
+            if by_rows(strides) { Strides::row_major(shape) } else { Strides::column_major(shape) }
+        };
+        Self {
+            problem: Problem::new(shape)
+                .with_input(like(problem.input))
+                .with_output(like(problem.h_strides())),
+            accuracy: problem.attainable(accuracy),
+        }
+    }
+
+    /// Every candidate that QR has.
+    pub fn space() -> &'static Space {
+        static SPACE: OnceLock<Space> = OnceLock::new();
+        SPACE.get_or_init(|| {
+            let sources = [
+                cuda::QR_STRIP,
+                cuda::QR_STRIP_SINGLE,
+                cuda::QR_PROBE,
+                cuda::QR_CHECK,
+                cuda::QR_SCALE,
+                cuda::QR_PANEL,
+                cuda::QR_UPDATE,
+                wgsl::QR_SCALE,
+                wgsl::QR_PANEL,
+                wgsl::QR_UPDATE,
+            ];
+            Space::new("qr", sources.concat(), ALL).with_shipped(include_str!("tuned.tsv"))
+        })
+    }
+}
+
+fn by_rows(strides: Strides) -> bool {
+    strides.column < strides.row
+}
+
+/// The candidate that `options` ask for, and why it is that one.
+pub(crate) fn choose<B: Backend>(
+    backend: &B,
+    problem: &Problem,
+    options: &Options,
+) -> Result<(Candidate, Origin)> {
+    let mut tuner = options.tuner.clone().map_or_else(Tuner::shared, Ok)?;
+    if options.reproducible || problem.shape.is_empty() {
+        tuner = tuner.with_mode(Mode::Off);
+    }
+    let problem = if options.reproducible { problem.with_batch(NOMINAL_BATCH) } else { *problem };
+    let choice =
+        tuner.choose(backend, &Tuning::new(&problem, options.accuracy), options.candidate.as_deref())?;
+    Ok((ALL[choice.candidate], choice.origin))
+}
+
+/// The buffers of a trial.
+pub struct Data<B: Backend> {
+    /// The distinct matrices, each in A's layout.
+    samples: Vec<f32>,
+    a: Buffer<B>,
+    h: Buffer<B>,
+    tau: Buffer<B>,
+}
+
+impl<B: Backend> Tunable<B> for Tuning {
+    type Prepared = Geqrf<B>;
+    type Data = Data<B>;
+
+    fn subject(&self, caps: &Capabilities) -> Subject<'_> {
+        let Shape { batch, rows, columns } = self.problem.shape;
+        let order = |strides| if by_rows(strides) { "rows" } else { "columns" };
+        let place = |candidate: &Candidate| ALL.iter().position(|known| known == candidate);
+        Subject::new(Self::space(), &[batch, rows, columns])
+            .with_settings(format!(
+                "{}, {} to {}",
+                self.accuracy,
+                order(self.problem.input),
+                order(self.problem.h_strides())
+            ))
+            .with_shortlist(candidates(&self.problem, self.accuracy, caps).iter().filter_map(place).collect())
+    }
+
+    fn fits(&self, candidate: usize, caps: &Capabilities) -> bool {
+        ALL[candidate].meets(self.accuracy) && ALL[candidate].fitted(self.problem.shape, caps).is_some()
+    }
+
+    fn prepare(&self, backend: &B, candidate: usize) -> Result<Geqrf<B>> {
+        Geqrf::compile(backend, self.problem, ALL[candidate], Origin::Pin)
+    }
+
+    fn data(&self, backend: &B) -> Result<Data<B>> {
+        let shape = self.problem.shape;
+        self.problem.check()?;
+        require!(!shape.is_empty(), "there is nothing to tune in {shape} matrices");
+        let floats = |count: usize| Buffer::new(backend, 4 * count as u64);
+        let (a, h, tau) =
+            (floats(shape.len())?, floats(shape.len())?, floats(shape.batch * shape.reflectors())?);
+        let mut random = fastrand::Rng::with_seed(0);
+        let count = SAMPLES.min(shape.batch) * shape.rows * shape.columns;
+        let samples: Vec<_> = (0..count).map(|_| random.f32() - 0.5).collect();
+        // Small matrices go up many at a time.
+        let run = samples.repeat(((1 << 20) / count).max(1));
+        for start in (0..shape.len()).step_by(run.len()) {
+            a.view().slice(4 * start as u64..a.bytes())?.write(&run[..run.len().min(shape.len() - start)])?;
+        }
+        Ok(Data { samples, a, h, tau })
+    }
+
+    fn check(&self, backend: &B, qr: &Geqrf<B>, data: &Data<B>) -> Result<bool> {
+        data.h.clear()?;
+        data.tau.clear()?;
+        self.time(backend, qr, data)?;
+        let shape = self.problem.shape;
+        let (mut h, mut tau) = (vec![0.0; shape.rows * shape.columns], vec![0.0; shape.reflectors()]);
+        let samples = SAMPLES.min(shape.batch);
+        for matrix in (0..samples).map(|sample| sample * (shape.batch - 1) / (samples - 1).max(1)) {
+            for (buffer, values) in [(&data.h, &mut h), (&data.tau, &mut tau)] {
+                buffer.view().slice((4 * matrix * values.len()) as u64..buffer.bytes())?.read(values)?;
+            }
+            if !self.is_factorisation(&data.samples[matrix % samples * h.len()..], &h, &tau) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn time(&self, backend: &B, qr: &Geqrf<B>, data: &Data<B>) -> Result<Duration> {
+        let scratch = Buffer::new(backend, qr.scratch_bytes())?;
+        let mut run = |stream: &mut B::Stream<'_>| {
+            qr.run(stream, data.a.view(), data.h.view(), data.tau.view(), scratch.view())
+        };
+        // With a run already queued, the host's time to queue the next is hidden, as it is in a program.
+        run(&mut backend.stream())?;
+        backend.time(&mut run)
+    }
+}
+
+impl Tuning {
+    /// Whether Q^T (A x) is R x, and as long as A x, for a random x. That costs one pass over each matrix.
+    fn is_factorisation(&self, a: &[f32], h: &[f32], tau: &[f32]) -> bool {
+        let Shape { rows, columns, .. } = self.problem.shape;
+        let a = |row, column| f64::from(a[self.problem.input.index(0, row, column)]);
+        let h = |row, column| f64::from(h[self.problem.h_strides().index(0, row, column)]);
+        let mut random = fastrand::Rng::with_seed(1);
+        let x: Vec<_> = (0..columns).map(|_| if random.bool() { 1.0 } else { -1.0 }).collect();
+        let length = |y: &[f64]| y.iter().map(|value| value * value).sum::<f64>().sqrt();
+        let mut y: Vec<f64> = (0..rows).map(|i| (0..columns).map(|j| a(i, j) * x[j]).sum()).collect();
+        let before = length(&y);
+        for (j, &tau) in tau.iter().enumerate() {
+            let v = |i| if i == j { 1.0 } else { h(i, j) };
+            let weight = f64::from(tau) * (j..rows).map(|i| v(i) * y[i]).sum::<f64>();
+            (j..rows).for_each(|i| y[i] -= weight * v(i));
+        }
+        let drift = (length(&y) - before).abs();
+        (0..columns).for_each(|j| (0..rows.min(j + 1)).for_each(|i| y[i] -= h(i, j) * x[j]));
+        // The entries are below 1/2, which bounds A's Frobenius norm.
+        let allowed = if self.accuracy == Accuracy::Fast { 1200.0 } else { 12.0 }
+            * (rows.min(4096) as f64).sqrt()
+            * f64::from(f32::EPSILON)
+            * 0.5
+            * ((rows * columns) as f64).sqrt();
+        drift <= allowed && length(&y) <= allowed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shipped_table_names_only_candidates_that_exist() {
+        let space = Tuning::space();
+        assert!(space.shipped_names().count() > 0);
+        assert_eq!(space.shipped_names().find(|name| space.find(name).is_none()), None);
+    }
+
+    #[test]
+    fn the_trial_check_rejects_one_wrong_entry() {
+        let shape = Shape::new(1, 50, 40);
+        let mut random = fastrand::Rng::with_seed(2);
+        let a: Vec<_> = (0..shape.len()).map(|_| random.f32() - 0.5).collect();
+        let (right, tuning) = (
+            crate::host::factor(&a, shape).unwrap(),
+            Tuning::new(&Problem::new(shape).in_place(), Accuracy::Full),
+        );
+        assert!(tuning.is_factorisation(&a, &right.h, &right.tau));
+        for (at, value) in [(39, 0.0), (49 * 40 + 39, 0.0), (0, f32::NAN)] {
+            let mut h = right.h.clone();
+            h[at] = value;
+            assert!(!tuning.is_factorisation(&a, &h, &right.tau), "entry {at}");
+        }
+    }
+}

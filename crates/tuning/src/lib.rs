@@ -1,0 +1,34 @@
+//! Picks among the ways to launch a kernel by measuring them, and remembers the winner.
+//!
+//! A kernel's author lists its candidates in a [`Space`] and implements [`Tunable`]. A [`Tuner`] then
+//! answers "which one?" from the first of: a pin, the user's cache, the table shipped with the kernel,
+//! and the author's own best guess. It measures only when asked to.
+//!
+//! A cached result is keyed by everything that could change it: all of the device's capabilities, the
+//! kernel's source, and the list of candidates. The cache is only ever a short cut. If it is damaged
+//! or cannot be written, there is a warning through `log`, and the answer is still a valid one.
+//!
+//! `examples/own_kernel.rs` tunes a small WGSL kernel. [`accy`] reads and writes tiny.accy's artifacts.
+
+pub mod accy;
+mod error;
+mod hash;
+mod key;
+mod measure;
+mod record;
+mod selection;
+mod space;
+mod store;
+mod table;
+mod tuner;
+mod wire;
+
+pub use error::Error;
+pub use key::{Key, bucket};
+pub use measure::{Control, Progress, Trial, Tunable, Verdict};
+pub use record::{Record, Records};
+pub use selection::{Measurement, Pin, select};
+pub use space::{Space, Subject};
+pub use store::{Store, replace_file};
+pub use table::{Ranked, Table};
+pub use tuner::{Choice, Mode, Origin, Tuned, Tuner};

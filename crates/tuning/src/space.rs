@@ -1,0 +1,123 @@
+//! A kernel's candidates, and one problem that they compete on.
+
+use crate::Key;
+use crate::hash::Fnv;
+
+/// Every candidate that an operation has, on any device and for any shape. Make it once, and keep it.
+#[derive(Clone, Debug)]
+pub struct Space {
+    operation: String,
+    candidates: Vec<String>,
+    shipped: &'static str,
+    /// The id that this kernel's measurements carry.
+    pub(crate) id: u64,
+    pub(crate) source_hash: u64,
+    pub(crate) candidates_hash: u64,
+}
+
+impl Space {
+    /// Cached results are dropped when any of `sources`, or the names or order of `candidates`, changes.
+    pub fn new(
+        operation: &str,
+        sources: impl IntoIterator<Item = impl AsRef<[u8]>>,
+        candidates: impl IntoIterator<Item = impl ToString>,
+    ) -> Self {
+        let candidates: Vec<_> = candidates.into_iter().map(|candidate| candidate.to_string()).collect();
+        Self {
+            operation: operation.into(),
+            shipped: "",
+            id: Fnv::START.bytes(operation).0,
+            source_hash: sources.into_iter().fold(Fnv::START, Fnv::bytes).0,
+            candidates_hash: candidates.iter().fold(Fnv::START, Fnv::bytes).0,
+            candidates,
+        }
+    }
+
+    /// Adds a table of results to ship with the kernel, in lines as [`Space::shipped_line`] makes them.
+    /// Lines that start with `#` are comments.
+    #[must_use]
+    pub fn with_shipped(self, table: &'static str) -> Self {
+        Self { shipped: table, ..self }
+    }
+
+    /// The operation's name.
+    pub fn operation(&self) -> &str {
+        &self.operation
+    }
+
+    /// The id that this kernel's pins and measurements carry.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The candidates' names. Everywhere else a candidate is its place in this list.
+    pub fn candidates(&self) -> &[String] {
+        &self.candidates
+    }
+
+    /// The place of the candidate called `name`.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.candidates.iter().position(|candidate| candidate == name)
+    }
+
+    /// Whether `key` is for this operation, but for other kernels or candidates than it has now.
+    pub fn outdates(&self, key: &Key) -> bool {
+        key.operation == self.operation
+            && (key.source, key.candidates) != (self.source_hash, self.candidates_hash)
+    }
+
+    /// The line of a shipped table that gives `candidate` for `key`. It leaves out the driver, the
+    /// compiler and the source, so that it survives their updates.
+    pub fn shipped_line(key: &Key, candidate: &str) -> String {
+        let Key { architecture, multiprocessors, operation, settings, .. } = key;
+        format!("{architecture}\t{multiprocessors}\t{operation}\t{settings}\t{}\t{candidate}", key.shape())
+    }
+
+    /// The name of the candidate on each line of the shipped table.
+    pub fn shipped_names(&self) -> impl Iterator<Item = &str> {
+        self.shipped.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit('\t').next())
+    }
+
+    pub(crate) fn shipped(&self, key: &Key) -> Option<usize> {
+        let start = Self::shipped_line(key, "");
+        self.find(self.shipped.lines().find_map(|line| line.strip_prefix(&start))?)
+    }
+}
+
+/// One problem for an operation.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Subject<'a> {
+    /// The operation's candidates.
+    pub space: &'a Space,
+    /// The problem's sizes.
+    pub extents: Vec<usize>,
+    /// Its accuracy, and whatever else changes the work.
+    pub settings: String,
+    /// The candidates worth measuring, best guess first. Each must be able to run the problem.
+    pub shortlist: Vec<usize>,
+}
+
+impl<'a> Subject<'a> {
+    /// A problem with no settings, on which every candidate is worth measuring.
+    pub fn new(space: &'a Space, extents: &[usize]) -> Self {
+        Self {
+            space,
+            extents: extents.into(),
+            settings: String::new(),
+            shortlist: (0..space.candidates.len()).collect(),
+        }
+    }
+
+    /// Sets [`settings`](Self::settings).
+    #[must_use]
+    pub fn with_settings(self, settings: String) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// Sets [`shortlist`](Self::shortlist).
+    #[must_use]
+    pub fn with_shortlist(self, shortlist: Vec<usize>) -> Self {
+        Self { shortlist, ..self }
+    }
+}

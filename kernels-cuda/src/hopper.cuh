@@ -1,0 +1,88 @@
+// Instructions of sm_90a, each behind one small function. The software model has a twin of each.
+
+#ifndef SOFTWARE_MODEL
+
+// ---- The bulk copy engine (TMA). Addresses and sizes are multiples of 16.
+
+// Copies from global to shared memory, and counts the bytes in `inbox`.
+DEVICE void copy_bulk(void* to, const void* from, u32 bytes, u64* inbox) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 :: "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(inbox)) : "memory");
+}
+
+DEVICE void prefetch_bulk(const void* from, u32 bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes));
+}
+
+// One of the arrivals that `init_inbox` was told of.
+DEVICE void arrive(u64* inbox) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(inbox)) : "memory");
+}
+
+// Byte i of the result is the one of the table that nibble i of `selectors` names. If that nibble's
+// top bit is set, the byte's own top bit fills it instead.
+DEVICE u32 look_up(u32 low, u32 high, u32 selectors) {
+    u32 bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
+    return bytes;
+}
+
+// ---- A whole warpgroup changes its registers a thread, within what the block was launched with.
+
+template <int COUNT>
+DEVICE void shed_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(COUNT)); }
+
+template <int COUNT>
+DEVICE void claim_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(COUNT)); }
+
+// ---- Warpgroup products: D (64 x 8 TILES) += A B, for 32 bytes of K in bf16 or int8.
+//
+// Each of four warps has 16 rows of A and D, laid out as for `mma_bf16`; B is in shared memory. A
+// product runs in the background, and neither its registers nor B may change until it has been waited for.
+
+// Orders earlier register writes before the products that follow.
+DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Waits until at most PENDING committed groups are unfinished.
+template <int PENDING>
+DEVICE void wait_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory"); }
+
+#define SUMS_1(c, i) c(d[i][0]), c(d[i][1]), c(d[i][2]), c(d[i][3])
+#define SUMS_2(c, i) SUMS_1(c, i), SUMS_1(c, i + 1)
+#define SUMS_4(c, i) SUMS_2(c, i), SUMS_2(c, i + 2)
+#define SUMS_8(c, i) SUMS_4(c, i), SUMS_4(c, i + 4)
+#define SUMS_16(c, i) SUMS_8(c, i), SUMS_8(c, i + 8)
+#define SUMS_32(c, i) SUMS_16(c, i), SUMS_16(c, i + 16)
+#define NAMES_1 "%0,%1,%2,%3"
+#define NAMES_2 NAMES_1 ",%4,%5,%6,%7"
+#define NAMES_4 NAMES_2 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_8 NAMES_4 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_16 NAMES_8 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55" \
+    ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_32 NAMES_16 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87" \
+    ",%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108" \
+    ",%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define WGMMA_OF(type, constraint, tiles, instruction, operands) \
+    DEVICE void wgmma(type (&d)[tiles][4], const u32 (&a)[4], u64 b) { \
+        asm volatile("wgmma.mma_async.sync.aligned." instruction " {" NAMES_##tiles "}, " operands ";" \
+                     : SUMS_##tiles(constraint, 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
+    }
+#define WGMMA(tiles, n, operands) \
+    WGMMA_OF(float, "+f", tiles, "m64n" #n "k16.f32.bf16.bf16", operands ", 1, 1, 1, 0") \
+    WGMMA_OF(int, "+r", tiles, "m64n" #n "k32.s32.s8.s8", operands ", 1")
+WGMMA(1, 8, "{%4,%5,%6,%7}, %8")
+WGMMA(2, 16, "{%8,%9,%10,%11}, %12")
+WGMMA(4, 32, "{%16,%17,%18,%19}, %20")
+WGMMA(8, 64, "{%32,%33,%34,%35}, %36")
+WGMMA(16, 128, "{%64,%65,%66,%67}, %68")
+WGMMA(32, 256, "{%128,%129,%130,%131}, %132")
+
+#endif
+
+// Describes B to `wgmma`: a line of 128 bytes of K for each column, starting at a multiple of 1024
+// bytes, with 16-byte piece i of line j stored at i ^ j % 8. Adding n moves 16 n bytes on.
+DEVICE u64 swizzled_operand(const void* lines) {
+    constexpr u64 SWIZZLE_128 = 1ull << 62, EIGHT_LINES = 1024ull / 16 << 32, UNUSED_STRIDE = 1 << 16;
+    return SWIZZLE_128 | EIGHT_LINES | UNUSED_STRIDE | (shared_address(lines) & 0x3ffff) / 16;
+}

@@ -1,0 +1,130 @@
+// A warp's tile of C^T, and the sum over the warps and blocks that split K.
+//
+// Constants: a warp has N_TILES tiles of 16 weight rows by M_TILES of 8 rows of A; a block has N_WARPS
+// by K_WARPS warps; the TEAM blocks of a cluster split K further.
+
+#define CLUSTERED (TEAM > 1)
+constexpr int WARPS = N_WARPS * K_WARPS;
+
+struct Extents {
+    i64 m, n, blocks;  // m counts both parts of an f16 row
+    i64 block_steps;   // steps of K that a block takes
+    i64 sums_offset;   // where in shared memory the partial sums go
+};
+
+struct Sums {
+    u16* const c;
+    const Extents& size;
+    const int lane = threadIdx.x % 32;
+    // The shuffle tells the compiler that a whole warp takes each branch on this.
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
+    const int rank = blockIdx.x % TEAM;
+    const int k_warp = u32(warp) / N_WARPS, n_warp = warp - k_warp * N_WARPS;
+    const int blocks = size.blocks, all_steps = (blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+    const int first_step = rank * int(size.block_steps);
+    const int steps = min(int(size.block_steps), all_steps - first_step);  // of this block
+    const i64 block_n = i64(blockIdx.x / TEAM) * N_WARPS * N_TILES * 16, first_m = i64(blockIdx.y) * M_TILES * 8;
+    float sums[N_TILES][M_TILES][4] = {};
+
+    DEVICE Sums(const Region<u16>& c, const Extents& size) : c(c.get()), size(size) {
+#if CLUSTERED
+        if (threadIdx.x == 0) init_inbox(inbox());
+        __syncwarp();
+        cluster_arrive();
+#endif
+    }
+
+    DEVICE u64* inbox() const { return reinterpret_cast<u64*>(shared_memory() + size.sums_offset); }
+
+    // This lane's first row of the weights in tile i. Rows beyond N repeat real ones, and their
+    // outputs are dropped.
+    DEVICE i64 weight_row(int i) const { return min(block_n + (n_warp * N_TILES + i) * 16 + lane / 4 * 2, (size.n - 1) & ~1ll); }
+
+    DEVICE bool pairs_are_aligned() const { return (u64(c) / 2 | size.n) % 2 == 0; }
+
+    // Stores a finished MMA tile: weight tile `n_tile` of this block, by its tile `m_tile` of A. If
+    // it is INSIDE, it lies whole in C and its pairs are aligned.
+    template <bool INSIDE>
+    DEVICE void store(int n_tile, int m_tile, float4 sum) const {
+        const i64 n = block_n + 16 * n_tile + lane / 4 * 2, m = first_m + lane % 4 * 2;
+        u16* first = c + (m >> F16_ROWS) * size.n + n;
+#pragma unroll
+        for (int e = 0; e < 2 - F16_ROWS; ++e) {
+            if (!INSIDE && (m + 8 * m_tile + e >= size.m || n >= size.n)) continue;
+            const u32 pair = F16_ROWS ? pack_f16(sum.x + sum.y, sum.z + sum.w) : e == 0 ? pack_bf16(sum.x, sum.z) : pack_bf16(sum.y, sum.w);
+            u16* to = first + ((8 >> F16_ROWS) * m_tile + e) * size.n;
+            if (INSIDE || pairs_are_aligned()) {
+                *reinterpret_cast<u32*>(to) = pair;
+            } else {
+                to[0] = pair;
+                if (n + 1 < size.n) to[1] = pair >> 16;
+            }
+        }
+    }
+
+    // Calls visit(n_tile, m_tile, sum) on each of this warp's MMA tiles.
+    template <typename Visit>
+    DEVICE void each_tile(Visit visit) const {
+#pragma unroll
+        for (int at = 0; at < N_TILES * M_TILES; ++at) {
+            const float* sum = sums[at % N_TILES][at / N_TILES];
+            visit(n_warp * N_TILES + at % N_TILES, at / N_TILES, make_float4(sum[0], sum[1], sum[2], sum[3]));
+        }
+    }
+
+    // Passes the barriers of `finish`, in a warp that has no sums.
+    DEVICE void stand_by() const {
+#if CLUSTERED
+        cluster_wait();
+        cluster_arrive();
+        cluster_wait();
+#else
+        if (K_WARPS > 1) __syncthreads();
+#endif
+    }
+
+    // Adds up the warps and blocks that split K, in a fixed order, and stores the result. MMA tiles
+    // are dealt in turn to the blocks of the cluster, and each share goes straight to its tile's owner.
+    DEVICE void finish() {
+        constexpr int shares = K_WARPS * TEAM, tiles = N_WARPS * N_TILES * M_TILES;
+        if constexpr (shares == 1) {
+            if (block_n + 16 * N_TILES * (n_warp + 1) <= size.n && first_m + 8 * M_TILES <= size.m && pairs_are_aligned())
+                each_tile([&](int n_tile, int m_tile, float4 sum) { store<true>(n_tile, m_tile, sum); });
+            else
+                each_tile([&](int n_tile, int m_tile, float4 sum) { store<false>(n_tile, m_tile, sum); });
+            return;
+        }
+        float4* gathered = reinterpret_cast<float4*>(inbox() + 2) + lane;  // [owned tile][share][lane]
+#if CLUSTERED
+        cluster_wait();  // every block's inbox exists
+#endif
+        each_tile([&](int n_tile, int m_tile, float4 sum) {
+            const u32 tile = n_tile * M_TILES + m_tile;
+            float4* to = gathered + 32 * (tile / TEAM * shares + rank * K_WARPS + k_warp);
+#if CLUSTERED
+            send(tile % TEAM, to, inbox(), bits_of(sum));
+#else
+            *to = sum;
+#endif
+        });
+        const int owned = u32(tiles - rank + TEAM - 1) / TEAM;
+#if CLUSTERED
+        if (threadIdx.x == 0) expect_bytes(inbox(), owned * shares * 32 * sizeof(float4));
+        wait_inbox(inbox(), 0);
+        cluster_arrive();
+#else
+        __syncthreads();
+#endif
+#pragma unroll 1
+        for (int index = warp; index < owned; index += WARPS) {
+            float4 sum = gathered[32 * index * shares];
+#pragma unroll
+            for (int share = 1; share < shares; ++share) sum = plus(sum, gathered[32 * (index * shares + share)]);
+            const u32 tile = index * TEAM + rank;
+            store<false>(tile / M_TILES, tile % M_TILES, sum);
+        }
+#if CLUSTERED
+        cluster_wait();  // no block leaves while what it sent may be on its way
+#endif
+    }
+};

@@ -1,0 +1,95 @@
+// The two large products of an update, V^T C and V Y, at f32's accuracy.
+//
+// Each takes three f16 multiplications: high x high, high x low and low x high. Tensor cores truncate
+// as they accumulate, so C itself is never their accumulator.
+
+// What `subtract` wants Y multiplied by.
+constexpr float Y_SCALE = 1;
+
+// Starts copying the rows of reflector `block` that meet this warp's tile i. Always one group.
+DEVICE void fetch_tile(Strip& s, int i, const char* reflectors, int block, int end_block) {
+    const int tile = s.tile(i) - 2 * block;
+    if (block < end_block && tile >= 0) {
+        const char* from = reflectors + reflector_offset(block, s.end_tile) + T_BYTES + tile * TILE_BYTES;
+#pragma unroll
+        for (int piece = 0; piece < TILE_BYTES / 16; piece += 32)
+            copy_async(&s.shared.v[s.warp][i][piece + s.lane], from + 16 * (piece + s.lane));
+    }
+    commit_copies();
+}
+
+// Leaves this warp's share of V^T C in shared memory, for the columns from quarter Q on.
+template <int Q>
+DEVICE void project(Strip& s, int block) {
+    float w[HALVES][4][4] = {};  // [16 columns][8 reflectors]
+    for_each_constant<TILES>([&](auto index) {
+        constexpr int i = index.value;
+        if (Q == 0) {
+            wait_copies<TILES - 1 - i>();
+            __syncwarp();  // lanes read what other lanes copied
+        }
+        if (s.tile(i) < 2 * block) return;
+        u32 high[HALVES][4], low[HALVES][4];
+#pragma unroll
+        for (int q = 0; q < 2 * HALVES; ++q) {
+#pragma unroll
+            for (int pair = 0; pair < 2; ++pair) {
+                const Split parts = split(s.c[i][Q + q][2 * pair], s.c[i][Q + q][2 * pair + 1]);
+                high[q / 2][q % 2 + 2 * pair] = parts.high;
+                low[q / 2][q % 2 + 2 * pair] = parts.low;
+            }
+        }
+        uint4 v[4];
+#pragma unroll
+        for (int n = 0; n < 4; ++n) v[n] = load_matrices(&s.shared.v[s.warp][i][32 * n + s.lane]);
+#pragma unroll
+        for (int term = 0; term < 3; ++term) {
+#pragma unroll
+            for (int at = 0; at < 4 * HALVES; ++at) {
+                const int half = at / 4, n = at % 4;
+                mma_f16(w[half][n], term == 0 ? low[half] : high[half], term == 1 ? v[n].z : v[n].x, term == 1 ? v[n].w : v[n].y);
+            }
+        }
+    });
+    s.post<Q>(w);
+}
+
+// C -= V Y, for the columns from quarter Q on. The first quarter goes last: as it uses up each tile
+// of V, the next reflector's starts to arrive in its place.
+template <int Q>
+DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block) {
+    u32 y[HALVES][2][2][4];  // [16 columns][high, low][16 reflectors]
+#pragma unroll
+    for (int at = 0; at < 4 * HALVES; ++at) s.load_y(y[at / 4][at / 2 % 2][at % 2], Q + at / 4 * 2, at / 2 % 2, at % 2);
+    // The four matrices of a load: the high parts of 8 reflectors and of the next 8, then the low.
+    const int row = s.lane % 8 + 32 * (s.lane / 8 % 2) + 16 * (s.lane / 16);
+#pragma unroll
+    for (int i = 0; i < TILES; ++i) {
+        if (s.tile(i) >= 2 * block) {
+            uint4 v[2][2];  // [pair of rows][16 reflectors]
+            float d[HALVES][2][4] = {};
+#pragma unroll
+            for (int at = 0; at < 4; ++at)
+                v[at / 2][at % 2] = load_matrices_transposed(&s.shared.v[s.warp][i][64 * (at % 2) + 8 * (at / 2) + row]);
+            // The small terms go first, so that truncation costs the least.
+#pragma unroll
+            for (int term = 0; term < 6; ++term) {
+                const bool low_y = term / 2 == 0, low_v = term / 2 == 1;
+#pragma unroll
+                for (int at = 0; at < 2 * HALVES; ++at) {
+                    const uint4 b = v[at % 2][term % 2];
+                    mma_f16(d[at / 2][at % 2], y[at / 2][low_y][term % 2], low_v ? b.z : b.x, low_v ? b.w : b.y);
+                }
+            }
+#pragma unroll
+            for (int q = 0; q < 2 * HALVES; ++q) {
+#pragma unroll
+                for (int e = 0; e < 4; ++e) s.c[i][Q + q][e] -= d[q / 2][e / 2][q % 2 * 2 + e % 2] * (1 / FACTOR_SCALE);
+            }
+        }
+        if (Q == 0) {
+            __syncwarp();  // every lane has read the tile
+            fetch_tile(s, i, reflectors, block + 1, end_block);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+// Twins of hopper.cuh.
+
+// A block's window starts after the kilobyte that the driver keeps.
+inline unsigned shared_address(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory() + 1024; }
+
+// It lands as early as it may, so that a slot refilled too soon spoils the products that still need it.
+inline void copy_bulk(void* to, const void* from, unsigned bytes, unsigned long long* inbox) {
+    if ((uintptr_t(to) | uintptr_t(from) | bytes) % 16) abort();
+    memcpy(to, from, bytes);
+    reinterpret_cast<model::Inbox*>(inbox)->count(-int(bytes), false);
+}
+
+inline void prefetch_bulk(const void* from, unsigned bytes) {
+    if ((uintptr_t(from) | bytes) % 16) abort();
+}
+
+inline void arrive(unsigned long long* inbox) { reinterpret_cast<model::Inbox*>(inbox)->count(0, true); }
+
+inline unsigned look_up(unsigned low, unsigned high, unsigned selectors) {
+    unsigned bytes = __byte_perm(low, high, selectors);
+    for (int i = 0; i < 4; ++i)
+        if (selectors >> 4 * i & 8) bytes = bytes >> 8 * i & 0x80 ? bytes | 0xffu << 8 * i : bytes & ~(0xffu << 8 * i);
+    return bytes;
+}
+
+namespace model {
+
+// The first or second 16 bytes of K in a column of B, as the PTX manual's matrix descriptor lays them out.
+inline const char* described(uint64_t descriptor, unsigned column, unsigned half) {
+    if (descriptor >> 62 != 1 || descriptor >> 49 & 7) abort();
+    const unsigned start = (descriptor & 0x3fff) << 4, stride = (descriptor >> 32 & 0x3fff) << 4;
+    const unsigned address = start + column / 8 * stride + column % 8 * 128 + 16 * half;
+    return shared_memory() - 1024 + (address ^ (address >> 7 & 7) << 4);
+}
+
+inline void finish(const Product& product) {
+    struct Words { unsigned a[4]; };
+    const Exchange<Words> lanes(*reinterpret_cast<const Words*>(product.a));
+    const int count = product.integer ? 16 : 8;  // elements in 16 bytes
+    auto element = [&](const void* at, int k) -> double {
+        return product.integer ? static_cast<const int8_t*>(at)[k] : from_bf16(static_cast<const uint16_t*>(at)[k]);
+    };
+    double rows[2][2][16];
+    for (int at = 0; at < 4 * count; ++at) {
+        const int word = at / count, k = at % count;
+        rows[word % 2][word / 2][k] = element(&lanes[lane() / 4 * 4 + 4 * k / count].a[word], k % (count / 4));
+    }
+    for (unsigned at = 0; at < 4 * product.tiles; ++at) {
+        double sum = 0;
+        for (int half = 0; half < 2; ++half) {
+            const char* b = described(product.b, at / 4 * 8 + lane() % 4 * 2 + at % 2, half);
+            for (int k = 0; k < count; ++k) sum += rows[at / 2 % 2][half][k] * element(b, k);
+        }
+        if (product.integer) static_cast<int*>(product.d)[at] += int(sum);
+        else add_truncating(static_cast<float*>(product.d)[at], sum);
+    }
+}
+
+}  // namespace model
+
+// A product reads shared memory as late as it may: when it is waited for.
+template <typename Total, int TILES>
+void wgmma(Total (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
+    model::Thread& thread = *model::self;
+    if (thread.end_product - thread.first_product == model::MOST_PRODUCTS) abort();
+    thread.products[thread.end_product++ % model::MOST_PRODUCTS] = {d, {a[0], a[1], a[2], a[3]}, TILES, thread.product_groups, Total(0.5) == 0, b};
+}
+
+template <int COUNT> void shed_registers() {}
+template <int COUNT> void claim_registers() {}
+
+inline void begin_products() {}
+inline void commit_products() { ++model::self->product_groups; }
+
+template <int PENDING>
+void wait_products() {
+    for (model::Thread& thread = *model::self; thread.first_product < thread.end_product; ++thread.first_product) {
+        const model::Product& product = thread.products[thread.first_product % model::MOST_PRODUCTS];
+        if (product.group + PENDING >= thread.product_groups) break;
+        model::finish(product);
+    }
+    __syncwarp();  // the instruction has read for all lanes
+}
+
+template <typename Total>
+void pin(Total&) {}
+
