@@ -42,8 +42,9 @@ struct Pipeline : Sums {
     u32 lap = 0;
 
     DEVICE explicit Pipeline(const PipelinedArguments& args) : Sums(args.c, args.size), args(args) {
-        // A slot is filled by one arrival for the weights and one for the image.
-        if (threadIdx.x < STAGES) init_inbox(&ring.filled[threadIdx.x], 2), init_inbox(&ring.emptied[threadIdx.x], WARPS);
+        // A slot is filled by one arrival for the weights and one for the image, and emptied by one of
+        // each thread that reads it: racecheck does not let one lane answer for its warp.
+        if (threadIdx.x < STAGES) init_inbox(&ring.filled[threadIdx.x], 2), init_inbox(&ring.emptied[threadIdx.x], 32 * WARPS);
         __syncthreads();
     }
 
@@ -107,7 +108,7 @@ struct Pipeline : Sums {
             }
             commit_products();
             wait_products<1>();  // the batch before is done, and with the first so is the last round
-            if (first == 0 && last_slot >= 0 && lane == 0) arrive(&ring.emptied[last_slot]);
+            if (first == 0 && last_slot >= 0) arrive(&ring.emptied[last_slot]);
         }
     }
 

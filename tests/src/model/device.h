@@ -38,7 +38,8 @@ To bit_cast(From from) {
 
 // Opens when `expected` threads have arrived, and counts its openings in `phase`.
 struct Barrier {
-    unsigned expected, arrived, phase;
+    unsigned expected, arrived;
+    uint8_t phase;
 
     unsigned arrive() {
         const unsigned mine = phase;
@@ -51,7 +52,7 @@ struct Warp {
     Barrier barrier;
     alignas(8) char posted[2][32][32];  // [phase % 2][lane]
     float product[16][8];
-    unsigned product_phase;
+    unsigned products;
 };
 
 struct Block {
@@ -73,17 +74,17 @@ struct Thread {
     uint3 thread;
     Block* block;
     Warp* warp;
-    const unsigned* watched;  // it sleeps while this equals `seen`
+    const uint8_t* watched;  // it sleeps while this equals `seen`
     unsigned seen, cluster_phase, groups, first_copy, end_copy;
     Copy* copies;
     Product products[MOST_PRODUCTS];
-    unsigned product_groups, first_product, end_product;
+    unsigned mma_count, product_groups, first_product, end_product;
 };
 
 static thread_local Thread* self;
 
 // Lets other threads run until `word` differs from `seen`.
-static void sleep_while(const unsigned& word, unsigned seen);
+static void sleep_while(const uint8_t& word, unsigned seen);
 
 inline void pass(Barrier& barrier) { sleep_while(barrier.phase, barrier.arrive()); }
 inline unsigned lane() { return self->thread.x % 32; }
@@ -129,8 +130,8 @@ inline void mma(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1,
     const Exchange<Operands> lanes({{a[0], a[1], a[2], a[3]}, {b0, b1}});
     Warp& warp = *self->warp;
     // The first lane to wake multiplies for all.
-    if (warp.product_phase != lanes.phase + 1) {
-        warp.product_phase = lanes.phase + 1;
+    if (warp.products == self->mma_count++) {
+        ++warp.products;
         double left[16][16], right[8][16];
         for (int k = 0; k < 16; ++k) {
             for (int row = 0; row < 16; ++row) left[row][k] = widen(lanes[row % 8 * 4 + k % 8 / 2].a[row / 8 + k / 8 * 2] >> k % 2 * 16);
@@ -156,14 +157,14 @@ inline uint4 load_matrices(const void* row, bool transposed) {
     return loaded;
 }
 
-// An mbarrier. Poisoned memory reads as one that expects 31 arrivals.
-struct Inbox {
-    unsigned parity;
-    int bytes : 22;
-    unsigned arrived : 5, expected : 5;
+// An mbarrier. Poisoned memory reads as one that expects 4095 arrivals.
+struct alignas(8) Inbox {
+    uint8_t parity;
+    int64_t bytes : 24;
+    uint64_t arrived : 12, expected : 12;
 
     void count(int more, bool arrives) {
-        if (expected == 31 || (arrives && arrived == expected)) abort();
+        if (expected == 4095 || (arrives && arrived == expected)) abort();
         bytes += more, arrived += arrives;
         if (arrived == expected && bytes == 0) arrived = 0, parity ^= 1;
     }

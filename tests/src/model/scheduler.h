@@ -16,7 +16,7 @@ struct Fiber : Thread {
 static thread_local jmp_buf scheduler;
 static thread_local const void* arguments;
 
-static void sleep_while(const unsigned& word, unsigned seen) {
+static void sleep_while(const uint8_t& word, unsigned seen) {
     if (word != seen) return;
     Fiber* fiber = static_cast<Fiber*>(self);
     fiber->watched = &word, fiber->seen = seen;

@@ -149,6 +149,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     let size = (10, 35, 352, Layout::Prepacked);
     accuracy("bf16 activations", Activations::Bf16, size, &|| Operands::random(size, 0, 3, 2));
     accuracy("small A", W4A4, size, &|| Operands::random(size, -115, 5, 3));
+    accuracy("subnormal A", W4A4, size, &|| Operands::random(size, -124, 1, 12));
     accuracy("small weights", W4A4, size, &|| Operands::random(size, 118, 5, 4));
     accuracy("wide spread", W4A4, size, &|| Operands::random(size, 0, 40, 5));
     accuracy("not finite", W4A4, size, &|| {

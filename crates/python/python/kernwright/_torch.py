@@ -51,7 +51,9 @@ def _check(x: Tensor, name: str, device: str | None, *, differentiable: bool) ->
 def as_bytes(codes: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
     if codes.device != scales.device:
         raise ValueError(f"scales must be on {codes.device} with the codes, not on {scales.device}")
-    return codes.view(torch.uint8), scales.view(torch.uint8)
+    # torch.jit cannot trace a change of type, even to the same one.
+    codes, scales = (x if x.dtype is torch.uint8 else x.view(torch.uint8) for x in (codes, scales))
+    return codes, scales
 
 
 def geqrf(a: Tensor, accuracy: str, reproducible: bool, device: str | None) -> tuple[Tensor, Tensor]:

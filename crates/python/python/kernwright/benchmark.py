@@ -129,23 +129,30 @@ def host_time(call: Call) -> float:
     def burst() -> float:
         torch.cuda.synchronize()
         start = time.perf_counter()
-        for _ in range(50):
+        for _ in range(20):
             call()
-        return (time.perf_counter() - start) * 1e6 / 50
+        return (time.perf_counter() - start) * 1e6 / 20
 
-    return statistics.median(burst() for _ in range(100))
+    samples, end = [burst()], time.perf_counter() + 0.2
+    while time.perf_counter() < end:
+        samples.append(burst())
+    return statistics.median(samples)
 
 
 def time_calls() -> Iterator[tuple[str, Row]]:
-    a, wide = torch.randn(20, 32, 32, device="cuda"), torch.randn(8, 200, 200, device="cuda")
-    x = torch.randn(4, 512, device="cuda", dtype=torch.bfloat16)
-    weights = mxfp4.Weights(*(torch.zeros(2880, k, device="cuda", dtype=torch.uint8) for k in (256, 16)))
+    def operands(m: int, n: int, k: int) -> tuple[Tensor, mxfp4.Weights[Tensor]]:
+        codes, scales = (torch.zeros(n, k // each, device="cuda", dtype=torch.uint8) for each in (2, 32))
+        return torch.randn(m, k, device="cuda", dtype=torch.bfloat16), mxfp4.Weights(codes, scales)
+
+    small = torch.randn(20, 32, 32, device="cuda")
     calls: dict[str, Call] = {
-        "geqrf 20x32x32": partial(geqrf, a),
-        "geqrf 8x200x200": partial(geqrf, wide),
-        "matmul 4x2880x512": partial(mxfp4.matmul, x, weights),
-        "quantize 4x512": partial(mxfp4.quantize, x),
-        "torch neg_": a.neg_,
+        "geqrf 20x32x32": partial(geqrf, small),
+        "geqrf 640x512x512": partial(geqrf, torch.randn(640, 512, 512, device="cuda")),
+        "geqrf 2x4096x4096": partial(geqrf, torch.randn(2, 4096, 4096, device="cuda")),
+        "matmul 4x2880x512": partial(mxfp4.matmul, *operands(4, 2880, 512)),
+        "matmul 64x7168x2048": partial(mxfp4.matmul, *operands(64, 7168, 2048)),
+        "quantize 20x32x32": partial(mxfp4.quantize, small),
+        "torch neg_": small.neg_,
     }
     for name, call in calls.items():
         torch.cuda.synchronize()
