@@ -18,10 +18,9 @@ extern "C" __global__ void __launch_bounds__(512) mxfp4_image_int8(const ImageAr
     for (i64 n = i64(row) * blockDim.x + threadIdx.x; n < args.n; n += i64(gridDim.x) * blockDim.x)
         if (route->units()[n] == 0) needs_bf16 = 1;
 
-    // Once some row has failed the rest is of no use, so this one fails too, without being read.
-    const bool hopeless = __any_sync(ALL_LANES, needs_bf16);
+    // Once some row has failed the rest is of no use. Few threads touch the flag, since all blocks queue for it.
+    if (__syncthreads_or(threadIdx.x == 0 && needs_bf16)) return;
     Spread spread;
-    if (hopeless) spread.add({0, 255});
     auto survey = [&](const Quarter& quarter) {
 #pragma unroll
         for (int t = 0; t < STEP_BLOCKS; ++t) {
@@ -29,9 +28,9 @@ extern "C" __global__ void __launch_bounds__(512) mxfp4_image_int8(const ImageAr
             if (quarter.peaks[t]) spread.add({scale, scale});
         }
     };
-    const Quarter kept(args, row, hopeless ? steps : own);
+    const Quarter kept(args, row, own);
     survey(kept);
-    for (u32 first = stride; first < steps && !hopeless; first += stride) survey(Quarter(args, row, first + own));
+    for (u32 first = stride; first < steps; first += stride) survey(Quarter(args, row, first + own));
     Spread* shared = reinterpret_cast<Spread*>(shared_memory());
     spread.gather(4, 32);
     if (threadIdx.x % 32 == 0) shared[threadIdx.x / 32] = spread;
@@ -41,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(512) mxfp4_image_int8(const ImageAr
     const float unit = spread.unit();
     if (threadIdx.x == 0) route->units()[(args.n + 15) / 16 * 16 + row] = unit;
     if (unit == 0) {
-        if (threadIdx.x == 0 && !hopeless) needs_bf16 = 1;
+        if (threadIdx.x == 0 && !needs_bf16) needs_bf16 = 1;
         return;
     }
     auto write = [&](const Quarter& quarter, u32 step) {

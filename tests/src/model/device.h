@@ -61,6 +61,7 @@ struct Block {
     char* shared;
     Barrier barrier;
     Barrier* cluster_barrier;
+    unsigned last_vote;
 };
 
 struct Copy { void* to; const void* from; unsigned group; };
@@ -75,7 +76,7 @@ struct Thread {
     Block* block;
     Warp* warp;
     const uint8_t* watched;  // it sleeps while this equals `seen`
-    unsigned seen, cluster_phase, groups, first_copy, end_copy;
+    unsigned seen, votes, cluster_phase, groups, first_copy, end_copy;
     Copy* copies;
     Product products[MOST_PRODUCTS];
     unsigned mma_count, product_groups, first_product, end_product;
@@ -181,6 +182,14 @@ inline void atomicMax(unsigned long long* to, unsigned long long value) {
     while (seen < value && !__atomic_compare_exchange_n(to, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
 }
 inline void __syncthreads() { model::pass(model::self->block->barrier); }
+inline bool __syncthreads_or(bool holds) {
+    model::Block& block = *model::self->block;
+    if (holds) block.last_vote = model::self->votes + 1;
+    __syncthreads();
+    const bool any = block.last_vote == ++model::self->votes;
+    __syncthreads();
+    return any;
+}
 inline void __syncwarp() { model::pass(model::self->warp->barrier); }
 template <typename T> T __shfl_sync(unsigned, T value, int from) { return model::Exchange<T>(value)[from]; }
 template <typename T> T __shfl_xor_sync(unsigned, T value, int mask) { return model::Exchange<T>(value)[model::lane() ^ mask]; }
