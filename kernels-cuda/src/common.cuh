@@ -16,7 +16,7 @@ struct Region {
 
     DEVICE T* get() const {
         const u64 address = base ? *base + offset : offset;
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) || defined(__AMDGCN__)
         return static_cast<T*>(__cvta_global_to_generic(address));  // or every access would be a generic one
 #else
         return reinterpret_cast<T*>(address);

@@ -11,6 +11,16 @@ macro_rules! source {
 /// A kernel's files, in the order in which they are joined.
 pub type Source = &'static [&'static str];
 
+/// The headers that kernels for other vendors build on too.
+pub mod headers {
+    /// What every kernel shares.
+    pub const COMMON: &str = include_str!("common.cuh");
+    /// What the portable QR kernels share.
+    pub const QR: &str = include_str!("qr/portable.cuh");
+    /// MXFP4's numbers and layouts.
+    pub const MXFP4: &str = include_str!("mxfp4/format.cuh");
+}
+
 /// Portable: scales columns on the way in, and R on the way out.
 pub static QR_SCALE: Source = source!("qr/portable.cuh", "qr/scale.cu");
 /// Portable: factors a panel.

@@ -1,9 +1,10 @@
 //! What plans promise, on the profiles of devices that need not be present.
 
-use gpu_core::{Capabilities, MatrixUnit, Plan, profiles};
+use gpu_core::{Capabilities, Plan, profiles};
 use kernwright_conformance::Collector;
 use kernwright_mxfp4::{self as mxfp4, Format, Layout};
 use kernwright_qr::{self as qr, Shape};
+use kernwright_tests::inventory::RANKING;
 
 const QR_SHAPES: &[[usize; 3]] = &[
     [20, 32, 32],
@@ -70,7 +71,7 @@ fn every_matmul_candidate_has_a_valid_plan() {
     {
         let problem = mxfp4::Problem::new(m..=m, Format::new(n, k, Layout::Prepacked).unwrap());
         let candidates = mxfp4::candidates(&problem, m, caps);
-        assert_eq!(candidates[0].to_string() != "portable", caps.has(MatrixUnit::MmaSync));
+        assert_eq!(candidates[0].to_string() != "portable", !caps.matrix_units.is_empty());
         for candidate in candidates {
             assert_eq!(mxfp4::plan(&problem, m, caps, candidate).and_then(|plan| plan.check(caps)), Ok(()));
         }
@@ -107,6 +108,21 @@ fn only_hopper_is_offered_wgmma() {
         let offered =
             plans.flat_map(|plan| plan.unwrap().kernels).any(|kernel| kernel.entry() == "mxfp4_pipelined");
         assert_eq!(offered, caps.identity.architecture == "sm_90a");
+    }
+}
+
+#[test]
+fn the_mi355x_gets_native_kernels_on_aiters_layout_and_a_candidate_that_fills_it() {
+    let caps = profiles::mi355x();
+    for [m, n, k] in RANKING {
+        let problem = mxfp4::Problem::new(m..=m, Format::new(n, k, Layout::AiterShuffled).unwrap());
+        let native_blocks = |way| {
+            let plan = mxfp4::plan(&problem, m, &caps, way).unwrap();
+            let native = plan.launches.iter().find(|one| plan.kernels[one.kernel].entry() == "mxfp4_native");
+            native.map_or(0, |launch| launch.grid.iter().product())
+        };
+        let blocks: Vec<u32> = mxfp4::candidates(&problem, m, &caps).into_iter().map(native_blocks).collect();
+        assert!(blocks[0] > 0 && blocks.iter().any(|&blocks| blocks >= 256), "{m}x{n}x{k}: {blocks:?}");
     }
 }
 

@@ -33,6 +33,9 @@ fn system_packages() -> Result<()> {
         ("mesa-vulkan-drivers", lavapipe),
         ("libvulkan1", loader),
         ("g++", succeeds("c++", &["--version"])),
+        ("clang-22", succeeds("clang++-22", &["--version"])),
+        ("lld-22", succeeds("ld.lld-22", &["--version"])),
+        ("llvm-22", succeeds("llvm-objdump-22", &["--version"])),
         ("python3-pip", succeeds("python3", &["-m", "pip", "--version"])),
     ];
     let missing: Vec<_> =

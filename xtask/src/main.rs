@@ -7,17 +7,30 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
-const USAGE: &str = "usage: cargo xtask test-all-backends [--install]
+const USAGE: &str = "usage: cargo xtask COMMAND
 
-Runs every test, with the conformance suite on each backend that this machine has.
-  --install  First fetch what a machine with no GPU lacks: lavapipe, a C++ compiler and NVRTC.
-             With this, or with CI set, it is a failure if one of those is missing.";
+test-all-backends [--install]
+    Runs every test, with the conformance suite on each backend that this machine has.
+    --install first fetches what a machine with no GPU lacks: lavapipe, g++, clang 22 and NVRTC.
+    With that, or with CI set, it is a failure if one of those is missing.
+
+kernels --out DIR
+    Writes each kernel's cubin and PTX, or code object and assembly, for every target, with a table
+    of registers, spills and shared memory. It needs NVRTC and clang 22, but no GPU.";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test-all-backends"] => test_all::run(std::env::var_os("CI").is_some()),
         ["test-all-backends", "--install"] => install::run().and_then(|()| test_all::run(true)),
+        ["kernels", "--out", out] => execute(cargo().args([
+            "run",
+            "--quiet",
+            "--package=kernwright-tests",
+            "--bin=kernels",
+            "--",
+            out,
+        ])),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);
@@ -26,6 +39,10 @@ fn main() -> ExitCode {
     outcome
         .inspect_err(|error| eprintln!("error: {error:#}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn cargo() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
 }
 
 /// Runs `command`, and fails if it does.

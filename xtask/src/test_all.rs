@@ -1,7 +1,6 @@
 //! `cargo xtask test-all-backends`.
 
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -9,7 +8,14 @@ use crate::execute;
 
 /// The rows that need no GPU, by how their names start.
 const WITHOUT_A_GPU: &[&str] = if cfg!(target_os = "linux") {
-    &["host", "wgpu", "cuda (software model)", "cuda (compiled only)"]
+    &[
+        "host",
+        "wgpu",
+        "cuda (software model)",
+        "cuda (compiled only)",
+        "hip (software model)",
+        "hip (compiled only)",
+    ]
 } else {
     &["host", "wgpu"]
 };
@@ -27,7 +33,7 @@ pub(crate) fn run(strict: bool) -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is not in a workspace")?;
     let table = std::env::temp_dir().join(format!("kernwright-tests-{}.tsv", std::process::id()));
     std::fs::write(&table, "")?;
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    let mut cargo = crate::cargo();
     cargo
         .current_dir(root)
         // The Python package needs an interpreter to build, and has its own tests.

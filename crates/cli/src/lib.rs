@@ -9,6 +9,7 @@ mod qr;
 mod quantize;
 mod session;
 mod shapes;
+mod trial;
 mod tune;
 mod verify;
 mod warm;
@@ -57,7 +58,13 @@ enum Command {
 /// Runs the command line `arguments`, whose first is the program's name, and returns the exit status:
 /// 0 if it was done, 1 if it failed or a check fell short, and 2 for wrong usage.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let Cli { command, session } = match Cli::try_parse_from(arguments) {
+    run_as(std::env::current_exe().into_iter().map(Into::into).collect(), arguments)
+}
+
+/// As [`run`], inside another program. `program` is the executable and arguments that start the command
+/// again, which `verify` and `tune` do to try unproven kernels.
+pub fn run_as(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Cli { command, mut session } = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(error) => {
             // Nothing can be done about a closed terminal.
@@ -65,6 +72,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             return if error.use_stderr() { 2 } else { 0 };
         }
     };
+    session.program = program;
     session::show_warnings();
     let outcome = match command {
         Command::Devices => devices::run(&session),

@@ -1,8 +1,10 @@
 //! What every command shares: the choice of device, and how results are printed.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::io::Write;
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -22,6 +24,30 @@ pub(crate) struct Session {
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// What starts this command again.
+    #[arg(skip)]
+    pub(crate) program: Vec<OsString>,
+}
+
+pub(crate) static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// From now on the first Ctrl-C only sets [`INTERRUPTED`].
+pub(crate) fn catch_interrupt() {
+    // Setting a handler fails only if there is one already.
+    let _ = ctrlc::set_handler(|| {
+        if INTERRUPTED.swap(true, Relaxed) {
+            std::process::exit(1);
+        }
+    });
+}
+
+pub(crate) fn is_interrupted() -> bool {
+    INTERRUPTED.load(Relaxed)
+}
+
+pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("it must be a positive number of seconds")
 }
 
 fn backend_parser() -> impl TypedValueParser<Value = Option<BackendChoice>> {
@@ -118,7 +144,7 @@ pub(crate) fn show_warnings() {
 
     impl log::Log for Warnings {
         fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-            metadata.target().starts_with("kernwright")
+            ["kernwright", "gpu_core"].iter().any(|own| metadata.target().starts_with(own))
         }
 
         fn log(&self, record: &log::Record<'_>) {

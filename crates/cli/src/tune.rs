@@ -1,7 +1,6 @@
 //! `kernwright tune`.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -10,93 +9,120 @@ use kernwright::tuning::{Control, Progress, Space, Trial, Tunable, Tuned, Tuner,
 use kernwright::{Backend, Device, Task, mxfp4, qr};
 use serde_json::{Value, json};
 
-use crate::session::Session;
+use crate::session::{INTERRUPTED, Session, catch_interrupt, is_interrupted, seconds};
 use crate::shapes::Operation;
+use crate::trial::{Court, Patience};
 
 const TABLE_HEADER: &str = "# Made by `kernwright tune --table`: architecture, multiprocessors, operation, settings, bucket, candidate.";
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     operation: Operation,
-    /// Spend about this long in all, compiling included
-    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
-    budget: Option<Duration>,
+    #[command(flatten)]
+    limits: Limits,
     /// Also write the winners to this file, as a table to ship with the kernels
     #[arg(long, global = true, value_name = "FILE")]
     table: Option<PathBuf>,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or("it must be a positive number of seconds")
+#[derive(clap::Args)]
+pub(crate) struct Limits {
+    /// Spend about this long on tuning, compiling included
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
+    budget: Option<Duration>,
+    #[command(flatten)]
+    patience: Patience,
 }
 
 impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
         let device = session.open(Device::best)?;
-        // The first Ctrl-C ends the race in hand. Setting a handler fails only if there is one already.
-        let _ = ctrlc::set_handler(|| {
-            if INTERRUPTED.swap(true, Relaxed) {
-                std::process::exit(1);
-            }
-        });
         session.say(&device);
-        device.run(Run { arguments: &self, session, device: &device })
+        let run = Run { limits: &self.limits, session, device: &device };
+        let (rows, lines): (Vec<_>, Vec<_>) = match &self.operation {
+            Operation::Qr(shapes) => run.qr(&shapes.problems()?, shapes.bound.accuracy)?,
+            Operation::Mxfp4(shapes) => run.mxfp4(&shapes.problems()?, shapes.quantization.activations())?,
+        }
+        .into_iter()
+        .unzip();
+        session.say_json(json!({ "device": device.to_string(), "rows": rows }));
+        if let Some(path) = &self.table {
+            replace_file(path, format!("{TABLE_HEADER}\n{}\n", lines.join("\n")).as_bytes())?;
+        }
+        Ok(())
     }
 }
 
-struct Run<'a> {
-    arguments: &'a Arguments,
-    session: &'a Session,
-    device: &'a Device,
+/// For each shape that was tuned, its result as JSON and its line of a shipped table.
+type Winners = Vec<(Value, String)>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Run<'a> {
+    pub(crate) limits: &'a Limits,
+    pub(crate) session: &'a Session,
+    pub(crate) device: &'a Device,
 }
 
-impl Task for Run<'_> {
-    type Output = Result<()>;
+/// The problems of one operation, each after its shape.
+enum Problems {
+    Qr(Vec<(String, qr::Tuning)>),
+    Mxfp4(Vec<(String, mxfp4::Tuning)>),
+}
 
-    fn on_device<B: Backend>(self, backend: &B) -> Result<()> {
-        match &self.arguments.operation {
-            Operation::Qr(shapes) => {
-                let tuning = |problem: &qr::Problem| {
-                    (problem.shape.to_string(), qr::Tuning::new(problem, shapes.bound.accuracy))
-                };
-                self.tune_all(backend, qr::Tuning::space(), shapes.problems()?.iter().map(tuning).collect())
-            }
-            Operation::Mxfp4(shapes) => {
-                let tuning = |(m, weights): (usize, mxfp4::Format)| {
-                    let shape = format!("{m}x{}x{}", weights.rows(), weights.columns());
-                    (shape, mxfp4::Tuning::new(m, weights, shapes.quantization.activations()))
-                };
-                self.tune_all(
-                    backend,
-                    mxfp4::Tuning::space(),
-                    shapes.problems()?.into_iter().map(tuning).collect(),
-                )
-            }
+struct Job<'a>(Run<'a>, Problems);
+
+impl Task for Job<'_> {
+    type Output = Result<Winners>;
+
+    fn on_device<B: Backend>(self, backend: &B) -> Self::Output {
+        match self.1 {
+            Problems::Qr(problems) => self.0.tune_all(backend, qr::Tuning::space(), problems),
+            Problems::Mxfp4(problems) => self.0.tune_all(backend, mxfp4::Tuning::space(), problems),
         }
     }
 
-    fn on_host(self) -> Result<()> {
+    fn on_host(self) -> Self::Output {
         bail!("the host has no candidates to choose among; `kernwright devices` lists the GPUs")
     }
 }
 
 impl Run<'_> {
+    fn qr(self, problems: &[qr::Problem], accuracy: qr::Accuracy) -> Result<Winners> {
+        let tuning = |problem: &qr::Problem| (problem.shape.to_string(), qr::Tuning::new(problem, accuracy));
+        self.device.run(Job(self, Problems::Qr(problems.iter().map(tuning).collect())))
+    }
+
+    /// `problems` are each an M with its weights.
+    pub(crate) fn mxfp4(
+        self,
+        problems: &[(usize, mxfp4::Format)],
+        activations: mxfp4::Activations,
+    ) -> Result<Winners> {
+        let tuning = |&(m, weights): &(usize, mxfp4::Format)| {
+            (
+                format!("{m}x{}x{}", weights.rows(), weights.columns()),
+                mxfp4::Tuning::new(m, weights, activations),
+            )
+        };
+        self.device.run(Job(self, Problems::Mxfp4(problems.iter().map(tuning).collect())))
+    }
+
     fn tune_all<B: Backend>(
         &self,
         backend: &B,
         space: &Space,
         problems: Vec<(String, impl Tunable<B>)>,
-    ) -> Result<()> {
+    ) -> Result<Winners> {
+        catch_interrupt();
+        Court { session: self.session, device: self.device, patience: &self.limits.patience }
+            .settle(space.operation())?;
         let (tuner, start, count) = (Tuner::shared()?, Instant::now(), problems.len());
         let bar = ProgressBar::new(count as u64)
             .with_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {msg}")?);
-        let (mut rows, mut lines) = (Vec::new(), vec![TABLE_HEADER.to_owned()]);
+        let mut winners = Vec::new();
         for (done, (shape, tunable)) in problems.iter().enumerate() {
-            let left = self.arguments.budget.map(|budget| budget.saturating_sub(start.elapsed()));
+            let left = self.limits.budget.map(|budget| budget.saturating_sub(start.elapsed()));
             if left.is_some_and(|left| left.is_zero()) {
                 bar.suspend(|| log::warn!("the budget is spent, and {} shapes were not tuned", count - done));
                 break;
@@ -110,18 +136,13 @@ impl Run<'_> {
             control.stop = Some(&INTERRUPTED);
             control.progress = Some(&progress);
             let Some(tuned) = tuner.tune(backend, tunable, control)? else { break };
-            rows.push(bar.suspend(|| self.report(shape, space, &tuned)));
-            lines.push(Space::shipped_line(&tuned.key, &space.candidates()[tuned.winner.candidate]));
+            let line = Space::shipped_line(&tuned.key, &space.candidates()[tuned.winner.candidate]);
+            winners.push((bar.suspend(|| self.report(shape, space, &tuned)), line));
             bar.inc(1);
         }
         bar.finish_and_clear();
-        let tuned = rows.len();
-        self.session.say_json(json!({ "device": self.device.to_string(), "rows": rows }));
-        ensure!(!INTERRUPTED.load(Relaxed), "interrupted; the {tuned} shapes that were finished are kept");
-        if let Some(path) = &self.arguments.table {
-            replace_file(path, (lines.join("\n") + "\n").as_bytes())?;
-        }
-        Ok(())
+        ensure!(!is_interrupted(), "interrupted; the {} shapes that were finished are kept", winners.len());
+        Ok(winners)
     }
 
     fn report(&self, shape: &str, space: &Space, tuned: &Tuned) -> Value {

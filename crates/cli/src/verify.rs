@@ -1,12 +1,13 @@
 //! `kernwright verify`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use kernwright::{Backend, BackendChoice, Device, Error, Task};
-use kernwright_conformance::{self as conformance, Grade, Outcome, Report, Selection};
+use kernwright_conformance::{self as conformance, Grade, Outcome, Report, Selection, Trial};
 use serde_json::json;
 
 use crate::session::Session;
+use crate::trial::{Court, Defendant, Patience};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -16,6 +17,11 @@ pub(crate) struct Arguments {
     /// Run only the cases whose name contains this
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     filter: String,
+    #[command(flatten)]
+    patience: Patience,
+    /// Be the child process of this trial
+    #[arg(long, hide = true)]
+    trial: Option<String>,
 }
 
 struct Suite<'a> {
@@ -37,6 +43,14 @@ impl Task for Suite<'_> {
 
 impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
+        if let Some(name) = &self.trial {
+            let device = session.open(Device::best)?;
+            let (mut selection, trials) = (self.selection(&device), device.capabilities().map(Trial::all));
+            let trial = trials.into_iter().flatten().find(|trial| trial.to_string() == *name);
+            selection.trial = Some(trial.with_context(|| format!("{device} has no trial {name}"))?);
+            device.run(Defendant(selection));
+            return Ok(());
+        }
         let devices = match (session.backend, session.device) {
             (None, None) => BackendChoice::ALL.iter().map(|&backend| Device::open(backend, 0)).collect(),
             _ => vec![Ok(session.open(Device::best)?)],
@@ -51,7 +65,7 @@ impl Arguments {
                 }
                 other => other?,
             };
-            let report = self.verify(session, &device);
+            let report = self.verify(session, &device)?;
             session.say(format_args!("{device}: {report}"));
             let listed = |cases: &[(String, String)]| -> Vec<_> {
                 cases.iter().map(|(name, reason)| json!({ "case": name, "reason": reason })).collect()
@@ -70,11 +84,16 @@ impl Arguments {
         Ok(())
     }
 
-    fn verify(&self, session: &Session, device: &Device) -> Report {
+    fn selection(&self, device: &Device) -> Selection {
         let on_hardware = device.capabilities().is_some() && !device.is_software();
-        let grade = if on_hardware && !self.quick { Grade::Large } else { Grade::Quick };
-        let progress = ProgressBar::new_spinner();
+        Selection::new(if on_hardware && !self.quick { Grade::Large } else { Grade::Quick }, &self.filter)
+    }
+
+    fn verify(&self, session: &Session, device: &Device) -> Result<Report> {
+        let (selection, progress, mut all) =
+            (self.selection(device), ProgressBar::new_spinner(), Report::default());
         let mut observer = |name: &str, outcome: &Outcome| {
+            all.add(name, outcome.clone());
             progress.set_message(name.to_owned());
             match outcome {
                 Outcome::Failed(reason) => {
@@ -86,9 +105,13 @@ impl Arguments {
                 _ => {}
             }
         };
-        let report =
-            device.run(Suite { selection: Selection::new(grade, &self.filter), observer: &mut observer });
+        let court = Court { session, device, patience: &self.patience };
+        for trial in court.trials() {
+            let report = court.hold(trial, &selection, &mut observer)?;
+            progress.suspend(|| session.say(format_args!("trial of {trial}: {report}")));
+        }
+        device.run(Suite { selection, observer: &mut observer });
         progress.finish_and_clear();
-        report
+        Ok(all)
     }
 }

@@ -7,17 +7,28 @@ use gpu_core::{Backend, Capabilities, Error, Job, Kernel, Placement, Plan, Resul
 
 /// Stands in for a device with given capabilities while operations are prepared.
 #[derive(Clone)]
-pub struct Collector(Arc<(Capabilities, Mutex<HashSet<Kernel>>)>);
+pub struct Collector(Arc<Notes>);
+
+struct Notes {
+    caps: Capabilities,
+    kernels: Mutex<HashSet<Kernel>>,
+    plans: Mutex<Vec<Plan>>,
+}
 
 impl Collector {
     /// A collector with no kernels yet.
     pub fn new(caps: Capabilities) -> Self {
-        Self(Arc::new((caps, Mutex::default())))
+        Self(Arc::new(Notes { caps, kernels: Mutex::default(), plans: Mutex::default() }))
     }
 
     /// Every kernel that it has been asked to compile.
     pub fn kernels(&self) -> Vec<Kernel> {
-        self.0.1.lock().unwrap().iter().cloned().collect()
+        self.0.kernels.lock().unwrap().iter().cloned().collect()
+    }
+
+    /// Every plan that has been prepared on it.
+    pub fn plans(&self) -> Vec<Plan> {
+        self.0.plans.lock().unwrap().clone()
     }
 }
 
@@ -32,7 +43,7 @@ impl Backend for Collector {
     type Stream<'a> = ();
 
     fn capabilities(&self) -> &Capabilities {
-        &self.0.0
+        &self.0.caps
     }
 
     fn id(&self) -> u64 {
@@ -58,11 +69,12 @@ impl Backend for Collector {
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<()> {
-        self.0.1.lock().unwrap().insert(kernel.clone());
+        self.0.kernels.lock().unwrap().insert(kernel.clone());
         Ok(())
     }
 
-    fn record(&self, _: &Plan, _: &[()]) -> Result<Option<()>> {
+    fn record(&self, plan: &Plan, _: &[()]) -> Result<Option<()>> {
+        self.0.plans.lock().unwrap().push(plan.clone());
         Ok(None)
     }
 

@@ -1,17 +1,17 @@
 //! Runs cases on a device, with poisoned outputs and guard bytes round every buffer.
 
 use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
-use gpu_core::{Backend, Buffer, ElementType, View};
+use gpu_core::{Backend, Buffer, Capabilities, ElementType, View};
 use kernwright_mxfp4::{self as mxfp4, Format, Layout, Matrix, MatrixView, ScaleRule};
 use kernwright_qr as qr;
-use kernwright_tuning::Tunable;
+use kernwright_tuning::{Mode, Space, Trust, Tunable, Tuner};
 
 use crate::suite::{Checked, ensure};
 use crate::target::{POISON, Target, Way};
 
 const GUARD_BYTES: usize = 256;
 
-pub(crate) struct OnDevice<'a, B>(pub(crate) &'a B);
+pub(crate) struct OnDevice<'a, B>(pub(crate) &'a B, pub(crate) Trust);
 
 /// Data between two runs of poison. A read of them spoils the result, and a write is noticed.
 struct Guarded<B: Backend> {
@@ -91,21 +91,44 @@ impl<B: Backend> GuardedMatrix<B> {
     }
 }
 
-fn ways<C: ToString>(candidates: Vec<C>) -> Vec<Way> {
-    candidates
-        .iter()
-        .map(|candidate| Way { candidate: Some(candidate.to_string()), ..Way::default() })
-        .collect()
+impl<B: Backend> OnDevice<'_, B> {
+    fn tuner(&self) -> Checked<Tuner> {
+        Ok(Tuner::shared()?.with_trust(self.1))
+    }
+
+    /// The candidates that are `listed` for the units that may be used. A trial takes just those that need
+    /// its unit, or else the first.
+    fn ways<C: ToString>(
+        &self,
+        space: &Space,
+        listed: impl FnOnce(&Capabilities) -> Vec<C>,
+        fits: impl Fn(&C, &Capabilities) -> bool,
+    ) -> Vec<Way> {
+        let caps = Tuner::new(Mode::Off, None).with_trust(self.1).permitted(space, self.0.capabilities());
+        let mut candidates = listed(&caps);
+        if let Trust::Only(unit) = self.1 {
+            let (lesser, mut first) = (caps.without(&[unit]), true);
+            let any_needs_it = candidates.iter().any(|candidate| !fits(candidate, &lesser));
+            candidates.retain(|candidate| {
+                if any_needs_it { !fits(candidate, &lesser) } else { std::mem::take(&mut first) }
+            });
+        }
+        candidates
+            .iter()
+            .map(|candidate| Way { candidate: Some(candidate.to_string()), ..Way::default() })
+            .collect()
+    }
 }
 
 impl<B: Backend> Target for OnDevice<'_, B> {
     fn qr_ways(&self, problem: &qr::Problem, accuracy: qr::Accuracy) -> Vec<Way> {
-        let ways = ways(qr::candidates(problem, accuracy, self.0.capabilities()));
+        let listed = |caps: &Capabilities| qr::candidates(problem, accuracy, caps);
+        let ways = self.ways(qr::Tuning::space(), listed, |&way, caps| qr::plan(problem, caps, way).is_ok());
         ways.into_iter().map(|way| Way { accuracy, ..way }).collect()
     }
 
     fn geqrf(&self, problem: &qr::Problem, way: &Way, a: &[f32]) -> Checked<(Vec<f32>, Vec<f32>)> {
-        let mut options = qr::Options::default().with_accuracy(way.accuracy);
+        let mut options = qr::Options::default().with_accuracy(way.accuracy).with_tuner(self.tuner()?);
         options.candidate.clone_from(&way.candidate);
         let qr = qr::Geqrf::prepare(self.0, *problem, &options)?;
         let skew = |alignment: usize| alignment * usize::from(way.skewed);
@@ -156,14 +179,25 @@ impl<B: Backend> Target for OnDevice<'_, B> {
     }
 
     fn matmul_ways(&self, problem: &mxfp4::Problem) -> Vec<Way> {
-        ways(mxfp4::candidates(problem, *problem.rows.end(), self.0.capabilities()))
+        let m = *problem.rows.end();
+        let listed = |caps: &Capabilities| mxfp4::candidates(problem, m, caps);
+        self.ways(mxfp4::Tuning::space(), listed, |&way, caps| mxfp4::plan(problem, m, caps, way).is_ok())
     }
 
     fn every_matmul_way(&self, problem: &mxfp4::Problem) -> Vec<Way> {
         let tuning = mxfp4::Tuning::new(*problem.rows.end(), problem.weights, problem.activations);
-        let names = mxfp4::Tuning::space().candidates().iter().enumerate();
-        let fitting = names.filter(|&(index, _)| Tunable::<B>::fits(&tuning, index, self.0.capabilities()));
-        ways(fitting.map(|(_, name)| name).collect())
+        let space = mxfp4::Tuning::space();
+        let fits = |index: usize, caps: &Capabilities| Tunable::<B>::fits(&tuning, index, caps);
+        let listed = |caps: &Capabilities| {
+            space
+                .candidates()
+                .iter()
+                .enumerate()
+                .filter(|&(index, _)| fits(index, caps))
+                .map(|(_, name)| name)
+                .collect()
+        };
+        self.ways(space, listed, |name, caps| space.find(name).is_some_and(|index| fits(index, caps)))
     }
 
     fn matmul(
@@ -174,7 +208,7 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         a: &[u16],
         weights: &Matrix<'_>,
     ) -> Checked<Vec<u16>> {
-        let mut options = mxfp4::Options::default();
+        let mut options = mxfp4::Options::default().with_tuner(self.tuner()?);
         options.candidate.clone_from(&way.candidate);
         let matmul = mxfp4::Matmul::prepare(self.0, problem.clone(), &options)?;
         let skew = |alignment: usize| alignment * usize::from(way.skewed);

@@ -16,11 +16,14 @@ mod rehearsal;
 mod runtime;
 mod suite;
 mod target;
+mod trial;
 
 pub use collector::Collector;
-use gpu_core::{ArtifactFormat, Backend};
+use gpu_core::Backend;
+pub use rehearsal::compile_ahead;
 use suite::Suite;
 pub use suite::{Grade, Outcome, Report, Selection};
+pub use trial::Trial;
 
 /// Runs the selected cases on a device, and tells `observer` of each as it ends.
 pub fn run<B: Backend>(
@@ -28,12 +31,10 @@ pub fn run<B: Backend>(
     selection: &Selection,
     observer: &mut dyn FnMut(&str, &Outcome),
 ) -> Report {
-    if backend.capabilities().accepts(ArtifactFormat::CudaSource) {
-        rehearsal::compile_ahead(backend, selection);
-    }
+    compile_ahead(backend, selection);
     let mut suite = Suite::new(selection, observer);
     runtime::cases(&mut suite, backend);
-    algorithms(suite, &device::OnDevice(backend))
+    algorithms(suite, &device::OnDevice(backend, selection.trust()))
 }
 
 /// Runs the selected cases on the host implementations.

@@ -1,6 +1,6 @@
 //! Compiles the suite's kernels on all cores before it starts. There are hundreds, and its cases run in turn.
 
-use gpu_core::{Backend, ElementType};
+use gpu_core::{ArtifactFormat, Backend, ElementType};
 use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 use rayon::prelude::*;
@@ -10,9 +10,16 @@ use crate::suite::{Checked, Suite};
 use crate::target::{Target, Way};
 use crate::{Collector, Selection, algorithms};
 
-pub(crate) fn compile_ahead<B: Backend>(backend: &B, selection: &Selection) {
+/// Compiles what the selected cases need. [`run`](crate::run) does so too.
+pub fn compile_ahead<B: Backend>(backend: &B, selection: &Selection) {
+    if !backend.capabilities().accepts(ArtifactFormat::CudaSource) {
+        return;
+    }
     let collector = Collector::new(backend.capabilities().clone());
-    algorithms(Suite::new(selection, &mut |_, _| ()).rehearsing(), &Rehearsal(OnDevice(&collector)));
+    algorithms(
+        Suite::new(selection, &mut |_, _| ()).rehearsing(),
+        &Rehearsal(OnDevice(&collector, selection.trust())),
+    );
     // A kernel that does not compile fails its own cases later.
     collector.kernels().par_iter().for_each(|kernel| drop(backend.compile(kernel)));
 }

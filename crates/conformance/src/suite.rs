@@ -2,8 +2,11 @@
 
 use std::fmt;
 
+use kernwright_tuning::Trust;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestRng, TestRunner};
+
+use crate::Trial;
 
 /// How much a case costs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,12 +27,18 @@ pub struct Selection {
     pub grade: Grade,
     /// Only those whose name contains this.
     pub filter: String,
+    /// Only those of this trial. Without one, no unproven kernel is run.
+    pub trial: Option<Trial>,
 }
 
 impl Selection {
     /// The cases up to `grade` whose name contains `filter`.
     pub fn new(grade: Grade, filter: &str) -> Self {
-        Self { grade, filter: filter.into() }
+        Self { grade, filter: filter.into(), trial: None }
+    }
+
+    pub(crate) fn trust(&self) -> Trust {
+        self.trial.map_or(Trust::Nothing, |trial| Trust::Only(trial.unit))
     }
 }
 
@@ -55,6 +64,17 @@ pub struct Report {
     pub failed: Vec<(String, String)>,
     /// Each case that could not run, with the reason.
     pub unsupported: Vec<(String, String)>,
+}
+
+impl Report {
+    /// Counts the case `name`.
+    pub fn add(&mut self, name: &str, outcome: Outcome) {
+        match outcome {
+            Outcome::Passed => self.passed += 1,
+            Outcome::Failed(reason) => self.failed.push((name.into(), reason)),
+            Outcome::Unsupported(reason) => self.unsupported.push((name.into(), reason)),
+        }
+    }
 }
 
 impl fmt::Display for Report {
@@ -125,16 +145,14 @@ impl<'a> Suite<'a> {
     }
 
     pub(crate) fn case(&mut self, name: &str, body: impl FnOnce() -> Checked) {
-        if !name.contains(&self.selection.filter) {
+        if !name.contains(&self.selection.filter)
+            || self.selection.trial.is_some_and(|trial| !name.starts_with(trial.prefix))
+        {
             return;
         }
         let outcome = body().err().unwrap_or(Outcome::Passed);
         (self.observer)(name, &outcome);
-        match outcome {
-            Outcome::Passed => self.report.passed += 1,
-            Outcome::Failed(reason) => self.report.failed.push((name.into(), reason)),
-            Outcome::Unsupported(reason) => self.report.unsupported.push((name.into(), reason)),
-        }
+        self.report.add(name, outcome);
     }
 
     /// One case that draws its inputs from a fixed seed, and shrinks any that fails.

@@ -24,6 +24,11 @@ impl Way {
     pub(crate) fn name(&self) -> &str {
         self.candidate.as_deref().unwrap_or("default")
     }
+
+    /// The first word of its name.
+    pub(crate) fn kernel(&self) -> String {
+        self.name().split('-').next().unwrap_or_default().into()
+    }
 }
 
 pub(crate) trait Target {

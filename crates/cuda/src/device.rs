@@ -1,15 +1,13 @@
 //! Opens a device, describes it and loads kernels onto it.
 
-use std::collections::HashMap;
 use std::ffi::CString;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUfunction_attribute};
 use cudarc::driver::{CudaContext, CudaStream, result};
-use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, Result, profiles};
+use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, KernelCache, Result, profiles};
 
 use crate::block::Blocks;
-use crate::cache::DiskCache;
 use crate::driver::{During, describe};
 use crate::{Function, Nvrtc, nvrtc};
 
@@ -27,8 +25,7 @@ pub(crate) struct Device {
     pub(crate) top_priority: i32,
     pub(crate) blocks: Blocks,
     nvrtc: Nvrtc,
-    disk: DiskCache,
-    loaded: Mutex<HashMap<Kernel, Arc<Mutex<Option<Function>>>>>,
+    kernels: KernelCache<Function>,
 }
 
 impl Cuda {
@@ -59,15 +56,13 @@ impl Cuda {
         let _entered = Entered::new(stream.context())?;
         let capabilities = describe_device(stream.context(), driver, nvrtc.version())?;
         let (_, top_priority) = result::stream::get_priority_range().during("reading stream priorities")?;
-        let disk = DiskCache::new(gpu_core::cache_dir().map(|folder| folder.join("kernels")));
         Ok(Self(Arc::new(Device {
             stream,
             capabilities,
             top_priority,
             blocks: Blocks::default(),
             nvrtc,
-            disk,
-            loaded: Mutex::default(),
+            kernels: KernelCache::default(),
         })))
     }
 
@@ -81,22 +76,8 @@ impl Cuda {
     }
 
     pub(crate) fn load(&self, kernel: &Kernel) -> Result<Function> {
-        // Each kernel has a lock of its own, so that kernels compile side by side but none twice.
-        let place = self
-            .0
-            .loaded
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(kernel.clone())
-            .or_default()
-            .clone();
-        let mut place = place.lock().unwrap_or_else(PoisonError::into_inner);
-        match &*place {
-            Some(function) => Ok(function.clone()),
-            None => Ok(place
-                .insert(Function(Arc::new(Module::load(self, kernel, &self.image(kernel)?)?)))
-                .clone()),
-        }
+        let load = || Ok(Function(Arc::new(Module::load(self, kernel, &self.image(kernel)?)?)));
+        self.0.kernels.loaded(kernel, load)
     }
 
     fn image(&self, kernel: &Kernel) -> Result<Vec<u8>> {
@@ -106,7 +87,7 @@ impl Cuda {
             ArtifactFormat::CudaSource => {
                 let options = nvrtc::options(&identity.architecture).join(" ");
                 let inputs = [&artifact, options.as_bytes(), identity.compiler.as_bytes()];
-                self.0.disk.get_or(&inputs, || self.0.nvrtc.compile(kernel, &identity.architecture))
+                self.0.kernels.compiled(&inputs, || self.0.nvrtc.compile(kernel, &identity.architecture))
             }
             ArtifactFormat::Ptx | ArtifactFormat::Cubin => {
                 artifact.push(0);

@@ -21,7 +21,7 @@ impl Arguments {
     /// Arguments that hold the slots' `addresses` themselves.
     pub(crate) fn direct(launch: &Launch, addresses: &[u64]) -> Result<Self> {
         let address = |region: &Region| addresses[region.slot.0] + region.offset;
-        let mut packed = Self::pack(launch, |region| [address(region), 0])?;
+        let mut packed = Self::pack(launch, launch.direct_words(addresses))?;
         for (map, words) in launch.tensor_maps.iter().zip(packed.0.chunks_mut(TENSOR_MAP_WORDS)) {
             encode(map, address(&map.region), words)?;
         }
@@ -30,15 +30,14 @@ impl Arguments {
 
     /// Arguments that read the slots' addresses from the device array at `block`.
     pub(crate) fn indirect(launch: &Launch, block: u64) -> Result<Self> {
-        Self::pack(launch, |region| [region.offset, block + 8 * region.slot.0 as u64])
+        Self::pack(launch, launch.indirect_words(block))
     }
 
-    fn pack(launch: &Launch, locate: impl Fn(&Region) -> [u64; 2]) -> Result<Self> {
+    fn pack(launch: &Launch, words: impl Iterator<Item = u64>) -> Result<Self> {
         let first = TENSOR_MAP_WORDS * launch.tensor_maps.len();
         let count = first + 2 * launch.regions.len() + launch.scalars.len();
         require!(count <= MAX_WORDS, "a launch has {count} words of arguments, and the limit is {MAX_WORDS}");
         let mut packed = Self([0; MAX_WORDS]);
-        let words = launch.regions.iter().flat_map(locate).chain(launch.scalars.iter().copied());
         packed.0[first..].iter_mut().zip(words).for_each(|(to, word)| *to = word);
         Ok(packed)
     }

@@ -16,7 +16,6 @@
 
 mod backend;
 mod block;
-mod cache;
 mod capture;
 mod device;
 mod driver;
@@ -29,4 +28,4 @@ mod nvrtc;
 pub use backend::{Function, Memory, Stream};
 pub use device::Cuda;
 pub use graph::Recording;
-pub use nvrtc::Nvrtc;
+pub use nvrtc::{Listing, Nvrtc};

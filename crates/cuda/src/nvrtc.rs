@@ -30,6 +30,19 @@ pub struct Nvrtc {
     destroy: unsafe extern "C" fn(*mut Handle) -> c_int,
     log: (Size, Fetch),
     cubin: (Size, Fetch),
+    ptx: (Size, Fetch),
+}
+
+/// All that NVRTC makes of a kernel.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Listing {
+    /// The machine code.
+    pub cubin: Vec<u8>,
+    /// The PTX that it was assembled from.
+    pub ptx: String,
+    /// The compiler's messages, with the assembler's count of registers and spills.
+    pub log: String,
 }
 
 impl Nvrtc {
@@ -102,6 +115,7 @@ impl Nvrtc {
                 destroy: *library.get("nvrtcDestroyProgram")?,
                 log: (*library.get("nvrtcGetProgramLogSize")?, *library.get("nvrtcGetProgramLog")?),
                 cubin: (*library.get("nvrtcGetCUBINSize")?, *library.get("nvrtcGetCUBIN")?),
+                ptx: (*library.get("nvrtcGetPTXSize")?, *library.get("nvrtcGetPTX")?),
             };
             // NVRTC opens its builtins by bare name, which outside the system's path finds only a
             // copy that is already loaded.
@@ -117,10 +131,19 @@ impl Nvrtc {
 
     /// Compiles a kernel in CUDA source to a cubin for `architecture`, such as `sm_90a`.
     pub fn compile(&self, kernel: &Kernel, architecture: &str) -> Result<Vec<u8>> {
+        Ok(self.run(kernel, options(architecture).into())?.cubin)
+    }
+
+    /// As [`compile`](Self::compile), with the PTX and the assembler's report.
+    pub fn list(&self, kernel: &Kernel, architecture: &str) -> Result<Listing> {
+        self.run(kernel, options(architecture).into_iter().chain(["--ptxas-options=-v".into()]).collect())
+    }
+
+    fn run(&self, kernel: &Kernel, options: Vec<String>) -> Result<Listing> {
         let failure = |log: String| Error::Compile { kernel: kernel.to_string(), log };
         let text = |text: String| CString::new(text).map_err(|_| failure("it holds a NUL byte".into()));
         let (source, name) = (text(kernel.source()?)?, text(format!("{}.cu", kernel.entry()))?);
-        let options = options(architecture).into_iter().map(text).collect::<Result<Vec<_>>>()?;
+        let options = options.into_iter().map(text).collect::<Result<Vec<_>>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let mut program = null_mut();
         // SAFETY: the strings outlive the calls, each output buffer has the size that NVRTC asked
@@ -137,9 +160,14 @@ impl Nvrtc {
                 fetch(program, bytes.as_mut_ptr());
                 bytes
             };
+            let fetch_text = |part| String::from_utf8_lossy(&fetch(part)).trim_end_matches('\0').to_owned();
             let outcome = match (self.compile)(program, options.len() as c_int, options.as_ptr()) {
-                0 => Ok(fetch(self.cubin)),
-                _ => Err(failure(String::from_utf8_lossy(&fetch(self.log)).trim_end_matches('\0').into())),
+                0 => Ok(Listing {
+                    cubin: fetch(self.cubin),
+                    ptx: fetch_text(self.ptx),
+                    log: fetch_text(self.log),
+                }),
+                _ => Err(failure(fetch_text(self.log))),
             };
             (self.destroy)(&mut program);
             outcome

@@ -39,6 +39,14 @@ impl Capabilities {
     pub fn has(&self, unit: MatrixUnit) -> bool {
         self.matrix_units.contains(&unit)
     }
+
+    /// The same device, were it without `units`.
+    #[must_use]
+    pub fn without(&self, units: &[MatrixUnit]) -> Self {
+        let mut caps = self.clone();
+        caps.matrix_units.retain(|unit| !units.contains(unit));
+        caps
+    }
 }
 
 /// Names a device and the software that drives it.
@@ -212,6 +220,19 @@ pub enum MatrixUnit {
     Mfma,
     /// The MI355X's scaled MFMA.
     ScaledMfma,
+}
+
+impl fmt::Display for MatrixUnit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::MmaSync => "mma",
+            Self::Wgmma => "wgmma",
+            Self::Tcgen05 => "tcgen05",
+            Self::BlockScaledMma => "scaled-mma",
+            Self::Mfma => "mfma",
+            Self::ScaledMfma => "scaled-mfma",
+        })
+    }
 }
 
 /// The form in which a kernel is handed to a backend.

@@ -14,6 +14,7 @@
 
 mod backend;
 mod buffer;
+mod cache;
 mod capabilities;
 mod error;
 mod kernel;
@@ -23,6 +24,7 @@ mod program;
 
 pub use backend::{Backend, Job, Work};
 pub use buffer::{Buffer, Placement, View};
+pub use cache::KernelCache;
 pub use capabilities::{
     ArtifactFormat, BackendKind, Capabilities, ElementType, Family, Features, Identity, Limits, MatrixUnit,
     Subgroups,

@@ -135,6 +135,20 @@ impl Launch {
         self
     }
 
+    /// The words of its regions and scalars, for a CUDA or HIP kernel, where the slots are at `addresses`.
+    pub fn direct_words(&self, addresses: &[u64]) -> impl Iterator<Item = u64> {
+        self.words(|region| [addresses[region.slot.0] + region.offset, 0])
+    }
+
+    /// The same, where the slots' addresses are in the device array at `block`.
+    pub fn indirect_words(&self, block: u64) -> impl Iterator<Item = u64> {
+        self.words(move |region| [region.offset, block + 8 * region.slot.0 as u64])
+    }
+
+    fn words(&self, locate: impl Fn(&Region) -> [u64; 2]) -> impl Iterator<Item = u64> {
+        self.regions.iter().flat_map(locate).chain(self.scalars.iter().copied())
+    }
+
     fn check(&self, index: usize, plan: &Plan, caps: &Capabilities) -> Result<()> {
         require!(self.kernel < plan.kernels.len(), "launch {index} names no kernel of its plan");
         require!(self.after.iter().all(|&i| i < index), "launch {index} follows a later launch");

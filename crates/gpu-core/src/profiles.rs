@@ -32,12 +32,12 @@ pub fn rtx5090() -> Capabilities {
 
 /// AMD Instinct MI300X (gfx942).
 pub fn mi300x() -> Capabilities {
-    sized(amd("gfx942", vec![MatrixUnit::Mfma]), "AMD Instinct MI300X", 304, 4, 64)
+    sized(amd("gfx942"), "AMD Instinct MI300X", 304, 4, 64)
 }
 
 /// AMD Instinct MI355X (gfx950).
 pub fn mi355x() -> Capabilities {
-    sized(amd("gfx950", vec![MatrixUnit::Mfma, MatrixUnit::ScaledMfma]), "AMD Instinct MI355X", 256, 4, 160)
+    sized(amd("gfx950"), "AMD Instinct MI355X", 256, 4, 160)
 }
 
 /// A device with WebGPU's default limits and no optional feature.
@@ -88,13 +88,23 @@ pub fn nvidia(major: u32, minor: u32) -> Capabilities {
     caps
 }
 
-fn amd(architecture: &str, matrix_units: Vec<MatrixUnit>) -> Capabilities {
-    let mut caps = compute_card(64, ArtifactFormat::HipSource);
+/// What follows from an AMD architecture, such as `gfx950`, alone. The rest is left as by [`nvidia`].
+pub fn amd(architecture: &str) -> Capabilities {
+    let mut caps =
+        compute_card(if architecture.starts_with("gfx9") { 64 } else { 32 }, ArtifactFormat::HipSource);
     caps.identity.backend = BackendKind::Hip;
     caps.identity.family = Family::Rocm;
     caps.identity.vendor_id = Some(0x1002);
     caps.identity.architecture = architecture.into();
-    caps.matrix_units = matrix_units;
+    // HIP counts a grid's threads in 32 bits.
+    caps.limits.grid[0] = u32::MAX / caps.limits.threads;
+    caps.features.cooperative_launch = false;
+    // Earlier MFMA flushes subnormals.
+    caps.matrix_units = match architecture {
+        "gfx942" => vec![MatrixUnit::Mfma],
+        "gfx950" => vec![MatrixUnit::Mfma, MatrixUnit::ScaledMfma],
+        _ => Vec::new(),
+    };
     caps.formats.extend([ArtifactFormat::Hsaco, ArtifactFormat::CudaSource]);
     caps
 }

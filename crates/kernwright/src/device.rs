@@ -15,7 +15,7 @@ const LEAST_GPU_OPERATIONS: f64 = 1e7;
 pub enum BackendChoice {
     /// NVIDIA GPUs.
     Cuda,
-    /// AMD GPUs through ROCm. This release has no such backend.
+    /// AMD GPUs through ROCm.
     Hip,
     /// Vulkan, Metal and DX12 devices.
     Wgpu,
@@ -32,9 +32,12 @@ impl BackendChoice {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda => kernwright_cuda::Cuda::device_count(),
+            #[cfg(feature = "hip")]
+            Self::Hip => kernwright_hip::Hip::device_count(),
             #[cfg(feature = "wgpu")]
             Self::Wgpu => Ok(kernwright_wgpu::Wgpu::devices()?.len()),
             Self::Cpu => Ok(1),
+            #[cfg(not(all(feature = "cuda", feature = "hip", feature = "wgpu")))]
             other => Err(other.absent()),
         }
     }
@@ -48,11 +51,9 @@ impl BackendChoice {
         }
     }
 
+    #[cfg(not(all(feature = "cuda", feature = "hip", feature = "wgpu")))]
     fn absent(self) -> Error {
-        let reason = match self {
-            Self::Hip => "this release has no HIP backend; wgpu drives AMD GPUs".into(),
-            _ => format!("this build was made without the `{self}` feature"),
-        };
+        let reason = format!("this build was made without the `{self}` feature");
         Error::NoDevice { backend: self.name(), reason }
     }
 }
@@ -80,6 +81,9 @@ pub enum Device {
     /// An NVIDIA GPU.
     #[cfg(feature = "cuda")]
     Cuda(kernwright_cuda::Cuda),
+    /// An AMD GPU.
+    #[cfg(feature = "hip")]
+    Hip(kernwright_hip::Hip),
     /// A wgpu device.
     #[cfg(feature = "wgpu")]
     Wgpu(kernwright_wgpu::Wgpu),
@@ -105,12 +109,15 @@ impl Device {
         match backend {
             #[cfg(feature = "cuda")]
             BackendChoice::Cuda => kernwright_cuda::Cuda::open(index).map(Self::Cuda),
+            #[cfg(feature = "hip")]
+            BackendChoice::Hip => kernwright_hip::Hip::open(index).map(Self::Hip),
             #[cfg(feature = "wgpu")]
             BackendChoice::Wgpu => kernwright_wgpu::Wgpu::open(index).map(Self::Wgpu),
             BackendChoice::Cpu if index == 0 => Ok(Self::Host),
             BackendChoice::Cpu => {
                 Err(Error::NoDevice { backend: "cpu", reason: format!("the host is device 0, not {index}") })
             }
+            #[cfg(not(all(feature = "cuda", feature = "hip", feature = "wgpu")))]
             other => Err(other.absent()),
         }
     }
@@ -143,6 +150,8 @@ impl Device {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda(_) => BackendChoice::Cuda,
+            #[cfg(feature = "hip")]
+            Self::Hip(_) => BackendChoice::Hip,
             #[cfg(feature = "wgpu")]
             Self::Wgpu(_) => BackendChoice::Wgpu,
             Self::Host => BackendChoice::Cpu,
@@ -154,6 +163,8 @@ impl Device {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda(gpu) => Some(gpu.capabilities()),
+            #[cfg(feature = "hip")]
+            Self::Hip(gpu) => Some(gpu.capabilities()),
             #[cfg(feature = "wgpu")]
             Self::Wgpu(gpu) => Some(gpu.capabilities()),
             Self::Host => None,
@@ -170,6 +181,8 @@ impl Device {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda(gpu) => task.on_device(gpu),
+            #[cfg(feature = "hip")]
+            Self::Hip(gpu) => task.on_device(gpu),
             #[cfg(feature = "wgpu")]
             Self::Wgpu(gpu) => task.on_device(gpu),
             Self::Host => task.on_host(),

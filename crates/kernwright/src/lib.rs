@@ -15,7 +15,7 @@
 //! # Ok::<(), kernwright::Error>(())
 //! ```
 //!
-//! The features `cuda` and `wgpu` each add a backend, and both are on by default. The choice of
+//! The features `cuda`, `hip` and `wgpu` each add a backend; all but `hip` are on by default. The choice of
 //! device is reported through the `log` crate.
 
 mod device;
@@ -25,6 +25,8 @@ pub use device::{BackendChoice, Device, Task};
 pub use gpu_core::{self, Backend, Buffer, Error, Result, View};
 #[cfg(feature = "cuda")]
 pub use kernwright_cuda as cuda;
+#[cfg(feature = "hip")]
+pub use kernwright_hip as hip;
 pub use kernwright_mxfp4 as mxfp4;
 pub use kernwright_qr as qr;
 pub use kernwright_tuning as tuning;

@@ -12,6 +12,8 @@ macro_rules! dispatch {
         match $device {
             #[cfg(feature = "cuda")]
             Device::Cuda($gpu) => $on_device,
+            #[cfg(feature = "hip")]
+            Device::Hip($gpu) => $on_device,
             #[cfg(feature = "wgpu")]
             Device::Wgpu($gpu) => $on_device,
             Device::Host => $on_host,
@@ -41,7 +43,7 @@ pub fn matmul(a: &[bf16], rows: usize, weights: &Matrix<'_>) -> Result<Vec<bf16>
 }
 
 // With no backend built in, the options have nothing to steer.
-#[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(unused_variables))]
+#[cfg_attr(not(any(feature = "cuda", feature = "hip", feature = "wgpu")), allow(unused_variables))]
 impl Device {
     /// The device that [`qr()`] chooses.
     pub fn for_qr(shape: Shape) -> Self {

@@ -36,12 +36,17 @@ impl Portable {
 
     /// The kernel for values of type `element`.
     pub(crate) fn typed(self, caps: &Capabilities, element: ElementType) -> Result<Kernel> {
-        let types = [ElementType::Bf16, ElementType::F16, ElementType::F32];
-        let code = types.iter().position(|&known| known == element).ok_or_else(|| {
-            Error::InvalidArgument(format!("MXFP4 converts to and from bf16, f16 and f32, not {element}"))
-        })?;
-        Ok(self.kernel(caps).with("TYPE", code as i32))
+        typed(self.kernel(caps), element)
     }
+}
+
+/// `kernel` for values of type `element`.
+pub(crate) fn typed(kernel: Kernel, element: ElementType) -> Result<Kernel> {
+    let types = [ElementType::Bf16, ElementType::F16, ElementType::F32];
+    let code = types.iter().position(|&known| known == element).ok_or_else(|| {
+        Error::InvalidArgument(format!("MXFP4 converts to and from bf16, f16 and f32, not {element}"))
+    })?;
+    Ok(kernel.with("TYPE", code as i32))
 }
 
 /// Launches a portable kernel on `threads` threads.

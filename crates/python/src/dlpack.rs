@@ -1,72 +1,33 @@
 //! Borrows the memory of tensors through DLPack.
 
 use std::mem::MaybeUninit;
-use std::sync::{Mutex, PoisonError};
 
 use dlpark::ffi::{DLDeviceType, DLManagedTensor, DLPackExchangeAPI, DLTensor};
-use kernwright::cuda::{Cuda, Stream, interop};
-use kernwright::{Buffer, Result, View};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::error::detached;
+/// A kind of device, and the number that frameworks give one of that kind.
+pub(crate) type Place = (DLDeviceType, usize);
 
-/// A CUDA device, by the number that frameworks give it.
-#[derive(Clone)]
-pub(crate) struct Gpu {
-    pub(crate) backend: Cuda,
-    ordinal: usize,
+/// A tensor's memory, from its first element to the end of its last.
+#[derive(Clone, Copy)]
+pub(crate) struct Span {
+    pub(crate) address: u64,
+    pub(crate) bytes: u64,
+    pub(crate) is_packed: bool,
 }
 
-impl Gpu {
-    /// Each device is opened once and never closed: graphs that a caller captured refer to its kernels.
-    pub(crate) fn open(ordinal: usize) -> Result<Self> {
-        static OPEN: Mutex<Vec<Gpu>> = Mutex::new(Vec::new());
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(gpu) = open.iter().find(|gpu| gpu.ordinal == ordinal) {
-            return Ok(gpu.clone());
-        }
-        let gpu = Self { backend: Cuda::open(ordinal)?, ordinal };
-        open.push(gpu.clone());
-        Ok(gpu)
-    }
+impl Span {
+    pub(crate) const EMPTY: Self = Self { address: 0, bytes: 0, is_packed: true };
 
-    /// Lends `tensors` and the caller's `stream` to `work`, and returns whether it did. It does not if
-    /// they must be `packed` and one has gaps or is not aligned for vector loads.
-    pub(crate) fn lend<const N: usize>(
-        &self,
-        py: Python<'_>,
-        stream: usize,
-        (tensors, packed): ([Option<&Bound<'_, PyAny>>; N], bool),
-        work: impl FnOnce(&mut Stream<'_>, [View<'_, Cuda>; N]) -> Result<()> + Send,
-    ) -> PyResult<bool> {
-        let mut spans = [Span { address: 0, bytes: 0, is_packed: true }; N];
-        for (span, tensor) in spans.iter_mut().zip(tensors) {
-            *span = tensor.map_or(Ok(*span), |tensor| self.span(tensor))?;
-        }
-        if packed && !spans.iter().all(|span| span.is_packed) {
-            return Ok(false);
-        }
-        detached(py, || {
-            // SAFETY: each span is a live tensor's on this device, and the stream is the framework's
-            // current one there. Its allocator reuses memory only in that stream's order.
-            let (buffers, mut stream) = unsafe {
-                (
-                    spans.map(|span| interop::raw_buffer(&self.backend, span.address, span.bytes)),
-                    interop::raw_stream(&self.backend, stream as *mut _),
-                )
-            };
-            work(&mut stream, buffers.each_ref().map(Buffer::view)).map(|()| true)
-        })
-    }
-
-    fn span(&self, object: &Bound<'_, PyAny>) -> PyResult<Span> {
+    /// That of `object`, which must be at `place`.
+    pub(crate) fn of(object: &Bound<'_, PyAny>, place: Place) -> PyResult<Self> {
         let tensor = describe(object)?;
-        if tensor.device.device_type != DLDeviceType::CUDA || tensor.device.device_id as usize != self.ordinal
-        {
-            return Err(PyValueError::new_err(format!("every tensor must be on cuda:{}", self.ordinal)));
+        if (tensor.device.device_type, tensor.device.device_id as usize) != place {
+            // PyTorch calls ROCm's devices cuda too.
+            return Err(PyValueError::new_err(format!("every tensor must be on cuda:{}", place.1)));
         }
         let address = tensor.data as u64 + tensor.byte_offset;
         let (mut count, mut last, mut is_packed) = (1, 0, address.is_multiple_of(16));
@@ -92,14 +53,6 @@ impl Gpu {
             is_packed: is_packed || count == 0,
         })
     }
-}
-
-/// A tensor's memory, from its first element to the end of its last.
-#[derive(Clone, Copy)]
-struct Span {
-    address: u64,
-    bytes: u64,
-    is_packed: bool,
 }
 
 /// Describes a DLPack capsule, or a tensor whose type has DLPack's C exchange functions. The

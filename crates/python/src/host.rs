@@ -11,7 +11,6 @@ use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::dlpack::Gpu;
 use crate::error::{detached, exception};
 use crate::settings::{self, FormatName};
 
@@ -41,7 +40,6 @@ fn threads() -> Result<Arc<ThreadPool>> {
 
 /// The device called `name`, such as `wgpu` or `cuda:1`, or else the one that `automatic` chooses.
 fn open(name: Option<&str>, automatic: impl FnOnce() -> Device) -> Result<Device> {
-    static OPEN: OnceLock<Mutex<HashMap<(BackendChoice, usize), Device>>> = OnceLock::new();
     let forked = is_forked();
     let Some(name) = name else { return Ok(if forked { Device::Host } else { automatic() }) };
     let (backend, index) = name.split_once(':').unwrap_or((name, "0"));
@@ -54,15 +52,18 @@ fn open(name: Option<&str>, automatic: impl FnOnce() -> Device) -> Result<Device
         _ if forked => Err(Error::Unsupported(format!(
             "{name} cannot be used in a forked process; use multiprocessing's `spawn` method"
         ))),
-        BackendChoice::Cuda => Ok(Device::Cuda(Gpu::open(index)?.backend)),
-        _ => {
-            let mut open = OPEN.get_or_init(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner);
-            if let Some(device) = open.get(&(backend, index)) {
-                return Ok(device.clone());
-            }
-            Ok(open.entry((backend, index)).or_insert(Device::open(backend, index)?).clone())
-        }
+        _ => open_once(backend, index),
     }
+}
+
+/// Each device is opened once and never closed: graphs that a caller captured refer to its kernels.
+pub(crate) fn open_once(backend: BackendChoice, index: usize) -> Result<Device> {
+    static OPEN: OnceLock<Mutex<HashMap<(BackendChoice, usize), Device>>> = OnceLock::new();
+    let mut open = OPEN.get_or_init(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(device) = open.get(&(backend, index)) {
+        return Ok(device.clone());
+    }
+    Ok(open.entry((backend, index)).or_insert(Device::open(backend, index)?).clone())
 }
 
 /// Runs `work` without the GIL, on the device that [`open`] gives.

@@ -6,6 +6,7 @@
 mod dlpack;
 mod error;
 mod host;
+mod lend;
 mod plans;
 mod settings;
 
@@ -22,7 +23,9 @@ mod native {
     #[pymodule_export]
     use crate::host::{convert, dequantize, device, geqrf, matmul, quantize};
     #[pymodule_export]
-    use crate::plans::{Convert, Dequantize, Geqrf, Matmul, Quantize};
+    use crate::lend::Plan;
+    #[pymodule_export]
+    use crate::plans::{plan_convert, plan_dequantize, plan_geqrf, plan_matmul, plan_quantize};
     #[pymodule_export]
     use crate::settings::sizes;
 
@@ -30,7 +33,7 @@ mod native {
     fn start(module: &Bound<'_, PyModule>) -> PyResult<()> {
         // Levels are asked for each time, so that logging may be configured after the import.
         let logger = pyo3_log::Logger::new(module.py(), pyo3_log::Caching::Loggers)?;
-        let targets = ["kernwright", "kernwright_cli", "kernwright_cuda", "kernwright_tuning"];
+        let targets = ["gpu_core", "kernwright", "kernwright_cli", "kernwright_hip", "kernwright_tuning"];
         let logger = targets.into_iter().fold(logger.filter(LevelFilter::Off), |logger, target| {
             logger.filter_target(target.into(), LevelFilter::Info)
         });
@@ -45,9 +48,17 @@ mod native {
         folders.into_iter().for_each(kernwright::cuda::Nvrtc::also_search);
     }
 
-    /// Runs the `kernwright` command, and returns its exit status.
+    /// Makes the HIP runtime in `folder`, which a framework brought, the first choice.
     #[pyfunction]
-    fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-        py.detach(|| kernwright_cli::run(arguments))
+    #[cfg_attr(not(feature = "hip"), allow(unused_variables))]
+    fn prefer_rocm(folder: PathBuf) {
+        #[cfg(feature = "hip")]
+        kernwright::hip::Runtime::prefer(folder);
+    }
+
+    /// Runs the `kernwright` command, and returns its exit status. `program` starts it again.
+    #[pyfunction]
+    fn command(py: Python<'_>, program: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| kernwright_cli::run_as(program, arguments))
     }
 }

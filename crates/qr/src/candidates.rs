@@ -4,7 +4,7 @@ use std::fmt;
 
 use gpu_core::Capabilities;
 
-use crate::plan::portable::Portable;
+use crate::plan::portable::{Portable, Products};
 use crate::plan::strips::Strips;
 use crate::plan::team::Block;
 use crate::{Accuracy, Problem, Shape};
@@ -53,8 +53,8 @@ const fn single(candidate: Candidate) -> Candidate {
     }
 }
 
-const fn portable(chunk_rows: usize) -> Candidate {
-    Candidate(Method::Portable(Portable { chunk_rows }))
+const fn chunked(chunk_rows: usize, products: Products) -> Candidate {
+    Candidate(Method::Portable(Portable { chunk_rows, products }))
 }
 
 /// The left-looking order's best block, after the most rows that it serves on an H200.
@@ -84,8 +84,12 @@ pub(crate) const ALL: &[Candidate] = &[
     ahead(SLIM, TALL, 8),
     single(left(USUAL, 2)),
     single(ahead(USUAL, USUAL, 8)),
-    portable(1024),
-    portable(256),
+    chunked(1024, Products::SplitMfma),
+    chunked(256, Products::SplitMfma),
+    chunked(1024, Products::Mfma),
+    chunked(256, Products::Mfma),
+    chunked(1024, Products::Plain),
+    chunked(256, Products::Plain),
 ];
 
 impl Candidate {
@@ -93,13 +97,17 @@ impl Candidate {
     pub(crate) fn fitted(self, shape: Shape, caps: &Capabilities) -> Option<Method> {
         match self.0 {
             Method::Strips(strips) => strips.fitted(shape, caps).map(Method::Strips),
-            portable => Some(portable),
+            Method::Portable(portable) => portable.fits(shape, caps).then_some(self.0),
         }
     }
 
     /// Whether its results are sure to be within the bound of `accuracy`.
     pub fn meets(self, accuracy: Accuracy) -> bool {
-        accuracy == Accuracy::Fast || !matches!(self.0, Method::Strips(Strips { single: true, .. }))
+        accuracy == Accuracy::Fast
+            || match self.0 {
+                Method::Strips(strips) => !strips.single,
+                Method::Portable(portable) => portable.products != Products::SplitMfma,
+            }
     }
 }
 
@@ -139,6 +147,9 @@ fn best_guess(shape: Shape, accuracy: Accuracy, caps: &Capabilities) -> Candidat
         }
     };
     // Short chunks spread a few tall matrices over more blocks, at a launch for every column.
-    let spread = batch < 32 && rows > 1024;
-    strips.fitted(shape, caps).map_or(portable(if spread { 256 } else { 1024 }), |_| strips)
+    let chunk_rows = if batch < 32 && rows > 1024 { 256 } else { 1024 };
+    [strips, chunked(chunk_rows, Products::SplitMfma), chunked(chunk_rows, Products::Mfma)]
+        .into_iter()
+        .find(|candidate| candidate.meets(accuracy) && candidate.fitted(shape, caps).is_some())
+        .unwrap_or(chunked(chunk_rows, Products::Plain))
 }

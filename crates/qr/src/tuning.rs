@@ -3,8 +3,9 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use gpu_core::{Backend, Buffer, Capabilities, Result, require};
+use gpu_core::{Backend, Buffer, Capabilities, MatrixUnit, Result, require};
 use kernwright_kernels_cuda as cuda;
+use kernwright_kernels_hip as hip;
 use kernwright_kernels_wgsl as wgsl;
 use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable, Tuner};
 
@@ -51,11 +52,15 @@ impl Tuning {
                 cuda::QR_SCALE,
                 cuda::QR_PANEL,
                 cuda::QR_UPDATE,
+                &hip::SHIM,
+                hip::QR_UPDATE,
                 wgsl::QR_SCALE,
                 wgsl::QR_PANEL,
                 wgsl::QR_UPDATE,
             ];
-            Space::new("qr", sources.concat(), ALL).with_shipped(include_str!("tuned.tsv"))
+            Space::new("qr", sources.concat(), ALL)
+                .with_unproven(&[MatrixUnit::Mfma])
+                .with_shipped(include_str!("tuned.tsv"))
         })
     }
 }

@@ -11,10 +11,12 @@
 //! `examples/own_kernel.rs` tunes a small WGSL kernel. [`accy`] reads and writes tiny.accy's artifacts.
 
 pub mod accy;
+mod choice;
 mod error;
 mod hash;
 mod key;
 mod measure;
+mod proof;
 mod record;
 mod selection;
 mod space;
@@ -23,12 +25,14 @@ mod table;
 mod tuner;
 mod wire;
 
+pub use choice::{Choice, Mode, Origin, Tuned};
 pub use error::Error;
 pub use key::{Key, bucket};
 pub use measure::{Control, Progress, Trial, Tunable, Verdict};
+pub use proof::{Proof, Trust};
 pub use record::{Record, Records};
 pub use selection::{Measurement, Pin, select};
 pub use space::{Space, Subject};
 pub use store::{Store, replace_file};
 pub use table::{Ranked, Table};
-pub use tuner::{Choice, Mode, Origin, Tuned, Tuner};
+pub use tuner::Tuner;

@@ -1,5 +1,7 @@
 //! A kernel's candidates, and one problem that they compete on.
 
+use gpu_core::{Capabilities, MatrixUnit};
+
 use crate::Key;
 use crate::hash::Fnv;
 
@@ -9,6 +11,7 @@ pub struct Space {
     operation: String,
     candidates: Vec<String>,
     shipped: &'static str,
+    unproven: &'static [MatrixUnit],
     /// The id that this kernel's measurements carry.
     pub(crate) id: u64,
     pub(crate) source_hash: u64,
@@ -26,6 +29,7 @@ impl Space {
         Self {
             operation: operation.into(),
             shipped: "",
+            unproven: &[],
             id: Fnv::START.bytes(operation).0,
             source_hash: sources.into_iter().fold(Fnv::START, Fnv::bytes).0,
             candidates_hash: candidates.iter().fold(Fnv::START, Fnv::bytes).0,
@@ -38,6 +42,18 @@ impl Space {
     #[must_use]
     pub fn with_shipped(self, table: &'static str) -> Self {
         Self { shipped: table, ..self }
+    }
+
+    /// Names the matrix units whose kernels have never run on hardware. A [`Tuner`](crate::Tuner) hides
+    /// each from the operation until it has a [`Proof`](crate::Proof).
+    #[must_use]
+    pub fn with_unproven(self, units: &'static [MatrixUnit]) -> Self {
+        Self { unproven: units, ..self }
+    }
+
+    /// Those of the unproven units that a device with `caps` has.
+    pub fn unproven(&self, caps: &Capabilities) -> impl Iterator<Item = MatrixUnit> {
+        self.unproven.iter().copied().filter(|&unit| caps.has(unit))
     }
 
     /// The operation's name.

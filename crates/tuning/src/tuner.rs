@@ -1,9 +1,10 @@
 //! Answers which candidate to run, and records what it measures.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
-use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use gpu_core::{Backend, Capabilities, Error, Result, require};
@@ -11,98 +12,18 @@ use gpu_core::{Backend, Capabilities, Error, Result, require};
 use crate::error::rule;
 use crate::measure::race;
 use crate::{
-    Control, Key, Measurement, Record, Records, Space, Store, Subject, Trial, Tunable, Verdict, select,
+    Choice, Control, Key, Measurement, Mode, Origin, Record, Records, Space, Store, Subject, Trial, Trust,
+    Tunable, Tuned, Verdict, proof, select,
 };
 
 /// What [`Mode::Tune`] may spend on one miss.
 const MISS_BUDGET: Duration = Duration::from_secs(30);
 
-/// What a [`Tuner`] does when it is asked for a candidate. A pin is honoured in every mode.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Takes the kernel's own best guess.
-    Off,
-    /// Looks up the cache and the shipped table, and never measures.
-    #[default]
-    Frozen,
-    /// Measures where neither has an answer.
-    Tune,
-    /// Fails where neither has an answer.
-    RequireHit,
-}
-
-impl FromStr for Mode {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let modes = [
-            ("off", Self::Off),
-            ("frozen", Self::Frozen),
-            ("tune", Self::Tune),
-            ("require-hit", Self::RequireHit),
-        ];
-        modes.into_iter().find(|mode| mode.0 == name).map(|mode| mode.1).ok_or_else(|| {
-            Error::InvalidArgument(format!(
-                "`{name}` is no tuning mode; they are off, frozen, tune and require-hit"
-            ))
-        })
-    }
-}
-
-/// Why a candidate was chosen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Origin {
-    /// The caller named it.
-    Pin,
-    /// It won a measurement on this device.
-    Cache,
-    /// It is in the table that ships with the kernel.
-    Shipped,
-    /// It is the kernel's own best guess.
-    Heuristic,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Pin => "pin",
-            Self::Cache => "cache",
-            Self::Shipped => "shipped table",
-            Self::Heuristic => "heuristic",
-        })
-    }
-}
-
-/// A candidate, and why it was chosen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Choice {
-    /// Its place in the [`Space`].
-    pub candidate: usize,
-    /// Why.
-    pub origin: Origin,
-}
-
-/// The outcome of [`Tuner::tune`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Tuned {
-    /// What the result is filed under.
-    pub key: Key,
-    /// The winner.
-    pub winner: Trial,
-    /// The kernel's own best guess.
-    pub default: Trial,
-    /// Every candidate, those two included.
-    pub trials: Vec<Trial>,
-}
-
 /// A tuning cache, in memory and perhaps on disk. Clones share it.
 #[derive(Clone)]
 pub struct Tuner {
     mode: Mode,
+    trust: Trust,
     cache: Arc<Cache>,
 }
 
@@ -124,6 +45,7 @@ impl Tuner {
     pub fn new(mode: Mode, store: Option<Store>) -> Self {
         Self {
             mode,
+            trust: Trust::default(),
             cache: Arc::new(Cache { store, records: OnceLock::new(), warned: AtomicBool::new(false) }),
         }
     }
@@ -149,7 +71,40 @@ impl Tuner {
     /// The same cache in another mode.
     #[must_use]
     pub fn with_mode(&self, mode: Mode) -> Self {
-        Self { mode, cache: self.cache.clone() }
+        Self { mode, ..self.clone() }
+    }
+
+    /// The same cache with another trust in unproven kernels.
+    #[must_use]
+    pub fn with_trust(&self, trust: Trust) -> Self {
+        Self { trust, ..self.clone() }
+    }
+
+    /// `caps` without the matrix units that the kernels of `space` may not use yet. The process is told
+    /// once how to unlock each.
+    pub fn permitted<'a>(&self, space: &Space, caps: &'a Capabilities) -> Cow<'a, Capabilities> {
+        static TOLD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        let locked = self.trust.locked(space, caps);
+        for &unit in locked.iter().filter(|_| self.trust == Trust::Proven) {
+            let advice = proof::advice(space, unit, caps);
+            if TOLD.lock().unwrap_or_else(PoisonError::into_inner).insert(advice.clone()) {
+                log::warn!("slower kernels serve, since {advice}");
+            }
+        }
+        if locked.is_empty() { Cow::Borrowed(caps) } else { Cow::Owned(caps.without(&locked)) }
+    }
+
+    /// The problem of `tunable`, and the device as it may see it.
+    fn pose<'a, B: Backend>(
+        &self,
+        backend: &'a B,
+        tunable: &'a impl Tunable<B>,
+    ) -> (Subject<'a>, Cow<'a, Capabilities>) {
+        let subject = tunable.subject(backend.capabilities());
+        match self.permitted(subject.space, backend.capabilities()) {
+            Cow::Owned(caps) => (tunable.subject(&caps), Cow::Owned(caps)),
+            caps => (subject, caps),
+        }
     }
 
     /// The candidate to run: `pin` if there is one, or else as the mode says.
@@ -159,8 +114,8 @@ impl Tuner {
         tunable: &impl Tunable<B>,
         pin: Option<&str>,
     ) -> Result<Choice> {
-        let caps = backend.capabilities();
-        let subject = tunable.subject(caps);
+        let (subject, caps) = self.pose(backend, tunable);
+        let caps = &*caps;
         let (space, guess) = (subject.space, best_guess(&subject)?);
         if let Some(name) = pin {
             let candidate = space.find(name).filter(|&candidate| usable(tunable, &subject, caps, candidate));
@@ -203,8 +158,8 @@ impl Tuner {
         tunable: &impl Tunable<B>,
         control: Control<'_>,
     ) -> Result<Option<Tuned>> {
-        let caps = backend.capabilities();
-        let subject = tunable.subject(caps);
+        let (subject, caps) = self.pose(backend, tunable);
+        let caps = &*caps;
         let (space, key, guess) = (subject.space, Key::new(&subject, caps), best_guess(&subject)?);
         let incumbent = self.hit(tunable, &subject, caps, &key).unwrap_or(guess).candidate;
         let mut candidates = vec![incumbent];

@@ -1,11 +1,5 @@
 // The CUDA dialect for a C++ compiler: built-in types and functions, and twins of ptx.cuh.
 
-#include <math.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define SOFTWARE_MODEL
 #define __device__
 #define __global__
 #define __forceinline__ inline
@@ -16,7 +10,6 @@
 #define blockDim (model::self->block->size)
 #define gridDim (model::self->block->grid)
 
-struct uint3 { unsigned x, y, z; };
 struct alignas(8) float2 { float x, y; };
 struct alignas(16) float4 { float x, y, z, w; };
 struct alignas(8) uint2 { unsigned x, y; };
@@ -28,83 +21,6 @@ template <typename T> T min(T a, T b) { return b < a ? b : a; }
 template <typename T> T max(T a, T b) { return a < b ? b : a; }
 
 namespace model {
-
-template <typename To, typename From>
-To bit_cast(From from) {
-    To to;
-    memcpy(&to, &from, sizeof to);
-    return to;
-}
-
-// Opens when `expected` threads have arrived, and counts its openings in `phase`.
-struct Barrier {
-    unsigned expected, arrived;
-    uint8_t phase;
-
-    unsigned arrive() {
-        const unsigned mine = phase;
-        if (++arrived == expected) arrived = 0, ++phase;
-        return mine;
-    }
-};
-
-struct Warp {
-    Barrier barrier;
-    alignas(8) char posted[2][32][32];  // [phase % 2][lane]
-    float product[16][8];
-    unsigned products;
-};
-
-struct Block {
-    uint3 index, size, grid;
-    unsigned rank, cluster_size;
-    char* shared;
-    Barrier barrier;
-    Barrier* cluster_barrier;
-    unsigned last_vote;
-};
-
-struct Copy { void* to; const void* from; unsigned group; };
-constexpr unsigned MOST_COPIES = 512;
-
-// A warpgroup product that has not been waited for.
-struct Product { void* d; unsigned a[4], tiles, group; bool integer; uint64_t b; };
-constexpr unsigned MOST_PRODUCTS = 8;
-
-struct Thread {
-    uint3 thread;
-    Block* block;
-    Warp* warp;
-    const uint8_t* watched;  // it sleeps while this equals `seen`
-    unsigned seen, votes, cluster_phase, groups, first_copy, end_copy;
-    Copy* copies;
-    Product products[MOST_PRODUCTS];
-    unsigned mma_count, product_groups, first_product, end_product;
-};
-
-static thread_local Thread* self;
-
-// Lets other threads run until `word` differs from `seen`.
-static void sleep_while(const uint8_t& word, unsigned seen);
-
-inline void pass(Barrier& barrier) { sleep_while(barrier.phase, barrier.arrive()); }
-inline unsigned lane() { return self->thread.x % 32; }
-
-// Every lane posts a value, and may then read those of the others.
-template <typename T>
-struct Exchange {
-    unsigned phase = self->warp->barrier.phase;
-
-    explicit Exchange(const T& value) {
-        static_assert(sizeof(T) <= 32, "");
-        memcpy(self->warp->posted[phase % 2][lane()], &value, sizeof(T));
-        pass(self->warp->barrier);
-    }
-    const T& operator[](unsigned from) const { return *reinterpret_cast<const T*>(self->warp->posted[phase % 2][from % 32]); }
-};
-
-inline float from_f16(unsigned bits) { return bit_cast<_Float16>(uint16_t(bits)); }
-inline float from_bf16(unsigned bits) { return bit_cast<float>(bits << 16); }
 
 inline unsigned to_bf16(double x) {
     if (x != x) return 0x7fff;
@@ -120,19 +36,11 @@ unsigned each_bf16(unsigned a, unsigned b, unsigned c, Operation operation) {
     return half(0) | half(16) << 16;
 }
 
-inline void add_truncating(float& total, double more) {
-    const double exact = total + more;
-    total = exact;
-    if (isfinite(total) && fabs(total) > fabs(exact)) total = nextafterf(total, 0);
-}
-
 inline void mma(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, float (*widen)(unsigned)) {
     struct Operands { unsigned a[4], b[2]; };
     const Exchange<Operands> lanes({{a[0], a[1], a[2], a[3]}, {b0, b1}});
     Warp& warp = *self->warp;
-    // The first lane to wake multiplies for all.
-    if (warp.products == self->mma_count++) {
-        ++warp.products;
+    if (leads_product()) {
         double left[16][16], right[8][16];
         for (int k = 0; k < 16; ++k) {
             for (int row = 0; row < 16; ++row) left[row][k] = widen(lanes[row % 8 * 4 + k % 8 / 2].a[row / 8 + k / 8 * 2] >> k % 2 * 16);
@@ -208,8 +116,6 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     for (int i = 0; i < 4; ++i) result |= ((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
     return result;
 }
-
-inline char* shared_memory() { return model::self->block->shared; }
 
 inline unsigned pack_f16(float first, float second) {
     return model::bit_cast<uint16_t>(_Float16(first)) | unsigned(model::bit_cast<uint16_t>(_Float16(second))) << 16;

@@ -129,11 +129,8 @@ impl Backend for Model {
 }
 
 fn run(job: &Job<'_, Model>, launch: &Launch) -> Result<()> {
-    let addresses = launch
-        .regions
-        .iter()
-        .flat_map(|region| [job.views[region.slot.0].placement().address + region.offset, 0]);
-    let arguments: Vec<_> = addresses.chain(launch.scalars.iter().copied()).collect();
+    let addresses: Vec<_> = job.views.iter().map(|view| view.placement().address).collect();
+    let arguments: Vec<_> = launch.direct_words(&addresses).collect();
     let [width, height, depth] = launch.grid;
     let sizes =
         [width, height, depth, launch.threads, launch.cluster, launch.shared_bytes, arguments.len() as u32];
@@ -155,8 +152,15 @@ fn build(kernel: &Kernel) -> Result<RunCluster, Box<dyn std::error::Error>> {
     let (source, library) = (folder.path().join("kernel.cpp"), folder.path().join("kernel.so"));
     std::fs::write(
         &source,
-        [include_str!("device.h"), include_str!("hopper.h"), &kernel.source()?, include_str!("scheduler.h")]
-            .concat(),
+        [
+            "#define MODEL_LANES 32\n",
+            include_str!("threads.h"),
+            include_str!("device.h"),
+            include_str!("hopper.h"),
+            &kernel.source()?,
+            include_str!("scheduler.h"),
+        ]
+        .concat(),
     )?;
     let output = Command::new("c++")
         .args([

@@ -53,17 +53,20 @@ __attribute__((noinline)) static bool advance(Fiber& fiber, char* stack) {
 
 }  // namespace model
 
+extern "C" __attribute__((visibility("default"))) unsigned argument_words() { return model::argument_bytes(ENTRY) / 8; }
+
 // `sizes` is the grid, the threads of a block, the blocks of a cluster, the shared bytes and the words
 // of arguments. Returns whether every thread ended, with shared memory's surroundings untouched.
 extern "C" __attribute__((visibility("default")))
 bool run_cluster(const void* packed, const unsigned* sizes, unsigned x, unsigned y, unsigned z) {
     using namespace model;
     const unsigned threads = sizes[3], count = sizes[4], all = threads * count;
-    if (argument_bytes(ENTRY) != 8 * sizes[6] || threads % 32) return false;
+    const unsigned warp_count = (all + MODEL_LANES - 1) / MODEL_LANES;
+    if (argument_bytes(ENTRY) != 8 * sizes[6]) return false;
     const size_t shared_stride = (sizes[5] + SHARED_GUARD) / 128 * 128;
     char* shared = static_cast<char*>(memset(aligned_alloc(128, count * shared_stride), 0xff, count * shared_stride));
     Block* blocks = new Block[count];
-    Warp* warps = new Warp[all / 32]();
+    Warp* warps = new Warp[warp_count]();
     Fiber* fibers = new Fiber[all]();
     // Kept from call to call, since fresh pages would cost more than most kernels.
     static thread_local struct Stacks {
@@ -76,8 +79,8 @@ bool run_cluster(const void* packed, const unsigned* sizes, unsigned x, unsigned
                         shared + rank * shared_stride, {threads}, &cluster_barrier};
     }
     for (unsigned i = 0; i < all; ++i) {
-        fibers[i].thread = {i % threads, 0, 0}, fibers[i].block = &blocks[i / threads], fibers[i].warp = &warps[i / 32];
-        warps[i / 32].barrier.expected = 32;
+        fibers[i].thread = {i % threads, 0, 0}, fibers[i].block = &blocks[i / threads], fibers[i].warp = &warps[i / MODEL_LANES];
+        ++warps[i / MODEL_LANES].barrier.expected;
     }
     arguments = packed;
 
@@ -85,11 +88,11 @@ bool run_cluster(const void* packed, const unsigned* sizes, unsigned x, unsigned
     bool backwards = false;
     for (bool progress = true; progress; backwards = !backwards) {
         progress = false;
-        for (unsigned turn = 0; turn < all; turn += 32) {
-            const unsigned first = backwards ? all - 32 - turn : turn;
+        for (unsigned turn = 0; turn < warp_count; ++turn) {
+            const unsigned first = MODEL_LANES * (backwards ? warp_count - 1 - turn : turn);
             for (bool ran = true; ran; progress |= ran) {
                 ran = false;
-                for (unsigned i = first; i < first + 32; ++i) ran |= advance(fibers[i], stacks.memory + i * STACK_BYTES);
+                for (unsigned i = first; i < first + MODEL_LANES && i < all; ++i) ran |= advance(fibers[i], stacks.memory + i * STACK_BYTES);
             }
         }
     }

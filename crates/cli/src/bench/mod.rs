@@ -1,11 +1,14 @@
 //! `kernwright bench`. docs/performance.md gives the method.
 
+mod aiter;
 mod mxfp4;
 mod qr;
 mod timing;
 
 use anyhow::{Result, ensure};
 use kernwright::Device;
+use kernwright::gpu_core::Capabilities;
+use kernwright::tuning::{Space, Tuner};
 use serde_json::{Value, json};
 
 use crate::session::Session;
@@ -16,6 +19,8 @@ pub(crate) enum Command {
     Qr(qr::Arguments),
     /// Time MXFP4 multiplication, quantising A included
     Mxfp4(mxfp4::Arguments),
+    /// Prove, tune and time MXFP4 as GPU MODE's AMD contest does, beside aiter's published times
+    Aiter(aiter::Arguments),
 }
 
 impl Command {
@@ -23,7 +28,11 @@ impl Command {
         let device = session.open(Device::best)?;
         let mut table = Table { session, rows: Vec::new(), geomeans: json!({}), wrong: 0 };
         session.say(&device);
+        if device.is_software() {
+            log::warn!("{device} runs on the CPU, so these times say nothing about a GPU");
+        }
         match self {
+            Self::Aiter(arguments) => arguments.run(&device, &mut table)?,
             Self::Qr(arguments) => arguments.run(&device, &mut table)?,
             Self::Mxfp4(arguments) => arguments.run(&device, &mut table)?,
         }
@@ -49,13 +58,21 @@ impl Candidates {
         if self.candidate == ["all"] { 5 } else { 1 }
     }
 
-    /// The names to time, of those `listed`. `None` is the default.
-    fn select<C: ToString>(&self, listed: impl FnOnce() -> Vec<C>) -> Vec<Option<String>> {
-        match &self.candidate[..] {
+    /// The names to time, of those `listed` for what `space` may use of a device. `None` is the default.
+    fn select<C: ToString>(
+        &self,
+        space: &Space,
+        caps: &Capabilities,
+        listed: impl FnOnce(&Capabilities) -> Vec<C>,
+    ) -> kernwright::Result<Vec<Option<String>>> {
+        Ok(match &self.candidate[..] {
             [] => vec![None],
-            [all] if all == "all" => listed().iter().map(|candidate| Some(candidate.to_string())).collect(),
+            [all] if all == "all" => listed(&Tuner::shared()?.permitted(space, caps))
+                .iter()
+                .map(|candidate| Some(candidate.to_string()))
+                .collect(),
             names => names.iter().cloned().map(Some).collect(),
-        }
+        })
     }
 }
 
@@ -93,9 +110,14 @@ impl Table<'_> {
         best
     }
 
-    fn geomean(&mut self, set: &str, times: &[f64]) {
-        let mean = (times.iter().map(|time| time.ln()).sum::<f64>() / times.len() as f64).exp();
+    fn geomean(&mut self, set: &str, times: &[f64]) -> f64 {
+        let mean = geomean(times);
         self.session.say(format_args!("{:<27}{mean:>10.2} us", format!("geomean {set}")));
         self.geomeans[set] = mean.into();
+        mean
     }
+}
+
+fn geomean(times: &[f64]) -> f64 {
+    (times.iter().map(|time| time.ln()).sum::<f64>() / times.len() as f64).exp()
 }

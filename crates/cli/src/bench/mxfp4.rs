@@ -46,9 +46,16 @@ impl Arguments {
                 let (activations, candidates) = (self.quantization.activations(), &self.candidates);
                 let rows = if activations == Activations::F16 {
                     let a = normal(m * k, 0).into_iter().map(f16::from_f32).collect();
-                    device.run(Case { m, a, weights, activations, candidates })?
+                    device.run(Case { m, a, weights, activations, candidates, method: Method::Replayed })?
                 } else {
-                    device.run(Case { m, a: normal_bf16(m * k, 0), weights, activations, candidates })?
+                    device.run(Case {
+                        m,
+                        a: normal_bf16(m * k, 0),
+                        weights,
+                        activations,
+                        candidates,
+                        method: Method::Replayed,
+                    })?
                 };
                 times.push(table.add(&format!("{m}x{n}x{k}"), 2.0 * m as f64 * (n * k) as f64, rows));
             }
@@ -58,12 +65,21 @@ impl Arguments {
     }
 }
 
-struct Case<'a, T> {
-    m: usize,
-    a: Vec<T>,
-    weights: Matrix<'static>,
-    activations: Activations,
-    candidates: &'a Candidates,
+#[derive(Clone, Copy)]
+pub(super) enum Method {
+    /// Prepacked weights, many copies of them in a graph.
+    Replayed,
+    /// One eager call on aiter's layout, from cold caches.
+    Contest,
+}
+
+pub(super) struct Case<'a, T> {
+    pub(super) m: usize,
+    pub(super) a: Vec<T>,
+    pub(super) weights: Matrix<'static>,
+    pub(super) activations: Activations,
+    pub(super) candidates: &'a Candidates,
+    pub(super) method: Method,
 }
 
 impl<T: Element> Case<'_, T> {
@@ -88,9 +104,14 @@ impl<T: Element + PartialEq> Task for Case<'_, T> {
     type Output = Result<Vec<Row>>;
 
     fn on_device<B: Backend>(self, backend: &B) -> Self::Output {
-        let (m, packed) = (self.m, mxfp4::host::convert(&self.weights, Layout::Prepacked)?);
+        let (layout, count) = match self.method {
+            Method::Replayed => {
+                (Layout::Prepacked, (WALKED_BYTES / self.weights.codes().len()).clamp(COPIES.0, COPIES.1))
+            }
+            Method::Contest => (Layout::AiterShuffled, 1),
+        };
+        let (m, packed) = (self.m, mxfp4::host::convert(&self.weights, layout)?);
         let problem = Problem::new(m..=m, packed.format()).with_activations(self.activations);
-        let count = (WALKED_BYTES / self.weights.codes().len()).clamp(COPIES.0, COPIES.1);
         let layers =
             (0..count).map(|_| DeviceMatrix::upload(backend, &packed)).collect::<Result<Vec<_>>>()?;
         let (a, c) = (
@@ -105,11 +126,15 @@ impl<T: Element + PartialEq> Task for Case<'_, T> {
             let matmul = Matmul::prepare(backend, problem.clone(), &options)?;
             let scratch = Buffer::new(backend, matmul.scratch_bytes())?;
             c.clear()?;
-            let total = timing::replayed(backend, self.candidates.haste(), &mut |stream| {
+            let mut work = |stream: &mut B::Stream<'_>| {
                 layers.iter().try_for_each(|layer| {
                     matmul.run(stream, m, a.view(), layer.view(), c.view(), scratch.view())
                 })
-            })?;
+            };
+            let total = match self.method {
+                Method::Replayed => timing::replayed(backend, self.candidates.haste(), &mut work)?,
+                Method::Contest => timing::eager(backend, timing::BEYOND_L3, 1, &mut work)?,
+            };
             let name = matmul
                 .candidate(m)
                 .zip(matmul.origin(m))
@@ -123,7 +148,9 @@ impl<T: Element + PartialEq> Task for Case<'_, T> {
             Ok(row(name, total / count as f64, last.1))
         };
         self.candidates
-            .select(|| mxfp4::candidates(&problem, m, backend.capabilities()))
+            .select(mxfp4::Tuning::space(), backend.capabilities(), |caps| {
+                mxfp4::candidates(&problem, m, caps)
+            })?
             .into_iter()
             .map(time)
             .collect()

@@ -109,7 +109,7 @@ impl Task for Case<'_> {
             let qr = Geqrf::prepare(backend, problem, &options)?;
             let scratch = Buffer::new(backend, qr.scratch_bytes())?;
             h.clear()?;
-            let total = timing::eager(backend, self.candidates.haste(), &mut |stream| {
+            let total = timing::eager(backend, timing::BEYOND_L2, self.candidates.haste(), &mut |stream| {
                 copies.iter().try_for_each(|[a, h, tau]| {
                     qr.run(stream, a.view(), h.view(), tau.view(), scratch.view())
                 })
@@ -129,7 +129,9 @@ impl Task for Case<'_> {
             ))
         };
         self.candidates
-            .select(|| qr::candidates(&problem, self.accuracy, backend.capabilities()))
+            .select(qr::Tuning::space(), backend.capabilities(), |caps| {
+                qr::candidates(&problem, self.accuracy, caps)
+            })?
             .into_iter()
             .map(time)
             .collect()

@@ -6,14 +6,21 @@ use kernwright::gpu_core::Work;
 use kernwright::{Backend, Buffer, Result};
 
 /// Five times an H100's L2.
-const EVICTION_BYTES: u64 = 256 << 20;
+pub(super) const BEYOND_L2: u64 = 256 << 20;
+/// Four times an MI355X's Infinity Cache.
+pub(super) const BEYOND_L3: u64 = 1 << 30;
 const BUDGET: Duration = Duration::from_millis(400);
 const MOST_SAMPLES: usize = 25;
 const REPLAYS: usize = 15;
 
-/// `work` as a program would queue it: from a cold L2, with the host's overhead.
-pub(super) fn eager<B: Backend>(backend: &B, haste: usize, work: &mut Work<'_, B>) -> Result<f64> {
-    let eviction = Buffer::new(backend, EVICTION_BYTES.min(backend.capabilities().limits.buffer_bytes))?;
+/// `work` as a program would queue it: after `evicted` bytes have gone through the caches, and with the host's overhead.
+pub(super) fn eager<B: Backend>(
+    backend: &B,
+    evicted: u64,
+    haste: usize,
+    work: &mut Work<'_, B>,
+) -> Result<f64> {
+    let eviction = Buffer::new(backend, evicted.min(backend.capabilities().limits.buffer_bytes))?;
     work(&mut backend.stream())?;
     sample(haste, || {
         backend.synchronize()?;

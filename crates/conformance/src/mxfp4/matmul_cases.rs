@@ -1,6 +1,7 @@
 //! Cases for multiplication.
 
 use std::cell::LazyCell;
+use std::collections::HashSet;
 
 use gpu_core::ElementType;
 use half::{bf16, f16};
@@ -218,7 +219,14 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         );
     }
     for &rule in ScaleRule::ALL {
-        suite.case(&format!("mxfp4/matmul/quantises exactly/{rule}"), || quantises_exactly(target, rule));
+        let Ok(format) = Format::new(32, 32, Layout::Prepacked) else { continue };
+        let problem = Problem::new(0..=2048, format).with_activations(Activations::Mxfp4(rule));
+        let mut kernels = HashSet::new();
+        for way in target.matmul_ways(&problem).iter().filter(|way| kernels.insert(way.kernel())) {
+            suite.case(&format!("mxfp4/matmul/quantises exactly/{rule}/{}", way.name()), || {
+                quantises_exactly(target, rule, way)
+            });
+        }
     }
     any_candidate(suite, target);
     property(suite, target);
@@ -231,9 +239,8 @@ fn any_candidate(suite: &mut Suite<'_>, target: &dyn Target) {
     let (problem, each) = (Problem::new(m..=m, format), if suite.wants(Grade::Large) { 16 } else { 4 });
     let (mut ways, operands) =
         (target.every_matmul_way(&problem), LazyCell::new(|| Operands::<bf16>::narrow(size, 11)));
-    let kernel = |way: &Way| way.name().split('-').next().map(str::to_owned);
-    ways.sort_by_key(kernel);
-    for tilings in ways.chunk_by(|a, b| kernel(a) == kernel(b)) {
+    ways.sort_by_key(Way::kernel);
+    for tilings in ways.chunk_by(|a, b| a.kernel() == b.kernel()) {
         for way in tilings.iter().rev().step_by((tilings.len() / each) | 1) {
             suite.case(&format!("mxfp4/matmul/any candidate/{}", way.name()), || {
                 operands.expect_right(m, W4A4, &operands.multiply(target, &problem, way, m)?)
@@ -243,7 +250,7 @@ fn any_candidate(suite: &mut Suite<'_>, target: &dyn Target) {
 }
 
 /// Times the identity, A comes back as its quantised values, whatever kernel rounds it.
-fn quantises_exactly(target: &dyn Target, rule: ScaleRule) -> Checked {
+fn quantises_exactly(target: &dyn Target, rule: ScaleRule, way: &Way) -> Checked {
     let all: Vec<bf16> = bytemuck::pod_collect_to_vec(&every_value(ElementType::Bf16));
     // Scale bytes 0 and 1 decode to subnormals, which a device may flush.
     let in_range = |block: &&[bf16]| {
@@ -257,11 +264,7 @@ fn quantises_exactly(target: &dyn Target, rule: ScaleRule) -> Checked {
     let m = a.len() / 32;
     let problem = Problem::new(m..=m, Format::new(32, 32, Layout::Prepacked)?)
         .with_activations(Activations::Mxfp4(rule));
-    expect_same(
-        "C",
-        &Operands { a, codes, scales }.multiply(target, &problem, &Way::default(), m)?,
-        &expected,
-    )
+    expect_same("C", &Operands { a, codes, scales }.multiply(target, &problem, way, m)?, &expected)
 }
 
 fn property(suite: &mut Suite<'_>, target: &dyn Target) {

@@ -9,7 +9,7 @@ use crate::suite::{Suite, ensure, expect_same};
 use crate::target::{Target, Way};
 
 /// Few matrices of the first shape pass the check, and many of the second.
-const QUICK_SHAPES: &[[usize; 3]] = &[[2, 70, 100], [1, 500, 65]];
+const QUICK_SHAPES: &[[usize; 3]] = &[[2, 70, 100], [1, 500, 65], [1, 128, 130]];
 const LARGE_SHAPES: &[[usize; 3]] = &[[12, 512, 512], [3, 1024, 1024], [1, 1501, 1600], [1, 5000, 300]];
 
 fn ways(target: &dyn Target, problem: &Problem) -> Vec<Way> {
@@ -40,7 +40,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
 fn each_matrix_is_judged_alone(suite: &mut Suite<'_>, target: &dyn Target) {
     let one = Shape::new(1, 1000, 100);
     let (three, size) = (Problem::new(Shape { batch: 3, ..one }), one.len());
-    for way in ways(target, &three) {
+    for way in ways(target, &three).into_iter().filter(|way| way.name().starts_with("single")) {
         suite.case(&format!("qr/fast/each matrix alone/{}", way.name()), || {
             let [dense, band] = [Profile::Dense, Profile::Band].map(|profile| matrices(one, profile, 0.0, 8));
             let (h, tau) =

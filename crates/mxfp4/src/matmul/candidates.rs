@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::mem::{Discriminant, discriminant};
 use std::sync::OnceLock;
 
 use gpu_core::Capabilities;
 
 use super::Problem;
+use super::mfma::Mfma;
 use super::pipelined::Pipeline;
 use super::tensor::Tiling;
 
@@ -23,6 +23,7 @@ pub(super) enum Method {
     Portable,
     Tensor(Tiling),
     Pipelined(Pipeline),
+    Mfma(Mfma),
 }
 
 impl fmt::Display for Candidate {
@@ -31,6 +32,7 @@ impl fmt::Display for Candidate {
             Method::Portable => f.pad("portable"),
             Method::Tensor(tiling) => f.pad(&tiling.to_string()),
             Method::Pipelined(pipeline) => f.pad(&pipeline.to_string()),
+            Method::Mfma(mfma) => f.pad(&mfma.to_string()),
         }
     }
 }
@@ -43,14 +45,17 @@ pub fn candidates(problem: &Problem, m: usize, caps: &Capabilities) -> Vec<Candi
         Method::Portable => (f64::INFINITY, candidate),
         Method::Tensor(tiling) => (tiling.microseconds(weights, m, caps), candidate),
         Method::Pipelined(pipeline) => (pipeline.microseconds(weights, m, caps), candidate),
+        Method::Mfma(mfma) => (mfma.microseconds(problem, m / problem.activations.parts(), caps), candidate),
     };
     let mut ranked: Vec<_> =
         all().iter().filter(|candidate| candidate.fits(problem, caps)).map(estimated).collect();
     ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-    // The best of each kernel is always listed, in case the estimate misjudges one of them.
+    // The best of each kernel is always listed, in case the estimate misjudges one of them. So is the
+    // best that has a block for every compute unit, where the estimate was never fitted.
     let mut kernels = HashSet::new();
     let is_listed = |&(index, (_, candidate)): &(usize, (f64, Candidate))| {
-        kernels.insert(candidate.kernel()) || index < LISTED
+        let fills = matches!(candidate.0, Method::Mfma(mfma) if mfma.fills(problem, m / problem.activations.parts(), caps));
+        kernels.insert((candidate.kernel(), fills)) || index < LISTED
     };
     ranked.into_iter().enumerate().filter(is_listed).map(|(_, (_, candidate))| candidate).collect()
 }
@@ -60,7 +65,7 @@ pub(super) fn all() -> &'static [Candidate] {
     static ALL: OnceLock<Vec<Candidate>> = OnceLock::new();
     ALL.get_or_init(|| {
         let fast = Tiling::all().map(Method::Tensor).chain(Pipeline::all().map(Method::Pipelined));
-        fast.chain([Method::Portable]).map(Candidate).collect()
+        fast.chain(Mfma::all().map(Method::Mfma)).chain([Method::Portable]).map(Candidate).collect()
     })
 }
 
@@ -70,6 +75,7 @@ impl Candidate {
             Method::Portable => true,
             Method::Tensor(tiling) => tiling.fits(problem.weights, caps),
             Method::Pipelined(pipeline) => pipeline.fits(problem, caps),
+            Method::Mfma(mfma) => mfma.fits(problem, caps),
         }
     }
 
@@ -78,8 +84,13 @@ impl Candidate {
         matches!(self.0, Method::Pipelined(pipeline) if pipeline.routed)
     }
 
-    fn kernel(self) -> (Discriminant<Method>, bool) {
-        let is_fused = matches!(self.0, Method::Tensor(tiling) if tiling.fused);
-        (discriminant(&self.0), is_fused || self.couples_rows())
+    /// The name of its kernel, with which its own starts.
+    fn kernel(self) -> &'static str {
+        match self.0 {
+            Method::Portable => "portable",
+            Method::Tensor(tiling) => tiling.name(),
+            Method::Pipelined(pipeline) => pipeline.name(),
+            Method::Mfma(mfma) => mfma.name(),
+        }
     }
 }

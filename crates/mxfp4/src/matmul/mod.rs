@@ -1,6 +1,7 @@
 //! C = A B^T, with A and C in bf16 or f16, B in MXFP4 and sums in f32.
 
 mod candidates;
+mod mfma;
 mod pipelined;
 mod portable;
 mod split;
@@ -17,9 +18,9 @@ use gpu_core::{
 use kernwright_tuning::{Origin, Tuner};
 pub use tuning::Tuning;
 
-use crate::format::addressable;
-use crate::kernels::VECTOR;
-use crate::{Format, Layout, MatrixView, ScaleRule};
+use crate::format::{BLOCK_BYTES, addressable};
+use crate::kernels::{Portable, VECTOR, launch_flat};
+use crate::{BLOCK, Format, Layout, MatrixView, ScaleRule};
 
 /// The size of an element of A or C.
 const VALUE: usize = 2;
@@ -150,6 +151,22 @@ impl Slots {
         *size = (*size).max((offset + bytes) as u64);
         self.scratch.region(offset as u64, bytes as u64)
     }
+
+    /// Quantises the blocks of `a` to plain MXFP4 at the start of scratch, and returns its codes and scales.
+    fn quantize(
+        &self,
+        plan: &mut Plan,
+        caps: &Capabilities,
+        a: Region,
+        rule: ScaleRule,
+    ) -> Result<[Region; 2]> {
+        let blocks = a.bytes as usize / (BLOCK * VALUE);
+        let (codes, scales) =
+            (self.reserve(plan, 0, blocks * BLOCK_BYTES), self.reserve(plan, blocks * BLOCK_BYTES, blocks));
+        let kernel = Portable::Quantize.typed(caps, ElementType::Bf16)?;
+        launch_flat(plan, caps, kernel, blocks, [a, codes, scales], [blocks, rule.bias() as usize]);
+        Ok([codes, scales])
+    }
 }
 
 /// The plan by which `candidate` multiplies `m` rows on a device with `caps`.
@@ -177,6 +194,7 @@ pub fn plan(problem: &Problem, m: usize, caps: &Capabilities, candidate: Candida
         }
         match candidate.0 {
             Method::Portable => portable::plan(&mut plan, &slots, problem, m, caps)?,
+            Method::Mfma(mfma) => mfma.plan(&mut plan, &slots, problem, m, caps)?,
             Method::Tensor(tiling) => tiling.plan(&mut plan, &slots, problem, m, caps),
             Method::Pipelined(pipeline) => pipeline.plan(&mut plan, &slots, problem, m, caps)?,
         }

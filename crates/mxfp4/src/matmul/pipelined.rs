@@ -39,7 +39,7 @@ pub(super) struct Pipeline {
 
 impl fmt::Display for Pipeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}-r{}", if self.routed { "routed" } else { "wgmma" }, self.split, self.resident)
+        write!(f, "{}-{}-r{}", self.name(), self.split, self.resident)
     }
 }
 
@@ -66,6 +66,10 @@ impl Pipeline {
                 pipeline.split.warps() <= 16 && pipeline.claimed().is_some() && (is_large || !pipeline.routed)
             },
         )
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        if self.routed { "routed" } else { "wgmma" }
     }
 
     /// The registers that the multiplying warps must claim from a feeding warpgroup: 0 if they have

@@ -1,10 +1,9 @@
 //! The portable tier: A is quantised into scratch, and a plain tiled kernel multiplies.
 
-use gpu_core::{ArtifactFormat, Capabilities, ElementType, Error, Plan, Region, Result, pieces};
+use gpu_core::{ArtifactFormat, Capabilities, Error, Plan, Region, Result, pieces};
 
 use super::{Problem, Slots, VALUE};
-use crate::format::BLOCK_BYTES;
-use crate::kernels::{Portable, THREADS, items, launch_flat, most_items};
+use crate::kernels::{Portable, THREADS, items, most_items};
 
 /// The rows and columns of C that a block makes.
 const SIDE: usize = 32;
@@ -32,26 +31,9 @@ pub(super) fn plan(
         .with("QUANTIZED", rule.is_some().into())
         .with("SHARED_BYTES", SHARED_BYTES as i32);
     let at_once = most_items(caps, n.max(k) * VALUE).min(m);
-    if rule.is_some() {
-        plan.slots[slots.scratch.0].bytes = (at_once * blocks * (BLOCK_BYTES + 1)) as u64;
-    }
     for rows in pieces(0..m, at_once) {
-        let (a, c, count) =
-            (items(slots.a, &rows, k * VALUE), items(slots.c, &rows, n * VALUE), rows.len() * blocks);
-        let mut operand = [a, a];
-        if let Some(rule) = rule {
-            let codes = slots.scratch.region(0, (count * BLOCK_BYTES) as u64);
-            operand = [codes, slots.scratch.region(codes.bytes, count as u64)];
-            let quantize = Portable::Quantize.typed(caps, ElementType::Bf16)?;
-            launch_flat(
-                plan,
-                caps,
-                quantize,
-                count,
-                [a, operand[0], operand[1]],
-                [count, rule.bias() as usize],
-            );
-        }
+        let (a, c) = (items(slots.a, &rows, k * VALUE), items(slots.c, &rows, n * VALUE));
+        let operand = rule.map_or(Ok([a, a]), |rule| slots.quantize(plan, caps, a, rule))?;
         // With K = 0 nothing is read, but the kernel must still be given regions.
         let regions: [Region; 5] =
             [operand[0], operand[1], plan.whole(slots.codes), plan.whole(slots.scales), c];

@@ -26,7 +26,7 @@ pub(super) struct Tiling {
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", if self.fused { "fused" } else { "streamed" }, self.split)
+        write!(f, "{}-{}", self.name(), self.split)
     }
 }
 
@@ -45,6 +45,10 @@ impl Tiling {
             .filter(move |tiling| {
                 tiling.split.warps() <= most_warps(tiling) && tiling.split.warps().is_multiple_of(4)
             })
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        if self.fused { "fused" } else { "streamed" }
     }
 
     fn activation_bytes(self, weights: Format) -> usize {

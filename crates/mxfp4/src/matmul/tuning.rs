@@ -3,9 +3,10 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use gpu_core::{Backend, Buffer, Capabilities, Result, require};
+use gpu_core::{Backend, Buffer, Capabilities, MatrixUnit, Result, require};
 use half::{bf16, f16};
 use kernwright_kernels_cuda as cuda;
+use kernwright_kernels_hip as hip;
 use kernwright_kernels_wgsl as wgsl;
 use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable, Tuner};
 
@@ -50,8 +51,11 @@ impl Tuning {
                 [cuda::MXFP4_SURVEY, cuda::MXFP4_IMAGE_INT8, cuda::MXFP4_IMAGE_BF16, cuda::MXFP4_PIPELINED];
             let portable =
                 [cuda::MXFP4_QUANTIZE, cuda::MXFP4_MULTIPLY, wgsl::MXFP4_QUANTIZE, wgsl::MXFP4_MULTIPLY];
-            let sources = tensor.into_iter().chain(hopper).chain(portable).flatten();
-            Space::new("mxfp4", sources, all()).with_shipped(include_str!("tuned.tsv"))
+            let amd = [&hip::SHIM, hip::MXFP4_WIDENED, hip::MXFP4_NATIVE, hip::MXFP4_GATHER];
+            let sources = tensor.into_iter().chain(hopper).chain(amd).chain(portable).flatten();
+            Space::new("mxfp4", sources, all())
+                .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::ScaledMfma])
+                .with_shipped(include_str!("tuned.tsv"))
         })
     }
 }
@@ -63,12 +67,13 @@ pub(super) fn choose<B: Backend>(
     m: usize,
     options: &Options,
 ) -> Result<(Candidate, Origin)> {
+    let mut tuner = options.tuner.clone().map_or_else(Tuner::shared, Ok)?;
     if options.reproducible && options.candidate.is_none() {
-        let listed = candidates(problem, NOMINAL_ROWS, backend.capabilities());
+        let listed =
+            candidates(problem, NOMINAL_ROWS, &tuner.permitted(Tuning::space(), backend.capabilities()));
         let first = listed.into_iter().find(|candidate| !candidate.couples_rows());
         return Ok((first.unwrap_or(Candidate(Method::Portable)), Origin::Heuristic));
     }
-    let mut tuner = options.tuner.clone().map_or_else(Tuner::shared, Ok)?;
     if problem.weights.scales_bytes() == 0 {
         tuner = tuner.with_mode(Mode::Off);
     }

@@ -5,6 +5,7 @@ shapes is checked and worked out once, with the plan.
 """
 
 import math
+import os
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -19,6 +20,11 @@ Format: TypeAlias = tuple[int, int, str]
 Sizes: TypeAlias = tuple[int, ...]
 Layout: TypeAlias = tuple[Sizes, Sizes, torch.dtype]
 Run: TypeAlias = Callable[..., bool]
+
+# PyTorch for ROCm calls its tensors cuda too, and brings its own runtime.
+BACKEND = "hip" if torch.version.hip else "cuda"
+if torch.version.hip:
+    _native.prefer_rocm(os.path.join(os.path.dirname(torch.__file__), "lib"))
 
 # A QR plan may own a CUDA graph; the others are a few hundred bytes.
 QR_PLANS = 256
@@ -92,7 +98,7 @@ def _geqrf_plan(
     if step is None:
         return None
     batch, how = (math.prod(leading), m, n), (reproducible, _capturing(device))
-    plan = _native.Geqrf(device, batch, (step, strides[-2], strides[-1]), accuracy, how)
+    plan = _native.plan_geqrf((BACKEND, device), batch, (step, strides[-2], strides[-1]), accuracy, how)
     h = (tuple(shape), _meta((*leading, n, m), dtype).mT.stride(), dtype)
     return _runner(plan.run), h, _layout((*leading, min(m, n)), dtype), _scratch(plan.scratch_bytes)
 
@@ -112,7 +118,7 @@ def geqrf(a: Tensor, accuracy: str, reproducible: bool) -> tuple[Tensor, Tensor]
 def _quantize_plan(device: int, dtype: torch.dtype, shape: Sizes, rule: str) -> tuple[Run, Layout, Layout]:
     name = _checks.quantize(_meta(shape, dtype))
     *leading, k = shape
-    plan = _native.Quantize(device, math.prod(shape) // BLOCK, name, rule)
+    plan = _native.plan_quantize((BACKEND, device), math.prod(shape) // BLOCK, name, rule)
     return _runner(plan.run), _layout((*leading, k // 2)), _layout((*leading, k // BLOCK))
 
 
@@ -127,7 +133,9 @@ def quantize(x: Tensor, rule: str) -> tuple[Tensor, Tensor]:
 
 @lru_cache(OTHER_PLANS)
 def _dequantize_plan(device: int, scales: Sizes, dtype: torch.dtype) -> tuple[Run, Layout]:
-    plan = _native.Dequantize(device, math.prod(scales), _checks.dtype(dtype, _checks.FLOATS, "dtype"))
+    plan = _native.plan_dequantize(
+        (BACKEND, device), math.prod(scales), _checks.dtype(dtype, _checks.FLOATS, "dtype")
+    )
     return _runner(plan.run), _layout((*scales[:-1], scales[-1] * BLOCK), dtype)
 
 
@@ -142,7 +150,7 @@ def dequantize(codes: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
 
 def convert(codes: Tensor, scales: Tensor, matrix: Format, layout: str) -> tuple[Tensor, Tensor]:
     device = codes.get_device()
-    run = _runner(_native.Convert(device, matrix, layout).run)
+    run = _runner(_native.plan_convert((BACKEND, device), matrix, layout).run)
     new_codes, new_scales = map(codes.new_empty, _native.sizes((matrix[0], matrix[1], layout)))
     run(_stream(device), *_packed(codes, scales), new_codes, new_scales)
     return new_codes, new_scales
@@ -160,7 +168,7 @@ def _matmul_plan(
 ) -> tuple[Run, Layout, Layout | None]:
     _checks.matmul(_meta(shape, dtype), weights[1], activations)
     how = (reproducible, _capturing(device))
-    plan = _native.Matmul(device, math.prod(shape[:-1]), weights, activations, rule, how)
+    plan = _native.plan_matmul((BACKEND, device), math.prod(shape[:-1]), weights, activations, rule, how)
     return _runner(plan.run), _layout((*shape[:-1], weights[0]), dtype), _scratch(plan.scratch_bytes)
 
 

@@ -25,6 +25,6 @@ def geqrf(
 
     `accuracy` is "full" for LAPACK's, or "fast" for about three digits. With `reproducible`, a
     matrix gives the same bits in any batch. `device` says where host data is to be factored:
-    "cuda", "wgpu" or "cpu", with an optional ":N".
+    "cuda", "hip", "wgpu" or "cpu", with an optional ":N".
     """
     return Geqrf(*library(a, "a").geqrf(a, accuracy, reproducible, device))

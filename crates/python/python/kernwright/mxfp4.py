@@ -1,7 +1,7 @@
 """MXFP4: blocks of 32 four-bit values that share a power-of-two scale.
 
-The `device` of each function says where host data is to be worked on: "cuda", "wgpu" or "cpu", with
-an optional ":N". CUDA tensors stay where they are.
+The `device` of each function says where host data is to be worked on: "cuda", "hip", "wgpu" or "cpu",
+with an optional ":N". CUDA tensors stay where they are.
 """
 
 import math

@@ -1,36 +1,60 @@
-//! Compiled kernels on disk.
+//! Compiled kernels on disk, for every backend that has a compiler of its own.
 //!
 //! A file is named for the SHA-256 of everything that decides its content, and holds the machine
 //! code followed by the SHA-256 of that name and code. The cache is only ever a short cut: a
 //! damaged file is compiled again, and a folder that cannot be written is left alone.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use gpu_core::Result;
 use sha2::{Digest, Sha256};
+
+use crate::{Kernel, Result};
 
 const CHECKSUM_BYTES: usize = 32;
 
-pub(crate) struct DiskCache {
+/// A device's kernels: in memory as the `T` that it has loaded, and on disk as machine code.
+pub struct KernelCache<T> {
     folder: Option<PathBuf>,
+    loaded: Mutex<HashMap<Kernel, Arc<Mutex<Option<T>>>>>,
 }
 
-impl DiskCache {
-    pub(crate) fn new(folder: Option<PathBuf>) -> Self {
-        Self { folder }
+/// One that keeps its files under `kernels` in [`cache_dir`](crate::cache_dir).
+impl<T: Clone> Default for KernelCache<T> {
+    fn default() -> Self {
+        Self::new(crate::cache_dir().map(|folder| folder.join("kernels")))
+    }
+}
+
+impl<T: Clone> KernelCache<T> {
+    fn new(folder: Option<PathBuf>) -> Self {
+        Self { folder, loaded: Mutex::default() }
+    }
+
+    /// What `load` gave for `kernel`. Kernels load side by side, but none twice.
+    pub fn loaded(&self, kernel: &Kernel, load: impl FnOnce() -> Result<T>) -> Result<T> {
+        let place = self
+            .loaded
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(kernel.clone())
+            .or_default()
+            .clone();
+        let mut place = place.lock().unwrap_or_else(PoisonError::into_inner);
+        match &*place {
+            Some(loaded) => Ok(loaded.clone()),
+            None => Ok(place.insert(load()?).clone()),
+        }
     }
 
     /// The code stored for `inputs`, or else what `compile` gives.
-    pub(crate) fn get_or(
-        &self,
-        inputs: &[&[u8]],
-        compile: impl FnOnce() -> Result<Vec<u8>>,
-    ) -> Result<Vec<u8>> {
+    pub fn compiled(&self, inputs: &[&[u8]], compile: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
         let Some(folder) = &self.folder else { return compile() };
         let key = digest(inputs);
         let name: String = key.iter().map(|byte| format!("{byte:02x}")).collect();
-        let path = folder.join(name).with_extension("cubin");
+        let path = folder.join(name).with_extension("code");
         if let Ok(mut code) = std::fs::read(&path) {
             let checksum = code.split_off(code.len().saturating_sub(CHECKSUM_BYTES));
             if checksum == digest(&[&key, &code]) {
@@ -71,14 +95,14 @@ fn store(folder: &Path, path: &Path, code: &[u8], checksum: &[u8]) -> std::io::R
 mod tests {
     use super::*;
 
-    fn get(cache: &DiskCache, inputs: &[&[u8]], compiled: &str) -> String {
-        String::from_utf8(cache.get_or(inputs, || Ok(compiled.into())).unwrap()).unwrap()
+    fn get(cache: &KernelCache<()>, inputs: &[&[u8]], compiled: &str) -> String {
+        String::from_utf8(cache.compiled(inputs, || Ok(compiled.into())).unwrap()).unwrap()
     }
 
     #[test]
     fn a_hit_needs_every_input_to_match() {
         let folder = tempfile::tempdir().unwrap();
-        let cache = DiskCache::new(Some(folder.path().join("kernels")));
+        let cache = KernelCache::new(Some(folder.path().join("kernels")));
         assert_eq!(get(&cache, &[b"ab", b"c"], "first"), "first");
         assert_eq!(get(&cache, &[b"ab", b"c"], "second"), "first");
         assert_eq!(get(&cache, &[b"a", b"bc"], "third"), "third");
@@ -89,7 +113,7 @@ mod tests {
         let damages: [fn(&mut Vec<u8>); 3] = [|bytes| bytes[0] ^= 1, |bytes| bytes.truncate(20), Vec::clear];
         for damage in damages {
             let folder = tempfile::tempdir().unwrap();
-            let cache = DiskCache::new(Some(folder.path().into()));
+            let cache = KernelCache::new(Some(folder.path().into()));
             get(&cache, &[b"k"], "first");
             let path = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
             let mut bytes = std::fs::read(&path).unwrap();
@@ -103,7 +127,7 @@ mod tests {
     #[test]
     fn a_folder_that_cannot_be_made_only_costs_time() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let cache = DiskCache::new(Some(file.path().join("kernels")));
+        let cache = KernelCache::new(Some(file.path().join("kernels")));
         assert_eq!(get(&cache, &[b"k"], "first"), "first");
         assert_eq!(get(&cache, &[b"k"], "second"), "second");
     }

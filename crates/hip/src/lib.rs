@@ -1,0 +1,38 @@
+//! Kernwright's backend for AMD GPUs, on ROCm 6 and 7.
+//!
+//! **It has not been run on an AMD GPU.** It is tested against a stand-in for the runtime, which executes
+//! the real kernel sources on the CPU. The kernels that use matrix cores stay locked until
+//! `kernwright verify` has passed them on your device.
+//!
+//! The runtime is loaded when a device is opened, and a missing one is an
+//! [`Error::NoDevice`](gpu_core::Error::NoDevice) that says how to get it. Kernels are compiled on first
+//! use, by hipRTC or by a clang that knows the architecture, and kept on disk.
+//!
+//! There are three layers: the raw calls (`sys`), the same with checked results (`calls`), and types that
+//! own what those make (`owned`).
+//!
+//! The `hip-sys` crate lends its types, and its build script insists on ROCm. To build without, put this
+//! in `.cargo/config.toml`, with your own target's name:
+//!
+//! ```toml
+//! [target.x86_64-unknown-linux-gnu.amdhip64]
+//! rustc-link-lib = []
+//! ```
+
+mod backend;
+mod calls;
+mod compiler;
+mod device;
+mod hiprtc;
+pub mod interop;
+mod owned;
+mod recording;
+mod runtime;
+mod sys;
+
+pub use backend::{Function, Stream};
+pub use compiler::Compiler;
+pub use device::Hip;
+pub use owned::Memory;
+pub use recording::Recording;
+pub use runtime::Runtime;

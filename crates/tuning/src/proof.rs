@@ -1,0 +1,93 @@
+//! Which unproven kernels may run.
+//!
+//! A kernel is *unproven* if it uses instructions that its authors have never executed on hardware. A
+//! fault in it would poison the caller's context, so its matrix unit is hidden from planning until the
+//! kernel has passed a trial in a process of its own, on this device and with this compiler.
+
+use std::fs;
+use std::path::PathBuf;
+
+use gpu_core::{Capabilities, MatrixUnit};
+
+use crate::hash::Fnv;
+use crate::{Error, Space, replace_file};
+
+const PASSED: &str = "passed\n";
+const FAILED: &str = "failed: ";
+
+/// Which of an operation's [unproven](Space::with_unproven) matrix units a [`Tuner`](crate::Tuner) offers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Trust {
+    /// Those whose [`Proof`] has passed.
+    #[default]
+    Proven,
+    /// None.
+    Nothing,
+    /// This one alone, whatever its proof says. It is for the process that holds the trial.
+    Only(MatrixUnit),
+}
+
+/// The record of a trial of one operation's kernels for one matrix unit.
+///
+/// It is a small text file under `proofs` in [`gpu_core::cache_dir`], named for the device's capabilities
+/// and the kernels' source. Another driver, compiler or release therefore needs another trial.
+#[derive(Clone, Debug)]
+pub struct Proof {
+    path: Option<PathBuf>,
+}
+
+impl Proof {
+    /// The record for the kernels of `space` that use `unit`, on a device with `caps`.
+    pub fn new(space: &Space, unit: MatrixUnit, caps: &Capabilities) -> Self {
+        let hash = Fnv::START.bytes(format!("{caps:?} {}", space.source_hash)).0;
+        let name = format!("{}-{unit}-{hash:016x}", space.operation());
+        Self { path: gpu_core::cache_dir().map(|folder| folder.join("proofs").join(name)) }
+    }
+
+    /// Whether the trial passed, or why it failed. It is `None` if there is no record, or a damaged one.
+    pub fn verdict(&self) -> Option<Result<(), String>> {
+        match fs::read_to_string(self.path.as_ref()?).ok()?.as_str() {
+            PASSED => Some(Ok(())),
+            text => Some(Err(text.strip_prefix(FAILED)?.trim_end().into())),
+        }
+    }
+
+    /// Keeps `verdict` in place of any earlier one.
+    pub fn record(&self, verdict: Result<(), &str>) -> Result<(), Error> {
+        let Some((path, folder)) = self.path.as_ref().and_then(|path| Some((path, path.parent()?))) else {
+            let cause = std::io::Error::other("there is no cache folder; set KERNWRIGHT_CACHE_DIR");
+            return Err(Error::File { path: "proofs".into(), cause });
+        };
+        fs::create_dir_all(folder).map_err(|cause| Error::File { path: folder.into(), cause })?;
+        let text = verdict.map_or_else(|reason| format!("{FAILED}{reason}\n"), |()| PASSED.into());
+        replace_file(path, text.as_bytes())
+    }
+}
+
+impl Trust {
+    /// The units of a device with `caps` that the kernels of `space` must do without.
+    pub(crate) fn locked(self, space: &Space, caps: &Capabilities) -> Vec<MatrixUnit> {
+        let is_locked = |&unit: &MatrixUnit| match self {
+            Self::Proven => Proof::new(space, unit, caps).verdict() != Some(Ok(())),
+            Self::Nothing => true,
+            Self::Only(only) => unit != only,
+        };
+        space.unproven(caps).filter(is_locked).collect()
+    }
+}
+
+/// Why `unit` is locked, and what to do about it.
+pub(crate) fn advice(space: &Space, unit: MatrixUnit, caps: &Capabilities) -> String {
+    let (operation, device) = (space.operation(), &caps.identity.name);
+    match Proof::new(space, unit, caps).verdict() {
+        Some(Err(reason)) => format!(
+            "the {unit} kernels of {operation} failed their trial on {device} ({reason}); \
+             `kernwright verify` tries them again"
+        ),
+        _ => format!(
+            "the {unit} kernels of {operation} have not been tried on {device}; \
+             run `kernwright verify` once to unlock them"
+        ),
+    }
+}

@@ -1,0 +1,68 @@
+// Products on the bf16 matrix cores: every MXFP4 value is a bf16. An f16 is the sum of two.
+
+#define MULTIPLY mxfp4_widened
+
+constexpr int PARTS = TYPE == F16 ? 2 : 1;
+
+using Weights = Values;
+struct Activations { Values parts[PARTS]; };
+
+DEVICE Weights weights_of(Codes codes) {
+    Values x;
+#ifdef __gfx950__
+    // The conversion is trusted with normal units alone.
+    if (__builtin_expect(codes.scale - 1 < NAN_SCALE - 1, 1)) {
+        const float unit = __uint_as_float(codes.scale << 23);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const u32 word = codes.words[i];
+            x.eights[i] = {widen_to_bf16<0>(word, unit), widen_to_bf16<1>(word, unit), widen_to_bf16<2>(word, unit), widen_to_bf16<3>(word, unit)};
+        }
+        return x;
+    }
+#endif
+    // The block's eight magnitudes make a table of low bytes and one of high bytes.
+    u32 low[2], high[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+        auto pair = [&](u32 code) { return top_halves(decode(code, codes.scale), decode(code + 1, codes.scale)); };
+        low[half] = pick_bytes(pair(4 * half), pair(4 * half + 2), 0x06040200);
+        high[half] = pick_bytes(pair(4 * half), pair(4 * half + 2), 0x07050301);
+    }
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+        const u32 word = codes.words[i / 2], four = pick_bytes(word, word >> 4, i % 2 ? 0x07030602 : 0x05010400);
+        const u32 lows = pick_bytes(low[0], low[1], four & 0x07070707u);
+        const u32 highs = pick_bytes(high[0], high[1], four & 0x07070707u) | (four << 4 & 0x80808080u);
+        x.eights[i / 2][i % 2 * 2] = pick_bytes(lows, highs, 0x05010400);
+        x.eights[i / 2][i % 2 * 2 + 1] = pick_bytes(lows, highs, 0x07030602);
+    }
+    return x;
+}
+
+DEVICE Activations activations_of(Codes codes, u32) { return {{weights_of(codes)}}; }
+
+DEVICE Activations activations_of(const Values& x, u32) {
+    Activations a = {{x}};
+    if constexpr (TYPE == F16) {
+        auto rest = [](float whole) {
+            const float leading = __uint_as_float(__float_as_uint(whole) & 0xffff0000u);
+            return whole == leading ? 0 : whole - leading;  // an infinity leaves no NaN behind
+        };
+#pragma unroll
+        for (int i = 0; i < 16; ++i) {
+            const u32 bits = x.eights[i / 4][i % 4];
+            const auto pair = __builtin_bit_cast(Vector<_Float16, 2>, bits);
+            a.parts[0].eights[i / 4][i % 4] = top_halves(pair.x, pair.y);
+            a.parts[PARTS - 1].eights[i / 4][i % 4] = top_halves(rest(pair.x), rest(pair.y));
+        }
+    }
+    return a;
+}
+
+DEVICE Floats product(const Weights& w, const Activations& a, Floats sums) {
+#pragma unroll
+    for (int i = 0; i < 4 * PARTS; ++i) sums = mfma_bf16(w.eights[i % 4], a.parts[i / 4].eights[i % 4], sums);
+    return sums;
+}
+

@@ -1,0 +1,152 @@
+//! Every kernel that a device may be asked to run, and what each comes to when it is compiled.
+
+use std::collections::HashMap;
+use std::process::Command;
+
+use gpu_core::{ArtifactFormat, Capabilities, ElementType, Kernel, Plan, Result};
+use kernwright_conformance::Collector;
+use kernwright_cuda::Nvrtc;
+use kernwright_hip::Compiler;
+use kernwright_mxfp4::{self as mxfp4, Activations, Format, Layout};
+use kernwright_qr as qr;
+use kernwright_tuning::Tunable;
+
+/// M, N and K of GPU MODE's MXFP4 ranking.
+pub const RANKING: [[usize; 3]; 6] =
+    [[4, 2880, 512], [16, 2112, 7168], [32, 4096, 512], [32, 2880, 512], [64, 7168, 2048], [256, 3072, 1536]];
+
+/// A kernel, and how it is used.
+pub struct Entry {
+    /// The kernel.
+    pub kernel: Kernel,
+    /// The most dynamic shared memory that it was launched with.
+    pub shared_bytes: u32,
+    /// Whether it is part of some problem's best guess.
+    pub is_default: bool,
+}
+
+#[derive(Default)]
+struct Uses(HashMap<Kernel, (u32, bool)>);
+
+impl Uses {
+    fn add(&mut self, plan: Plan, is_default: bool) {
+        for launch in plan.launches {
+            let seen = self.0.entry(plan.kernels[launch.kernel].clone()).or_default();
+            *seen = (seen.0.max(launch.shared_bytes), seen.1 || is_default);
+        }
+    }
+
+    /// Adds the first `most` candidates.
+    fn matmul(&mut self, problem: &mxfp4::Problem, caps: &Capabilities, most: usize) -> Result<()> {
+        let m = *problem.rows.end();
+        for (rank, candidate) in mxfp4::candidates(problem, m, caps).into_iter().take(most).enumerate() {
+            self.add(mxfp4::plan(problem, m, caps, candidate)?, rank == 0);
+        }
+        Ok(())
+    }
+}
+
+/// The kernels of the listed candidates, over shapes that reach each size of block. AMD's candidates are few
+/// enough for all to be there, listed or not.
+pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
+    let (mut uses, device) = (Uses::default(), Collector::new(caps.clone()));
+    for rows in [32, 64, 128, 256, 512, 1024, 4096, 8192] {
+        let problem = qr::Problem::new([4, rows, 300]);
+        for accuracy in [qr::Accuracy::Full, qr::Accuracy::Fast] {
+            for (rank, candidate) in qr::candidates(&problem, accuracy, caps).into_iter().enumerate() {
+                uses.add(qr::plan(&problem, caps, candidate)?, rank == 0);
+            }
+        }
+    }
+    let is_amd = caps.accepts(ArtifactFormat::HipSource);
+    let layout = if is_amd { Layout::AiterShuffled } else { Layout::Prepacked };
+    for (index, [m, n, k]) in [[1, 28672, 8192], [4096; 3]].into_iter().chain(RANKING).enumerate() {
+        let most = if [2, 5, 7].contains(&index) { 1 } else { usize::MAX };
+        uses.matmul(&mxfp4::Problem::new(m..=m, Format::new(n, k, layout)?), caps, most)?;
+    }
+    let kinds = [Activations::default(), Activations::Bf16, Activations::F16];
+    for (&layout, activations) in Layout::ALL.iter().flat_map(|layout| kinds.map(|kind| (layout, kind))) {
+        let format = Format::new(4096, 4096, layout)?;
+        for m in [4, 512] {
+            uses.matmul(&mxfp4::Problem::new(m..=m, format).with_activations(activations), caps, 1)?;
+        }
+        mxfp4::Convert::prepare(&device, format, Layout::Plain)?;
+        if is_amd && layout == Layout::AiterShuffled {
+            let tuning = mxfp4::Tuning::new(16, format, activations);
+            let all = 0..mxfp4::Tuning::space().candidates().len();
+            for candidate in all.filter(|&candidate| Tunable::<Collector>::fits(&tuning, candidate, caps)) {
+                tuning.prepare(&device, candidate)?;
+            }
+        }
+    }
+    for element in [ElementType::Bf16, ElementType::F16, ElementType::F32] {
+        mxfp4::Quantize::prepare(&device, 1, 32, element, mxfp4::ScaleRule::Even)?;
+        mxfp4::Dequantize::prepare(&device, 1, 32, element)?;
+    }
+    device.plans().into_iter().for_each(|plan| uses.add(plan, false));
+    let entry = |(kernel, (shared_bytes, is_default))| Entry { kernel, shared_bytes, is_default };
+    let mut entries: Vec<_> = uses.0.into_iter().map(entry).collect();
+    entries.sort_by_cached_key(|entry| entry.kernel.to_string());
+    Ok(entries)
+}
+
+/// A compiled kernel.
+pub struct Built {
+    /// Its cubin or code object.
+    pub binary: Vec<u8>,
+    /// Its PTX or disassembly.
+    pub text: String,
+    /// The registers of a thread.
+    pub registers: u32,
+    /// The bytes of a thread's stack, where registers spill.
+    pub spilled_bytes: u32,
+}
+
+/// A compiler for one architecture.
+pub enum Toolchain {
+    /// NVRTC, and the architecture.
+    Cuda(Nvrtc, String),
+    /// A HIP compiler.
+    Hip(Compiler),
+}
+
+impl Toolchain {
+    /// The one for a device with `caps`.
+    pub fn find(caps: &Capabilities) -> Result<Self> {
+        let architecture = &caps.identity.architecture;
+        match caps.accepts(ArtifactFormat::HipSource) {
+            true => Compiler::find(architecture, None).map(Self::Hip),
+            false => Ok(Self::Cuda(Nvrtc::find()?, architecture.clone())),
+        }
+    }
+
+    /// The extensions of [`Built::binary`] and [`Built::text`].
+    pub fn extensions(&self) -> [&'static str; 2] {
+        if matches!(self, Self::Hip(_)) { ["hsaco", "s"] } else { ["cubin", "ptx"] }
+    }
+
+    /// Compiles `kernel`.
+    pub fn build(&self, kernel: &Kernel) -> Result<Built, Box<dyn std::error::Error + Send + Sync>> {
+        let missing = || format!("the compiler's report on {kernel} cannot be read");
+        match self {
+            Self::Cuda(nvrtc, architecture) => {
+                let listing = nvrtc.list(kernel, architecture)?;
+                let before = |label| listing.log.split_once(label)?.0.split_whitespace().last()?.parse().ok();
+                let (registers, spilled_bytes) =
+                    before(" registers").zip(before(" bytes spill stores")).ok_or_else(missing)?;
+                Ok(Built { binary: listing.cubin, text: listing.ptx, registers, spilled_bytes })
+            }
+            Self::Hip(compiler) => {
+                let (binary, file) = (compiler.compile(kernel)?, tempfile::NamedTempFile::new()?);
+                std::fs::write(&file, &binary)?;
+                let tool = |name, option| Command::new(name).arg(option).arg(file.path()).output();
+                let notes = String::from_utf8(tool("llvm-readelf-22", "--notes")?.stdout)?;
+                let text = String::from_utf8(tool("llvm-objdump-22", "--disassemble")?.stdout)?;
+                let after = |label| notes.split_once(label)?.1.split_whitespace().next()?.parse().ok();
+                let (registers, spilled_bytes) =
+                    after(".vgpr_count:").zip(after(".private_segment_fixed_size:")).ok_or_else(missing)?;
+                Ok(Built { binary, text, registers, spilled_bytes })
+            }
+        }
+    }
+}

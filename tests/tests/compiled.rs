@@ -1,0 +1,100 @@
+//! Compiles the kernels for each supported architecture, and reads the result. It needs no GPU.
+
+use gpu_core::{Capabilities, profiles};
+use kernwright_tests::inventory::{Built, Entry, Toolchain, kernels};
+use kernwright_tests::{present, record};
+use rayon::prelude::*;
+
+struct Compiled(Vec<(Entry, Built)>);
+
+impl Compiled {
+    fn new(caps: &Capabilities) -> Option<Self> {
+        let row = format!("{} (compiled only): {}", caps.identity.backend, caps.identity.architecture);
+        let toolchain = present(&row, Toolchain::find(caps))?;
+        let build = |entry: Entry| toolchain.build(&entry.kernel).map(|built| (entry, built));
+        let (built, failures): (Vec<_>, Vec<_>) =
+            kernels(caps).unwrap().into_par_iter().map(build).partition(Result::is_ok);
+        record(&row, [built.len(), failures.len(), 0, 0], "");
+        Some(Self(
+            failures
+                .into_iter()
+                .chain(built)
+                .map(|one| one.unwrap_or_else(|error| panic!("{error}")))
+                .collect(),
+        ))
+    }
+
+    /// Checks that some kernel's name has all of `names`, and that the text of each such has all of `instructions`.
+    fn expect(&self, names: &[&str], instructions: &[&str]) {
+        let is_named =
+            |(entry, _): &&(Entry, Built)| names.iter().all(|name| entry.kernel.to_string().contains(name));
+        assert!(self.0.iter().any(|one| is_named(&one)), "{names:?} was not among the kernels");
+        for (entry, built) in self.0.iter().filter(is_named) {
+            let missing = instructions.iter().find(|instruction| !built.text.contains(*instruction));
+            assert_eq!(missing, None, "in {}", entry.kernel);
+        }
+    }
+
+    fn expect_no_spill(&self, is_held: impl Fn(&Entry) -> bool) {
+        for (entry, built) in self.0.iter().filter(|(entry, _)| is_held(entry)) {
+            assert_eq!(built.spilled_bytes, 0, "{} spills", entry.kernel);
+        }
+    }
+}
+
+fn nvidia(caps: Capabilities) -> Option<Compiled> {
+    let compiled = Compiled::new(&caps)?;
+    for entry in ["qr_strip", "qr_probe", "mxfp4_fused", "mxfp4_streamed"] {
+        compiled.expect(&[entry], &[".entry"]);
+    }
+    compiled.expect(&["mxfp4_fused"], &["mma.sync"]);
+    compiled.expect(&["qr_panel"], &["sqrt.rn.f32"]);
+    Some(compiled)
+}
+
+fn amd(caps: Capabilities) -> Option<Compiled> {
+    let compiled = Compiled::new(&caps)?;
+    compiled.expect_no_spill(|_| true);
+    compiled.expect(&["qr_update_mfma", "SPLIT=0"], &["v_mfma_f32_16x16x4_f32"]);
+    compiled.expect(&["qr_update_mfma", "SPLIT=1"], &["v_mfma_f32_16x16x16_bf16"]);
+    compiled.expect(&["qr_panel"], &["s_barrier"]);
+    // A flat access would mean that the compiler has lost track of where memory lies.
+    assert!(compiled.0.iter().all(|(_, built)| !built.text.contains("flat_")));
+    Some(compiled)
+}
+
+#[test]
+fn sm_80() {
+    nvidia(profiles::a100());
+}
+
+#[test]
+fn sm_90a() {
+    let Some(compiled) = nvidia(profiles::h100()) else { return };
+    compiled.expect(&["mxfp4_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
+}
+
+#[test]
+fn sm_100a() {
+    nvidia(profiles::b200());
+}
+
+#[test]
+fn gfx942() {
+    let Some(compiled) = amd(profiles::mi300x()) else { return };
+    compiled.expect(&["mxfp4_widened"], &["v_mfma_f32_16x16x16_bf16", "global_load_dwordx4"]);
+}
+
+#[test]
+fn gfx950() {
+    let Some(compiled) = amd(profiles::mi355x()) else { return };
+    compiled.expect(&["mxfp4_native"], &["v_mfma_scale_f32_16x16x128_f8f6f4"]);
+    compiled.expect(&["mxfp4_native", "STAGED=0"], &["v_cvt_scalef32_pk_fp4_bf16"]);
+    compiled.expect(&["mxfp4_widened"], &["v_mfma_f32_16x16x32_bf16", "v_cvt_scalef32_pk_bf16_fp4"]);
+    // Codes and values come 16 bytes at a time. Nothing else is loaded but scale bytes and six buffers' addresses.
+    for (entry, built) in compiled.0.iter().filter(|(entry, _)| entry.kernel.entry() == "mxfp4_native") {
+        let [all, vectors, addresses, bytes] = ["", "dwordx4", "dwordx2", "ubyte"]
+            .map(|kind| built.text.matches(&format!("global_load_{kind}")).count());
+        assert!(vectors > 0 && addresses <= 6 && all == vectors + addresses + bytes, "{}", entry.kernel);
+    }
+}
