@@ -1,6 +1,8 @@
-// Instructions of sm_90a, each behind one small function. The software model has a twin of each.
+// Instructions that came with sm_90a, each behind one small function. The software model has a twin of each.
 
 #ifndef SOFTWARE_MODEL
+
+struct alignas(64) TensorMap { u64 words[16]; };
 
 // ---- The bulk copy engine (TMA). Addresses and sizes are multiples of 16.
 
@@ -8,6 +10,12 @@
 DEVICE void copy_bulk(void* to, const void* from, u32 bytes, u64* inbox) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                  :: "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(inbox)) : "memory");
+}
+
+// The same for the tile at (x, y, z) of a tensor. `map` must be a `__grid_constant__` argument.
+DEVICE void copy_tile(void* to, const TensorMap& map, int x, int y, int z, u64* inbox) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
+                 :: "r"(shared_address(to)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(inbox)) : "memory");
 }
 
 DEVICE void prefetch_bulk(const void* from, u32 bytes) {

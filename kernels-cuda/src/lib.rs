@@ -11,10 +11,12 @@ macro_rules! source {
 /// A kernel's files, in the order in which they are joined.
 pub type Source = &'static [&'static str];
 
-/// The headers that kernels for other vendors build on too.
+/// The headers that other crates build on.
 pub mod headers {
     /// What every kernel shares.
     pub const COMMON: &str = include_str!("common.cuh");
+    /// Blackwell's instructions, which tests swap for twins.
+    pub const BLACKWELL: &str = include_str!("blackwell.cuh");
     /// What the portable QR kernels share.
     pub const QR: &str = include_str!("qr/portable.cuh");
     /// MXFP4's numbers and layouts.
@@ -29,7 +31,7 @@ pub static QR_PANEL: Source = source!("qr/portable.cuh", "qr/panel.cu");
 pub static QR_UPDATE: Source = source!("qr/portable.cuh", "qr/update.cu");
 
 macro_rules! strip {
-    ($($file:literal),+) => { source!("ptx.cuh", "qr/strip_state.cuh", "qr/strip_columns.cuh", $($file),+) };
+    ($($file:literal),+) => { source!("ptx.cuh", "qr/published.cuh", "qr/strip_state.cuh", "qr/strip_columns.cuh", $($file),+) };
 }
 
 /// Matrix tier: updates and factors a strip of columns held in registers.
@@ -43,6 +45,9 @@ pub static QR_PROBE: Source =
     strip!("qr/strip_triple.cuh", "qr/strip_apply.cuh", "qr/probes.cuh", "qr/probe.cu");
 /// Matrix tier: judges a factorisation by the probes.
 pub static QR_CHECK: Source = strip!("qr/probes.cuh", "qr/check.cu");
+/// B200: updates four strips at once with tcgen05.
+pub static QR_WIDE: Source =
+    source!("ptx.cuh", "hopper.cuh", "blackwell.cuh", "conveyor.cuh", "qr/published.cuh", "qr/wide.cu");
 
 /// Portable: quantises.
 pub static MXFP4_QUANTIZE: Source = source!("mxfp4/format.cuh", "mxfp4/quantize.cu");
@@ -57,19 +62,36 @@ macro_rules! tensor {
     ($($file:literal),+) => { source!("ptx.cuh", "mxfp4/format.cuh", "mxfp4/activations.cuh", $($file),+) };
 }
 
-/// Matrix tier: quantises a few rows of A and multiplies, in one launch.
-pub static MXFP4_FUSED: Source =
-    tensor!("mxfp4/fragment.cuh", "mxfp4/weights.cuh", "mxfp4/sums.cuh", "mxfp4/tile.cuh", "mxfp4/fused.cu");
-/// Matrix tier: quantises A into the order that [`MXFP4_STREAMED`] reads.
-pub static MXFP4_STAGE: Source = tensor!("mxfp4/fragment.cuh", "mxfp4/stage.cu");
-/// Matrix tier: multiplies many rows of A.
-pub static MXFP4_STREAMED: Source = tensor!(
-    "mxfp4/fragment.cuh",
-    "mxfp4/weights.cuh",
-    "mxfp4/sums.cuh",
-    "mxfp4/tile.cuh",
-    "mxfp4/streamed.cu"
+/// The bf16 form of an mma.sync kernel, and the FP4 form for sm_120a.
+macro_rules! both {
+    ($($file:literal),+) => {
+        [
+            tensor!("mxfp4/fragment.cuh", "mxfp4/fragment_bf16.cuh", $($file),+),
+            tensor!("hopper.cuh", "blackwell.cuh", "mxfp4/narrow.cuh", "mxfp4/fragment.cuh", "mxfp4/fragment_fp4.cuh", $($file),+),
+        ]
+    };
+}
+
+/// Matrix tier, in bf16 and in FP4: quantises a few rows of A and multiplies, in one launch.
+pub static MXFP4_FUSED: [Source; 2] =
+    both!("mxfp4/weights.cuh", "mxfp4/sums.cuh", "mxfp4/tile.cuh", "mxfp4/fused.cu");
+/// Matrix tier, likewise: quantises A into the order that [`MXFP4_STREAMED`] reads.
+pub static MXFP4_STAGE: [Source; 2] = both!("mxfp4/stage.cu");
+/// Matrix tier, likewise: multiplies many rows of A.
+pub static MXFP4_STREAMED: [Source; 2] =
+    both!("mxfp4/weights.cuh", "mxfp4/sums.cuh", "mxfp4/tile.cuh", "mxfp4/streamed.cu");
+
+/// B200: quantises A for [`MXFP4_TCGEN05`].
+pub static MXFP4_NATIVE_IMAGE: Source = tensor!(
+    "hopper.cuh",
+    "blackwell.cuh",
+    "mxfp4/narrow.cuh",
+    "mxfp4/native_step.cuh",
+    "mxfp4/native_image.cu"
 );
+/// B200: multiplies FP4 by FP4.
+pub static MXFP4_TCGEN05: Source =
+    tensor!("hopper.cuh", "blackwell.cuh", "conveyor.cuh", "mxfp4/native_step.cuh", "mxfp4/native.cu");
 
 /// Hopper tier: finds whether the weights fit int8.
 pub static MXFP4_SURVEY: Source = source!("ptx.cuh", "mxfp4/route.cuh", "mxfp4/survey.cu");

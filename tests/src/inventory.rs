@@ -46,7 +46,7 @@ impl Uses {
     }
 }
 
-/// The kernels of the listed candidates, over shapes that reach each size of block. AMD's candidates are few
+/// The kernels of the listed candidates, over shapes that reach each size of block. The unproven candidates are few
 /// enough for all to be there, listed or not.
 pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
     let (mut uses, device) = (Uses::default(), Collector::new(caps.clone()));
@@ -71,12 +71,15 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
             uses.matmul(&mxfp4::Problem::new(m..=m, format).with_activations(activations), caps, 1)?;
         }
         mxfp4::Convert::prepare(&device, format, Layout::Plain)?;
-        if is_amd && layout == Layout::AiterShuffled {
-            let tuning = mxfp4::Tuning::new(16, format, activations);
-            let all = 0..mxfp4::Tuning::space().candidates().len();
-            for candidate in all.filter(|&candidate| Tunable::<Collector>::fits(&tuning, candidate, caps)) {
-                tuning.prepare(&device, candidate)?;
-            }
+    }
+    let unproven: Vec<_> = mxfp4::Tuning::space().unproven(caps).collect();
+    for (activations, proven) in kinds.map(|kind| (kind, caps.without(&unproven))) {
+        let tuning = mxfp4::Tuning::new(16, Format::new(4096, 4096, layout)?, activations);
+        let fits = |candidate, caps| Tunable::<Collector>::fits(&tuning, candidate, caps);
+        for candidate in (0..mxfp4::Tuning::space().candidates().len())
+            .filter(|&one| fits(one, caps) && !fits(one, &proven))
+        {
+            tuning.prepare(&device, candidate)?;
         }
     }
     for element in [ElementType::Bf16, ElementType::F16, ElementType::F32] {

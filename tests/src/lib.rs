@@ -2,6 +2,7 @@
 
 pub mod inventory;
 pub mod model;
+pub mod twins;
 
 use std::io::Write;
 

@@ -1,7 +1,9 @@
 //! Compiles the kernels for each supported architecture, and reads the result. It needs no GPU.
 
 use gpu_core::{Capabilities, profiles};
+use kernwright_conformance::Collector;
 use kernwright_tests::inventory::{Built, Entry, Toolchain, kernels};
+use kernwright_tests::twins::Twinned;
 use kernwright_tests::{present, record};
 use rayon::prelude::*;
 
@@ -9,11 +11,15 @@ struct Compiled(Vec<(Entry, Built)>);
 
 impl Compiled {
     fn new(caps: &Capabilities) -> Option<Self> {
+        Self::only(caps, |_| true)
+    }
+
+    fn only(caps: &Capabilities, is_wanted: impl Fn(&Entry) -> bool + Send + Sync) -> Option<Self> {
         let row = format!("{} (compiled only): {}", caps.identity.backend, caps.identity.architecture);
         let toolchain = present(&row, Toolchain::find(caps))?;
         let build = |entry: Entry| toolchain.build(&entry.kernel).map(|built| (entry, built));
         let (built, failures): (Vec<_>, Vec<_>) =
-            kernels(caps).unwrap().into_par_iter().map(build).partition(Result::is_ok);
+            kernels(caps).unwrap().into_par_iter().filter(is_wanted).map(build).partition(Result::is_ok);
         record(&row, [built.len(), failures.len(), 0, 0], "");
         Some(Self(
             failures
@@ -76,7 +82,44 @@ fn sm_90a() {
 
 #[test]
 fn sm_100a() {
-    nvidia(profiles::b200());
+    let Some(compiled) = nvidia(profiles::b200()) else { return };
+    let conveyor = ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "cp.async.bulk"];
+    compiled.expect(&["mxfp4_tcgen05"], &["kind::mxf4.block_scale", "tcgen05.cp", "cp.async.bulk.tensor"]);
+    compiled.expect(&["mxfp4_native_image"], &["cvt.rn.satfinite.e2m1x2"]);
+    compiled.expect(&["qr_wide"], &["tcgen05.mma.cta_group::1.kind::f16"]);
+    for entry in ["mxfp4_tcgen05", "qr_wide"] {
+        compiled.expect(&[entry], &conveyor);
+        compiled.expect_no_spill(|one| one.kernel.entry() == entry);
+    }
+}
+
+/// Its other kernels are those of the architectures above, so only the defaults among them are compiled.
+#[test]
+fn sm_120a() {
+    let is_fp4 = |entry: &Entry| entry.kernel.to_string().contains("FP4=1");
+    let is_wanted = |entry: &Entry| is_fp4(entry) || entry.is_default && entry.kernel.entry() != "qr_strip";
+    let Some(compiled) = Compiled::only(&profiles::rtx5090(), is_wanted) else { return };
+    compiled.expect(&["FP4=1"], &["mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale"]);
+    compiled.expect(&["mxfp4_fused", "FP4=1"], &["cvt.rn.satfinite.e2m1x2"]);
+    compiled.expect_no_spill(is_fp4);
+}
+
+#[test]
+fn the_twins_of_blackwell_assemble_for_hopper() {
+    let Some(toolchain) = present("cuda (compiled only): twins", Toolchain::find(&profiles::h100())) else {
+        return;
+    };
+    for (caps, name) in
+        [(profiles::b200(), "mxfp4_tcgen05"), (profiles::b200(), "qr_wide"), (profiles::rtx5090(), "FP4=1")]
+    {
+        let entry = kernels(&caps)
+            .unwrap()
+            .into_iter()
+            .find(|entry| entry.kernel.to_string().contains(name))
+            .unwrap();
+        let kernel = Twinned::new(Collector::new(profiles::h100()), caps).swapped(&entry.kernel).unwrap();
+        toolchain.build(&kernel).unwrap_or_else(|error| panic!("{error}"));
+    }
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! The conformance suite on the host and on every backend that this machine has.
 
 use gpu_core::{Backend, Result, profiles};
-use kernwright_conformance::{run, run_on_host};
+use kernwright_conformance::{Grade, Report, Selection, Trial, run, run_on_host};
 use kernwright_cuda::Cuda;
 use kernwright_tests::model::Model;
-use kernwright_tests::{conclude, present, print_outcome, selection};
+use kernwright_tests::twins::Twinned;
+use kernwright_tests::{conclude, present, print_outcome, record, selection};
 use kernwright_wgpu::Wgpu;
 
 fn suite<B: Backend>(row: &str, opened: Result<B>) {
@@ -26,11 +27,56 @@ fn cuda() {
 
 #[test]
 fn cuda_sources_on_the_software_model() {
-    suite("cuda (software model)", Model::new(profiles::h100()));
+    // The case for tensor maps is in PTX, which only a GPU runs.
+    let mut caps = profiles::h100();
+    caps.features.tensor_maps = false;
+    suite("cuda (software model)", Model::new(caps));
 }
 
 /// With WebGPU's default limits, so that what passes here passes on the weakest device.
 #[test]
 fn wgpu() {
     suite("wgpu", Wgpu::open_minimal(0));
+}
+
+/// Blackwell's trials with the twins, and then with each of some mistakes, which a trial must find.
+fn blackwell<B: Backend>(row: &str, backend: &B) {
+    const MISTAKES: [(&str, &str, &str, &str); 5] = [
+        ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "operand(first, 16, 512)", "operand(first, 16, 256)"),
+        ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "4ull << 61", "6ull << 61"),
+        ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "| half << 5", ""),
+        ("mxfp4/matmul/shape/5x37x96", "mxfp4:scaled-mma", "0x15 : 0x40", "0x51 : 0x40"),
+        ("qr/shape/5x65x65", "qr:tcgen05", "u32(transposed) << 16", "0"),
+    ];
+    for caps in [profiles::b200(), profiles::rtx5090()] {
+        let twinned = Twinned::new(backend.clone(), caps);
+        for trial in Trial::all(twinned.capabilities()) {
+            let hold = |twinned: &Twinned<B>, mut selection: Selection| -> Report {
+                selection.trial = Some(trial);
+                run(twinned, &selection, &mut print_outcome)
+            };
+            let report = hold(&twinned, selection(backend.capabilities().identity.software));
+            conclude(&format!("{row}: {trial}, {}", twinned.capabilities().identity.name), &report);
+            for (case, _, right, wrong) in MISTAKES.iter().filter(|mistake| mistake.1 == trial.to_string()) {
+                let report =
+                    hold(&twinned.clone().with_mistake(right, wrong), Selection::new(Grade::Quick, case));
+                assert!(report.passed == 0 && !report.failed.is_empty(), "`{wrong}` for `{right}`: {report}");
+            }
+        }
+    }
+}
+
+#[test]
+fn blackwell_twins_on_the_software_model() {
+    const ROW: &str = "cuda (software model)";
+    present(ROW, Model::new(profiles::h100())).inspect(|model| blackwell(ROW, model));
+}
+
+#[test]
+fn blackwell_twins_on_hopper() {
+    match present("cuda (twins)", Cuda::open(0)) {
+        Some(gpu) if gpu.capabilities().has(gpu_core::MatrixUnit::Wgmma) => blackwell("cuda (twins)", &gpu),
+        Some(_) => record("cuda (twins)", [0, 0, 0, 1], "they need an H100 or H200"),
+        None => {}
+    }
 }

@@ -127,6 +127,35 @@ fn the_mi355x_gets_native_kernels_on_aiters_layout_and_a_candidate_that_fills_it
 }
 
 #[test]
+fn blackwell_gets_its_own_instructions_on_every_ranking_shape_and_never_wgmma() {
+    for (caps, native) in [(profiles::b200(), "mxfp4_tcgen05"), (profiles::rtx5090(), "FP4=1")] {
+        let mut plans = Vec::new();
+        for [m, n, k] in RANKING {
+            let problem = mxfp4::Problem::new(m..=m, Format::new(n, k, Layout::Prepacked).unwrap());
+            let first = plans.len();
+            plans.extend(
+                mxfp4::candidates(&problem, m, &caps)
+                    .into_iter()
+                    .map(|way| mxfp4::plan(&problem, m, &caps, way).unwrap()),
+            );
+            assert!(
+                plans[first..]
+                    .iter()
+                    .flat_map(|plan| &plan.kernels)
+                    .any(|kernel| kernel.to_string().contains(native))
+            );
+        }
+        for [batch, n] in [[20, 32], [40, 176], [40, 352], [640, 512], [60, 1024], [8, 2048], [2, 4096]] {
+            plans.extend(qr_plans(Shape::new(batch, n, n), &caps).into_iter().map(|(_, plan)| plan));
+        }
+        for plan in plans {
+            assert_eq!(plan.check(&caps), Ok(()));
+            assert!(plan.kernels.iter().all(|kernel| kernel.entry() != "mxfp4_pipelined"));
+        }
+    }
+}
+
+#[test]
 fn single_products_are_never_offered_for_full_or_in_place() {
     let (problem, caps) = (qr::Problem::new([64, 2048, 2048]), profiles::h100());
     let offers = |problem, accuracy| {

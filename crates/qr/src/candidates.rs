@@ -39,11 +39,25 @@ const fn block(warps: usize, tiles: usize) -> Block {
 }
 
 const fn left(factor: Block, branches: usize) -> Candidate {
-    Candidate(Method::Strips(Strips { factor, update: factor, depth: None, branches, single: false }))
+    Candidate(Method::Strips(Strips {
+        factor,
+        update: factor,
+        depth: None,
+        branches,
+        single: false,
+        wide: false,
+    }))
 }
 
 const fn ahead(factor: Block, update: Block, depth: usize) -> Candidate {
-    Candidate(Method::Strips(Strips { factor, update, depth: Some(depth), branches: 1, single: false }))
+    Candidate(Method::Strips(Strips {
+        factor,
+        update,
+        depth: Some(depth),
+        branches: 1,
+        single: false,
+        wide: false,
+    }))
 }
 
 const fn single(candidate: Candidate) -> Candidate {
@@ -51,6 +65,18 @@ const fn single(candidate: Candidate) -> Candidate {
         Method::Strips(strips) => Candidate(Method::Strips(Strips { single: true, ..strips })),
         Method::Portable(_) => candidate,
     }
+}
+
+/// No estimate says when these are the fastest, so only the tuner chooses them.
+const fn wide(factor: Block, depth: usize) -> Candidate {
+    Candidate(Method::Strips(Strips {
+        factor,
+        update: factor,
+        depth: Some(depth),
+        branches: 1,
+        single: false,
+        wide: true,
+    }))
 }
 
 const fn chunked(chunk_rows: usize, products: Products) -> Candidate {
@@ -82,6 +108,8 @@ pub(crate) const ALL: &[Candidate] = &[
     ahead(USUAL, USUAL, 8),
     ahead(BROAD, BROAD, 8),
     ahead(SLIM, TALL, 8),
+    wide(USUAL, 1),
+    wide(USUAL, 4),
     single(left(USUAL, 2)),
     single(ahead(USUAL, USUAL, 8)),
     chunked(1024, Products::SplitMfma),

@@ -49,6 +49,7 @@ impl Tuning {
                 cuda::QR_STRIP_SINGLE,
                 cuda::QR_PROBE,
                 cuda::QR_CHECK,
+                cuda::QR_WIDE,
                 cuda::QR_SCALE,
                 cuda::QR_PANEL,
                 cuda::QR_UPDATE,
@@ -59,7 +60,7 @@ impl Tuning {
                 wgsl::QR_UPDATE,
             ];
             Space::new("qr", sources.concat(), ALL)
-                .with_unproven(&[MatrixUnit::Mfma])
+                .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::Tcgen05])
                 .with_shipped(include_str!("tuned.tsv"))
         })
     }

@@ -44,7 +44,7 @@ struct Filler {
         prepare(x, bias);
 #pragma unroll
         for (int i = 0; i < PIECES; ++i)
-            if (to[i] >= 0) reinterpret_cast<uint4*>(fragments)[to[i]] = x[i];
+            if (to[i] >= 0) put(fragments, to[i], x[i]);
     }
 };
 

@@ -23,5 +23,5 @@ extern "C" __global__ void mxfp4_stage(const StageArguments args) {
     if (first >= args.m) return;
     Fragment& to = args.fragments.get()[(i64(first / 8 / group) * steps + step) * group + first / 8 % group];
 #pragma unroll
-    for (int i = 0; i < ROWS; ++i) reinterpret_cast<uint4*>(&to)[own_place(first + i)] = x[i];
+    for (int i = 0; i < ROWS; ++i) put(&to, own_place(first + i), x[i]);
 }

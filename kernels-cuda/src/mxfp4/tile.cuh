@@ -1,4 +1,5 @@
-// What the mma.sync kernels share: weights in layout LAYOUT go from global memory straight to registers.
+// What the mma.sync kernels share: weights in layout LAYOUT go from global memory straight to registers. If FP4,
+// they are multiplied as they are, and otherwise widened to bf16.
 
 struct MatmulArguments {
     Region<const uint4> a;  // rows for the fused kernel, fragments for the streamed one
@@ -69,13 +70,22 @@ struct Tile : Sums {
     // loads or none, so new ones belong in `fetch_more`, which runs just after the wait for `w`.
     template <typename Fetch>
     DEVICE void multiply(const Weights& w, const Fragment* a, Fetch fetch_more) {
+#if FP4
+#pragma unroll
+        for (int i = 0; i < N_TILES; ++i) {
+            add_fp4_products(sums[i], w.codes[i], w.scales[i], a);
+            if (i == 0) fetch_more();
+        }
+#else
         u32 largest = 0;
 #pragma unroll
         for (int at = 0; at < 2 * N_TILES; ++at) largest = max(largest, w.scale(at / 2, at % 2));
         if (__builtin_expect(__any_sync(ALL_LANES, largest > LARGEST_FOLDED), 0)) fetch_more(), add_products(Widener<true>(w), a);
         else fetch_more(), add_products(Widener<false>(w), a);
+#endif
     }
 
+#if !FP4
     template <typename Widen>
     DEVICE void add_products(const Widen& widen, const Fragment* a) {
 #pragma unroll
@@ -93,4 +103,5 @@ struct Tile : Sums {
             }
         }
     }
+#endif
 };

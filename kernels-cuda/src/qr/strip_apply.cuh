@@ -2,9 +2,6 @@
 //
 // The large products come from strip_triple.cuh or strip_single.cuh. The small one is always split.
 
-// The place of T's rows 16k.. and columns 8n.. among its fragments. Those below the diagonal have none.
-DEVICE int t_fragment(int k, int n) { return k == 0 ? n : 2 + n; }
-
 // Sums the shares of V^T C, multiplies by T^T, and gives the result to every warp of the team. One
 // warp does this for each quarter of the columns. `step` counts the reflectors applied so far.
 //

@@ -9,51 +9,11 @@
 // starting at the diagonal and wrapping round to the rows above it. The diagonal block thus always
 // lies in the same registers, and all warps lose rows at the same rate as the work moves down.
 
-constexpr int WIDTH = 32;
 constexpr int MAX_TEAM = 8;
-
-// A published block reflector is its T factor followed by the tiles of V, from its diagonal down.
-// Each value is split into two f16, high and low, after a scaling that keeps the low part normal.
-// A tile is 16 matrices for `load_matrices`: [q][high, low][rows 4t and 4t + 1, the other two].
-constexpr int T_FRAGMENTS = 6;
-constexpr int T_BYTES = T_FRAGMENTS * 32 * 16;
-constexpr int TILE_BYTES = 2048;
-constexpr float FACTOR_SCALE = 4096.0f;
 
 // The groups of 16 columns that go through a product together. Both at once read V only once, but
 // need more registers than a full multiprocessor leaves to warps of three to six tiles.
 constexpr int HALVES = TILES > 2 && TILES < 8 ? 1 : 2;
-
-// An ATTEMPT may use single products, and is checked. A REPAIR then redoes the matrices that failed.
-enum Pass { ONLY, ATTEMPT, REPAIR };
-
-// The outcome of an attempt: the bits of two doubles, so that an integer maximum can gather them.
-struct Verdict {
-    u64 least_norm;  // the 1-norm that A must have for the errors to be small enough
-    u64 norm;        // the one that it has
-
-    DEVICE bool passed() const { return least_norm <= norm; }
-};
-
-struct StripArguments {
-    Region<const float> a;
-    Region<float> h, tau;
-    // Per matrix: an exponent per column and the block reflectors; after an attempt's, its `Verdict` and probes.
-    Region<char> scratch;
-    i64 m, n;
-    i64 a_matrix_stride, a_row_stride, a_column_stride;
-    i64 h_matrix_stride, h_row_stride, h_column_stride;
-    i64 scratch_stride;
-    i64 first_strip, strip_step, strips;
-    i64 first_block, end_block;  // the reflectors to apply
-    i64 factor;                  // whether to factor the strip afterwards; it is then `end_block`
-    i64 top_exponent;            // columns are scaled to magnitudes below 2^top_exponent
-    i64 pass, verdict_offset;
-
-    DEVICE int* exponents(i64 matrix) const { return reinterpret_cast<int*>(scratch.get() + matrix * scratch_stride); }
-    DEVICE char* reflectors(i64 matrix) const { return reinterpret_cast<char*>(exponents(matrix) + (n + WIDTH - 1) / WIDTH * WIDTH); }
-    DEVICE Verdict* verdict(i64 matrix) const { return reinterpret_cast<Verdict*>(scratch.get() + matrix * scratch_stride + verdict_offset); }
-};
 
 struct StripShared {
     uint4 v[WARPS][TILES][TILE_BYTES / 16];  // each warp's own rows of the reflector in hand
@@ -73,26 +33,6 @@ struct StripShared {
 };
 
 static_assert(sizeof(StripShared) == SHARED_BYTES, "the planner's size is out of date");
-
-struct Split { u32 high, low; };
-
-// Two values as f16 pairs whose sum keeps 22 bits of each.
-DEVICE Split split(float first, float second) {
-    const u32 high = pack_f16(first, second);
-    const float2 kept = unpack_f16(high);
-    return {high, pack_f16(first - kept.x, second - kept.y)};
-}
-
-struct Sum {
-    DEVICE float operator()(float a, float b) const { return a + b; }
-};
-
-// For non-negative values.
-struct Largest {
-    DEVICE float operator()(float a, float b) const {
-        return __uint_as_float(max(__float_as_uint(a), __float_as_uint(b)));
-    }
-};
 
 struct Strip {
     float c[TILES][4][4];
@@ -219,9 +159,4 @@ struct Strip {
         return make_float2(values[0], totals[COUNT][lane]);
     }
 };
-
-// Where block reflector `block` starts among a matrix's reflectors, if the matrix has `tiles` tiles.
-DEVICE i64 reflector_offset(int block, int tiles) {
-    return i64(block) * T_BYTES + i64(block) * (tiles - block + 1) * TILE_BYTES;
-}
 

@@ -96,9 +96,9 @@ DEVICE void add_step(Floats (&sums)[TILES], const Step& step, bool live, u32 bia
 }
 
 // Stores four outputs of row m, from column n on.
-DEVICE void store(const MultiplyArguments& args, i64 split, i64 m, i64 n, Floats sums) {
+DEVICE void store(const MultiplyArguments& args, u16* c, float* part, i64 m, i64 n, Floats sums) {
     if (m >= args.m) return;
-    u16* c = args.c.get() + m * args.n + n;
+    c += m * args.n + n;
     if (args.splits == 1 && n + 4 <= args.n && u64(c) % 8 == 0) {
         auto pair = [](float first, float second) { return narrow_16<TYPE>(first) | narrow_16<TYPE>(second) << 16; };
         *reinterpret_cast<uint2*>(c) = {pair(sums.x, sums.y), pair(sums.z, sums.w)};
@@ -108,7 +108,7 @@ DEVICE void store(const MultiplyArguments& args, i64 split, i64 m, i64 n, Floats
     for (int i = 0; i < 4; ++i) {
         if (n + i >= args.n) break;
         if (args.splits == 1) c[i] = narrow_16<TYPE>(sums[i]);
-        else args.parts.get()[(split * args.m + m) * args.n + n + i] = sums[i];
+        else part[m * args.n + n + i] = sums[i];
     }
 }
 
@@ -129,8 +129,10 @@ extern "C" __global__ void __launch_bounds__(WAVE * N_WAVES * K_WAVES) MULTIPLY(
         add_step(sums, next, reader.is_live(step), args.bias);
     }
 
+    u16* const c = args.c.get();
+    float* const part = args.parts.get() + split * args.m * args.n;
     auto finish = [&](int tile, Floats total) {
-        store(args, split, first_m + tile % M_TILES * 16 + lane % 16, first_n + tile / M_TILES * 16 + lane / 16 * 4, total);
+        store(args, c, part, first_m + tile % M_TILES * 16 + lane % 16, first_n + tile / M_TILES * 16 + lane / 16 * 4, total);
     };
     if constexpr (K_WAVES == 1) {
 #pragma unroll

@@ -10,6 +10,25 @@ inline void copy_bulk(void* to, const void* from, unsigned bytes, unsigned long 
     reinterpret_cast<model::Inbox*>(inbox)->count(-int(bytes), false);
 }
 
+// A map of bytes, as mod.rs writes it.
+struct alignas(64) TensorMap {
+    const char* base;
+    uint64_t swizzle;
+    struct { uint64_t extent, stride, tile; } axes[3];
+};
+
+inline void copy_tile(void* to, const TensorMap& map, int x, int y, int z, unsigned long long* inbox) {
+    const auto [along, down, deep] = map.axes;
+    if (shared_address(to) % 128 || (uintptr_t(map.base) | down.stride | deep.stride) % 16 || along.tile != map.swizzle) abort();
+    const unsigned bytes = along.tile * down.tile * deep.tile;
+    for (unsigned at = 0; at < bytes; ++at) {
+        const uint64_t i = x + at % along.tile, j = y + at / along.tile % down.tile, k = z + at / along.tile / down.tile;
+        const unsigned swizzled = at ^ ((shared_address(to) + at) >> 7 & (map.swizzle / 16 - 1)) << 4;
+        static_cast<char*>(to)[swizzled] = i < along.extent && j < down.extent && k < deep.extent ? map.base[i + j * down.stride + k * deep.stride] : 0;
+    }
+    reinterpret_cast<model::Inbox*>(inbox)->count(-int(bytes), false);
+}
+
 inline void prefetch_bulk(const void* from, unsigned bytes) {
     if ((uintptr_t(from) | bytes) % 16) abort();
 }

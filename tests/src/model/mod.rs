@@ -35,7 +35,7 @@ impl Model {
         }
         caps.identity.software = true;
         caps.identity.name = format!("model of {}", caps.identity.architecture);
-        (caps.features.cooperative_launch, caps.features.tensor_maps) = (false, false);
+        caps.features.cooperative_launch = false;
         Ok(Self(Arc::new(caps)))
     }
 }
@@ -130,7 +130,14 @@ impl Backend for Model {
 
 fn run(job: &Job<'_, Model>, launch: &Launch) -> Result<()> {
     let addresses: Vec<_> = job.views.iter().map(|view| view.placement().address).collect();
-    let arguments: Vec<_> = launch.direct_words(&addresses).collect();
+    let mut arguments = Vec::new();
+    for map in &launch.tensor_maps {
+        arguments.extend([addresses[map.region.slot.0] + map.region.offset, map.swizzle_bytes.into()]);
+        arguments.extend(map.axes.iter().flat_map(|&(extent, stride, tile)| [extent, stride, tile.into()]));
+        arguments.resize(arguments.len().next_multiple_of(16), 0);
+    }
+    arguments.extend(launch.direct_words(&addresses));
+    arguments.resize(arguments.len().next_multiple_of(if launch.tensor_maps.is_empty() { 1 } else { 8 }), 0);
     let [width, height, depth] = launch.grid;
     let sizes =
         [width, height, depth, launch.threads, launch.cluster, launch.shared_bytes, arguments.len() as u32];

@@ -24,7 +24,10 @@ static void sleep_while(const uint8_t& word, unsigned seen) {
 }
 
 template <typename Arguments>
-void call(void (*kernel)(Arguments)) { kernel(*static_cast<const Arguments*>(arguments)); }
+void call(void (*kernel)(Arguments)) {
+    struct __attribute__((packed)) Unaligned { char bytes[sizeof(Arguments)]; };
+    kernel(bit_cast<Arguments>(*static_cast<const Unaligned*>(arguments)));
+}
 
 template <typename Arguments>
 constexpr size_t argument_bytes(void (*)(Arguments)) { return sizeof(Arguments); }

@@ -9,6 +9,7 @@ use gpu_core::Capabilities;
 use super::Problem;
 use super::mfma::Mfma;
 use super::pipelined::Pipeline;
+use super::tcgen05::Native;
 use super::tensor::Tiling;
 
 /// The candidates that are listed, of the thousands that fit.
@@ -23,6 +24,7 @@ pub(super) enum Method {
     Portable,
     Tensor(Tiling),
     Pipelined(Pipeline),
+    Native(Native),
     Mfma(Mfma),
 }
 
@@ -32,6 +34,7 @@ impl fmt::Display for Candidate {
             Method::Portable => f.pad("portable"),
             Method::Tensor(tiling) => f.pad(&tiling.to_string()),
             Method::Pipelined(pipeline) => f.pad(&pipeline.to_string()),
+            Method::Native(native) => f.pad(&native.to_string()),
             Method::Mfma(mfma) => f.pad(&mfma.to_string()),
         }
     }
@@ -45,6 +48,7 @@ pub fn candidates(problem: &Problem, m: usize, caps: &Capabilities) -> Vec<Candi
         Method::Portable => (f64::INFINITY, candidate),
         Method::Tensor(tiling) => (tiling.microseconds(weights, m, caps), candidate),
         Method::Pipelined(pipeline) => (pipeline.microseconds(weights, m, caps), candidate),
+        Method::Native(native) => (native.microseconds(weights, m, caps), candidate),
         Method::Mfma(mfma) => (mfma.microseconds(problem, m / problem.activations.parts(), caps), candidate),
     };
     let mut ranked: Vec<_> =
@@ -65,7 +69,11 @@ pub(super) fn all() -> &'static [Candidate] {
     static ALL: OnceLock<Vec<Candidate>> = OnceLock::new();
     ALL.get_or_init(|| {
         let fast = Tiling::all().map(Method::Tensor).chain(Pipeline::all().map(Method::Pipelined));
-        fast.chain(Mfma::all().map(Method::Mfma)).chain([Method::Portable]).map(Candidate).collect()
+        fast.chain(Native::all().map(Method::Native))
+            .chain(Mfma::all().map(Method::Mfma))
+            .chain([Method::Portable])
+            .map(Candidate)
+            .collect()
     })
 }
 
@@ -73,7 +81,8 @@ impl Candidate {
     pub(super) fn fits(self, problem: &Problem, caps: &Capabilities) -> bool {
         match self.0 {
             Method::Portable => true,
-            Method::Tensor(tiling) => tiling.fits(problem.weights, caps),
+            Method::Tensor(tiling) => tiling.fits(problem, caps),
+            Method::Native(native) => native.fits(problem, caps),
             Method::Pipelined(pipeline) => pipeline.fits(problem, caps),
             Method::Mfma(mfma) => mfma.fits(problem, caps),
         }
@@ -90,6 +99,7 @@ impl Candidate {
             Method::Portable => "portable",
             Method::Tensor(tiling) => tiling.name(),
             Method::Pipelined(pipeline) => pipeline.name(),
+            Method::Native(_) => "tcgen05",
             Method::Mfma(mfma) => mfma.name(),
         }
     }

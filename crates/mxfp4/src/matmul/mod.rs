@@ -5,6 +5,7 @@ mod mfma;
 mod pipelined;
 mod portable;
 mod split;
+mod tcgen05;
 mod tensor;
 mod tuning;
 
@@ -18,6 +19,7 @@ use gpu_core::{
 use kernwright_tuning::{Origin, Tuner};
 pub use tuning::Tuning;
 
+use crate::codec::launch_convert;
 use crate::format::{BLOCK_BYTES, addressable};
 use crate::kernels::{Portable, VECTOR, launch_flat};
 use crate::{BLOCK, Format, Layout, MatrixView, ScaleRule};
@@ -152,6 +154,24 @@ impl Slots {
         self.scratch.region(offset as u64, bytes as u64)
     }
 
+    /// The codes and scales of the `given` weights in format `wanted`, and the scratch that converting them takes.
+    fn weights_as(
+        &self,
+        plan: &mut Plan,
+        caps: &Capabilities,
+        given: Format,
+        wanted: Format,
+    ) -> ([Region; 2], usize) {
+        let from = [plan.whole(self.codes), plan.whole(self.scales)];
+        if given == wanted {
+            return (from, 0);
+        }
+        let (codes, scales) = (wanted.codes_bytes(), wanted.scales_bytes());
+        let to = [self.reserve(plan, 0, codes), self.reserve(plan, codes, scales)];
+        launch_convert(plan, caps, given, wanted, [from[0], from[1], to[0], to[1]]);
+        (to, codes + scales)
+    }
+
     /// Quantises the blocks of `a` to plain MXFP4 at the start of scratch, and returns its codes and scales.
     fn quantize(
         &self,
@@ -195,6 +215,7 @@ pub fn plan(problem: &Problem, m: usize, caps: &Capabilities, candidate: Candida
         match candidate.0 {
             Method::Portable => portable::plan(&mut plan, &slots, problem, m, caps)?,
             Method::Mfma(mfma) => mfma.plan(&mut plan, &slots, problem, m, caps)?,
+            Method::Native(native) => native.plan(&mut plan, &slots, problem, m, caps)?,
             Method::Tensor(tiling) => tiling.plan(&mut plan, &slots, problem, m, caps),
             Method::Pipelined(pipeline) => pipeline.plan(&mut plan, &slots, problem, m, caps)?,
         }

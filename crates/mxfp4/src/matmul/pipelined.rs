@@ -11,7 +11,6 @@ use kernwright_kernels_cuda::{MXFP4_IMAGE_BF16, MXFP4_IMAGE_INT8, MXFP4_PIPELINE
 
 use super::split::{MOST_STAGED, Split, TILE_STEP_BYTES, reader, steps};
 use super::{Problem, Slots, VALUE};
-use crate::codec::launch_convert;
 use crate::kernels::items;
 use crate::{Format, Layout};
 
@@ -126,14 +125,7 @@ impl Pipeline {
         let weights = problem.weights.with_layout(Layout::Prepacked)?;
         let (n, steps, multiprocessors) =
             (weights.rows(), steps(weights), caps.multiprocessors.max(1) as usize);
-        let (mut codes, mut scales, mut used) = (plan.whole(slots.codes), plan.whole(slots.scales), 0);
-        if problem.weights != weights {
-            let given = [codes, scales];
-            codes = slots.reserve(plan, 0, weights.codes_bytes());
-            scales = slots.reserve(plan, weights.codes_bytes(), weights.scales_bytes());
-            used = weights.codes_bytes() + weights.scales_bytes();
-            launch_convert(plan, caps, problem.weights, weights, [given[0], given[1], codes, scales]);
-        }
+        let ([codes, scales], mut used) = slots.weights_as(plan, caps, problem.weights, weights);
         // Weights that L2 can hold beside the last call's are fetched while the image is being made.
         let is_small = weights.codes_bytes() as u64 <= caps.l2_bytes / 3;
         let prefetched = if is_small && used == 0 { weights.scales_bytes() } else { 0 };

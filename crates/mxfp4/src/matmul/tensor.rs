@@ -2,6 +2,8 @@
 //!
 //! The *fused* kernel quantises A itself and keeps it in shared memory. The *streamed* kernel reads
 //! A from scratch, where a launch before it has left it quantised.
+//!
+//! On sm_120a each has an *FP4* variant for W4A4, which widens nothing.
 
 use std::fmt;
 
@@ -13,14 +15,15 @@ use super::{Problem, Slots, VALUE};
 use crate::Format;
 use crate::kernels::items;
 
-/// This mirrors kernels-cuda/src/mxfp4/fragment.cuh.
-const FRAGMENT_BYTES: usize = 2048;
+/// These mirror kernels-cuda/src/mxfp4/fragment_bf16.cuh and fragment_fp4.cuh.
+const FRAGMENT_BYTES: [usize; 2] = [2048, 544];
 const STAGES: usize = 3;
 const STAGE_WARPS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Tiling {
-    pub(super) fused: bool,
+    fused: bool,
+    fp4: bool,
     split: Split,
 }
 
@@ -39,29 +42,48 @@ impl Tiling {
         let most_warps = |tiling: &Self| if tiling.fused && tiling.split.n_tiles < 4 { 16 } else { 8 };
         [(true, FUSED), (false, STREAMED)]
             .into_iter()
-            .flat_map(|(fused, tiles)| Split::all(tiles, COUNTS).map(move |split| Self { fused, split }))
+            .flat_map(|(fused, tiles)| {
+                Split::all(tiles, COUNTS).map(move |split| Self { fused, fp4: false, split })
+            })
             // The largest tile has no registers to spare for splitting K.
             .filter(|tiling| tiling.split.m_tiles < 16 || tiling.split.team == 1)
             .filter(move |tiling| {
                 tiling.split.warps() <= most_warps(tiling) && tiling.split.warps().is_multiple_of(4)
             })
+            .chain(Self::in_fp4())
+    }
+
+    /// These are few, so that each can be assembled and run on its twins.
+    fn in_fp4() -> impl Iterator<Item = Self> {
+        let fused =
+            Split::all(&[(1, 1), (1, 2), (2, 4)], [&[1, 4], &[2, 8], &[1, 4]]).map(|split| (true, split));
+        let streamed =
+            Split::all(&[(2, 4), (2, 8), (2, 16)], [&[4, 8], &[1], &[1]]).map(|split| (false, split));
+        let fused = fused.filter(|(_, split)| split.warps() == 8 && (split.team == 1 || split.n_warps > 1));
+        fused.chain(streamed).map(|(fused, split)| Self { fused, fp4: true, split })
     }
 
     pub(super) fn name(self) -> &'static str {
-        if self.fused { "fused" } else { "streamed" }
+        [["streamed", "fused"], ["fp4streamed", "fp4fused"]][usize::from(self.fp4)][usize::from(self.fused)]
+    }
+
+    fn fragment_bytes(self) -> usize {
+        FRAGMENT_BYTES[usize::from(self.fp4)]
     }
 
     fn activation_bytes(self, weights: Format) -> usize {
         let held = if self.fused { self.split.block_steps(weights) } else { STAGES * self.split.k_warps };
-        held * self.split.m_tiles * FRAGMENT_BYTES
+        held * self.split.m_tiles * self.fragment_bytes()
     }
 
     fn shared_bytes(self, weights: Format) -> usize {
         self.activation_bytes(weights) + self.split.sums_bytes()
     }
 
-    pub(super) fn fits(self, weights: Format, caps: &Capabilities) -> bool {
+    pub(super) fn fits(self, problem: &Problem, caps: &Capabilities) -> bool {
+        let weights = problem.weights;
         caps.has(MatrixUnit::MmaSync)
+            && (!self.fp4 || caps.has(MatrixUnit::BlockScaledMma) && problem.activations.rule().is_some())
             && self.split.fits(weights, caps)
             && self.shared_bytes(weights) <= caps.limits.shared_bytes as usize
     }
@@ -81,25 +103,27 @@ impl Tiling {
         caps: &Capabilities,
     ) {
         let (weights, activations, split) = (problem.weights, problem.activations, self.split);
+        let form = usize::from(self.fp4);
         let multiply = match self.fused {
             true => {
                 let pieces = (split.block_steps(weights) * split.rows()).div_ceil(2 * split.warps());
-                reader("mxfp4_fused", MXFP4_FUSED, activations).with("PIECES", pieces.min(4) as i32)
+                reader("mxfp4_fused", MXFP4_FUSED[form], activations).with("PIECES", pieces.min(4) as i32)
             }
-            false => reader("mxfp4_streamed", MXFP4_STREAMED, activations.once_staged())
+            false => reader("mxfp4_streamed", MXFP4_STREAMED[form], activations.once_staged())
                 .with("STAGES", STAGES as i32),
         };
-        let multiply = split.specialize(multiply.with("LAYOUT", weights.layout().code() as i32));
+        let multiply = split
+            .specialize(multiply.with("LAYOUT", weights.layout().code() as i32).with("FP4", form as i32));
         let group_fragments = steps(weights) * split.m_tiles;
         let most_groups =
-            (MOST_STAGED / FRAGMENT_BYTES / group_fragments).clamp(1, caps.limits.grid[1] as usize);
+            (MOST_STAGED / FRAGMENT_BYTES[0] / group_fragments).clamp(1, caps.limits.grid[1] as usize);
         for rows in pieces(0..m, most_groups * split.rows() / activations.parts()) {
             let m = rows.len() * activations.parts();
             let (grid, mut a) = (split.grid(weights, m), items(slots.a, &rows, weights.columns() * VALUE));
             if !self.fused {
                 let count = grid[1] * group_fragments;
-                let fragments = slots.reserve(plan, 0, count * FRAGMENT_BYTES);
-                let stage = reader("mxfp4_stage", MXFP4_STAGE, activations);
+                let fragments = slots.reserve(plan, 0, count * self.fragment_bytes());
+                let stage = reader("mxfp4_stage", MXFP4_STAGE[form], activations);
                 let warps = (m.div_ceil(4) * steps(weights)).div_ceil(2);
                 plan.launch(stage, [warps.div_ceil(STAGE_WARPS), 1, 1], 32 * STAGE_WARPS)
                     .regions([a, fragments])
@@ -120,7 +144,7 @@ impl Tiling {
     /// An estimate of the time: instruction issue, one warp's latency and memory, added in quadrature.
     /// The coefficients are a least-squares fit to an H200.
     pub(super) fn microseconds(self, weights: Format, m: usize, caps: &Capabilities) -> f64 {
-        let Self { fused, split: split @ Split { n_tiles, m_tiles, n_warps, k_warps, team } } = self;
+        let Self { fused, fp4, split: split @ Split { n_tiles, m_tiles, n_warps, k_warps, team } } = self;
         let blocks_each = split.blocks_each(weights, m, caps);
         let by_registers = 2048 / (56 + n_tiles * (4 * m_tiles + 16)) / split.warps();
         let by_shared = caps.limits.shared_bytes as usize / (self.shared_bytes(weights) + 1024);
@@ -129,7 +153,8 @@ impl Tiling {
         let steps = split.block_steps(weights);
         let rounds = steps.div_ceil(k_warps) as f64;
         let copy = if fused { 0.0 } else { 0.09 * m_tiles as f64 / n_warps as f64 };
-        let step = n_tiles as f64 * (0.094 + 0.029 * m_tiles as f64) + copy;
+        // In FP4 a step has a quarter of the products and of the copying.
+        let step = (n_tiles as f64 * (0.094 + 0.029 * m_tiles as f64) + copy) * if fp4 { 0.3 } else { 1.0 };
         let fills =
             if fused { (steps * m.min(split.rows())).div_ceil(8 * split.warps()) as f64 } else { 0.0 };
         let gather = split.sums_bytes() as f64 / 30_800.0;

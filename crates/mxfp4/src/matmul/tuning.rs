@@ -46,7 +46,13 @@ impl Tuning {
     pub fn space() -> &'static Space {
         static SPACE: OnceLock<Space> = OnceLock::new();
         SPACE.get_or_init(|| {
-            let tensor = [cuda::MXFP4_FUSED, cuda::MXFP4_STAGE, cuda::MXFP4_STREAMED];
+            let tensor = [
+                cuda::MXFP4_FUSED,
+                cuda::MXFP4_STAGE,
+                cuda::MXFP4_STREAMED,
+                [cuda::MXFP4_NATIVE_IMAGE, cuda::MXFP4_TCGEN05],
+            ]
+            .concat();
             let hopper =
                 [cuda::MXFP4_SURVEY, cuda::MXFP4_IMAGE_INT8, cuda::MXFP4_IMAGE_BF16, cuda::MXFP4_PIPELINED];
             let portable =
@@ -54,7 +60,12 @@ impl Tuning {
             let amd = [&hip::SHIM, hip::MXFP4_WIDENED, hip::MXFP4_NATIVE, hip::MXFP4_GATHER];
             let sources = tensor.into_iter().chain(hopper).chain(amd).chain(portable).flatten();
             Space::new("mxfp4", sources, all())
-                .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::ScaledMfma])
+                .with_unproven(&[
+                    MatrixUnit::Mfma,
+                    MatrixUnit::ScaledMfma,
+                    MatrixUnit::Tcgen05,
+                    MatrixUnit::BlockScaledMma,
+                ])
                 .with_shipped(include_str!("tuned.tsv"))
         })
     }

@@ -3,6 +3,7 @@
 pub(crate) mod portable;
 pub(crate) mod strips;
 pub(crate) mod team;
+mod wide;
 
 use std::ops::Range;
 

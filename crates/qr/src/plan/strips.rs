@@ -12,6 +12,8 @@
 //!
 //! An *attempt* does its updates with single f16 products. Random probes then estimate each column's
 //! error, and the same launches run again at full accuracy for the matrices that fell short.
+//!
+//! On a B200, the launches that only update may take another kernel, on tcgen05.
 
 use std::fmt;
 use std::ops::Range;
@@ -20,10 +22,10 @@ use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, Launch, MatrixUnit, 
 use kernwright_kernels_cuda::{QR_CHECK, QR_PROBE, QR_STRIP, QR_STRIP_SINGLE};
 
 use super::team::{Block, Fit, MAX_TEAM, TILE_BYTES, TILE_ROWS, Team};
-use super::{Planner, WIDTH};
+use super::{Planner, WIDTH, wide};
 use crate::Shape;
 
-// These mirror kernels-cuda/src/qr/strip_state.cuh.
+// These mirror kernels-cuda/src/qr/published.cuh.
 const T_BYTES: usize = 3072;
 const VERDICT_BYTES: usize = 16;
 /// A scaled column's norm is below 2 to this power.
@@ -49,6 +51,8 @@ pub(crate) struct Strips {
     pub(crate) branches: usize,
     /// Whether it starts with an attempt. That needs A to stay, and meets only `Accuracy::Fast`.
     pub(crate) single: bool,
+    /// Whether launches that only update use tcgen05.
+    pub(crate) wide: bool,
 }
 
 impl fmt::Display for Strips {
@@ -56,6 +60,7 @@ impl fmt::Display for Strips {
         let (Self { factor, update, .. }, kind) = (self, if self.single { "single-" } else { "" });
         match self.depth {
             None => write!(f, "{kind}left-{factor}")?,
+            Some(depth) if self.wide => write!(f, "tcgen05-ahead{depth}-{factor}")?,
             Some(depth) => write!(f, "{kind}ahead{depth}-{factor}-{update}")?,
         }
         if self.branches > 1 { write!(f, "-split{}", self.branches) } else { Ok(()) }
@@ -66,6 +71,9 @@ impl Strips {
     /// This method without the choices that make no difference to `shape`, if the device can run it.
     pub(crate) fn fitted(self, shape: Shape, caps: &Capabilities) -> Option<Self> {
         if !caps.has(MatrixUnit::MmaSync) || !caps.accepts(ArtifactFormat::CudaSource) {
+            return None;
+        }
+        if self.wide && !wide::fits(shape, caps) {
             return None;
         }
         let method = match shape.columns.div_ceil(WIDTH) {
@@ -156,6 +164,15 @@ struct Work {
     pass: Pass,
 }
 
+/// The kernels' `StripArguments`.
+struct Arguments([Region; 4], Vec<usize>);
+
+impl Arguments {
+    fn give(self, launch: &mut Launch) -> &mut Launch {
+        launch.regions(self.0).scalars(self.1)
+    }
+}
+
 /// Some matrices that go through their launches together.
 struct Wave<'p, 'a> {
     planner: &'p mut Planner<'a>,
@@ -228,10 +245,18 @@ impl Wave<'_, '_> {
         };
         // A launch that factors after one block would gain too little to be worth a kernel of its own.
         let single = pass == Pass::Attempt && !(factor && self.method.depth.is_some());
-        let kernel = team.kernel("qr_strip", if single { QR_STRIP_SINGLE } else { QR_STRIP });
-        let index = self.planner.plan.launches.len();
-        self.launch(team, kernel, &Work { strips: range, step, blocks: first..end, factor, pass }).after =
-            after;
+        let (index, work) = (
+            self.planner.plan.launches.len(),
+            Work { strips: range, step, blocks: first..end, factor, pass },
+        );
+        let launch = if self.method.wide && !factor {
+            let shape = Shape { batch: self.matrices.len(), ..self.planner.problem.shape };
+            let arguments = self.arguments(&work);
+            arguments.give(wide::launch(&mut self.planner.plan, shape, strips.len()))
+        } else {
+            self.launch(team, team.kernel("qr_strip", if single { QR_STRIP_SINGLE } else { QR_STRIP }), &work)
+        };
+        launch.after = after;
         for strip in strips {
             self.visits[strip] = Visit { applied: end, launch: Some(index) };
         }
@@ -248,7 +273,7 @@ impl Wave<'_, '_> {
         })
     }
 
-    fn launch(&mut self, team: Team, kernel: Kernel, work: &Work) -> &mut Launch {
+    fn arguments(&self, work: &Work) -> Arguments {
         let (problem, matrices) = (self.planner.problem, self.matrices.len());
         let Shape { rows, columns, .. } = problem.shape;
         let operands = self.planner.operands(&self.matrices);
@@ -271,13 +296,21 @@ impl Wave<'_, '_> {
             work.pass as usize,
             self.verdict_offset,
         ];
-        let output = problem.h_strides();
+        let scalars = [rows, columns].into_iter().chain(a).chain(h).chain(own).collect();
+        Arguments([operands.a, operands.h, operands.tau, scratch], scalars)
+    }
+
+    fn launch(&mut self, team: Team, kernel: Kernel, work: &Work) -> &mut Launch {
+        let (output, rows) = (self.planner.problem.h_strides(), self.planner.problem.shape.rows);
         let unaligned = output.row == 1 && !(output.column | rows).is_multiple_of(4);
         let kernel = kernel.with("UNALIGNED", unaligned.into());
-        let launch =
-            self.planner.plan.launch(kernel, [matrices * strips * team.size, 1, 1], 32 * team.block.warps);
-        launch.shared(team.shared_bytes()).regions([operands.a, operands.h, operands.tau, scratch]);
-        launch.scalars([rows, columns].into_iter().chain(a).chain(h).chain(own));
+        let blocks = self.matrices.len() * work.strips.len().div_ceil(work.step) * team.size;
+        let launch = self.arguments(work).give(self.planner.plan.launch(
+            kernel,
+            [blocks, 1, 1],
+            32 * team.block.warps,
+        ));
+        launch.shared(team.shared_bytes());
         (launch.cluster, launch.urgent) = (team.size as u32, work.factor);
         launch
     }

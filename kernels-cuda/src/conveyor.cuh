@@ -1,0 +1,114 @@
+// The pipeline of the tcgen05 kernels, and the descriptors of their products.
+//
+// Constants: a ring of STAGES slots in shared memory; COLUMNS of tensor memory.
+//
+// Four warps of *workers* have a lane of tensor memory each. One thread of a fifth warp is the *feeder*, which drives
+// the copy engine, and one of a sixth the *issuer*, which drives the tensor cores. All three count the same turns.
+// In each, the feeder and the workers fill a slot, the issuer multiplies from it, and the tensor cores then release it.
+
+constexpr int WORKERS = 128, CONVEYOR_THREADS = WORKERS + 64;
+
+struct Signals {
+    u64 filled[STAGES], released[STAGES];
+    u64 team_inboxes[2];  // for what the blocks of a cluster send each other
+    u32 columns, unused[3];
+};
+
+struct Conveyor {
+    Signals& signals;
+    // The shuffle tells the compiler that a whole warp takes each branch on this.
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
+    u32 columns;
+
+    DEVICE explicit Conveyor(Signals& signals) : signals(signals) {
+        if (threadIdx.x < STAGES) init_inbox(&signals.filled[threadIdx.x], WORKERS + 1), init_inbox(&signals.released[threadIdx.x]);
+        if (threadIdx.x < 2) init_inbox(&signals.team_inboxes[threadIdx.x]);
+        fence_shared_stores();
+        __syncwarp();
+        // The next line may wait for another block's columns, so no peer must have to wait for it.
+        if (TEAM > 1) cluster_arrive();
+        if (warp == 0) allocate_columns<COLUMNS>(&signals.columns);
+        meet();
+        columns = signals.columns;
+        if (TEAM > 1) cluster_wait();  // every block's inboxes exist
+    }
+
+    // Runs each thread's part, and gives the columns back.
+    template <typename Work, typename Feed, typename Issue>
+    DEVICE void run(Work work, Feed feed, Issue issue) const {
+        if (warp < WORKERS / 32) work();
+        else if (threadIdx.x == WORKERS) feed();
+        else if (threadIdx.x == WORKERS + 32) issue();
+        __syncwarp();
+        meet();
+        if (warp == 0) free_columns<COLUMNS>(columns);
+    }
+
+    // Waits until the products of `turn` are done. That signal cannot be missed, since the next one in its slot needs
+    // the feeder and every worker.
+    DEVICE void await_products(u32 turn) const {
+        wait_inbox(&signals.released[turn % STAGES], turn / STAGES % 2);
+        fence_after_wait();
+    }
+
+    DEVICE void await_room(u32 turn) const {
+        if (turn >= STAGES) await_products(turn - STAGES);
+    }
+
+    // For the feeder: the inbox in which to count the `bytes` that it is about to copy.
+    DEVICE u64* feed(u32 turn, u32 bytes) const {
+        await_room(turn);
+        expect_bytes(&signals.filled[turn % STAGES], bytes);
+        return &signals.filled[turn % STAGES];
+    }
+
+    // For a worker that has stored its part of the slot, and read what it needs of the slot's columns.
+    DEVICE void hand_over(u32 turn) const {
+        fence_shared_stores();
+        fence_before_signal();
+        arrive(&signals.filled[turn % STAGES]);
+    }
+
+    // For the issuer.
+    template <typename Products>
+    DEVICE void multiply(u32 turn, Products products) const {
+        wait_inbox(&signals.filled[turn % STAGES], turn / STAGES % 2);
+        fence_after_wait();
+        products();
+        arrive_when_done(&signals.released[turn % STAGES]);
+    }
+
+    // For a whole warp of workers: eight words of each one's lane.
+    DEVICE void read(float (&x)[8], u32 column) const {
+        __syncwarp();
+        load_columns(x, columns + (32 * warp << 16) + column);
+    }
+
+    DEVICE static void meet() {
+        fence_before_signal();
+        __syncthreads();
+        fence_after_wait();
+    }
+};
+
+// No block of a cluster may end while what it sent is on its way.
+DEVICE void leave_team() {
+    if (TEAM > 1) __syncwarp(), cluster_arrive(), cluster_wait();
+}
+
+// ---- Descriptors. An operand is made of matrices of 8 rows by 16 bytes.
+
+// One whose matrices are contiguous, and lie `along_k` and `along_rows` bytes apart.
+DEVICE u64 operand(const void* first, u32 along_k, u32 along_rows) {
+    return 1ull << 46 | u64(along_rows / 16) << 32 | along_k / 16 << 16 | (shared_address(first) & 0x3ffff) / 16;
+}
+
+// One with a line of 64 bytes for each row, from a multiple of 512 bytes, and piece i of line j at i ^ j / 2 % 4.
+DEVICE u64 swizzled_lines(const void* first) { return 4ull << 61 | operand(first, 16, 512); }
+
+// 128 rows by `n` in MXFP4, with the first or second `half` of the four scale bytes in a word.
+constexpr u32 fp4_instruction(u32 n, u32 half) { return half << 30 | 1 << 27 | 1 << 23 | n / 8 << 17 | 1 << 10 | 1 << 7 | half << 5; }
+
+// 128 rows by `n` in f16, into f32. If B is `transposed`, each 16 bytes of it are eight rows at one k.
+constexpr u32 f16_instruction(u32 n, bool transposed) { return 128 / 16 << 24 | n / 8 << 17 | u32(transposed) << 16 | 1 << 4; }
+

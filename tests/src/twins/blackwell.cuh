@@ -1,0 +1,206 @@
+// Twins of blackwell.cuh in the plain CUDA dialect, for an H100 or the software model. They follow the PTX manual's
+// tables of descriptors, canonical layouts and fragments, and share nothing with conveyor.cuh.
+//
+// Tensor memory is an array in global memory. A block holds one whole copy of it, whose number rides in the top bits
+// of its addresses. What one thread issues is done at once. Whatever the manual forbids ends the kernel.
+
+namespace twin {
+
+#ifdef SOFTWARE_MODEL
+constexpr u32 COPIES = 512;
+#else
+constexpr u32 COPIES = 64;
+#endif
+
+__device__ u32 words[COPIES][128][512];
+__device__ u32 held_columns[COPIES];
+
+DEVICE void demand(bool holds) {
+    if (!holds) __trap();
+}
+
+DEVICE u32 field(u64 bits, int first, int last) { return bits >> first & ((1ull << (last - first + 1)) - 1); }
+
+// Word `column` of `lane`, both counted from `address`.
+DEVICE volatile u32& word(u32 address, u32 lane, u32 column) {
+    const u32 copy = field(address, 23, 31);
+    lane += field(address, 16, 22), column += field(address, 0, 15);
+    demand(lane < 128 && column < static_cast<volatile u32*>(held_columns)[copy]);
+    return words[copy][lane][column];
+}
+
+struct Operand {
+    u32 start, leading, stride, swizzle_bits;
+
+    DEVICE explicit Operand(u64 descriptor)
+        : start(field(descriptor, 0, 13) << 4), leading(field(descriptor, 16, 29) << 4), stride(field(descriptor, 32, 45) << 4) {
+        const u32 mode = field(descriptor, 61, 63);
+        demand(field(descriptor, 46, 60) == 1 && mode % 2 == 0);
+        swizzle_bits = mode == 0 ? 0 : 4 - mode / 2;
+    }
+
+    DEVICE const u8* at(u32 offset) const {
+        const u32 address = start + offset, swizzled = address ^ (address >> 7 & ((1 << swizzle_bits) - 1)) << 4;
+        return reinterpret_cast<const u8*>(shared_memory()) + (swizzled - (shared_address(shared_memory()) & 0x3ffff));
+    }
+
+    // Where `byte` of K is in a row of a K-major operand.
+    DEVICE const u8* k_major(u32 row, u32 byte) const {
+        return at(row / 8 * stride + row % 8 * (16 << swizzle_bits) + (swizzle_bits ? byte : byte / 16 * leading + byte % 16));
+    }
+
+    DEVICE float f16(u32 row, u32 k, bool mn_major) const {
+        demand(!mn_major || swizzle_bits == 0);
+        const u8* place = mn_major ? at(row % 8 * 2 + row / 8 * stride + k % 8 * 16 + k / 8 * leading) : k_major(row, 2 * k);
+        return unpack_f16(*reinterpret_cast<const u16*>(place)).x;
+    }
+};
+
+// Twice the value of each of eight codes, as bytes.
+DEVICE void doubled(signed char* to, u32 codes) {
+    for (int j = 0; j < 8; ++j, codes >>= 4) to[j] = int(0xc8643210u >> 4 * (codes & 7) & 15) * (codes & 8 ? -1 : 1);
+}
+
+DEVICE double scaled_product(const signed char* a, const signed char* b, int count, u32 a_scale, u32 b_scale) {
+    int sum = 0;
+    for (int k = 0; k < count; ++k) sum += a[k] * b[k];
+    return sum * __longlong_as_double(a_scale == 255 || b_scale == 255 ? -1 : i64(1023 + a_scale + b_scale - 256) << 52);
+}
+
+// Tensor cores may not round their sums to nearest.
+DEVICE float truncated(double exact) {
+    const float nearest = exact;
+    const bool is_beyond = fabs(double(nearest)) > fabs(exact) && magnitude_bits(nearest) < 0x7f800000u;
+    return __uint_as_float(__float_as_uint(nearest) - is_beyond);
+}
+
+// Checks the shape that an instruction descriptor gives, and returns N.
+DEVICE u32 columns_of(u32 instruction, u32 d, u32 multiple) {
+    const u32 n = field(instruction, 17, 22) << 3;
+    demand(field(instruction, 24, 28) << 4 == 128 && n > 0 && n <= 256 && n % multiple == 0 && field(d, 16, 22) == 0);
+    return n;
+}
+
+DEVICE void accumulate(u32 d, u32 row, u32 column, double product, u32 instruction, bool adds) {
+    volatile u32& sum = word(d, row, column);
+    const bool negated = field(instruction, 13, 13) != field(instruction, 14, 14);
+    sum = __float_as_uint(truncated((negated ? -product : product) + (adds ? __uint_as_float(sum) : 0)));
+}
+
+}  // namespace twin
+
+DEVICE u32 pack_fp4(float first, float second) {
+    auto code = [](float x) -> u32 {
+        const float y = fabsf(x);
+        if (y != y) return 7;
+        return __float_as_uint(x) >> 31 << 3 | ((y > 0.25f) + (y >= 0.75f) + (y > 1.25f) + (y >= 1.75f) + (y > 2.5f) + (y >= 3.5f) + (y > 5));
+    };
+    return code(first) | code(second) << 4;
+}
+
+DEVICE void mma_fp4_selecting(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scales, u32 b_scales, int a_thread, int b_byte) {
+    struct Lane { u32 a[4], b[2], a_scales, b_scales; } lanes[32];
+    const Lane own = {{a[0], a[1], a[2], a[3]}, {b0, b1}, a_scales, b_scales};
+#ifdef SOFTWARE_MODEL
+    const model::Exchange<Lane> posted(own);
+    for (int lane = 0; lane < 32; ++lane) lanes[lane] = posted[lane];
+#else
+#pragma unroll 1
+    for (int at = 0; at < 256; ++at) reinterpret_cast<u32*>(lanes)[at] = __shfl_sync(ALL_LANES, reinterpret_cast<const u32*>(&own)[at % 8], at / 8);
+#endif
+#pragma unroll 1
+    for (int i = 0; i < 4; ++i) {
+        const Lane *row = lanes + threadIdx.x % 32 / 4 * 4, *column = lanes + 4 * (threadIdx.x % 4 * 2 + i % 2);
+        double sum = d[i];
+        for (int block = 0; block < 2; ++block) {
+            signed char left[32], right[32];
+            for (int t = 0; t < 4; ++t) twin::doubled(left + 8 * t, row[t].a[2 * block + i / 2]), twin::doubled(right + 8 * t, column[t].b[block]);
+            sum += twin::scaled_product(left, right, 32, row[2 * a_thread + i / 2].a_scales >> 8 * block & 255, column[0].b_scales >> 8 * (b_byte + block) & 255);
+        }
+        d[i] = twin::truncated(sum);
+    }
+}
+
+template <int HALF>
+DEVICE void mma_fp4(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scales, u32 b_scales) {
+    mma_fp4_selecting(d, a, b0, b1, a_scales, b_scales, HALF, 2 * HALF);
+}
+
+// The columns start poisoned.
+template <int COUNT>
+DEVICE void allocate_columns(u32* address) {
+    static_assert(COUNT >= 32 && COUNT <= 512 && (COUNT & (COUNT - 1)) == 0, "");
+    u32 copy = 0;
+    while (threadIdx.x % 32 == 0 && atomicCAS(&twin::held_columns[copy], 0, COUNT) != 0) copy = (copy + 1) % twin::COPIES;
+    copy = __shfl_sync(ALL_LANES, copy, 0);
+    __threadfence();
+    for (u32 at = threadIdx.x % 32; at < 128 * COUNT; at += 32) twin::word(copy << 23, at / COUNT, at % COUNT) = ~0u;
+    if (threadIdx.x % 32 == 0) *address = copy << 23;
+}
+
+template <int COUNT>
+DEVICE void free_columns(u32 address) {
+    __syncwarp();
+    __threadfence();
+    if (threadIdx.x % 32 == 0) twin::demand(address << 9 == 0 && atomicCAS(&twin::held_columns[address >> 23], COUNT, 0) == COUNT);
+}
+
+DEVICE void fence_before_signal() { __threadfence(); }
+DEVICE void fence_after_wait() { __threadfence(); }
+DEVICE void fence_shared_stores() {
+#ifndef SOFTWARE_MODEL
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+DEVICE void load_columns(float (&x)[8], u32 address) {
+    twin::demand(twin::field(address, 16, 22) == threadIdx.x / 32 % 4 * 32 && __shfl_sync(ALL_LANES, address, 0) == address);
+    for (int i = 0; i < 8; ++i) x[i] = __uint_as_float(twin::word(address, threadIdx.x % 32, i));
+}
+
+DEVICE void copy_scales(u32 address, u64 rows) {
+    const twin::Operand from(rows);
+    for (u32 at = 0; at < 128 * 4; ++at) twin::word(address, at / 4, at % 4) = *reinterpret_cast<const u32*>(from.k_major(at / 4 % 32, at % 4 * 4));
+}
+
+DEVICE void issue_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
+    using namespace twin;
+    const u32 n = columns_of(instruction, d, 8), a_id = field(instruction, 29, 30), b_id = field(instruction, 4, 5);
+    // Dense, E2M1 by E2M1, not transposed, UE8M0 scales and K = 64.
+    demand(field(instruction, 0, 3) == 0 && field(instruction, 6, 9) == 2 && field(instruction, 10, 12) == 1);
+    demand(field(instruction, 15, 16) == 0 && field(instruction, 23, 23) == 1 && instruction >> 31 == 0 && (a_id | b_id) % 2 == 0);
+    auto decode = [](signed char* to, const Operand& operand, u32 row) {
+        for (int i = 0; i < 8; ++i) doubled(to + 8 * i, *reinterpret_cast<const u32*>(operand.k_major(row, 4 * i)));
+    };
+    signed char left[128][64], right[64];
+    for (u32 row = 0; row < 128; ++row) decode(left[row], Operand(a), row);
+    for (u32 column = 0; column < n; ++column) {
+        decode(right, Operand(b), column);
+        for (u32 row = 0; row < 128; ++row) {
+            // Each group of 32 lanes has a copy of all the scales.
+            const u32 a_pair = word(a_scales, row, row / 32) >> 8 * a_id, b_pair = word(b_scales, row / 32 * 32 + column % 32, column / 32) >> 8 * b_id;
+            const double first = scaled_product(left[row], right, 32, a_pair & 255, b_pair & 255);
+            accumulate(d, row, column, first + scaled_product(left[row] + 32, right + 32, 32, a_pair >> 8 & 255, b_pair >> 8 & 255), instruction, adds);
+        }
+    }
+}
+
+DEVICE void issue_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
+    using namespace twin;
+    const u32 n = columns_of(instruction, d, 16);
+    // Dense, and f16 by f16 into f32.
+    demand(field(instruction, 0, 12) == 1 << 4 && field(instruction, 23, 23) == 0 && instruction >> 29 == 0);
+    float left[128][16], right[16];
+    for (u32 at = 0; at < 128 * 16; ++at) left[at / 16][at % 16] = Operand(a).f16(at / 16, at % 16, field(instruction, 15, 15));
+    for (u32 column = 0; column < n; ++column) {
+        for (u32 k = 0; k < 16; ++k) right[k] = Operand(b).f16(column, k, field(instruction, 16, 16));
+        for (u32 row = 0; row < 128; ++row) {
+            double sum = 0;
+            for (u32 k = 0; k < 16; ++k) sum += double(left[row][k]) * right[k];
+            accumulate(d, row, column, sum, instruction, adds);
+        }
+    }
+}
+
+DEVICE void arrive_when_done(u64* inbox) { __threadfence(), arrive(inbox); }
+

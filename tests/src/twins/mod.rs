@@ -1,0 +1,102 @@
+//! Runs Blackwell's kernels on an H100 or on the software model, with twins in place of its instructions.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use gpu_core::{Backend, Buffer, Capabilities, Job, Kernel, Placement, Plan, Program, Result};
+use kernwright_kernels_cuda::headers::BLACKWELL;
+
+/// A backend that poses as a Blackwell device.
+#[derive(Clone)]
+pub struct Twinned<B> {
+    inner: B,
+    caps: Arc<Capabilities>,
+    mistake: Option<(&'static str, &'static str)>,
+}
+
+impl<B: Backend> Twinned<B> {
+    /// `inner`, which must have what Hopper has, posing as the device that `caps` describe.
+    pub fn new(inner: B, mut caps: Capabilities) -> Self {
+        let (own, posed) = (inner.capabilities(), &caps.identity.architecture);
+        caps.identity.name = format!("twins of {posed} on {}", own.identity.name);
+        (caps.identity.software, caps.features) = (true, own.features);
+        Self { inner, caps: Arc::new(caps), mistake: None }
+    }
+
+    /// Also replaces the text `right` by `wrong` in Blackwell's kernels.
+    pub fn with_mistake(self, right: &'static str, wrong: &'static str) -> Self {
+        Self { mistake: Some((right, wrong)), ..self }
+    }
+
+    /// What runs in place of `kernel`.
+    pub fn swapped(&self, kernel: &Kernel) -> Result<Kernel> {
+        static KNOWN: Mutex<Option<HashMap<String, Kernel>>> = Mutex::new(None);
+        let source = kernel.source()?;
+        let Some((before, after)) = source.split_once(BLACKWELL) else { return Ok(kernel.clone()) };
+        let after = self.mistake.map_or(after.into(), |(right, wrong)| after.replace(right, wrong));
+        let source = [before, include_str!("blackwell.cuh"), &after].concat();
+        let leaked = |source: &String| {
+            Kernel::from_text(kernel.format(), kernel.entry(), vec![&*source.clone().leak()].leak())
+        };
+        Ok(KNOWN.lock().unwrap().get_or_insert_default().entry(source).or_insert_with_key(leaked).clone())
+    }
+}
+
+impl<B: Backend> Backend for Twinned<B> {
+    type Memory = Buffer<B>;
+    type Compiled = Kernel;
+    type Recording = ();
+    type Stream<'a> = ();
+
+    fn capabilities(&self) -> &Capabilities {
+        &self.caps
+    }
+
+    fn id(&self) -> u64 {
+        self.inner.id()
+    }
+
+    fn stream(&self) {}
+
+    fn allocate(&self, bytes: u64) -> Result<(Buffer<B>, Placement)> {
+        let buffer = Buffer::new(&self.inner, bytes)?;
+        let placement = buffer.view().placement();
+        Ok((buffer, placement))
+    }
+
+    fn write(&self, memory: &Buffer<B>, offset: u64, data: &[u8]) -> Result<()> {
+        memory.view().slice(offset..memory.bytes())?.write(data)
+    }
+
+    fn read(&self, memory: &Buffer<B>, offset: u64, data: &mut [u8]) -> Result<()> {
+        memory.view().slice(offset..memory.bytes())?.read(data)
+    }
+
+    fn clear(&self, memory: &Buffer<B>) -> Result<()> {
+        memory.clear()
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<Kernel> {
+        let swapped = self.swapped(kernel)?;
+        self.inner.compile(&swapped).map(|_| swapped)
+    }
+
+    fn record(&self, _: &Plan, _: &[Kernel]) -> Result<Option<()>> {
+        Ok(None)
+    }
+
+    fn launch(&self, (): &mut (), job: Job<'_, Self>) -> Result<()> {
+        let mut plan = job.plan.clone();
+        plan.kernels = job.kernels.into();
+        let views = job.views.iter().map(|view| {
+            let (buffer, offset) = view.memory();
+            buffer.view().slice(offset..offset + view.bytes())
+        });
+        Program::prepare(&self.inner, plan)?
+            .run(&mut self.inner.stream(), &views.collect::<Result<Vec<_>>>()?)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.inner.synchronize()
+    }
+}
