@@ -49,3 +49,24 @@ DEVICE u32 magnitude_bits(float x) { return __float_as_uint(x) & 0x7fffffffu; }
 // The exponent that brings a value with these magnitude bits just below 2^top.
 DEVICE int exponent_below(int top, u32 bits) { return top + 126 - max(int(bits >> 23), 1); }
 
+enum Type { BF16, F16, F32 };
+
+template <int KIND>
+DEVICE float widen_16(u32 bits) {
+    if (KIND == BF16) return __uint_as_float(bits << 16);
+    const u32 shifted = (bits & 0x7fff) << 13;
+    const u32 magnitude = shifted >= 0xf800000u ? shifted | 0x7f800000u : __float_as_uint(__uint_as_float(shifted) * 0x1p112f);
+    return __uint_as_float(magnitude | (bits & 0x8000) << 16);
+}
+
+// Rounds to nearest, ties to even.
+template <int KIND>
+DEVICE u32 narrow_16(float x) {
+    const u32 bits = magnitude_bits(x), sign = __float_as_uint(x) >> 16 & 0x8000;
+    if (bits > 0x7f800000u) return KIND == BF16 ? 0x7fc0 : 0x7e00;
+    if (KIND == BF16) return sign | (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    // Adding 1/2 leaves a subnormal f16's bits at the bottom of the sum.
+    if (bits < 0x38800000u) return sign | (__float_as_uint(fabsf(x) + 0.5f) & 0xffff);
+    return sign | min((bits - 0x38000000u + 0xfff + (bits >> 13 & 1)) >> 13, 0x7c00u);
+}
+

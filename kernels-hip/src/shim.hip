@@ -61,6 +61,8 @@ SHIM void* __cvta_global_to_generic(unsigned long long address) { return (void*)
 
 SHIM float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 SHIM unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+SHIM double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+SHIM long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 
 template <typename T> SHIM T min(T a, T b) { return b < a ? b : a; }
 template <typename T> SHIM T max(T a, T b) { return a < b ? b : a; }
@@ -69,4 +71,8 @@ SHIM float fminf(float a, float b) { return __builtin_fminf(a, b); }
 SHIM float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 SHIM float sqrtf(float x) { return __builtin_sqrtf(x); }
 SHIM float copysignf(float x, float sign) { return __builtin_copysignf(x, sign); }
+SHIM double fabs(double x) { return __builtin_fabs(x); }
+SHIM double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+SHIM double sqrt(double x) { return __builtin_sqrt(x); }
+SHIM double copysign(double x, double sign) { return __builtin_copysign(x, sign); }
 

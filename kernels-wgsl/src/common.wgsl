@@ -33,3 +33,32 @@ fn scale_bits(bits: u32, exponent: i32) -> u32 {
     return (bits & SIGN) | select((u32(field) << 23u) | fraction, INFINITY, field >= 255);
 }
 
+const BF16 = 0;
+const F16 = 1;
+const F32 = 2;
+
+// From the low 16 bits of `bits`.
+fn widen_16(kind: i32, bits: u32) -> u32 {
+    if kind == BF16 {
+        return bits << 16u;
+    }
+    let shifted = (bits & 0x7fffu) << 13u;
+    return ((bits & 0x8000u) << 16u) | select(scale_bits(shifted, 112), shifted | INFINITY, shifted >= 0xf800000u);
+}
+
+// Rounds to nearest, ties to even.
+fn narrow_16(kind: i32, bits: u32) -> u32 {
+    let magnitude = bits & ~SIGN;
+    let sign = (bits >> 16u) & 0x8000u;
+    if magnitude > INFINITY {
+        return select(0x7e00u, 0x7fc0u, kind == BF16);
+    }
+    if kind == BF16 {
+        return sign | ((magnitude + 0x7fffu + ((magnitude >> 16u) & 1u)) >> 16u);
+    }
+    if magnitude < 0x38800000u {
+        return sign | round_shift((magnitude & 0x7fffffu) | 0x800000u, 126u - (magnitude >> 23u));
+    }
+    return sign | round_shift(min(magnitude - 0x38000000u, 0xf800000u), 13u);
+}
+

@@ -1,6 +1,6 @@
 //! The sources of Kernwright's WGSL kernels, each as the list of files that make it, headers first.
 //!
-//! They need nothing beyond WebGPU's default limits. WGSL may flush subnormals and assume that there
+//! In f32 they need nothing beyond WebGPU's default limits. WGSL may flush subnormals and assume that there
 //! is no NaN, so they classify, scale and decode on integer bits. The planners in `kernwright-qr` and
 //! `kernwright-mxfp4` supply their constants and arguments; this crate promises nothing to anyone else.
 
@@ -11,12 +11,29 @@ macro_rules! source {
 /// A kernel's files, in the order in which they are joined.
 pub type Source = &'static [&'static str];
 
+/// A QR kernel in f32 and in f64. The second needs 64-bit floats and integers.
+macro_rules! real {
+    ($($file:literal),+) => {
+        [
+            source!("qr/f32.wgsl", "qr/real.wgsl", $($file),+),
+            // Its directive must come first.
+            &[include_str!("qr/f64.wgsl"), include_str!("common.wgsl"), include_str!("qr/real.wgsl"), $(include_str!($file)),+],
+        ]
+    };
+}
+
 /// Scales columns on the way in, and R on the way out.
-pub static QR_SCALE: Source = source!("qr/place.wgsl", "qr/scale.wgsl");
+pub static QR_SCALE: [Source; 2] = real!("qr/place.wgsl", "qr/scale.wgsl");
 /// Factors a panel.
-pub static QR_PANEL: Source = source!("qr/place.wgsl", "qr/panel.wgsl");
+pub static QR_PANEL: [Source; 2] = real!("qr/place.wgsl", "qr/panel.wgsl");
 /// Applies a block reflector.
-pub static QR_UPDATE: Source = source!("qr/place.wgsl", "qr/update.wgsl");
+pub static QR_UPDATE: [Source; 2] = real!("qr/place.wgsl", "qr/update.wgsl");
+/// Factors tiny matrices, and forms their Q.
+pub static QR_PACKED: [Source; 2] = real!("qr/packed.wgsl");
+/// Fills matrices from others.
+pub static QR_COPY: [Source; 2] = real!("qr/copy.wgsl");
+/// Judges R and solves by it.
+pub static QR_TRIANGLE: [Source; 2] = real!("qr/triangle.wgsl");
 
 /// Quantises.
 pub static MXFP4_QUANTIZE: Source = source!("mxfp4/format.wgsl", "mxfp4/quantize.wgsl");

@@ -58,6 +58,19 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
             }
         }
     }
+    for (shape, element) in [
+        ([4, 16, 16], ElementType::Bf16),
+        ([4, 500, 64], ElementType::F32),
+        ([4, 2000, 200], ElementType::F32),
+        ([4, 16, 16], ElementType::F64),
+        ([4, 500, 200], ElementType::F64),
+    ] {
+        for routine in
+            [qr::Routine::qr(shape, qr::Mode::Reduced), qr::Routine::lstsq(shape, shape, qr::Fit::default())]
+        {
+            qr::Prepared::new(&device, routine.with_element(element), &qr::Options::default())?;
+        }
+    }
     let is_amd = caps.accepts(ArtifactFormat::HipSource);
     let layout = if is_amd { Layout::AiterShuffled } else { Layout::Prepacked };
     for (index, [m, n, k]) in [[1, 28672, 8192], [4096; 3]].into_iter().chain(RANKING).enumerate() {

@@ -39,6 +39,20 @@ fn wgpu() {
     suite("wgpu", Wgpu::open_minimal(0));
 }
 
+/// What that device leaves unsupported.
+#[test]
+fn wgpu_in_f64() {
+    let Some(gpu) = present("wgpu, f64", Wgpu::open(0)) else { return };
+    let identity = &gpu.capabilities().identity;
+    let report = run(&gpu, &Selection::new(selection(identity.software).grade, "/f64/"), &mut print_outcome);
+    record(
+        &format!("wgpu, f64: {}", identity.name),
+        [report.passed, report.failed.len(), report.unsupported.len(), 0],
+        "",
+    );
+    assert!(report.failed.is_empty(), "{report}");
+}
+
 /// Blackwell's trials with the twins, and then with each of some mistakes, which a trial must find.
 fn blackwell<B: Backend>(row: &str, backend: &B) {
     const MISTAKES: [(&str, &str, &str, &str); 5] = [

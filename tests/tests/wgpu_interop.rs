@@ -1,9 +1,10 @@
 //! The wgpu backend on a device, buffers and encoder of the caller's.
 
 use gpu_core::{Backend, Buffer, Error};
+use kernwright_conformance::qr::measure_explicit;
 use kernwright_conformance::{mxfp4 as mxfp4_checks, qr::measure, random};
 use kernwright_mxfp4::{self as mxfp4, Activations, ScaleRule};
-use kernwright_qr::{Accuracy, Geqrf, Options, Problem, Shape};
+use kernwright_qr::{Accuracy, Geqrf, Mode, Options, Problem, Routine, Shape};
 use kernwright_tests::present;
 use kernwright_wgpu::Wgpu;
 use kernwright_wgpu::interop::wgpu_31::{self, wgpu};
@@ -60,8 +61,11 @@ fn work_beyond_a_buffer_binding_or_grid_is_split() {
     let Some((_, _, gpu)) = own_device("splitting", limits) else { return };
     let shape = Shape::new(101, 35, 33);
     let a = random::normal(shape.len(), 2);
-    let factors = kernwright_qr::factor(&gpu, &a, shape, &Options::default()).unwrap();
-    assert!(measure(shape, &a, &factors.h, &factors.tau).meets(Accuracy::Full));
+    let perform =
+        |routine| kernwright_qr::perform(&gpu, &routine, &[&a], &Options::default()).unwrap().arrays;
+    let (factors, explicit) = (perform(Routine::geqrf(shape)), perform(Routine::qr(shape, Mode::Reduced)));
+    assert!(measure(shape, &a, &factors[0], &factors[1]).meets(Accuracy::Full));
+    assert!(measure_explicit(shape, &a, &explicit[0], &explicit[1]).meets(Accuracy::Full));
 
     let (m, n, k) = (1001, 33, 160);
     let a = random::normal_bf16(m * k, 3);

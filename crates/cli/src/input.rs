@@ -44,12 +44,32 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn load(&self) -> Result<Values> {
-        match (&self.input, &self.random) {
-            (Some(path), _) => Values::read(&TensorFile::open(path)?, self.tensor.as_deref()),
-            (None, extents) => Values::random(extents.as_ref().map_or(&[], |extents| &extents.0), 0),
-        }
+    pub(crate) fn open(&self) -> Result<Option<TensorFile>> {
+        Ok(self.input.as_ref().map(TensorFile::open).transpose()?)
     }
+
+    /// Its tensor, where `file` is what it opened.
+    pub(crate) fn tensor<'a>(&self, file: &'a Option<TensorFile>) -> Result<Tensor<'a>> {
+        let Some(file) = file else {
+            let values = Values::random(self.random.as_ref().map_or(&[], |extents| &extents.0), 0)?;
+            return Ok(Tensor::new(
+                &values.name,
+                DataType::F32,
+                &values.shape,
+                bytemuck::pod_collect_to_vec(&values.data),
+            )?);
+        };
+        select(file, self.tensor.as_deref())
+    }
+}
+
+/// The tensor called `name`, or else the file's only matrix.
+pub(crate) fn select<'a>(file: &'a TensorFile, name: Option<&str>) -> Result<Tensor<'a>> {
+    Ok(match (name, file.entries()) {
+        (Some(name), entries) if entries.iter().any(|entry| entry.name == name) => file.tensor(name)?,
+        (None, [only]) => file.tensor(&only.name)?,
+        _ => file.tensor(pick(file, &matrices(file), name, "matrix of real numbers")?)?,
+    })
 }
 
 /// A tensor of real numbers.
@@ -66,13 +86,12 @@ impl Values {
         Ok(Self { name: "random".into(), shape: shape.into(), data: random::normal(count, seed) })
     }
 
-    /// The tensor called `name`, or else the file's only matrix.
+    /// The tensor that [`select`] finds.
     pub(crate) fn read(file: &TensorFile, name: Option<&str>) -> Result<Self> {
-        let tensor = match (name, file.entries()) {
-            (Some(name), entries) if entries.iter().any(|entry| entry.name == name) => file.tensor(name)?,
-            (None, [only]) => file.tensor(&only.name)?,
-            _ => file.tensor(pick(file, &matrices(file), name, "matrix of real numbers")?)?,
-        };
+        Self::of(&select(file, name)?)
+    }
+
+    pub(crate) fn of(tensor: &Tensor<'_>) -> Result<Self> {
         let (data, rounded) = tensor.to_f32()?;
         if rounded {
             log::warn!("{:?} was rounded from {} to f32", tensor.name(), tensor.data_type());

@@ -1,12 +1,15 @@
 //! The `kernwright` command, as a function. docs/cli.md is its manual.
 
+mod batches;
 mod bench;
 mod cache;
 mod devices;
 mod input;
+mod lstsq;
 mod matmul;
 mod qr;
 mod quantize;
+mod reflect;
 mod session;
 mod shapes;
 mod trial;
@@ -35,6 +38,12 @@ enum Command {
     Devices,
     /// Factor a matrix, or a batch of them
     Qr(qr::Arguments),
+    /// Solve least-squares problems, or wide systems
+    Lstsq(lstsq::Arguments),
+    /// Form Q from `h` and `tau`
+    Orgqr(reflect::Orgqr),
+    /// Multiply by the Q of `h` and `tau`
+    Ormqr(reflect::Ormqr),
     /// Quantise a tensor to MXFP4
     Quantize(quantize::Quantize),
     /// Decode an MXFP4 tensor
@@ -77,6 +86,9 @@ pub fn run_as(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsStri
     let outcome = match command {
         Command::Devices => devices::run(&session),
         Command::Qr(arguments) => arguments.run(&session),
+        Command::Lstsq(arguments) => arguments.run(&session),
+        Command::Orgqr(arguments) => arguments.run(&session),
+        Command::Ormqr(arguments) => arguments.run(&session),
         Command::Quantize(arguments) => arguments.run(&session),
         Command::Dequantize(arguments) => arguments.run(&session),
         Command::Matmul(arguments) => arguments.run(&session),

@@ -2,27 +2,35 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
-use bytemuck::cast_slice;
+use anyhow::{Result, ensure};
 use kernwright::Device;
-use kernwright::qr::{Accuracy, Options, Shape};
-use kernwright_conformance::qr::{Errors, measure};
-use kernwright_tensor_io::{DataType, Tensor};
+use kernwright::qr::{self, Accuracy, Options, Routine};
+use kernwright_conformance::qr::{Errors, measure, measure_explicit};
+use kernwright_tensor_io::{Destination, Tensor};
 use serde_json::{Value, json};
 
-use crate::input::{Source, safetensors_destination};
+use crate::batches::{Batch, Float, Precision, perform, shape_of};
+use crate::input::{Source, matrices, safetensors_destination};
 use crate::session::{Session, Summary};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
     source: Source,
-    /// Write `h` and `tau` to this safetensors file
+    /// Factor every matrix of the file, into `NAME.h` and `NAME.tau` or `NAME.q` and `NAME.r`
+    #[arg(long, conflicts_with_all = ["tensor", "random"])]
+    all: bool,
+    /// Write the result to this safetensors file; R alone may go to npy
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
-    /// The form of the result
-    #[arg(long, value_enum, default_value_t)]
+    /// The form of the result, where k is the lesser of m and n
+    #[arg(long, value_enum, default_value = "compact")]
     mode: Mode,
+    /// Choose the signs of Q and R so that R's diagonal is not negative
+    #[arg(long)]
+    nonnegative: bool,
+    #[command(flatten)]
+    precision: Precision,
     #[command(flatten)]
     bound: Bound,
     /// Measure the errors in f64, and fail if they pass the bound
@@ -30,11 +38,16 @@ pub(crate) struct Arguments {
     check: bool,
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Mode {
-    /// LAPACK's H and tau
-    #[default]
+    /// LAPACK's `h` and `tau`
     Compact,
+    /// `q` of m x k, and `r` of k x n
+    Reduced,
+    /// `q` of m x m, and `r` of m x n
+    Complete,
+    /// `r` alone
+    R,
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -44,51 +57,80 @@ pub(crate) struct Bound {
     pub(crate) accuracy: Accuracy,
 }
 
+/// What one tensor gave.
+type Factored = (Vec<Tensor<'static>>, Option<Errors>);
+
 impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
-        let destination =
-            self.output.map(|path| safetensors_destination(&path, "`h` and `tau`")).transpose()?;
-        let a = self.source.load()?;
-        let [ref leading @ .., rows, columns] = a.shape[..] else {
-            bail!("QR needs a matrix or a batch of them, but {:?} has shape {:?}", a.name, a.shape);
+        ensure!(
+            !self.nonnegative || self.mode != Mode::Compact,
+            crate::session::Usage("--nonnegative needs --mode reduced, complete or r".into())
+        );
+        let destination = self.output.as_ref().map(|path| match self.mode {
+            Mode::R if !self.all => Ok(Destination::new(path)?),
+            _ => safetensors_destination(path, "the factors"),
+        });
+        let (destination, file) = (destination.transpose()?, self.source.open()?);
+        let tensors = match &file {
+            Some(file) if self.all => {
+                matrices(file).into_iter().map(|name| file.tensor(name)).collect::<Result<_, _>>()?
+            }
+            _ => vec![self.source.tensor(&file)?],
         };
-        let shape = Shape::new(leading.iter().product(), rows, columns);
-        let spoiled =
-            a.data.chunks((rows * columns).max(1)).position(|matrix| matrix.iter().any(|x| !x.is_finite()));
-        if let Some(index) = spoiled {
-            log::warn!("matrix {index} holds NaN or Inf, and so will its result");
-        }
-        let (Mode::Compact, accuracy) = (self.mode, self.bound.accuracy);
-        let options = Options::default().with_accuracy(accuracy);
+        let routines =
+            tensors.iter().map(|a| Ok(self.routine(shape_of(a)?).with_element(self.precision.of(&[a]))));
+        let routines = routines.collect::<Result<Vec<_>>>()?;
+        let largest = routines.iter().max_by(|a, b| a.operations().total_cmp(&b.operations()));
+        let largest = largest.ok_or_else(|| anyhow::anyhow!("the file holds no matrix of real numbers"))?;
+        let device = session.open(|| {
+            routines.iter().fold(Device::for_routine(largest), |device, one| device.with_type(one.real()))
+        })?;
 
-        let device = session.open(|| Device::for_qr(shape))?;
-        let mut summary = Summary::new(session, &device);
-        summary.add("shape", shape, a.shape.clone());
-        let factors = summary.timed(|| device.qr(&a.data, shape, &options))?;
-        let errors = self.check.then(|| measure(shape, &a.data, &factors.h, &factors.tau));
+        let (mut summary, accuracy) = (Summary::new(session, &device), self.bound.accuracy);
+        match &tensors[..] {
+            [a] => summary.add("shape", format_args!("{} in {}", shape_of(a)?, largest.real()), a.shape()),
+            all => summary.add("tensors", all.len(), all.len()),
+        }
+        let factor = |(a, routine): (_, &Routine)| match routine.real() {
+            <f64 as qr::Scalar>::TYPE => self.factor::<f64>(&device, a, routine),
+            _ => self.factor::<f32>(&device, a, routine),
+        };
+        let (results, errors): (Vec<_>, Vec<_>) =
+            summary.timed(|| tensors.iter().zip(&routines).map(factor).collect::<Result<_>>())?;
+        let errors = errors.into_iter().flatten().reduce(Errors::worse);
         let passed = errors.is_none_or(|errors| errors.meets(accuracy));
         if let Some(errors) = errors {
-            summary.add(
-                "check",
-                format_args!("{}: {errors}", if passed { "passed" } else { "FAILED" }),
-                to_json(&errors, accuracy),
-            );
+            let verdict = if passed { "passed" } else { "FAILED" };
+            summary.add("check", format_args!("{verdict}: {errors}"), to_json(&errors, accuracy));
         }
         if let Some(destination) = destination.filter(|_| passed) {
-            destination.write(&[
-                Tensor::new("h", DataType::F32, &a.shape, cast_slice(&factors.h))?,
-                Tensor::new(
-                    "tau",
-                    DataType::F32,
-                    &[leading, &[shape.reflectors()]].concat(),
-                    cast_slice(&factors.tau),
-                )?,
-            ])?;
+            destination.write(&results.into_iter().flatten().collect::<Vec<_>>())?;
             summary.wrote(destination.path());
         }
         summary.finish();
         ensure!(passed, "the result is outside the error bound, and was not written");
         Ok(())
+    }
+
+    fn routine(&self, shape: qr::Shape) -> Routine {
+        let mode = match self.mode {
+            Mode::Compact => return Routine::geqrf(shape),
+            Mode::Complete => qr::Mode::Complete,
+            // R cannot be checked without Q.
+            Mode::R if !self.check => qr::Mode::R,
+            Mode::R | Mode::Reduced => qr::Mode::Reduced,
+        };
+        Routine::qr(shape, if self.nonnegative { mode.nonnegative() } else { mode.into() })
+    }
+
+    fn factor<T: Float>(&self, device: &Device, a: &Tensor<'_>, routine: &Routine) -> Result<Factored> {
+        let a = Batch::<T>::of(a)?;
+        let (arrays, _) =
+            perform(device, routine, &[&a.data], &Options::default().with_accuracy(self.bound.accuracy))?;
+        let measure = if self.mode == Mode::Compact { measure } else { measure_explicit };
+        let errors = self.check.then(|| measure(a.shape, &a.data, &arrays[0], &arrays[1]));
+        let prefix = if self.all { format!("{}.", a.name) } else { String::new() };
+        Ok((a.results(&prefix, routine, &arrays)?.split_off(usize::from(self.mode == Mode::R)), errors))
     }
 }
 

@@ -9,7 +9,7 @@ use kernwright::Device;
 use kernwright::mxfp4::{Element, ScaleRule, bf16, f16};
 use kernwright_tensor_io::{DataType, Destination, FileFormat, Tensor, TensorFile};
 
-use crate::input::{Quantized, Source, safetensors_destination};
+use crate::input::{Quantized, Source, Values, safetensors_destination};
 use crate::session::{Session, Summary, Usage};
 
 pub(crate) fn rule_parser() -> impl TypedValueParser<Value = ScaleRule> {
@@ -31,7 +31,7 @@ pub(crate) struct Quantize {
 impl Quantize {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
         let destination = safetensors_destination(&self.output, "blocks and scales")?;
-        let values = self.source.load()?;
+        let values = Values::of(&self.source.tensor(&self.source.open()?)?)?;
         let rows = values.as_rows()?;
         let device = session.open(|| Device::for_job(values.data.len() as f64))?;
         let mut summary = Summary::new(session, &device);

@@ -124,7 +124,7 @@ impl<'a> Summary<'a> {
         let start = Instant::now();
         let value = work().map_err(Into::into)?;
         let time = start.elapsed();
-        self.session.say(format_args!("{:<8}{time:.2?}, with any compiling and transfers", "time"));
+        self.session.say(format_args!("{:<8}{time:.2?}, with any compiling, transfers and checks", "time"));
         self.fields.insert("seconds".into(), time.as_secs_f64().into());
         Ok(value)
     }

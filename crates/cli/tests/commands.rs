@@ -76,6 +76,49 @@ fn qr_keeps_leading_axes_and_writes_lapacks_factors() {
     assert_eq!(folder.load("f.safetensors", "tau"), (vec![1, 2, 2], vec![1.6, 0.0, 0.0, 0.0]));
 }
 
+fn assert_close((shape, values): (Vec<usize>, Vec<f32>), expected: (&[usize], &[f32])) {
+    let is_close = values.iter().zip(expected.1).all(|(x, y)| (x - y).abs() < 1e-6);
+    assert!(shape == expected.0 && is_close, "{shape:?} {values:?}");
+}
+
+#[test]
+fn q_comes_from_each_mode_and_from_the_compact_factors() {
+    let folder = Folder::new();
+    folder.save("a.safetensors", &[("a", &[1, 2, 1], &[3.0, 4.0]), ("bias", &[1], &[0.0])]);
+    folder.json("qr a.safetensors --mode reduced --nonnegative --dtype f64 --check -o f.safetensors");
+    assert_close(folder.load("f.safetensors", "q"), (&[1, 2, 1], &[0.6, 0.8]));
+    folder.json("qr a.safetensors --mode complete --all --check -o f.safetensors");
+    assert_close(folder.load("f.safetensors", "a.r"), (&[1, 2, 1], &[-5.0, 0.0]));
+    folder.json("qr a.safetensors --mode r --check -o r.npy");
+    assert_close(folder.load("r.npy", "r"), (&[1, 1, 1], &[-5.0]));
+
+    folder.json("qr a.safetensors -o f.safetensors");
+    folder.json("orgqr f.safetensors --columns 2 -o q.npy");
+    assert_close(folder.load("q.npy", "q"), (&[1, 2, 2], &[-0.6, -0.8, -0.8, 0.6]));
+    folder.json("ormqr f.safetensors a.safetensors --transpose -o c.npy");
+    assert_close(folder.load("c.npy", "c"), (&[1, 2, 1], &[-5.0, 0.0]));
+    assert!(
+        folder
+            .run("ormqr f.safetensors a.safetensors --right -o c.npy")
+            .errors
+            .contains("must have 2 columns")
+    );
+}
+
+#[test]
+fn lstsq_keeps_what_it_solved_and_names_what_it_did_not() {
+    let folder = Folder::new();
+    folder.save("a.npy", &[("a", &[2, 3, 2], &[1.0, 0.0, 1.0, 1.0, 1.0, 2.0, 1.0, 1.0, 2.0, 2.0, 3.0, 3.0])]);
+    folder.save("b.npy", &[("b", &[2, 3], &[0.0, 3.0, 0.0, 1.0, 2.0, 3.0])]);
+    let ran = folder.run("lstsq a.npy b.npy -o x.safetensors");
+    assert!(ran.status == 1 && ran.errors.contains("the first being matrix 1"), "{}", ran.errors);
+    assert_close(folder.load("x.safetensors", "x"), (&[2, 2], &[1.0, 0.0]));
+    assert_close(folder.load("x.safetensors", "residuals"), (&[2], &[6f32.sqrt()]));
+    assert_close(folder.load("x.safetensors", "status"), (&[2], &[0.0, 1.0]));
+    assert_eq!(folder.json("lstsq a.npy b.npy --ridge 0.1 -o x.npy")["solved"]["count"], 2);
+    assert!(folder.run("lstsq b.npy a.npy -o x.npy").errors.contains("B must have shape [2]"));
+}
+
 #[test]
 fn weights_go_through_quantize_dequantize_and_matmul() {
     let folder = Folder::new();

@@ -148,6 +148,26 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         Ok((h.content()?, tau.content()?))
     }
 
+    fn perform(&self, routine: &qr::Routine, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
+        let prepared =
+            qr::Prepared::new(self.0, routine.clone(), &qr::Options::default().with_tuner(self.tuner()?))?;
+        let scratch = self.output("scratch", prepared.scratch_bytes() as usize, 16)?;
+        let taken = routine
+            .inputs()
+            .into_iter()
+            .zip(inputs)
+            .map(|(array, bytes)| self.input(array.name, bytes, array.element.bytes()));
+        let given =
+            routine.outputs().into_iter().map(|array| self.output(array.name, array.bytes() as usize, 0));
+        let (taken, given) = (taken.collect::<Checked<Vec<_>>>()?, given.collect::<Checked<Vec<_>>>()?);
+        let [from, to] =
+            [&taken, &given].map(|all| all.iter().map(Guarded::view).collect::<Checked<Vec<_>>>());
+        prepared.run(&mut self.0.stream(), &from?, &to?, scratch.view()?)?;
+        taken.iter().zip(inputs).try_for_each(|(buffer, input)| buffer.expect_unchanged(input))?;
+        scratch.content::<u8>()?;
+        given.iter().map(Guarded::content).collect()
+    }
+
     fn quantize(
         &self,
         values: &[u8],

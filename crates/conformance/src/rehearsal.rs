@@ -36,6 +36,12 @@ impl Target for Rehearsal<'_> {
         self.0.geqrf(problem, way, &[])
     }
 
+    /// Zeros let a case go on to its next routine.
+    fn perform(&self, routine: &qr::Routine, _: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
+        let _ = self.0.perform(routine, &[]);
+        Ok(routine.outputs().iter().map(|array| vec![0; array.bytes() as usize]).collect())
+    }
+
     fn quantize(
         &self,
         _: &[u8],

@@ -37,6 +37,9 @@ pub(crate) trait Target {
     /// Factors the storage `a`. Returns H's storage, with poison or A's values in its gaps, and tau.
     fn geqrf(&self, problem: &qr::Problem, way: &Way, a: &[f32]) -> Checked<(Vec<f32>, Vec<f32>)>;
 
+    /// Inputs and outputs pass as their bytes.
+    fn perform(&self, routine: &qr::Routine, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>>;
+
     fn quantize(
         &self,
         values: &[u8],

@@ -178,6 +178,8 @@ pub enum ElementType {
     F32,
     /// IEEE double precision.
     F64,
+    /// Signed 32-bit integer.
+    I32,
 }
 
 impl ElementType {
@@ -186,7 +188,7 @@ impl ElementType {
         match self {
             Self::U8 => 1,
             Self::F16 | Self::Bf16 => 2,
-            Self::F32 => 4,
+            Self::F32 | Self::I32 => 4,
             Self::F64 => 8,
         }
     }
@@ -200,6 +202,7 @@ impl fmt::Display for ElementType {
             Self::Bf16 => "bf16",
             Self::F32 => "f32",
             Self::F64 => "f64",
+            Self::I32 => "i32",
         })
     }
 }

@@ -52,7 +52,8 @@ impl Kernel {
         }
     }
 
-    /// The whole artifact, with its constants declared at the top.
+    /// The whole artifact, with its constants declared: at the top, or in WGSL at the end, since directives
+    /// must come first there.
     pub fn artifact(&self) -> Vec<u8> {
         let parts = match self.artifact {
             Artifact::Binary(_, image) => return image.to_vec(),
@@ -66,8 +67,10 @@ impl Kernel {
                 _ => writeln!(text, "#define {name} {value}"),
             };
         }
-        text.extend(parts.iter().copied());
-        text.into_bytes()
+        match self.format() {
+            ArtifactFormat::Wgsl => format!("{}\n{text}", parts.concat()).into_bytes(),
+            _ => (text + &parts.concat()).into_bytes(),
+        }
     }
 
     /// [`artifact`](Self::artifact) as text.
@@ -127,7 +130,7 @@ mod tests {
     fn constants_are_declared_in_the_language_of_the_source() {
         let source = |format| Kernel::from_text(format, "k", &["a\n", "b"]).with("N", 4).source().unwrap();
         assert_eq!(source(ArtifactFormat::CudaSource), "#define N 4\na\nb");
-        assert_eq!(source(ArtifactFormat::Wgsl), "const N = 4;\na\nb");
+        assert_eq!(source(ArtifactFormat::Wgsl), "a\nb\nconst N = 4;\n");
     }
 
     #[test]

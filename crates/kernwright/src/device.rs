@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
-use gpu_core::{Backend, Capabilities, Error, Result};
+use gpu_core::{Backend, Capabilities, ElementType, Error, Result};
 
 /// Jobs of fewer arithmetic operations than this end sooner on the host than a round trip to a GPU.
 const LEAST_GPU_OPERATIONS: f64 = 1e7;
@@ -91,6 +91,23 @@ pub enum Device {
     Host,
 }
 
+/// Evaluates `$on_device` with the device's backend as `$gpu`, or else `$on_host`.
+macro_rules! dispatch {
+    ($device:expr, |$gpu:ident| $on_device:expr, $on_host:expr) => {
+        match $device {
+            #[cfg(feature = "cuda")]
+            Device::Cuda($gpu) => $on_device,
+            #[cfg(feature = "hip")]
+            Device::Hip($gpu) => $on_device,
+            #[cfg(feature = "wgpu")]
+            Device::Wgpu($gpu) => $on_device,
+            Device::Host => $on_host,
+        }
+    };
+}
+
+pub(crate) use dispatch;
+
 /// Work that is generic over the backend, for [`Device::run`].
 pub trait Task {
     /// What it gives.
@@ -143,6 +160,16 @@ impl Device {
         let device = if operations < LEAST_GPU_OPERATIONS { Self::Host } else { Self::best() };
         log::info!("running on {device}");
         device
+    }
+
+    /// This device if it can compute in `element`, and otherwise the host.
+    #[must_use]
+    pub fn with_type(self, element: ElementType) -> Self {
+        if self.capabilities().is_none_or(|caps| caps.element_types.contains(&element)) {
+            return self;
+        }
+        log::info!("{self} has no {element}, so the host serves");
+        Self::Host
     }
 
     /// Its backend.

@@ -2,14 +2,14 @@
 //!
 //! There are three levels, from least work to most control:
 //!
-//! 1. One call on host data, with the device chosen for you: [`qr()`], [`quantize`], [`dequantize`]
-//!    and [`matmul`]. The same methods on a [`Device`] run where you say.
-//! 2. A prepared operation on device buffers, generic over [`Backend`]: [`qr::Geqrf`],
+//! 1. One call on host data, with the device chosen for you: [`qr()`], [`geqrf`], [`lstsq`], [`quantize`],
+//!    [`dequantize`] and [`matmul`]. The same methods on a [`Device`] run where you say.
+//! 2. A prepared operation on device buffers, generic over [`Backend`]: [`qr::Geqrf`], [`qr::Prepared`],
 //!    [`mxfp4::Matmul`] and their kin.
 //! 3. The same on your own streams and buffers, through each backend's `interop` module.
 //!
 //! ```
-//! let factors = kernwright::qr(&[3.0, 1.0, 4.0, 2.0], [1, 2, 2])?;
+//! let factors = kernwright::geqrf(&[3.0f32, 1.0, 4.0, 2.0], [1, 2, 2])?;
 //! assert_eq!(factors.h, [-5.0, -2.2, 0.5, 0.4]);
 //! assert_eq!(factors.tau, [1.6, 0.0]);
 //! # Ok::<(), kernwright::Error>(())
@@ -19,9 +19,11 @@
 //! device is reported through the `log` crate.
 
 mod device;
-mod operations;
+mod factoring;
+mod quantized;
 
 pub use device::{BackendChoice, Device, Task};
+pub use factoring::{geqrf, lstsq, qr};
 pub use gpu_core::{self, Backend, Buffer, Error, Result, View};
 #[cfg(feature = "cuda")]
 pub use kernwright_cuda as cuda;
@@ -32,4 +34,4 @@ pub use kernwright_qr as qr;
 pub use kernwright_tuning as tuning;
 #[cfg(feature = "wgpu")]
 pub use kernwright_wgpu as wgpu;
-pub use operations::{dequantize, matmul, qr, quantize};
+pub use quantized::{dequantize, matmul, quantize};

@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use bytemuck::{Pod, cast_slice, cast_vec};
 use kernwright::gpu_core::ElementType;
 use kernwright::mxfp4::{self, Activations, BLOCK, Element, Format, Layout, Matrix, bf16, f16};
+use kernwright::qr::{Options, Routine, Scalar};
 use kernwright::{BackendChoice, Device, Error, Result};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{detached, exception};
-use crate::settings::{self, FormatName};
+use crate::settings::{self, FormatName, RoutineName};
 
 type Input<'py, T> = PyReadonlyArray1<'py, T>;
 type Output<'py, T> = Bound<'py, PyArray1<T>>;
@@ -85,20 +86,54 @@ pub(crate) fn device(py: Python<'_>, name: Option<&str>) -> PyResult<String> {
     detached(py, || Ok(open(name, Device::best)?.to_string()))
 }
 
+/// The inputs are the bytes of their values.
 #[pyfunction]
-pub(crate) fn geqrf<'py>(
-    a: Input<'py, f32>,
-    shape: [usize; 3],
-    accuracy: &str,
-    reproducible: bool,
+pub(crate) fn routine<'py>(
+    py: Python<'py>,
+    name: RoutineName,
+    inputs: Vec<Input<'py, u8>>,
+    how: (String, bool),
     device: Option<&str>,
-) -> PyResult<(Output<'py, f32>, Output<'py, f32>)> {
-    let (py, a) = (a.py(), a.as_slice()?);
-    let options = settings::qr_options(accuracy, reproducible).map_err(exception)?;
-    // The choice by size would move a matrix to another device as its batch grows.
-    let automatic = || if reproducible { Device::best() } else { Device::for_qr(shape.into()) };
-    let factors = job(py, device, automatic, |device| device.qr(a, shape, &options))?;
-    Ok((factors.h.into_pyarray(py), factors.tau.into_pyarray(py)))
+) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    fn typed<'py, T: Scalar<Real: numpy::Element>>(
+        py: Python<'py>,
+        routine: &Routine,
+        inputs: &[&[u8]],
+        options: &Options,
+        device: Option<&str>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let inputs: Vec<&[T]> =
+            inputs.iter().map(|bytes| if bytes.is_empty() { &[] } else { cast_slice(bytes) }).collect();
+        // The choice by size would move a matrix to another device as its batch grows.
+        let automatic = || {
+            if options.reproducible {
+                Device::best().with_type(routine.real())
+            } else {
+                Device::for_routine(routine)
+            }
+        };
+        let outputs = job(py, device, automatic, |device| device.perform(routine, &inputs, options))?;
+        let status: Vec<_> = outputs.status.iter().map(|&status| status as i32).collect();
+        let arrays = outputs.arrays.into_iter().map(|array| array.into_pyarray(py).into_any());
+        Ok(arrays.chain([status.into_pyarray(py).into_any()]).take(routine.outputs().len()).collect())
+    }
+    let (routine, options) = (
+        settings::routine(&name).map_err(exception)?,
+        settings::qr_options(&how.0, how.1).map_err(exception)?,
+    );
+    let typed = match routine.inputs()[0].element {
+        ElementType::Bf16 => typed::<bf16>,
+        ElementType::F16 => typed::<f16>,
+        ElementType::F64 => typed::<f64>,
+        _ => typed::<f32>,
+    };
+    typed(
+        py,
+        &routine,
+        &inputs.iter().map(|input| input.as_slice()).collect::<Result<Vec<_>, _>>()?,
+        &options,
+        device,
+    )
 }
 
 #[pyfunction]

@@ -21,11 +21,11 @@ mod native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::host::{convert, dequantize, device, geqrf, matmul, quantize};
+    use crate::host::{convert, dequantize, device, matmul, quantize, routine};
     #[pymodule_export]
     use crate::lend::Plan;
     #[pymodule_export]
-    use crate::plans::{plan_convert, plan_dequantize, plan_geqrf, plan_matmul, plan_quantize};
+    use crate::plans::{plan_convert, plan_dequantize, plan_geqrf, plan_matmul, plan_quantize, plan_routine};
     #[pymodule_export]
     use crate::settings::sizes;
 

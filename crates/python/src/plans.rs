@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use crate::error::detached;
 use crate::host::open_once;
 use crate::lend::{Plan, Takes};
-use crate::settings::{self, FormatName};
+use crate::settings::{self, FormatName, RoutineName};
 
 type DeviceName = (String, usize);
 
@@ -57,6 +57,26 @@ pub(crate) fn plan_geqrf(
         let qr = qr::Geqrf::prepare(gpu.0, problem, &options)?;
         Plan::new(gpu, Takes::Strides, qr.scratch_bytes(), move |stream, [a, h, tau, scratch]| {
             qr.run(stream, a, h, tau, scratch)
+        })
+    })
+}
+
+/// Any routine, with column-major results. It takes three inputs, three outputs and scratch, of which it may need fewer.
+#[pyfunction]
+pub(crate) fn plan_routine(
+    py: Python<'_>,
+    device: DeviceName,
+    name: RoutineName,
+    accuracy: &str,
+    how: (bool, bool),
+) -> PyResult<Plan> {
+    prepare!(py, device, |gpu| {
+        let (routine, options) =
+            (settings::routine(&name)?.column_major(), settings::qr_options(accuracy, how.0)?);
+        let (inputs, outputs) = (routine.inputs().len(), routine.outputs().len());
+        let prepared = qr::Prepared::new(gpu.0, routine, &options.with_tuner(tuner(how.1)?))?;
+        Plan::new(gpu, Takes::Strides, prepared.scratch_bytes(), move |stream, views: [_; 7]| {
+            prepared.run(stream, &views[..inputs], &views[3..][..outputs], views[6])
         })
     })
 }

@@ -18,8 +18,12 @@ fn named<T: Copy>(kind: &str, name: &str, known: &[(&str, T)]) -> Result<T> {
 }
 
 pub(crate) fn element(name: &str) -> Result<ElementType> {
-    let types =
-        [("bfloat16", ElementType::Bf16), ("float16", ElementType::F16), ("float32", ElementType::F32)];
+    let types = [
+        ("bfloat16", ElementType::Bf16),
+        ("float16", ElementType::F16),
+        ("float32", ElementType::F32),
+        ("float64", ElementType::F64),
+    ];
     named("dtype", name, &types)
 }
 
@@ -51,6 +55,37 @@ pub(crate) fn activations(name: &str, rule: &str) -> Result<Activations> {
 
 pub(crate) fn qr_options(accuracy: &str, reproducible: bool) -> Result<qr::Options> {
     Ok(qr::Options::default().with_accuracy(accuracy.parse()?).with_reproducible(reproducible))
+}
+
+/// A routine as `_routines.py` describes it: its name, the type, shapes and strides of its inputs, and its settings.
+pub(crate) type RoutineName = (String, String, Vec<([usize; 3], [usize; 3])>, Vec<f64>);
+
+pub(crate) fn routine((name, dtype, inputs, settings): &RoutineName) -> Result<qr::Routine> {
+    use qr::{Mode, Product, Routine};
+    let matrices = |&(shape, [matrix, row, column]): &([usize; 3], [usize; 3])| qr::Matrices {
+        shape: shape.into(),
+        strides: qr::Strides { matrix, row, column },
+    };
+    let routine = match (&**name, &inputs.iter().map(matrices).collect::<Vec<_>>()[..], &settings[..]) {
+        ("geqrf", &[a], []) => Routine::geqrf(a),
+        ("qr", &[a], &[mode @ 0.0..=2.0, nonnegative]) => {
+            let mode = [Mode::Reduced, Mode::Complete, Mode::R][mode as usize];
+            Routine::qr(a, if nonnegative != 0.0 { mode.nonnegative() } else { mode.into() })
+        }
+        ("orgqr", &[h, tau], []) => Routine::orgqr(h, tau.shape.columns, h.shape.reflectors()),
+        ("ormqr", &[h, tau, c], &[left, transpose]) => {
+            let products =
+                if left != 0.0 { [Product::QC, Product::QtC] } else { [Product::CQ, Product::CQt] };
+            Routine::ormqr(h, tau.shape.columns, c, products[usize::from(transpose != 0.0)])
+        }
+        ("lstsq", &[a, b], &[ridge, ref rcond @ ..]) => Routine::lstsq(
+            a,
+            b,
+            rcond.iter().fold(qr::Fit::default().with_ridge(ridge), |fit, &rcond| fit.with_rcond(rcond)),
+        ),
+        _ => return Err(Error::InvalidArgument(format!("there is no routine `{name}` with such operands"))),
+    };
+    Ok(routine.with_element(element(dtype)?))
 }
 
 pub(crate) fn matmul_options(reproducible: bool) -> mxfp4::Options {

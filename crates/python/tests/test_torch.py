@@ -12,14 +12,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import kernwright
 from kernwright import mxfp4
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA GPU")
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
-def normal(request):
-    torch.manual_seed(0)
-    return lambda *shape, dtype=torch.float32: torch.randn(shape, device=request.param).to(dtype)
-
 
 def assert_same(found, expected):
     torch.testing.assert_close(tuple(found), tuple(expected), rtol=0, atol=0)
@@ -115,7 +107,7 @@ def test_a_traced_program_runs_the_operations_again(normal, tracer):
 def test_the_custom_ops_describe_their_results_truly(normal):
     ops, (codes, scales) = torch.ops.kernwright, mxfp4.quantize(normal(16, 64))
     a = normal(2, 3, 64, dtype=torch.bfloat16)
-    torch.library.opcheck(ops.geqrf, (normal(2, 9, 5), "full", False, None))
+    torch.library.opcheck(ops.routine, ("geqrf", [normal(2, 9, 5)], [], "full", False, None))
     torch.library.opcheck(ops.mxfp4_quantize, (a, "even", None))
     torch.library.opcheck(ops.mxfp4_dequantize, (codes, scales, torch.bfloat16, None))
     torch.library.opcheck(ops.mxfp4_convert, (codes, scales, 16, 64, "plain", "aiter"))
@@ -138,7 +130,7 @@ def test_bad_input_is_named(normal):
     plain = mxfp4.quantize(normal(4, 64))
     weights, a = mxfp4.Weights(*plain), normal(2, 64, dtype=torch.bfloat16)
     for call, error, message in [
-        (lambda: kernwright.geqrf(a), TypeError, "must be float32, not bfloat16"),
+        (lambda: kernwright.geqrf(a.long()), TypeError, "not int64"),
         (lambda: kernwright.geqrf(normal(3)), ValueError, r"shape \(..., m, n\)"),
         (lambda: kernwright.geqrf(normal(3, 3).to_sparse()), TypeError, "dense"),
         (lambda: kernwright.geqrf(normal(3, 3), accuracy="exact"), ValueError, "full or fast"),

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use gpu_core::Capabilities;
+use gpu_core::{Capabilities, ElementType};
 
+use crate::plan::packed;
 use crate::plan::portable::{Portable, Products};
 use crate::plan::strips::Strips;
 use crate::plan::team::Block;
@@ -17,6 +18,7 @@ pub struct Candidate(pub(crate) Method);
 pub(crate) enum Method {
     Portable(Portable),
     Strips(Strips),
+    Packed,
 }
 
 impl fmt::Display for Candidate {
@@ -24,6 +26,7 @@ impl fmt::Display for Candidate {
         f.pad(&match self.0 {
             Method::Portable(portable) => portable.to_string(),
             Method::Strips(strips) => strips.to_string(),
+            Method::Packed => "packed".into(),
         })
     }
 }
@@ -63,7 +66,7 @@ const fn ahead(factor: Block, update: Block, depth: usize) -> Candidate {
 const fn single(candidate: Candidate) -> Candidate {
     match candidate.0 {
         Method::Strips(strips) => Candidate(Method::Strips(Strips { single: true, ..strips })),
-        Method::Portable(_) => candidate,
+        _ => candidate,
     }
 }
 
@@ -112,6 +115,7 @@ pub(crate) const ALL: &[Candidate] = &[
     wide(USUAL, 4),
     single(left(USUAL, 2)),
     single(ahead(USUAL, USUAL, 8)),
+    Candidate(Method::Packed),
     chunked(1024, Products::SplitMfma),
     chunked(256, Products::SplitMfma),
     chunked(1024, Products::Mfma),
@@ -121,11 +125,15 @@ pub(crate) const ALL: &[Candidate] = &[
 ];
 
 impl Candidate {
-    /// What it comes to on `shape`, if the device can run it. Several may come to the same.
-    pub(crate) fn fitted(self, shape: Shape, caps: &Capabilities) -> Option<Method> {
+    /// What it comes to on `problem`, if the device can run it. Several may come to the same.
+    pub(crate) fn fitted(self, problem: &Problem, caps: &Capabilities) -> Option<Method> {
+        let (shape, is_f32) = (problem.shape, problem.element == ElementType::F32);
         match self.0 {
-            Method::Strips(strips) => strips.fitted(shape, caps).map(Method::Strips),
-            Method::Portable(portable) => portable.fits(shape, caps).then_some(self.0),
+            Method::Strips(strips) => strips.fitted(shape, caps).filter(|_| is_f32).map(Method::Strips),
+            Method::Portable(portable) => (portable.fits(shape, caps)
+                && (is_f32 || portable.products == Products::Plain))
+                .then_some(self.0),
+            Method::Packed => packed::fits(shape, 0).then_some(self.0),
         }
     }
 
@@ -135,6 +143,7 @@ impl Candidate {
             || match self.0 {
                 Method::Strips(strips) => !strips.single,
                 Method::Portable(portable) => portable.products != Products::SplitMfma,
+                Method::Packed => true,
             }
     }
 }
@@ -145,18 +154,19 @@ pub fn candidates(problem: &Problem, accuracy: Accuracy, caps: &Capabilities) ->
     // Shorter strips would leave most of a tall block empty.
     let sensible = |candidate: &Candidate| match candidate.0 {
         Method::Strips(strips) => strips.update != TALL || shape.rows > USUAL.warps * USUAL.warp_rows(),
-        Method::Portable(_) => true,
+        _ => true,
     };
     let mut methods = std::collections::HashSet::new();
-    let offered = [best_guess(shape, accuracy, caps)].into_iter().chain(ALL.iter().copied().filter(sensible));
+    let offered =
+        [best_guess(problem, accuracy, caps)].into_iter().chain(ALL.iter().copied().filter(sensible));
     offered
         .filter(|candidate| candidate.meets(accuracy))
-        .filter(|candidate| candidate.fitted(shape, caps).is_some_and(|method| methods.insert(method)))
+        .filter(|candidate| candidate.fitted(problem, caps).is_some_and(|method| methods.insert(method)))
         .collect()
 }
 
-fn best_guess(shape: Shape, accuracy: Accuracy, caps: &Capabilities) -> Candidate {
-    let Shape { batch, rows, columns } = shape;
+fn best_guess(problem: &Problem, accuracy: Accuracy, caps: &Capabilities) -> Candidate {
+    let Shape { batch, rows, columns } = problem.shape;
     // The warps that one strip of every matrix would put on each multiprocessor.
     let load = |block: Block| {
         batch as f64 * rows.div_ceil(block.warp_rows()) as f64 / f64::from(caps.multiprocessors.max(1))
@@ -176,8 +186,13 @@ fn best_guess(shape: Shape, accuracy: Accuracy, caps: &Capabilities) -> Candidat
     };
     // Short chunks spread a few tall matrices over more blocks, at a launch for every column.
     let chunk_rows = if batch < 32 && rows > 1024 { 256 } else { 1024 };
-    [strips, chunked(chunk_rows, Products::SplitMfma), chunked(chunk_rows, Products::Mfma)]
-        .into_iter()
-        .find(|candidate| candidate.meets(accuracy) && candidate.fitted(shape, caps).is_some())
-        .unwrap_or(chunked(chunk_rows, Products::Plain))
+    [
+        strips,
+        Candidate(Method::Packed),
+        chunked(chunk_rows, Products::SplitMfma),
+        chunked(chunk_rows, Products::Mfma),
+    ]
+    .into_iter()
+    .find(|candidate| candidate.meets(accuracy) && candidate.fitted(problem, caps).is_some())
+    .unwrap_or(chunked(chunk_rows, Products::Plain))
 }

@@ -1,68 +1,77 @@
-//! Factoring data that is on the host.
+//! Results on the host. All are row-major.
 
-use gpu_core::{Backend, Buffer, Result, require};
+use gpu_core::{Result, require};
 
-use crate::{Accuracy, Geqrf, Options, Problem, Shape, Strides};
-
-/// Host data goes to a device in pieces of about this size, so that it need not all fit.
-const PIECE_BYTES: u64 = 1 << 30;
+use crate::Shape;
 
 /// A batch in LAPACK's compact form.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Factors {
+pub struct Factors<T = f32> {
     /// The shape of the input, and of `h`.
     pub shape: Shape,
-    /// R on and above the diagonal, and the reflectors below it; row-major.
-    pub h: Vec<f32>,
+    /// R on and above the diagonal, and the reflectors below it.
+    pub h: Vec<T>,
     /// The reflectors' scalars, min(m, n) for each matrix.
-    pub tau: Vec<f32>,
+    pub tau: Vec<T>,
 }
 
-impl Factors {
-    /// A copy of `a`, ready to be factored in place.
-    pub(crate) fn start(a: &[f32], shape: Shape) -> Result<Self> {
+impl<T> Factors<T> {
+    /// Takes factors that any `geqrf` has made.
+    pub fn new(shape: impl Into<Shape>, h: Vec<T>, tau: Vec<T>) -> Result<Self> {
+        let shape = shape.into();
+        let needed = (shape.len(), shape.batch.saturating_mul(shape.reflectors()));
         require!(
-            a.len() == shape.len(),
-            "{shape} matrices have {} entries, but {} were given",
-            shape.len(),
-            a.len()
+            (h.len(), tau.len()) == needed,
+            "H and tau of {shape} matrices have {needed:?} entries, not {:?}",
+            (h.len(), tau.len())
         );
-        Ok(Self { shape, h: a.to_vec(), tau: vec![0.0; shape.batch * shape.reflectors()] })
+        Ok(Self { shape, h, tau })
     }
 }
 
-/// Copies the row-major matrices `a` to a device, factors them there, and waits for the result.
-pub fn factor<B: Backend>(backend: &B, a: &[f32], shape: Shape, options: &Options) -> Result<Factors> {
-    let mut factors = Factors::start(a, shape)?;
-    if shape.is_empty() {
-        return Ok(factors);
+/// A batch as Q and R.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Qr<T = f32> {
+    /// Orthonormal columns. There are none in [`Mode::R`](crate::Mode::R).
+    pub q: Vec<T>,
+    /// Upper triangular.
+    pub r: Vec<T>,
+    /// The shape of `q`.
+    pub q_shape: Shape,
+    /// The shape of `r`.
+    pub r_shape: Shape,
+}
+
+/// The solutions of a batch of least-squares problems.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Solution<T = f32> {
+    /// For each matrix, n rows with a column for each right-hand side.
+    pub x: Vec<T>,
+    /// For each right-hand side, the 2-norm of A x - b.
+    pub residuals: Vec<T>,
+    /// For each matrix, whether it was solved. If not, its `x` and `residuals` are NaN.
+    pub status: Vec<Status>,
+}
+
+/// What became of one matrix of a least-squares problem. On a device it is an i32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Status {
+    /// It was solved.
+    Solved = 0,
+    /// Its columns, or its rows if it is wide, are dependent to within `rcond`.
+    IllConditioned = 1,
+    /// It holds NaN or Inf.
+    NotFinite = 2,
+}
+
+impl Status {
+    pub(crate) fn from_code(code: i32) -> Self {
+        match code {
+            0 => Self::Solved,
+            1 => Self::IllConditioned,
+            _ => Self::NotFinite,
+        }
     }
-    let each = shape.rows * shape.columns;
-    let piece_bytes = PIECE_BYTES.min(backend.capabilities().limits.buffer_bytes);
-    let batch = (piece_bytes as usize / size_of::<f32>() / each).clamp(1, shape.batch);
-    let problem = Problem::new(Shape { batch, ..shape });
-    // A fast result is checked against A, which must then stay.
-    let in_place = options.accuracy == Accuracy::Full;
-    let problem = if in_place { problem.in_place() } else { problem.with_output(Strides::row_major(shape)) };
-    let qr = Geqrf::prepare(backend, problem, options)?;
-    let input = (!in_place).then(|| Buffer::new(backend, qr.h_bytes())).transpose()?;
-    let input = input.as_ref().map(Buffer::view);
-    let (h, tau) = (Buffer::new(backend, qr.h_bytes())?, Buffer::new(backend, qr.tau_bytes())?);
-    let scratch = Buffer::new(backend, qr.scratch_bytes())?;
-    let pieces = factors.h.chunks_mut(batch * each).zip(factors.tau.chunks_mut(batch * shape.reflectors()));
-    for (host_h, host_tau) in pieces {
-        input.unwrap_or(h.view()).write(host_h)?;
-        qr.run_batch(
-            &mut backend.stream(),
-            host_h.len() / each,
-            input,
-            h.view(),
-            tau.view(),
-            scratch.view(),
-        )?;
-        h.view().read(host_h)?;
-        tau.view().read(host_tau)?;
-    }
-    Ok(factors)
 }

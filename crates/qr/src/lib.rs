@@ -1,4 +1,4 @@
-//! Batched Householder QR in f32, with LAPACK's `geqrf` convention and accuracy.
+//! Batched Householder QR in f32 and f64, with LAPACK's `geqrf` convention and accuracy.
 //!
 //! Each m x n matrix A becomes (H, tau). R is H's upper triangle. Below the diagonal, column j holds
 //! the reflector v_j, whose leading 1 is implied, and Q is the product of (I - tau_j v_j v_j^T) for
@@ -6,7 +6,8 @@
 //! b = -sign(a) s, tau = (b - a) / b and v = x / (a - b). With nothing below the diagonal, tau is 0
 //! and the column stays as it is.
 //!
-//! [`Geqrf`] is the factorisation prepared for a device, and [`host`] the same on the CPU.
+//! [`Geqrf`] is the factorisation prepared for a device. A [`Routine`] goes on to Q, products with it, or least
+//! squares, and [`host`] does all of it on the CPU.
 //!
 //! ```
 //! use gpu_core::{Backend, Buffer, Result};
@@ -26,12 +27,17 @@ mod geqrf;
 pub mod host;
 mod plan;
 mod problem;
+mod routine;
+mod scalar;
 mod tuning;
 
 pub use candidates::{Candidate, candidates};
-pub use factors::{Factors, factor};
+pub use factors::{Factors, Qr, Solution, Status};
 pub use geqrf::Geqrf;
 pub use gpu_core;
+pub use half::{bf16, f16};
 pub use plan::plan;
 pub use problem::{Accuracy, Options, Problem, Shape, Strides};
+pub use routine::{Array, Fit, Form, Matrices, Mode, Outputs, Prepared, Product, Routine, perform};
+pub use scalar::{Real, Scalar};
 pub use tuning::Tuning;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use gpu_core::{Error, Result, require};
+use gpu_core::{ElementType, Error, Result, require};
 use kernwright_tuning::Tuner;
 
 /// A batch of matrices of one size. Any of the three may be 0.
@@ -88,6 +88,11 @@ impl Strides {
         }
     }
 
+    /// As kernel arguments. That of an axis of length 1 is never used, and may be anything.
+    pub(crate) fn scalars(self, shape: Shape) -> [usize; 3] {
+        self.axes(shape).map(|(stride, extent)| if extent > 1 { stride } else { 0 })
+    }
+
     fn axes(self, shape: Shape) -> [(usize, usize); 3] {
         [(self.matrix, shape.batch), (self.row, shape.rows), (self.column, shape.columns)]
     }
@@ -112,7 +117,7 @@ pub enum Accuracy {
     /// LAPACK's class. With eps = 2^-23 and c = 12 sqrt(min(m, 4096)), each column of R - Q^T A is
     /// within c (eps |a| + 2^-126) in the 2-norm, where a is that column of A, and each column of
     /// Q^T Q - I is within c eps. Matrices of constant columns get 4c. This holds for every finite
-    /// input whose R is representable.
+    /// input whose R is representable. In f64, eps is 2^-52, and 2^-1022 stands for 2^-126.
     #[default]
     Full,
     /// About three digits, as GPU MODE's qr_v2 task asks. In matrix 1-norms, R - Q^T A is within
@@ -152,13 +157,26 @@ pub struct Problem {
     pub input: Strides,
     /// The layout of H, or `None` if H replaces A.
     pub output: Option<Strides>,
+    /// The type of A, H and tau: f32 or f64.
+    pub element: ElementType,
 }
 
 impl Problem {
-    /// Row-major A to a separate column-major H, as `torch.geqrf` has them.
+    /// In f32, row-major A to a separate column-major H, as `torch.geqrf` has them.
     pub fn new(shape: impl Into<Shape>) -> Self {
         let shape = shape.into();
-        Self { shape, input: Strides::row_major(shape), output: Some(Strides::column_major(shape)) }
+        Self {
+            shape,
+            input: Strides::row_major(shape),
+            output: Some(Strides::column_major(shape)),
+            element: ElementType::F32,
+        }
+    }
+
+    /// Sets [`element`](Self::element).
+    #[must_use]
+    pub fn with_element(self, element: ElementType) -> Self {
+        Self { element, ..self }
     }
 
     /// Sets the layout of A.
@@ -196,7 +214,11 @@ impl Problem {
     pub(crate) fn check(&self) -> Result<()> {
         // Leaves room for byte counts and scratch sizes to be computed without overflow.
         const MOST_ELEMENTS: usize = usize::MAX >> if usize::BITS == 64 { 16 } else { 3 };
-        let (shape, h) = (self.shape, self.h_strides());
+        let (shape, h, element) = (self.shape, self.h_strides(), self.element);
+        require!(
+            matches!(element, ElementType::F32 | ElementType::F64),
+            "a problem is in f32 or f64, not {element}; `Routine::geqrf` takes f16 and bf16"
+        );
         require!(
             shape.len().max(self.input.span(shape)).max(h.span(shape)) <= MOST_ELEMENTS,
             "{shape} matrices with these strides span more memory than can be addressed"

@@ -3,13 +3,13 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use gpu_core::{Backend, Buffer, Capabilities, MatrixUnit, Result, require};
+use gpu_core::{Backend, Buffer, Capabilities, ElementType, MatrixUnit, Result, require};
 use kernwright_kernels_cuda as cuda;
 use kernwright_kernels_hip as hip;
-use kernwright_kernels_wgsl as wgsl;
 use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable, Tuner};
 
 use crate::candidates::ALL;
+use crate::plan::kernels::{PACKED, PANEL, SCALE, UPDATE};
 use crate::{Accuracy, Candidate, Geqrf, Options, Problem, Shape, Strides, candidates};
 
 /// The batch that reproducible runs are planned for.
@@ -34,6 +34,7 @@ impl Tuning {
         };
         Self {
             problem: Problem::new(shape)
+                .with_element(problem.element)
                 .with_input(like(problem.input))
                 .with_output(like(problem.h_strides())),
             accuracy: problem.attainable(accuracy),
@@ -50,16 +51,11 @@ impl Tuning {
                 cuda::QR_PROBE,
                 cuda::QR_CHECK,
                 cuda::QR_WIDE,
-                cuda::QR_SCALE,
-                cuda::QR_PANEL,
-                cuda::QR_UPDATE,
                 &hip::SHIM,
                 hip::QR_UPDATE,
-                wgsl::QR_SCALE,
-                wgsl::QR_PANEL,
-                wgsl::QR_UPDATE,
             ];
-            Space::new("qr", sources.concat(), ALL)
+            let portable = [&SCALE, &PANEL, &UPDATE, &PACKED].map(|source| [*source.1, source.2[0]]);
+            Space::new("qr", sources.into_iter().chain(portable.concat()).flatten(), ALL)
                 .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::Tcgen05])
                 .with_shipped(include_str!("tuned.tsv"))
         })
@@ -77,7 +73,7 @@ pub(crate) fn choose<B: Backend>(
     options: &Options,
 ) -> Result<(Candidate, Origin)> {
     let mut tuner = options.tuner.clone().map_or_else(Tuner::shared, Ok)?;
-    if options.reproducible || problem.shape.is_empty() {
+    if options.reproducible || problem.shape.is_empty() || problem.element != ElementType::F32 {
         tuner = tuner.with_mode(Mode::Off);
     }
     let problem = if options.reproducible { problem.with_batch(NOMINAL_BATCH) } else { *problem };
@@ -114,7 +110,7 @@ impl<B: Backend> Tunable<B> for Tuning {
     }
 
     fn fits(&self, candidate: usize, caps: &Capabilities) -> bool {
-        ALL[candidate].meets(self.accuracy) && ALL[candidate].fitted(self.problem.shape, caps).is_some()
+        ALL[candidate].meets(self.accuracy) && ALL[candidate].fitted(&self.problem, caps).is_some()
     }
 
     fn prepare(&self, backend: &B, candidate: usize) -> Result<Geqrf<B>> {
@@ -124,6 +120,7 @@ impl<B: Backend> Tunable<B> for Tuning {
     fn data(&self, backend: &B) -> Result<Data<B>> {
         let shape = self.problem.shape;
         self.problem.check()?;
+        require!(self.problem.element == ElementType::F32, "only f32 is tuned");
         require!(!shape.is_empty(), "there is nothing to tune in {shape} matrices");
         let floats = |count: usize| Buffer::new(backend, 4 * count as u64);
         let (a, h, tau) =
@@ -213,14 +210,14 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         let a: Vec<_> = (0..shape.len()).map(|_| random.f32() - 0.5).collect();
         let (right, tuning) = (
-            crate::host::factor(&a, shape).unwrap(),
+            crate::host::perform(&crate::Routine::geqrf(shape), &[&a]).unwrap().arrays,
             Tuning::new(&Problem::new(shape).in_place(), Accuracy::Full),
         );
-        assert!(tuning.is_factorisation(&a, &right.h, &right.tau));
+        assert!(tuning.is_factorisation(&a, &right[0], &right[1]));
         for (at, value) in [(39, 0.0), (49 * 40 + 39, 0.0), (0, f32::NAN)] {
-            let mut h = right.h.clone();
+            let mut h = right[0].clone();
             h[at] = value;
-            assert!(!tuning.is_factorisation(&a, &h, &right.tau), "entry {at}");
+            assert!(!tuning.is_factorisation(&a, &h, &right[1]), "entry {at}");
         }
     }
 }

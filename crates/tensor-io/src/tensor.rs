@@ -18,6 +18,8 @@ pub struct DataType(pub(crate) Dtype);
 impl DataType {
     /// Unsigned bytes.
     pub const U8: Self = Self(Dtype::U8);
+    /// Signed 32-bit integers.
+    pub const I32: Self = Self(Dtype::I32);
     /// IEEE half precision.
     pub const F16: Self = Self(Dtype::F16);
     /// bfloat16.
@@ -121,14 +123,26 @@ impl<'a> Tensor<'a> {
         &self.data
     }
 
-    /// Its values as f32, and whether any was rounded. One too large for f32 is an error.
-    pub fn to_f32(&self) -> Result<(Vec<f32>, bool)> {
+    fn reader(&self) -> Result<fn(&[u8]) -> f64> {
         let Self { name, data_type, .. } = self;
-        let read = data_type.reader().ok_or_else(|| {
+        data_type.reader().ok_or_else(|| {
             Error::Tensor(format!(
                 "{name:?} holds {data_type}, where real numbers (f32, f64, f16, bf16 or integers) are needed"
             ))
-        })?;
+        })
+    }
+
+    /// Its values as f64, and whether any may have been rounded, as only huge integers are.
+    pub fn to_f64(&self) -> Result<(Vec<f64>, bool)> {
+        let values: Vec<_> =
+            self.data.chunks_exact(self.data_type.0.bitsize().div_ceil(8)).map(self.reader()?).collect();
+        let rounded = !self.data_type.is_float() && values.iter().any(|x| x.abs() >= 2f64.powi(53));
+        Ok((values, rounded))
+    }
+
+    /// Its values as f32, and whether any was rounded. One too large for f32 is an error.
+    pub fn to_f32(&self) -> Result<(Vec<f32>, bool)> {
+        let (Self { name, data_type, .. }, read) = (self, self.reader()?);
         if *data_type == DataType::F32 {
             return Ok((bytemuck::pod_collect_to_vec(&self.data), false));
         }

@@ -9,6 +9,9 @@ use gpu_core::{
 
 use crate::Pipeline;
 
+/// Kernels in f64 also work on its bits.
+const DOUBLES: wgpu::Features = wgpu::Features::SHADER_F64.union(wgpu::Features::SHADER_INT64);
+
 /// A wgpu device and its queue. Clones share both.
 #[derive(Clone)]
 pub struct Wgpu(pub(crate) Arc<Device>);
@@ -28,20 +31,28 @@ impl Wgpu {
         Ok(adapters()?.iter().map(|adapter| identity(&adapter.get_info())).collect())
     }
 
-    /// Opens adapter `index` with the highest limits that it offers.
+    /// Opens adapter `index` with the highest limits that it offers, and with f64 if it has that.
     pub fn open(index: usize) -> Result<Self> {
         let adapter = adapter(index)?;
-        Self::request(&adapter, adapter.limits())
+        Self::request(&adapter, adapter.limits(), adapter.features() & DOUBLES)
     }
 
     /// Opens adapter `index` with WebGPU's default limits, as the weakest device has them.
     pub fn open_minimal(index: usize) -> Result<Self> {
-        Self::request(&adapter(index)?, wgpu::Limits::default())
+        Self::request(&adapter(index)?, wgpu::Limits::default(), wgpu::Features::empty())
     }
 
-    fn request(adapter: &wgpu::Adapter, required_limits: wgpu::Limits) -> Result<Self> {
-        let wanted =
-            wgpu::DeviceDescriptor { label: Some("kernwright"), required_limits, ..Default::default() };
+    fn request(
+        adapter: &wgpu::Adapter,
+        required_limits: wgpu::Limits,
+        required_features: wgpu::Features,
+    ) -> Result<Self> {
+        let wanted = wgpu::DeviceDescriptor {
+            label: Some("kernwright"),
+            required_limits,
+            required_features,
+            ..Default::default()
+        };
         let (device, queue) = pollster::block_on(adapter.request_device(&wanted))
             .map_err(|error| no_device(format!("{} did not open: {error}", adapter.get_info().name)))?;
         Ok(Self::on_device(device, queue))
@@ -159,7 +170,7 @@ fn describe(device: &wgpu::Device) -> Capabilities {
     caps.limits.region_bytes = binding.saturating_sub(crate::dispatch::binding_alignment(&limits));
     caps.element_types = vec![ElementType::F32];
     caps.element_types.extend(features.contains(wgpu::Features::SHADER_F16).then_some(ElementType::F16));
-    caps.element_types.extend(features.contains(wgpu::Features::SHADER_F64).then_some(ElementType::F64));
+    caps.element_types.extend(features.contains(DOUBLES).then_some(ElementType::F64));
     caps.formats = vec![ArtifactFormat::Wgsl];
     caps
 }

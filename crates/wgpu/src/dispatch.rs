@@ -33,18 +33,24 @@ impl Pipeline {
         }
         let (device, label) = (&gpu.0.device, Some(kernel.entry()));
         let source = wgpu::ShaderSource::Wgsl(kernel.source()?.into());
+        let mut messages = Vec::new();
         let pipeline = gpu.guarded("compiling", 0, || {
+            let module = device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source });
+            messages.extend(
+                pollster::block_on(module.get_compilation_info()).messages.into_iter().map(|one| one.message),
+            );
             device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label,
                 layout: None,
-                module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
+                module: &module,
                 entry_point: label,
                 compilation_options: Default::default(),
                 cache: None,
             })
         });
-        let pipeline = pipeline
-            .map_err(|error| Error::Compile { kernel: kernel.to_string(), log: error.to_string() })?;
+        let log = |error| format!("{}{error}", messages.concat());
+        let pipeline =
+            pipeline.map_err(|error| Error::Compile { kernel: kernel.to_string(), log: log(error) })?;
         let pipeline = Self(Arc::new(Compiled { pipeline, layout: OnceLock::new() }));
         Ok(pipelines().entry(kernel.clone()).or_insert(pipeline).clone())
     }

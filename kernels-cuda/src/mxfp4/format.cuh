@@ -3,7 +3,6 @@
 constexpr int BLOCK = 32;  // elements that share a scale; their codes are 16 bytes
 constexpr u32 NAN_SCALE = 255, LARGEST_SCALE = 252, UNIT_SCALE = 127;
 
-enum Type { BF16, F16, F32 };
 enum Layout { PLAIN, AITER, NVIDIA, PREPACKED };
 
 // The scale byte for a block whose largest magnitude has these f32 bits. A rule is the `bias` that
@@ -25,25 +24,6 @@ DEVICE u32 encode(float x, u32 scale) {
 DEVICE float decode(u32 code, u32 scale) {
     const float factor = __uint_as_float(scale == NAN_SCALE ? 0x7fc00000u : max(scale << 23, 0x400000u));
     return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126f * factor;
-}
-
-template <int KIND>
-DEVICE float widen_16(u32 bits) {
-    if (KIND == BF16) return __uint_as_float(bits << 16);
-    const u32 shifted = (bits & 0x7fff) << 13;
-    const u32 magnitude = shifted >= 0xf800000u ? shifted | 0x7f800000u : __float_as_uint(__uint_as_float(shifted) * 0x1p112f);
-    return __uint_as_float(magnitude | (bits & 0x8000) << 16);
-}
-
-// Rounds to nearest, ties to even.
-template <int KIND>
-DEVICE u32 narrow_16(float x) {
-    const u32 bits = magnitude_bits(x), sign = __float_as_uint(x) >> 16 & 0x8000;
-    if (bits > 0x7f800000u) return KIND == BF16 ? 0x7fc0 : 0x7e00;
-    if (KIND == BF16) return sign | (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    // Adding 1/2 leaves a subnormal f16's bits at the bottom of the sum.
-    if (bits < 0x38800000u) return sign | (__float_as_uint(fabsf(x) + 0.5f) & 0xffff);
-    return sign | min((bits - 0x38000000u + 0xfff + (bits >> 13 & 1)) >> 13, 0x7c00u);
 }
 
 // Which 16 bytes of the codes hold block g of row r, where a row has `blocks` blocks.

@@ -4,31 +4,29 @@
 // this block's rows, the products of column s with every column of the panel. A panel of one chunk
 // takes all its steps in one launch. A taller one takes a launch for each, as the barrier between blocks.
 
-// A column whose squares sum to less than TINY_SQUARES, under a diagonal entry below DOMINANT, has
-// lost accuracy to underflow. A second set of sums, of the column times BOOST, then serves.
-constexpr float TINY_SQUARES = 0x1p-100f;
-constexpr float DOMINANT = 0x1p-36f;
-constexpr float BOOST = 0x1p96f;
 // Long sums are added in runs of this many rows, so that their error does not grow with the height.
 constexpr int RUN = 32 * LANES;
 
+// A sum, and the same with the column times BOOST, which serves where the first has underflowed.
+struct alignas(2 * sizeof(real)) Pair { real x, y; };
+
 struct PanelArguments {
-    Region<float> h, tau;
-    Region<float2> sums;  // [matrix][step % 2][chunk, then the pivot row][column]: plain and boosted
-    Region<float> t;      // [matrix][column][row]: V^T V with tau on the diagonal, and in the end T
+    Region<real> h, tau;
+    Region<Pair> sums;  // [matrix][step % 2][chunk, then the pivot row][column]: plain and boosted
+    Region<real> t;      // [matrix][column][row]: V^T V with tau on the diagonal, and in the end T
     Grid grid;
     i64 first_column, reflectors, first_step, end_step;
 };
 
 struct PanelShared {
-    float2 lanes[WIDTH][LANES];
-    float t[WIDTH][WIDTH + 1];
+    Pair lanes[WIDTH][LANES];
+    real t[WIDTH][WIDTH + 1];
 };
 
 static_assert(sizeof(PanelShared) == SHARED_BYTES, "the planner's size is out of date");
 
-DEVICE float2 lane_total(const float2 (&lanes)[LANES]) {
-    float2 total = lanes[0];
+DEVICE Pair lane_total(const Pair (&lanes)[LANES]) {
+    Pair total = lanes[0];
     for (int lane = 1; lane < LANES; ++lane) total.x += lanes[lane].x, total.y += lanes[lane].y;
     return total;
 }
@@ -42,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_panel(const PanelArgume
     const i64 column = args.first_column + at.column;
     const bool live = column < grid.n, leads = at.chunk == 0 && at.lane == 0;
     const bool needs_t = at.chunk == 0 && args.first_column + WIDTH < grid.n;
-    float* t = args.t.get() + at.matrix * WIDTH * WIDTH;
+    real* t = args.t.get() + at.matrix * WIDTH * WIDTH;
     auto sums = [&](int step, i64 chunk) {
         return args.sums.get() + ((2 * at.matrix + step % 2) * (grid.chunks + 1) + chunk) * WIDTH;
     };
@@ -51,22 +49,22 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_panel(const PanelArgume
         if (step > 0) {
             const int last = step - 1;
             const i64 j = args.first_column + last;
-            float2 part = make_float2(0, 0);
+            Pair part = Pair{0, 0};
             for (i64 chunk = at.lane; chunk < grid.chunks; chunk += LANES)
                 part.x += sums(last, chunk)[at.column].x, part.y += sums(last, chunk)[at.column].y;
             shared.lanes[at.column][at.lane] = part;
             __syncthreads();
-            const float2 dots = lane_total(shared.lanes[at.column]), squares = lane_total(shared.lanes[last]);
-            const float pivot = sums(last, grid.chunks)[at.column].x, alpha = sums(last, grid.chunks)[last].x;
+            const Pair dots = lane_total(shared.lanes[at.column]), squares = lane_total(shared.lanes[last]);
+            const real pivot = sums(last, grid.chunks)[at.column].x, alpha = sums(last, grid.chunks)[last].x;
 
-            const bool tiny = squares.x < TINY_SQUARES, boosted = tiny && fabsf(alpha) < DOMINANT;
-            const float boost = boosted ? BOOST : 1, top = alpha * boost;
-            float beta = alpha, tau = 0, inverse = 0;
+            const bool tiny = squares.x < TINY_SQUARES, boosted = tiny && absolute(alpha) < DOMINANT;
+            const real boost = boosted ? BOOST : 1, top = alpha * boost;
+            real beta = alpha, tau = 0, inverse = 0;
             if (!tiny || squares.y != 0) {
-                const float norm = copysignf(sqrtf(fmaf(top, top, boosted ? squares.y : squares.x)), top);
+                const real norm = with_sign(root(fused(top, top, boosted ? squares.y : squares.x)), top);
                 beta = -norm / boost, tau = (norm + top) / norm, inverse = 1 / (top + norm);
             }
-            const float v_dot_c = fmaf(boosted ? dots.y : dots.x, inverse, pivot);
+            const real v_dot_c = fused(boosted ? dots.y : dots.x, inverse, pivot);
             const i64 below = max(at.first_row, j + 1);
             if (live && column > j) {
                 for (i64 row = below + at.lane; row < at.end_row; row += LANES)
@@ -81,20 +79,20 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_panel(const PanelArgume
         }
         if (step < args.reflectors) {
             const i64 j = args.first_column + step;
-            float2 total = make_float2(0, 0);
+            Pair total = Pair{0, 0};
             for (i64 start = max(at.first_row, j + 1); live && start < at.end_row; start += RUN) {
-                float2 run = make_float2(0, 0);
+                Pair run = Pair{0, 0};
                 for (i64 row = start + at.lane; row < min(start + RUN, at.end_row); row += LANES) {
-                    const float x = h(row, j), c = h(row, column), boosted = fabsf(x) < DOMINANT ? x * BOOST : 0;
-                    run.x = fmaf(x, c, run.x);
-                    run.y = fmaf(boosted, column == j ? boosted : c, run.y);
+                    const real x = h(row, j), c = h(row, column), boosted = absolute(x) < DOMINANT ? x * BOOST : 0;
+                    run.x = fused(x, c, run.x);
+                    run.y = fused(boosted, column == j ? boosted : c, run.y);
                 }
                 total.x += run.x, total.y += run.y;
             }
             shared.lanes[at.column][at.lane] = total;
             __syncthreads();
             if (at.lane == 0) sums(step, at.chunk)[at.column] = lane_total(shared.lanes[at.column]);
-            if (leads) sums(step, grid.chunks)[at.column] = make_float2(live ? h(j, column) : 0, 0);
+            if (leads) sums(step, grid.chunks)[at.column] = Pair{live ? h(j, column) : 0, 0};
             __syncthreads();  // the next step reads these sums
         }
     }
@@ -102,10 +100,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_panel(const PanelArgume
     // Column j of T is -tau_j T (V^T v_j), so its rows are independent and a thread makes each.
     if (!needs_t || args.end_step <= args.reflectors) return;
     if (threadIdx.x < WIDTH) {
-        float* row = shared.t[threadIdx.x];
+        real* row = shared.t[threadIdx.x];
         for (int j = 0; j < WIDTH; ++j) {
-            float sum = j == threadIdx.x ? -1 : 0;
-            for (int i = 0; i < j && j < args.reflectors; ++i) sum = fmaf(row[i], t[j * WIDTH + i], sum);
+            real sum = j == threadIdx.x ? -1 : 0;
+            for (int i = 0; i < j && j < args.reflectors; ++i) sum = fused(row[i], t[j * WIDTH + i], sum);
             row[j] = j < args.reflectors ? -t[j * WIDTH + j] * sum : 0;
         }
     }

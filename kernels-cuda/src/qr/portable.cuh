@@ -26,12 +26,12 @@ struct Place {
 };
 
 struct Matrix {
-    float* first;
+    real* first;
     i64 row_stride, column_stride;
 
-    DEVICE Matrix(float* h, const Grid& grid, i64 matrix)
+    DEVICE Matrix(real* h, const Grid& grid, i64 matrix)
         : first(h + matrix * grid.matrix_stride), row_stride(grid.row_stride), column_stride(grid.column_stride) {}
 
-    DEVICE float& operator()(i64 row, i64 column) const { return first[row * row_stride + column * column_stride]; }
+    DEVICE real& operator()(i64 row, i64 column) const { return first[row * row_stride + column * column_stride]; }
 };
 

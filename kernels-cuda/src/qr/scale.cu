@@ -4,8 +4,8 @@
 enum Stage { MEASURE, LOAD, RESTORE };
 
 struct ScaleArguments {
-    Region<const float> a;
-    Region<float> h;
+    Region<const real> a;
+    Region<real> h;
     Region<u32> peaks;  // [matrix][chunk][column]: the magnitude bits of the largest entry
     Grid grid;
     i64 a_matrix_stride, a_row_stride, a_column_stride, stage;
@@ -17,7 +17,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_scale(const ScaleArgume
     const Place at(grid, folded_block());
     const i64 column = at.strip * WIDTH + at.column;
     const bool live = column < grid.n;
-    const float* a = args.a.get() + at.matrix * args.a_matrix_stride + column * args.a_column_stride;
+    const real* a = args.a.get() + at.matrix * args.a_matrix_stride + column * args.a_column_stride;
     u32* peaks = args.peaks.get() + at.matrix * grid.chunks * grid.n + column;
 
     u32 peak = 0;
@@ -34,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_scale(const ScaleArgume
     for (int lane = 0; lane < LANES; ++lane) peak = max(peak, lanes[lane]);
 
     const Matrix h(args.h.get(), grid, at.matrix);
-    const int exponent = exponent_below(1, peak);
+    const int exponent = unit_exponent(peak);
     if (args.stage == MEASURE) {
         if (at.lane == 0) peaks[at.chunk * grid.n] = peak;
     } else if (args.stage == LOAD) {

@@ -7,30 +7,6 @@
 // Preconditions: the team holds the rows from block `first_block` down, and the grid has a team for
 // each of `strips` strips of each matrix. A may be H itself.
 
-// Scales the columns, and returns the exponent of this lane's `own_column`.
-DEVICE int scale_columns(Strip& s, int top_exponent) {
-    float largest[4] = {};
-#pragma unroll
-    for (int q = 0; q < 4; ++q) {
-#pragma unroll
-        for (int i = 0; i < TILES; ++i) {
-#pragma unroll
-            for (int e = 0; e < 4; ++e) largest[q] = fmaxf(largest[q], fabsf(s.c[i][q][e]));
-        }
-    }
-    const int exponent = exponent_below(top_exponent, __float_as_uint(s.reduce(largest, Largest{}).x));
-#pragma unroll
-    for (int q = 0; q < 4; ++q) {
-        const int by = __shfl_sync(ALL_LANES, exponent, 4 * s.g + q);
-#pragma unroll
-        for (int i = 0; i < TILES; ++i) {
-#pragma unroll
-            for (int e = 0; e < 4; ++e) s.c[i][q][e] = scale_by(s.c[i][q][e], by);
-        }
-    }
-    return exponent;
-}
-
 // Parks and zeroes the tiles before `end`, unscaling those before `finished`.
 DEVICE void retire_tiles(Strip& s, int finished, int end) {
 #pragma unroll

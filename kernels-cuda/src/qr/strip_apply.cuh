@@ -79,14 +79,14 @@ DEVICE void weigh(Strip& s, const uint4* t_factor, int step) {
     __syncthreads();
 }
 
-// Applies blocks first..end, of which the first is already being fetched. Unless the strip is `wide`,
+// Applies blocks first..end, of which the first to come is already being fetched. Unless the strip is `wide`,
 // its last 16 columns lie beyond the matrix, and a pass that has only those is left out.
 DEVICE void apply(Strip& s, const char* reflectors, int first, int end, bool wide) {
 #pragma unroll 1
-    for (int block = first; block < end; ++block) {
+    for (int block = DESCENDS ? end - 1 : first; DESCENDS ? block >= first : block < end; block += ONWARDS) {
         project<0>(s, block);
         if constexpr (HALVES == 1) if (wide) project<2>(s, block);
-        weigh(s, reinterpret_cast<const uint4*>(reflectors + reflector_offset(block, s.end_tile)), block - first);
+        weigh(s, reinterpret_cast<const uint4*>(reflectors + reflector_offset(block, s.end_tile)), DESCENDS ? end - 1 - block : block - first);
         if constexpr (HALVES == 1) if (wide) subtract<2>(s, reflectors, block, end);
         subtract<0>(s, reflectors, block, end);
     }

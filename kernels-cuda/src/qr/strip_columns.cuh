@@ -1,4 +1,4 @@
-// Moves a strip's tiles between global memory and registers.
+// Moves a strip's tiles between global memory and registers, and scales them.
 
 // A tile is parked in 2 KiB of shared memory, column after column.
 DEVICE void park(const float (&tile)[4][4], void* room) {
@@ -92,3 +92,33 @@ DEVICE Columns h_columns(const StripArguments& args, i64 matrix, i64 column) {
     return {args.h.get() + matrix * args.h_matrix_stride + column * args.h_column_stride,
             args.h_row_stride, args.h_column_stride, int(args.m), int(min(args.n - column, i64(WIDTH)))};
 }
+
+// Multiplies each column by two to the `exponent` of the lane that speaks for it.
+DEVICE void rescale_columns(Strip& s, int exponent) {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+        const int by = __shfl_sync(ALL_LANES, exponent, 4 * s.g + q);
+#pragma unroll
+        for (int i = 0; i < TILES; ++i) {
+#pragma unroll
+            for (int e = 0; e < 4; ++e) s.c[i][q][e] = scale_by(s.c[i][q][e], by);
+        }
+    }
+}
+
+// Scales the columns, and returns the exponent of this lane's `own_column`.
+DEVICE int scale_columns(Strip& s, int top_exponent) {
+    float largest[4] = {};
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+#pragma unroll
+        for (int i = 0; i < TILES; ++i) {
+#pragma unroll
+            for (int e = 0; e < 4; ++e) largest[q] = fmaxf(largest[q], fabsf(s.c[i][q][e]));
+        }
+    }
+    const int exponent = exponent_below(top_exponent, __float_as_uint(s.reduce(largest, Largest{}).x));
+    rescale_columns(s, exponent);
+    return exponent;
+}
+

@@ -4,10 +4,6 @@ const THREADS = 256u;
 const NAN_SCALE = 255u;
 const LARGEST_SCALE = 252u;
 
-const BF16 = 0;
-const F16 = 1;
-const F32 = 2;
-
 const AITER = 1u;
 const NVIDIA = 2u;
 const PREPACKED = 3u;
@@ -32,31 +28,6 @@ fn encode(bits: u32, scale: u32) -> u32 {
 // The value of the code in the low four bits of `code`.
 fn decode(code: u32, scale: u32) -> u32 {
     return select(scale_bits(((code & 8u) << 28u) | ((code & 7u) << 22u), i32(scale) - 1), NAN, scale == NAN_SCALE);
-}
-
-// From the low 16 bits of `bits`.
-fn widen_16(kind: i32, bits: u32) -> u32 {
-    if kind == BF16 {
-        return bits << 16u;
-    }
-    let shifted = (bits & 0x7fffu) << 13u;
-    return ((bits & 0x8000u) << 16u) | select(scale_bits(shifted, 112), shifted | INFINITY, shifted >= 0xf800000u);
-}
-
-// Rounds to nearest, ties to even.
-fn narrow_16(kind: i32, bits: u32) -> u32 {
-    let magnitude = bits & ~SIGN;
-    let sign = (bits >> 16u) & 0x8000u;
-    if magnitude > INFINITY {
-        return select(0x7e00u, 0x7fc0u, kind == BF16);
-    }
-    if kind == BF16 {
-        return sign | ((magnitude + 0x7fffu + ((magnitude >> 16u) & 1u)) >> 16u);
-    }
-    if magnitude < 0x38800000u {
-        return sign | round_shift((magnitude & 0x7fffffu) | 0x800000u, 126u - (magnitude >> 23u));
-    }
-    return sign | round_shift(min(magnitude - 0x38000000u, 0xf800000u), 13u);
 }
 
 // Byte `index` of a buffer, from the word that holds it.

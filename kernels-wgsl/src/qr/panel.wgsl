@@ -4,11 +4,6 @@
 // this workgroup's rows, the products of column s with every column of the panel. A panel of one chunk
 // takes all its steps in one dispatch. A taller one takes a dispatch for each.
 
-// A column whose squares sum to less than TINY_SQUARES, under a diagonal entry below DOMINANT, has
-// lost accuracy to underflow. A second set of sums, of the column times 2^BOOST, then serves.
-const TINY_SQUARES = 0x1p-100f;
-const DOMINANT = 0x1p-36f;
-const BOOST = 96;
 // Long sums are added in runs of this many rows, so that their error does not grow with the height.
 const RUN = 32u * LANES;
 
@@ -20,45 +15,32 @@ struct Arguments {
 }
 
 @group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> h: array<f32>;
-@group(0) @binding(2) var<storage, read_write> taus: array<f32>;
+@group(0) @binding(1) var<storage, read_write> h: array<real>;
+@group(0) @binding(2) var<storage, read_write> taus: array<real>;
 // [matrix][step % 2][chunk, then the pivot row][column]: plain and boosted.
-@group(0) @binding(3) var<storage, read_write> sums: array<vec2f>;
+@group(0) @binding(3) var<storage, read_write> sums: array<Pair>;
 // [matrix][column][row]: V^T V with tau on the diagonal, and in the end T.
-@group(0) @binding(4) var<storage, read_write> t: array<f32>;
+@group(0) @binding(4) var<storage, read_write> t: array<real>;
 
-var<workgroup> lanes: array<vec2f, THREADS>;
-var<workgroup> t_rows: array<array<f32, WIDTH + 1u>, WIDTH>;
+var<workgroup> lanes: array<Pair, THREADS>;
+var<workgroup> t_rows: array<array<real, WIDTH + 1u>, WIDTH>;
 
-fn lane_total(column: u32) -> vec2f {
+fn lane_total(column: u32) -> Pair {
     let i = column * LANES;
     return ((lanes[i] + lanes[i + 1u]) + (lanes[i + 2u] + lanes[i + 3u]))
         + ((lanes[i + 4u] + lanes[i + 5u]) + (lanes[i + 6u] + lanes[i + 7u]));
 }
 
 fn sums_index(at: Place, step: u32, chunk: u32) -> u32 {
-    return args.sums / 8u + ((2u * at.matrix + step % 2u) * (args.chunks + 1u) + chunk) * WIDTH;
+    return args.sums / (2u * REAL_BYTES) + ((2u * at.matrix + step % 2u) * (args.chunks + 1u) + chunk) * WIDTH;
 }
 
 fn t_index(at: Place, column: u32, row: u32) -> u32 {
-    return args.t / 4u + (at.matrix * WIDTH + column) * WIDTH + row;
+    return args.t / REAL_BYTES + (at.matrix * WIDTH + column) * WIDTH + row;
 }
 
 fn needs_t(at: Place) -> bool {
     return at.chunk == 0u && args.first_column + WIDTH < args.n;
-}
-
-// On the bits, so that fast math cannot merge the factor with another and overflow.
-fn scaled(x: f32, exponent: i32) -> f32 {
-    if exponent == 0 {
-        return x;
-    }
-    return bitcast<f32>(scale_bits(bitcast<u32>(x), exponent));
-}
-
-fn barrier() {
-    storageBarrier();
-    workgroupBarrier();
 }
 
 fn reflect_column(at: Place, thread: u32, step: u32) {
@@ -66,7 +48,7 @@ fn reflect_column(at: Place, thread: u32, step: u32) {
     let lane = thread % LANES;
     let column = args.first_column + own;
     let j = args.first_column + step;
-    var part = vec2f();
+    var part = Pair();
     for (var chunk = lane; chunk < args.chunks; chunk += LANES) {
         part += sums[sums_index(at, step, chunk) + own];
     }
@@ -81,15 +63,14 @@ fn reflect_column(at: Place, thread: u32, step: u32) {
     let boosted = tiny && abs(alpha) < DOMINANT;
     let boost = select(0, BOOST, boosted);
     var beta = alpha;
-    var tau = 0f;
-    var inverse = 0f;
-    if !tiny || squares.y != 0f {
+    var tau = ZERO;
+    var inverse = ZERO;
+    if !tiny || squares.y != ZERO {
         let top = scaled(alpha, boost);
-        let size = sqrt(top * top + select(squares.x, squares.y, boosted));
-        let norm = bitcast<f32>(bitcast<u32>(size) | (bitcast<u32>(top) & SIGN));
+        let norm = with_sign(root(top * top + select(squares.x, squares.y, boosted)), top);
         beta = scaled(-norm, -boost);
-        tau = 1f + top / norm;
-        inverse = 1f / (top + norm);
+        tau = ONE + over(top, norm);
+        inverse = over(ONE, top + norm);
     }
     let v_dot_c = select(dots.x, dots.y, boosted) * inverse + pivot;
     let below = max(at.first_row, j + 1u);
@@ -107,7 +88,7 @@ fn reflect_column(at: Place, thread: u32, step: u32) {
     }
     if leads && column == j {
         h[entry(at.matrix, j, j)] = beta;
-        taus[args.tau / 4u + at.matrix * min(args.m, args.n) + j] = tau;
+        taus[args.tau / REAL_BYTES + at.matrix * min(args.m, args.n) + j] = tau;
     }
     barrier();  // column j has been read as x, and may become v
     for (var row = below + thread; row < at.end_row; row += THREADS) {
@@ -123,9 +104,9 @@ fn sum_products(at: Place, thread: u32, step: u32) {
     let column = args.first_column + own;
     let j = args.first_column + step;
     let live = column < args.n;
-    var total = vec2f();
+    var total = Pair();
     for (var start = max(at.first_row, j + 1u); live && start < at.end_row; start += RUN) {
-        var run = vec2f();
+        var run = Pair();
         for (var row = start + lane; row < min(start + RUN, at.end_row); row += LANES) {
             let x = h[entry(at.matrix, row, j)];
             let c = h[entry(at.matrix, row, column)];
@@ -142,7 +123,7 @@ fn sum_products(at: Place, thread: u32, step: u32) {
     if lane == 0u {
         sums[sums_index(at, step, at.chunk) + own] = lane_total(own);
         if at.chunk == 0u {
-            sums[sums_index(at, step, args.chunks) + own] = vec2f(h[entry(at.matrix, j, min(column, args.n - 1u))], 0f);
+            sums[sums_index(at, step, args.chunks) + own] = Pair(h[entry(at.matrix, j, min(column, args.n - 1u))], ZERO);
         }
     }
     barrier();  // the next step reads these sums
@@ -151,9 +132,9 @@ fn sum_products(at: Place, thread: u32, step: u32) {
 // Column j of T is -tau_j T (V^T v_j), so its rows are independent and an invocation makes each.
 fn make_t(at: Place, thread: u32) {
     for (var j = 0u; thread < WIDTH && j < WIDTH; j++) {
-        var value = 0f;
+        var value = ZERO;
         if j < args.reflectors {
-            var sum = select(0f, -1f, j == thread);
+            var sum = select(ZERO, -ONE, j == thread);
             for (var i = 0u; i < j; i++) {
                 sum += t_rows[thread][i] * t[t_index(at, j, i)];
             }

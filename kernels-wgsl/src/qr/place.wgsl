@@ -26,6 +26,6 @@ fn place(block: u32) -> Place {
 
 // The index in `h` of an entry.
 fn entry(matrix: u32, row: u32, column: u32) -> u32 {
-    return args.h / 4u + matrix * args.matrix_stride + row * args.row_stride + column * args.column_stride;
+    return args.h / REAL_BYTES + matrix * args.matrix_stride + row * args.row_stride + column * args.column_stride;
 }
 

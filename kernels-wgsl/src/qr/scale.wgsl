@@ -14,8 +14,8 @@ struct Arguments {
 }
 
 @group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> a: array<u32>;
-@group(0) @binding(2) var<storage, read_write> h: array<u32>;
+@group(0) @binding(1) var<storage, read_write> a: array<Stored>;
+@group(0) @binding(2) var<storage, read_write> h: array<Stored>;
 // [matrix][chunk][column]: the magnitude bits of the largest entry.
 @group(0) @binding(3) var<storage, read_write> peaks: array<u32>;
 
@@ -32,13 +32,13 @@ fn qr_scale(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups
     let lane = thread % LANES;
     let column = at.strip * WIDTH + thread / LANES;
     let live = column < args.n;
-    let source = args.a / 4u + at.matrix * args.a_matrix_stride + column * args.a_column_stride;
+    let source = args.a / REAL_BYTES + at.matrix * args.a_matrix_stride + column * args.a_column_stride;
     let first_peak = args.peaks / 4u + at.matrix * args.chunks * args.n + column;
 
     var peak = 0u;
     if live && args.stage == MEASURE {
         for (var row = at.first_row + lane; row < at.end_row; row += LANES) {
-            peak = max(peak, a[source + row * args.a_row_stride] & ~SIGN);
+            peak = max(peak, magnitude_bits(a[source + row * args.a_row_stride]));
         }
     } else if live {
         for (var chunk = lane; chunk < args.chunks; chunk += LANES) {
@@ -54,20 +54,20 @@ fn qr_scale(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups
         peak = max(peak, lanes[thread - lane + other]);
     }
 
-    let finite = peak < INFINITY;
-    let exponent = 127 - max(i32(peak >> 23u), 1);
+    let finite = is_finite(peak);
+    let exponent = unit_exponent(peak);
     if args.stage == MEASURE {
         if lane == 0u {
             peaks[first_peak + at.chunk * args.n] = peak;
         }
     } else if args.stage == LOAD {
         for (var row = at.first_row + lane; row < at.end_row; row += LANES) {
-            h[entry(at.matrix, row, column)] = select(0u, scale_bits(a[source + row * args.a_row_stride], exponent), finite);
+            h[entry(at.matrix, row, column)] = select(Stored(), scale_stored(a[source + row * args.a_row_stride], exponent), finite);
         }
     } else {
         for (var row = at.first_row + lane; row < min(at.end_row, column + 1u); row += LANES) {
             let index = entry(at.matrix, row, column);
-            h[index] = select(NAN, scale_bits(h[index], -exponent), finite);
+            h[index] = select(not_a_number(), scale_stored(h[index], -exponent), finite);
         }
     }
 }

@@ -138,7 +138,8 @@ impl Task for Case<'_> {
     }
 
     fn on_host(self) -> Self::Output {
-        let (microseconds, factors) = timing::on_host(|| qr::host::factor(self.a, self.shape))?;
-        Ok(vec![self.row("host".into(), microseconds, &factors.h, &factors.tau)])
+        let (microseconds, factors) =
+            timing::on_host(|| qr::host::perform(&qr::Routine::geqrf(self.shape), &[self.a]))?;
+        Ok(vec![self.row("host".into(), microseconds, &factors.arrays[0], &factors.arrays[1])])
     }
 }

@@ -2,17 +2,15 @@
 
 use std::fmt;
 
-use kernwright_qr::{Accuracy, Shape};
+use kernwright_qr::{Accuracy, Real, Shape};
 use rayon::prelude::*;
 
-const EPS: f64 = f32::EPSILON as f64;
-const TINY: f64 = f32::MIN_POSITIVE as f64;
 /// The columns that pass through the reflectors together.
 const GROUP: usize = 16;
 
 type Rows = Vec<[f64; GROUP]>;
 
-/// A batch's worst errors, in units of 2^-23.
+/// A batch's worst errors, in units of its type's epsilon.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Errors {
@@ -39,7 +37,19 @@ impl Errors {
         self.column.max(self.orthogonality) / self.bound
     }
 
-    fn worse(self, other: Self) -> Self {
+    /// No error, and the usual bound.
+    pub(super) fn none(shape: Shape) -> Self {
+        Self {
+            column: 0.0,
+            orthogonality: 0.0,
+            bound: 12.0 * (shape.rows.clamp(1, 4096) as f64).sqrt(),
+            one_norm_share: 0.0,
+        }
+    }
+
+    /// The errors of two batches together.
+    #[must_use]
+    pub fn worse(self, other: Self) -> Self {
         let one_norm_share = self.one_norm_share.max(other.one_norm_share);
         Self { one_norm_share, ..if other.share() > self.share() { other } else { self } }
     }
@@ -62,7 +72,7 @@ impl fmt::Display for Errors {
 /// # Panics
 ///
 /// If a slice is too short for `shape`.
-pub fn measure(shape: Shape, a: &[f32], h: &[f32], tau: &[f32]) -> Errors {
+pub fn measure<T: Real>(shape: Shape, a: &[T], h: &[T], tau: &[T]) -> Errors {
     measure_sample(shape, a, h, tau, 1)
 }
 
@@ -71,10 +81,10 @@ pub fn measure(shape: Shape, a: &[f32], h: &[f32], tau: &[f32]) -> Errors {
 /// # Panics
 ///
 /// If a slice is too short for `shape`, or `every` is 0.
-pub fn measure_sample(shape: Shape, a: &[f32], h: &[f32], tau: &[f32], every: usize) -> Errors {
+pub fn measure_sample<T: Real>(shape: Shape, a: &[T], h: &[T], tau: &[T], every: usize) -> Errors {
     let (size, reflectors) = (shape.rows * shape.columns, shape.reflectors());
     let length = shape.rows.clamp(1, 4096) as f64;
-    let none = Errors { column: 0.0, orthogonality: 0.0, bound: 12.0 * length.sqrt(), one_norm_share: 0.0 };
+    let (none, (eps, tiny)) = (Errors::none(shape), units::<T>());
     let one = |index: usize| {
         let (a, h) = (&a[index * size..][..size], &h[index * size..][..size]);
         let factors = Factors::new(shape, h, &tau[index * reflectors..][..reflectors]);
@@ -86,27 +96,44 @@ pub fn measure_sample(shape: Shape, a: &[f32], h: &[f32], tau: &[f32], every: us
             .reduce(Default::default, |x, y| [0, 1].map(|i| [0, 1].map(|j| x[i][j].max(y[i][j]))));
         let mut norms = vec![0.0; shape.columns];
         for row in a.chunks(shape.columns) {
-            norms.iter_mut().zip(row).for_each(|(norm, x)| *norm += f64::from(x.abs()));
+            norms.iter_mut().zip(row).for_each(|(norm, &x)| *norm += f64::abs(x.into()));
         }
-        let unit = EPS * worst(norms.into_iter()) + TINY;
+        let unit = eps * worst(norms.into_iter()) + tiny;
         let one_norm_share = worst([residual / (20.0 * length * unit), drift / (100.0 * length)].into_iter());
-        let constant = a.chunks(shape.columns).all(|row| row == &a[..shape.columns]);
+        let constant =
+            a.chunks(shape.columns).all(|row| row.iter().zip(a).all(|(&x, &first)| x.into() == first.into()));
         Errors { column, orthogonality, bound: none.bound * if constant { 4.0 } else { 1.0 }, one_norm_share }
     };
     let batch = if shape.is_empty() { 0 } else { shape.batch };
     (0..batch).into_par_iter().map(one).reduce_with(Errors::worse).unwrap_or(none)
 }
 
-struct Factors {
-    shape: Shape,
-    /// Each reflector from its diagonal down, with its tau.
-    reflectors: Vec<(Vec<f32>, f64)>,
+/// The epsilon of `T`, and its least normal value.
+pub(super) fn units<T: Real>() -> (f64, f64) {
+    if size_of::<T>() == 8 {
+        (f64::EPSILON, f64::MIN_POSITIVE)
+    } else {
+        (f32::EPSILON.into(), f32::MIN_POSITIVE.into())
+    }
 }
 
-impl Factors {
-    fn new(shape: Shape, h: &[f32], tau: &[f32]) -> Self {
-        let reflector =
-            |j: usize| (j..shape.rows).map(|i| if i == j { 1.0 } else { h[i * shape.columns + j] }).collect();
+/// The 2-norm, whether or not the squares are in range.
+pub(super) fn length(x: impl Iterator<Item = f64> + Clone) -> f64 {
+    let peak = x.clone().fold(f64::MIN_POSITIVE, |peak, x| peak.max(x.abs()));
+    peak * x.map(|x| (x / peak).powi(2)).sum::<f64>().sqrt()
+}
+
+struct Factors<T> {
+    shape: Shape,
+    /// Each reflector from its diagonal down, with its tau.
+    reflectors: Vec<(Vec<T>, f64)>,
+}
+
+impl<T: Real> Factors<T> {
+    fn new(shape: Shape, h: &[T], tau: &[T]) -> Self {
+        let reflector = |j: usize| {
+            (j..shape.rows).map(|i| if i == j { T::nearest(1.0) } else { h[i * shape.columns + j] }).collect()
+        };
         Self {
             shape,
             reflectors: tau.par_iter().enumerate().map(|(j, &tau)| (reflector(j), tau.into())).collect(),
@@ -118,51 +145,51 @@ impl Factors {
             let (v, tau) = &self.reflectors[j];
             let mut weights = [0.0; GROUP];
             for (row, &v) in rows[j..].iter().zip(v) {
-                (0..GROUP).for_each(|c| weights[c] += f64::from(v) * row[c]);
+                (0..GROUP).for_each(|c| weights[c] += v.into() * row[c]);
             }
             let weights = weights.map(|weight| weight * tau);
             for (row, &v) in rows[j..].iter_mut().zip(v) {
-                (0..GROUP).for_each(|c| row[c] -= f64::from(v) * weights[c]);
+                (0..GROUP).for_each(|c| row[c] -= v.into() * weights[c]);
             }
         }
     }
 
-    fn gather(&self, columns: &[usize], entry: impl Fn(usize, usize) -> f32) -> Rows {
-        let row = |i| std::array::from_fn(|c| columns.get(c).map_or(0.0, |&j| entry(i, j).into()));
+    fn gather(&self, columns: &[usize], entry: impl Fn(usize, usize) -> f64) -> Rows {
+        let row = |i| std::array::from_fn(|c| columns.get(c).map_or(0.0, |&j| entry(i, j)));
         (0..self.shape.rows).map(row).collect()
     }
 
     /// The worst relative 2-norm, in eps, and the worst 1-norm.
-    fn column_error(&self, a: &[f32], h: &[f32], columns: &[usize]) -> [f64; 2] {
-        let n = self.shape.columns;
-        let mut rows = self.gather(columns, |i, j| a[i * n + j]);
-        let units = distances(&rows, &vec![[0.0; GROUP]; rows.len()]).map(|norm| EPS * norm + TINY);
+    fn column_error(&self, a: &[T], h: &[T], columns: &[usize]) -> [f64; 2] {
+        let (n, (eps, tiny)) = (self.shape.columns, units::<T>());
+        let mut rows = self.gather(columns, |i, j| a[i * n + j].into());
+        let units = distances(&rows, &vec![[0.0; GROUP]; rows.len()]).map(|norm| eps * norm + tiny);
         self.reflect(&mut rows, 0..self.reflectors.len());
-        let r = self.gather(columns, |i, j| if i <= j { h[i * n + j] } else { 0.0 });
+        let r = self.gather(columns, |i, j| if i <= j { h[i * n + j].into() } else { 0.0 });
         [worst(distances(&rows, &r).iter().zip(units).map(|(error, unit)| error / unit)), one_norm(&rows, &r)]
     }
 
     /// The worst 2-norm and 1-norm, in eps.
     fn orthogonality_error(&self, columns: &[usize]) -> [f64; 2] {
-        let count = self.reflectors.len();
-        let identity = self.gather(columns, |i, j| f32::from(i == j && j < count));
+        let (count, eps) = (self.reflectors.len(), units::<T>().0);
+        let identity = self.gather(columns, |i, j| f64::from(i == j && j < count));
         let mut rows = identity.clone();
         // Reflectors after the last of these columns leave them as they are.
         let reaching = columns.iter().max().map_or(0, |&last| count.min(last + 1));
         self.reflect(&mut rows, (0..reaching).rev().chain(0..count));
-        [worst(distances(&rows, &identity).into_iter()) / EPS, one_norm(&rows, &identity) / EPS]
+        [worst(distances(&rows, &identity).into_iter()) / eps, one_norm(&rows, &identity) / eps]
     }
 }
 
 fn distances(x: &Rows, y: &Rows) -> [f64; GROUP] {
-    std::array::from_fn(|c| x.iter().zip(y).map(|(x, y)| (x[c] - y[c]).powi(2)).sum::<f64>().sqrt())
+    std::array::from_fn(|c| length(x.iter().zip(y).map(|(x, y)| x[c] - y[c])))
 }
 
 fn one_norm(x: &Rows, y: &Rows) -> f64 {
     worst((0..GROUP).map(|c| x.iter().zip(y).map(|(x, y)| (x[c] - y[c]).abs()).sum()))
 }
 
-fn worst(errors: impl Iterator<Item = f64>) -> f64 {
+pub(super) fn worst(errors: impl Iterator<Item = f64>) -> f64 {
     errors.map(|error| if error.is_nan() { f64::INFINITY } else { error }).fold(0.0, f64::max)
 }
 

@@ -1,11 +1,15 @@
 //! Inputs, checks and cases for QR.
 
 mod cases;
+mod explicit;
 mod fast;
 mod inputs;
 mod known;
+mod lstsq;
 mod measure;
+mod routines;
 
+pub use explicit::measure_explicit;
 pub use inputs::{Profile, matrices};
 pub use measure::{Errors, measure, measure_sample};
 
@@ -13,4 +17,6 @@ pub(crate) fn cases(suite: &mut crate::suite::Suite<'_>, target: &dyn crate::tar
     known::cases(suite, target);
     cases::cases(suite, target);
     fast::cases(suite, target);
+    routines::cases(suite, target);
+    lstsq::cases(suite, target);
 }

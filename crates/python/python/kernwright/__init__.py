@@ -4,9 +4,22 @@ import sys
 
 from . import _native, mxfp4
 from ._native import __version__
-from ._qr import Geqrf, geqrf
+from ._qr import QR, Geqrf, Lstsq, Status, geqrf, lstsq, orgqr, ormqr, qr
 
-__all__ = ["Geqrf", "__version__", "device", "geqrf", "mxfp4"]
+__all__ = [
+    "QR",
+    "Geqrf",
+    "Lstsq",
+    "Status",
+    "__version__",
+    "device",
+    "geqrf",
+    "lstsq",
+    "mxfp4",
+    "orgqr",
+    "ormqr",
+    "qr",
+]
 
 _native.also_search([folder for folder in sys.path if isinstance(folder, str)])
 

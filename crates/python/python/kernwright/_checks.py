@@ -15,12 +15,6 @@ def dtype(given: Any, allowed: Sequence[str], name: str) -> str:
     return found
 
 
-def geqrf(a: Any) -> None:
-    dtype(a.dtype, ["float32"], "a")
-    if a.ndim < 2:
-        raise ValueError(f"a must have shape (..., m, n), not {tuple(a.shape)}")
-
-
 def quantize(x: Any) -> str:
     name = dtype(x.dtype, FLOATS, "x")
     if x.ndim < 1 or x.shape[-1] % BLOCK:

@@ -6,14 +6,14 @@ shapes is checked and worked out once, with the plan.
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from . import _checks, _native
+from . import _checks, _native, _routines
 from ._checks import BLOCK
 
 Format: TypeAlias = tuple[int, int, str]
@@ -76,34 +76,69 @@ def _capturing(device: int) -> bool:
         return torch.cuda.is_current_stream_capturing()
 
 
-def _batch_stride(extents: list[int], strides: Sizes) -> int | None:
-    """The one stride that walks all the leading axes, if there is one."""
-    step, count = 0, 1
-    for extent, stride in zip(reversed(extents), reversed(strides), strict=True):
-        if count == 1:
-            step = stride
-        elif extent > 1 and stride != step * count:
-            return None
-        count *= extent
-    return step
+def result_layouts(name: str, inputs: list[Tensor], settings: Sequence[float]) -> list[Layout]:
+    """The results of a routine. Matrices are column-major, as torch's own are."""
+    real = torch.float64 if _routines.check(name, inputs) == "float64" else torch.float32
+    leading, layouts = inputs[0].shape[:-2], []
+    for last in _routines.results(name, [x.shape for x in inputs], settings, torch.sym_min):
+        like = _meta((*leading, *last[::-1]), real if last else torch.int32)
+        like = like.mT if len(last) == 2 else like
+        layouts.append((tuple(like.shape), like.stride(), like.dtype))
+    return layouts
+
+
+@lru_cache(QR_PLANS)
+def _routine_plan(
+    device: int,
+    name: str,
+    layouts: tuple[Layout, ...],
+    settings: tuple[float, ...],
+    accuracy: str,
+    reproducible: bool,
+) -> tuple[Run, list[Layout], Layout] | None:
+    inputs = [_meta(shape, dtype) for shape, _, dtype in layouts]
+    dtype = _routines.check(name, inputs)
+    batches = [
+        _routines.operand(x[0], x[1], _routines.is_tau(name, index)) for index, x in enumerate(layouts)
+    ]
+    operands = [batch for batch in batches if batch]
+    if len(operands) < len(layouts):
+        return None
+    how = (reproducible, _capturing(device))
+    plan = _native.plan_routine((BACKEND, device), (name, dtype, operands, settings), accuracy, how)
+    return _runner(plan.run), result_layouts(name, inputs, settings), _layout((plan.scratch_bytes,))
+
+
+def routine(
+    name: str, inputs: list[Tensor], settings: tuple[float, ...], accuracy: str, reproducible: bool
+) -> list[Tensor]:
+    device, layouts = inputs[0].get_device(), tuple((x.shape, x.stride(), x.dtype) for x in inputs)
+    plan = _routine_plan(device, name, layouts, settings, accuracy, reproducible)
+    if plan is None:
+        return routine(name, [x.contiguous() for x in inputs], settings, accuracy, reproducible)
+    results = [_empty(device, layout) for layout in plan[1]]
+    plan[0](_stream(device), *[*inputs, None, None][:3], *[*results, None, None][:3], _empty(device, plan[2]))
+    return results
 
 
 @lru_cache(QR_PLANS)
 def _geqrf_plan(
     device: int, dtype: torch.dtype, shape: Sizes, strides: Sizes, accuracy: str, reproducible: bool
 ) -> tuple[Run, Layout, Layout, Layout | None] | None:
-    _checks.geqrf(_meta(shape, dtype))
-    *leading, m, n = shape
-    step = _batch_stride(leading, strides[:-2]) if math.prod(shape) else 0
-    if step is None:
+    layouts, operand = (
+        result_layouts("geqrf", [_meta(shape, dtype)], ()),
+        _routines.operand(shape, strides, False),
+    )
+    if operand is None:
         return None
-    batch, how = (math.prod(leading), m, n), (reproducible, _capturing(device))
-    plan = _native.plan_geqrf((BACKEND, device), batch, (step, strides[-2], strides[-1]), accuracy, how)
-    h = (tuple(shape), _meta((*leading, n, m), dtype).mT.stride(), dtype)
-    return _runner(plan.run), h, _layout((*leading, min(m, n)), dtype), _scratch(plan.scratch_bytes)
+    plan = _native.plan_geqrf((BACKEND, device), *operand, accuracy, (reproducible, _capturing(device)))
+    return _runner(plan.run), layouts[0], layouts[1], _scratch(plan.scratch_bytes)
 
 
-def geqrf(a: Tensor, accuracy: str, reproducible: bool) -> tuple[Tensor, Tensor]:
+def geqrf(a: Tensor, accuracy: str, reproducible: bool) -> Sequence[Tensor]:
+    """In float32 this is `routine` with less work for each call."""
+    if a.dtype is not torch.float32:
+        return routine("geqrf", [a], (), accuracy, reproducible)
     device = a.get_device()
     plan = _geqrf_plan(device, a.dtype, a.shape, a.stride(), accuracy, reproducible)
     if plan is None:

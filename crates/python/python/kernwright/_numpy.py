@@ -7,7 +7,7 @@ import ml_dtypes  # noqa: F401 (it gives NumPy the name "bfloat16")
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _checks, _native
+from . import _checks, _native, _routines
 from ._checks import BLOCK
 
 Array: TypeAlias = NDArray[Any]
@@ -24,11 +24,28 @@ def as_bytes(codes: Array, scales: Array) -> tuple[Array, Array]:
     return codes.view(np.uint8), scales.view(np.uint8)
 
 
-def geqrf(a: Array, accuracy: str, reproducible: bool, device: str | None) -> tuple[Array, Array]:
-    _checks.geqrf(a)
-    *leading, m, n = a.shape
-    h, tau = _native.geqrf(_flat(a), (math.prod(leading), m, n), accuracy, reproducible, device)
-    return h.reshape(a.shape), tau.reshape(*leading, min(m, n))
+stack, broadcast = np.stack, np.broadcast_to
+
+
+def routine(
+    name: str,
+    inputs: list[Array],
+    settings: tuple[float, ...],
+    accuracy: str,
+    reproducible: bool,
+    device: str | None,
+) -> list[Array]:
+    dtype, leading = _routines.check(name, inputs), inputs[0].shape[:-2]
+    sizes = [(1, *x.shape[len(leading) :])[-2:] for x in inputs]
+    operands = [((math.prod(leading), m, n), (m * n, n, 1)) for m, n in sizes]
+    flat = [_flat(x).view(np.uint8) for x in inputs]
+    results = _native.routine((name, dtype, operands, settings), flat, (accuracy, reproducible), device)
+    shapes = _routines.results(name, [x.shape for x in inputs], settings)
+    return [x.reshape((*leading, *shape)) for x, shape in zip(results, shapes, strict=True)]
+
+
+def geqrf(a: Array, accuracy: str, reproducible: bool, device: str | None) -> list[Array]:
+    return routine("geqrf", [a], (), accuracy, reproducible, device)
 
 
 def quantize(x: Array, rule: str, device: str | None) -> tuple[Array, Array]:

@@ -29,23 +29,29 @@ def _tensor(x: NDArray[Any]) -> Tensor:
     return torch.from_numpy(x)
 
 
-@custom_op("kernwright::geqrf", mutates_args=(), device_types=DEVICES)
-def geqrf(a: Tensor, accuracy: str, reproducible: bool, where: str | None) -> tuple[Tensor, Tensor]:
-    if a.is_cuda:
-        return _cuda.geqrf(a, accuracy, reproducible)
-    h, tau = map(_tensor, _numpy.geqrf(_array(a), accuracy, reproducible, where))
-    return _column_major_like(a).copy_(h), tau
+@custom_op("kernwright::routine", mutates_args=(), device_types=DEVICES)
+def routine(
+    name: str,
+    inputs: list[Tensor],
+    settings: list[float],
+    accuracy: str,
+    reproducible: bool,
+    where: str | None,
+) -> list[Tensor]:
+    if inputs[0].is_cuda:
+        return _cuda.routine(name, inputs, tuple(settings), accuracy, reproducible)
+    results = _numpy.routine(
+        name, [_array(x) for x in inputs], tuple(settings), accuracy, reproducible, where
+    )
+    return [
+        to.copy_(_tensor(x)) for to, x in zip(_empty_results(name, inputs, settings), results, strict=True)
+    ]
 
 
-def _column_major_like(a: Tensor) -> Tensor:
-    return a.new_empty_strided(a.shape, torch.empty(a.mT.shape, device="meta").mT.stride())
-
-
-@geqrf.register_fake
-def _(a: Tensor, accuracy: str, reproducible: bool, where: str | None) -> tuple[Tensor, Tensor]:
-    _checks.geqrf(a)
-    *leading, m, n = a.shape
-    return _column_major_like(a), a.new_empty((*leading, torch.sym_min(m, n)))  # type: ignore[no-untyped-call]
+@routine.register_fake
+def _empty_results(name: str, inputs: list[Tensor], settings: list[float], *_: object) -> list[Tensor]:
+    layouts = _cuda.result_layouts(name, inputs, settings)
+    return [inputs[0].new_empty_strided(shape, strides, dtype=dtype) for shape, strides, dtype in layouts]
 
 
 @custom_op("kernwright::mxfp4_quantize", mutates_args=(), device_types=DEVICES)

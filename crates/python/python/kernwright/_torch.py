@@ -5,13 +5,14 @@ Everything else, and anything that a compiler or tracer may be watching, goes th
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import _arrays, _checks, _cuda, _ops
+from . import _arrays, _checks, _cuda, _ops, _routines
 from ._cuda import Format
 
 _arrays._torch = sys.modules[__name__]
@@ -56,13 +57,32 @@ def as_bytes(codes: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
     return codes, scales
 
 
-def geqrf(a: Tensor, accuracy: str, reproducible: bool, device: str | None) -> tuple[Tensor, Tensor]:
+stack, broadcast = torch.stack, torch.broadcast_to
+
+
+def routine(
+    name: str,
+    inputs: list[Tensor],
+    settings: tuple[float, ...],
+    accuracy: str,
+    reproducible: bool,
+    device: str | None,
+) -> list[Tensor]:
+    if all(_is_direct(x, device) for x in inputs):
+        return _cuda.routine(name, inputs, settings, accuracy, reproducible)
+    for x in inputs:
+        _check(x, "a" if x is inputs[0] else "operand", device, differentiable=True)
+        if x.device != inputs[0].device:
+            raise ValueError(f"every operand must be on {inputs[0].device} with a, not on {x.device}")
+    _routines.check(name, inputs)
+    results: list[Tensor] = _ops.routine(name, inputs, list(settings), accuracy, reproducible, device)
+    return results
+
+
+def geqrf(a: Tensor, accuracy: str, reproducible: bool, device: str | None) -> Sequence[Tensor]:
     if _is_direct(a, device):
         return _cuda.geqrf(a, accuracy, reproducible)
-    _check(a, "a", device, differentiable=True)
-    _checks.geqrf(a)
-    factors: tuple[Tensor, Tensor] = _ops.geqrf(a, accuracy, reproducible, device)
-    return factors
+    return routine("geqrf", [a], (), accuracy, reproducible, device)
 
 
 def quantize(x: Tensor, rule: str, device: str | None) -> tuple[Tensor, Tensor]:

@@ -106,7 +106,7 @@ impl Strips {
         let published = shape.reflectors().div_ceil(WIDTH).min(strips - usize::from(!self.single));
         let verdict_offset = match published {
             0 => 0,
-            blocks => strips * WIDTH * 4 + blocks * (T_BYTES + (tiles + 1 - blocks) * TILE_BYTES),
+            blocks => strips * WIDTH * 4 + published_bytes(shape.rows, blocks),
         };
         let scratch_each = verdict_offset + if self.single { VERDICT_BYTES + tiles * TILE_BYTES } else { 0 };
         let at_once = planner.reserve(scratch_each, planner.caps.limits.grid[0] as usize / strips / MAX_TEAM);
@@ -141,6 +141,16 @@ impl Strips {
         }
         Ok(())
     }
+}
+
+/// The size of the first `blocks` block reflectors of a matrix.
+pub(super) fn published_bytes(rows: usize, blocks: usize) -> usize {
+    blocks * (T_BYTES + (rows.div_ceil(TILE_ROWS) + 1 - blocks) * TILE_BYTES)
+}
+
+/// Columns are scaled to magnitudes below 2 to this power. A norm is at most sqrt(rows) times that.
+pub(super) fn top_exponent(rows: usize) -> usize {
+    NORM_EXPONENT - rows.next_power_of_two().ilog2().div_ceil(2) as usize
 }
 
 /// What has been done to a strip.
@@ -281,8 +291,6 @@ impl Wave<'_, '_> {
         let scratch = if self.scratch_each > 0 { self.scratch } else { operands.tau };
         let [a, h] =
             [problem.input, problem.h_strides()].map(|strides| self.planner.scalars(strides, matrices));
-        // A norm is at most sqrt(rows) times the largest entry.
-        let top_exponent = NORM_EXPONENT - rows.next_power_of_two().ilog2().div_ceil(2) as usize;
         let strips = work.strips.len().div_ceil(work.step);
         let own = [
             self.scratch_each,
@@ -292,7 +300,7 @@ impl Wave<'_, '_> {
             work.blocks.start,
             work.blocks.end,
             work.factor.into(),
-            top_exponent,
+            top_exponent(rows),
             work.pass as usize,
             self.verdict_offset,
         ];

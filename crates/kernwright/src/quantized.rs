@@ -1,31 +1,10 @@
-//! The operations on host data.
+//! MXFP4 on host data.
 
 use gpu_core::Result;
 use kernwright_mxfp4::{self as mxfp4, Activations, Element, Matrix, ScaleRule, bf16};
-use kernwright_qr::{Factors, Shape};
 
 use crate::Device;
-
-/// Evaluates `$on_device` with the device's backend as `$gpu`, or else `$on_host`.
-macro_rules! dispatch {
-    ($device:expr, |$gpu:ident| $on_device:expr, $on_host:expr) => {
-        match $device {
-            #[cfg(feature = "cuda")]
-            Device::Cuda($gpu) => $on_device,
-            #[cfg(feature = "hip")]
-            Device::Hip($gpu) => $on_device,
-            #[cfg(feature = "wgpu")]
-            Device::Wgpu($gpu) => $on_device,
-            Device::Host => $on_host,
-        }
-    };
-}
-
-/// Factors row-major matrices of shape `[batch, rows, columns]`, as LAPACK's `geqrf` does.
-pub fn qr(a: &[f32], shape: impl Into<Shape>) -> Result<Factors> {
-    let shape = shape.into();
-    Device::for_qr(shape).qr(a, shape, &Default::default())
-}
+use crate::device::dispatch;
 
 /// Quantises row-major values of shape `[rows, columns]` to MXFP4 by the default rule.
 pub fn quantize<T: Element>(values: &[T], [rows, columns]: [usize; 2]) -> Result<Matrix<'static>> {
@@ -45,29 +24,9 @@ pub fn matmul(a: &[bf16], rows: usize, weights: &Matrix<'_>) -> Result<Vec<bf16>
 // With no backend built in, the options have nothing to steer.
 #[cfg_attr(not(any(feature = "cuda", feature = "hip", feature = "wgpu")), allow(unused_variables))]
 impl Device {
-    /// The device that [`qr()`] chooses.
-    pub fn for_qr(shape: Shape) -> Self {
-        Self::for_job(2.0 * shape.len() as f64 * shape.reflectors() as f64)
-    }
-
     /// The device that [`matmul`] chooses.
     pub fn for_matmul(rows: usize, weights: &Matrix<'_>) -> Self {
         Self::for_job(4.0 * rows as f64 * weights.codes().len() as f64)
-    }
-
-    /// [`qr()`] on this device.
-    pub fn qr(
-        &self,
-        a: &[f32],
-        shape: impl Into<Shape>,
-        options: &kernwright_qr::Options,
-    ) -> Result<Factors> {
-        let shape = shape.into();
-        dispatch!(
-            self,
-            |gpu| kernwright_qr::factor(gpu, a, shape, options),
-            kernwright_qr::host::factor(a, shape)
-        )
     }
 
     /// [`quantize`] on this device.

@@ -1,0 +1,156 @@
+//! What the QR commands share: their types, and taking a batch through a device in chunks.
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use kernwright::Device;
+use kernwright::gpu_core::{ElementType, pieces};
+use kernwright::qr::{Options, Real, Routine, Shape, Status};
+use kernwright_tensor_io::{DataType, Tensor};
+
+/// A chunk has about this many arithmetic operations, and no more than this many entries.
+const CHUNK: (f64, usize) = (1e11, 1 << 26);
+
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Precision {
+    /// The type to work in. The default is f64 for f64 and integer inputs, and otherwise f32
+    #[arg(long, value_enum)]
+    dtype: Option<Dtype>,
+}
+
+impl Precision {
+    pub(crate) fn of(self, inputs: &[&Tensor<'_>]) -> ElementType {
+        let is_wide =
+            |input: &&Tensor<'_>| input.data_type() == DataType::F64 || !input.data_type().is_float();
+        if self.dtype.map_or(inputs.iter().any(is_wide), |dtype| dtype == Dtype::F64) {
+            ElementType::F64
+        } else {
+            ElementType::F32
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Dtype {
+    F32,
+    F64,
+}
+
+/// A type to work in, as files have it.
+pub(crate) trait Float: Real {
+    const STORED: DataType;
+
+    fn read(tensor: &Tensor<'_>) -> kernwright_tensor_io::Result<(Vec<Self>, bool)>;
+}
+
+impl Float for f32 {
+    const STORED: DataType = DataType::F32;
+
+    fn read(tensor: &Tensor<'_>) -> kernwright_tensor_io::Result<(Vec<Self>, bool)> {
+        tensor.to_f32()
+    }
+}
+
+impl Float for f64 {
+    const STORED: DataType = DataType::F64;
+
+    fn read(tensor: &Tensor<'_>) -> kernwright_tensor_io::Result<(Vec<Self>, bool)> {
+        tensor.to_f64()
+    }
+}
+
+/// The values of `tensor`, with a warning if any is rounded or not finite.
+pub(crate) fn values<T: Float>(tensor: &Tensor<'_>) -> Result<Vec<T>> {
+    let (values, rounded) = T::read(tensor)?;
+    if rounded {
+        log::warn!("{:?} was rounded from {} to {}", tensor.name(), tensor.data_type(), T::TYPE);
+    }
+    if let Some(at) = values.iter().position(|&x| !f64::is_finite(x.into())) {
+        log::warn!("entry {at} of {:?} is NaN or Inf, which spoils the result of its matrix", tensor.name());
+    }
+    Ok(values)
+}
+
+pub(crate) fn shape_of(tensor: &Tensor<'_>) -> Result<Shape> {
+    let [ref leading @ .., rows, columns] = *tensor.shape() else {
+        bail!(
+            "a matrix or a batch of them is needed, but {:?} has shape {:?}",
+            tensor.name(),
+            tensor.shape()
+        );
+    };
+    Ok(Shape::new(leading.iter().product(), rows, columns))
+}
+
+/// The first input of a routine.
+pub(crate) struct Batch<T> {
+    pub(crate) name: String,
+    pub(crate) leading: Vec<usize>,
+    pub(crate) shape: Shape,
+    pub(crate) data: Vec<T>,
+}
+
+impl<T: Float> Batch<T> {
+    pub(crate) fn of(tensor: &Tensor<'_>) -> Result<Self> {
+        let (shape, name) = (shape_of(tensor)?, tensor.name().into());
+        Ok(Self {
+            name,
+            leading: tensor.shape()[..tensor.shape().len() - 2].into(),
+            shape,
+            data: values(tensor)?,
+        })
+    }
+
+    /// A result with these last axes for each matrix.
+    pub(crate) fn result(&self, name: &str, last: &[usize], values: &[T]) -> Result<Tensor<'static>> {
+        Ok(Tensor::new(
+            name,
+            T::STORED,
+            &[&self.leading, last].concat(),
+            bytemuck::pod_collect_to_vec(values),
+        )?)
+    }
+
+    /// The outputs of `routine`, under their own names.
+    pub(crate) fn results(
+        &self,
+        prefix: &str,
+        routine: &Routine,
+        arrays: &[Vec<T>],
+    ) -> Result<Vec<Tensor<'static>>> {
+        let named = routine.outputs().into_iter().zip(arrays).map(|(array, values)| {
+            let last = [array.shape.rows, array.shape.columns];
+            self.result(&format!("{prefix}{}", array.name), &last[usize::from(array.name == "tau")..], values)
+        });
+        named.collect()
+    }
+}
+
+/// Runs `routine` on contiguous `inputs`, with a progress bar if it takes several chunks.
+pub(crate) fn perform<T: Real>(
+    device: &Device,
+    routine: &Routine,
+    inputs: &[&[T]],
+    options: &Options,
+) -> Result<(Vec<Vec<T>>, Vec<Status>)> {
+    routine.check()?;
+    let (one, batch) = (routine.clone().with_batch(1), routine.inputs()[0].shape.batch);
+    let sizes: Vec<_> = one.inputs().iter().map(|array| array.shape.len()).collect();
+    let chunk = ((CHUNK.0 / one.operations()) as usize).min(CHUNK.1 / sizes[0].max(1)).max(1);
+    let bar = if batch > chunk { ProgressBar::new(batch as u64) } else { ProgressBar::hidden() };
+    bar.set_style(ProgressStyle::with_template("{bar:24} {pos}/{len} matrices, {eta} left")?);
+    let mut all =
+        device.perform(&routine.clone().with_batch(0), &vec![&[] as &[T]; inputs.len()], options)?;
+    for piece in pieces(0..batch, chunk) {
+        let inputs: Vec<_> = inputs
+            .iter()
+            .zip(&sizes)
+            .map(|(input, size)| &input[piece.start * size..piece.end * size])
+            .collect();
+        let outputs = device.perform(&routine.clone().with_batch(piece.len()), &inputs, options)?;
+        all.arrays.iter_mut().zip(outputs.arrays).for_each(|(all, more)| all.extend(more));
+        all.status.extend(outputs.status);
+        bar.inc(piece.len() as u64);
+    }
+    bar.finish_and_clear();
+    Ok((all.arrays, all.status))
+}

@@ -1,0 +1,208 @@
+//! Cases for least squares.
+
+use bytemuck::{cast_slice, pod_collect_to_vec};
+use kernwright_qr::{Fit, Real, Routine, Shape};
+use ndarray::Array2;
+
+use super::Profile;
+use super::measure::{length, units};
+use super::routines::{array, transposed};
+use crate::Grade;
+use crate::random::normal;
+use crate::suite::{Checked, Suite, ensure, expect_same};
+use crate::target::Target;
+
+/// The shape of A, and the right-hand sides.
+const QUICK: &[([usize; 3], usize)] = &[
+    ([0, 4, 2], 1),
+    ([2, 0, 3], 2),
+    ([2, 3, 0], 2),
+    ([2, 6, 2], 0),
+    ([3, 1, 1], 1),
+    ([41, 16, 4], 1),
+    ([3, 4, 16], 3),
+    ([2, 72, 33], 35),
+    ([1, 64, 200], 2),
+    ([1, 700, 136], 1),
+];
+
+const LARGE: &[([usize; 3], usize)] = &[([100, 512, 64], 4), ([1, 300_000, 40], 3), ([1, 300, 2000], 70)];
+
+struct Solved<T> {
+    x: Vec<T>,
+    residuals: Vec<T>,
+    status: Vec<i32>,
+}
+
+fn solve<T: Real>(
+    target: &dyn Target,
+    shape: Shape,
+    a: &[T],
+    b: &[T],
+    sides: usize,
+    fit: Fit,
+) -> Checked<Solved<T>> {
+    let routine = Routine::lstsq(shape, Shape { columns: sides, ..shape }, fit).with_element(T::TYPE);
+    let outputs = target.perform(&routine, &[cast_slice(a), cast_slice(b)])?;
+    Ok(Solved {
+        x: pod_collect_to_vec(&outputs[0]),
+        residuals: pod_collect_to_vec(&outputs[1]),
+        status: pod_collect_to_vec(&outputs[2]),
+    })
+}
+
+fn random<T: Real>(count: usize, seed: u64) -> Vec<T> {
+    normal(count, seed).into_iter().map(|x| T::nearest(f64::from(x) / 3.0)).collect()
+}
+
+/// Solves a positive definite system by elimination.
+fn eliminate(mut gram: Array2<f64>, mut sides: Array2<f64>) -> Array2<f64> {
+    for j in 0..gram.nrows() {
+        let (pivot_row, pivot_sides) = (&gram.row(j) / gram[(j, j)], &sides.row(j) / gram[(j, j)]);
+        for i in 0..gram.nrows() {
+            let factor = gram[(i, j)] - f64::from(i == j);
+            gram.row_mut(i).scaled_add(-factor, &pivot_row);
+            sides.row_mut(i).scaled_add(-factor, &pivot_sides);
+        }
+    }
+    sides
+}
+
+/// Compares with the normal equations, which serve for matrices as well conditioned as these.
+fn well_conditioned<T: Real>(target: &dyn Target, shape: Shape, sides: usize, ridge: f64) -> Checked {
+    let (b_shape, x_shape) =
+        (Shape { columns: sides, ..shape }, Shape::new(shape.batch, shape.columns, sides));
+    let (a, b) = (random::<T>(shape.len(), 1), random::<T>(b_shape.len(), 2));
+    let solved = solve(target, shape, &a, &b, sides, Fit::default().with_ridge(ridge))?;
+    expect_same("the status", &solved.status, &vec![0; shape.batch])?;
+    let allowed = 12.0 * (shape.rows + shape.columns).min(4096).isqrt().max(4) as f64 * units::<T>().0;
+    for index in 0..shape.batch {
+        let (a, b) = (array(&a, shape, index), array(&b, b_shape, index));
+        let damping = Array2::<f64>::eye(shape.reflectors()) * ridge;
+        let expected = match shape.rows >= shape.columns {
+            true => eliminate(a.t().dot(&a) + damping, a.t().dot(&b)),
+            false => a.t().dot(&eliminate(a.dot(&a.t()) + damping, b.clone())),
+        };
+        let (error, residual) = (array(&solved.x, x_shape, index) - &expected, a.dot(&expected) - &b);
+        for side in 0..sides {
+            let [error, size, residual, b] =
+                [&error, &expected, &residual, &b].map(|x| length(x.column(side).iter().copied()));
+            let (found, unit) =
+                (solved.residuals[index * sides + side].into(), b / (shape.rows.max(1) as f64).sqrt());
+            ensure!(error <= allowed * (size + unit), "x is off by {error:e} of {size:e}");
+            ensure!((found - residual).abs() <= allowed * b, "a residual is {found:e}, not {residual:e}");
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
+    typed::<f32>(suite, target, 100);
+    typed::<f64>(suite, target, 900);
+    suite.case("routine/f64/lstsq/longley", || {
+        let numbers = |line: &str| line.split('\t').filter_map(|number| number.parse().ok()).collect();
+        let lines: Vec<Vec<f64>> = include_str!("../../data/longley.tsv").lines().map(numbers).collect();
+        let y: Vec<_> = lines[1..].iter().map(|line| line[0]).collect();
+        let a: Vec<_> = lines[1..].iter().flat_map(|line| [&[1.0], &line[1..]].concat()).collect();
+        let x = solve(target, Shape::new(1, 16, 7), &a, &y, 1, Fit::default())?.x;
+        ensure!(
+            x.iter().zip(&lines[0]).all(|(x, certified)| (x / certified - 1.0).abs() < 1e-10),
+            "x is {x:?}"
+        );
+        Ok(())
+    });
+}
+
+/// Columns may be up to 2^`spread` times larger or smaller than 1.
+fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, spread: i32) {
+    let large = if suite.wants(Grade::Large) { LARGE } else { &[] };
+    let mut case = |name: String, body: &dyn Fn() -> Checked| {
+        suite.case(&format!("routine/{}/lstsq/{name}", T::TYPE), body)
+    };
+    for &(shape, sides) in QUICK.iter().chain(large) {
+        for ridge in [0.0, 0.7] {
+            let shape = Shape::from(shape);
+            case(format!("{shape} by {sides}/ridge {ridge}"), &|| {
+                well_conditioned::<T>(target, shape, sides, ridge)
+            });
+        }
+    }
+    for shape @ Shape { rows, columns, .. } in [Shape::new(1, 16, 4), Shape::new(1, 72, 33)] {
+        case(format!("badly scaled/{shape}"), &|| {
+            let (a, b) = (random::<T>(shape.len(), 3), random::<T>(rows, 4));
+            let scaled = |(at, &x): (usize, &T)| {
+                T::nearest(x.into() * 2f64.powi(spread * (at % columns % 3) as i32 - spread))
+            };
+            let expected = solve(target, shape, &a, &b, 1, Fit::default())?.x;
+            let found = solve(
+                target,
+                shape,
+                &a.iter().enumerate().map(scaled).collect::<Vec<_>>(),
+                &b,
+                1,
+                Fit::default(),
+            )?;
+            expect_same("the status", &found.status, &[0])?;
+            let unscaled: Vec<_> = found.x.iter().enumerate().map(scaled).collect();
+            expect_same("x", cast_slice::<T, u8>(&unscaled), cast_slice(&expected))
+        });
+        case(format!("flagged/{shape}"), &|| flagged::<T>(target, shape));
+    }
+    case("kahan".into(), &|| {
+        // No diagonal entry is below 0.001, and the condition number is above 10^20.
+        let (n, cosine) = (200, 0.25f64);
+        let entry = |(i, j)| {
+            T::nearest(
+                (1.0 - cosine * cosine).sqrt().powi(i as i32)
+                    * if i < j { -cosine } else { f64::from(i == j) },
+            )
+        };
+        let a: Vec<_> = Array2::from_shape_fn((n, n), entry).into_iter().collect();
+        let solved = solve(target, Shape::new(1, n, n), &a, &random(n, 5), 1, Fit::default())?;
+        ensure!(
+            solved.status == [1] && solved.x.iter().all(|&x| f64::is_nan(x.into())),
+            "it was not flagged"
+        );
+        Ok(())
+    });
+    case("rcond".into(), &|| {
+        // Two unit columns at an angle of 2 t have singular values in the ratio tan t.
+        let a = [1.0, 1.0, 1e-3, -1e-3].map(T::nearest);
+        let status = |rcond| {
+            Checked::Ok(
+                solve(target, Shape::new(1, 2, 2), &a, &a[..2], 1, Fit::default().with_rcond(rcond))?.status
+                    [0],
+            )
+        };
+        expect_same("the status", &[status(0.0)?, status(0.9e-3)?, status(1.1e-3)?], &[0, 0, 1])
+    });
+}
+
+/// Singular and non-finite matrices among sound ones, tall and wide.
+fn flagged<T: Real>(target: &dyn Target, shape: Shape) -> Checked {
+    let (shape, each, columns) = (Shape { batch: 7, ..shape }, shape.len(), shape.columns);
+    let mut a = random::<T>(shape.len(), 6);
+    a[each..2 * each].chunks_mut(columns).for_each(|row| row[columns - 1] = row[1]);
+    a[2 * each..3 * each].chunks_mut(columns).for_each(|row| row[2] = T::nearest(0.0));
+    a[3 * each..4 * each].copy_from_slice(&super::routines::sample(
+        Shape { batch: 1, ..shape },
+        Profile::Constant,
+        7,
+    ));
+    (a[4 * each + 5], a[6 * each - 1]) = (T::nearest(f64::NAN), T::nearest(f64::INFINITY));
+    let wide = Shape::new(shape.batch, columns, shape.rows);
+    for (shape, a) in [(wide, transposed(&a, shape)), (shape, a)] {
+        let b = random::<T>(shape.batch * shape.rows, 8);
+        let solved = solve(target, shape, &a, &b, 1, Fit::default())?;
+        expect_same("the status", &solved.status, &[0, 1, 1, 1, 2, 2, 0])?;
+        for ((x, residual), &status) in
+            solved.x.chunks(shape.columns).zip(&solved.residuals).zip(&solved.status)
+        {
+            let fits = |&x: &T| if status == 0 { f64::is_finite(x.into()) } else { f64::is_nan(x.into()) };
+            ensure!(x.iter().chain([residual]).all(fits), "a result does not go with status {status}");
+        }
+        let damped = solve(target, shape, &a, &b, 1, Fit::default().with_ridge(1.0))?;
+        expect_same("the status with a ridge", &damped.status, &[0, 0, 0, 0, 2, 2, 0])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! QR on host data. Every matrix is row-major.
+
+use std::collections::HashMap;
+
+use gpu_core::{Result, require};
+use kernwright_qr::{
+    Factors, Fit, Form, Options, Outputs, Product, Qr, Real, Routine, Scalar, Shape, Solution,
+};
+
+use crate::Device;
+use crate::device::dispatch;
+
+/// Factors matrices of shape `[batch, rows, columns]` into H and tau, as LAPACK's `geqrf` does.
+pub fn geqrf<T: Scalar>(a: &[T], shape: impl Into<Shape>) -> Result<Factors<T::Real>> {
+    let shape = shape.into();
+    Device::for_routine(&Routine::geqrf(shape).with_element(T::TYPE)).geqrf(a, shape, &Options::default())
+}
+
+/// Factors matrices of shape `[batch, rows, columns]` into Q and R.
+pub fn qr<T: Scalar>(a: &[T], shape: impl Into<Shape>, form: impl Into<Form>) -> Result<Qr<T::Real>> {
+    let (shape, form) = (shape.into(), form.into());
+    Device::for_routine(&Routine::qr(shape, form).with_element(T::TYPE)).qr(
+        a,
+        shape,
+        form,
+        &Options::default(),
+    )
+}
+
+/// Solves least-squares problems, or wide systems, whose `b` has so many right-hand `sides` as its columns.
+pub fn lstsq<T: Scalar>(
+    a: &[T],
+    shape: impl Into<Shape>,
+    b: &[T],
+    sides: usize,
+) -> Result<Solution<T::Real>> {
+    let (shape, fit) = (shape.into(), Fit::default());
+    let routine = Routine::lstsq(shape, Shape { columns: sides, ..shape }, fit).with_element(T::TYPE);
+    Device::for_routine(&routine).lstsq(a, shape, b, sides, fit)
+}
+
+/// The first two of `outputs`.
+fn pair<T>(outputs: Outputs<T>) -> (Vec<T>, Vec<T>) {
+    let mut arrays = outputs.arrays.into_iter();
+    (arrays.next().unwrap_or_default(), arrays.next().unwrap_or_default())
+}
+
+impl Device {
+    /// The device that the functions here choose: as [`for_job`](Self::for_job), or the host if that lacks the type.
+    pub fn for_routine(routine: &Routine) -> Self {
+        Self::for_job(routine.operations()).with_type(routine.real())
+    }
+
+    /// Runs any routine on this device.
+    #[cfg_attr(not(any(feature = "cuda", feature = "hip", feature = "wgpu")), allow(unused_variables))]
+    pub fn perform<T: Scalar>(
+        &self,
+        routine: &Routine,
+        inputs: &[&[T]],
+        options: &Options,
+    ) -> Result<Outputs<T::Real>> {
+        dispatch!(
+            self,
+            |gpu| kernwright_qr::perform(gpu, routine, inputs, options),
+            kernwright_qr::host::perform(routine, inputs)
+        )
+    }
+
+    /// [`geqrf`] on this device.
+    pub fn geqrf<T: Scalar>(
+        &self,
+        a: &[T],
+        shape: impl Into<Shape>,
+        options: &Options,
+    ) -> Result<Factors<T::Real>> {
+        let shape = shape.into();
+        let (h, tau) = pair(self.perform(&Routine::geqrf(shape), &[a], options)?);
+        Factors::new(shape, h, tau)
+    }
+
+    /// [`qr()`] on this device.
+    pub fn qr<T: Scalar>(
+        &self,
+        a: &[T],
+        shape: impl Into<Shape>,
+        form: impl Into<Form>,
+        options: &Options,
+    ) -> Result<Qr<T::Real>> {
+        let routine = Routine::qr(shape.into(), form);
+        let ((q, r), shapes) = (pair(self.perform(&routine, &[a], options)?), routine.outputs());
+        Ok(Qr { q, r, q_shape: shapes[0].shape, r_shape: shapes[1].shape })
+    }
+
+    /// [`qr()`] of matrices of different sizes, each with its rows and columns. Those of one size go together.
+    pub fn qr_list<T: Scalar>(
+        &self,
+        matrices: &[(&[T], [usize; 2])],
+        form: impl Into<Form>,
+        options: &Options,
+    ) -> Result<Vec<Qr<T::Real>>> {
+        let (form, mut batches) = (form.into(), HashMap::<_, Vec<&[T]>>::new());
+        for (index, &(a, size @ [rows, columns])) in matrices.iter().enumerate() {
+            require!(
+                a.len() == Shape::new(1, rows, columns).len(),
+                "matrix {index} is not {rows} x {columns}"
+            );
+            batches.entry(size).or_default().push(a);
+        }
+        let mut factored = HashMap::new();
+        for (size @ [rows, columns], batch) in batches {
+            factored
+                .insert(size, (0, self.qr(&batch.concat(), [batch.len(), rows, columns], form, options)?));
+        }
+        let next = |(_, size): &(_, [usize; 2])| {
+            let (taken, all) = factored.get_mut(size)?;
+            let [q_shape, r_shape] = [all.q_shape, all.r_shape].map(|shape| Shape { batch: 1, ..shape });
+            let [q, r] = [(&all.q, q_shape.len()), (&all.r, r_shape.len())]
+                .map(|(all, each)| all[*taken * each..][..each].to_vec());
+            *taken += 1;
+            Some(Qr { q, r, q_shape, r_shape })
+        };
+        Ok(matrices.iter().filter_map(next).collect())
+    }
+
+    /// The first `columns` columns of the Q of `factors`.
+    pub fn orgqr<T: Real>(&self, factors: &Factors<T>, columns: usize) -> Result<Vec<T>> {
+        let routine = Routine::orgqr(factors.shape, factors.shape.reflectors(), columns);
+        Ok(pair(self.perform(&routine, &[&factors.h, &factors.tau], &Options::default())?).0)
+    }
+
+    /// A `product` of the Q of `factors` and the matrices `c`, which have `shape`.
+    pub fn ormqr<T: Real>(
+        &self,
+        factors: &Factors<T>,
+        c: &[T],
+        shape: impl Into<Shape>,
+        product: Product,
+    ) -> Result<Vec<T>> {
+        let routine = Routine::ormqr(factors.shape, factors.shape.reflectors(), shape.into(), product);
+        Ok(pair(self.perform(&routine, &[&factors.h, &factors.tau, c], &Options::default())?).0)
+    }
+
+    /// [`lstsq`] on this device.
+    pub fn lstsq<T: Scalar>(
+        &self,
+        a: &[T],
+        shape: impl Into<Shape>,
+        b: &[T],
+        sides: usize,
+        fit: Fit,
+    ) -> Result<Solution<T::Real>> {
+        let shape = shape.into();
+        let routine = Routine::lstsq(shape, Shape { columns: sides, ..shape }, fit);
+        let mut outputs = self.perform(&routine, &[a, b], &Options::default())?;
+        let (status, (x, residuals)) = (std::mem::take(&mut outputs.status), pair(outputs));
+        Ok(Solution { x, residuals, status })
+    }
+}

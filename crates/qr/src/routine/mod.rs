@@ -1,0 +1,341 @@
+//! The work that is built on the factorisation: Q, products with it, and least squares.
+//!
+//! A [`Routine`] says what is to be done. Its *recipe* is a list of steps on arrays, which the planner turns
+//! into launches and the host runs itself, so that both do the same.
+
+mod prepared;
+pub(crate) mod recipe;
+
+use gpu_core::{ElementType, Result, require};
+pub use prepared::{Prepared, perform};
+
+use crate::{Problem, Shape, Status, Strides};
+
+/// The shape of a batch, and where its entries lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Matrices {
+    /// Their shape.
+    pub shape: Shape,
+    /// Their strides, which may be 0.
+    pub strides: Strides,
+}
+
+/// Contiguous and row-major.
+impl<S: Into<Shape>> From<S> for Matrices {
+    fn from(shape: S) -> Self {
+        let shape = shape.into();
+        Self { shape, strides: Strides::row_major(shape) }
+    }
+}
+
+/// Which parts of Q and R to form, with k = min(m, n).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Q is m x k, and R is k x n.
+    #[default]
+    Reduced,
+    /// Q is m x m, and R is m x n.
+    Complete,
+    /// R is k x n, and Q has no columns.
+    R,
+}
+
+impl Mode {
+    /// This mode, with the signs chosen so that R's diagonal is not negative.
+    pub fn nonnegative(self) -> Form {
+        Form { mode: self, nonnegative: true }
+    }
+}
+
+/// A [`Mode`], and a choice of signs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Form {
+    /// The parts to form.
+    pub mode: Mode,
+    /// Whether R's diagonal is made non-negative. Otherwise the signs are LAPACK's.
+    pub nonnegative: bool,
+}
+
+impl From<Mode> for Form {
+    fn from(mode: Mode) -> Self {
+        Self { mode, nonnegative: false }
+    }
+}
+
+/// A product of Q and another matrix C.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Product {
+    /// Q C.
+    QC,
+    /// Q^T C.
+    QtC,
+    /// C Q.
+    CQ,
+    /// C Q^T.
+    CQt,
+}
+
+/// How a least-squares problem is posed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Fit {
+    /// What is minimised is |A x - b|^2 + `ridge` |x|^2.
+    pub ridge: f64,
+    /// A matrix is [flagged](Status::IllConditioned) if, with its columns scaled to unit length, its least
+    /// singular value is estimated to be below this times its largest. The default is the factorisation's
+    /// error bound: 12 sqrt(min(max(m, n), 4096)) times the type's epsilon.
+    pub rcond: Option<f64>,
+}
+
+impl Fit {
+    /// Sets [`ridge`](Self::ridge).
+    #[must_use]
+    pub fn with_ridge(self, ridge: f64) -> Self {
+        Self { ridge, ..self }
+    }
+
+    /// Sets [`rcond`](Self::rcond).
+    #[must_use]
+    pub fn with_rcond(self, rcond: f64) -> Self {
+        Self { rcond: Some(rcond), ..self }
+    }
+}
+
+/// An input or output of a [`Routine`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Array {
+    /// What errors call it.
+    pub name: &'static str,
+    /// Its shape. A vector is one row.
+    pub shape: Shape,
+    /// Where its entries lie.
+    pub strides: Strides,
+    /// Their type.
+    pub element: ElementType,
+}
+
+impl Array {
+    /// The bytes from its first entry to the end of its last.
+    pub fn bytes(&self) -> u64 {
+        (self.strides.span(self.shape) as u64).saturating_mul(self.element.bytes() as u64)
+    }
+}
+
+/// What a [`Routine`] gave, on the host.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Outputs<T> {
+    /// Its outputs in order, but for a status.
+    pub arrays: Vec<Vec<T>>,
+    /// That of each matrix, for least squares.
+    pub status: Vec<Status>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Geqrf,
+    Qr(Form),
+    Orgqr { columns: usize },
+    Ormqr(Product),
+    Lstsq(Fit),
+}
+
+/// Work on a batch, for [`Prepared`] on device buffers, or for [`perform`] and
+/// [`host::perform`](crate::host::perform) on host data.
+///
+/// Inputs are f32 and outputs row-major, unless the methods here say otherwise.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Routine {
+    kind: Kind,
+    inputs: Vec<(&'static str, Matrices)>,
+    element: ElementType,
+    column_major: bool,
+}
+
+impl Routine {
+    fn new(kind: Kind, inputs: &[(&'static str, Matrices)]) -> Self {
+        Self { kind, inputs: inputs.into(), element: ElementType::F32, column_major: false }
+    }
+
+    /// Takes A, and gives H and tau.
+    pub fn geqrf(a: impl Into<Matrices>) -> Self {
+        Self::new(Kind::Geqrf, &[("a", a.into())])
+    }
+
+    /// Takes A, and gives Q and R.
+    pub fn qr(a: impl Into<Matrices>, form: impl Into<Form>) -> Self {
+        Self::new(Kind::Qr(form.into()), &[("a", a.into())])
+    }
+
+    /// Takes H and a contiguous tau of so many `reflectors`, and gives the first `columns` columns of Q.
+    pub fn orgqr(h: impl Into<Matrices>, reflectors: usize, columns: usize) -> Self {
+        let h = h.into();
+        Self::new(Kind::Orgqr { columns }, &[("h", h), ("tau", [h.shape.batch, 1, reflectors].into())])
+    }
+
+    /// Takes H, a contiguous tau of so many `reflectors`, and C, and gives their `product`. Q is m x m.
+    pub fn ormqr(
+        h: impl Into<Matrices>,
+        reflectors: usize,
+        c: impl Into<Matrices>,
+        product: Product,
+    ) -> Self {
+        let h = h.into();
+        Self::new(
+            Kind::Ormqr(product),
+            &[("h", h), ("tau", [h.shape.batch, 1, reflectors].into()), ("c", c.into())],
+        )
+    }
+
+    /// Takes A and B, which has a column for each right-hand side. Gives X, the norms of the residuals, and each
+    /// matrix's [`Status`]. If A is wide, X is the solution of least norm.
+    pub fn lstsq(a: impl Into<Matrices>, b: impl Into<Matrices>, fit: Fit) -> Self {
+        Self::new(Kind::Lstsq(fit), &[("a", a.into()), ("b", b.into())])
+    }
+
+    /// Sets the type of the inputs: f32 or f64, or for A and B also f16 or bf16. Results are f64 for f64, and
+    /// otherwise f32.
+    #[must_use]
+    pub fn with_element(self, element: ElementType) -> Self {
+        Self { element, ..self }
+    }
+
+    /// Makes the outputs column-major, which is the fastest on a device.
+    #[must_use]
+    pub fn column_major(self) -> Self {
+        Self { column_major: true, ..self }
+    }
+
+    /// The same work on another number of matrices.
+    #[must_use]
+    pub fn with_batch(mut self, batch: usize) -> Self {
+        self.inputs.iter_mut().for_each(|(_, input)| input.shape.batch = batch);
+        self
+    }
+
+    /// What it takes, in order.
+    pub fn inputs(&self) -> Vec<Array> {
+        let array =
+            |&(name, Matrices { shape, strides })| Array { name, shape, strides, element: self.element };
+        self.inputs.iter().map(array).collect()
+    }
+
+    /// What it gives, in order. Each is contiguous.
+    pub fn outputs(&self) -> Vec<Array> {
+        let shape @ Shape { batch, rows: m, columns: n } = self.shape();
+        let (k, last) = (shape.reflectors(), self.inputs[self.inputs.len() - 1].1.shape);
+        let array = |name, rows, columns| {
+            let shape = Shape::new(batch, rows, columns);
+            let strides =
+                if self.column_major { Strides::column_major(shape) } else { Strides::row_major(shape) };
+            Array {
+                name,
+                shape,
+                strides,
+                element: if name == "status" { ElementType::I32 } else { self.real() },
+            }
+        };
+        match self.kind {
+            Kind::Geqrf => vec![array("h", m, n), array("tau", 1, k)],
+            Kind::Qr(Form { mode: Mode::Reduced, .. }) => vec![array("q", m, k), array("r", k, n)],
+            Kind::Qr(Form { mode: Mode::Complete, .. }) => vec![array("q", m, m), array("r", m, n)],
+            Kind::Qr(Form { mode: Mode::R, .. }) => vec![array("q", m, 0), array("r", k, n)],
+            Kind::Orgqr { columns } => vec![array("q", m, columns)],
+            Kind::Ormqr(_) => vec![array("product", last.rows, last.columns)],
+            Kind::Lstsq(_) => {
+                vec![array("x", n, last.columns), array("residuals", 1, last.columns), array("status", 1, 1)]
+            }
+        }
+    }
+
+    /// The type that it works in.
+    pub fn real(&self) -> ElementType {
+        if self.element == ElementType::F64 { self.element } else { ElementType::F32 }
+    }
+
+    /// Roughly the arithmetic operations that it takes.
+    pub fn operations(&self) -> f64 {
+        let entries = self.inputs().into_iter().chain(self.outputs()).map(|array| array.shape.len() as f64);
+        entries.sum::<f64>() * self.shape().reflectors() as f64
+    }
+
+    /// That of A, or of H.
+    pub(crate) fn shape(&self) -> Shape {
+        self.inputs[0].1.shape
+    }
+
+    /// Checks that the operands fit each other.
+    pub fn check(&self) -> Result<()> {
+        use ElementType::{Bf16, F16, F32, F64};
+        let (shape, element) = (self.shape(), self.element);
+        let last = self.inputs[self.inputs.len() - 1].1.shape;
+        require!(matches!(element, F32 | F64 | F16 | Bf16), "QR takes f32, f64, f16 and bf16, not {element}");
+        require!(last.batch == shape.batch, "batches of {shape} and {last} matrices do not go together");
+        if let Kind::Orgqr { .. } | Kind::Ormqr(_) = self.kind {
+            let (reflectors, most) = (self.inputs[1].1.shape.columns, shape.reflectors());
+            require!(element == self.real(), "factors are f32 or f64, not {element}");
+            require!(reflectors <= most, "{shape} matrices hold at most {most} reflectors, not {reflectors}");
+        }
+        let m = shape.rows;
+        match self.kind {
+            Kind::Geqrf | Kind::Qr(_) => {}
+            Kind::Orgqr { columns } => require!(columns <= m, "Q has {m} columns, not {columns}"),
+            Kind::Ormqr(Product::QC | Product::QtC) => {
+                require!(last.rows == m, "C must have {m} rows, as Q has, not {}", last.rows)
+            }
+            Kind::Ormqr(_) => {
+                require!(last.columns == m, "C must have {m} columns, as Q has, not {}", last.columns)
+            }
+            Kind::Lstsq(Fit { ridge, rcond }) => {
+                let largest = if element == F64 { f64::MAX } else { f32::MAX.into() };
+                require!(last.rows == m, "B must have {m} rows, as A has, not {}", last.rows);
+                require!(
+                    (0.0..=largest).contains(&ridge.sqrt()),
+                    "the ridge must be finite and not negative, not {ridge}"
+                );
+                require!(
+                    rcond.is_none_or(|rcond| (0.0..=1.0).contains(&rcond)),
+                    "rcond must be between 0 and 1"
+                );
+                let side = m.saturating_add(shape.columns);
+                Problem::new([shape.batch, side, shape.reflectors().max(last.columns)]).check()?;
+            }
+        }
+        let mut arrays = self.inputs().into_iter().chain(self.outputs());
+        arrays.try_for_each(|array| Problem::new(array.shape).with_input(array.strides).check())
+    }
+
+    /// Checks it as `T`, and that `inputs` are as long as it needs. Returns it, with room for its results.
+    pub(crate) fn on_host_data<T: crate::Scalar>(&self, inputs: &[&[T]]) -> Result<(Self, Outputs<T::Real>)> {
+        let routine = self.clone().with_element(T::TYPE);
+        routine.check()?;
+        require!(
+            inputs.len() == self.inputs.len(),
+            "this takes {} inputs, not {}",
+            self.inputs.len(),
+            inputs.len()
+        );
+        for (Array { name, shape, strides, .. }, input) in routine.inputs().into_iter().zip(inputs) {
+            let (needed, given) = (strides.span(shape), input.len());
+            require!(
+                given == needed,
+                "`{name}` of shape {shape} has {needed} entries, but {given} were given"
+            );
+        }
+        let mut outputs = Outputs { arrays: Vec::new(), status: Vec::new() };
+        for array in routine.outputs() {
+            let no_room = |()| gpu_core::Error::OutOfMemory { bytes: array.bytes() };
+            if array.element == ElementType::I32 {
+                outputs.status.try_reserve_exact(array.shape.batch).map_err(drop).map_err(no_room)?;
+            } else {
+                outputs
+                    .arrays
+                    .push(bytemuck::allocation::try_zeroed_vec(array.shape.len()).map_err(no_room)?);
+            }
+        }
+        Ok((routine, outputs))
+    }
+}
