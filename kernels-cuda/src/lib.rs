@@ -76,7 +76,15 @@ pub static MXFP4_DEQUANTIZE: Source = source!("mxfp4/format.cuh", "mxfp4/dequant
 /// Portable: changes layout.
 pub static MXFP4_CONVERT: Source = source!("mxfp4/format.cuh", "mxfp4/convert.cu");
 /// Portable: multiplies.
-pub static MXFP4_MULTIPLY: Source = source!("mxfp4/format.cuh", "mxfp4/multiply.cu");
+pub static MXFP4_MULTIPLY: Source = source!("mxfp4/format.cuh", "mxfp4/products.cuh", "mxfp4/multiply.cu");
+
+/// Portable: sorts rows by their experts.
+pub static EXPERTS_ROUTE: Source = source!("experts/routes.cuh", "experts/route.cu");
+/// Portable: multiplies groups of rows by their experts.
+pub static EXPERTS_PORTABLE: Source =
+    source!("mxfp4/format.cuh", "mxfp4/products.cuh", "experts/routes.cuh", "experts/portable.cu");
+/// Portable: adds up each token's experts.
+pub static EXPERTS_COMBINE: Source = source!("experts/routes.cuh", "experts/combine.cu");
 
 macro_rules! tensor {
     ($($file:literal),+) => { source!("ptx.cuh", "mxfp4/format.cuh", "mxfp4/activations.cuh", $($file),+) };
@@ -100,6 +108,17 @@ pub static MXFP4_STAGE: [Source; 2] = both!("mxfp4/stage.cu");
 /// Matrix tier, likewise: multiplies many rows of A.
 pub static MXFP4_STREAMED: [Source; 2] =
     both!("mxfp4/weights.cuh", "mxfp4/sums.cuh", "mxfp4/tile.cuh", "mxfp4/streamed.cu");
+
+/// Matrix tier: multiplies groups of rows by their experts.
+pub static EXPERTS_TENSOR: Source = tensor!(
+    "mxfp4/fragment.cuh",
+    "mxfp4/fragment_bf16.cuh",
+    "mxfp4/weights.cuh",
+    "mxfp4/sums.cuh",
+    "mxfp4/tile.cuh",
+    "experts/routes.cuh",
+    "experts/tensor.cu"
+);
 
 /// B200: quantises A for [`MXFP4_TCGEN05`].
 pub static MXFP4_NATIVE_IMAGE: Source = tensor!(

@@ -57,6 +57,8 @@ SHIM void __syncthreads() {
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
+SHIM unsigned atomicAdd(unsigned* to, unsigned more) { return __atomic_fetch_add(to, more, __ATOMIC_RELAXED); }
+
 SHIM void* __cvta_global_to_generic(unsigned long long address) { return (void*)(__attribute__((address_space(1))) void*)address; }
 
 SHIM float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
@@ -71,6 +73,7 @@ SHIM float fminf(float a, float b) { return __builtin_fminf(a, b); }
 SHIM float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 SHIM float sqrtf(float x) { return __builtin_sqrtf(x); }
 SHIM float copysignf(float x, float sign) { return __builtin_copysignf(x, sign); }
+SHIM float exp2f(float x) { return __builtin_exp2f(x); }
 SHIM double fabs(double x) { return __builtin_fabs(x); }
 SHIM double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 SHIM double sqrt(double x) { return __builtin_sqrt(x); }

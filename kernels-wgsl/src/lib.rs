@@ -42,4 +42,14 @@ pub static MXFP4_DEQUANTIZE: Source = source!("mxfp4/format.wgsl", "mxfp4/dequan
 /// Changes layout.
 pub static MXFP4_CONVERT: Source = source!("mxfp4/format.wgsl", "mxfp4/convert.wgsl");
 /// Multiplies.
-pub static MXFP4_MULTIPLY: Source = source!("mxfp4/format.wgsl", "mxfp4/multiply.wgsl");
+pub static MXFP4_MULTIPLY: Source =
+    source!("mxfp4/format.wgsl", "mxfp4/products.wgsl", "mxfp4/multiply.wgsl");
+
+/// Sorts rows by their experts.
+pub static EXPERTS_ROUTE: Source = source!("experts/routes.wgsl", "experts/ids.wgsl", "experts/route.wgsl");
+/// Multiplies groups of rows by their experts.
+pub static EXPERTS_PORTABLE: Source =
+    source!("mxfp4/format.wgsl", "mxfp4/products.wgsl", "experts/routes.wgsl", "experts/portable.wgsl");
+/// Adds up each token's experts.
+pub static EXPERTS_COMBINE: Source =
+    source!("experts/routes.wgsl", "experts/ids.wgsl", "experts/combine.wgsl");

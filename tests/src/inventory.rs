@@ -85,6 +85,8 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
         }
         mxfp4::Convert::prepare(&device, format, Layout::Plain)?;
     }
+    let [up, down] = [5760, 2880].map(|n| Format::new(n, 2880, Layout::Prepacked)?.with_experts(32));
+    mxfp4::experts::Layer::prepare(&device, mxfp4::experts::LayerProblem::new(4096, 4, up?, down?))?;
     let unproven: Vec<_> = mxfp4::Tuning::space().unproven(caps).collect();
     for (activations, proven) in kinds.map(|kind| (kind, caps.without(&unproven))) {
         let tuning = mxfp4::Tuning::new(16, Format::new(4096, 4096, layout)?, activations);

@@ -54,7 +54,8 @@ fn nvidia(caps: Capabilities) -> Option<Compiled> {
         compiled.expect(&[entry], &[".entry"]);
     }
     compiled.expect(&["mxfp4_fused"], &["mma.sync"]);
-    compiled.expect(&["qr_panel"], &["sqrt.rn.f32"]);
+    compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
+    compiled.expect(&["qr_panel", "DOUBLE=1"], &["sqrt.rn.f64"]);
     Some(compiled)
 }
 

@@ -1,95 +1,17 @@
 //! Runs cases on a device, with poisoned outputs and guard bytes round every buffer.
 
-use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
-use gpu_core::{Backend, Buffer, Capabilities, ElementType, View};
-use kernwright_mxfp4::{self as mxfp4, Format, Layout, Matrix, MatrixView, ScaleRule};
+use gpu_core::{Backend, Capabilities, ElementType};
+use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem, Routed};
+use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 use kernwright_tuning::{Mode, Space, Trust, Tunable, Tuner};
 
-use crate::suite::{Checked, ensure};
-use crate::target::{POISON, Target, Way};
-
-const GUARD_BYTES: usize = 256;
+use crate::guarded::Guarded;
+use crate::mxfp4::expert_cases::Stack;
+use crate::suite::Checked;
+use crate::target::{Target, Way};
 
 pub(crate) struct OnDevice<'a, B>(pub(crate) &'a B, pub(crate) Trust);
-
-/// Data between two runs of poison. A read of them spoils the result, and a write is noticed.
-struct Guarded<B: Backend> {
-    name: &'static str,
-    buffer: Buffer<B>,
-    start: usize,
-    bytes: usize,
-}
-
-impl<B: Backend> OnDevice<'_, B> {
-    /// Uploads `data`, `skew` bytes past an aligned address.
-    fn input<T: Pod>(&self, name: &'static str, data: &[T], skew: usize) -> Checked<Guarded<B>> {
-        let (start, bytes) = (GUARD_BYTES + skew, size_of_val(data));
-        let mut image = vec![POISON; start + bytes + GUARD_BYTES];
-        image[start..][..bytes].copy_from_slice(cast_slice(data));
-        Ok(Guarded { name, buffer: Buffer::from_slice(self.0, &image)?, start, bytes })
-    }
-
-    fn output(&self, name: &'static str, bytes: usize, skew: usize) -> Checked<Guarded<B>> {
-        self.input(name, &vec![POISON; bytes], skew)
-    }
-
-    fn matrix_input(&self, matrix: &Matrix<'_>, skewed: bool) -> Checked<GuardedMatrix<B>> {
-        let scales_skew = if matrix.format().layout() == Layout::Prepacked { 16 } else { 1 };
-        let codes = self.input("codes", matrix.codes(), 16 * usize::from(skewed))?;
-        let scales = self.input("scales", matrix.scales(), scales_skew * usize::from(skewed))?;
-        Ok(GuardedMatrix { format: matrix.format(), codes, scales })
-    }
-
-    fn matrix_output(&self, format: Format) -> Checked<GuardedMatrix<B>> {
-        let (codes, scales) = (
-            self.output("codes", format.codes_bytes(), 16)?,
-            self.output("scales", format.scales_bytes(), 1)?,
-        );
-        Ok(GuardedMatrix { format, codes, scales })
-    }
-}
-
-impl<B: Backend> Guarded<B> {
-    fn view(&self) -> Checked<View<'_, B>> {
-        Ok(self.buffer.view().slice(self.start as u64..(self.start + self.bytes) as u64)?)
-    }
-
-    /// Checks the guards, and returns what lies between them.
-    fn content<T: Pod>(&self) -> Checked<Vec<T>> {
-        let image = self.buffer.to_vec::<u8>()?;
-        let (before, rest) = image.split_at(self.start);
-        let (data, after) = rest.split_at(self.bytes);
-        ensure!(before.iter().all(|&byte| byte == POISON), "bytes before `{}` were written", self.name);
-        ensure!(after.iter().all(|&byte| byte == POISON), "bytes after `{}` were written", self.name);
-        Ok(pod_collect_to_vec(data))
-    }
-
-    fn expect_unchanged<T: Pod>(&self, original: &[T]) -> Checked {
-        ensure!(
-            self.content::<u8>()? == cast_slice::<T, u8>(original),
-            "the input `{}` was changed",
-            self.name
-        );
-        Ok(())
-    }
-}
-
-struct GuardedMatrix<B: Backend> {
-    format: Format,
-    codes: Guarded<B>,
-    scales: Guarded<B>,
-}
-
-impl<B: Backend> GuardedMatrix<B> {
-    fn view(&self) -> Checked<MatrixView<'_, B>> {
-        Ok(MatrixView::new(self.codes.view()?, self.scales.view()?))
-    }
-
-    fn content(&self) -> Checked<Matrix<'static>> {
-        Ok(Matrix::new(self.format, self.codes.content::<u8>()?, self.scales.content::<u8>()?)?)
-    }
-}
 
 impl<B: Backend> OnDevice<'_, B> {
     fn tuner(&self) -> Checked<Tuner> {
@@ -196,6 +118,62 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         let (input, output) = (self.matrix_input(matrix, true)?, self.matrix_output(convert.format())?);
         convert.run(&mut self.0.stream(), input.view()?, output.view()?)?;
         output.content()
+    }
+
+    fn grouped(&self, problem: &GroupedProblem, a: &[u8], counts: &[u8], stack: &Stack) -> Checked<Vec<u8>> {
+        let (grouped, output) =
+            (mxfp4::experts::Grouped::prepare(self.0, *problem)?, problem.epilogue.output.bytes());
+        let (a, counts, weights) = (
+            self.input("a", a, 16)?,
+            self.input("counts", counts, 4)?,
+            self.stack(stack, problem.epilogue.bias)?,
+        );
+        let c =
+            self.output("c", problem.rows * problem.epilogue.columns(problem.weights) * output, output)?;
+        let scratch = self.output("scratch", grouped.scratch_bytes() as usize, 16)?;
+        let counts = Some(counts.view()?).filter(|_| problem.weights.experts() > 1);
+        grouped.run(
+            &mut self.0.stream(),
+            problem.rows,
+            (a.view()?, counts),
+            weights.views()?,
+            c.view()?,
+            scratch.view()?,
+        )?;
+        scratch.content::<u8>()?;
+        c.content()
+    }
+
+    fn layer(
+        &self,
+        problem: &LayerProblem,
+        [x, ids, gates]: [&[u8]; 3],
+        stacks: &[Stack; 2],
+    ) -> Checked<Vec<u8>> {
+        // It is prepared for more tokens than it is given.
+        let (mut roomier, output) = (*problem, problem.output.bytes());
+        roomier.tokens += 50;
+        let layer = mxfp4::experts::Layer::prepare(self.0, roomier)?;
+        let (x, ids, gates) = (
+            self.input("x", x, 16)?,
+            self.input("ids", ids, 4)?,
+            self.input("gates", gates, problem.gates.bytes())?,
+        );
+        let (up, down) =
+            (self.stack(&stacks[0], problem.biases[0])?, self.stack(&stacks[1], problem.biases[1])?);
+        let y = self.output("y", problem.tokens * problem.down.rows() * output, output)?;
+        let scratch = self.output("scratch", layer.scratch_bytes() as usize, 16)?;
+        let routed = Routed { x: x.view()?, ids: ids.view()?, gates: gates.view()? };
+        layer.run(
+            &mut self.0.stream(),
+            problem.tokens,
+            routed,
+            [up.views()?, down.views()?],
+            y.view()?,
+            scratch.view()?,
+        )?;
+        scratch.content::<u8>()?;
+        y.content()
     }
 
     fn matmul_ways(&self, problem: &mxfp4::Problem) -> Vec<Way> {

@@ -3,13 +3,19 @@
 use bytemuck::{cast_slice, cast_vec, pod_collect_to_vec};
 use gpu_core::ElementType;
 use half::{bf16, f16};
+use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem, Projection, Routed};
 use kernwright_mxfp4::{self as mxfp4, Activations, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 
+use crate::mxfp4::expert_cases::{Stack, decode, encode};
 use crate::suite::Checked;
 use crate::target::{POISON, Target, Way};
 
 pub(crate) struct OnHost;
+
+fn floats(bytes: Option<&[u8]>, element: Option<ElementType>) -> Option<Vec<f32>> {
+    Some(decode(bytes?, element?).into_iter().map(|x| x as f32).collect())
+}
 
 impl Target for OnHost {
     fn qr_ways(&self, _: &qr::Problem, accuracy: qr::Accuracy) -> Vec<Way> {
@@ -65,6 +71,53 @@ impl Target for OnHost {
 
     fn convert(&self, matrix: &Matrix<'_>, layout: Layout) -> Checked<Matrix<'static>> {
         Ok(mxfp4::host::convert(matrix, layout)?)
+    }
+
+    /// On the host the counts must add up, so they are first brought into line as a device does.
+    fn grouped(&self, problem: &GroupedProblem, a: &[u8], counts: &[u8], stack: &Stack) -> Checked<Vec<u8>> {
+        let (mut left, bias) = (problem.rows, floats(stack.bias.as_deref(), problem.epilogue.bias));
+        let take = |count: f64| Some(left.min(count as usize)).inspect(|count| left -= count);
+        let counts: Vec<_> = decode(counts, problem.counts).into_iter().filter_map(take).collect();
+        let (a, projection) = (
+            &a[..2 * (problem.rows - left) * problem.weights.columns()],
+            Projection { weights: &stack.weights, bias: bias.as_deref() },
+        );
+        let (activations, swiglu) = (problem.activations, problem.epilogue.swiglu);
+        let mut c: Vec<f32> = match activations {
+            Activations::F16 => mxfp4::host::grouped::<f16, _>(
+                &pod_collect_to_vec(a),
+                &counts,
+                projection,
+                activations,
+                swiglu,
+            ),
+            _ => mxfp4::host::grouped::<bf16, _>(
+                &pod_collect_to_vec(a),
+                &counts,
+                projection,
+                activations,
+                swiglu,
+            ),
+        }?;
+        c.resize(problem.rows * problem.epilogue.columns(problem.weights), 0.0);
+        Ok(encode(&decode(cast_slice(&c), ElementType::F32), problem.epilogue.output))
+    }
+
+    fn layer(
+        &self,
+        problem: &LayerProblem,
+        [x, ids, gates]: [&[u8]; 3],
+        stacks: &[Stack; 2],
+    ) -> Checked<Vec<u8>> {
+        let (x, gates): (Vec<bf16>, _) =
+            (pod_collect_to_vec(x), floats(Some(gates), Some(problem.gates)).unwrap_or_default());
+        let ids: Vec<_> = decode(ids, problem.ids).into_iter().map(|id| id as i32).collect();
+        let biases = [0, 1].map(|i| floats(stacks[i].bias.as_deref(), problem.biases[i]));
+        let weights = [0, 1].map(|i| Projection { weights: &stacks[i].weights, bias: biases[i].as_deref() });
+        let routed = Routed { x: &x[..], ids: &ids[..], gates: &gates[..] };
+        let y: Vec<f32> =
+            mxfp4::host::layer(routed, problem.top_k, weights, problem.activations, problem.swiglu)?;
+        Ok(encode(&decode(cast_slice(&y), ElementType::F32), problem.output))
     }
 
     fn matmul_ways(&self, _: &mxfp4::Problem) -> Vec<Way> {

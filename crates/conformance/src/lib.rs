@@ -8,6 +8,7 @@
 
 mod collector;
 mod device;
+mod guarded;
 mod host;
 pub mod mxfp4;
 pub mod qr;

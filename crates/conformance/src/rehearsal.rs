@@ -1,11 +1,13 @@
 //! Compiles the suite's kernels on all cores before it starts. There are hundreds, and its cases run in turn.
 
 use gpu_core::{ArtifactFormat, Backend, ElementType};
+use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem};
 use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 use rayon::prelude::*;
 
 use crate::device::OnDevice;
+use crate::mxfp4::expert_cases::Stack;
 use crate::suite::{Checked, Suite};
 use crate::target::{Target, Way};
 use crate::{Collector, Selection, algorithms};
@@ -59,6 +61,14 @@ impl Target for Rehearsal<'_> {
     /// Multiplications need this to succeed.
     fn convert(&self, matrix: &Matrix<'_>, layout: Layout) -> Checked<Matrix<'static>> {
         Ok(mxfp4::host::convert(matrix, layout)?)
+    }
+
+    fn grouped(&self, problem: &GroupedProblem, a: &[u8], counts: &[u8], stack: &Stack) -> Checked<Vec<u8>> {
+        self.0.grouped(problem, a, counts, stack)
+    }
+
+    fn layer(&self, problem: &LayerProblem, routed: [&[u8]; 3], stacks: &[Stack; 2]) -> Checked<Vec<u8>> {
+        self.0.layer(problem, routed, stacks)
     }
 
     fn matmul_ways(&self, problem: &mxfp4::Problem) -> Vec<Way> {

@@ -1,9 +1,11 @@
 //! What the cases ask of a device or of the host.
 
 use gpu_core::ElementType;
+use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem};
 use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 
+use crate::mxfp4::expert_cases::Stack;
 use crate::suite::Checked;
 
 /// What outputs hold before a run. It reads as NaN in every float type, and as the NaN scale.
@@ -51,6 +53,11 @@ pub(crate) trait Target {
     fn dequantize(&self, matrix: &Matrix<'_>, element: ElementType) -> Checked<Vec<u8>>;
 
     fn convert(&self, matrix: &Matrix<'_>, layout: Layout) -> Checked<Matrix<'static>>;
+
+    fn grouped(&self, problem: &GroupedProblem, a: &[u8], counts: &[u8], stack: &Stack) -> Checked<Vec<u8>>;
+
+    /// `routed` is x, the ids and the gates.
+    fn layer(&self, problem: &LayerProblem, routed: [&[u8]; 3], stacks: &[Stack; 2]) -> Checked<Vec<u8>>;
 
     fn matmul_ways(&self, problem: &mxfp4::Problem) -> Vec<Way>;
 

@@ -180,6 +180,8 @@ pub enum ElementType {
     F64,
     /// Signed 32-bit integer.
     I32,
+    /// Signed 64-bit integer.
+    I64,
 }
 
 impl ElementType {
@@ -189,7 +191,7 @@ impl ElementType {
             Self::U8 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 => 4,
-            Self::F64 => 8,
+            Self::F64 | Self::I64 => 8,
         }
     }
 }
@@ -203,6 +205,7 @@ impl fmt::Display for ElementType {
             Self::F32 => "f32",
             Self::F64 => "f64",
             Self::I32 => "i32",
+            Self::I64 => "i64",
         })
     }
 }

@@ -19,6 +19,7 @@
 //! device is reported through the `log` crate.
 
 mod device;
+mod experts;
 mod factoring;
 mod quantized;
 

@@ -6,7 +6,7 @@ use gpu_core::{
 };
 
 use crate::format::BLOCK_BYTES;
-use crate::kernels::{Portable, VECTOR, items, launch_flat, most_items};
+use crate::kernels::{Portable, VECTOR, items, launch_flat, most_items, type_code};
 use crate::{BLOCK, Format, Layout, MatrixView, ScaleRule};
 
 /// Quantises row-major values to plain MXFP4, for one shape or any with fewer rows.
@@ -109,13 +109,7 @@ fn plan_codec(
     element: ElementType,
     rule: Option<ScaleRule>,
 ) -> Result<Plan> {
-    let (kernel, threads_each) = match rule {
-        Some(_) => (Portable::Quantize.typed(caps, element)?, 1),
-        None => (
-            Portable::Dequantize.typed(caps, element)?,
-            if caps.accepts(ArtifactFormat::CudaSource) { 1 } else { 4 },
-        ),
-    };
+    type_code(element)?;
     let mut plan = Plan::default();
     let sizes = [BLOCK * element.bytes(), BLOCK_BYTES, 1];
     let slots = [
@@ -128,11 +122,36 @@ fn plan_codec(
         declare(&mut plan, name, (blocks * size) as u64, alignment);
     }
     for piece in pieces(0..blocks, most_items(caps, sizes[0])) {
-        let regions = (0..3).map(|slot| items(SlotId(slot), &piece, sizes[slot]));
-        let scalars = [piece.len()].into_iter().chain(rule.map(|rule| rule.bias() as usize));
-        launch_flat(&mut plan, caps, kernel.clone(), threads_each * piece.len(), regions, scalars);
+        let (regions, blocks) = ([0, 1, 2].map(|slot| items(SlotId(slot), &piece, sizes[slot])), piece.len());
+        match rule {
+            Some(rule) => {
+                let kernel = Portable::Quantize.typed(caps, element)?;
+                launch_flat(&mut plan, caps, kernel, blocks, regions, [blocks, rule.bias() as usize]);
+            }
+            None => launch_decode(&mut plan, caps, element, blocks, regions)?,
+        }
     }
     Ok(plan)
+}
+
+/// The regions are the values, codes and scales of so many `blocks`.
+pub(crate) fn launch_decode(
+    plan: &mut Plan,
+    caps: &Capabilities,
+    element: ElementType,
+    blocks: usize,
+    regions: [Region; 3],
+) -> Result<()> {
+    let threads_each = if caps.accepts(ArtifactFormat::CudaSource) { 1 } else { 4 };
+    launch_flat(
+        plan,
+        caps,
+        Portable::Dequantize.typed(caps, element)?,
+        threads_each * blocks,
+        regions,
+        [blocks],
+    );
+    Ok(())
 }
 
 /// The regions are the codes and scales of `from`, and then those of `to`.
@@ -148,7 +167,7 @@ pub(crate) fn launch_convert(
     launch_flat(plan, caps, Portable::Convert.kernel(caps), rows * blocks, regions, scalars);
 }
 
-/// Copies a matrix from one layout to another. Padding is never read, and is written as zeros.
+/// Copies a matrix, or a stack of them, from one layout to another. Padding is never read, and is written as zeros.
 pub struct Convert<B: Backend> {
     from: Format,
     to: Format,
@@ -166,8 +185,10 @@ impl<B: Backend> Convert<B> {
             plan.output("new codes", to.codes_bytes() as u64, VECTOR),
             plan.output("new scales", to.scales_bytes() as u64, 1),
         ];
-        if to.scales_bytes() > 0 {
-            let regions = slots.map(|slot| plan.whole(slot));
+        for expert in (0..to.experts()).filter(|_| to.scales_bytes() > 0) {
+            let regions = slots.map(|slot| {
+                items(slot, &(expert..expert + 1), plan.slots[slot.0].bytes as usize / to.experts())
+            });
             launch_convert(&mut plan, caps, from, to, regions);
         }
         Ok(Self { from, to, program: Program::prepare(backend, plan)? })

@@ -36,12 +36,13 @@ impl Layout {
     }
 }
 
-/// The shape and layout of an MXFP4 matrix. For weights, the rows are N and the columns K.
+/// The shape and layout of an MXFP4 matrix, or of a stack of them. For weights, the rows are N and the columns K.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Format {
     rows: usize,
     columns: usize,
     layout: Layout,
+    experts: usize,
 }
 
 impl Format {
@@ -56,12 +57,28 @@ impl Format {
             "aiter's layout needs a multiple of 16 rows and of 64 columns, but the matrix is {rows} x {columns}"
         );
         require!(addressable(rows, columns), "a matrix of {rows} x {columns} is more than can be addressed");
-        Ok(Self { rows, columns, layout })
+        Ok(Self { rows, columns, layout, experts: 1 })
     }
 
     /// The same shape in another layout.
     pub fn with_layout(self, layout: Layout) -> Result<Self> {
-        Self::new(self.rows, self.columns, layout)
+        Self::new(self.rows, self.columns, layout)?.with_experts(self.experts)
+    }
+
+    /// A stack of so many such matrices. The codes of each follow those of the last, padding included, and
+    /// likewise the scales.
+    pub fn with_experts(self, experts: usize) -> Result<Self> {
+        let rows = self.rows.saturating_add(256).saturating_mul(experts);
+        require!(
+            addressable(rows, self.columns),
+            "{experts} matrices of {self} are more than can be addressed"
+        );
+        Ok(Self { experts, ..self })
+    }
+
+    /// The matrices in it.
+    pub fn experts(self) -> usize {
+        self.experts
     }
 
     /// Its rows.
@@ -82,13 +99,17 @@ impl Format {
     /// The size of the codes, padding included.
     pub fn codes_bytes(self) -> usize {
         BLOCK_BYTES
-            * if self.layout == Layout::Prepacked { self.scales_bytes() } else { self.rows * self.blocks() }
+            * if self.layout == Layout::Prepacked {
+                self.scales_bytes()
+            } else {
+                self.experts * self.rows * self.blocks()
+            }
     }
 
     /// The size of the scales, padding included.
     pub fn scales_bytes(self) -> usize {
         let (rows, blocks) = self.padded();
-        rows * blocks
+        self.experts * rows * blocks
     }
 
     /// The blocks in a row.
@@ -107,8 +128,13 @@ impl Format {
         (self.rows.next_multiple_of(rows), self.blocks().next_multiple_of(blocks))
     }
 
-    /// The first byte of the codes of block `g` of row `r`, and the byte of its scale.
+    /// The first byte of the codes of block `g` of row `r`, and the byte of its scale. Rows count on through a stack.
     pub(crate) fn locate(self, r: usize, g: usize) -> (usize, usize) {
+        if r >= self.rows {
+            let (one, (codes, scale)) =
+                (Self { experts: r / self.rows, ..self }, self.locate(r % self.rows, g));
+            return (one.codes_bytes() + codes, one.scales_bytes() + scale);
+        }
         let (blocks, padded) = (self.blocks(), self.padded().1);
         let plain = r * blocks + g;
         let (block, scale) = match self.layout {
@@ -132,6 +158,9 @@ impl Format {
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.experts != 1 {
+            write!(f, "{} x ", self.experts)?;
+        }
         write!(f, "{} x {} ({:?})", self.rows, self.columns, self.layout)
     }
 }

@@ -1,9 +1,10 @@
 //! The same operations on the CPU, on all cores.
 
 use gpu_core::{Error, Result, require};
-use ndarray::{Array2, ArrayView2};
+use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 
+pub use crate::experts::host::{grouped, layer};
 use crate::format::BLOCK_BYTES;
 use crate::{Activations, BLOCK, Element, Format, Layout, Matrix, ScaleRule};
 
@@ -34,7 +35,7 @@ pub fn quantize<T: Element>(
 /// Decodes `matrix` to row-major values.
 pub fn dequantize<T: Element>(matrix: &Matrix<'_>) -> Vec<T> {
     let format = matrix.format();
-    let mut values = vec![T::zeroed(); format.rows() * format.columns()];
+    let mut values = vec![T::zeroed(); format.experts() * format.rows() * format.columns()];
     values
         .par_chunks_mut(format.columns().max(1))
         .enumerate()
@@ -46,7 +47,7 @@ pub fn dequantize<T: Element>(matrix: &Matrix<'_>) -> Vec<T> {
 pub fn convert(matrix: &Matrix<'_>, layout: Layout) -> Result<Matrix<'static>> {
     let format = matrix.format().with_layout(layout)?;
     let (mut codes, mut scales) = (vec![0; format.codes_bytes()], vec![0; format.scales_bytes()]);
-    for index in 0..format.rows() * format.blocks() {
+    for index in 0..format.experts() * format.rows() * format.blocks() {
         let (r, g) = (index / format.blocks(), index % format.blocks());
         let ((block, scale), (block_at, scale_at)) = (matrix.block(r, g), format.locate(r, g));
         codes[block_at..][..BLOCK_BYTES].copy_from_slice(block);
@@ -62,32 +63,46 @@ pub fn matmul<T: Element>(
     weights: &Matrix<'_>,
     activations: Activations,
 ) -> Result<Vec<T>> {
-    let (n, k) = (weights.format().rows(), weights.format().columns());
     let mut c = product_for(a, rows, weights, activations)?;
-    if c.is_empty() || k == 0 {
-        return Ok(c);
-    }
-    a.par_chunks(TASK_ROWS * k).zip(c.par_chunks_mut(TASK_ROWS * n)).try_for_each(|(a, c)| {
-        let rows = a.len() / k;
+    let round = |sums: &mut [f32], row: &mut [T]| {
+        row.iter_mut().zip(sums).for_each(|(to, sum)| *to = T::nearest(*sum))
+    };
+    products(a, weights, activations, &mut c, weights.format().rows(), round)?;
+    Ok(c)
+}
+
+/// Calls `finish` on the sums of each row of `a`, with that row of `c`, which has so many `columns`.
+pub(crate) fn products<T: Element, C: Send>(
+    a: &[T],
+    weights: &Matrix<'_>,
+    activations: Activations,
+    c: &mut [C],
+    columns: usize,
+    finish: impl Fn(&mut [f32], &mut [C]) + Sync,
+) -> Result<()> {
+    let (n, k) = (weights.format().rows(), weights.format().columns());
+    c.par_chunks_mut(TASK_ROWS * columns.max(1)).enumerate().try_for_each(|(task, c)| {
+        let rows = c.len() / columns;
+        let a = &a[task * TASK_ROWS * k..][..rows * k];
         let a: Vec<f32> = match activations {
             Activations::Mxfp4(rule) => dequantize(&quantize(a, rows, k, rule)?),
             Activations::Bf16 | Activations::F16 => a.iter().map(|&x| x.into()).collect(),
         };
-        let multiply = |first: usize| -> Array2<f32> {
-            let count = TASK_WEIGHTS.min(n - first);
-            let mut decoded = vec![0.0; count * k];
-            decoded.chunks_mut(k).zip(first..).for_each(|(row, r)| decode_row(weights, r, row));
-            as_rows(&a, k).dot(&as_rows(&decoded, k).t())
-        };
-        let tiles: Vec<_> = (0..n).into_par_iter().step_by(TASK_WEIGHTS).map(multiply).collect();
-        for (index, tile) in tiles.iter().enumerate() {
-            for ((row, column), &sum) in tile.indexed_iter() {
-                c[row * n + index * TASK_WEIGHTS + column] = T::nearest(sum);
-            }
-        }
+        let mut sums = Array2::zeros((rows, n));
+        let tiles: Vec<_> =
+            sums.axis_chunks_iter_mut(Axis(1), TASK_WEIGHTS).enumerate().filter(|_| k > 0).collect();
+        tiles.into_par_iter().for_each(|(index, mut tile)| {
+            let mut decoded = vec![0.0; tile.ncols() * k];
+            decoded
+                .chunks_mut(k)
+                .zip(index * TASK_WEIGHTS..)
+                .for_each(|(row, r)| decode_row(weights, r, row));
+            tile.assign(&as_rows(&a, k).dot(&as_rows(&decoded, k).t()));
+        });
+        let (mut sums, _) = sums.into_raw_vec_and_offset();
+        sums.chunks_mut(n).zip(c.chunks_mut(columns)).for_each(|(sums, row)| finish(sums, row));
         Ok(())
-    })?;
-    Ok(c)
+    })
 }
 
 fn as_rows(values: &[f32], columns: usize) -> ArrayView2<'_, f32> {
@@ -110,12 +125,23 @@ pub(crate) fn product_for<T: Element>(
     weights: &Matrix<'_>,
     activations: Activations,
 ) -> Result<Vec<T>> {
+    let format = weights.format();
+    require!(format.experts() == 1, "a stack of {format} needs a grouped multiplication");
+    room_for(a, [rows, format.columns(), format.rows()], activations)
+}
+
+/// Checks that `a` is `rows` x `k` of the right type, and allocates `rows` x `columns` zeros.
+pub(crate) fn room_for<T: Element, C: Element>(
+    a: &[T],
+    [rows, k, columns]: [usize; 3],
+    activations: Activations,
+) -> Result<Vec<C>> {
     let expected = activations.element();
     require!(T::TYPE == expected, "with {activations:?} activations A must be {expected}, not {}", T::TYPE);
-    check_values(a, rows, weights.format().columns())?;
-    let count = rows.saturating_mul(weights.format().rows());
+    check_values(a, rows, k)?;
+    let count = rows.saturating_mul(columns);
     bytemuck::allocation::try_zeroed_vec(count)
-        .map_err(|()| Error::OutOfMemory { bytes: (count as u64).saturating_mul(2) })
+        .map_err(|()| Error::OutOfMemory { bytes: (count as u64).saturating_mul(size_of::<C>() as u64) })
 }
 
 /// Fills `codes`, which start as zeros, and returns the scale.

@@ -8,6 +8,9 @@ use kernwright_kernels_wgsl as wgsl;
 
 /// The size of every portable kernel's block.
 pub(crate) const THREADS: usize = 256;
+/// The rows and columns of C that a portable block makes, and its shared memory in CUDA.
+pub(crate) const PORTABLE_SIDE: usize = 32;
+pub(crate) const PORTABLE_SHARED_BYTES: usize = 2 * PORTABLE_SIDE * 33 * 4;
 /// What vector loads need of an address.
 pub(crate) const VECTOR: u64 = 16;
 
@@ -17,6 +20,9 @@ pub(crate) enum Portable {
     Dequantize,
     Convert,
     Multiply,
+    Route,
+    Grouped,
+    Combine,
 }
 
 impl Portable {
@@ -26,6 +32,9 @@ impl Portable {
             Self::Dequantize => ("mxfp4_dequantize", cuda::MXFP4_DEQUANTIZE, wgsl::MXFP4_DEQUANTIZE),
             Self::Convert => ("mxfp4_convert", cuda::MXFP4_CONVERT, wgsl::MXFP4_CONVERT),
             Self::Multiply => ("mxfp4_multiply", cuda::MXFP4_MULTIPLY, wgsl::MXFP4_MULTIPLY),
+            Self::Route => ("experts_route", cuda::EXPERTS_ROUTE, wgsl::EXPERTS_ROUTE),
+            Self::Grouped => ("experts_portable", cuda::EXPERTS_PORTABLE, wgsl::EXPERTS_PORTABLE),
+            Self::Combine => ("experts_combine", cuda::EXPERTS_COMBINE, wgsl::EXPERTS_COMBINE),
         };
         if caps.accepts(ArtifactFormat::CudaSource) {
             Kernel::from_text(ArtifactFormat::CudaSource, entry, cuda)
@@ -42,11 +51,25 @@ impl Portable {
 
 /// `kernel` for values of type `element`.
 pub(crate) fn typed(kernel: Kernel, element: ElementType) -> Result<Kernel> {
+    Ok(kernel.with("TYPE", type_code(element)? as i32))
+}
+
+/// The kernels' number for a type.
+pub(crate) fn type_code(element: ElementType) -> Result<usize> {
     let types = [ElementType::Bf16, ElementType::F16, ElementType::F32];
-    let code = types.iter().position(|&known| known == element).ok_or_else(|| {
+    types.iter().position(|&known| known == element).ok_or_else(|| {
         Error::InvalidArgument(format!("MXFP4 converts to and from bf16, f16 and f32, not {element}"))
-    })?;
-    Ok(kernel.with("TYPE", code as i32))
+    })
+}
+
+/// lavapipe silently ends an invocation's loops after 65,535 iterations in all.
+pub(crate) fn expect_short_loops(caps: &Capabilities, iterations: usize) -> Result<()> {
+    if caps.identity.software && caps.accepts(ArtifactFormat::Wgsl) && iterations > 1 << 15 {
+        return Err(Error::Unsupported(
+            "this problem is too large for a software driver; use the host".into(),
+        ));
+    }
+    Ok(())
 }
 
 /// Launches a portable kernel on `threads` threads.

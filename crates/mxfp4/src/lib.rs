@@ -6,7 +6,7 @@
 //!
 //! [`Quantize`], [`Dequantize`], [`Convert`] and [`Matmul`] are prepared for a device and run on its
 //! buffers. The functions [`quantize`], [`dequantize`] and [`matmul()`] take host data there and back,
-//! and [`host`] does the same work on the CPU.
+//! and [`host`] does the same work on the CPU. [`experts`] has grouped multiplications, epilogues and routed layers.
 //!
 //! ```
 //! use kernwright_mxfp4::{Activations, ScaleRule, bf16, host};
@@ -19,6 +19,7 @@
 
 mod codec;
 mod element;
+pub mod experts;
 mod format;
 pub mod host;
 mod kernels;

@@ -54,6 +54,14 @@ impl<'a> Matrix<'a> {
         (self.codes.into_owned(), self.scales.into_owned())
     }
 
+    /// One matrix of a stack.
+    pub fn expert(&self, index: usize) -> Result<Matrix<'_>> {
+        require!(index < self.format.experts(), "there is no expert {index} in {}", self.format);
+        let one = self.format.with_experts(1)?;
+        let (codes, scales) = (one.codes_bytes(), one.scales_bytes());
+        Matrix::new(one, &self.codes[index * codes..][..codes], &self.scales[index * scales..][..scales])
+    }
+
     /// The codes and the scale of block `g` of row `r`.
     pub(crate) fn block(&self, r: usize, g: usize) -> (&[u8], u8) {
         let (codes, scale) = self.format.locate(r, g);

@@ -51,10 +51,10 @@ pub fn dequantize<B: Backend, T: Element>(backend: &B, matrix: &Matrix<'_>) -> R
     if format.layout() != Layout::Plain {
         return dequantize(backend, &host::convert(matrix, Layout::Plain)?);
     }
-    let columns = format.columns();
-    let mut values = vec![T::zeroed(); format.rows() * columns];
+    let (rows, columns) = (format.experts() * format.rows(), format.columns());
+    let mut values = vec![T::zeroed(); rows * columns];
     if !values.is_empty() {
-        let piece = piece_rows(backend, format.rows(), columns * size_of::<T>());
+        let piece = piece_rows(backend, rows, columns * size_of::<T>());
         let dequantize = Dequantize::prepare(backend, piece, columns, T::TYPE)?;
         let input = DeviceMatrix::new(backend, Format::new(piece, columns, Layout::Plain)?)?;
         let output = Buffer::new(backend, (piece * columns * size_of::<T>()) as u64)?;

@@ -89,6 +89,7 @@ inline void atomicMax(unsigned long long* to, unsigned long long value) {
     auto seen = __atomic_load_n(to, __ATOMIC_RELAXED);
     while (seen < value && !__atomic_compare_exchange_n(to, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
 }
+inline unsigned atomicAdd(unsigned* to, unsigned more) { return __atomic_fetch_add(to, more, __ATOMIC_RELAXED); }
 inline unsigned atomicCAS(unsigned* at, unsigned expected, unsigned value) { return __sync_val_compare_and_swap(at, expected, value); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_ACQ_REL); }
 inline void __trap() { abort(); }

@@ -1,6 +1,7 @@
 //! References, checks and cases for MXFP4.
 
 mod codec_cases;
+pub(crate) mod expert_cases;
 mod matmul_cases;
 mod measure;
 pub mod reference;
@@ -10,4 +11,5 @@ pub use measure::{Errors, measure};
 pub(crate) fn cases(suite: &mut crate::suite::Suite<'_>, target: &dyn crate::target::Target) {
     codec_cases::cases(suite, target);
     matmul_cases::cases(suite, target);
+    expert_cases::cases(suite, target);
 }

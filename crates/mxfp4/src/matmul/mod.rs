@@ -99,6 +99,7 @@ impl Problem {
 
     fn check(&self, m: usize) -> Result<()> {
         let (n, k) = (self.weights.rows(), self.weights.columns());
+        require!(self.weights.experts() == 1, "a stack of {} needs a grouped multiplication", self.weights);
         require!(addressable(m, n.max(k)), "{m} rows by weights of {n} x {k} are more than can be addressed");
         Ok(())
     }

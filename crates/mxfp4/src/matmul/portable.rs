@@ -1,15 +1,12 @@
 //! The portable tier: A is quantised into scratch, and a plain tiled kernel multiplies.
 
-use gpu_core::{ArtifactFormat, Capabilities, Error, Plan, Region, Result, pieces};
+use gpu_core::{ArtifactFormat, Capabilities, Plan, Region, Result, pieces};
 
 use super::{Problem, Slots, VALUE};
-use crate::kernels::{Portable, THREADS, items, most_items};
-
-/// The rows and columns of C that a block makes.
-const SIDE: usize = 32;
-const SHARED_BYTES: usize = 2 * SIDE * 33 * 4;
-/// lavapipe silently ends an invocation's loops after 65,535 iterations, and a block of K is one.
-const SOFTWARE_BLOCKS: usize = 1 << 15;
+use crate::kernels::{
+    PORTABLE_SHARED_BYTES as SHARED_BYTES, PORTABLE_SIDE as SIDE, Portable, THREADS, expect_short_loops,
+    items, most_items,
+};
 
 pub(super) fn plan(
     plan: &mut Plan,
@@ -21,9 +18,7 @@ pub(super) fn plan(
     let weights = problem.weights;
     let (n, k, blocks) = (weights.rows(), weights.columns(), weights.blocks());
     let wgsl = !caps.accepts(ArtifactFormat::CudaSource);
-    if wgsl && caps.identity.software && blocks > SOFTWARE_BLOCKS {
-        return Err(Error::Unsupported(format!("K = {k} is too long for a software driver; use the host")));
-    }
+    expect_short_loops(caps, blocks)?;
     let rule = problem.activations.rule().filter(|_| k > 0);
     let kernel = Portable::Multiply
         .typed(caps, problem.activations.element())?

@@ -1,0 +1,105 @@
+//! Device buffers between guard bytes.
+
+use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
+use gpu_core::{Backend, Buffer, ElementType, View};
+use kernwright_mxfp4::{Format, Layout, Matrix, MatrixView};
+
+use crate::device::OnDevice;
+use crate::mxfp4::expert_cases::Stack;
+use crate::suite::{Checked, ensure};
+use crate::target::POISON;
+
+const GUARD_BYTES: usize = 256;
+
+/// Data between two runs of poison. A read of them spoils the result, and a write is noticed.
+pub(crate) struct Guarded<B: Backend> {
+    name: &'static str,
+    buffer: Buffer<B>,
+    start: usize,
+    bytes: usize,
+}
+
+impl<B: Backend> OnDevice<'_, B> {
+    /// Uploads `data`, `skew` bytes past an aligned address.
+    pub(crate) fn input<T: Pod>(&self, name: &'static str, data: &[T], skew: usize) -> Checked<Guarded<B>> {
+        let (start, bytes) = (GUARD_BYTES + skew, size_of_val(data));
+        let mut image = vec![POISON; start + bytes + GUARD_BYTES];
+        image[start..][..bytes].copy_from_slice(cast_slice(data));
+        Ok(Guarded { name, buffer: Buffer::from_slice(self.0, &image)?, start, bytes })
+    }
+
+    pub(crate) fn output(&self, name: &'static str, bytes: usize, skew: usize) -> Checked<Guarded<B>> {
+        self.input(name, &vec![POISON; bytes], skew)
+    }
+
+    pub(crate) fn matrix_input(&self, matrix: &Matrix<'_>, skewed: bool) -> Checked<GuardedMatrix<B>> {
+        let scales_skew = if matrix.format().layout() == Layout::Prepacked { 16 } else { 1 };
+        let codes = self.input("codes", matrix.codes(), 16 * usize::from(skewed))?;
+        let scales = self.input("scales", matrix.scales(), scales_skew * usize::from(skewed))?;
+        Ok(GuardedMatrix { format: matrix.format(), codes, scales })
+    }
+
+    pub(crate) fn stack(&self, stack: &Stack, element: Option<ElementType>) -> Checked<GuardedStack<B>> {
+        let bias =
+            stack.bias.as_ref().zip(element).map(|(bias, element)| self.input("bias", bias, element.bytes()));
+        Ok(GuardedStack(self.matrix_input(&stack.weights, true)?, bias.transpose()?))
+    }
+
+    pub(crate) fn matrix_output(&self, format: Format) -> Checked<GuardedMatrix<B>> {
+        let (codes, scales) = (
+            self.output("codes", format.codes_bytes(), 16)?,
+            self.output("scales", format.scales_bytes(), 1)?,
+        );
+        Ok(GuardedMatrix { format, codes, scales })
+    }
+}
+
+impl<B: Backend> Guarded<B> {
+    pub(crate) fn view(&self) -> Checked<View<'_, B>> {
+        Ok(self.buffer.view().slice(self.start as u64..(self.start + self.bytes) as u64)?)
+    }
+
+    /// Checks the guards, and returns what lies between them.
+    pub(crate) fn content<T: Pod>(&self) -> Checked<Vec<T>> {
+        let image = self.buffer.to_vec::<u8>()?;
+        let (before, rest) = image.split_at(self.start);
+        let (data, after) = rest.split_at(self.bytes);
+        ensure!(before.iter().all(|&byte| byte == POISON), "bytes before `{}` were written", self.name);
+        ensure!(after.iter().all(|&byte| byte == POISON), "bytes after `{}` were written", self.name);
+        Ok(pod_collect_to_vec(data))
+    }
+
+    pub(crate) fn expect_unchanged<T: Pod>(&self, original: &[T]) -> Checked {
+        ensure!(
+            self.content::<u8>()? == cast_slice::<T, u8>(original),
+            "the input `{}` was changed",
+            self.name
+        );
+        Ok(())
+    }
+}
+
+pub(crate) struct GuardedMatrix<B: Backend> {
+    format: Format,
+    codes: Guarded<B>,
+    scales: Guarded<B>,
+}
+
+impl<B: Backend> GuardedMatrix<B> {
+    pub(crate) fn view(&self) -> Checked<MatrixView<'_, B>> {
+        Ok(MatrixView::new(self.codes.view()?, self.scales.view()?))
+    }
+
+    pub(crate) fn content(&self) -> Checked<Matrix<'static>> {
+        Ok(Matrix::new(self.format, self.codes.content::<u8>()?, self.scales.content::<u8>()?)?)
+    }
+}
+
+/// Weights with their bias.
+pub(crate) struct GuardedStack<B: Backend>(GuardedMatrix<B>, Option<Guarded<B>>);
+
+impl<B: Backend> GuardedStack<B> {
+    pub(crate) fn views(&self) -> Checked<(MatrixView<'_, B>, Option<View<'_, B>>)> {
+        Ok((self.0.view()?, self.1.as_ref().map(Guarded::view).transpose()?))
+    }
+}

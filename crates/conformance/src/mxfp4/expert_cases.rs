@@ -1,0 +1,271 @@
+//! Cases for grouped multiplications and routed layers.
+
+use bytemuck::{cast_slice, pod_collect_to_vec};
+use gpu_core::ElementType::{self, Bf16, F16, F32, I32, I64};
+use half::{bf16, f16};
+use kernwright_mxfp4::experts::{Epilogue, GroupedProblem, LayerProblem, SwiGlu};
+use kernwright_mxfp4::{Activations, Format, Layout, Matrix, ScaleRule};
+
+use super::reference;
+use crate::Grade;
+use crate::random::{Random, normal};
+use crate::suite::{Checked, Suite, ensure};
+use crate::target::Target;
+
+const W4A4: Activations = Activations::Mxfp4(ScaleRule::Even);
+
+/// The values of `bytes`.
+pub(crate) fn decode(bytes: &[u8], element: ElementType) -> Vec<f64> {
+    fn all<T: bytemuck::Pod + Into<f64>>(bytes: &[u8]) -> Vec<f64> {
+        pod_collect_to_vec::<u8, T>(bytes).into_iter().map(Into::into).collect()
+    }
+    match element {
+        Bf16 => all::<bf16>(bytes),
+        F16 => all::<f16>(bytes),
+        I32 => all::<i32>(bytes),
+        I64 => pod_collect_to_vec::<u8, i64>(bytes).into_iter().map(|x| x as f64).collect(),
+        _ => all::<f32>(bytes),
+    }
+}
+
+pub(crate) fn encode(values: &[f64], element: ElementType) -> Vec<u8> {
+    let bytes = |&x: &f64| match element {
+        Bf16 => bf16::from_f64(x).to_ne_bytes().to_vec(),
+        F16 => f16::from_f64(x).to_ne_bytes().to_vec(),
+        I32 => (x as i32).to_ne_bytes().to_vec(),
+        I64 => (x as i64).to_ne_bytes().to_vec(),
+        _ => (x as f32).to_ne_bytes().to_vec(),
+    };
+    values.iter().flat_map(bytes).collect()
+}
+
+fn random(count: usize, element: ElementType, seed: u64) -> Vec<u8> {
+    encode(&normal(count, seed).into_iter().map(f64::from).collect::<Vec<_>>(), element)
+}
+
+/// A stack of weights with its bias, whose sums are of a size that SwiGLU sometimes clamps.
+pub(crate) struct Stack {
+    plain: Matrix<'static>,
+    pub(crate) weights: Matrix<'static>,
+    pub(crate) bias: Option<Vec<u8>>,
+}
+
+impl Stack {
+    fn new(target: &dyn Target, format: Format, bias: Option<ElementType>, seed: u64) -> Checked<Self> {
+        let (mut draw, plain) = (Random::new(seed, 0), format.with_layout(Layout::Plain)?);
+        let typical = 127 - (format.columns().max(1).ilog2() / 2) as u8;
+        let codes: Vec<_> = (0..plain.codes_bytes()).map(|_| draw.0.u8(..)).collect();
+        let plain = Matrix::new(
+            plain,
+            codes,
+            (0..plain.scales_bytes()).map(|_| typical + draw.0.u8(..2)).collect::<Vec<_>>(),
+        )?;
+        let bias = bias.map(|element| random(format.experts() * format.rows(), element, seed));
+        Ok(Self { weights: target.convert(&plain, format.layout())?, plain, bias })
+    }
+
+    /// One row's exact result, and what the kernels' sums may be off by.
+    fn project(
+        &self,
+        a: &[f64],
+        expert: usize,
+        activations: Activations,
+        epilogue: Epilogue,
+    ) -> Vec<(f64, f64)> {
+        let (n, k) = (self.plain.format().rows(), a.len());
+        let a = match activations {
+            Activations::Mxfp4(rule) => {
+                let (codes, scales) = reference::quantize(a, rule);
+                reference::dequantize(&codes, &scales)
+            }
+            _ => a.into(),
+        };
+        let sum = |column: usize| {
+            let row = expert * n + column;
+            let weights = reference::dequantize(
+                &self.plain.codes()[row * k / 2..][..k / 2],
+                &self.plain.scales()[row * k / 32..][..k / 32],
+            );
+            let bias =
+                self.bias.as_ref().zip(epilogue.bias).map(|(bias, element)| {
+                    decode(&bias[row * element.bytes()..][..element.bytes()], element)[0]
+                });
+            let terms = a.iter().zip(weights).map(|(a, w)| a * w).chain(bias);
+            terms.fold((0.0, 0.0), |(sum, slack), term| {
+                (sum + term, slack + term.abs() * (k as f64 + 1.0).sqrt() * f64::from(f32::EPSILON))
+            })
+        };
+        let Some(SwiGlu { alpha, limit }) = epilogue.swiglu else { return (0..n).map(sum).collect() };
+        let activate = |pair: usize| {
+            let ((gate, first), (linear, second), limit) =
+                (sum(2 * pair), sum(2 * pair + 1), f64::from(limit));
+            let (u, v) = (gate.clamp(f64::MIN, limit), linear.clamp(-limit, limit) + 1.0);
+            // The slope in u is below 1.1, and in v below |u|.
+            (
+                u / (1.0 + (-f64::from(alpha) * u).exp()) * v,
+                1.1 * (first + 1e-6 * u.abs()) * (v.abs() + 1.0) + second * u.abs(),
+            )
+        };
+        (0..n / 2).map(activate).collect()
+    }
+}
+
+fn expect_close(found: &[u8], element: ElementType, expected: &[(f64, f64)]) -> Checked {
+    let found = decode(found, element);
+    ensure!(found.len() == expected.len(), "there are {} outputs, not {}", found.len(), expected.len());
+    let (rounding, least) = match element {
+        Bf16 => (2f64.powi(-8), 0.0),
+        F16 => (2f64.powi(-11), 2f64.powi(-25)),
+        _ => (2f64.powi(-24), 0.0),
+    };
+    for (at, (&found, &(exact, slack))) in found.iter().zip(expected).enumerate() {
+        let is_close = (found - exact).abs() <= rounding * exact.abs().max(found.abs()) + least + slack;
+        ensure!(
+            if exact.is_nan() { found.is_nan() } else { is_close },
+            "output {at} is {found}, not {exact}"
+        );
+    }
+    Ok(())
+}
+
+fn grouped(target: &dyn Target, problem: GroupedProblem, counts: &[f64]) -> Checked {
+    let (GroupedProblem { rows, weights, activations, epilogue, .. }, element) =
+        (problem, problem.activations.element());
+    let (stack, k) = (Stack::new(target, weights, epilogue.bias, 1)?, weights.columns());
+    let mut a = decode(&random(rows * k, element, 2), element);
+    a.iter_mut().skip(2 * k + 1).take(1).for_each(|x| *x = f64::NAN);
+    let c = target.grouped(&problem, &encode(&a, element), &encode(counts, problem.counts), &stack)?;
+    let mut experts =
+        counts.iter().enumerate().flat_map(|(expert, &count)| std::iter::repeat_n(expert, count as usize));
+    let row = |row: usize| match experts.next() {
+        Some(expert) => stack.project(&a[row * k..][..k], expert, activations, epilogue),
+        None => vec![(0.0, 0.0); epilogue.columns(weights)],
+    };
+    expect_close(&c, epilogue.output, &(0..rows).flat_map(row).collect::<Vec<_>>())
+}
+
+/// The hidden values are taken from the target's own grouped multiplication of the same rows, which is checked
+/// too. Otherwise a tie in their rounding would have to be allowed for.
+fn layer(target: &dyn Target, problem: LayerProblem) -> Checked {
+    let (LayerProblem { tokens, top_k, up, down, activations, biases, .. }, element) =
+        (problem, problem.activations.element());
+    let (stacks, k, experts) = (
+        [Stack::new(target, up, biases[0], 3)?, Stack::new(target, down, biases[1], 4)?],
+        up.columns(),
+        up.experts(),
+    );
+    let (x, gates, mut draw) =
+        (random(tokens * k, element, 5), random(tokens * top_k, problem.gates, 6), Random::new(7, 0));
+    // Expert 1 is never chosen, and some ids name no expert.
+    let strangers = [-1.0, experts as f64, if problem.ids == I64 { 2f64.powi(32) } else { -9.0 }];
+    let id = |row: usize| {
+        Some(draw.0.usize(..experts)).filter(|&id| id != 1).map_or(strangers[row % 3], |id| id as f64)
+    };
+    let ids: Vec<_> = (0..tokens * top_k).map(id).collect();
+    let y = target.layer(&problem, [&x, &encode(&ids, problem.ids), &gates], &stacks)?;
+
+    let mut order: Vec<_> = (0..ids.len()).filter(|&row| (0.0..experts as f64).contains(&ids[row])).collect();
+    order.sort_by_key(|&row| ids[row] as usize);
+    let counts: Vec<_> =
+        (0..experts).map(|expert| ids.iter().filter(|&&id| id == expert as f64).count() as i32).collect();
+    let mut gathered: Vec<u8> =
+        order.iter().flat_map(|row| &x[row / top_k * 2 * k..][..2 * k]).copied().collect();
+    gathered.resize(ids.len() * 2 * k, 0);
+    let first = Epilogue::new(element).with_bias(biases[0]).with_swiglu(problem.swiglu);
+    let alone = GroupedProblem::new(ids.len(), up).with_activations(activations).with_epilogue(first);
+    let hidden = target.grouped(&alone, &gathered, cast_slice(&counts), &stacks[0])?;
+    let (gates, mut expected) = (decode(&gates, problem.gates), vec![(0.0, 0.0); tokens * down.rows()]);
+    for (place, &row) in order.iter().enumerate() {
+        let (expert, hidden) = (ids[row] as usize, &hidden[place * up.rows()..][..up.rows()]);
+        expect_close(
+            hidden,
+            element,
+            &stacks[0].project(
+                &decode(&gathered[place * 2 * k..][..2 * k], element),
+                expert,
+                activations,
+                first,
+            ),
+        )?;
+        let parts = stacks[1].project(
+            &decode(hidden, element),
+            expert,
+            activations,
+            Epilogue::new(F32).with_bias(biases[1]),
+        );
+        for (sum, (part, slack)) in expected[row / top_k * down.rows()..].iter_mut().zip(parts) {
+            *sum = (sum.0 + gates[row] * part, sum.1 + gates[row].abs() * (slack + 1e-6 * part.abs()));
+        }
+    }
+    expect_close(&y, problem.output, &expected)
+}
+
+pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
+    let stack = |[experts, n, k]: [usize; 3], layout| Format::new(n, k, layout)?.with_experts(experts);
+    let (plain, gated) =
+        (Epilogue::new(Bf16), Epilogue::new(Bf16).with_bias(Bf16).with_swiglu(SwiGlu::default()));
+    let many: Vec<_> = (0..300).map(|expert| f64::from(expert % 7 / 5)).collect();
+    // A name, the rows, N and K, the counts, the layout, and the rest.
+    type Case<'a> = (&'a str, [usize; 3], &'a [f64], Layout, Activations, Epilogue);
+    let cases: [Case<'_>; 12] = [
+        ("no rows", [0, 6, 32], &[0.0, 0.0], Layout::Plain, Activations::Bf16, plain),
+        ("no columns", [3, 0, 32], &[1.0, 2.0], Layout::Plain, Activations::Bf16, plain),
+        ("only a bias", [3, 5, 0], &[1.0, 2.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
+        ("few rows", [13, 70, 1056], &[0.0, 9.0, 1.0, 0.0, 3.0], Layout::Prepacked, Activations::Bf16, gated),
+        (
+            "some rows",
+            [27, 131, 288],
+            &[17.0, 0.0, 10.0],
+            Layout::Prepacked,
+            W4A4,
+            Epilogue::new(F32).with_bias(F16),
+        ),
+        (
+            "more rows",
+            [50, 134, 96],
+            &[1.0, 33.0, 16.0],
+            Layout::Prepacked,
+            Activations::Bf16,
+            Epilogue::new(F16).with_swiglu(SwiGlu { alpha: 1.0, limit: 3.0 }),
+        ),
+        ("one expert", [70, 259, 160], &[70.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
+        ("many experts", [86, 7, 32], &many, Layout::Plain, Activations::Bf16, plain),
+        ("aiter", [7, 48, 320], &[3.0, 4.0], Layout::AiterShuffled, Activations::Bf16, gated),
+        ("f16", [40, 34, 96], &[35.0, 5.0], Layout::NvidiaTiled, Activations::F16, gated),
+        ("counts fall short", [9, 5, 32], &[2.0, -4.0, 3.0], Layout::Plain, Activations::Bf16, plain),
+        ("counts run over", [9, 5, 32], &[2.0, 1e12, 3.0], Layout::Plain, Activations::Bf16, plain),
+    ];
+    for (index, (name, [rows, n, k], counts, layout, activations, epilogue)) in cases.into_iter().enumerate()
+    {
+        suite.case(&format!("experts/grouped/{name}"), || {
+            let mut problem = GroupedProblem::new(rows, stack([counts.len(), n, k], layout)?)
+                .with_activations(activations)
+                .with_epilogue(epilogue);
+            problem.counts = [I32, I64][index % 2];
+            grouped(target, problem, counts)
+        });
+    }
+    // Tokens, choices, experts, and the hidden and intermediate sizes.
+    let quick =
+        [[0, 2, 3, 32, 32], [1, 4, 8, 160, 96], [9, 2, 3, 96, 64], [41, 3, 4, 64, 32], [20, 8, 130, 32, 32]];
+    let large = [[1, 4, 32, 2880, 2880], [16, 4, 32, 2880, 2880], [3000, 4, 16, 256, 160]];
+    let sizes =
+        quick.into_iter().chain(large.into_iter().take(if suite.wants(Grade::Large) { 3 } else { 0 }));
+    for (index, [tokens, top_k, experts, hidden, inner]) in sizes.enumerate() {
+        for activations in [Activations::Bf16, W4A4] {
+            suite.case(
+                &format!("experts/layer/{tokens}x{top_k} of {experts}x{hidden}x{inner}/{activations:?}"),
+                || {
+                    let [up, down] = [[experts, 2 * inner, hidden], [experts, hidden, inner]]
+                        .map(|size| stack(size, Layout::Prepacked));
+                    let mut problem = LayerProblem::new(tokens, top_k, up?, down?);
+                    (problem.activations, problem.ids) = (activations, [I32, I64][index % 2]);
+                    (problem.gates, problem.output) =
+                        ([F32, Bf16, F16][index % 3], [F16, Bf16, F32][index % 3]);
+                    problem.biases = [[None, Some(F32)], [Some(Bf16); 2]][index % 2];
+                    layer(target, problem)
+                },
+            );
+        }
+    }
+}

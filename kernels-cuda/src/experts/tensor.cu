@@ -1,0 +1,73 @@
+// The grouped multiplication on mma.sync: a block has one group of rows of bf16 A, and a tile of its expert's weights.
+//
+// In each round the warps along K take one step each, as in streamed.cu. Rows are gathered through registers into
+// two buffers of fragments, a round ahead. The launch may be dependent only if the groups are from an earlier one.
+
+constexpr int ROWS = 8 * M_TILES, HALF_WARPS = 2 * WARPS, PIECES = K_WARPS * ROWS / HALF_WARPS;
+// The rounds of weights that a warp asks L2 for ahead.
+constexpr int LEAD = 4;
+
+static_assert(K_WARPS * ROWS % HALF_WARPS == 0, "each half warp fills whole steps of rows");
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) experts_tensor(const __grid_constant__ GroupedArguments args) {
+    const Group group = args.groups.get()[blockIdx.y + gridDim.y * blockIdx.z];
+    // Every block must wait, or the launch after this one could overtake the one before.
+    if (group.count == 0) return await_earlier_launches();
+    const MatmulArguments own = {
+        {},
+        {args.codes.offset + group.expert * args.codes_stride, args.codes.base},
+        {args.scales.offset + group.expert * args.scales_stride, args.scales.base},
+        {},
+        {group.count, args.n, args.blocks, (args.blocks + STEP_BLOCKS - 1) / STEP_BLOCKS},
+    };
+    Tile tile(own);
+    for (int round = 0; round < LEAD; ++round) tile.prefetch(round);
+
+    const u32* rows = args.rows_of(group);
+    const uint4* sources[PIECES];
+    auto piece = [](int i) -> u32 { return i * HALF_WARPS + threadIdx.x / 16; };
+#pragma unroll
+    for (int i = 0; i < PIECES; ++i)
+        sources[i] = reinterpret_cast<const uint4*>(args.a.get()) + rows[min(piece(i) % ROWS, group.count - 1)] / u32(args.sharing) * 4 * args.blocks + own_vector();
+    uint4 x[PIECES];
+    auto load = [&](int round) {
+#pragma unroll
+        for (int i = 0; i < PIECES; ++i) {
+            const int step = round * K_WARPS + piece(i) / ROWS;
+            x[i] = piece(i) % ROWS < group.count && step * STEP_BLOCKS + own_block() < tile.blocks ? sources[i][16 * step] : uint4{};
+        }
+    };
+
+    await_earlier_launches();
+    admit_next_launch();
+    Weights next = {};
+    tile.load(next, 0);
+    load(0);
+    for (int round = 0; round * K_WARPS < tile.steps; ++round) {
+        Fragment* fragments = reinterpret_cast<Fragment*>(shared_memory()) + round % 2 * K_WARPS * M_TILES;
+#pragma unroll
+        for (int i = 0; i < PIECES; ++i) put(fragments, piece(i) / 8 * 128 + own_place(piece(i)), in_pairs(x[i]));
+        const Weights current = next;
+        __syncthreads();  // this round is there, and the one before it has been read
+        load(round + 1);
+        tile.load(next, round + 1);
+        tile.prefetch(round + LEAD);
+        if (round < tile.rounds) tile.multiply(current, fragments + tile.k_warp * M_TILES, [] {});
+    }
+
+    const Epilogue epilogue{args, group.expert};
+    float4* shares = reinterpret_cast<float4*>(shared_memory()) + tile.lane;  // [MMA tile][warp along K][lane]
+    __syncthreads();  // the fragments have been read
+    tile.each_tile([&](int n_tile, int m_tile, float4 sum) { shares[32 * ((n_tile * M_TILES + m_tile) * K_WARPS + tile.k_warp)] = sum; });
+    __syncthreads();
+#pragma unroll 1
+    for (int index = tile.warp; index < N_WARPS * N_TILES * M_TILES; index += WARPS) {
+        float4 sum = shares[32 * index * K_WARPS];
+#pragma unroll
+        for (int share = 1; share < K_WARPS; ++share) sum = plus(sum, shares[32 * (index * K_WARPS + share)]);
+        const i64 column = tile.block_n + index / M_TILES * 16 + tile.lane / 4 * 2;
+        const u32 place = index % M_TILES * 8 + tile.lane % 4 * 2;
+        if (place < group.count) epilogue.store(rows[place], column, sum.x, sum.z);
+        if (place + 1 < group.count) epilogue.store(rows[place + 1], column, sum.y, sum.w);
+    }
+}

@@ -1,0 +1,69 @@
+// The grouped multiplication: a workgroup has one group of rows, and 32 rows of its expert's weights. Its epilogue
+// is the bias, then the clamped SwiGLU of neighbouring columns, and then the type.
+
+struct Arguments {
+    a: u32, codes: u32, scales: u32, bias: u32, c: u32, groups: u32,
+    n: u32, blocks: u32, group_count: u32, first_expert: u32, experts: u32, codes_stride: u32, scales_stride: u32, sharing: u32,
+    bias_type: u32, c_type: u32, gated: u32, alpha: u32, limit: u32,
+}
+
+@group(0) @binding(0) var<uniform> args: Arguments;
+@group(0) @binding(1) var<storage, read_write> a: array<u32>;
+@group(0) @binding(2) var<storage, read_write> codes: array<u32>;
+@group(0) @binding(3) var<storage, read_write> scales: array<u32>;
+@group(0) @binding(4) var<storage, read_write> bias: array<u32>;
+@group(0) @binding(5) var<storage, read_write> c: array<atomic<u32>>;
+@group(0) @binding(6) var<storage, read_write> groups: array<u32>;
+
+// The group's expert, first place in the order, and count.
+var<workgroup> own_group: vec3u;
+
+fn load_a(block: u32, part: u32) -> vec4u { return load_values(block, part); }
+
+fn with_bias(sum: u32, expert: u32, column: u32) -> u32 {
+    if args.bias_type == NO_TYPE {
+        return sum;
+    }
+    let index = expert * args.n + min(column, args.n - 1u);
+    let more = value_in(bias[word_of(args.bias, args.bias_type, index)], args.bias, args.bias_type, index);
+    return select(NAN, bitcast<u32>(bitcast<f32>(sum) + bitcast<f32>(more)), is_finite(sum) && is_finite(more));
+}
+
+fn swiglu(first: u32, second: u32) -> u32 {
+    let limit = bitcast<f32>(args.limit);
+    let gate = min(bitcast<f32>(first), limit);
+    let value = gate / (1f + exp2(min(-1.442695041f * bitcast<f32>(args.alpha) * gate, 125f))) * (clamp(bitcast<f32>(second), -limit, limit) + 1f);
+    return select(NAN, bitcast<u32>(value), is_finite(first) && is_finite(second));
+}
+
+@compute @workgroup_size(THREADS)
+fn experts_portable(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u,
+                    @builtin(local_invocation_index) thread: u32) {
+    let across = (args.n + SIDE - 1u) / SIDE;
+    let index = folded_block(id, grid) / across;
+    let first_n = folded_block(id, grid) % across * SIDE;
+    if index >= args.group_count {
+        return;
+    }
+    if thread == 0u {
+        let at = args.groups / 4u + 4u * index;
+        own_group = vec3u(groups[at], groups[at + 1u], groups[at + 2u]);
+    }
+    let group = workgroupUniformLoad(&own_group);
+    let held = group.x - args.first_expert;
+    if held >= args.experts {
+        return;
+    }
+    // Rows beyond the edges repeat the last one, and their outputs are dropped.
+    let row = groups[args.groups / 4u + 4u * args.group_count + group.y + min(thread / 8u, group.z - 1u)];
+    let sums = sums_of(thread, row / args.sharing, first_n, held * vec2u(args.codes_stride, args.scales_stride));
+    for (var e = 0u; e < 4u && thread / 8u < group.z; e++) {
+        let column = first_n + thread % 8u * 4u + e;
+        let sum = with_bias(sums[e], group.x, column);
+        if column < args.n && args.gated == 0u {
+            store_value(args.c_type, row * args.n + column, sum);
+        } else if column < args.n && e % 2u == 1u {
+            store_value(args.c_type, (row * args.n + column) / 2u, swiglu(with_bias(sums[e - 1u], group.x, column - 1u), sum));
+        }
+    }
+}
