@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kernwright::mxfp4::{BLOCK, Format, Layout, Matrix};
+use kernwright::mxfp4::Element;
 use kernwright_conformance::random;
 use kernwright_tensor_io::{DataType, Destination, FileFormat, Tensor, TensorFile};
 
@@ -32,7 +32,7 @@ impl FromStr for Extents {
 /// A command's one input.
 #[derive(clap::Args)]
 pub(crate) struct Source {
-    /// An npy or safetensors file
+    /// An npy, npz, safetensors or GGUF file, or a checkpoint's folder
     #[arg(required_unless_present = "random", conflicts_with = "random")]
     input: Option<PathBuf>,
     /// The tensor to take, where the file holds several
@@ -46,6 +46,10 @@ pub(crate) struct Source {
 impl Source {
     pub(crate) fn open(&self) -> Result<Option<TensorFile>> {
         Ok(self.input.as_ref().map(TensorFile::open).transpose()?)
+    }
+
+    pub(crate) fn names_a_tensor(&self) -> bool {
+        self.tensor.is_some()
     }
 
     /// Its tensor, where `file` is what it opened.
@@ -66,7 +70,7 @@ impl Source {
 /// The tensor called `name`, or else the file's only matrix.
 pub(crate) fn select<'a>(file: &'a TensorFile, name: Option<&str>) -> Result<Tensor<'a>> {
     Ok(match (name, file.entries()) {
-        (Some(name), entries) if entries.iter().any(|entry| entry.name == name) => file.tensor(name)?,
+        (Some(name), _) if file.entry(name).is_some() => file.tensor(name)?,
         (None, [only]) => file.tensor(&only.name)?,
         _ => file.tensor(pick(file, &matrices(file), name, "matrix of real numbers")?)?,
     })
@@ -77,13 +81,19 @@ pub(crate) struct Values {
     pub(crate) name: String,
     pub(crate) shape: Vec<usize>,
     pub(crate) data: Vec<f32>,
+    is_random: bool,
 }
 
 impl Values {
     pub(crate) fn random(shape: &[usize], seed: u64) -> Result<Self> {
         let count = shape.iter().product();
         expect_room::<f32>(count)?;
-        Ok(Self { name: "random".into(), shape: shape.into(), data: random::normal(count, seed) })
+        Ok(Self {
+            name: "random".into(),
+            shape: shape.into(),
+            data: random::normal(count, seed),
+            is_random: true,
+        })
     }
 
     /// The tensor that [`select`] finds.
@@ -96,7 +106,7 @@ impl Values {
         if rounded {
             log::warn!("{:?} was rounded from {} to f32", tensor.name(), tensor.data_type());
         }
-        Ok(Self { name: tensor.name().into(), shape: tensor.shape().into(), data })
+        Ok(Self { name: tensor.name().into(), shape: tensor.shape().into(), data, is_random: false })
     }
 
     /// The rows that all axes but the last make, and the last's extent.
@@ -104,6 +114,28 @@ impl Values {
         let (&columns, leading) =
             self.shape.split_last().with_context(|| format!("{:?} is a single number", self.name))?;
         Ok([leading.iter().product(), columns])
+    }
+
+    /// Its rows, which must have the `columns` of some weights.
+    pub(crate) fn rows_of(&self, columns: usize) -> Result<usize> {
+        let ([rows, own], Self { name, shape, .. }) = (self.as_rows()?, self);
+        ensure!(own == columns, "{name:?} of shape {shape:?} does not fit weights whose K is {columns}");
+        Ok(rows)
+    }
+
+    /// Its shape, with another last extent.
+    pub(crate) fn with_columns(&self, columns: usize) -> Vec<usize> {
+        [&self.shape[..self.shape.len().saturating_sub(1)], &[columns]].concat()
+    }
+
+    /// Its values as `T`, with a warning if that changes any that came from a file.
+    pub(crate) fn narrow<T: Element>(&self) -> Vec<T> {
+        let narrow: Vec<_> = self.data.iter().map(|&x| T::nearest(x)).collect();
+        let differs = |(&narrow, &wide): (&T, &f32)| wide.is_finite() && narrow.into() != wide;
+        if !self.is_random && narrow.iter().zip(&self.data).any(differs) {
+            log::warn!("{:?} was rounded to {}", self.name, T::TYPE);
+        }
+        narrow
     }
 }
 
@@ -118,88 +150,34 @@ pub(crate) fn matrices(file: &TensorFile) -> Vec<&str> {
     entries.map(|entry| &*entry.name).collect()
 }
 
-/// The names NAME for which a file has `NAME_blocks` and `NAME_scales`.
-pub(crate) fn quantized(file: &TensorFile) -> Vec<&str> {
-    let has_scales =
-        |name: &&str| file.entries().iter().any(|entry| entry.name.strip_suffix("_scales") == Some(name));
-    file.entries().iter().filter_map(|entry| entry.name.strip_suffix("_blocks")).filter(has_scales).collect()
-}
-
 /// The candidate called `name`, or else the only one.
-fn pick<'a>(file: &TensorFile, candidates: &[&'a str], name: Option<&str>, kind: &str) -> Result<&'a str> {
+pub(crate) fn pick<'a>(
+    file: &TensorFile,
+    candidates: &[&'a str],
+    name: Option<&str>,
+    kind: &str,
+) -> Result<&'a str> {
     let path = file.path().display();
-    let listing = || {
-        // Names that contain what was asked for come first: it is often just a prefix that is missing.
-        let mut names = candidates.to_vec();
-        names.sort_by_key(|candidate| !name.is_some_and(|name| candidate.contains(name)));
-        let shown: Vec<_> =
-            names.iter().take(LISTED).map(|name| format!("\n  {}", name.escape_debug())).collect();
-        let more = names.len().checked_sub(LISTED + 1).map(|more| format!("\n  and {} more", more + 1));
-        shown.concat() + &more.unwrap_or_default()
-    };
+    // Names that contain what was asked for come first: it is often just a prefix that is missing.
+    let mut names = candidates.to_vec();
+    names.sort_by_key(|candidate| !name.is_some_and(|name| candidate.contains(name)));
     match (name, candidates) {
         (_, []) => bail!("{path} holds no {kind}"),
         (None, [only]) => Ok(only),
         (None, _) => {
-            Err(Usage(format!("{path} holds several tensors; choose one with --tensor:{}", listing())).into())
+            Err(Usage(format!("{path} holds several tensors; choose one with --tensor{}", listing(&names)))
+                .into())
         }
         (Some(name), _) => (candidates.iter().copied().find(|&candidate| candidate == name))
-            .with_context(|| format!("{path} has no {kind} called {name:?}; it has:{}", listing())),
+            .with_context(|| format!("{path} has no {kind} called {name:?}; it has{}", listing(&names))),
     }
 }
 
-/// An MXFP4 tensor, as the rows that all its axes but K make.
-pub(crate) struct Quantized {
-    pub(crate) name: String,
-    /// The shape of its values.
-    pub(crate) shape: Vec<usize>,
-    pub(crate) matrix: Matrix<'static>,
-}
-
-impl Quantized {
-    /// The tensor called `name`, or else the file's only one.
-    pub(crate) fn read(file: &TensorFile, name: Option<&str>) -> Result<Self> {
-        let kind = "MXFP4 tensor (NAME_blocks with NAME_scales)";
-        let names = quantized(file);
-        let name =
-            name.map(|name| name.strip_suffix("_blocks").filter(|_| !names.contains(&name)).unwrap_or(name));
-        let name = pick(file, &names, name, kind)?;
-        let (blocks, scales) =
-            (file.tensor(&format!("{name}_blocks"))?, file.tensor(&format!("{name}_scales"))?);
-        for tensor in [&blocks, &scales] {
-            ensure!(
-                tensor.data_type() == DataType::U8,
-                "{:?} holds {}, where u8 is needed",
-                tensor.name(),
-                tensor.data_type()
-            );
-        }
-        ensure!(
-            !scales.shape().is_empty() && blocks.shape() == [scales.shape(), &[BLOCK / 2]].concat(),
-            "{name:?} has blocks of shape {:?} and scales of {:?}, where [.., K/32, 16] and [.., K/32] are needed",
-            blocks.shape(),
-            scales.shape()
-        );
-        let mut shape = scales.shape().to_vec();
-        let last = shape.len() - 1;
-        shape[last] *= BLOCK;
-        let format = Format::new(shape[..last].iter().product(), shape[last], Layout::Plain)?;
-        Ok(Self {
-            name: name.into(),
-            shape,
-            matrix: Matrix::new(format, blocks.data().to_vec(), scales.data().to_vec())?,
-        })
-    }
-
-    pub(crate) fn write(&self, destination: &Destination) -> Result<()> {
-        let scales_shape =
-            [&self.shape[..self.shape.len() - 1], &[self.matrix.format().columns() / BLOCK]].concat();
-        let blocks_shape = [&scales_shape[..], &[BLOCK / 2]].concat();
-        Ok(destination.write(&[
-            Tensor::new(&format!("{}_blocks", self.name), DataType::U8, &blocks_shape, self.matrix.codes())?,
-            Tensor::new(&format!("{}_scales", self.name), DataType::U8, &scales_shape, self.matrix.scales())?,
-        ])?)
-    }
+/// The end of a message that lists the first few `lines`.
+pub(crate) fn listing(lines: &[impl AsRef<str>]) -> String {
+    let shown = lines.iter().take(LISTED).map(|line| format!("\n  {}", line.as_ref().escape_debug()));
+    let more = lines.len().checked_sub(LISTED + 1).map(|more| format!("\n  and {} more", more + 1));
+    lines.first().map(|_| ":".to_owned()).into_iter().chain(shown).chain(more).collect()
 }
 
 /// A destination for an output of several tensors, which `what` names.

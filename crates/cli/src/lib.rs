@@ -3,10 +3,13 @@
 mod batches;
 mod bench;
 mod cache;
+mod dequantize;
 mod devices;
+mod experts;
 mod input;
 mod lstsq;
 mod matmul;
+mod output;
 mod qr;
 mod quantize;
 mod reflect;
@@ -16,6 +19,7 @@ mod trial;
 mod tune;
 mod verify;
 mod warm;
+mod weights;
 
 use std::ffi::OsString;
 
@@ -44,12 +48,16 @@ enum Command {
     Orgqr(reflect::Orgqr),
     /// Multiply by the Q of `h` and `tau`
     Ormqr(reflect::Ormqr),
-    /// Quantise a tensor to MXFP4
-    Quantize(quantize::Quantize),
+    /// Quantise a tensor or a whole checkpoint to MXFP4
+    Quantize(quantize::Arguments),
     /// Decode an MXFP4 tensor
-    Dequantize(quantize::Dequantize),
+    Dequantize(dequantize::Arguments),
     /// Multiply A by the transpose of MXFP4 weights
     Matmul(matmul::Arguments),
+    /// Multiply groups of rows by their own experts' MXFP4 weights
+    Grouped(experts::Grouped),
+    /// Run a routed layer of MXFP4 experts
+    Experts(experts::Layer),
     /// Time the kernels
     #[command(subcommand)]
     Bench(bench::Command),
@@ -92,6 +100,8 @@ pub fn run_as(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsStri
         Command::Quantize(arguments) => arguments.run(&session),
         Command::Dequantize(arguments) => arguments.run(&session),
         Command::Matmul(arguments) => arguments.run(&session),
+        Command::Grouped(arguments) => arguments.run(&session),
+        Command::Experts(arguments) => arguments.run(&session),
         Command::Bench(command) => command.run(&session),
         Command::Tune(arguments) => arguments.run(&session),
         Command::Warm(arguments) => arguments.run(&session),

@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use bytemuck::cast_slice;
 use kernwright::Device;
 use kernwright::mxfp4::{self, Element, Options, ScaleRule, bf16, f16};
 use kernwright_conformance::mxfp4::{Errors, measure};
-use kernwright_tensor_io::{DataType, Destination, FileFormat, Tensor, TensorFile};
+use kernwright_tensor_io::{Destination, Slice, TensorFile};
 use serde_json::{Value, json};
 
-use crate::input::{Extents, Quantized, Values, matrices, quantized};
+use crate::input::{Extents, Values, matrices};
+use crate::output;
 use crate::quantize::rule_parser;
 use crate::session::{Session, Summary, Usage};
+use crate::weights::{Quantized, quantized};
 
 #[derive(clap::Args)]
 #[command(override_usage = "kernwright matmul [OPTIONS] <A> <WEIGHTS>\n       \
@@ -70,14 +71,15 @@ impl Quantization {
 impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
         match self.quantization.activations {
-            Activations::F16 => self.multiply::<f16>(session, DataType::F16),
-            _ => self.multiply::<bf16>(session, DataType::BF16),
+            Activations::F16 => self.multiply::<f16>(session),
+            _ => self.multiply::<bf16>(session),
         }
     }
 
-    fn multiply<T: Element>(self, session: &Session, stored: DataType) -> Result<()> {
+    fn multiply<T: Element>(self, session: &Session) -> Result<()> {
         let destination = self.output.as_ref().map(Destination::new).transpose()?;
-        let (a, weights) = self.operands()?;
+        let files = self.files.iter().map(TensorFile::open).collect::<Result<Vec<_>, _>>()?;
+        let (a, weights) = self.operands(&files)?;
         let [n, k] = weights.shape[..] else {
             bail!(
                 "the weights must be one matrix [N, K], but {:?} has shape {:?}",
@@ -85,19 +87,7 @@ impl Arguments {
                 weights.shape
             );
         };
-        let [m, a_columns] = a.as_rows()?;
-        ensure!(
-            a_columns == k,
-            "A of shape {:?} does not fit weights of shape [{n}, {k}]: both must end in K",
-            a.shape
-        );
-        let rows: Vec<_> = a.data.iter().map(|&x| T::nearest(x)).collect();
-        if self.random.is_none()
-            && rows.iter().zip(&a.data).any(|(&narrow, &wide)| wide.is_finite() && narrow.into() != wide)
-        {
-            log::warn!("{:?} was rounded to {}", a.name, T::TYPE);
-        }
-
+        let (m, rows) = (a.rows_of(k)?, a.narrow::<T>());
         let (matrix, activations) = (&weights.matrix, self.quantization.activations());
         let device = session.open(|| Device::for_matmul(m, matrix))?;
         let mut summary = Summary::new(session, &device);
@@ -113,7 +103,7 @@ impl Arguments {
             );
         }
         if let Some(destination) = destination.filter(|_| passed) {
-            write(&destination, &[&a.shape[..a.shape.len() - 1], &[n]].concat(), stored, &c)?;
+            output::write(&destination, "c", &a.with_columns(n), &c)?;
             summary.wrote(destination.path());
         }
         summary.finish();
@@ -121,25 +111,24 @@ impl Arguments {
         Ok(())
     }
 
-    fn operands(&self) -> Result<(Values, Quantized)> {
+    fn operands<'a>(&self, files: &'a [TensorFile]) -> Result<(Values, Quantized<'a>)> {
         let names: Vec<_> = self.tensor.iter().map(String::as_str).collect();
         let random = self.random.as_ref().map(|extents| &extents.0[..]);
-        match (random, &self.files[..], &names[..]) {
+        match (random, files, &names[..]) {
             (Some(&[m, n, k]), [], []) => Ok((Values::random(&[m, k], 0)?, self.quantize(Values::random(&[n, k], 1)?)?)),
             (Some(shape @ [_, _]), [weights], [] | [_]) => {
-                Ok((Values::random(shape, 0)?, self.weights(&TensorFile::open(weights)?, names.first().copied())?))
+                Ok((Values::random(shape, 0)?, self.weights(weights, names.first().copied())?))
             }
             (None, [a, weights], [] | [_] | [_, _]) => {
-                let (a, weights) = (TensorFile::open(a)?, TensorFile::open(weights)?);
                 let mut names = [names.first().copied(), names.last().copied()];
                 // One name serves each file that has a choice to make.
-                let choices = [matrices(&a).len(), quantized(&weights).len() + matrices(&weights).len()];
+                let choices = [matrices(a).len(), quantized(weights).len() + matrices(weights).len()];
                 if self.tensor.len() == 1 && choices.iter().any(|&count| count > 1) {
                     names = [0, 1].map(|operand| names[operand].filter(|_| choices[operand] > 1));
                 } else if let (1, Some(name)) = (self.tensor.len(), names[0]) {
-                    names[usize::from(a.tensor(name).is_ok())] = None;
+                    names[usize::from(a.entry(name).is_some())] = None;
                 }
-                Ok((Values::read(&a, names[0])?, self.weights(&weights, names[1])?))
+                Ok((Values::read(a, names[0])?, self.weights(weights, names[1])?))
             }
             _ => bail!(Usage(
                 "give A and WEIGHTS, or --random MxK and WEIGHTS, or --random MxNxK, with at most one --tensor for each file".into()
@@ -147,33 +136,19 @@ impl Arguments {
         }
     }
 
-    fn weights(&self, file: &TensorFile, name: Option<&str>) -> Result<Quantized> {
+    fn weights<'a>(&self, file: &'a TensorFile, name: Option<&str>) -> Result<Quantized<'a>> {
         if !quantized(file).is_empty() && name.is_none_or(|name| !matrices(file).contains(&name)) {
-            return Quantized::read(file, name);
+            return Quantized::read(file, name, &Slice::default());
         }
         let values = Values::read(file, name)?;
         log::warn!("{:?} is not MXFP4 yet, and is quantised first", values.name);
         self.quantize(values)
     }
 
-    fn quantize(&self, values: Values) -> Result<Quantized> {
+    fn quantize(&self, values: Values) -> Result<Quantized<'static>> {
         let matrix = Device::Host.quantize(&values.data, values.as_rows()?, self.quantization.rule)?;
         Ok(Quantized { name: values.name, shape: values.shape, matrix })
     }
-}
-
-/// npy has no bf16, so there the same values are written as f32.
-fn write<T: Element>(destination: &Destination, shape: &[usize], stored: DataType, c: &[T]) -> Result<()> {
-    let tensor = match destination.format() {
-        FileFormat::Npy if stored == DataType::BF16 => Tensor::new(
-            "c",
-            DataType::F32,
-            shape,
-            c.iter().flat_map(|&x| x.into().to_le_bytes()).collect::<Vec<_>>(),
-        ),
-        _ => Tensor::new("c", stored, shape, cast_slice(c)),
-    };
-    Ok(destination.write(&[tensor?])?)
 }
 
 pub(crate) fn to_json(errors: &Errors) -> Value {

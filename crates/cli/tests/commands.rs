@@ -162,7 +162,7 @@ fn a_mistake_is_named_and_leaves_no_output() {
     let files = folder.0.path().read_dir().unwrap().count();
     for (line, status, cause) in [
         ("qr missing.npy", 1, "cannot read missing.npy"),
-        ("qr text.npy", 1, "neither an npy nor a safetensors file"),
+        ("qr text.npy", 1, "not an npy, npz, safetensors or GGUF file"),
         ("qr complex.npy", 1, "complex numbers"),
         ("qr vector.npy", 1, "has shape [4]"),
         ("qr nan.npy --check", 1, "outside the error bound"),
@@ -179,7 +179,7 @@ fn a_mistake_is_named_and_leaves_no_output() {
         (
             "matmul --random 2x64 two.safetensors --tensor second\u{1b}[31m",
             1,
-            "does not fit weights of shape [1, 32]",
+            "does not fit weights whose K is 32",
         ),
     ] {
         let ran = folder.run(&format!("{line} -o out.safetensors"));

@@ -15,7 +15,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use crate::error::{detached, exception};
 use crate::settings::{self, FormatName, RoutineName};
 
-type Input<'py, T> = PyReadonlyArray1<'py, T>;
+pub(crate) type Input<'py, T> = PyReadonlyArray1<'py, T>;
 type Output<'py, T> = Bound<'py, PyArray1<T>>;
 
 /// Whether this process is a fork of the one that first ran a job. Drivers do not survive that.
@@ -68,7 +68,7 @@ pub(crate) fn open_once(backend: BackendChoice, index: usize) -> Result<Device> 
 }
 
 /// Runs `work` without the GIL, on the device that [`open`] gives.
-fn job<T: Send>(
+pub(crate) fn job<T: Send>(
     py: Python<'_>,
     name: Option<&str>,
     automatic: impl FnOnce() -> Device + Send,
@@ -223,7 +223,7 @@ pub(crate) fn matmul<'py>(
     Ok(c.into_pyarray(py))
 }
 
-fn borrow<'a>(
+pub(crate) fn borrow<'a>(
     format: Result<Format>,
     codes: &'a Input<'_, u8>,
     scales: &'a Input<'_, u8>,

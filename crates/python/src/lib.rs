@@ -3,8 +3,10 @@
 //! Those modules check types and shapes and allocate results. Everything here that can compile,
 //! wait or compute does so without the GIL.
 
+mod checkpoint;
 mod dlpack;
 mod error;
+mod experts;
 mod host;
 mod lend;
 mod plans;
@@ -21,11 +23,18 @@ mod native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use crate::checkpoint::Checkpoint;
+    #[pymodule_export]
+    use crate::experts::{expert_layer, grouped};
+    #[pymodule_export]
     use crate::host::{convert, dequantize, device, matmul, quantize, routine};
     #[pymodule_export]
     use crate::lend::Plan;
     #[pymodule_export]
-    use crate::plans::{plan_convert, plan_dequantize, plan_geqrf, plan_matmul, plan_quantize, plan_routine};
+    use crate::plans::{
+        plan_convert, plan_dequantize, plan_geqrf, plan_grouped, plan_layer, plan_matmul, plan_quantize,
+        plan_routine,
+    };
     #[pymodule_export]
     use crate::settings::sizes;
 

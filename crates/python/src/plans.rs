@@ -3,6 +3,7 @@
 //! `device` is a backend and the framework's number for a device of it. `how` is whether the result is to be
 //! reproducible, and whether the caller is capturing a graph.
 
+use kernwright::mxfp4::experts::{Epilogue, Grouped, GroupedProblem, Layer, LayerProblem, Routed};
 use kernwright::mxfp4::{self, BLOCK, MatrixView};
 use kernwright::qr::{self, Strides};
 use kernwright::tuning::{Mode, Tuner};
@@ -12,7 +13,7 @@ use pyo3::prelude::*;
 use crate::error::detached;
 use crate::host::open_once;
 use crate::lend::{Plan, Takes};
-use crate::settings::{self, FormatName, RoutineName};
+use crate::settings::{self, ExpertsName, FormatName, RoutineName};
 
 type DeviceName = (String, usize);
 
@@ -155,5 +156,69 @@ pub(crate) fn plan_matmul(
                 matmul.run(stream, rows, a, MatrixView::new(codes, scales), c, scratch)
             },
         )
+    })
+}
+
+/// The shape of prepacked experts, and the type of their bias.
+type StackName = ([usize; 3], Option<String>);
+
+/// A grouped multiplication of so many rows. It takes A, the counts, the codes, scales and bias, C and scratch.
+#[pyfunction]
+pub(crate) fn plan_grouped(
+    py: Python<'_>,
+    device: DeviceName,
+    rows: usize,
+    counts: Option<&str>,
+    stack: StackName,
+    how: ExpertsName,
+) -> PyResult<Plan> {
+    let (shape, bias) = stack;
+    prepare!(py, device, |gpu| {
+        let ((activations, swiglu, output), is_counted) = (settings::experts(&how)?, counts.is_some());
+        let bias = bias.as_deref().map(settings::element).transpose()?;
+        let mut problem = GroupedProblem::new(rows, settings::stack(shape)?)
+            .with_activations(activations)
+            .with_epilogue(Epilogue::new(output).with_bias(bias).with_swiglu(swiglu));
+        problem.counts = counts.map_or(Ok(problem.counts), settings::element)?;
+        let grouped = Grouped::prepare(gpu.0, problem)?;
+        Plan::new(
+            gpu,
+            Takes::Packed,
+            grouped.scratch_bytes(),
+            move |stream, [a, counts, codes, scales, added, c, scratch]| {
+                let weights = (MatrixView::new(codes, scales), bias.map(|_| added));
+                grouped.run(stream, rows, (a, is_counted.then_some(counts)), weights, c, scratch)
+            },
+        )
+    })
+}
+
+/// A layer of experts. It takes x, the ids and gates, the codes, scales and bias of up and of down, y and scratch.
+#[pyfunction]
+pub(crate) fn plan_layer(
+    py: Python<'_>,
+    device: DeviceName,
+    routing: (usize, usize, String, String),
+    stacks: [StackName; 2],
+    how: ExpertsName,
+) -> PyResult<Plan> {
+    let ((tokens, top_k, ids, gates), [up, down]) = (routing, stacks);
+    prepare!(py, device, |gpu| {
+        let mut problem = LayerProblem::new(tokens, top_k, settings::stack(up.0)?, settings::stack(down.0)?);
+        let (activations, swiglu, output) = settings::experts(&how)?;
+        let bias = |stack: &StackName| stack.1.as_deref().map(settings::element).transpose();
+        (problem.activations, problem.swiglu, problem.output) =
+            (activations, swiglu.unwrap_or_default(), output);
+        (problem.ids, problem.gates) = (settings::element(&ids)?, settings::element(&gates)?);
+        problem.biases = [bias(&up)?, bias(&down)?];
+        let layer = Layer::prepare(gpu.0, problem)?;
+        Plan::new(gpu, Takes::Packed, layer.scratch_bytes(), move |stream, views: [_; 11]| {
+            let [x, ids, gates, stacks @ .., y, scratch] = views;
+            let weights = [0, 1].map(|which| {
+                let parts = &stacks[3 * which..];
+                (MatrixView::new(parts[0], parts[1]), problem.biases[which].map(|_| parts[2]))
+            });
+            layer.run(stream, tokens, Routed { x, ids, gates }, weights, y, scratch)
+        })
     })
 }

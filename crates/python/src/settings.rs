@@ -1,6 +1,7 @@
 //! Settings as Python spells them.
 
 use kernwright::gpu_core::ElementType;
+use kernwright::mxfp4::experts::SwiGlu;
 use kernwright::mxfp4::{self, Activations, Format, Layout};
 use kernwright::{Error, Result, qr};
 use pyo3::prelude::*;
@@ -23,6 +24,8 @@ pub(crate) fn element(name: &str) -> Result<ElementType> {
         ("float16", ElementType::F16),
         ("float32", ElementType::F32),
         ("float64", ElementType::F64),
+        ("int32", ElementType::I32),
+        ("int64", ElementType::I64),
     ];
     named("dtype", name, &types)
 }
@@ -51,6 +54,20 @@ pub(crate) fn activations(name: &str, rule: &str) -> Result<Activations> {
             ("f16", Activations::F16),
         ],
     )
+}
+
+/// Prepacked experts of shape `[E, N, K]`.
+pub(crate) fn stack([experts, rows, columns]: [usize; 3]) -> Result<Format> {
+    Format::new(rows, columns, Layout::Prepacked)?.with_experts(experts)
+}
+
+/// For a mixture of experts: the activations, the rule, SwiGLU's alpha and limit, and the result's type.
+pub(crate) type ExpertsName = (String, String, Option<(f32, f32)>, String);
+
+pub(crate) fn experts(
+    (name, rule, swiglu, output): &ExpertsName,
+) -> Result<(Activations, Option<SwiGlu>, ElementType)> {
+    Ok((activations(name, rule)?, swiglu.map(|(alpha, limit)| SwiGlu { alpha, limit }), element(output)?))
 }
 
 pub(crate) fn qr_options(accuracy: &str, reproducible: bool) -> Result<qr::Options> {

@@ -1,21 +1,43 @@
-//! Opens a tensor file and hands out its tensors.
+//! Opens a tensor file or a checkpoint, and hands out its tensors.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
-use safetensors::{SafeTensorError, SafeTensors};
 
-use crate::{DataType, Error, Result, Tensor, npy};
+use crate::{DataType, Error, Result, Tensor, gguf, npy, npz, safetensors, shards};
 
-/// An open npy or safetensors file.
+/// The free text in a safetensors header.
+pub type Metadata = BTreeMap<String, String>;
+
+/// An open npy, npz, safetensors or GGUF file, or all the shards of a checkpoint.
 #[derive(Debug)]
 pub struct TensorFile {
     path: PathBuf,
-    map: Mmap,
+    shards: Vec<Shard>,
     entries: Vec<Entry>,
+}
+
+/// One of the files that a [`TensorFile`] is made of.
+#[derive(Debug)]
+pub struct Shard {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Its metadata, if it is safetensors.
+    pub metadata: Metadata,
+    map: Mmap,
+    /// The alignment that its header gives, if it is GGUF.
+    alignment: Option<usize>,
+}
+
+impl Shard {
+    /// Whether it is GGUF.
+    pub fn is_gguf(&self) -> bool {
+        self.alignment.is_some()
+    }
 }
 
 /// What a file says of one tensor.
@@ -27,33 +49,54 @@ pub struct Entry {
     pub data_type: DataType,
     /// Its extents, outermost first.
     pub shape: Vec<usize>,
+    /// Which of the [shards](TensorFile::shards) holds it.
+    pub shard: usize,
     pub(crate) storage: Storage,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Storage {
+    /// The member of a zip archive that `range` is within, if not the file itself.
+    pub(crate) member: Option<usize>,
     pub(crate) range: Range<usize>,
     pub(crate) big_endian: bool,
     pub(crate) column_major: bool,
 }
 
+impl Entry {
+    pub(crate) fn new(name: String, data_type: DataType, shape: Vec<usize>, range: Range<usize>) -> Self {
+        Self { name, data_type, shape, shard: 0, storage: Storage { range, ..Storage::default() } }
+    }
+}
+
 impl TensorFile {
-    /// Opens `path` and checks its header against its size.
+    /// Opens `path` and checks each header against its file's size.
+    ///
+    /// A sharded checkpoint is opened by its folder or its `.index.json`, and split GGUF by any of its files.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let failed = |error| Error::read(path, error);
-        if !std::fs::metadata(path).map_err(failed)?.is_file() {
-            return Err(Error::read(path, "it is a folder, pipe or device, not a file"));
+        let (mut shards, mut entries) = (Vec::new(), Vec::new());
+        for (shard, path) in shards::list(path)?.into_iter().enumerate() {
+            let map = map(&path)?;
+            let (own, metadata, alignment) =
+                parse(&path, &map).map_err(|reason| Error::read(&path, reason))?;
+            entries.extend(own.into_iter().map(|entry| Entry { shard, ..entry }));
+            shards.push(Shard { path, metadata, map, alignment });
         }
-        // SAFETY: the map is only read. As with any mapped file, nobody may shorten it meanwhile;
-        // this crate's own writes replace a file and never change one.
-        let map = unsafe { Mmap::map(&File::open(path).map_err(failed)?) }.map_err(failed)?;
-        let entries = if map.starts_with(npy::MAGIC) {
-            npy::parse(&path.file_stem().unwrap_or_default().to_string_lossy(), &map).map(|entry| vec![entry])
-        } else {
-            parse_safetensors(&map)
-        };
-        Ok(Self { path: path.into(), entries: entries.map_err(|reason| Error::read(path, reason))?, map })
+        // Some writers pad every part as the first says, and say so only there. Others start afresh in each.
+        if shards.iter().any(|shard| shard.alignment != shards[0].alignment) {
+            return Err(Error::read(
+                path,
+                "its GGUF parts differ in alignment, so their data cannot be located",
+            ));
+        }
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        if let Some(pair) = entries.windows(2).find(|pair| pair[0].name == pair[1].name) {
+            let [first, second] = [0, 1].map(|which| shards[pair[which].shard].path.display());
+            let name = &pair[0].name;
+            return Err(Error::read(path, format!("it holds {name:?} twice, in {first} and in {second}")));
+        }
+        Ok(Self { path: path.into(), shards, entries })
     }
 
     /// Where it is.
@@ -61,62 +104,97 @@ impl TensorFile {
         &self.path
     }
 
+    /// Its files.
+    pub fn shards(&self) -> &[Shard] {
+        &self.shards
+    }
+
     /// Its tensors, by name.
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }
 
+    /// What it says of the tensor called `name`.
+    pub fn entry(&self, name: &str) -> Option<&Entry> {
+        let index = self.entries.binary_search_by(|entry| entry.name.as_str().cmp(name)).ok()?;
+        Some(&self.entries[index])
+    }
+
     /// The tensor called `name`.
     pub fn tensor(&self, name: &str) -> Result<Tensor<'_>> {
-        let entry = self.entries.iter().find(|entry| entry.name == name);
-        let entry = entry.ok_or_else(|| Error::read(&self.path, format!("it has no tensor {name:?}")))?;
-        let mut data = Cow::Borrowed(&self.map[entry.storage.range.clone()]);
-        let size = entry.data_type.0.bitsize() / 8;
-        if entry.storage.column_major {
-            data = to_row_major(&data, &entry.shape, size).into();
+        let entry = self.entry(name).ok_or_else(|| self.error(format!("it has no tensor {name:?}")))?;
+        let Entry { data_type, shape, storage, .. } = entry;
+        if data_type.bytes(shape).is_none() {
+            return Err(self.error(format!("{name:?} is {data_type}, which is not supported")));
         }
-        if entry.storage.big_endian {
-            data.to_mut().chunks_exact_mut(size).for_each(<[u8]>::reverse);
+        let mut data = self.stored(entry)?;
+        if storage.column_major {
+            data = to_row_major(&data, shape, data_type.size()).into();
         }
-        Tensor::new(name, entry.data_type, &entry.shape, data)
+        if storage.big_endian {
+            data.to_mut().chunks_exact_mut(data_type.size()).for_each(<[u8]>::reverse);
+        }
+        Tensor::new(name, *data_type, shape, data)
     }
-}
 
-fn parse_safetensors(file: &[u8]) -> Result<Vec<Entry>, String> {
-    let (header_bytes, metadata) =
-        SafeTensors::read_metadata(file).map_err(|error| diagnose(file, &error))?;
-    let start = 8 + header_bytes;
-    let mut entries: Vec<_> = (metadata.tensors().into_iter())
-        .map(|(name, info)| {
-            let range = start + info.data_offsets.0..start + info.data_offsets.1;
-            let storage = Storage { range, big_endian: false, column_major: false };
-            Entry { name, data_type: DataType(info.dtype), shape: info.shape.clone(), storage }
+    /// Lets go of the pages read so far, so that a pass over a large checkpoint takes little memory.
+    /// Tensors stay valid: what is touched again is read again.
+    pub fn release(&self) {
+        #[cfg(unix)]
+        for shard in &self.shards {
+            // SAFETY: the map is shared and read-only, so its pages come back with the same content.
+            // It is only advice, and a refusal costs nothing but memory.
+            let _ = unsafe { shard.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        }
+    }
+
+    fn stored(&self, entry: &Entry) -> Result<Cow<'_, [u8]>> {
+        let (shard, range) = (&self.shards[entry.shard], entry.storage.range.clone());
+        Ok(match entry.storage.member {
+            Some(member) => npz::read(&shard.map, member, range)
+                .map_err(|reason| Error::read(&shard.path, reason))?
+                .into(),
+            None => shard.map[range].into(),
         })
-        .collect();
-    entries.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(entries)
+    }
+
+    pub(crate) fn error(&self, reason: String) -> Error {
+        Error::read(&self.path, reason)
+    }
 }
 
-/// Says what a file is, given that it is neither npy nor valid safetensors.
-fn diagnose(file: &[u8], error: &SafeTensorError) -> String {
-    match file {
-        [] => "it is empty".into(),
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => match error {
-            SafeTensorError::InvalidHeaderLength | SafeTensorError::MetadataIncompleteBuffer => {
-                "its size is not what its safetensors header says; it may be an unfinished download".into()
-            }
-            other => format!("its safetensors header is damaged ({})", other.to_string().escape_debug()),
-        },
-        [b'P', b'K', 3, 4, ..] => {
-            "it is a zip archive, such as npz or PyTorch's .pt; save it as npy or safetensors".into()
-        }
-        [0x80, 2..=5, ..] => "it is a Python pickle; save it as npy or safetensors".into(),
-        [b'G', b'G', b'U', b'F', ..] => "it is GGUF, and only npy and safetensors are supported".into(),
-        _ if file.starts_with(b"version https://git-lfs") => {
-            "it is a Git LFS pointer; run `git lfs pull`".into()
-        }
-        _ => "it is neither an npy nor a safetensors file".into(),
+fn map(path: &Path) -> Result<Mmap> {
+    let failed = |error| Error::read(path, error);
+    if !std::fs::metadata(path).map_err(failed)?.is_file() {
+        return Err(Error::read(path, "it is a folder, pipe or device, not a file"));
     }
+    // SAFETY: the map is only read. As with any mapped file, nobody may shorten it meanwhile;
+    // this crate's own writes replace a file and never change one.
+    unsafe { Mmap::map(&File::open(path).map_err(failed)?) }.map_err(failed)
+}
+
+/// Describes the tensors of `file`, or says what it is instead.
+fn parse(path: &Path, file: &[u8]) -> Result<(Vec<Entry>, Metadata, Option<usize>), String> {
+    let entries = match file {
+        [] => return Err("it is empty".into()),
+        // A header's length can start with any of the other formats' first bytes, but none of them goes on like this.
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
+            return safetensors::parse(file).map(|(entries, metadata)| (entries, metadata, None));
+        }
+        _ if file.starts_with(npy::MAGIC) => {
+            vec![npy::parse(&path.file_stem().unwrap_or_default().to_string_lossy(), file, file.len())?]
+        }
+        _ if file.starts_with(gguf::MAGIC) => {
+            return gguf::parse(file).map(|(entries, alignment)| (entries, Metadata::new(), Some(alignment)));
+        }
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => npz::parse(file)?,
+        [0x80, 2..=5, ..] => return Err("it is a Python pickle; save it as npy or safetensors".into()),
+        _ if file.starts_with(b"version https://git-lfs") => {
+            return Err("it is a Git LFS pointer; run `git lfs pull`".into());
+        }
+        _ => return Err("it is not an npy, npz, safetensors or GGUF file".into()),
+    };
+    Ok((entries, Metadata::new(), None))
 }
 
 fn to_row_major(data: &[u8], shape: &[usize], size: usize) -> Vec<u8> {

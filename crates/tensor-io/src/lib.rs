@@ -1,16 +1,36 @@
-//! Reads and writes the tensor files that the `kernwright` command takes: npy and safetensors.
+//! Reads tensor files and checkpoints (npy, npz, safetensors and GGUF), and writes npy and safetensors.
 //!
 //! A file is recognised by its content and mapped, not read whole. Whatever its own order, a tensor
-//! comes out row-major and little-endian. A file is written aside and renamed, so a failure leaves
-//! neither a partial file nor a damaged earlier one.
+//! comes out row-major and little-endian, and MXFP4 as plain codes and scales. A file is written aside
+//! and renamed, so a failure leaves neither a partial file nor a damaged earlier one.
+//!
+//! ```no_run
+//! use kernwright_tensor_io::{Slice, TensorFile};
+//!
+//! let checkpoint = TensorFile::open("gpt-oss-20b")?;
+//! let slice = Slice::default().with_experts(0..16);
+//! let up = checkpoint.mxfp4("model.layers.0.mlp.experts.gate_up_proj", &slice)?;
+//! assert_eq!(up.shape, [16, 5760, 2880]);
+//! # Ok::<(), kernwright_tensor_io::Error>(())
+//! ```
 
+mod data_type;
 mod error;
 mod file;
+mod gguf;
+mod mxfp4;
 mod npy;
+mod npz;
+mod quantized;
+mod safetensors;
+mod shards;
 mod tensor;
 mod write;
 
+pub use data_type::DataType;
 pub use error::{Error, Result};
-pub use file::{Entry, TensorFile};
-pub use tensor::{DataType, Tensor};
-pub use write::{Destination, FileFormat};
+pub use file::{Entry, Metadata, Shard, TensorFile};
+pub use mxfp4::{Mxfp4, Slice};
+pub use quantized::QuantizedEntry;
+pub use tensor::Tensor;
+pub use write::{Declaration, Destination, FileFormat, Writer};

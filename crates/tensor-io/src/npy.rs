@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 use safetensors::Dtype;
 
-use crate::file::{Entry, Storage};
-use crate::{DataType, Tensor};
+use crate::{DataType, Entry, Tensor};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 /// Far above any plain array's header, and a bound on what the parser is given.
 const LONGEST_HEADER: usize = 4096;
+/// The most bytes that come before the data.
+pub(crate) const LONGEST_HEAD: usize = LONGEST_HEADER + 12;
 
 const TYPES: &[(TypeChar, u64, Dtype)] = &[
     (TypeChar::Float, 8, Dtype::F64),
@@ -26,8 +27,8 @@ const TYPES: &[(TypeChar, u64, Dtype)] = &[
     (TypeChar::Uint, 1, Dtype::U8),
 ];
 
-/// Describes the array in `file`, or says what is wrong with it.
-pub(crate) fn parse(name: &str, file: &[u8]) -> Result<Entry, String> {
+/// Describes the array in a file of `size` bytes that starts with `file`, or says what is wrong with it.
+pub(crate) fn parse(name: &str, file: &[u8], size: usize) -> Result<Entry, String> {
     let length_bytes = if file.get(MAGIC.len()) == Some(&1) { 2 } else { 4 };
     let text_start = MAGIC.len() + 2 + length_bytes;
     let length =
@@ -41,12 +42,12 @@ pub(crate) fn parse(name: &str, file: &[u8]) -> Result<Entry, String> {
     if !extents_are_sane(&header[text_start..]) {
         return Err("its header claims more elements than any file can hold".into());
     }
-    let header =
-        NpyHeader::from_reader(header).map_err(|error| format!("its npy header is damaged ({error})"))?;
+    let header = NpyHeader::from_reader(header)
+        .map_err(|error| format!("its npy header is damaged ({})", error.to_string().escape_debug()))?;
 
     let DType::Plain(code) = header.dtype() else { return Err("it holds records, not plain numbers".into()) };
     let known = TYPES.iter().find(|&&(kind, size, _)| (kind, size) == (code.type_char(), code.size_field()));
-    let data_type = DataType(known.map(|known| known.2).ok_or_else(|| match code.type_char() {
+    let data_type = DataType::of(known.map(|known| known.2).ok_or_else(|| match code.type_char() {
         TypeChar::Complex => "it holds complex numbers, and only real ones are supported".into(),
         TypeChar::Object => "it holds pickled Python objects, not numbers".into(),
         TypeChar::Bool => "it holds booleans, not numbers".into(),
@@ -54,16 +55,14 @@ pub(crate) fn parse(name: &str, file: &[u8]) -> Result<Entry, String> {
     })?);
     let shape: Vec<_> =
         header.shape().iter().map(|&extent| usize::try_from(extent).unwrap_or(usize::MAX)).collect();
-    let held = file.len() - start;
-    let bytes = data_type.bytes(&shape).filter(|&bytes| bytes <= held).ok_or_else(|| {
+    let held = size.saturating_sub(start);
+    let bytes = data_type.bytes(&shape).filter(|&bytes| start <= size && bytes <= held).ok_or_else(|| {
         format!("it is cut short: {data_type} of shape {shape:?} does not fit its {held} bytes of data")
     })?;
-    let storage = Storage {
-        range: start..start + bytes,
-        big_endian: code.endianness() == Endianness::Big,
-        column_major: header.order() == Order::Fortran,
-    };
-    Ok(Entry { name: name.into(), data_type, shape, storage })
+    let mut entry = Entry::new(name.into(), data_type, shape, start..start + bytes);
+    entry.storage.big_endian = code.endianness() == Endianness::Big;
+    entry.storage.column_major = header.order() == Order::Fortran;
+    Ok(entry)
 }
 
 /// `npyz` multiplies the extents unchecked. Their product is at most that of all numbers in the text.
@@ -76,7 +75,7 @@ fn extents_are_sane(text: &[u8]) -> bool {
 
 /// NumPy's name for `data_type`, if it has one.
 pub(crate) fn type_code(data_type: DataType) -> Option<DType> {
-    let &(kind, size, _) = TYPES.iter().find(|known| known.2 == data_type.0)?;
+    let &(kind, size, _) = TYPES.iter().find(|known| Some(known.2) == data_type.plain())?;
     format!("<{}{size}", kind.to_str()).parse().ok().map(DType::new_scalar)
 }
 

@@ -1,13 +1,14 @@
 //! Writes a tensor file whole or not at all.
 
-use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::{Error, Result, Tensor, npy};
+use crate::{DataType, Error, Metadata, Result, Tensor, npy, safetensors};
 
 /// A kind of tensor file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,36 +56,45 @@ impl Destination {
 
     /// Writes `tensors`, replacing any earlier file only once the new one is whole.
     pub fn write(&self, tensors: &[Tensor<'_>]) -> Result<()> {
-        self.try_write(tensors).map_err(|error| Error::write(&self.path, error))
+        if self.format == FileFormat::Npy {
+            return self.write_npy(tensors).map_err(|error| Error::write(&self.path, error));
+        }
+        let declare =
+            |tensor: &Tensor<'_>| Declaration::new(tensor.name(), tensor.data_type(), tensor.shape());
+        let mut writer = self.begin(&tensors.iter().map(declare).collect::<Vec<_>>(), &Metadata::new())?;
+        tensors.iter().try_for_each(|tensor| writer.append(tensor.name(), tensor.data()))?;
+        writer.finish()
     }
 
-    fn try_write(&self, tensors: &[Tensor<'_>]) -> io::Result<()> {
-        let mut file = self.aside()?;
-        match (self.format, tensors) {
-            (FileFormat::Npy, [tensor]) => {
-                let missing =
-                    || io::Error::other(format!("npy has no {}; use .safetensors", tensor.data_type()));
-                npy::write(
-                    file.as_file_mut(),
-                    npy::type_code(tensor.data_type()).ok_or_else(missing)?,
-                    tensor,
-                )?;
-            }
-            (FileFormat::Npy, _) => {
-                return Err(io::Error::other(format!(
-                    "npy holds one array, not {}; use .safetensors",
-                    tensors.len()
-                )));
-            }
-            (FileFormat::Safetensors, _) => {
-                let named = tensors.iter().map(|tensor| (tensor.name(), Stored(tensor)));
-                file.as_file_mut()
-                    .write_all(&safetensors::serialize(named, None).map_err(io::Error::other)?)?;
-            }
+    /// Starts a safetensors file whose `tensors` are then given piece by piece.
+    pub fn begin(&self, tensors: &[Declaration], metadata: &Metadata) -> Result<Writer> {
+        let failed = |error| Error::write(&self.path, error);
+        if self.format != FileFormat::Safetensors {
+            return Err(Error::write(&self.path, "only safetensors can be written piece by piece"));
         }
-        file.as_file().sync_all()?;
-        file.persist(&self.path)?;
-        Ok(())
+        let mut missing = HashMap::new();
+        if let Some(twin) = tensors.iter().find(|tensor| missing.insert(tensor.name.clone(), 0..0).is_some())
+        {
+            return Err(Error::write(&self.path, format!("two tensors would be called {:?}", twin.name)));
+        }
+        let (header, entries) = safetensors::lay_out(tensors, metadata).map_err(failed)?;
+        missing.extend(entries.into_iter().map(|entry| (entry.name, entry.storage.range)));
+        let mut file = self.aside().map_err(failed)?;
+        file.as_file_mut().write_all(&header).map_err(failed)?;
+        Ok(Writer { path: self.path.clone(), file, missing })
+    }
+
+    fn write_npy(&self, tensors: &[Tensor<'_>]) -> io::Result<()> {
+        let [tensor] = tensors else {
+            return Err(io::Error::other(format!(
+                "npy holds one array, not {}; use .safetensors",
+                tensors.len()
+            )));
+        };
+        let missing = || io::Error::other(format!("npy has no {}; use .safetensors", tensor.data_type()));
+        let (code, mut file) = (npy::type_code(tensor.data_type()).ok_or_else(missing)?, self.aside()?);
+        npy::write(file.as_file_mut(), code, tensor)?;
+        persist(file, &self.path)
     }
 
     /// A new file beside the destination, which is removed unless it is persisted.
@@ -96,22 +106,58 @@ impl Destination {
     }
 }
 
-struct Stored<'a>(&'a Tensor<'a>);
+fn persist(file: NamedTempFile, path: &Path) -> io::Result<()> {
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
 
-impl safetensors::View for Stored<'_> {
-    fn dtype(&self) -> safetensors::Dtype {
-        self.0.data_type().0
+/// A tensor that is yet to be written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// Its name.
+    pub name: String,
+    /// Its element type.
+    pub data_type: DataType,
+    /// Its extents, outermost first.
+    pub shape: Vec<usize>,
+}
+
+impl Declaration {
+    /// One with these fields.
+    pub fn new(name: &str, data_type: DataType, shape: &[usize]) -> Self {
+        Self { name: name.into(), data_type, shape: shape.into() }
+    }
+}
+
+/// A safetensors file in the making. Dropping it unfinished leaves nothing behind.
+#[derive(Debug)]
+pub struct Writer {
+    path: PathBuf,
+    file: NamedTempFile,
+    /// The bytes of the file that each tensor has yet to fill.
+    missing: HashMap<String, Range<usize>>,
+}
+
+impl Writer {
+    /// Adds the next `bytes` of the tensor called `name`. Tensors may come in any order.
+    pub fn append(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
+        let room = self.missing.get_mut(name).filter(|room| bytes.len() <= room.len());
+        let room =
+            room.ok_or_else(|| Error::write(&self.path, format!("{name:?} has no room for its data")))?;
+        let file = self.file.as_file_mut();
+        (file.seek(SeekFrom::Start(room.start as u64)).and_then(|_| file.write_all(bytes)))
+            .map_err(|error| Error::write(&self.path, error))?;
+        room.start += bytes.len();
+        Ok(())
     }
 
-    fn shape(&self) -> &[usize] {
-        self.0.shape()
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        self.0.data().into()
-    }
-
-    fn data_len(&self) -> usize {
-        self.0.data().len()
+    /// Checks that every tensor is whole, and gives the file its name.
+    pub fn finish(self) -> Result<()> {
+        if let Some((name, room)) = self.missing.iter().find(|(_, room)| !room.is_empty()) {
+            return Err(Error::write(&self.path, format!("{name:?} lacks {} bytes", room.len())));
+        }
+        persist(self.file, &self.path).map_err(|error| Error::write(&self.path, error))
     }
 }

@@ -50,8 +50,8 @@ fn a_bad_file_is_named_for_what_it_is() {
     let cut_safetensors = [&(header.len() as u64).to_le_bytes()[..], header, &[0; 9]].concat();
     let files: [(&[u8], &str); 13] = [
         (b"", "empty"),
-        (b"1,2\n3,4\n", "neither"),
-        (b"PK\x03\x04....", "zip"),
+        (b"1,2\n3,4\n", "not an npy, npz"),
+        (b"PK\x03\x04....", "unfinished download"),
         (b"\x80\x04\x95....", "pickle"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (&cut_safetensors, "unfinished download"),

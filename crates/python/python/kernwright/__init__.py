@@ -1,18 +1,23 @@
 """Fast, accurate GPU kernels for PyTorch tensors and NumPy arrays: batched QR and MXFP4."""
 
+import importlib
 import sys
+from types import ModuleType
 
-from . import _native, mxfp4
+from . import _native, experts, mxfp4
+from ._checkpoint import Checkpoint
 from ._native import __version__
 from ._qr import QR, Geqrf, Lstsq, Status, geqrf, lstsq, orgqr, ormqr, qr
 
 __all__ = [
     "QR",
+    "Checkpoint",
     "Geqrf",
     "Lstsq",
     "Status",
     "__version__",
     "device",
+    "experts",
     "geqrf",
     "lstsq",
     "mxfp4",
@@ -31,3 +36,9 @@ if sys.modules.get("torch") is not None:
 def device(name: str | None = None) -> str:
     """Describes the device called `name`, or else the one that large host arrays go to."""
     return _native.device(name)
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "torch":
+        return importlib.import_module(".torch", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

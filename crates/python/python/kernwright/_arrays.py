@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _numpy
+from . import _checks, _numpy
 
 if TYPE_CHECKING:
     import torch
@@ -30,3 +30,14 @@ def library(array: object, name: str) -> Any:
         return _numpy
     hint = "; torch.from_dlpack shares it with no copy" if hasattr(array, "__cuda_array_interface__") else ""
     raise TypeError(f"{name} must be a torch.Tensor or a numpy.ndarray, not {type(array).__name__}{hint}")
+
+
+def as_bytes(codes: Array, scales: Array) -> tuple[Any, Array, Array]:
+    """Their module, and both as uint8."""
+    module = library(codes, "codes")
+    if library(scales, "scales") is not module:
+        raise TypeError("codes and scales must both be torch tensors, or both NumPy arrays")
+    _checks.dtype(codes.dtype, ["uint8", "float4_e2m1fn_x2"], "codes")
+    _checks.dtype(scales.dtype, ["uint8", "float8_e8m0fnu"], "scales")
+    codes, scales = module.as_bytes(codes, scales)
+    return module, codes, scales

@@ -1,3 +1,4 @@
+import os
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -8,6 +9,10 @@ _Device: TypeAlias = tuple[str, int]
 _Format: TypeAlias = tuple[int, int, str]
 _Triple: TypeAlias = tuple[int, int, int]
 _Routine: TypeAlias = tuple[str, str, list[tuple[_Triple, _Triple]], tuple[float, ...]]
+_How: TypeAlias = tuple[str, str, tuple[float, float] | None, str]
+_Stack: TypeAlias = tuple[_Triple, _Bytes, _Bytes, NDArray[np.float32] | None]
+_StackName: TypeAlias = tuple[_Triple, str | None]
+_Ranges: TypeAlias = list[tuple[int, int] | None]
 
 __version__: str
 
@@ -31,6 +36,22 @@ def matmul(
     how: tuple[str, str, bool],
     device: str | None,
 ) -> NDArray[np.uint16]: ...
+def grouped(
+    a: NDArray[np.uint16], counts: list[int], stack: _Stack, how: _How, device: str | None
+) -> NDArray[Any]: ...
+def expert_layer(
+    routed: tuple[NDArray[np.uint16], NDArray[np.int32], NDArray[np.float32], int],
+    stacks: tuple[_Stack, _Stack],
+    how: _How,
+    device: str | None,
+) -> NDArray[Any]: ...
+
+@final
+class Checkpoint:
+    def __init__(self, path: str | os.PathLike[str]) -> None: ...
+    def shapes(self) -> list[tuple[str, list[int]]]: ...
+    def mxfp4(self, name: str, ranges: _Ranges) -> tuple[list[int], _Bytes, _Bytes]: ...
+    def bias(self, name: str, ranges: _Ranges) -> NDArray[np.float32] | None: ...
 
 @final
 class Plan:
@@ -46,4 +67,8 @@ def plan_dequantize(device: _Device, blocks: int, dtype: str) -> Plan: ...
 def plan_convert(device: _Device, matrix: _Format, layout: str) -> Plan: ...
 def plan_matmul(
     device: _Device, rows: int, weights: _Format, activations: str, rule: str, how: tuple[bool, bool]
+) -> Plan: ...
+def plan_grouped(device: _Device, rows: int, counts: str | None, stack: _StackName, how: _How) -> Plan: ...
+def plan_layer(
+    device: _Device, routing: tuple[int, int, str, str], stacks: tuple[_StackName, _StackName], how: _How
 ) -> Plan: ...

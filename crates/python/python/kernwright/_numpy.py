@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _checks, _native, _routines
-from ._checks import BLOCK
+from ._checks import BLOCK, How, Stack
 
 Array: TypeAlias = NDArray[Any]
 Format: TypeAlias = tuple[int, int, str]
@@ -83,3 +83,49 @@ def matmul(
     bits = _flat(a).view(np.uint16)
     c = _native.matmul(bits, math.prod(leading), _flat(codes), _flat(scales), weights, how, device)
     return c.view(a.dtype.name).reshape(*leading, weights[0])
+
+
+def type_name(dtype: Any) -> str:
+    return str(np.dtype(dtype).name)
+
+
+def pad_rows(x: Array, rows: int) -> Array:
+    return np.pad(x, ((0, 0), (0, rows), (0, 0))) if rows else x
+
+
+def _expect_arrays(*operands: object) -> None:
+    if not all(x is None or isinstance(x, np.ndarray) for x in operands):
+        raise TypeError("the input is a NumPy array, so the routing and the weights must be too")
+
+
+def _stack(stack: Stack) -> tuple[tuple[int, int, int], Array, Array, Array | None]:
+    bias = None if stack.bias is None else _flat(stack.bias.astype(np.float32, copy=False))
+    return stack.shape, _flat(stack.codes), _flat(stack.scales), bias
+
+
+def grouped(a: Array, counts: Array | None, stack: Stack, how: How, device: str | None) -> Array:
+    _expect_arrays(counts, stack.codes)
+    shape, rows = _checks.grouped(a, counts, stack, how), math.prod(a.shape[:-1])
+    each = [rows] if counts is None else counts.tolist()
+    if sum(each) != rows or min(each, default=0) < 0:
+        raise ValueError(f"counts must share the {rows} rows of a among the experts")
+    return (
+        _native.grouped(_flat(a).view(np.uint16), each, _stack(stack), how, device)
+        .view(how[3])
+        .reshape(shape)
+    )
+
+
+def expert_layer(
+    x: Array, ids: Array, gates: Array, up: Stack, down: Stack, how: How, device: str | None
+) -> Array:
+    _expect_arrays(ids, gates, up.codes, down.codes)
+    shape = _checks.layer(x, ids, gates, up, down, how)
+    ids = ids.clip(-1, up.shape[0]).astype(np.int32)
+    routed = (
+        _flat(x).view(np.uint16),
+        _flat(ids),
+        _flat(gates.astype(np.float32, copy=False)),
+        ids.shape[-1],
+    )
+    return _native.expert_layer(routed, (_stack(up), _stack(down)), how, device).view(how[3]).reshape(shape)

@@ -4,6 +4,7 @@ Each has a kernel for CUDA tensors, one that hands CPU tensors to the NumPy path
 gives the shapes of the results.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.library import custom_op
 
-from . import _checks, _cuda, _native, _numpy
-from ._checks import BLOCK
+from . import _checks, _cuda, _cuda_experts, _native, _numpy
+from ._checks import BLOCK, How, Stack
 
 DEVICES = ("cpu", "cuda")
 
@@ -123,3 +124,74 @@ def _(
 ) -> Tensor:
     _checks.matmul(a, k, activations)
     return a.new_empty((*a.shape[:-1], n))
+
+
+def _stack(shape: Sequence[int], *parts: Tensor | None) -> Stack:
+    """The weights of an op's arguments: as tensors on a GPU, and as arrays on the host."""
+    return Stack((shape[0], shape[1], shape[2]), *(x if x is None or x.is_cuda else _array(x) for x in parts))
+
+
+def _how(activations: str, rule: str, swiglu: Sequence[float] | None, dtype: str) -> How:
+    return activations, rule, None if swiglu is None else (swiglu[0], swiglu[1]), dtype
+
+
+@custom_op("kernwright::grouped_matmul", mutates_args=(), device_types=DEVICES)
+def grouped(
+    a: Tensor,
+    counts: Tensor | None,
+    shape: Sequence[int],
+    codes: Tensor,
+    scales: Tensor,
+    bias: Tensor | None,
+    activations: str,
+    rule: str,
+    swiglu: Sequence[float] | None,
+    dtype: str,
+    where: str | None,
+) -> Tensor:
+    stack, how = _stack(shape, codes, scales, bias), _how(activations, rule, swiglu, dtype)
+    if a.is_cuda:
+        return _cuda_experts.grouped(a, counts, stack, how)
+    return _tensor(_numpy.grouped(_array(a), None if counts is None else _array(counts), stack, how, where))
+
+
+@grouped.register_fake
+def _(a: Tensor, counts: Tensor | None, shape: Sequence[int], *rest: Any) -> Tensor:
+    how = _how(*rest[-5:-1])
+    return a.new_empty(_checks.grouped(a, counts, _stack(shape), how), dtype=getattr(torch, how[3]))
+
+
+@custom_op("kernwright::expert_layer", mutates_args=(), device_types=DEVICES)
+def expert_layer(
+    x: Tensor,
+    ids: Tensor,
+    gates: Tensor,
+    up_shape: Sequence[int],
+    up_codes: Tensor,
+    up_scales: Tensor,
+    up_bias: Tensor | None,
+    down_shape: Sequence[int],
+    down_codes: Tensor,
+    down_scales: Tensor,
+    down_bias: Tensor | None,
+    activations: str,
+    rule: str,
+    swiglu: Sequence[float] | None,
+    dtype: str,
+    where: str | None,
+) -> Tensor:
+    up, down = (
+        _stack(up_shape, up_codes, up_scales, up_bias),
+        _stack(down_shape, down_codes, down_scales, down_bias),
+    )
+    how = _how(activations, rule, swiglu, dtype)
+    if x.is_cuda:
+        return _cuda_experts.layer(x, ids, gates, up, down, how)
+    return _tensor(_numpy.expert_layer(_array(x), _array(ids), _array(gates), up, down, how, where))
+
+
+@expert_layer.register_fake
+def _(x: Tensor, ids: Tensor, gates: Tensor, *rest: Any) -> Tensor:
+    how = _how(*rest[-5:-1])
+    shape = _checks.layer(x, ids, gates, _stack(rest[0]), _stack(rest[4]), how)
+    return x.new_empty(shape, dtype=getattr(torch, how[3]))

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import _arrays, _checks, _cuda, _ops, _routines
+from . import _arrays, _checks, _cuda, _cuda_experts, _ops, _routines
+from ._checks import How, Stack
 from ._cuda import Format
 
 _arrays._torch = sys.modules[__name__]
@@ -30,6 +31,13 @@ def _is_direct(x: Tensor, device: str | None) -> bool:
         and not torch._C._len_torch_dispatch_stack()
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._get_tracing_state()
+    )
+
+
+def _is_plain(x: Tensor) -> bool:
+    """What `_is_direct` asks of a tensor itself, for further operands."""
+    return (
+        type(x) is Tensor and x.layout is torch.strided and not (x.requires_grad or x.is_neg() or x.is_nested)
     )
 
 
@@ -130,3 +138,43 @@ def matmul(
     _checks.matmul(a, weights[1], activations)
     c: Tensor = _ops.matmul(a, codes, scales, *weights, activations, rule, reproducible, device)
     return c
+
+
+def type_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def pad_rows(x: Tensor, rows: int) -> Tensor:
+    return torch.nn.functional.pad(x, (0, 0, 0, rows)) if rows else x
+
+
+def _check_together(x: Tensor, others: Sequence[object], device: str | None) -> bool:
+    """Checks the operands of a mixture of experts, and says whether they can go straight to the GPU."""
+    tensors = [x, *(other for other in others if isinstance(other, Tensor))]
+    if len(tensors) <= sum(other is not None for other in others):
+        raise TypeError("the input is a torch tensor, so the routing and the weights must be too")
+    if _is_direct(x, device) and all(_is_plain(t) and t.get_device() == x.get_device() for t in tensors):
+        return True
+    for tensor in tensors:
+        _check(tensor, "operand", device, differentiable=True)
+        if tensor.device != x.device:
+            raise ValueError(f"every operand must be on {x.device} with the input, not on {tensor.device}")
+    return False
+
+
+def grouped(a: Tensor, counts: Tensor | None, stack: Stack, how: How, device: str | None) -> Tensor:
+    if _check_together(a, (counts, stack.codes, stack.bias), device):
+        return _cuda_experts.grouped(a, counts, stack, how)
+    _checks.grouped(a, counts, stack, how)
+    c: Tensor = _ops.grouped(a, counts, *stack, how[0], how[1], how[2], how[3], device)
+    return c
+
+
+def expert_layer(
+    x: Tensor, ids: Tensor, gates: Tensor, up: Stack, down: Stack, how: How, device: str | None
+) -> Tensor:
+    if _check_together(x, (ids, gates, up.codes, up.bias, down.codes, down.bias), device):
+        return _cuda_experts.layer(x, ids, gates, up, down, how)
+    _checks.layer(x, ids, gates, up, down, how)
+    y: Tensor = _ops.expert_layer(x, ids, gates, *up, *down, how[0], how[1], how[2], how[3], device)
+    return y

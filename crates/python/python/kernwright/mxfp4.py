@@ -8,7 +8,7 @@ import math
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeAlias
 
 from . import _checks, _native
-from ._arrays import Array, library
+from ._arrays import Array, as_bytes, library
 from ._checks import BLOCK
 
 __all__ = ["Quantized", "Rule", "Weights", "dequantize", "matmul", "quantize"]
@@ -32,7 +32,7 @@ def quantize(x: Array, *, rule: Rule = "even", device: str | None = None) -> Qua
 
 def dequantize(codes: Array, scales: Array, *, dtype: Any = None, device: str | None = None) -> Array:
     """Decodes plain MXFP4 to float32, or to the `dtype` bfloat16 or float16."""
-    module, codes, scales = _as_bytes(codes, scales)
+    module, codes, scales = as_bytes(codes, scales)
     _checks.plain(codes, scales)
     values: Array = module.dequantize(codes, scales, dtype, device)
     return values
@@ -48,7 +48,7 @@ class Weights(Generic[Array]):
 
     def __init__(self, codes: Array, scales: Array) -> None:
         """Copies plain codes (N, K/2) and scales (N, K/32) into the order that the kernels read fastest."""
-        module, codes, scales = _as_bytes(codes, scales)
+        module, codes, scales = as_bytes(codes, scales)
         _checks.plain(codes, scales)
         if scales.ndim != 2:
             raise ValueError(f"scales must have shape (N, K/32), not {tuple(scales.shape)}")
@@ -68,7 +68,7 @@ class Weights(Generic[Array]):
 
     @classmethod
     def _shared(cls, codes: Array, scales: Array, layout: str) -> Self:
-        _, codes, scales = _as_bytes(codes, scales)
+        _, codes, scales = as_bytes(codes, scales)
         if codes.ndim != 2:
             raise ValueError(f"codes must have shape (N, K/2), not {tuple(codes.shape)}")
         weights = cls.__new__(cls)
@@ -125,13 +125,3 @@ def matmul(
         a, weights._codes, weights._scales, weights._format, activations, rule, reproducible, device
     )
     return c
-
-
-def _as_bytes(codes: Array, scales: Array) -> tuple[Any, Array, Array]:
-    module = library(codes, "codes")
-    if library(scales, "scales") is not module:
-        raise TypeError("codes and scales must both be torch tensors, or both NumPy arrays")
-    _checks.dtype(codes.dtype, ["uint8", "float4_e2m1fn_x2"], "codes")
-    _checks.dtype(scales.dtype, ["uint8", "float8_e8m0fnu"], "scales")
-    codes, scales = module.as_bytes(codes, scales)
-    return module, codes, scales

@@ -1,0 +1,168 @@
+//! `kernwright quantize`: a checkpoint goes through piece by piece, so that little of it is in memory.
+
+mod folder;
+mod report;
+mod selection;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use indicatif::{ProgressBar, ProgressStyle};
+use kernwright::Device;
+use kernwright::mxfp4::{self, BLOCK, ScaleRule};
+use kernwright_tensor_io::{Declaration, Destination, Entry, Metadata, Mxfp4, Tensor, TensorFile, Writer};
+
+use self::folder::Folder;
+use self::report::Row;
+use self::selection::{Selection, Step};
+use crate::input::{Source, safetensors_destination};
+use crate::session::{Session, Summary, catch_interrupt, is_interrupted};
+
+/// The values, or the copied bytes, of one piece.
+const PIECE: usize = 1 << 22;
+
+pub(crate) fn rule_parser() -> impl TypedValueParser<Value = ScaleRule> {
+    PossibleValuesParser::new(["even", "floor", "rceil", "ceil"]).try_map(|name| name.parse::<ScaleRule>())
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    source: Source,
+    /// A safetensors file, or a new folder to keep a checkpoint's shards and its other files
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// How a block's scale follows from its largest value
+    #[arg(long, default_value_t, value_parser = rule_parser())]
+    rule: ScaleRule,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Arguments {
+    pub(crate) fn run(self, session: &Session) -> Result<()> {
+        let file = self.source.open()?;
+        // Quantising costs less than the transfer to a GPU and back.
+        let device = session.open(|| Device::Host)?;
+        let mut summary = Summary::new(session, &device);
+        let bar = ProgressBar::no_length();
+        bar.set_style(ProgressStyle::with_template("{bar:24} {bytes}/{total_bytes}, {eta} left")?);
+        let mut pass = Pass { device, rule: self.rule, file: file.as_ref(), bar, rows: Vec::new() };
+        catch_interrupt();
+        let outcome = summary.timed(|| match &file {
+            Some(file) if !self.source.names_a_tensor() => {
+                pass.checkpoint(file, &self.selection.steps(file)?, &self.output)
+            }
+            _ => pass.single(&self.source.tensor(&file)?, &self.output),
+        });
+        pass.bar.finish_and_clear();
+        outcome?;
+        report::print(&mut summary, &pass.rows);
+        summary.wrote(&self.output);
+        summary.finish();
+        Ok(())
+    }
+}
+
+struct Pass<'a> {
+    device: Device,
+    rule: ScaleRule,
+    file: Option<&'a TensorFile>,
+    bar: ProgressBar,
+    rows: Vec<Row>,
+}
+
+impl Pass<'_> {
+    fn single(&mut self, tensor: &Tensor<'_>, output: &Path) -> Result<()> {
+        let destination = safetensors_destination(output, "blocks and scales")?;
+        let mut writer =
+            destination.begin(&Mxfp4::declare(tensor.name(), tensor.shape())?, &Metadata::new())?;
+        self.bar.set_length(tensor.data().len() as u64);
+        self.quantize(tensor, &mut writer)?;
+        Ok(writer.finish()?)
+    }
+
+    fn checkpoint(&mut self, file: &TensorFile, steps: &[Step<'_>], output: &Path) -> Result<()> {
+        let bytes = steps.iter().filter_map(|step| step.entry.data_type.bytes(&step.entry.shape));
+        self.bar.set_length(bytes.sum::<usize>() as u64);
+        let Some(mut folder) = Folder::new(file, output)? else {
+            let destination = safetensors_destination(output, "blocks and scales")?;
+            return self.shard(file, steps, &merged_metadata(file)?, &destination).map(drop);
+        };
+        for (index, shard) in file.shards().iter().enumerate() {
+            let own: Vec<_> = steps.iter().filter(|step| step.entry.shard == index).cloned().collect();
+            folder.add(shard, |destination| self.shard(file, &own, &shard.metadata, destination))?;
+        }
+        folder.finish()
+    }
+
+    /// Writes one file, and returns what is in it.
+    fn shard(
+        &mut self,
+        file: &TensorFile,
+        steps: &[Step<'_>],
+        metadata: &Metadata,
+        destination: &Destination,
+    ) -> Result<Vec<Declaration>> {
+        let mut declared = Vec::new();
+        for Step { entry: Entry { name, data_type, shape, .. }, skipped } in steps {
+            match skipped {
+                Some(_) => declared.push(Declaration::new(name, *data_type, shape)),
+                None => declared.extend(Mxfp4::declare(name, shape)?),
+            }
+        }
+        let mut writer = destination.begin(&declared, metadata)?;
+        for Step { entry, skipped } in steps {
+            let tensor = file.tensor(&entry.name)?;
+            match skipped {
+                Some(reason) => self.copy(&tensor, reason, &mut writer)?,
+                None => self.quantize(&tensor, &mut writer)?,
+            }
+        }
+        writer.finish()?;
+        Ok(declared)
+    }
+
+    fn copy(&mut self, tensor: &Tensor<'_>, reason: &str, writer: &mut Writer) -> Result<()> {
+        for piece in tensor.data().chunks(PIECE) {
+            writer.append(tensor.name(), piece)?;
+            self.advance(piece.len())?;
+        }
+        self.rows.push(Row::new(tensor, Some(reason)));
+        Ok(())
+    }
+
+    fn quantize(&mut self, tensor: &Tensor<'_>, writer: &mut Writer) -> Result<()> {
+        let ([blocks, scales], mut row) =
+            (Mxfp4::declare(tensor.name(), tensor.shape())?, Row::new(tensor, None));
+        for piece in tensor.pieces(PIECE)? {
+            let (values, rounded) = piece.to_f32()?;
+            let matrix = self.device.quantize(&values, [values.len() / BLOCK, BLOCK], self.rule)?;
+            writer.append(&blocks.name, matrix.codes())?;
+            writer.append(&scales.name, matrix.scales())?;
+            row.add(&values, &mxfp4::host::dequantize(&matrix), rounded);
+            self.advance(piece.data().len())?;
+        }
+        self.rows.push(row);
+        Ok(())
+    }
+
+    fn advance(&self, bytes: usize) -> Result<()> {
+        self.file.inspect(|file| file.release());
+        self.bar.inc(bytes as u64);
+        ensure!(!is_interrupted(), "interrupted; nothing was written");
+        Ok(())
+    }
+}
+
+/// The metadata of every shard, for one file.
+fn merged_metadata(file: &TensorFile) -> Result<Metadata> {
+    let mut merged = Metadata::new();
+    for (key, value) in file.shards().iter().flat_map(|shard| &shard.metadata) {
+        (merged.entry(key.clone()).or_insert_with(|| value.clone()) == value).then_some(()).with_context(
+            || format!("the shards' metadata differ in {key:?}; write to a folder to keep each"),
+        )?;
+    }
+    Ok(merged)
+}

@@ -1,0 +1,94 @@
+//! The table of each tensor's error and size.
+
+use indicatif::HumanBytes;
+use kernwright::mxfp4::BLOCK;
+use kernwright_tensor_io::{DataType, Tensor};
+use serde_json::json;
+
+use crate::session::Summary;
+
+pub(super) struct Row {
+    name: String,
+    data_type: DataType,
+    shape: Vec<usize>,
+    /// Its bytes before and after.
+    bytes: [usize; 2],
+    skipped: Option<String>,
+    /// The sums of the squares of the errors, and of the values.
+    squares: [f64; 2],
+    spoiled_blocks: usize,
+    rounded: bool,
+}
+
+impl Row {
+    pub(super) fn new(tensor: &Tensor<'_>, skipped: Option<&str>) -> Self {
+        let (before, blocks) = (tensor.data().len(), tensor.shape().iter().product::<usize>() / BLOCK);
+        Self {
+            name: tensor.name().into(),
+            data_type: tensor.data_type(),
+            shape: tensor.shape().into(),
+            bytes: [before, if skipped.is_some() { before } else { blocks * (BLOCK / 2 + 1) }],
+            skipped: skipped.map(Into::into),
+            squares: [0.0; 2],
+            spoiled_blocks: 0,
+            rounded: false,
+        }
+    }
+
+    /// Adds more `values` with what they decode to, and whether they were rounded to f32 first.
+    pub(super) fn add(&mut self, values: &[f32], decoded: &[f32], rounded: bool) {
+        self.rounded |= rounded;
+        for (values, decoded) in values.chunks(BLOCK).zip(decoded.chunks(BLOCK)) {
+            if decoded[0].is_nan() {
+                self.spoiled_blocks += 1;
+                continue;
+            }
+            for (&value, &decoded) in values.iter().zip(decoded) {
+                self.squares[0] += f64::from(decoded - value).powi(2);
+                self.squares[1] += f64::from(value).powi(2);
+            }
+        }
+    }
+
+    /// The norm of the error over that of the values.
+    fn error(&self) -> f64 {
+        (self.squares[0] / self.squares[1].max(f64::MIN_POSITIVE)).sqrt()
+    }
+}
+
+pub(super) fn print(summary: &mut Summary<'_>, rows: &[Row]) {
+    let size = |bytes: usize| HumanBytes(bytes as u64).to_string();
+    let mut lines = vec![["tensor", "shape", "before", "after", "relative error"].map(String::from)];
+    let mut objects = Vec::new();
+    for row @ Row { name, data_type, shape, bytes, skipped, spoiled_blocks, .. } in rows {
+        if row.rounded {
+            log::warn!("{name:?} was rounded from {data_type} to f32");
+        }
+        if *spoiled_blocks > 0 {
+            log::warn!("{spoiled_blocks} blocks of {name:?} hold NaN or Inf, and will decode to NaN");
+        }
+        let outcome = skipped.as_ref().map_or(format!("{:.4}", row.error()), |why| format!("skipped: {why}"));
+        lines.push([
+            name.escape_debug().to_string(),
+            format!("{shape:?}"),
+            size(bytes[0]),
+            size(bytes[1]),
+            outcome,
+        ]);
+        objects.push(json!({
+            "name": name, "shape": shape, "bytes_before": bytes[0], "bytes_after": bytes[1],
+            "relative_error": skipped.is_none().then(|| row.error()), "skipped": skipped,
+        }));
+    }
+    let [names, shapes] =
+        [0, 1].map(|at| lines.iter().map(|line| line[at].chars().count()).fold(0, usize::max));
+    let table = lines.iter().map(|[name, shape, before, after, outcome]| {
+        format!("\n  {name:names$}  {shape:shapes$}  {before:>11}  {after:>11}  {outcome}")
+    });
+    let quantized = rows.iter().filter(|row| row.skipped.is_none()).count();
+    let text =
+        format!("{quantized} quantised, {} skipped{}", rows.len() - quantized, table.collect::<String>());
+    summary.add("tensors", text, objects);
+    let [before, after] = [0, 1].map(|at| rows.iter().map(|row| row.bytes[at]).sum::<usize>());
+    summary.add("bytes", format_args!("{} to {}", size(before), size(after)), [before, after]);
+}

@@ -1,0 +1,77 @@
+//! Mixtures of experts on NumPy arrays. Inputs and results are the bits of their values.
+
+use bytemuck::{cast_slice, cast_vec};
+use kernwright::Device;
+use kernwright::gpu_core::ElementType;
+use kernwright::mxfp4::experts::{Projection, Routed};
+use kernwright::mxfp4::{Activations, Matrix, bf16, f16};
+use numpy::IntoPyArray;
+use pyo3::prelude::*;
+
+use crate::error::exception;
+use crate::host::{Input, borrow, job};
+use crate::settings::{self, ExpertsName};
+
+/// The shape of prepacked experts, and their codes, scales and bias.
+type Stack<'py> = ([usize; 3], Input<'py, u8>, Input<'py, u8>, Option<Input<'py, f32>>);
+
+fn borrow_stack<'a>(
+    (shape, codes, scales, bias): &'a Stack<'_>,
+) -> PyResult<(Matrix<'a>, Option<&'a [f32]>)> {
+    Ok((borrow(settings::stack(*shape), codes, scales)?, bias.as_ref().map(Input::as_slice).transpose()?))
+}
+
+/// Evaluates `$job` with `$T` as the type of the input, and gives its result's bits as an array.
+macro_rules! typed {
+    ($py:expr, $activations:expr, $output:expr, |$T:ident| $job:expr) => {
+        match $activations {
+            Activations::F16 => typed!(@ $py, $output, $T = f16, $job),
+            _ => typed!(@ $py, $output, $T = bf16, $job),
+        }
+    };
+    (@ $py:expr, $output:expr, $T:ident = $input:ty, $job:expr) => {{
+        type $T = $input;
+        Ok(match $output {
+            ElementType::Bf16 => cast_vec::<bf16, u16>($job?).into_pyarray($py).into_any(),
+            ElementType::F16 => cast_vec::<f16, u16>($job?).into_pyarray($py).into_any(),
+            _ => cast_vec::<f32, u32>($job?).into_pyarray($py).into_any(),
+        })
+    }};
+}
+
+#[pyfunction]
+pub(crate) fn grouped<'py>(
+    a: Input<'py, u16>,
+    counts: Vec<usize>,
+    stack: Stack<'py>,
+    how: ExpertsName,
+    device: Option<&str>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, a, (weights, bias)) = (a.py(), a.as_slice()?, borrow_stack(&stack)?);
+    let (activations, swiglu, output) = settings::experts(&how).map_err(exception)?;
+    let projection = Projection { weights: &weights, bias };
+    let automatic = || Device::for_job(2.0 * a.len() as f64 * weights.format().rows() as f64);
+    typed!(py, activations, output, |T| job(py, device, automatic, |device| {
+        device.grouped::<T, _>(cast_slice(a), &counts, projection, activations, swiglu)
+    }))
+}
+
+/// `routed` is x, the ids, the gates and their count for each token.
+#[pyfunction]
+pub(crate) fn expert_layer<'py>(
+    routed: (Input<'py, u16>, Input<'py, i32>, Input<'py, f32>, usize),
+    stacks: [Stack<'py>; 2],
+    how: ExpertsName,
+    device: Option<&str>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, x, ids, gates, top_k) =
+        (routed.0.py(), routed.0.as_slice()?, routed.1.as_slice()?, routed.2.as_slice()?, routed.3);
+    let stacks = [borrow_stack(&stacks[0])?, borrow_stack(&stacks[1])?];
+    let weights = stacks.each_ref().map(|(weights, bias)| Projection { weights, bias: *bias });
+    let (activations, swiglu, output) = settings::experts(&how).map_err(exception)?;
+    let automatic = || Device::for_job(3.0 * (x.len() * top_k) as f64 * stacks[0].0.format().rows() as f64);
+    typed!(py, activations, output, |T| job(py, device, automatic, |device| {
+        let routed = Routed { x: cast_slice(x), ids, gates };
+        device.expert_layer::<T, _>(routed, top_k, weights, activations, swiglu.unwrap_or_default())
+    }))
+}

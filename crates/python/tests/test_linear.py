@@ -1,0 +1,82 @@
+"""`kernwright.torch.Linear`."""
+
+import copy
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import needs_gpu
+from safetensors.torch import load_file, save_file
+
+from kernwright import mxfp4
+from kernwright.torch import Linear
+
+
+def model(layer, **settings):
+    return torch.nn.Sequential(layer(64, 96, **settings), torch.nn.ReLU(), layer(96, 10, False, **settings))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_it_is_linear_on_the_dequantised_weights(normal, dtype):
+    x = normal(2, 3, 64, dtype=torch.bfloat16).to(dtype)
+    original = torch.nn.Linear(64, 50)
+    y = Linear.from_linear(original).to(x.device, dtype)(x)
+    weight = mxfp4.dequantize(*mxfp4.quantize(original.weight))
+    assert y.dtype == dtype
+    torch.testing.assert_close(
+        y.float().cpu(), x.float().cpu() @ weight.T + original.bias, rtol=2**-7, atol=2**-8
+    )
+
+
+def test_its_state_is_what_the_command_writes(tmp_path):
+    original, x = model(torch.nn.Linear), torch.randn(4, 64)
+    save_file(original.state_dict(), tmp_path / "a.safetensors")
+    command = [sys.executable, "-m", "kernwright", "quantize", "a.safetensors", "-o", "b.safetensors"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    state = load_file(tmp_path / "b.safetensors")
+    converted = torch.nn.Sequential(
+        Linear.from_linear(original[0]), original[1], Linear.from_linear(original[2])
+    )
+    torch.testing.assert_close(dict(converted.state_dict()), state, rtol=0, atol=0)
+
+    loaded, assigned, pickled = model(Linear), model(Linear, device="meta"), io.BytesIO()
+    loaded.load_state_dict(state)
+    assigned.load_state_dict(state, assign=True)
+    torch.save(converted, pickled)
+    assert state["0.weight_blocks"].numpy().tobytes() in pickled.getvalue()
+    unpickled = torch.load(io.BytesIO(pickled.getvalue()), weights_only=False)
+    compiled = torch.compile(loaded, fullgraph=True, backend="aot_eager")
+    for same in [loaded, assigned, unpickled, copy.deepcopy(converted), compiled]:
+        assert torch.equal(same(x), converted(x))
+
+    swapped = {key.replace("0.weight", "2.weight"): value for key, value in state.items() if "0." in key}
+    for wrong, cause in [(original.state_dict(), "Missing.*weight_blocks"), (state | swapped, "do not fit")]:
+        with pytest.raises(RuntimeError, match=cause):
+            loaded.load_state_dict(wrong)
+
+
+@needs_gpu
+def test_a_captured_call_sees_new_inputs_and_weights():
+    first, second = (Linear.from_linear(torch.nn.Linear(64, 50)).cuda() for _ in range(2))
+    x, graph = torch.zeros(4, 64, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = first(x)
+    x.normal_()
+    first.load_state_dict(second.state_dict())
+    graph.replay()
+    assert torch.equal(y, second(x))
+
+
+def test_the_perplexity_example():
+    example = Path(__file__).parents[1] / "examples/perplexity.py"
+    ran = subprocess.run([sys.executable, example, "--tokens=512"], capture_output=True, text=True)
+    if "OSError" in ran.stderr:
+        pytest.skip("distilgpt2 could not be fetched")
+    assert ran.returncode == 0, ran.stderr
+    before, ours, theirs = json.loads(ran.stdout).values()
+    assert ours == pytest.approx(theirs, rel=0.005)
+    assert before < 0.98 * ours

@@ -1,0 +1,138 @@
+//! GGUF, versions 2 and 3: a header of key-value pairs and tensor descriptions, then aligned data.
+//!
+//! Nothing is allocated by a count that the file claims; each item must be there to be read.
+
+use safetensors::Dtype;
+
+use crate::data_type::Kind;
+use crate::{DataType, Entry};
+
+pub(crate) const MAGIC: &[u8] = b"GGUF";
+/// The number of the MXFP4 type, and the size of its block: a scale, then 16 bytes of codes.
+pub(crate) const MXFP4: u32 = 39;
+pub(crate) const MXFP4_BYTES: usize = 17;
+
+const MOST_AXES: u32 = 8;
+const MOST_NESTING: usize = 8;
+const CUT_SHORT: &str = "it is cut short within its GGUF header; it may be an unfinished download";
+
+/// The names of the block formats, by their numbers.
+const TYPE_NAMES: &str = "- - Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS \
+    IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS - - - - - IQ1_M - - - - TQ1_0 TQ2_0 - - - MXFP4 NVFP4";
+
+pub(crate) fn type_name(number: u32) -> String {
+    let name = TYPE_NAMES.split(' ').nth(number as usize).filter(|&name| name != "-");
+    name.map_or_else(|| format!("GGUF's type {number}"), |name| format!("GGUF's {name}"))
+}
+
+fn data_type(number: u32) -> DataType {
+    DataType::of(match number {
+        0 => Dtype::F32,
+        1 => Dtype::F16,
+        24 => Dtype::I8,
+        25 => Dtype::I16,
+        26 => Dtype::I32,
+        27 => Dtype::I64,
+        28 => Dtype::F64,
+        30 => Dtype::BF16,
+        _ => return DataType(Kind::Ggml(number)),
+    })
+}
+
+/// The plain codes of a block. GGUF keeps element j in byte j % 16, in the low half if j < 16.
+pub(crate) fn plain_codes(block: &[u8]) -> [u8; 16] {
+    std::array::from_fn(|byte| {
+        let (pair, shift) = (&block[1 + 2 * byte % 16..], byte / 8 * 4);
+        (pair[0] >> shift & 15) | (pair[1] >> shift) << 4
+    })
+}
+
+/// The file's tensors, and the alignment of their data.
+pub(crate) fn parse(file: &[u8]) -> Result<(Vec<Entry>, usize), String> {
+    let mut header = Reader(&file[MAGIC.len()..]);
+    match header.word()? {
+        2 | 3 => {}
+        version if version.trailing_zeros() >= 24 => return Err("big-endian GGUF is not supported".into()),
+        version => return Err(format!("it is GGUF version {version}, and only 2 and 3 are supported")),
+    }
+    let (tensors, pairs, mut alignment) = (header.count()?, header.count()?, 32);
+    for _ in 0..pairs {
+        match (header.string()?, header.word()?) {
+            (b"general.alignment", 4) => alignment = header.word()? as usize,
+            (_, kind) => header.skip(kind, 1, 0)?,
+        }
+    }
+    if !alignment.is_power_of_two() {
+        return Err(format!("its alignment, {alignment}, is not a power of two"));
+    }
+    let described = (0..tensors).map(|_| header.tensor()).collect::<Result<Vec<_>, _>>()?;
+    let start = (file.len() - header.0.len()).next_multiple_of(alignment);
+    let place = |(name, data_type, shape, offset): Described| {
+        let first = start.saturating_add(offset);
+        let end = first.saturating_add(data_type.bytes(&shape).unwrap_or(0));
+        if end > file.len() {
+            return Err(format!("it ends before {name:?} does; it may be an unfinished download"));
+        }
+        Ok(Entry::new(name, data_type, shape, first..end))
+    };
+    Ok((described.into_iter().map(place).collect::<Result<_, _>>()?, alignment))
+}
+
+/// A tensor's name, type, shape and offset.
+type Described = (String, DataType, Vec<usize>, usize);
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn take(&mut self, bytes: usize) -> Result<&'a [u8], String> {
+        Ok(self.0.split_off(..bytes).ok_or(CUT_SHORT)?)
+    }
+
+    fn word(&mut self) -> Result<u32, String> {
+        self.take(4).map(bytemuck::pod_read_unaligned)
+    }
+
+    fn count(&mut self) -> Result<usize, String> {
+        Ok(usize::try_from(bytemuck::pod_read_unaligned::<u64>(self.take(8)?)).unwrap_or(usize::MAX))
+    }
+
+    fn string(&mut self) -> Result<&'a [u8], String> {
+        self.count().and_then(|bytes| self.take(bytes))
+    }
+
+    /// Passes over `count` values of a `kind`, within so many arrays.
+    fn skip(&mut self, kind: u32, count: usize, depth: usize) -> Result<(), String> {
+        let size: usize = match kind {
+            0 | 1 | 7 => 1,
+            2 | 3 => 2,
+            4..=6 => 4,
+            10..=12 => 8,
+            8 => return (0..count).try_for_each(|_| self.string().map(drop)),
+            9 if depth < MOST_NESTING => {
+                return (0..count).try_for_each(|_| {
+                    let (kind, count) = (self.word()?, self.count()?);
+                    self.skip(kind, count, depth + 1)
+                });
+            }
+            9 => return Err(format!("its header nests arrays more than {MOST_NESTING} deep")),
+            _ => return Err(format!("its GGUF header is damaged (there is no value type {kind})")),
+        };
+        self.take(size.saturating_mul(count)).map(drop)
+    }
+
+    fn tensor(&mut self) -> Result<Described, String> {
+        let (name, axes) = (String::from_utf8_lossy(self.string()?).into_owned(), self.word()?);
+        if axes > MOST_AXES {
+            return Err(format!("{name:?} claims {axes} axes, and the limit is {MOST_AXES}"));
+        }
+        // The innermost axis is listed first.
+        let mut shape = (0..axes).map(|_| self.count()).collect::<Result<Vec<_>, _>>()?;
+        shape.reverse();
+        DataType::U8.bytes(&shape).ok_or("its header claims more elements than any file can hold")?;
+        let number = self.word()?;
+        if number == MXFP4 && !shape.last().is_some_and(|columns| columns.is_multiple_of(32)) {
+            return Err(format!("{name:?} is MXFP4 of shape {shape:?}, whose rows are not whole blocks"));
+        }
+        Ok((name, data_type(number), shape, self.count()?))
+    }
+}
