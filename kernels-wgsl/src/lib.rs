@@ -41,6 +41,8 @@ pub static MXFP4_QUANTIZE: Source = source!("mxfp4/format.wgsl", "mxfp4/quantize
 pub static MXFP4_DEQUANTIZE: Source = source!("mxfp4/format.wgsl", "mxfp4/dequantize.wgsl");
 /// Changes layout.
 pub static MXFP4_CONVERT: Source = source!("mxfp4/format.wgsl", "mxfp4/convert.wgsl");
+/// Widens A for the kernels that multiply.
+pub static MXFP4_STAGE: Source = source!("mxfp4/format.wgsl", "mxfp4/stage.wgsl");
 /// Multiplies.
 pub static MXFP4_MULTIPLY: Source =
     source!("mxfp4/format.wgsl", "mxfp4/products.wgsl", "mxfp4/multiply.wgsl");

@@ -19,7 +19,7 @@ pub const RANKING: [[usize; 3]; 6] =
 pub struct Entry {
     /// The kernel.
     pub kernel: Kernel,
-    /// The most dynamic shared memory that it was launched with.
+    /// The most dynamic shared memory that it was launched with, or 0 if no plan was kept.
     pub shared_bytes: u32,
     /// Whether it is part of some problem's best guess.
     pub is_default: bool,
@@ -86,7 +86,11 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
         mxfp4::Convert::prepare(&device, format, Layout::Plain)?;
     }
     let [up, down] = [5760, 2880].map(|n| Format::new(n, 2880, Layout::Prepacked)?.with_experts(32));
-    mxfp4::experts::Layer::prepare(&device, mxfp4::experts::LayerProblem::new(4096, 4, up?, down?))?;
+    let mut layer = mxfp4::experts::LayerProblem::new(4096, 4, up?, down?);
+    for activations in [Activations::Bf16, Activations::F16] {
+        layer.activations = activations;
+        mxfp4::experts::Layer::prepare(&device, layer)?;
+    }
     let unproven: Vec<_> = mxfp4::Tuning::space().unproven(caps).collect();
     for (activations, proven) in kinds.map(|kind| (kind, caps.without(&unproven))) {
         let tuning = mxfp4::Tuning::new(16, Format::new(4096, 4096, layout)?, activations);
@@ -102,6 +106,8 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
         mxfp4::Dequantize::prepare(&device, 1, 32, element)?;
     }
     device.plans().into_iter().for_each(|plan| uses.add(plan, false));
+    // Some operations plan each run anew, and prepare only the kernels.
+    device.kernels().into_iter().for_each(|kernel| _ = uses.0.entry(kernel).or_default());
     let entry = |(kernel, (shared_bytes, is_default))| Entry { kernel, shared_bytes, is_default };
     let mut entries: Vec<_> = uses.0.into_iter().map(entry).collect();
     entries.sort_by_cached_key(|entry| entry.kernel.to_string());

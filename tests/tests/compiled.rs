@@ -1,5 +1,7 @@
 //! Compiles the kernels for each supported architecture, and reads the result. It needs no GPU.
 
+use std::process::Command;
+
 use gpu_core::{Capabilities, profiles};
 use kernwright_conformance::Collector;
 use kernwright_tests::inventory::{Built, Entry, Toolchain, kernels};
@@ -54,6 +56,8 @@ fn nvidia(caps: Capabilities) -> Option<Compiled> {
         compiled.expect(&[entry], &[".entry"]);
     }
     compiled.expect(&["mxfp4_fused"], &["mma.sync"]);
+    compiled.expect(&["experts_tensor"], &["mma.sync"]);
+    compiled.expect_no_spill(|one| one.kernel.entry().starts_with("experts"));
     compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
     compiled.expect(&["qr_panel", "DOUBLE=1"], &["sqrt.rn.f64"]);
     Some(compiled)
@@ -65,6 +69,7 @@ fn amd(caps: Capabilities) -> Option<Compiled> {
     compiled.expect(&["qr_update_mfma", "SPLIT=0"], &["v_mfma_f32_16x16x4_f32"]);
     compiled.expect(&["qr_update_mfma", "SPLIT=1"], &["v_mfma_f32_16x16x16_bf16"]);
     compiled.expect(&["qr_panel"], &["s_barrier"]);
+    compiled.expect(&["experts_portable"], &["s_barrier"]);
     // A flat access would mean that the compiler has lost track of where memory lies.
     assert!(compiled.0.iter().all(|(_, built)| !built.text.contains("flat_")));
     Some(compiled)
@@ -140,5 +145,35 @@ fn gfx950() {
         let [all, vectors, addresses, bytes] = ["", "dwordx4", "dwordx2", "ubyte"]
             .map(|kind| built.text.matches(&format!("global_load_{kind}")).count());
         assert!(vectors > 0 && addresses <= 6 && all == vectors + addresses + bytes, "{}", entry.kernel);
+    }
+}
+
+/// The search follows the environment, so it runs in a child.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_missing_or_old_nvrtc_says_what_to_do() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, old) = (folder.path().join("old.cpp"), folder.path().join("old.so"));
+    let others = "CreateProgram CompileProgram DestroyProgram GetProgramLogSize GetProgramLog GetCUBINSize GetCUBIN GetPTXSize GetPTX";
+    let others: String = others.split(' ').map(|name| format!("void nvrtc{name}() {{}}")).collect();
+    let text = format!(
+        "extern \"C\" {{ int nvrtcVersion(int* a, int* b) {{ *a = 12, *b = 4; return 0; }} {others} }}"
+    );
+    std::fs::write(&source, text).unwrap();
+    assert!(
+        Command::new("g++")
+            .args(["-shared", "-fPIC", "-o"])
+            .args([&old, &source])
+            .status()
+            .unwrap()
+            .success()
+    );
+    for (path, cause) in
+        [(&*old, "is NVRTC 12.4"), (&source, "does not load"), (folder.path(), "was not found")]
+    {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_kernels"));
+        let ran = command.arg(folder.path().join("out")).env("KERNWRIGHT_NVRTC", path).output().unwrap();
+        let errors = String::from_utf8_lossy(&ran.stderr);
+        assert!(errors.contains(cause) && errors.contains("pip install nvidia-cuda-nvrtc"), "{errors}");
     }
 }

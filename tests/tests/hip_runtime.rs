@@ -153,6 +153,24 @@ fn exhausted_memory_and_foreign_objects_are_typed_errors() {
 }
 
 #[test]
+fn a_faulted_device_says_what_to_do() {
+    const ILLEGAL_ADDRESS: usize = 700;
+    let Some(stand_in) = StandIn::new() else { return };
+    let gpu = stand_in.open(0).unwrap();
+    let failed = (0..9).filter_map(|calls| {
+        stand_in.fail_after(calls, ILLEGAL_ADDRESS);
+        Buffer::from_slice(&gpu, &[0u8]).and_then(|buffer| buffer.to_vec::<u8>()).err()
+    });
+    let messages: Vec<_> = failed.map(|error| error.to_string()).collect();
+    stand_in.fail_after(usize::MAX - 1, 0);
+    assert!(!messages.is_empty());
+    assert!(
+        messages.iter().all(|text| text.contains("HIP error 700)); restart the program")),
+        "{messages:?}"
+    );
+}
+
+#[test]
 fn runs_on_the_callers_streams_take_turns_and_outlive_their_plan() {
     let Some(stand_in) = StandIn::new() else { return };
     let (gpu, streams) =

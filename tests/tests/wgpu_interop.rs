@@ -3,7 +3,7 @@
 use gpu_core::{Backend, Buffer, Error};
 use kernwright_conformance::qr::measure_explicit;
 use kernwright_conformance::{mxfp4 as mxfp4_checks, qr::measure, random};
-use kernwright_mxfp4::{self as mxfp4, Activations, ScaleRule};
+use kernwright_mxfp4::{self as mxfp4, Activations, DeviceMatrix, Layout, ScaleRule};
 use kernwright_qr::{Accuracy, Geqrf, Mode, Options, Problem, Routine, Shape};
 use kernwright_tests::present;
 use kernwright_wgpu::Wgpu;
@@ -51,6 +51,32 @@ fn a_buffer_of_another_device_is_refused() {
 }
 
 #[test]
+fn a_lost_device_is_an_error_that_says_what_to_do() {
+    let Some((device, _, gpu)) = own_device("lost", wgpu::Limits::default()) else { return };
+    let prepare = |rows| Geqrf::prepare(&gpu, Problem::new([1, rows, 2]).in_place(), &Options::default());
+    let qr = prepare(2).unwrap();
+    let [a, tau, scratch] =
+        [16, qr.tau_bytes(), qr.scratch_bytes()].map(|bytes| Buffer::new(&gpu, bytes).unwrap());
+    device.destroy();
+    let outcomes = [
+        qr.run_in_place(&mut gpu.stream(), a.view(), tau.view(), scratch.view())
+            .and_then(|()| gpu.synchronize()),
+        a.to_vec::<f32>().map(drop),
+        Buffer::from_slice(&gpu, &[0u8; 7]).map(drop),
+        prepare(2).map(drop),
+        prepare(900).map(drop),
+        mxfp4::quantize(&gpu, &[1f32; 32], 1, 32, ScaleRule::Even).map(drop),
+    ];
+    for outcome in &outcomes {
+        assert!(
+            outcome.as_ref().is_err_and(|error| error.to_string().contains("open it again")),
+            "{outcomes:#?}"
+        );
+    }
+    assert!(mxfp4::quantize(&Wgpu::open(0).unwrap(), &[1f32; 32], 1, 32, ScaleRule::Even).is_ok());
+}
+
+#[test]
 fn work_beyond_a_buffer_binding_or_grid_is_split() {
     let limits = wgpu::Limits {
         max_buffer_size: 200_000,
@@ -67,7 +93,7 @@ fn work_beyond_a_buffer_binding_or_grid_is_split() {
     assert!(measure(shape, &a, &factors[0], &factors[1]).meets(Accuracy::Full));
     assert!(measure_explicit(shape, &a, &explicit[0], &explicit[1]).meets(Accuracy::Full));
 
-    let (m, n, k) = (1001, 33, 160);
+    let (m, n, k) = (1001, 33, 192);
     let a = random::normal_bf16(m * k, 3);
     let quantized = mxfp4::quantize(&gpu, &a, m, k, ScaleRule::Even).unwrap();
     assert_eq!(quantized, mxfp4::host::quantize(&a, m, k, ScaleRule::Even).unwrap());
@@ -75,10 +101,20 @@ fn work_beyond_a_buffer_binding_or_grid_is_split() {
         mxfp4::dequantize::<_, f32>(&gpu, &quantized).unwrap(),
         mxfp4::host::dequantize::<f32>(&quantized)
     );
-    let weights = mxfp4::host::quantize(&random::normal(n * k, 4), n, k, ScaleRule::Even).unwrap();
-    let c = mxfp4::matmul(&gpu, &a, m, &weights, Activations::default(), &Default::default()).unwrap();
-    assert_eq!(
-        mxfp4_checks::measure(m, &a, Activations::default(), weights.codes(), weights.scales(), &c).wrong,
-        0
-    );
+    // Many rows by a few weights, and then a few rows by many.
+    for (m, n) in [(m, n), (50, 1104)] {
+        let a = &a[..m * k];
+        let plain = mxfp4::host::quantize(&random::normal(n * k, 4), n, k, ScaleRule::Even).unwrap();
+        for &layout in Layout::ALL.iter().filter(|&&layout| plain.format().with_layout(layout).is_ok()) {
+            let weights = mxfp4::host::convert(&plain, layout).unwrap();
+            let c = mxfp4::matmul(&gpu, a, m, &weights, Activations::default(), &Default::default()).unwrap();
+            assert_eq!(
+                mxfp4_checks::measure(m, a, Activations::default(), plain.codes(), plain.scales(), &c).wrong,
+                0
+            );
+            let uploaded = DeviceMatrix::upload(&gpu, &weights).unwrap();
+            let packed = DeviceMatrix::prepack(&gpu, weights.format(), uploaded.view()).unwrap();
+            assert_eq!(packed.download(), mxfp4::host::convert(&plain, Layout::Prepacked));
+        }
+    }
 }

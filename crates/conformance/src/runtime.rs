@@ -1,5 +1,7 @@
 //! What every backend promises about transfers, runs and refusals, whatever the algorithm.
 
+use std::panic::resume_unwind;
+
 use gpu_core::{ArtifactFormat, Backend, Buffer, ElementType, Error, Kernel, Plan, Program, TensorMap};
 use kernwright_qr::{Geqrf, Options, Problem, Shape};
 
@@ -13,6 +15,8 @@ pub(crate) fn cases<B: Backend>(suite: &mut Suite<'_>, backend: &B) {
     suite.case("runtime/smaller batches", || smaller_batches(backend));
     suite.case("runtime/replayed runs", || replayed(backend));
     suite.case("runtime/bad buffers are refused", || refusals(backend));
+    suite.case("runtime/eight threads", || threads(backend));
+    suite.case("runtime/too large a buffer", || too_large(backend));
     if backend.capabilities().accepts(ArtifactFormat::CudaSource) {
         suite.case("runtime/cooperative launch", || cooperative(backend));
         suite.case("runtime/tensor map", || tensor_map(backend));
@@ -86,6 +90,35 @@ fn runs_in_flight<B: Backend>(backend: &B) -> Checked {
     let results = runs.iter().map(|run| run.checked(1)).collect::<Checked<Vec<_>>>()?;
     ensure!(results[..50] == results[50..], "the same input gave different bits");
     Ok(())
+}
+
+/// They share the device and one plan, and prepare their own too.
+fn threads<B: Backend>(backend: &B) -> Checked {
+    let shared = prepare(backend, 1, &Options::default())?;
+    let work = |seed| {
+        for qr in [&shared, &prepare(backend, 1, &Options::default())?, &shared] {
+            let run = Run::new(backend, qr, seed)?;
+            run.queue(qr, &mut backend.stream(), 1)?;
+            run.checked(1)?;
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..8).map(|seed| scope.spawn(move || work(seed))).collect();
+        workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
+}
+
+fn too_large<B: Backend>(backend: &B) -> Checked {
+    let outcome = Buffer::new(backend, 1 << 50);
+    ensure!(
+        matches!(outcome, Err(Error::OutOfMemory { .. } | Error::Unsupported(_))),
+        "a petabyte gave {outcome:?}"
+    );
+    let qr = prepare(backend, 1, &Options::default())?;
+    let run = Run::new(backend, &qr, 0)?;
+    run.queue(&qr, &mut backend.stream(), 1)?;
+    run.checked(1).map(drop)
 }
 
 fn smaller_batches<B: Backend>(backend: &B) -> Checked {

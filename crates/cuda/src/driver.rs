@@ -11,11 +11,7 @@ pub(crate) trait During<T> {
 
 impl<T> During<T> for std::result::Result<T, DriverError> {
     fn during(self, operation: &'static str) -> Result<T> {
-        self.map_err(|error| Error::Driver {
-            operation,
-            code: Some(error.0 as u32),
-            message: describe(error),
-        })
+        self.map_err(|error| Error::from_status(operation, error.0 as u32, describe(error)))
     }
 }
 

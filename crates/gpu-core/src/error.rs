@@ -33,6 +33,19 @@ pub enum Error {
         bytes: u64,
     },
 
+    /// The device was reset or removed, or a kernel faulted. Every later call on it fails too.
+    #[error(
+        "the device was lost while {operation} ({message}); {remedy}, and look in the system's log for the cause"
+    )]
+    DeviceLost {
+        /// What was being done. The cause may have come earlier.
+        operation: &'static str,
+        /// The driver's description, with its code where it has one.
+        message: String,
+        /// How to get a working device again.
+        remedy: &'static str,
+    },
+
     /// A kernel did not compile.
     #[error("kernel {kernel} did not compile: {log}")]
     Compile {
@@ -52,6 +65,19 @@ pub enum Error {
         /// The driver's description.
         message: String,
     },
+}
+
+impl Error {
+    /// The error for a status `code` of CUDA or HIP, which number them alike.
+    pub fn from_status(operation: &'static str, code: u32, message: String) -> Self {
+        match code {
+            // Uncorrectable memory, a bad address or instruction, a watchdog's timeout, an assertion, a failed launch.
+            214 | 700 | 702 | 710 | 714..=719 => {
+                Self::DeviceLost { operation, message, remedy: "restart the program" }
+            }
+            _ => Self::Driver { operation, code: Some(code), message },
+        }
+    }
 }
 
 /// Returns an [`Error::InvalidArgument`] with a formatted message unless a condition holds.

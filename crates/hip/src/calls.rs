@@ -21,7 +21,7 @@ impl Calls {
             (self.hipGetErrorString)(status).as_ref().map(|text| CStr::from_ptr(text).to_string_lossy())
         };
         let message = format!("{} (HIP error {status})", text.unwrap_or_default());
-        Err(Error::Driver { operation, code: Some(status), message })
+        Err(Error::from_status(operation, status, message))
     }
 
     /// What `call` writes through its argument.

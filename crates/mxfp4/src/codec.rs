@@ -6,7 +6,7 @@ use gpu_core::{
 };
 
 use crate::format::BLOCK_BYTES;
-use crate::kernels::{Portable, VECTOR, items, launch_flat, most_items, type_code};
+use crate::kernels::{Portable, VECTOR, bands, items, launch_flat, most_items, type_code};
 use crate::{BLOCK, Format, Layout, MatrixView, ScaleRule};
 
 /// Quantises row-major values to plain MXFP4, for one shape or any with fewer rows.
@@ -162,9 +162,19 @@ pub(crate) fn launch_convert(
     to: Format,
     regions: [Region; 4],
 ) {
-    let (rows, blocks) = to.padded();
-    let scalars = [from.rows(), from.blocks(), from.layout().code(), to.layout().code(), rows, blocks];
-    launch_flat(plan, caps, Portable::Convert.kernel(caps), rows * blocks, regions, scalars);
+    for band in bands(caps, [from, to]) {
+        let (rows, blocks) = to.with_rows(band.len()).padded();
+        let scalars = [band.len(), from.blocks(), from.layout().code(), to.layout().code(), rows, blocks];
+        let parts = [from.band([regions[0], regions[1]], &band), to.band([regions[2], regions[3]], &band)];
+        launch_flat(
+            plan,
+            caps,
+            Portable::Convert.kernel(caps),
+            rows * blocks,
+            parts.into_iter().flatten(),
+            scalars,
+        );
+    }
 }
 
 /// Copies a matrix, or a stack of them, from one layout to another. Padding is never read, and is written as zeros.

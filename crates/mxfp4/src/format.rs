@@ -1,13 +1,16 @@
 //! The shape of an MXFP4 matrix and the order of its bytes.
 
 use std::fmt;
+use std::ops::Range;
 
-use gpu_core::{Result, require};
+use gpu_core::{Region, Result, require};
 
 /// The elements that share a scale.
 pub const BLOCK: usize = 32;
 /// The size of a block's codes. Element k is in byte k / 2, in the low nibble if k is even.
 pub(crate) const BLOCK_BYTES: usize = BLOCK / 2;
+/// In every layout, so many rows lie together, and are a matrix of that layout.
+pub(crate) const BAND_ROWS: usize = 256;
 
 /// The order of a matrix's blocks and scales. A block's 16 bytes stay together in all of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -110,6 +113,18 @@ impl Format {
     pub fn scales_bytes(self) -> usize {
         let (rows, blocks) = self.padded();
         self.experts * rows * blocks
+    }
+
+    /// One matrix like these, of so many `rows`.
+    pub(crate) fn with_rows(self, rows: usize) -> Self {
+        Self { rows, experts: 1, ..self }
+    }
+
+    /// Where `rows`, which start at a multiple of [`BAND_ROWS`], lie within a matrix's codes and scales.
+    pub(crate) fn band(self, [codes, scales]: [Region; 2], rows: &Range<usize>) -> [Region; 2] {
+        let (before, own) = (self.with_rows(rows.start), self.with_rows(rows.len()));
+        [(codes, Self::codes_bytes as fn(Self) -> usize), (scales, Self::scales_bytes)]
+            .map(|(whole, bytes)| whole.slot.region(whole.offset + bytes(before) as u64, bytes(own) as u64))
     }
 
     /// The blocks in a row.

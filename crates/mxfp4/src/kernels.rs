@@ -2,15 +2,22 @@
 
 use std::ops::Range;
 
-use gpu_core::{ArtifactFormat, Capabilities, ElementType, Error, Kernel, Plan, Region, Result};
+use gpu_core::{ArtifactFormat, Capabilities, ElementType, Error, Kernel, Plan, Region, Result, pieces};
 use kernwright_kernels_cuda as cuda;
 use kernwright_kernels_wgsl as wgsl;
 
+use crate::format::BAND_ROWS;
+use crate::{Activations, Format};
+
 /// The size of every portable kernel's block.
 pub(crate) const THREADS: usize = 256;
-/// The rows and columns of C that a portable block makes, and its shared memory in CUDA.
+/// In CUDA, the rows and columns of C that a portable block makes, and its shared memory.
 pub(crate) const PORTABLE_SIDE: usize = 32;
 pub(crate) const PORTABLE_SHARED_BYTES: usize = 2 * PORTABLE_SIDE * 33 * 4;
+/// In WGSL, the rows and the columns of C that a workgroup makes, its size, and the size of a block of staged A.
+pub(crate) const WGSL_TILE: [usize; 2] = [8, 16];
+pub(crate) const WGSL_THREADS: usize = 128;
+pub(crate) const STAGED_BLOCK_BYTES: usize = 9 * 16;
 /// What vector loads need of an address.
 pub(crate) const VECTOR: u64 = 16;
 
@@ -70,6 +77,39 @@ pub(crate) fn expect_short_loops(caps: &Capabilities, iterations: usize) -> Resu
         ));
     }
     Ok(())
+}
+
+/// The same for a multiplication whose rows have so many `blocks`, even if all take the careful path.
+pub(crate) fn expect_short_products(caps: &Capabilities, blocks: usize) -> Result<()> {
+    expect_short_loops(caps, 5 * blocks)
+}
+
+/// Launches the WGSL kernel that stages A, whose rows have so many `blocks`.
+pub(crate) fn launch_stage(
+    plan: &mut Plan,
+    caps: &Capabilities,
+    activations: Activations,
+    blocks: usize,
+    regions @ [_, staged]: [Region; 2],
+) -> Result<()> {
+    let kernel = Kernel::from_text(ArtifactFormat::Wgsl, "mxfp4_stage", wgsl::MXFP4_STAGE);
+    let kernel = typed(kernel, activations.element())?.with("QUANTIZED", activations.rule().is_some().into());
+    if let Some(rows) = (staged.bytes as usize).checked_div(blocks * STAGED_BLOCK_BYTES) {
+        launch_flat(plan, caps, kernel, 8 * rows * blocks, regions, [rows, blocks, activations.bias()]);
+    }
+    Ok(())
+}
+
+/// Cuts the rows of matrices into bands that a kernel can be given at once, in each of their `formats`.
+pub(crate) fn bands<const N: usize>(
+    caps: &Capabilities,
+    formats: [Format; N],
+) -> impl Iterator<Item = Range<usize>> + use<N> {
+    let largest = formats.iter().map(|format| format.with_rows(BAND_ROWS).codes_bytes()).fold(0, usize::max);
+    pieces(
+        0..formats[0].rows(),
+        most_items(caps, largest).saturating_mul(BAND_ROWS).min(formats[0].rows().max(1)),
+    )
 }
 
 /// Launches a portable kernel on `threads` threads.

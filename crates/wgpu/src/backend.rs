@@ -1,12 +1,13 @@
 //! [`Backend`] for [`Wgpu`]: memory and transfers.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 
 use gpu_core::{Backend, Capabilities, Job, Kernel, Placement, Plan, Result};
 use wgpu::BufferUsages;
 
-use crate::device::driver_error;
+use crate::device::{driver_error, lost};
 use crate::{Pipeline, Recording, Wgpu};
 
 /// wgpu copies and binds whole words only.
@@ -77,8 +78,9 @@ impl Backend for Wgpu {
             encoder.copy_buffer_to_buffer(&memory.0, offset - skip, &staging, 0, size)
         })?;
         let (sender, mapped) = mpsc::channel();
-        staging.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));
-        self.synchronize()?;
+        let map = || staging.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));
+        let asked = self.guarded(OPERATION, size, map);
+        self.synchronize().and(asked)?;
         let outcome = mapped.recv().map_err(|error| driver_error(OPERATION, error))?;
         outcome.map_err(|error| driver_error(OPERATION, error))?;
         let bytes = staging.get_mapped_range(..).map_err(|error| driver_error(OPERATION, error))?;
@@ -110,8 +112,12 @@ impl Backend for Wgpu {
     }
 
     fn synchronize(&self) -> Result<()> {
-        let outcome = self.0.device.poll(wgpu::PollType::wait_indefinitely());
-        outcome.map(drop).map_err(|error| driver_error("waiting for the device", error))
+        const OPERATION: &str = "waiting for the device";
+        // wgpu panics if the driver reports the loss during the wait.
+        let poll = AssertUnwindSafe(|| self.0.device.poll(wgpu::PollType::wait_indefinitely()));
+        catch_unwind(poll).map_err(|_| lost(OPERATION))?.map_err(|error| driver_error(OPERATION, error))?;
+        // A lost device drops all work in silence. Its one callback may be the caller's, so this asks instead.
+        self.filled_buffer(&[0; WORD as usize], BufferUsages::MAP_WRITE).map(drop)
     }
 }
 
@@ -119,6 +125,18 @@ impl Wgpu {
     pub(crate) fn create_buffer(&self, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
         let wanted = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         self.guarded("allocating device memory", size, || self.0.device.create_buffer(&wanted))
+    }
+
+    /// A new buffer that holds `contents`, which are whole words.
+    pub(crate) fn filled_buffer(&self, contents: &[u8], usage: BufferUsages) -> Result<wgpu::Buffer> {
+        const OPERATION: &str = "preparing or awaiting work";
+        let size = contents.len() as u64;
+        let wanted = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: true };
+        let buffer = self.guarded(OPERATION, size, || self.0.device.create_buffer(&wanted))?;
+        // Only a lost device gives an invalid buffer with no error.
+        buffer.get_mapped_range_mut(..).map_err(|_| lost(OPERATION))?.copy_from_slice(contents);
+        self.guarded(OPERATION, size, || buffer.unmap())?;
+        Ok(buffer)
     }
 
     fn submit(&self, operation: &'static str, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {

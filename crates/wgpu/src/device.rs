@@ -96,6 +96,11 @@ pub(crate) fn driver_error(operation: &'static str, error: impl ToString) -> Err
     Error::Driver { operation, code: None, message: error.to_string() }
 }
 
+pub(crate) fn lost(operation: &'static str) -> Error {
+    let message = "it was reset, removed or destroyed, or a kernel outlasted the system's watchdog".into();
+    Error::DeviceLost { operation, message, remedy: "open it again and upload the data again" }
+}
+
 fn no_device(reason: String) -> Error {
     Error::NoDevice { backend: "wgpu", reason }
 }

@@ -4,7 +4,6 @@ use std::num::NonZero;
 use std::sync::{Arc, OnceLock, PoisonError};
 
 use gpu_core::{ArtifactFormat, Error, Job, Kernel, Plan, Result, require};
-use wgpu::util::DeviceExt;
 
 use crate::Wgpu;
 use crate::backend::WORD;
@@ -83,12 +82,7 @@ impl Recording {
                 })?;
             }
         }
-        let contents: &[u8] = bytemuck::cast_slice(&words);
-        let wanted =
-            wgpu::util::BufferInitDescriptor { label: None, contents, usage: wgpu::BufferUsages::UNIFORM };
-        let uniforms = gpu.guarded("storing launch arguments", contents.len() as u64, || {
-            gpu.0.device.create_buffer_init(&wanted)
-        })?;
+        let uniforms = gpu.filled_buffer(bytemuck::cast_slice(&words), wgpu::BufferUsages::UNIFORM)?;
         Ok(Self { uniforms, stride })
     }
 }

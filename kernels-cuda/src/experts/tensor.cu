@@ -9,7 +9,8 @@ constexpr int LEAD = 4;
 
 static_assert(K_WARPS * ROWS % HALF_WARPS == 0, "each half warp fills whole steps of rows");
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) experts_tensor(const __grid_constant__ GroupedArguments args) {
+// With 32 rows or more, two blocks to a multiprocessor would leave too few registers.
+extern "C" __global__ void __launch_bounds__(32 * WARPS, M_TILES < 4 ? 2 : 1) experts_tensor(const __grid_constant__ GroupedArguments args) {
     const Group group = args.groups.get()[blockIdx.y + gridDim.y * blockIdx.z];
     // Every block must wait, or the launch after this one could overtake the one before.
     if (group.count == 0) return await_earlier_launches();

@@ -1,15 +1,15 @@
-// The grouped multiplication: a workgroup has one group of rows, and 32 rows of its expert's weights. Its epilogue
+// The grouped multiplication: a workgroup has one group of rows, and 16 rows of its expert's weights. Its epilogue
 // is the bias, then the clamped SwiGLU of neighbouring columns, and then the type.
 
 struct Arguments {
-    a: u32, codes: u32, scales: u32, bias: u32, c: u32, groups: u32,
+    staged: u32, codes: u32, scales: u32, bias: u32, c: u32, groups: u32,
     n: u32, blocks: u32, group_count: u32, first_expert: u32, experts: u32, codes_stride: u32, scales_stride: u32, sharing: u32,
     bias_type: u32, c_type: u32, gated: u32, alpha: u32, limit: u32,
 }
 
 @group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> a: array<u32>;
-@group(0) @binding(2) var<storage, read_write> codes: array<u32>;
+@group(0) @binding(1) var<storage, read_write> staged: array<vec4u>;
+@group(0) @binding(2) var<storage, read_write> codes: array<vec4u>;
 @group(0) @binding(3) var<storage, read_write> scales: array<u32>;
 @group(0) @binding(4) var<storage, read_write> bias: array<u32>;
 @group(0) @binding(5) var<storage, read_write> c: array<atomic<u32>>;
@@ -18,13 +18,11 @@ struct Arguments {
 // The group's expert, first place in the order, and count.
 var<workgroup> own_group: vec3u;
 
-fn load_a(block: u32, part: u32) -> vec4u { return load_values(block, part); }
-
 fn with_bias(sum: u32, expert: u32, column: u32) -> u32 {
     if args.bias_type == NO_TYPE {
         return sum;
     }
-    let index = expert * args.n + min(column, args.n - 1u);
+    let index = expert * args.n + column;
     let more = value_in(bias[word_of(args.bias, args.bias_type, index)], args.bias, args.bias_type, index);
     return select(NAN, bitcast<u32>(bitcast<f32>(sum) + bitcast<f32>(more)), is_finite(sum) && is_finite(more));
 }
@@ -36,12 +34,12 @@ fn swiglu(first: u32, second: u32) -> u32 {
     return select(NAN, bitcast<u32>(value), is_finite(first) && is_finite(second));
 }
 
-@compute @workgroup_size(THREADS)
+@compute @workgroup_size(WORKGROUP)
 fn experts_portable(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u,
                     @builtin(local_invocation_index) thread: u32) {
-    let across = (args.n + SIDE - 1u) / SIDE;
+    let across = (args.n + B_ROWS - 1u) / B_ROWS;
     let index = folded_block(id, grid) / across;
-    let first_n = folded_block(id, grid) % across * SIDE;
+    let first_n = folded_block(id, grid) % across * B_ROWS;
     if index >= args.group_count {
         return;
     }
@@ -55,15 +53,17 @@ fn experts_portable(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) g
         return;
     }
     // Rows beyond the edges repeat the last one, and their outputs are dropped.
-    let row = groups[args.groups / 4u + 4u * args.group_count + group.y + min(thread / 8u, group.z - 1u)];
-    let sums = sums_of(thread, row / args.sharing, first_n, held * vec2u(args.codes_stride, args.scales_stride));
-    for (var e = 0u; e < 4u && thread / 8u < group.z; e++) {
-        let column = first_n + thread % 8u * 4u + e;
-        let sum = with_bias(sums[e], group.x, column);
-        if column < args.n && args.gated == 0u {
-            store_value(args.c_type, row * args.n + column, sum);
-        } else if column < args.n && e % 2u == 1u {
-            store_value(args.c_type, (row * args.n + column) / 2u, swiglu(with_bias(sums[e - 1u], group.x, column - 1u), sum));
-        }
+    let place = thread / B_ROWS;
+    let row = groups[args.groups / 4u + 4u * args.group_count + group.y + min(place, group.z - 1u)];
+    multiply(thread, row / args.sharing, group.z, first_n, held * vec2u(args.codes_stride, args.scales_stride));
+    let column = first_n + thread % B_ROWS;
+    if place >= group.z || column >= args.n {
+        return;
+    }
+    let sum = with_bias(sum_of(place, column % B_ROWS), group.x, column);
+    if args.gated == 0u {
+        store_value(args.c_type, row * args.n + column, sum);
+    } else if column % 2u == 1u {
+        store_value(args.c_type, (row * args.n + column) / 2u, swiglu(with_bias(sum_of(place, column % B_ROWS - 1u), group.x, column - 1u), sum));
     }
 }

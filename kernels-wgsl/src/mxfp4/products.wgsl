@@ -1,83 +1,110 @@
-// Products with B in layout LAYOUT, in `codes` and `scales`. The kernel's own `load_a` gives A.
+// Products of `staged` A with B in layout LAYOUT, in `codes` and `scales`. They need no optional feature.
 //
-// A workgroup of 256 makes 32 x 32 sums. For each block of K, invocation i decodes four elements of a row
-// of each operand to workgroup memory, and then adds to four neighbouring sums in row i / 8 of C.
-// A value that is not finite counts as zero, and turns its row or column of C to NaN at the end.
-// A device may flush subnormals, so those of A go through a tile of their own, times 2^24.
+// A workgroup multiplies up to 8 rows of A by 16 of B. An invocation takes two neighbouring rows of B and every
+// sixteenth block of K, so that 32 invocations read whole lines of prepacked codes. It decodes its 64 codes once,
+// for all the rows of A, and scales each block's sum.
+// A value that is not finite counts as zero, and turns its outputs to NaN at the end.
 
-const SIDE = 32u;
+const WORKGROUP = 128u;
+const A_ROWS = 8u;
+const B_ROWS = 16u;
 
-var<workgroup> a_tile: array<array<vec4f, 9>, SIDE>;
-var<workgroup> b_tile: array<array<vec4f, 9>, SIDE>;
-var<workgroup> tiny_tile: array<array<vec4f, 9>, SIDE>;
-// A bit for each row of A, and for each row of B.
-var<workgroup> spoiled: array<atomic<u32>, 2>;
-// A bit for each row of A that has had a subnormal.
-var<workgroup> has_tiny: atomic<u32>;
+// What each code means. It spans 16 banks, so lookups never conflict.
+var<workgroup> meanings: array<f32, 16>;
+// Where each row of A starts.
+var<workgroup> starts: array<u32, A_ROWS>;
+var<workgroup> shares: array<array<vec2f, WORKGROUP>, A_ROWS>;
+// For each row of A, a bit for each row of B.
+var<workgroup> spoiled: array<atomic<u32>, A_ROWS>;
 
-// Elements 4 part to 4 part + 3 of a block, from the word that holds their codes.
-fn decode_four(word: u32, part: u32, scale: u32) -> vec4u {
-    let four = word >> (part % 2u * 16u);
-    return vec4u(decode(four, scale), decode(four >> 4u, scale), decode(four >> 8u, scale), decode(four >> 12u, scale));
+// A block of each of two rows.
+struct Blocks { even: vec4u, odd: vec4u, scales: vec2u }
+
+// The weights start so many bytes `on` in each binding.
+fn load_blocks(rows: vec2u, g: u32, on: vec2u) -> Blocks {
+    let first = (args.codes + on.x) / 16u;
+    let at = args.scales + on.y + vec2u(scale_index(u32(LAYOUT), rows.x, g, args.blocks), scale_index(u32(LAYOUT), rows.y, g, args.blocks));
+    return Blocks(codes[first + codes_index(u32(LAYOUT), rows.x, g, args.blocks)], codes[first + codes_index(u32(LAYOUT), rows.y, g, args.blocks)],
+                  vec2u(byte_of(scales[at.x / 4u], at.x), byte_of(scales[at.y / 4u], at.y)));
 }
 
-// The same, of values of type TYPE in `a`.
-fn load_values(block: u32, part: u32) -> vec4u {
-    let at = args.a / 4u + 16u * block + 2u * part;
-    return vec4u(widen_16(TYPE, a[at]), widen_16(TYPE, a[at] >> 16u), widen_16(TYPE, a[at + 1u]), widen_16(TYPE, a[at + 1u] >> 16u));
+fn four_meanings(bits: u32) -> vec4f {
+    return vec4f(meanings[bits & 15u], meanings[(bits >> 4u) & 15u], meanings[(bits >> 8u) & 15u], meanings[(bits >> 12u) & 15u]);
 }
 
-fn finite_or_noted(bits: vec4u, operand: u32, row: u32) -> vec4f {
-    if any((bits & vec4u(INFINITY)) == vec4u(INFINITY)) {
-        atomicOr(&spoiled[operand], 1u << row);
-        return vec4f();
+// Eight elements of both rows, without their scales.
+struct Eight { low: mat2x4f, high: mat2x4f }
+
+fn eight(even: u32, odd: u32) -> Eight {
+    return Eight(mat2x4f(four_meanings(even), four_meanings(odd)), mat2x4f(four_meanings(even >> 16u), four_meanings(odd >> 16u)));
+}
+
+fn eight_products(b: Eight, at: u32) -> vec2f {
+    return bitcast<vec4f>(staged[at]) * b.low + bitcast<vec4f>(staged[at + args.blocks]) * b.high;
+}
+
+fn is_not_finite(bits: vec4u) -> bool { return any((bits & vec4u(INFINITY)) == vec4u(INFINITY)); }
+
+// The sum of four products of any size, and 1 if it is spoiled. A device may flush subnormals, so those of A are raised by 2^24.
+fn careful_products(x: vec4u, four: u32, scale: u32) -> vec2f {
+    let b = vec4u(decode(four, scale), decode(four >> 4u, scale), decode(four >> 8u, scale), decode(four >> 12u, scale));
+    if is_not_finite(x) || is_not_finite(b) {
+        return vec2f(0f, 1f);
     }
-    return bitcast<vec4f>(bits);
+    let is_tiny = (x & vec4u(INFINITY)) == vec4u();
+    let raised = bitcast<vec4u>(vec4f(select(vec4u(), x & vec4u(~SIGN), is_tiny)) * 0x1p-125f) | (x & vec4u(SIGN));
+    return vec2f(dot(bitcast<vec4f>(select(x, vec4u(), is_tiny)), bitcast<vec4f>(b)) + dot(bitcast<vec4f>(raised), bitcast<vec4f>(b)) * 0x1p-24f, 0f);
 }
 
-fn share_a(bits: vec4u, row: u32, part: u32) {
-    let is_tiny = (bits & vec4u(INFINITY)) == vec4u();
-    let fraction = select(vec4u(), bits & vec4u(~SIGN), is_tiny);
-    if any(fraction != vec4u()) {
-        atomicOr(&has_tiny, 1u << row);
+// Multiplies `count` rows of A by the rows of B from `first_n`. Invocation i names row i / 16 of A as `m`.
+fn multiply(thread: u32, m: u32, count: u32, first_n: u32, on: vec2u) {
+    if thread < 16u {
+        meanings[thread] = bitcast<f32>(decode(thread, 127u));
     }
-    let magnitude = bitcast<vec4u>(vec4f(fraction) * 0x1p-125f);
-    tiny_tile[row][part] = bitcast<vec4f>(magnitude | (bits & vec4u(SIGN)));
-    a_tile[row][part] = finite_or_noted(select(bits, vec4u(), is_tiny), 0u, row);
-}
-
-fn products(x: vec4f, column: u32, k: u32) -> vec4f {
-    return vec4f(dot(x, b_tile[column][k]), dot(x, b_tile[column + 8u][k]),
-                 dot(x, b_tile[column + 16u][k]), dot(x, b_tile[column + 24u][k]));
-}
-
-// Written out, because lavapipe ends an invocation's loops after 65,535 iterations in all.
-fn block_products(x: array<vec4f, 9>, column: u32) -> vec4f {
-    return products(x[0], column, 0u) + products(x[1], column, 1u) + products(x[2], column, 2u) + products(x[3], column, 3u)
-        + products(x[4], column, 4u) + products(x[5], column, 5u) + products(x[6], column, 6u) + products(x[7], column, 7u);
-}
-
-// The bits of an invocation's sums. It brings row m of A, and the weights start so many bytes `on` in each binding.
-fn sums_of(thread: u32, m: u32, first_n: u32, on: vec2u) -> vec4u {
-    let row = thread / 8u;
-    let part = thread % 8u;
-    // The tile's rows part, part + 8 and so on are neighbours in B. Those beyond its edge repeat the last.
-    let n = min(first_n + row % 8u * 4u + row / 8u, args.n - 1u);
-    var totals = vec4f();
-    var tiny_totals = vec4f();
-    for (var g = 0u; g < args.blocks; g++) {
-        let word = codes[(args.codes + on.x) / 4u + 4u * codes_index(u32(LAYOUT), n, g, args.blocks) + part / 2u];
-        let at = args.scales + on.y + scale_index(u32(LAYOUT), n, g, args.blocks);
-        share_a(load_a(m * args.blocks + g, part), row, part);
-        b_tile[row][part] = finite_or_noted(decode_four(word, part, byte_of(scales[at / 4u], at)), 1u, row);
-        workgroupBarrier();
-        totals += block_products(a_tile[row], part);
-        if ((atomicLoad(&has_tiny) >> row) & 1u) == 1u {
-            tiny_totals += block_products(tiny_tile[row], part);
+    if thread % B_ROWS == 0u {
+        starts[thread / B_ROWS] = args.staged / 16u + m * PLANES * args.blocks;
+    }
+    workgroupBarrier();
+    let pair = thread / 4u % 8u;
+    // Rows beyond the edge repeat the last one, and their outputs are dropped.
+    let rows = min(first_n + 2u * pair + vec2u(0u, 1u), vec2u(args.n - 1u));
+    var g = thread / 32u * 4u + thread % 4u;
+    var next: Blocks;
+    if g < args.blocks {
+        next = load_blocks(rows, g, on);
+    }
+    for (; g < args.blocks; g += 16u) {
+        let b = next;
+        next = load_blocks(rows, min(g + 16u, args.blocks - 1u), on);
+        let values = array(eight(b.even.x, b.odd.x), eight(b.even.y, b.odd.y), eight(b.even.z, b.odd.z), eight(b.even.w, b.odd.w));
+        let factors = bitcast<vec2f>(clamp(b.scales, vec2u(1u), vec2u(LARGEST_SCALE)) << vec2u(23u));
+        let halves = select(vec2f(1f), vec2f(0.5f), b.scales == vec2u());
+        for (var r = 0u; r < count; r++) {
+            let at = starts[r] + g;
+            var sums = vec2f();
+            if staged[at + 8u * args.blocks].x == 0u && all(b.scales <= vec2u(LARGEST_SCALE)) {
+                sums = (eight_products(values[0], at) + eight_products(values[1], at + 2u * args.blocks)
+                    + eight_products(values[2], at + 4u * args.blocks) + eight_products(values[3], at + 6u * args.blocks)) * halves * factors;
+            } else {
+                for (var part = 0u; part < 8u; part++) {
+                    let x = staged[at + part * args.blocks];
+                    let even = careful_products(x, b.even[part / 2u] >> (part % 2u * 16u), b.scales.x);
+                    let odd = careful_products(x, b.odd[part / 2u] >> (part % 2u * 16u), b.scales.y);
+                    sums += vec2f(even.x, odd.x);
+                    atomicOr(&spoiled[r], u32(even.y + 2f * odd.y) << (2u * pair));
+                }
+            }
+            shares[r][thread] += sums;
         }
-        workgroupBarrier();  // the tiles have been read
     }
-    let marks = vec4u(atomicLoad(&spoiled[0]) >> row) | (vec4u(atomicLoad(&spoiled[1]) >> part) >> vec4u(0u, 8u, 16u, 24u));
-    return select(bitcast<vec4u>(totals + tiny_totals * 0x1p-24f), vec4u(NAN), (marks & vec4u(1u)) == vec4u(1u));
+    workgroupBarrier();  // every share is whole
 }
 
+// The bits of the sum of row r of A with row `column` of B, both counted within the workgroup.
+fn sum_of(r: u32, column: u32) -> u32 {
+    var sums = vec2f();
+    for (var share = 0u; share < 16u; share++) {
+        sums += shares[r][share / 4u * 32u + column / 2u * 4u + share % 4u];
+    }
+    return select(bitcast<u32>(sums[column % 2u]), NAN, ((atomicLoad(&spoiled[r]) >> column) & 1u) == 1u);
+}

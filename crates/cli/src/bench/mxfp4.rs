@@ -105,6 +105,8 @@ impl<T: Element + PartialEq> Task for Case<'_, T> {
 
     fn on_device<B: Backend>(self, backend: &B) -> Self::Output {
         let (layout, count) = match self.method {
+            // A software device takes seconds over one copy, and has no cache to defeat.
+            Method::Replayed if backend.capabilities().identity.software => (Layout::Prepacked, 1),
             Method::Replayed => {
                 (Layout::Prepacked, (WALKED_BYTES / self.weights.codes().len()).clamp(COPIES.0, COPIES.1))
             }

@@ -100,8 +100,8 @@ impl Task for Case<'_> {
                 Buffer::new(backend, tau_bytes as u64)?,
             ])
         };
-        let copies =
-            (0..(WALKED_BYTES / bytes).clamp(1, MOST_COPIES)).map(copy).collect::<Result<Vec<_>>>()?;
+        let most = if backend.capabilities().identity.software { 1 } else { MOST_COPIES };
+        let copies = (0..(WALKED_BYTES / bytes).clamp(1, most)).map(copy).collect::<Result<Vec<_>>>()?;
         let [_, h, tau] = &copies[0];
         let time = |candidate| {
             let mut options = Options::default().with_accuracy(self.accuracy);

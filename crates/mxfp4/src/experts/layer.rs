@@ -119,7 +119,7 @@ impl LayerProblem {
     /// The tokens of a piece.
     fn piece(&self, caps: &Capabilities) -> usize {
         let each =
-            self.top_k.saturating_mul(20 + 5 * (self.down.rows() + self.down.columns() + self.up.columns()));
+            self.top_k.saturating_mul(20 + 7 * (self.down.rows() + self.down.columns() + self.up.columns()));
         (MOST_SCRATCH.min(caps.limits.region_bytes) as usize / each.max(1)).max(1)
     }
 

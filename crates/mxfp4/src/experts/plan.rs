@@ -10,8 +10,9 @@ use super::{Epilogue, MOST_EXPERTS};
 use crate::codec::launch_decode;
 use crate::format::BLOCK_BYTES;
 use crate::kernels::{
-    PORTABLE_SHARED_BYTES, PORTABLE_SIDE, Portable, THREADS, VECTOR, expect_short_loops, items, launch_flat,
-    most_items, type_code,
+    PORTABLE_SHARED_BYTES, PORTABLE_SIDE, Portable, STAGED_BLOCK_BYTES, THREADS, VECTOR, WGSL_THREADS,
+    WGSL_TILE, expect_short_loops, expect_short_products, items, launch_flat, launch_stage, most_items,
+    type_code,
 };
 use crate::{Activations, BLOCK, Format, Layout};
 
@@ -89,14 +90,16 @@ impl<'a> Planner<'a> {
             return Err(Error::Unsupported(format!("{rows} rows are too many for one call; split them")));
         }
         let halves = c.map_or(0, |c| c.bytes as usize / 2 / rows);
-        expect_short_loops(caps, rows * (2 + halves) / THREADS + rows / PORTABLE_SIDE)?;
+        expect_short_loops(caps, rows * (2 + halves) / THREADS + rows / WGSL_TILE[0])?;
         let has_cores = caps.has(MatrixUnit::MmaSync) && caps.accepts(ArtifactFormat::CudaSource);
         let tiling = TILINGS
             .into_iter()
             .find(|&(most, ..)| rows / experts <= most)
             .map(|(_, tiles, warps)| (tiles, warps));
         let tiling = tiling.filter(|_| has_cores && activations != Activations::F16);
-        let group_rows = tiling.map_or(PORTABLE_SIDE, |(tiles, _)| 8 * tiles);
+        let portable_rows =
+            if caps.accepts(ArtifactFormat::CudaSource) { PORTABLE_SIDE } else { WGSL_TILE[0] };
+        let group_rows = tiling.map_or(portable_rows, |(tiles, _)| 8 * tiles);
         let count = rows.min(rows / group_rows + experts);
         let depth = count.div_ceil(caps.limits.grid[1] as usize);
         let (scratch, group_grid) = (SlotId(plan.slots.len() - 1), [count.div_ceil(depth), depth]);
@@ -135,8 +138,13 @@ impl<'a> Planner<'a> {
         self.scratch.region(start as u64, bytes as u64)
     }
 
-    /// `a` as the kernels multiply it: itself, or the bf16 values of its codes.
-    fn rounded(&mut self, a: Region) -> Result<Region> {
+    /// `a` as the kernels multiply it: itself, the bf16 values of its codes, or in WGSL staged.
+    fn rounded(&mut self, a: Region, row_blocks: usize) -> Result<Region> {
+        if !self.caps.accepts(ArtifactFormat::CudaSource) {
+            let staged = self.reserve(a.bytes as usize / (2 * BLOCK) * STAGED_BLOCK_BYTES);
+            return launch_stage(self.plan, self.caps, self.activations, row_blocks, [a, staged])
+                .map(|()| staged);
+        }
         let (Activations::Mxfp4(rule), blocks @ 1..) = (self.activations, a.bytes as usize / (2 * BLOCK))
         else {
             return Ok(a);
@@ -157,10 +165,10 @@ impl<'a> Planner<'a> {
         Stack { format, epilogue, slots }: Stack,
         c: Region,
     ) -> Result<()> {
-        let (a, caps, one) = (self.rounded(a)?, self.caps, format.with_experts(1)?);
+        let (a, caps, one) = (self.rounded(a, format.blocks())?, self.caps, format.with_experts(1)?);
         let (n, [across, depth]) = (format.rows(), self.group_grid);
-        expect_short_loops(caps, format.blocks())?;
-        let (kernel, grid, shared) = match self.tiling {
+        expect_short_products(caps, format.blocks())?;
+        let (kernel, grid, threads, shared) = match self.tiling {
             Some((m_tiles, k_warps)) => {
                 let kernel = Kernel::from_text(ArtifactFormat::CudaSource, "experts_tensor", EXPERTS_TENSOR);
                 let constants = [
@@ -177,15 +185,25 @@ impl<'a> Planner<'a> {
                     .fold(kernel, |kernel, (name, value)| kernel.with(name, value as i32));
                 // Two rounds of fragments, and then the warps' sums.
                 let shared = m_tiles * (2 * k_warps * 2048).max(WARPS * N_TILES * 512);
-                (kernel, [n.div_ceil(16 * N_TILES * WARPS / k_warps), across, depth], shared)
+                (kernel, [n.div_ceil(16 * N_TILES * WARPS / k_warps), across, depth], THREADS, shared)
             }
-            None => {
+            None if caps.accepts(ArtifactFormat::CudaSource) => {
                 let kernel = Portable::Grouped
                     .typed(caps, self.activations.element())?
                     .with("SHARED_BYTES", PORTABLE_SHARED_BYTES as i32);
-                let shared = if caps.accepts(ArtifactFormat::CudaSource) { PORTABLE_SHARED_BYTES } else { 0 };
-                (kernel, caps.folded_grid(n.div_ceil(PORTABLE_SIDE) * across * depth), shared)
+                (
+                    kernel,
+                    caps.folded_grid(n.div_ceil(PORTABLE_SIDE) * across * depth),
+                    THREADS,
+                    PORTABLE_SHARED_BYTES,
+                )
             }
+            None => (
+                Portable::Grouped.kernel(caps),
+                caps.folded_grid(n.div_ceil(WGSL_TILE[1]) * across * depth),
+                WGSL_THREADS,
+                0,
+            ),
         };
         let kernel = kernel.with("LAYOUT", format.layout().code() as i32).with("QUANTIZED", 0);
         let swiglu = epilogue.swiglu.unwrap_or_default();
@@ -211,7 +229,7 @@ impl<'a> Planner<'a> {
                 strides[1],
                 sharing,
             ];
-            let launch = self.plan.launch(kernel.clone(), grid, THREADS);
+            let launch = self.plan.launch(kernel.clone(), grid, threads);
             launch.shared(shared).scalars(own.into_iter().chain(finish));
             launch.regions(regions.map(|region| if region.bytes == 0 { self.groups } else { region }));
             launch.dependent = self.has_multiplied && self.tiling.is_some() && caps.features.dependent_launch;

@@ -61,11 +61,11 @@ impl Activations {
         if self == Self::F16 { self } else { Self::Bf16 }
     }
 
-    fn bias(self) -> usize {
+    pub(crate) fn bias(self) -> usize {
         self.rule().map_or(0, |rule| rule.bias() as usize)
     }
 
-    fn rule(self) -> Option<ScaleRule> {
+    pub(crate) fn rule(self) -> Option<ScaleRule> {
         match self {
             Self::Mxfp4(rule) => Some(rule),
             Self::Bf16 | Self::F16 => None,
