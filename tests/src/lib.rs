@@ -9,6 +9,10 @@ use std::io::Write;
 use gpu_core::Error;
 use kernwright_conformance::{Grade, Outcome, Report, Selection};
 
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
 /// The cases to run: the large ones too on real hardware, narrowed by `KERNWRIGHT_TEST_FILTER`.
 pub fn selection(software: bool) -> Selection {
     let filter = std::env::var("KERNWRIGHT_TEST_FILTER").unwrap_or_default();

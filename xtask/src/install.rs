@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::execute;
+use crate::{PYTHON, execute};
 
 const NVRTC: &str = "nvidia-cuda-nvrtc==13.0.88";
 
@@ -68,9 +68,8 @@ fn nvrtc() -> Result<()> {
     if folder.join("nvidia").is_dir() {
         return Ok(());
     }
-    let python = if cfg!(windows) { "python" } else { "python3" };
     execute(
-        Command::new(python)
+        Command::new(PYTHON)
             .args(["-m", "pip", "install", "--quiet", "--no-deps", NVRTC, "--target"])
             .arg(folder),
     )

@@ -1,8 +1,11 @@
 //! The workspace's chores: `cargo xtask`.
 
 mod install;
+mod package;
 mod test_all;
+mod try_packages;
 
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
@@ -16,7 +19,16 @@ test-all-backends [--install]
 
 kernels --out DIR
     Writes each kernel's cubin and PTX, or code object and assembly, for every target, with a table
-    of registers, spills and shared memory. It needs NVRTC and clang 22, but no GPU.";
+    of registers, spills and shared memory. It needs NVRTC and clang 22, but no GPU.
+
+package [--debug]
+    Builds every crate's package and the wheel into target/package. --debug skips the wheel's release build.
+
+try-packages
+    From outside the checkout, uses those crates, each backend feature alone, and the last commit
+    by its git URL. It needs a wgpu device.";
+
+const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -31,6 +43,9 @@ fn main() -> ExitCode {
             "--",
             out,
         ])),
+        ["package"] => package::run(false),
+        ["package", "--debug"] => package::run(true),
+        ["try-packages"] => try_packages::run(),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);
@@ -39,6 +54,10 @@ fn main() -> ExitCode {
     outcome
         .inspect_err(|error| eprintln!("error: {error:#}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace")
 }
 
 fn cargo() -> Command {

@@ -1,7 +1,5 @@
 //! `cargo xtask test-all-backends`.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
 
 use crate::execute;
@@ -30,12 +28,11 @@ struct Row<'a> {
 
 /// If `strict`, every row that needs no GPU must have run.
 pub(crate) fn run(strict: bool) -> Result<()> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is not in a workspace")?;
     let table = std::env::temp_dir().join(format!("kernwright-tests-{}.tsv", std::process::id()));
     std::fs::write(&table, "")?;
     let mut cargo = crate::cargo();
     cargo
-        .current_dir(root)
+        .current_dir(crate::root())
         // The Python package needs an interpreter to build, and has its own tests.
         .args(["test", "--workspace", "--exclude", "kernwright-python", "--no-fail-fast"])
         .env("KERNWRIGHT_TEST_TABLE", &table);

@@ -26,6 +26,13 @@ def test_the_command_is_installed():
     assert python("-m", "kernwright", "nonsense").returncode == 2
 
 
+def test_the_readmes_code():
+    names, readme = {}, (Path(__file__).parents[3] / "README.md").read_text()
+    exec(readme.split("```python\n")[1].split("```")[0], names)
+    assert (names["q"] @ names["r"] - names["a"]).abs().max() < 1e-4
+    assert names["c"].shape == (8, 5760)
+
+
 def test_numpy_users_never_wait_for_torch():
     program = """
 import sys, numpy, kernwright

@@ -1,0 +1,121 @@
+//! `cargo xtask try-packages`: installs and uses Kernwright from outside the checkout, as a stranger would.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{cargo, execute, package, root};
+
+const ONE_ALGORITHM: &str = r#"
+use kernwright_qr::{Options, Routine, perform};
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let gpu = kernwright_wgpu::Wgpu::open(0)?;
+    let factors = perform(&gpu, &Routine::geqrf([1, 2, 1]), &[&[3f32, 4.0]], &Options::default())?;
+    assert!((factors.arrays[0][0] + 5.0).abs() < 1e-6);
+    Ok(())
+}
+"#;
+
+pub(crate) fn run() -> Result<()> {
+    let outside = tempfile::tempdir()?;
+    let (outside, url) = (outside.path(), format!("file://{}", root().display()));
+    install(outside, &url)?;
+
+    let by_git = format!("kernwright-qr.git = {url:?}\nkernwright-wgpu.git = {url:?}");
+    execute(Project::new(outside, "by-git", &by_git, ONE_ALGORITHM)?.cargo("run").arg("--quiet"))?;
+
+    let patches = unpack(outside)?;
+    let readme = fs::read_to_string(root().join("README.md"))?;
+    let example = readme.split("```rust\n").nth(1).and_then(|rest| rest.split("```").next());
+    let packaged = |name, dependencies: &str, main| {
+        Project::new(outside, name, &format!("{dependencies}\n{patches}"), main)
+    };
+    let project = packaged("readme", "kernwright = '*'", example.context("the README has no Rust")?)?;
+    execute(project.cargo("run").arg("--quiet"))?;
+
+    for feature in ["", "'cuda'", "'hip'", "'wgpu'"] {
+        let mut dependencies =
+            format!("kernwright = {{ version = '*', default-features = false, features = [{feature}] }}");
+        if feature == "'cuda'" {
+            dependencies += "\ncudarc = { version = '0.19', default-features = false, features = ['driver', 'dynamic-linking', 'cuda-12080'] }";
+        }
+        let project = packaged("one-backend", &dependencies, "fn main() {}")?;
+        // Without ROCm, hip-sys needs the tables of this file, as docs/amd.md says.
+        let config =
+            (feature == "'hip'").then(|| format!("--config={}", root().join(".cargo/config.toml").display()));
+        execute(project.cargo("check").arg("--quiet").args(config))?;
+        let tree = String::from_utf8(project.cargo("tree").output()?.stdout)?;
+        ensure!(tree.contains("wgpu v") == (feature == "'wgpu'"), "features [{feature}] pull in:\n{tree}");
+    }
+    Ok(())
+}
+
+/// Cargo, sharing one quick build among all the trials.
+fn shared_cargo(folder: &Path, verb: &str) -> Command {
+    let mut command = cargo();
+    command.current_dir(folder).arg(verb).env("CARGO_TARGET_DIR", root().join("target/outside"));
+    command.envs([
+        ("CARGO_PROFILE_DEV_OPT_LEVEL", "0"),
+        ("CARGO_PROFILE_DEV_DEBUG", "0"),
+        ("CARGO_INCREMENTAL", "0"),
+    ]);
+    command
+}
+
+/// Installs the command from the last commit, and runs its main jobs.
+fn install(outside: &Path, url: &str) -> Result<()> {
+    let arguments = ["--quiet", "--debug", "--locked", "--root=.", "--git", url, "kernwright-cli"];
+    execute(shared_cargo(outside, "install").args(arguments))?;
+    for job in [
+        "qr --random 4x64x64 --check",
+        "quantize --random 64x96 -o w.safetensors",
+        "matmul --random 3x96 w.safetensors --check",
+    ] {
+        execute(Command::new(outside.join("bin/kernwright")).current_dir(outside).args(job.split(' ')))?;
+    }
+    Ok(())
+}
+
+/// Unpacks the packaged crates, and returns the table that puts them in the registry's place.
+fn unpack(outside: &Path) -> Result<String> {
+    let mut table = String::from("[patch.crates-io]\n");
+    for file in package::folder().read_dir().context("run `cargo xtask package` first")? {
+        let (path, name) = file.map(|file| (file.path(), file.file_name().to_string_lossy().into_owned()))?;
+        if let Some(package) = name.strip_suffix(concat!("-", env!("CARGO_PKG_VERSION"), ".crate")) {
+            let folder = outside.join(package);
+            fs::create_dir(&folder)?;
+            execute(
+                Command::new("tar")
+                    .args(["--touch", "--strip-components=1", "-xzf"])
+                    .arg(path)
+                    .current_dir(folder),
+            )?;
+            table += &format!("{package}.path = '../{package}'\n");
+        }
+    }
+    Ok(table)
+}
+
+/// A new program.
+struct Project(PathBuf);
+
+impl Project {
+    fn new(outside: &Path, name: &str, dependencies: &str, main: &str) -> Result<Self> {
+        let folder = outside.join(name);
+        fs::create_dir_all(folder.join("src"))?;
+        let manifest =
+            format!("[package]\nname = '{name}'\nedition = '2024'\n[dependencies]\n{dependencies}\n");
+        fs::write(folder.join("Cargo.toml"), manifest)?;
+        fs::write(folder.join("src/main.rs"), main)?;
+        // With the same versions of other crates, the trials share their builds, and a new release cannot break them.
+        fs::copy(root().join("Cargo.lock"), folder.join("Cargo.lock"))?;
+        Ok(Self(folder))
+    }
+
+    fn cargo(&self, verb: &str) -> Command {
+        shared_cargo(&self.0, verb)
+    }
+}
