@@ -46,7 +46,10 @@ pub(crate) fn run() -> Result<()> {
         // Without ROCm, hip-sys needs the tables of this file, as docs/amd.md says.
         let config =
             (feature == "'hip'").then(|| format!("--config={}", root().join(".cargo/config.toml").display()));
-        execute(project.cargo("check").arg("--quiet").args(config))?;
+        // The README's program has built wgpu already. The others would need a vendor's library to link.
+        execute(
+            project.cargo(if feature == "'wgpu'" { "build" } else { "check" }).arg("--quiet").args(config),
+        )?;
         let tree = String::from_utf8(project.cargo("tree").output()?.stdout)?;
         ensure!(tree.contains("wgpu v") == (feature == "'wgpu'"), "features [{feature}] pull in:\n{tree}");
     }

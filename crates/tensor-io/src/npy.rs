@@ -39,6 +39,10 @@ pub(crate) fn parse(name: &str, file: &[u8], size: usize) -> Result<Entry, Strin
     }
     let start = text_start + length;
     let header = file.get(..start).ok_or("it is cut short within its header")?;
+    // The parser's time doubles with each level of brackets. A plain array has the dictionary's and the shape's.
+    if header[text_start..].iter().filter(|byte| b"{[(".contains(byte)).count() > 3 {
+        return Err("it holds records, not plain numbers, or its npy header is damaged".into());
+    }
     if !extents_are_sane(&header[text_start..]) {
         return Err("its header claims more elements than any file can hold".into());
     }

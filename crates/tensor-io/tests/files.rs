@@ -48,7 +48,7 @@ fn narrowing_is_reported() {
 fn a_bad_file_is_named_for_what_it_is() {
     let header = br#"{"a":{"dtype":"F32","shape":[4],"data_offsets":[0,16]}}"#;
     let cut_safetensors = [&(header.len() as u64).to_le_bytes()[..], header, &[0; 9]].concat();
-    let files: [(&[u8], &str); 13] = [
+    let files: [(&[u8], &str); 14] = [
         (b"", "empty"),
         (b"1,2\n3,4\n", "not an npy, npz"),
         (b"PK\x03\x04....", "unfinished download"),
@@ -60,6 +60,7 @@ fn a_bad_file_is_named_for_what_it_is() {
         (&npy(1, "<f4", "False", "(100000, 100000)", &[0; 8]), "cut short"),
         (&npy(1, "<f4", "False", "(4294967296, 4294967296, 4)", &[]), "more elements"),
         (&npy(1, "<c8", "False", "(1,)", &[0; 8]), "complex"),
+        (&npy(1, "<f4", &"[".repeat(100), "(1,)", &[0; 4]), "records"),
         (&npy(1, "<f4", "Maybe", "(1,)", &[0; 4]), "damaged"),
         (&npy(1, "<f8", "False", "(1,)", &1e300f64.to_le_bytes()), "too large for f32"),
     ];

@@ -1,0 +1,27 @@
+//! Any file gives tensors of the sizes that it declares, or an error with no terminal escape in it.
+#![no_main]
+
+use kernwright_tensor_io::{Result, Slice, TensorFile};
+
+fn read(file: &TensorFile) -> Result<()> {
+    for entry in file.quantized() {
+        let slice = Slice::default().with_columns(0..32);
+        for loaded in [file.mxfp4(entry.name, &Slice::default())?, file.mxfp4(entry.name, &slice)?] {
+            let count: usize = loaded.shape.iter().product();
+            assert_eq!([2 * loaded.codes.len(), 32 * loaded.scales.len()], [count; 2]);
+        }
+        file.bias(entry.name, &slice)?;
+    }
+    for entry in file.entries() {
+        assert_eq!(file.tensor(&entry.name)?.to_f32()?.0.len(), entry.shape.iter().product::<usize>());
+    }
+    Ok(())
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let stored = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&stored, bytes).unwrap();
+    if let Err(error) = TensorFile::open(&stored).and_then(|file| read(&file)) {
+        assert!(!error.to_string().contains('\u{1b}'), "{error:?}");
+    }
+});
