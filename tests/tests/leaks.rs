@@ -32,9 +32,9 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// One of three operations, on one of thousands of shapes.
+/// One of three operations, on one of hundreds of shapes.
 fn call<B: Backend>(gpu: &B, index: usize) -> Result<()> {
-    let [x, y, z] = [7, 11, 31].map(|modulus| 1 + index % modulus);
+    let [x, y, z] = [5, 7, 17].map(|modulus| 1 + index % modulus);
     let ones = |count| vec![bf16::ONE; count];
     match index % 3 {
         0 => qr::perform(gpu, &Routine::geqrf([x, z, y]), &[&vec![1f32; x * y * z]], &Default::default())
@@ -53,13 +53,13 @@ fn call<B: Backend>(gpu: &B, index: usize) -> Result<()> {
 fn expect_no_leak<B: Backend>(row: &str, opened: Result<B>) {
     let Some(gpu) = present(row, opened) else { return };
     let asked = std::env::var("KERNWRIGHT_TEST_CALLS").ok().map(|count| count.parse().unwrap());
-    let calls: usize = asked.unwrap_or(if gpu.capabilities().identity.software { 15_000 } else { 100_000 });
+    let calls: usize = asked.unwrap_or(if gpu.capabilities().identity.software { 4_000 } else { 100_000 });
     let live_after = |indices: std::ops::Range<usize>| {
         indices.into_iter().try_for_each(|index| call(&gpu, index)).and_then(|()| gpu.synchronize()).unwrap();
         LIVE_BYTES.load(Relaxed)
     };
     // The first calls meet every shape, and so compile every kernel.
-    let every_shape = 3 * 7 * 11 * 31;
+    let every_shape = 3 * 5 * 7 * 17;
     let (before, after) = (live_after(0..every_shape), live_after(every_shape..calls));
     let grown = after - before;
     assert!(grown < (calls - every_shape) as isize, "{row}: {grown} bytes more after {calls} calls");

@@ -56,10 +56,10 @@ pub(crate) fn run() -> Result<()> {
     Ok(())
 }
 
-/// Cargo, sharing one quick build among all the trials.
+/// Cargo, with the settings under which it finds most other crates already built by the tests.
 fn shared_cargo(folder: &Path, verb: &str) -> Command {
     let mut command = cargo();
-    command.current_dir(folder).arg(verb).env("CARGO_TARGET_DIR", root().join("target/outside"));
+    command.current_dir(folder).arg(verb).env("CARGO_TARGET_DIR", root().join("target"));
     command.envs([
         ("CARGO_PROFILE_DEV_OPT_LEVEL", "0"),
         ("CARGO_PROFILE_DEV_DEBUG", "0"),
