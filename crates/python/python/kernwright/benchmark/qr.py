@@ -1,0 +1,64 @@
+"""QR, and what is built on it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import geqrf, lstsq, qr
+from . import timing
+from .timing import WALKED_BYTES, Call, Row, Shape
+
+QR_SHAPES = [
+    (b, n, n) for b, n in [(20, 32), (40, 176), (40, 352), (640, 512), (60, 1024), (8, 2048), (2, 4096)]
+]
+EXPLICIT_SHAPES = [
+    (8192, 16, 16),
+    (10000, 256, 32),
+    (96, 768, 768),
+    (1, 1_000_000, 64),
+    *((1, n, n) for n in (768, 2304, 3072, 8192)),
+]
+
+
+def column_error(a: Tensor, factors: Sequence[Tensor]) -> float:
+    """The worst column of R - Q^T A in the first matrices, relative to that of A, in units of 2^-23."""
+    a, h, tau = (x[:4].double() for x in (a, *factors))
+    residual = torch.ormqr(h, tau, a, transpose=True) - h.triu()
+    return (
+        float((torch.linalg.vector_norm(residual, dim=-2) / torch.linalg.vector_norm(a, dim=-2)).max())
+        * 2**23
+    )
+
+
+def time_qr(shape: Shape, peer: bool) -> Row:
+    copies = min(max(WALKED_BYTES // (4 * shape[0] * shape[1] * shape[2]), 1), 50)
+    inputs = [torch.randn(shape, device=timing.DEVICE) for _ in range(copies)]
+    ways: dict[str, Callable[[Tensor], Any]] = {"full": geqrf, "fast": partial(geqrf, accuracy="fast")}
+    if peer:
+        ways["torch"] = torch.geqrf
+    row = {name: timing.eager([partial(way, a) for a in inputs]) for name, way in ways.items()}
+    if peer:
+        row |= {f"{name} eps": column_error(inputs[0], way(inputs[0])) for name, way in ways.items()}
+    return row
+
+
+def each(calls: dict[str, Call], peer: bool) -> Row:
+    return {name: timing.eager([call]) for name, call in calls.items() if peer or name != "torch"}
+
+
+def time_explicit(shape: Shape, peer: bool) -> Row:
+    a = torch.randn(shape, device=timing.DEVICE)
+    return each({"qr": lambda: qr(a), "geqrf": lambda: geqrf(a), "torch": lambda: torch.linalg.qr(a)}, peer)
+
+
+def time_lstsq(shape: Shape, peer: bool) -> Row:
+    a, b = torch.randn(shape, device=timing.DEVICE), torch.randn(*shape[:2], 1, device=timing.DEVICE)
+    return each({"lstsq": lambda: lstsq(a, b), "torch": lambda: torch.linalg.lstsq(a, b)}, peer)
+
+
+def time_f64(shape: Shape, peer: bool) -> Row:
+    a = torch.randn(shape, device=timing.DEVICE, dtype=torch.float64)
+    return each({"geqrf": lambda: geqrf(a), "torch": lambda: torch.geqrf(a)}, peer)

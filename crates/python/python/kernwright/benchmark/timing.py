@@ -1,0 +1,63 @@
+"""The ways of timing. Each gives a median, in microseconds."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import torch
+
+Row: TypeAlias = dict[str, float]
+Shape: TypeAlias = tuple[int, int, int]
+Call: TypeAlias = Callable[[], object]
+
+DEVICE = "cuda"
+# Several times any L2 cache, so that no call finds its input there.
+WALKED_BYTES = 256 << 20
+
+
+def elapsed(work: Call) -> float:
+    start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return 1e3 * start.elapsed_time(end)
+
+
+def eager(calls: Sequence[Call]) -> float:
+    """One of `calls`, made in turn as a program would: host time included, from a cold L2."""
+    calls[0]()
+    samples: list[float] = []
+    while len(samples) < 2 or (len(samples) < 15 and sum(samples) < 2e5):
+        torch.cuda.synchronize()
+        torch.zeros(WALKED_BYTES, dtype=torch.uint8, device=DEVICE)
+        samples.append(elapsed(lambda: [call() for call in calls]))
+    return statistics.median(samples) / len(calls)
+
+
+def replayed(calls: Sequence[Call]) -> float:
+    """One of `calls`, made in turn by a CUDA graph."""
+    calls[0]()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in calls:
+            call()
+    graph.replay()
+    return statistics.median(elapsed(graph.replay) for _ in range(15)) / len(calls)
+
+
+def host_time(call: Call) -> float:
+    """Bursts are short enough never to fill the driver's queue."""
+
+    def burst() -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(20):
+            call()
+        return (time.perf_counter() - start) * 1e6 / 20
+
+    samples, end = [burst()], time.perf_counter() + 0.2
+    while time.perf_counter() < end:
+        samples.append(burst())
+    return statistics.median(samples)
