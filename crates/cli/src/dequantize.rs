@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use kernwright::Device;
 use kernwright::mxfp4::{Element, bf16, f16};
-use kernwright_tensor_io::{Destination, TensorFile};
+use kernwright_tensor_io::Destination;
 
+use crate::input;
 use crate::output::{self, Dtype};
 use crate::session::{Session, Summary};
 use crate::weights::{Part, Quantized};
@@ -30,7 +31,8 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
-        let (destination, file) = (Destination::new(&self.output)?, TensorFile::open(&self.input)?);
+        let (destination, file) =
+            (Destination::new(&self.output)?, input::open(&self.input, Some(&self.output))?);
         let input = Quantized::read(&file, self.tensor.as_deref(), &self.part.slice())?;
         match self.dtype {
             Dtype::F32 => decode::<f32>(session, &input, &destination),
@@ -45,10 +47,6 @@ fn decode<T: Element>(session: &Session, input: &Quantized<'_>, destination: &De
     let mut summary = Summary::new(session, &device);
     summary.add("shape", format_args!("{:?}", input.shape), input.shape.clone());
     let values: Vec<T> = summary.timed(|| device.dequantize(&input.matrix))?;
-    let overflowed = values.iter().filter(|&&value| f32::is_infinite(value.into())).count();
-    if overflowed > 0 {
-        log::warn!("{overflowed} values are too large for {}, and became infinite", T::TYPE);
-    }
     output::write(destination, &input.name, &input.shape, &values)?;
     summary.wrote(destination.path());
     summary.finish();

@@ -9,7 +9,7 @@ use kernwright::mxfp4::experts::{Projection, Routed, SwiGlu};
 use kernwright::mxfp4::{Activations, Element, Format, Layout, Matrix, bf16, f16};
 use kernwright_tensor_io::{Destination, Slice, TensorFile};
 
-use crate::input::Values;
+use crate::input::{Values, open};
 use crate::matmul::Quantization;
 use crate::output::{self, Dtype};
 use crate::session::{Session, Summary};
@@ -139,9 +139,12 @@ impl Grouped {
 
     fn perform<T: Element, C: Element>(&self, session: &Session) -> Result<()> {
         let shared = &self.shared;
-        let (destination, file) = (Destination::new(&shared.output)?, TensorFile::open(&shared.weights)?);
-        let (a, stack) =
-            (Values::read(&TensorFile::open(&self.a)?, None)?, shared.load(&file, self.tensor.as_deref())?);
+        let (destination, file) =
+            (Destination::new(&shared.output)?, open(&shared.weights, Some(&shared.output))?);
+        let (a, stack) = (
+            Values::read(&open(&self.a, Some(&shared.output))?, None)?,
+            shared.load(&file, self.tensor.as_deref())?,
+        );
         let (format, swiglu) = (stack.matrix.format(), self.swiglu.then(|| shared.swiglu()));
         let rows = a.rows_of(format.columns())?;
         let counts = if self.counts.is_empty() { &vec![rows] } else { &self.counts };
@@ -188,12 +191,13 @@ impl Layer {
 
     fn perform<T: Element, Y: Element>(&self, session: &Session) -> Result<()> {
         let shared = &self.shared;
-        let (destination, file) = (Destination::new(&shared.output)?, TensorFile::open(&shared.weights)?);
+        let (destination, file) =
+            (Destination::new(&shared.output)?, open(&shared.weights, Some(&shared.output))?);
         let (mut up, down) = (shared.load(&file, Some(&self.up))?, shared.load(&file, Some(&self.down))?);
         if let Some(gate) = &self.gate {
             up = shared.load(&file, Some(gate))?.interleave(&up)?;
         }
-        let tokens = TensorFile::open(&self.tokens)?;
+        let tokens = open(&self.tokens, Some(&shared.output))?;
         let (x, gates) = (Values::of(&tokens.tensor("x")?)?, Values::of(&tokens.tensor("gates")?)?);
         let (ids, format) = (tokens.tensor("ids")?, up.matrix.format());
         let (_, top_k) = (x.rows_of(format.columns())?, gates.as_rows()?[1]);

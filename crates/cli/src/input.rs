@@ -6,7 +6,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kernwright::mxfp4::Element;
 use kernwright_conformance::random;
-use kernwright_tensor_io::{DataType, Destination, FileFormat, Tensor, TensorFile};
+use kernwright_tensor_io::{DataType, Destination, Tensor, TensorFile};
 
 use crate::session::Usage;
 
@@ -44,8 +44,8 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn open(&self) -> Result<Option<TensorFile>> {
-        Ok(self.input.as_ref().map(TensorFile::open).transpose()?)
+    pub(crate) fn open(&self, output: Option<&PathBuf>) -> Result<Option<TensorFile>> {
+        self.input.as_ref().map(|path| open(path, output)).transpose()
     }
 
     pub(crate) fn names_a_tensor(&self) -> bool {
@@ -65,6 +65,20 @@ impl Source {
         };
         select(file, self.tensor.as_deref())
     }
+}
+
+/// Opens an input, which the command's `output` must not replace.
+pub(crate) fn open(path: &Path, output: Option<&PathBuf>) -> Result<TensorFile> {
+    let (file, target) = (TensorFile::open(path)?, output.and_then(|output| output.canonicalize().ok()));
+    if let Some(shard) =
+        file.shards().iter().find(|shard| target.is_some() && shard.path.canonicalize().ok() == target)
+    {
+        bail!(Usage(format!(
+            "the output would replace the input {}; choose another name",
+            shard.path.display()
+        )));
+    }
+    Ok(file)
 }
 
 /// The tensor called `name`, or else the file's only matrix.
@@ -182,9 +196,10 @@ pub(crate) fn listing(lines: &[impl AsRef<str>]) -> String {
 
 /// A destination for an output of several tensors, which `what` names.
 pub(crate) fn safetensors_destination(path: &Path, what: &str) -> Result<Destination> {
-    let destination = Destination::new(path)?;
-    if destination.format() != FileFormat::Safetensors {
-        bail!(Usage(format!("npy holds one array, so {what} need a .safetensors output")));
+    if !path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("safetensors")) {
+        bail!(Usage(format!(
+            "npy holds one array, so for {what} the output's name must end in .safetensors"
+        )));
     }
-    Ok(destination)
+    Ok(Destination::new(path)?)
 }

@@ -6,11 +6,11 @@ use anyhow::{Result, bail, ensure};
 use kernwright::Device;
 use kernwright::gpu_core::ElementType;
 use kernwright::qr::{Fit, Options, Routine, Shape, Status};
-use kernwright_tensor_io::{DataType, Destination, FileFormat, Tensor, TensorFile};
+use kernwright_tensor_io::{DataType, Destination, FileFormat, Tensor};
 use serde_json::json;
 
 use crate::batches::{Batch, Float, Precision, perform, values};
-use crate::input::select;
+use crate::input::{open, select};
 use crate::session::{Session, Summary, Usage};
 
 #[derive(clap::Args)]
@@ -38,8 +38,10 @@ pub(crate) struct Arguments {
 impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
         ensure!(self.tensor.len() <= 2, Usage("give --tensor at most twice".into()));
-        let (destination, files) =
-            (Destination::new(&self.output)?, [TensorFile::open(&self.a)?, TensorFile::open(&self.b)?]);
+        let (destination, files) = (
+            Destination::new(&self.output)?,
+            [open(&self.a, Some(&self.output))?, open(&self.b, Some(&self.output))?],
+        );
         let [a, b] =
             [0, 1].map(|operand| select(&files[operand], self.tensor.get(operand).map(String::as_str)));
         let (a, b) = (a?, b?);

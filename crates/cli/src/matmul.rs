@@ -9,7 +9,7 @@ use kernwright_conformance::mxfp4::{Errors, measure};
 use kernwright_tensor_io::{Destination, Slice, TensorFile};
 use serde_json::{Value, json};
 
-use crate::input::{Extents, Values, matrices};
+use crate::input::{Extents, Values, matrices, open};
 use crate::output;
 use crate::quantize::rule_parser;
 use crate::session::{Session, Summary, Usage};
@@ -78,7 +78,8 @@ impl Arguments {
 
     fn multiply<T: Element>(self, session: &Session) -> Result<()> {
         let destination = self.output.as_ref().map(Destination::new).transpose()?;
-        let files = self.files.iter().map(TensorFile::open).collect::<Result<Vec<_>, _>>()?;
+        let files =
+            self.files.iter().map(|path| open(path, self.output.as_ref())).collect::<Result<Vec<_>>>()?;
         let (a, weights) = self.operands(&files)?;
         let [n, k] = weights.shape[..] else {
             bail!(

@@ -21,6 +21,10 @@ pub(crate) fn write<T: Element>(
     shape: &[usize],
     values: &[T],
 ) -> Result<()> {
+    let infinite = values.iter().filter(|&&value| f32::is_infinite(value.into())).count();
+    if infinite > 0 {
+        log::warn!("{infinite} values of {name:?} are infinite, or too large for {}", T::TYPE);
+    }
     let tensor = match T::TYPE {
         ElementType::Bf16 if destination.format() == FileFormat::Npy => {
             let wide: Vec<_> = values.iter().flat_map(|&x| x.into().to_le_bytes()).collect();

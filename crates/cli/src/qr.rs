@@ -70,7 +70,7 @@ impl Arguments {
             Mode::R if !self.all => Ok(Destination::new(path)?),
             _ => safetensors_destination(path, "the factors"),
         });
-        let (destination, file) = (destination.transpose()?, self.source.open()?);
+        let (destination, file) = (destination.transpose()?, self.source.open(self.output.as_ref())?);
         let tensors = match &file {
             Some(file) if self.all => {
                 matrices(file).into_iter().map(|name| file.tensor(name)).collect::<Result<_, _>>()?

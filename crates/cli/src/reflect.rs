@@ -6,10 +6,10 @@ use anyhow::{Result, bail, ensure};
 use kernwright::Device;
 use kernwright::gpu_core::ElementType;
 use kernwright::qr::{Options, Product, Routine, Shape};
-use kernwright_tensor_io::{Destination, Tensor, TensorFile};
+use kernwright_tensor_io::{Destination, Tensor};
 
 use crate::batches::{Batch, Float, Precision, perform, shape_of, values};
-use crate::input::select;
+use crate::input::{open, select};
 use crate::session::{Session, Summary};
 
 #[derive(clap::Args)]
@@ -59,7 +59,7 @@ impl Orgqr {
 
 impl Ormqr {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
-        let file = TensorFile::open(&self.c)?;
+        let file = open(&self.c, Some(&self.factors.output))?;
         let c = select(&file, self.tensor.as_deref())?;
         let product = [[Product::QC, Product::QtC], [Product::CQ, Product::CQt]][usize::from(self.right)]
             [usize::from(self.transpose)];
@@ -75,7 +75,7 @@ impl Factors {
         c: Option<Tensor<'_>>,
         routine: impl Fn(Shape, usize) -> Routine,
     ) -> Result<()> {
-        let file = TensorFile::open(&self.factors)?;
+        let file = open(&self.factors, Some(&self.output))?;
         let (h, tau) = (file.tensor("h")?, file.tensor("tau")?);
         let (shape, leading) = (shape_of(&h)?, &h.shape()[..h.shape().len() - 2]);
         let Some(&[reflectors]) = tau.shape().strip_prefix(leading) else {

@@ -54,7 +54,7 @@ pub(crate) struct Quantized<'a> {
 impl<'a> Quantized<'a> {
     /// A `slice` of the tensor called `name`, or else of the file's only one.
     pub(crate) fn read(file: &'a TensorFile, name: Option<&str>, slice: &Slice) -> Result<Self> {
-        let known = name.filter(|name| file.quantized_entry(&name.replacen('*', "0", 1)).is_some());
+        let known = name.filter(|name| name.contains('*') || file.quantized_entry(name).is_some());
         let name = known.map_or_else(|| pick(file, &quantized(file), name, "MXFP4 tensor"), Ok)?;
         let loaded = file.mxfp4(name, slice)?;
         let mut extents = loaded.shape.iter().rev().copied();

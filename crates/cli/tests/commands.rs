@@ -192,7 +192,7 @@ fn a_mistake_is_named_and_leaves_no_output() {
     }
     for (output, status, cause) in [
         ("out.npy", 2, "npy holds one array"),
-        ("out.csv", 1, "must end in"),
+        ("out.csv", 2, "must end in"),
         ("no/out.safetensors", 1, "not found"),
     ] {
         let ran = folder.run(&format!("qr --random 4x4 -o {output}"));
@@ -204,6 +204,29 @@ fn a_mistake_is_named_and_leaves_no_output() {
         );
     }
     assert_eq!(folder.0.path().read_dir().unwrap().count(), files);
+}
+
+#[test]
+fn an_output_never_replaces_an_input() {
+    let folder = Folder::new();
+    folder.save("a.safetensors", &[("a", &[32, 32], &[1.0; 1024])]);
+    folder.json("qr a.safetensors -o f.safetensors");
+    folder.json("quantize a.safetensors -o w.safetensors");
+    for line in [
+        "qr @",
+        "quantize @",
+        "dequantize @",
+        "orgqr @",
+        "ormqr f.safetensors @",
+        "lstsq @ f.safetensors",
+        "matmul @ w.safetensors",
+        "grouped @ w.safetensors",
+        "experts @ w.safetensors --up a --down a",
+    ] {
+        let ran = folder.run(&format!("{} -o ./a.safetensors", line.replace('@', "a.safetensors")));
+        assert!(ran.status == 2 && ran.errors.contains("would replace the input"), "{line}: {}", ran.errors);
+    }
+    assert_eq!(folder.load("a.safetensors", "a").1, [1.0; 1024]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 """Files that the `safetensors` and `gguf` packages write, and what `kernwright quantize` writes for them."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -138,6 +139,18 @@ def test_any_aligned_slice_loads(stored, tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "w.npy"), values[1:, :, :64])
 
 
+def test_a_missing_expert_is_named(tmp_path):
+    tensors = {
+        f"{e}.w{ending}": x[e - 1] for e in (1, 2) for ending, x in [("_blocks", CODES), ("_scales", SCALES)]
+    }
+    save_file(tensors | {"3.w": BIAS}, tmp_path / "model.safetensors")
+    checkpoint = Checkpoint(tmp_path)
+    np.testing.assert_array_equal(checkpoint.load("*.w", experts=range(1, 3)).codes, CODES[:2])
+    for experts, missing in [(None, "0.w"), (range(1, 4), "3.w")]:
+        with pytest.raises(ValueError, match=f'no MXFP4 tensor "{missing}"'):
+            checkpoint.load("*.w", experts=experts)
+
+
 def zeros(*shape, dtype=torch.uint8):
     return torch.zeros(shape, dtype=dtype)
 
@@ -224,8 +237,12 @@ def test_a_checkpoint_is_quantised_and_the_rest_carried_over(tmp_path):
     }
     write_sharded(tmp_path / "model", [{"up": up}, {name: x for name, (_, x) in kept.items()}])
     (tmp_path / "model/config.json").write_text("{}")
-    for output in ["out", "one.safetensors"]:
+    (tmp_path / "model/extra").mkdir()
+    (tmp_path / "out").mkdir(0o700)
+    (tmp_path / "one.safetensors").touch(0o600)
+    for output in ["new", "out", "one.safetensors"]:
         ran = command("quantize", tmp_path / "model", "--exclude=embed.*", "--json", "-o", tmp_path / output)
+        assert ("not copied:\n  extra" in ran.stderr) == ("." not in output)
         rows = {row["name"]: row for row in json.loads(ran.stdout)["tensors"]}
         assert {name: row["skipped"] for name, row in rows.items()} == {"up": None} | {
             n: k[0] for n, k in kept.items()
@@ -251,7 +268,9 @@ def test_a_checkpoint_is_quantised_and_the_rest_carried_over(tmp_path):
     assert "not an empty folder" in command("quantize", tmp_path / "model", "-o", tmp_path / "out").stderr
     ran = command("quantize", tmp_path / "model", "--include=mlp", "-o", tmp_path / "none")
     assert ran.returncode == 1 and 'matches "mlp"' in ran.stderr and "nothing to quantise" in ran.stderr
-    assert {path.name for path in tmp_path.iterdir()} == {"model", "out", "one.safetensors"}
+    assert {path.name for path in tmp_path.iterdir()} == {"model", "new", "out", "one.safetensors"}
+    assert [(tmp_path / name).stat().st_mode & 0o777 for name in ["out", "one.safetensors"]] == [0o700, 0o600]
+    assert sorted(os.listdir(tmp_path / "out")) == sorted(os.listdir(tmp_path / "new"))
 
 
 def test_an_interrupted_run_leaves_the_earlier_file_and_nothing_else(tmp_path):

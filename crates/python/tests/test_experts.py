@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from transformers import GptOssConfig
 from transformers.models.gpt_oss.modeling_gpt_oss import GptOssExperts
 
-from kernwright import experts, mxfp4
+from kernwright import Checkpoint, experts, mxfp4
 
 
 def swiglu(x):
@@ -77,7 +77,7 @@ def test_a_small_layer_on_each_device(device):
 @pytest.mark.parametrize("gated", [False, True])
 def test_grouped_matmul(normal, activations, gated):
     plain, bias = mxfp4.quantize(normal(4, 70, 96)), normal(4, 70)
-    weights = pickle.loads(pickle.dumps(experts.Weights(*plain, bias)))
+    weights = pickle.loads(pickle.dumps(experts.Weights(*plain, bias).to("cpu"))).to(bias.device)
     a = normal(45, 97, dtype=torch.float16 if activations == "f16" else torch.bfloat16)[:, 1:]
     counts = torch.tensor([3, 0, 41, 1], device=a.device)
     used = mxfp4.dequantize(*mxfp4.quantize(a)) if activations == "mxfp4" else a
@@ -89,6 +89,12 @@ def test_grouped_matmul(normal, activations, gated):
     c = experts.grouped_matmul(a, counts, weights, dtype=torch.float32, **how)
     assert_near(c, swiglu(exact) if gated else exact, 1e-5)
     assert torch.equal(experts.grouped_matmul(a, counts.int(), weights, **how), c.to(a.dtype))
+
+
+def test_a_very_negative_gate_gives_zero(device):
+    weights = experts.Weights(*mxfp4.quantize(torch.zeros(2, 32)), torch.tensor([-1e35, 1]))
+    a, how = torch.ones(1, 32).bfloat16(), {"swiglu": experts.SwiGlu(), "device": device}
+    assert experts.grouped_matmul(a, None, weights, **how).item() == 0
 
 
 def test_one_expert_is_a_matmul_with_an_epilogue():
@@ -125,13 +131,48 @@ def test_a_mistake_is_named():
         (lambda: experts.layer(x, gates, gates, up, down), TypeError, "ids must be int32 or int64"),
         (lambda: experts.layer(x.float(), ids, gates, up, down), TypeError, "must be bfloat16"),
         (lambda: experts.layer(x, ids.numpy(), gates, up, down), TypeError, "must be too"),
-        (lambda: experts.layer(x, ids, gates.clone().requires_grad_(), up, down), RuntimeError, "gradient"),
+        (
+            lambda: experts.layer(x, ids, gates.clone().requires_grad_(), up, down),
+            RuntimeError,
+            "gates needs",
+        ),
         (lambda: experts.grouped_matmul(x, None, up), ValueError, "one for each expert"),
         (lambda: experts.grouped_matmul(x, torch.ones(4).int(), up), ValueError, "share the 5 rows"),
         (lambda: experts.Weights(*layer.up[:2], layer.up[2][1:]), ValueError, "bias must have shape"),
     ]:
         with pytest.raises(error, match=cause):
             call()
+
+
+def test_transformers_own_weights_quantise_with_transpose(tmp_path):
+    layer, tensors = Layer("cpu", 2, 64, 64, 5, 2), {}
+    for name, (codes, scales, bias) in [("gate_up_proj", layer.up), ("down_proj", layer.down)]:
+        tensors |= {name: mxfp4.dequantize(codes, scales).mT.contiguous(), f"{name}_bias": bias}
+    save_file(tensors, tmp_path / "a.safetensors")
+
+    def quantize(*options):
+        words = [
+            sys.executable,
+            "-m",
+            "kernwright",
+            "quantize",
+            "a.safetensors",
+            "-o",
+            "q.safetensors",
+            *options,
+        ]
+        errors = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+        return errors, Checkpoint(tmp_path / "q.safetensors")
+
+    errors, checkpoint = quantize("--include=*", "--include=down*bias")
+    assert "--transpose" in errors
+    for name in ["gate_up_proj", "down_proj"]:
+        with pytest.raises(ValueError, match="may have been quantised, or the weights stored transposed"):
+            checkpoint.load_experts(name)
+    errors, checkpoint = quantize("--include=*", "--transpose=*proj")
+    weights = map(checkpoint.load_experts, ["gate_up_proj", "down_proj"])
+    y = experts.layer(layer.x, layer.ids, layer.gates, *(one.to("cpu") for one in weights))
+    assert not errors and torch.equal(y, layer.run())
 
 
 def test_the_commands(tmp_path):

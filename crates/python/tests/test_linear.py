@@ -11,6 +11,7 @@ import pytest
 import torch
 from conftest import needs_gpu
 from safetensors.torch import load_file, save_file
+from transformers.pytorch_utils import Conv1D
 
 from kernwright import mxfp4
 from kernwright.torch import Linear
@@ -50,13 +51,28 @@ def test_its_state_is_what_the_command_writes(tmp_path):
     assert state["0.weight_blocks"].numpy().tobytes() in pickled.getvalue()
     unpickled = torch.load(io.BytesIO(pickled.getvalue()), weights_only=False)
     compiled = torch.compile(loaded, fullgraph=True, backend="aot_eager")
-    for same in [loaded, assigned, unpickled, copy.deepcopy(converted), compiled]:
+    for same in [loaded, assigned.to("cpu"), unpickled, copy.deepcopy(converted), compiled]:
         assert torch.equal(same(x), converted(x))
 
     swapped = {key.replace("0.weight", "2.weight"): value for key, value in state.items() if "0." in key}
     for wrong, cause in [(original.state_dict(), "Missing.*weight_blocks"), (state | swapped, "do not fit")]:
         with pytest.raises(RuntimeError, match=cause):
             loaded.load_state_dict(wrong)
+
+
+@torch.no_grad()
+def test_it_serves_where_a_linear_is_expected():
+    block, x = torch.nn.TransformerEncoderLayer(64, 2, 96, batch_first=True).eval(), torch.randn(2, 5, 64)
+    converted = copy.deepcopy(block)
+    converted.linear1 = layer = Linear.from_linear(block.linear1)
+    block.linear1.weight.copy_(mxfp4.dequantize(*mxfp4.quantize(block.linear1.weight)))
+    torch.testing.assert_close(converted(x), block(x), rtol=0, atol=0.01)
+    with torch.autocast("cpu"):
+        assert layer(x).dtype == block.linear1(x).dtype == torch.bfloat16
+    assert layer.half().weight.dtype == torch.float16
+    for wrong in [lambda: layer.type(torch.float16), lambda: Linear.from_linear(Conv1D(64, 64))]:
+        with pytest.raises(TypeError):
+            wrong()
 
 
 @needs_gpu

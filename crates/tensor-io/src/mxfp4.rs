@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::{DataType, Declaration, Error, QuantizedEntry, Result, TensorFile, gguf};
+use crate::{DataType, Declaration, Entry, Error, QuantizedEntry, Result, TensorFile, gguf};
 
 const BLOCK: usize = 32;
 const BLOCK_BYTES: usize = 16;
@@ -90,67 +90,94 @@ impl Mxfp4<'_> {
     }
 }
 
+/// What a name and a slice stand for: one tensor or each expert's, the ranges within each, and the shape that they make.
+struct Picked<'a> {
+    entries: Vec<QuantizedEntry<'a>>,
+    within: Vec<Range<usize>>,
+    shape: Vec<usize>,
+}
+
 impl TensorFile {
     /// Loads a `slice` of the MXFP4 weights called `name`, touching no other part of the file.
     ///
     /// Where each expert is a tensor of its own, a `*` in `name` stands for the numbers from 0, and stacks them.
     pub fn mxfp4(&self, name: &str, slice: &Slice) -> Result<Mxfp4<'_>> {
-        let (entries, shape) = self.stack(name)?;
-        let ranges = slice.ranges(name, &shape)?;
-        if let Some(entry) = self.quantized_entry(name) {
-            return self.load(&entry, &ranges);
+        let Picked { entries, within, shape } = self.pick(name, slice)?;
+        let mut parts = entries.iter().map(|entry| self.load(entry, &within));
+        let [mut codes, mut scales] = parts.next().transpose()?.unwrap_or_default();
+        for part in parts {
+            let part = part?;
+            codes.to_mut().extend_from_slice(&part[0]);
+            scales.to_mut().extend_from_slice(&part[1]);
         }
-        let (mut codes, mut scales) = (Vec::new(), Vec::new());
-        for expert in &entries[ranges[0].clone()] {
-            let part = self.load(expert, &ranges[1..])?;
-            codes.extend_from_slice(&part.codes);
-            scales.extend_from_slice(&part.scales);
-        }
-        let shape = ranges.iter().map(Range::len).collect();
-        Ok(Mxfp4 { name: name.into(), shape, codes: codes.into(), scales: scales.into() })
+        let name = self.quantized_entry(name).map_or(name, |entry| entry.name).into();
+        Ok(Mxfp4 { name, shape, codes, scales })
+    }
+
+    /// The bias beside the weights called `name`: `NAME_bias`, or with `bias` in place of a last `weight`.
+    pub fn bias_entry(&self, name: &str) -> Option<&Entry> {
+        let names =
+            [Some(format!("{name}_bias")), name.strip_suffix("weight").map(|stem| format!("{stem}bias"))];
+        // A quantised one is found too, so that it is refused and not overlooked.
+        names
+            .iter()
+            .flatten()
+            .find_map(|name| self.entry(name).or_else(|| Some(self.quantized_entry(name)?.parts[0])))
     }
 
     /// The bias of those experts and rows of the weights that [`mxfp4`](Self::mxfp4) loads, if they have one.
-    ///
-    /// It is called `NAME_bias`, or has `bias` in place of the name's last `weight`.
     pub fn bias(&self, name: &str, slice: &Slice) -> Result<Option<Vec<f32>>> {
-        let (entries, shape) = self.stack(name)?;
-        let (ranges, axes) = (slice.ranges(name, &shape)?, shape.len() - 1);
-        let beside = |weights: &QuantizedEntry<'_>| {
-            let renamed = weights.name.strip_suffix("weight").map(|stem| format!("{stem}bias"));
-            self.entry(&format!("{}_bias", weights.name)).or_else(|| self.entry(&renamed?))
-        };
-        if entries.iter().all(|weights| beside(weights).is_none()) {
+        let Picked { entries, within, .. } = self.pick(name, slice)?;
+        if !entries.is_empty() && entries.iter().all(|weights| self.bias_entry(weights.name).is_none()) {
             return Ok(None);
         }
-        let mut all = Vec::new();
+        let (axes, mut picked) = (within.len() - 1, Vec::new());
         for weights in &entries {
-            let rows = self.shape_of(weights)?.split_last().map_or(&[][..], |(_, rows)| rows);
-            let unfit = || self.error(format!("{:?} needs a bias of shape {rows:?}", weights.name));
-            let bias = beside(weights).filter(|bias| bias.shape == rows).ok_or_else(unfit)?;
-            all.extend(self.tensor(&bias.name)?.to_f32()?.0);
+            let (name, rows) = (weights.name, &self.shape_of(weights)?[..axes]);
+            let bias = self
+                .bias_entry(name)
+                .ok_or_else(|| self.error(format!("{name:?} lacks the bias that its kin have")))?;
+            if bias.shape != rows || !bias.data_type.is_float() {
+                return Err(self.error(format!(
+                    "{:?} is {} of shape {:?}, where {name:?} needs floats of shape {rows:?}; \
+                     the bias may have been quantised, or the weights stored transposed",
+                    bias.name, bias.data_type, bias.shape
+                )));
+            }
+            let values = self.tensor(&bias.name)?.to_f32()?.0;
+            picked.extend(runs(rows, &within[..axes]).into_iter().flat_map(|run| &values[run]));
         }
-        Ok(Some(runs(&shape[..axes], &ranges[..axes]).into_iter().flatten().map(|at| all[at]).collect()))
+        Ok(Some(picked))
     }
 
-    /// The weights that `name` stands for, and the shape that they make together.
-    fn stack(&self, name: &str) -> Result<(Vec<QuantizedEntry<'_>>, Vec<usize>)> {
+    fn pick(&self, name: &str, slice: &Slice) -> Result<Picked<'_>> {
+        let lengths = |ranges: &[Range<usize>]| ranges.iter().map(Range::len).collect();
         if let Some(entry) = self.quantized_entry(name) {
-            let shape = self.shape_of(&entry)?.into();
-            return Ok((vec![entry], shape));
+            let within = slice.ranges(name, self.shape_of(&entry)?)?;
+            return Ok(Picked { entries: vec![entry], shape: lengths(&within), within });
         }
-        let experts: Vec<_> = (0..)
-            .take_while(|_| name.contains('*'))
-            .map_while(|index: usize| self.quantized_entry(&name.replacen('*', &index.to_string(), 1)))
-            .collect();
-        let first = experts.first().ok_or_else(|| self.error(format!("it has no MXFP4 tensor {name:?}")))?;
-        for expert in &experts {
-            if self.shape_of(expert)? != self.shape_of(first)? {
-                return Err(self.error(format!("{:?} and {:?} differ in shape", first.name, expert.name)));
+        let missing = |name: &str| self.error(format!("it has no MXFP4 tensor {name:?}"));
+        let (before, after) = name.split_once('*').ok_or_else(|| missing(name))?;
+        let expert = |number: usize| {
+            let name = format!("{before}{number}{after}");
+            self.quantized_entry(&name).ok_or_else(|| missing(&name))
+        };
+        // An expert that was left unquantised counts too, so that it is missed and not dropped.
+        let number = |entry: &Entry| {
+            let rest = entry.name.strip_prefix(before)?;
+            let ending = rest.trim_start_matches(|digit: char| digit.is_ascii_digit());
+            rest[..rest.len() - ending.len()].parse::<u32>().ok().filter(|_| ending.starts_with(after))
+        };
+        let count = self.entries().iter().filter_map(number).max().ok_or_else(|| missing(name))? as usize + 1;
+        let first = expert(slice.experts.as_ref().map_or(0, |experts| experts.start.min(count - 1)))?;
+        let ranges = slice.ranges(name, &[&[count], self.shape_of(&first)?].concat())?;
+        let entries = ranges[0].clone().map(expert).collect::<Result<Vec<_>>>()?;
+        for other in &entries {
+            if self.shape_of(other)? != self.shape_of(&first)? {
+                return Err(self.error(format!("{:?} and {:?} differ in shape", first.name, other.name)));
             }
         }
-        let shape = [&[experts.len()], self.shape_of(first)?].concat();
-        Ok((experts, shape))
+        Ok(Picked { entries, within: ranges[1..].into(), shape: lengths(&ranges) })
     }
 
     fn shape_of<'a>(&self, entry: &'a QuantizedEntry<'_>) -> Result<&'a [usize]> {
@@ -160,7 +187,8 @@ impl TensorFile {
             .map_err(|format| self.error(format!("{:?} is {format}, not MXFP4", entry.name)))
     }
 
-    fn load(&self, entry: &QuantizedEntry<'_>, ranges: &[Range<usize>]) -> Result<Mxfp4<'_>> {
+    /// The codes and the scales.
+    fn load(&self, entry: &QuantizedEntry<'_>, ranges: &[Range<usize>]) -> Result<[Cow<'_, [u8]>; 2]> {
         let mut runs = runs(self.shape_of(entry)?, ranges);
         runs.iter_mut().for_each(|run| *run = run.start / BLOCK..run.end / BLOCK);
         let data = |part: usize| Ok::<_, Error>(self.tensor(&entry.parts[part].name)?.into_data());
@@ -173,7 +201,7 @@ impl TensorFile {
             let codes: Vec<_> = blocks().map(|block| gguf::plain_codes(block)).collect();
             (codes.into_flattened().into(), blocks().map(|block| block[0]).collect())
         };
-        Ok(Mxfp4 { name: entry.name.into(), shape: ranges.iter().map(Range::len).collect(), codes, scales })
+        Ok([codes, scales])
     }
 }
 

@@ -62,6 +62,28 @@ impl<'a> Tensor<'a> {
         self.data
     }
 
+    /// A copy of its real numbers with the last two axes swapped.
+    pub fn transposed(&self) -> Result<Tensor<'static>> {
+        const TILE: usize = 64;
+        let (Self { name, data_type, shape, .. }, _) = (self, self.reader()?);
+        let [ref leading @ .., rows, columns] = shape[..] else {
+            return Err(Error::Tensor(format!("{name:?} has shape {shape:?}, so it cannot be transposed")));
+        };
+        let (size, mut data) = (data_type.size(), vec![0; self.data.len()]);
+        let each = (rows * columns * size).max(1);
+        for (to, from) in data.chunks_mut(each).zip(self.data.chunks(each)) {
+            for first in (0..rows).step_by(TILE) {
+                for (row, column) in
+                    (0..columns).flat_map(|j| (first..rows.min(first + TILE)).map(move |i| (i, j)))
+                {
+                    to[(column * rows + row) * size..][..size]
+                        .copy_from_slice(&from[(row * columns + column) * size..][..size]);
+                }
+            }
+        }
+        Tensor::new(name, *data_type, &[leading, &[columns, rows]].concat(), data)
+    }
+
     /// Its real numbers as flat tensors of at most `count` each.
     pub fn pieces(&self, count: usize) -> Result<impl Iterator<Item = Tensor<'_>>> {
         let (&Self { ref name, data_type, .. }, _) = (self, self.reader()?);

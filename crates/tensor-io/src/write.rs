@@ -107,6 +107,10 @@ impl Destination {
 }
 
 fn persist(file: NamedTempFile, path: &Path) -> io::Result<()> {
+    if let Ok(earlier) = path.metadata() {
+        // Some file systems have no permissions to set.
+        let _ = file.as_file().set_permissions(earlier.permissions());
+    }
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())

@@ -30,7 +30,8 @@ fn with_bias(sum: u32, expert: u32, column: u32) -> u32 {
 fn swiglu(first: u32, second: u32) -> u32 {
     let limit = bitcast<f32>(args.limit);
     let gate = min(bitcast<f32>(first), limit);
-    let value = gate / (1f + exp2(min(-1.442695041f * bitcast<f32>(args.alpha) * gate, 125f))) * (clamp(bitcast<f32>(second), -limit, limit) + 1f);
+    let exponent = -1.442695041f * bitcast<f32>(args.alpha) * gate;
+    let value = select(gate / (1f + exp2(min(exponent, 125f))), 0f, exponent > 125f) * (clamp(bitcast<f32>(second), -limit, limit) + 1f);
     return select(NAN, bitcast<u32>(value), is_finite(first) && is_finite(second));
 }
 

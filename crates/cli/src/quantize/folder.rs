@@ -9,10 +9,12 @@ use kernwright_tensor_io::{Declaration, Destination, Shard, TensorFile};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::input::listing;
+
 /// The endings of weights in any format, and of their indexes. Copies of those would be stale.
 const WEIGHTS: &str = ".safetensors .index.json .gguf .bin .pt .pth .ckpt .h5 .msgpack .ot .onnx .tflite";
 
-/// A folder that is filled aside, and renamed once it is whole.
+/// A folder that is filled aside, and put in place once it is whole.
 pub(super) struct Folder {
     aside: TempDir,
     output: PathBuf,
@@ -37,7 +39,8 @@ impl Folder {
         let mut folder = Self {
             aside: tempfile::Builder::new()
                 .prefix(".kernwright-")
-                .tempdir_in(parent(output))
+                .tempdir_in(if output.exists() { output } else { parent(output) })
+                .map_err(|error| std::io::Error::from(error.kind()))
                 .with_context(context)?,
             output: output.into(),
             index_name: "model.safetensors.index.json".into(),
@@ -45,6 +48,7 @@ impl Folder {
             shard_of: BTreeMap::new(),
             bytes: 0,
         };
+        let mut left = Vec::new();
         for beside in parent(&first.path).read_dir()? {
             let (path, name) = beside.map(|beside| (beside.path(), beside.file_name()))?;
             let lower = name.to_string_lossy().to_lowercase();
@@ -55,7 +59,14 @@ impl Folder {
                     (name.to_string_lossy().into(), serde_json::from_slice(&fs::read(path)?)?);
             } else if path.is_file() && !WEIGHTS.split(' ').any(|ending| lower.ends_with(ending)) {
                 fs::copy(&path, folder.aside.path().join(name)).with_context(context)?;
+            } else if !lower.starts_with('.')
+                && !file.shards().iter().any(|shard| shard.path.ends_with(&name))
+            {
+                left.push(name.to_string_lossy().into_owned());
             }
+        }
+        if !left.is_empty() {
+            log::warn!("folders and other weights are not copied{}", listing(&left));
         }
         Ok(Some(folder))
     }
@@ -87,10 +98,15 @@ impl Folder {
             let text = format!("{:#}\n", self.index);
             fs::write(self.aside.path().join(&self.index_name), text).with_context(context)?;
         }
-        // Only Unix renames over an empty folder. One that is not empty stays, and fails the rename.
-        let _ = fs::remove_dir(&self.output);
-        fs::rename(self.aside.path(), &self.output).with_context(context)?;
-        self.aside.disable_cleanup(true);
+        if self.output.exists() {
+            // It may be a link or a mount, and has its own permissions, so it stays and the files move up into it.
+            for file in self.aside.path().read_dir()?.collect::<Result<Vec<_>, _>>()? {
+                fs::rename(file.path(), self.output.join(file.file_name())).with_context(context)?;
+            }
+        } else {
+            fs::rename(self.aside.path(), &self.output).with_context(context)?;
+            self.aside.disable_cleanup(true);
+        }
         Ok(())
     }
 }

@@ -42,7 +42,7 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
-        let file = self.source.open()?;
+        let file = self.source.open(Some(&self.output))?;
         // Quantising costs less than the transfer to a GPU and back.
         let device = session.open(|| Device::Host)?;
         let mut summary = Summary::new(session, &device);
@@ -54,7 +54,11 @@ impl Arguments {
             Some(file) if !self.source.names_a_tensor() => {
                 pass.checkpoint(file, &self.selection.steps(file)?, &self.output)
             }
-            _ => pass.single(&self.source.tensor(&file)?, &self.output),
+            _ => {
+                let tensor = self.source.tensor(&file)?;
+                let is_transposed = self.selection.transposes(tensor.name());
+                pass.single(&if is_transposed { tensor.transposed()? } else { tensor }, &self.output)
+            }
         });
         pass.bar.finish_and_clear();
         outcome?;
@@ -106,17 +110,18 @@ impl Pass<'_> {
         destination: &Destination,
     ) -> Result<Vec<Declaration>> {
         let mut declared = Vec::new();
-        for Step { entry: Entry { name, data_type, shape, .. }, skipped } in steps {
+        for step @ Step { entry: Entry { name, data_type, shape, .. }, skipped, .. } in steps {
             match skipped {
                 Some(_) => declared.push(Declaration::new(name, *data_type, shape)),
-                None => declared.extend(Mxfp4::declare(name, shape)?),
+                None => declared.extend(Mxfp4::declare(name, &step.shape())?),
             }
         }
         let mut writer = destination.begin(&declared, metadata)?;
-        for Step { entry, skipped } in steps {
+        for Step { entry, skipped, is_transposed } in steps {
             let tensor = file.tensor(&entry.name)?;
             match skipped {
                 Some(reason) => self.copy(&tensor, reason, &mut writer)?,
+                None if *is_transposed => self.quantize(&tensor.transposed()?, &mut writer)?,
                 None => self.quantize(&tensor, &mut writer)?,
             }
         }

@@ -52,6 +52,9 @@ impl Row {
 
     /// The norm of the error over that of the values.
     fn error(&self) -> f64 {
+        if self.spoiled_blocks > 0 {
+            return f64::NAN;
+        }
         (self.squares[0] / self.squares[1].max(f64::MIN_POSITIVE)).sqrt()
     }
 }

@@ -18,6 +18,9 @@ pub(super) struct Selection {
     /// Carry over tensors whose whole names match one of these
     #[arg(long, value_name = "PATTERN", conflicts_with_all = ["tensor", "random"])]
     exclude: Vec<Pattern>,
+    /// Swap the last two axes of the tensors that match, which are stored as [.., K, N]
+    #[arg(long, value_name = "PATTERN")]
+    transpose: Vec<Pattern>,
 }
 
 /// What becomes of a tensor.
@@ -26,9 +29,31 @@ pub(super) struct Step<'a> {
     pub(super) entry: &'a Entry,
     /// Why it is carried over unchanged, if it is.
     pub(super) skipped: Option<String>,
+    pub(super) is_transposed: bool,
+}
+
+impl Step<'_> {
+    /// The shape that is quantised.
+    pub(super) fn shape(&self) -> Vec<usize> {
+        let mut shape = self.entry.shape.clone();
+        if let (true, [.., rows, columns]) = (self.is_transposed, &mut shape[..]) {
+            std::mem::swap(rows, columns);
+        }
+        shape
+    }
+
+    /// Whether it is quantised along the axis that its bias runs along, which is N and not K.
+    fn is_crosswise(&self, file: &TensorFile) -> bool {
+        let outputs = file.bias_entry(&self.entry.name).and_then(|bias| bias.shape.last());
+        matches!(&self.shape()[..], [.., rows, columns] if self.skipped.is_none() && rows != columns && outputs == Some(columns))
+    }
 }
 
 impl Selection {
+    pub(super) fn transposes(&self, name: &str) -> bool {
+        self.transpose.iter().any(|pattern| pattern.matches(name))
+    }
+
     pub(super) fn steps<'a>(&self, file: &'a TensorFile) -> Result<Vec<Step<'a>>> {
         let path = file.path().display();
         if file.shards().iter().any(|shard| shard.is_gguf()) {
@@ -36,7 +61,7 @@ impl Selection {
                 "{path} is GGUF, whose header safetensors cannot keep; choose one tensor with --tensor"
             )));
         }
-        for pattern in self.include.iter().chain(&self.exclude) {
+        for pattern in self.include.iter().chain(&self.exclude).chain(&self.transpose) {
             if !file.entries().iter().any(|entry| pattern.matches(&entry.name)) {
                 log::warn!("no tensor's whole name matches {:?}", pattern.as_str());
             }
@@ -44,9 +69,9 @@ impl Selection {
         let parts: HashSet<_> =
             file.quantized().into_iter().flat_map(|entry| entry.parts).map(|part| &part.name).collect();
         let is_alone = file.entries().len() == 1;
-        let step = |entry: &'a Entry| Step {
-            entry,
-            skipped: self.reason(entry, parts.contains(&entry.name), is_alone),
+        let step = |entry: &'a Entry| {
+            let step = Step { entry, skipped: None, is_transposed: self.transposes(&entry.name) };
+            Step { skipped: self.reason(&step, parts.contains(&entry.name), is_alone), ..step }
         };
         let steps: Vec<_> = file.entries().iter().map(step).collect();
         if steps.iter().all(|step| step.skipped.is_some()) {
@@ -56,14 +81,23 @@ impl Selection {
                 listing(&steps.iter().filter_map(line).collect::<Vec<_>>())
             );
         }
+        if let Some(step) = steps.iter().find(|step| step.is_crosswise(file)) {
+            log::warn!(
+                "by its bias, {:?} is [.., K, N], and its products need [.., N, K]; name it with --transpose, \
+                 and its kin too, since a square one cannot be told",
+                step.entry.name
+            );
+        }
         Ok(steps)
     }
 
     /// A file's only tensor is quantised whatever it is, so long as it can be.
-    fn reason(&self, entry: &Entry, is_part: bool, is_alone: bool) -> Option<String> {
-        let Entry { name, data_type, shape, .. } = entry;
+    fn reason(&self, step: &Step<'_>, is_part: bool, is_alone: bool) -> Option<String> {
+        let Entry { name, data_type, shape, .. } = step.entry;
         let matches = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
-        let columns = shape.last().copied().unwrap_or(1);
+        let is_named_as_bias =
+            self.include.iter().any(|one| one.as_str().ends_with("bias") && one.matches(name));
+        let columns = step.shape().last().copied().unwrap_or(1);
         Some(match () {
             () if is_part => "quantised already".into(),
             () if matches(&self.exclude) => "excluded".into(),
@@ -72,7 +106,7 @@ impl Selection {
                 format!("it holds {data_type}")
             }
             () if !is_alone && shape.len() < 2 => "not a matrix".into(),
-            () if !is_alone && self.include.is_empty() && name.ends_with("bias") => "a bias".into(),
+            () if !is_alone && !is_named_as_bias && name.ends_with("bias") => "a bias".into(),
             () if !columns.is_multiple_of(BLOCK) => {
                 format!("K must be a multiple of {BLOCK}, but it is {columns}")
             }

@@ -77,4 +77,4 @@ def _moved(array: NDArray[Any], to: Any) -> Any:
         return array
     import torch
 
-    return torch.from_numpy(array).to(to)
+    return torch.from_numpy(array).to(torch.device(to))

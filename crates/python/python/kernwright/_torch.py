@@ -148,22 +148,25 @@ def pad_rows(x: Tensor, rows: int) -> Tensor:
     return torch.nn.functional.pad(x, (0, 0, 0, rows)) if rows else x
 
 
-def _check_together(x: Tensor, others: Sequence[object], device: str | None) -> bool:
+def _check_together(device: str | None, **operands: object) -> bool:
     """Checks the operands of a mixture of experts, and says whether they can go straight to the GPU."""
-    tensors = [x, *(other for other in others if isinstance(other, Tensor))]
-    if len(tensors) <= sum(other is not None for other in others):
+    tensors = {name: x for name, x in operands.items() if isinstance(x, Tensor)}
+    if len(tensors) < sum(x is not None for x in operands.values()):
         raise TypeError("the input is a torch tensor, so the routing and the weights must be too")
-    if _is_direct(x, device) and all(_is_plain(t) and t.get_device() == x.get_device() for t in tensors):
+    first = next(iter(tensors.values()))
+    if _is_direct(first, device) and all(
+        _is_plain(x) and x.get_device() == first.get_device() for x in tensors.values()
+    ):
         return True
-    for tensor in tensors:
-        _check(tensor, "operand", device, differentiable=True)
-        if tensor.device != x.device:
-            raise ValueError(f"every operand must be on {x.device} with the input, not on {tensor.device}")
+    for name, x in tensors.items():
+        _check(x, name, device, differentiable=True)
+        if x.device != first.device:
+            raise ValueError(f"{name} must be on {first.device} with the input, not on {x.device}")
     return False
 
 
 def grouped(a: Tensor, counts: Tensor | None, stack: Stack, how: How, device: str | None) -> Tensor:
-    if _check_together(a, (counts, stack.codes, stack.bias), device):
+    if _check_together(device, a=a, counts=counts, weights=stack.codes, bias=stack.bias):
         return _cuda_experts.grouped(a, counts, stack, how)
     _checks.grouped(a, counts, stack, how)
     c: Tensor = _ops.grouped(a, counts, *stack, how[0], how[1], how[2], how[3], device)
@@ -173,7 +176,9 @@ def grouped(a: Tensor, counts: Tensor | None, stack: Stack, how: How, device: st
 def expert_layer(
     x: Tensor, ids: Tensor, gates: Tensor, up: Stack, down: Stack, how: How, device: str | None
 ) -> Tensor:
-    if _check_together(x, (ids, gates, up.codes, up.bias, down.codes, down.bias), device):
+    if _check_together(
+        device, x=x, ids=ids, gates=gates, up=up.codes, up_bias=up.bias, down=down.codes, down_bias=down.bias
+    ):
         return _cuda_experts.layer(x, ids, gates, up, down, how)
     _checks.layer(x, ids, gates, up, down, how)
     y: Tensor = _ops.expert_layer(x, ids, gates, *up, *down, how[0], how[1], how[2], how[3], device)

@@ -67,6 +67,15 @@ class Weights(Generic[Array]):
         bias: Array | None = self._stack.bias
         return bias
 
+    def to(self, device: Any) -> "Weights[Any]":
+        """The same weights as torch tensors on `device`."""
+        import torch
+
+        parts = (x if x is None else torch.as_tensor(x, device=torch.device(device)) for x in self._stack[1:])
+        moved: Weights[Any] = Weights.__new__(Weights)
+        moved._stack = Stack(self.shape, *parts)
+        return moved
+
     def unpack(self) -> Quantized[Array]:
         """A copy as plain MXFP4."""
         (count, n, k), codes, scales, _ = self._stack
@@ -126,7 +135,9 @@ def layer(
     [E, H, I]. An id that names no expert adds nothing, so a device that holds the experts from 16 on
     can be given `ids - 16`.
     """
-    how = _how(x, activations, rule, SwiGlu(*swiglu), dtype)
+    if swiglu is None:
+        raise TypeError("a layer needs a SwiGlu")
+    how = _how(x, activations, rule, swiglu, dtype)
     y: Array = library(x, "x").expert_layer(x, ids, gates, _stack(up), _stack(down), how, device)
     return y
 
@@ -138,5 +149,7 @@ def _stack(weights: Weights[Array]) -> Stack:
 
 
 def _how(x: Array, activations: str, rule: str, swiglu: SwiGlu | None, dtype: Any) -> How:
+    if swiglu is not None and not isinstance(swiglu, tuple):
+        raise TypeError(f"swiglu must be a SwiGlu, such as experts.SwiGlu(), not {swiglu!r}")
     name = library(x, "the input").type_name(x.dtype if dtype is None else dtype)
     return activations, rule, None if swiglu is None else (float(swiglu[0]), float(swiglu[1])), name

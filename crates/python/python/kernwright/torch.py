@@ -1,6 +1,7 @@
 """Modules for PyTorch."""
 
-from typing import Any, Literal, Self
+from collections.abc import Callable
+from typing import Any, Literal, Self, get_args
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,7 @@ class Linear(nn.Module):
 
     _codes: Tensor
     _scales: Tensor
+    _like: Tensor
     bias: nn.Parameter | None
 
     def __init__(
@@ -40,10 +42,14 @@ class Linear(nn.Module):
         super().__init__()
         if activations not in ("bf16", "mxfp4"):
             raise ValueError(f"activations must be bf16 or mxfp4, not {activations!r}")
+        if rule not in get_args(mxfp4.Rule):
+            raise ValueError(f"rule must be one of {get_args(mxfp4.Rule)}, not {rule!r}")
         self.in_features, self.out_features = in_features, out_features
         self.activations, self.rule = activations, rule
         for name, size in zip(("_codes", "_scales"), _native.sizes(self._format("prepacked")), strict=True):
             self.register_buffer(name, torch.zeros(size, dtype=torch.uint8, device=device), persistent=False)
+        # It holds nothing, and follows `.to(dtype)` for the sake of `weight`.
+        self.register_buffer("_like", torch.empty(0, dtype=dtype, device=device), persistent=False)
         zeros = torch.zeros(out_features, device=device, dtype=dtype)
         self.register_parameter("bias", nn.Parameter(zeros, requires_grad=False) if bias else None)
 
@@ -52,6 +58,10 @@ class Linear(nn.Module):
         cls, linear: nn.Linear, *, activations: Literal["bf16", "mxfp4"] = "bf16", rule: mxfp4.Rule = "even"
     ) -> Self:
         """Quantises the weight of `linear` by `rule`, and copies its bias."""
+        if not isinstance(linear, nn.Linear):
+            raise TypeError(
+                f"a torch.nn.Linear is needed, not a {type(linear).__name__}, whose weight may lie otherwise"
+            )
         weight, bias = linear.weight, linear.bias
         n, k = weight.shape
         layer = cls(k, n, bias is not None, weight.device, weight.dtype, activations=activations, rule=rule)
@@ -59,9 +69,16 @@ class Linear(nn.Module):
         layer.load_state_dict(state if bias is None else state | {"bias": bias})
         return layer.train(linear.training)
 
+    @property
+    def weight(self) -> Tensor:
+        """A decoded copy, for modules that read their children's weights. It is made anew each time."""
+        return mxfp4.dequantize(*self._plain()).to(self._like.dtype)
+
     def forward(self, x: Tensor) -> Tensor:
         """Maps (..., in_features) to (..., out_features)."""
         _checks.dtype(x.dtype, (*_checks.FLOATS, "float64"), "the input")
+        if x.dtype is not torch.float64 and not x.is_meta and torch.is_autocast_enabled(x.device.type):
+            x = x.to(torch.get_autocast_dtype(x.device.type))
         is_half = x.dtype is torch.float16 and self.activations == "bf16"
         a, activations = (x, "f16") if is_half else (x.to(torch.bfloat16), self.activations)
         how = (self._format("prepacked"), activations, self.rule, False, None)
@@ -71,6 +88,12 @@ class Linear(nn.Module):
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{sizes}, bias={self.bias is not None}, activations={self.activations}"
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        if fn(self._scales[:0]).dtype is not torch.uint8:
+            raise TypeError("`type` would convert the packed weights too; use `to`")
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        return self
 
     def _format(self, layout: str) -> tuple[int, int, str]:
         return self.out_features, self.in_features, layout
@@ -115,6 +138,7 @@ class Linear(nn.Module):
             return
         if local_metadata.get("assign_to_params_buffers"):
             self._codes, self._scales = codes, scales
+            self._like = codes.new_empty(0, dtype=self._like.dtype)
         else:
             # A captured graph refers to this memory.
             self._codes.copy_(codes)
