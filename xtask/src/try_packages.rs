@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
 pub(crate) fn run() -> Result<()> {
     let outside = tempfile::tempdir()?;
-    let (outside, url) = (outside.path(), format!("file://{}", root().display()));
+    let (outside, url) = (outside.path(), snapshot(outside.path())?);
     install(outside, &url)?;
 
     let by_git = format!("kernwright-qr.git = {url:?}\nkernwright-wgpu.git = {url:?}");
@@ -68,7 +68,20 @@ fn shared_cargo(folder: &Path, verb: &str) -> Command {
     command
 }
 
-/// Installs the command from the last commit, and runs its main jobs.
+/// Commits the working tree to a new repository, and returns its URL. The checkout's own may be shallow, or missing.
+fn snapshot(outside: &Path) -> Result<String> {
+    let repository = outside.join("kernwright.git");
+    execute(Command::new("git").args(["init", "--quiet", "--bare"]).arg(&repository))?;
+    let settings = ["user.name=xtask", "user.email=", "commit.gpgsign=false"].map(|setting| ["-c", setting]);
+    for step in [&["add", "--all"][..], &["commit", "--quiet", "--message=Snapshot"]] {
+        let mut git = Command::new("git");
+        git.current_dir(root()).arg("--git-dir").arg(&repository).arg("--work-tree=.");
+        execute(git.args(settings.as_flattened()).args(step))?;
+    }
+    Ok(format!("file://{}", repository.display()))
+}
+
+/// Installs the command from `url`, and runs its main jobs.
 fn install(outside: &Path, url: &str) -> Result<()> {
     let arguments = ["--quiet", "--debug", "--locked", "--root=.", "--git", url, "kernwright-cli"];
     execute(shared_cargo(outside, "install").args(arguments))?;

@@ -273,13 +273,19 @@ def test_a_checkpoint_is_quantised_and_the_rest_carried_over(tmp_path):
     assert sorted(os.listdir(tmp_path / "out")) == sorted(os.listdir(tmp_path / "new"))
 
 
+def has_begun(path):
+    """The empty file that tests whether a folder can be written comes and goes first."""
+    try:
+        return path.stat().st_size > 0
+    except FileNotFoundError:
+        return False
+
+
 def test_an_interrupted_run_leaves_the_earlier_file_and_nothing_else(tmp_path):
     np.lib.format.open_memmap(tmp_path / "w.npy", "w+", np.float16, (1 << 16, 1 << 16))
     (tmp_path / "out.safetensors").write_text("earlier")
     child = subprocess.Popen([*COMMAND, "quantize", "w.npy", "-o", "out.safetensors"], cwd=tmp_path)
-    while child.poll() is None and not any(
-        path.exists() and path.stat().st_size for path in tmp_path.glob(".kern*")
-    ):
+    while child.poll() is None and not any(map(has_begun, tmp_path.glob(".kern*"))):
         time.sleep(0.05)
     child.send_signal(signal.SIGINT)
     assert child.wait() == 1
