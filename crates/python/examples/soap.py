@@ -19,6 +19,10 @@ from typing import TypeAlias
 
 import torch
 import torch.distributed as dist
+
+# An optimiser imports this otherwise. Imported after the process group is made, it keeps the group's
+# threads alive past `destroy_process_group`, and one of them can abort the exit.
+import torch.distributed.nn
 from torch import Tensor, nn
 
 import kernwright
