@@ -124,10 +124,7 @@ fn plan_codec(
     for piece in pieces(0..blocks, most_items(caps, sizes[0])) {
         let (regions, blocks) = ([0, 1, 2].map(|slot| items(SlotId(slot), &piece, sizes[slot])), piece.len());
         match rule {
-            Some(rule) => {
-                let kernel = Portable::Quantize.typed(caps, element)?;
-                launch_flat(&mut plan, caps, kernel, blocks, regions, [blocks, rule.bias() as usize]);
-            }
+            Some(rule) => launch_encode(&mut plan, caps, element, rule, blocks, regions)?,
             None => launch_decode(&mut plan, caps, element, blocks, regions)?,
         }
     }
@@ -135,6 +132,20 @@ fn plan_codec(
 }
 
 /// The regions are the values, codes and scales of so many `blocks`.
+pub(crate) fn launch_encode(
+    plan: &mut Plan,
+    caps: &Capabilities,
+    element: ElementType,
+    rule: ScaleRule,
+    blocks: usize,
+    regions: [Region; 3],
+) -> Result<()> {
+    let kernel = Portable::Quantize.typed(caps, element)?;
+    launch_flat(plan, caps, kernel, blocks, regions, [blocks, rule.bias() as usize]);
+    Ok(())
+}
+
+/// The inverse of [`launch_encode`], on the same regions.
 pub(crate) fn launch_decode(
     plan: &mut Plan,
     caps: &Capabilities,

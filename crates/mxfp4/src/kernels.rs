@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
-use gpu_core::{ArtifactFormat, Capabilities, ElementType, Error, Kernel, Plan, Region, Result, pieces};
+use gpu_core::{
+    ArtifactFormat, Capabilities, ElementType, Error, Kernel, Plan, Region, Result, SlotId, pieces,
+};
 use kernwright_kernels_cuda as cuda;
 use kernwright_kernels_wgsl as wgsl;
 
 use crate::format::BAND_ROWS;
-use crate::{Activations, Format};
+use crate::{Activations, Format, Layout};
 
 /// The size of every portable kernel's block.
 pub(crate) const THREADS: usize = 256;
@@ -112,6 +114,15 @@ pub(crate) fn bands<const N: usize>(
     )
 }
 
+/// Adds the slots of the codes and scales of weights that are to be multiplied.
+pub(crate) fn declare_weights(plan: &mut Plan, format: Format) -> [SlotId; 2] {
+    let scales_alignment = if format.layout() == Layout::Prepacked { VECTOR } else { 1 };
+    [
+        plan.input("codes", format.codes_bytes() as u64, VECTOR),
+        plan.input("scales", format.scales_bytes() as u64, scales_alignment),
+    ]
+}
+
 /// Launches a portable kernel on `threads` threads.
 pub(crate) fn launch_flat(
     plan: &mut Plan,
@@ -127,7 +138,7 @@ pub(crate) fn launch_flat(
 }
 
 /// The part of a slot that holds `items`, each of `size` bytes.
-pub(crate) fn items(slot: gpu_core::SlotId, items: &Range<usize>, size: usize) -> Region {
+pub(crate) fn items(slot: SlotId, items: &Range<usize>, size: usize) -> Region {
     slot.region((items.start * size) as u64, (items.len() * size) as u64)
 }
 

@@ -6,7 +6,7 @@ mod selection;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use kernwright::Device;
@@ -165,9 +165,11 @@ impl Pass<'_> {
 fn merged_metadata(file: &TensorFile) -> Result<Metadata> {
     let mut merged = Metadata::new();
     for (key, value) in file.shards().iter().flat_map(|shard| &shard.metadata) {
-        (merged.entry(key.clone()).or_insert_with(|| value.clone()) == value).then_some(()).with_context(
-            || format!("the shards' metadata differ in {key:?}; write to a folder to keep each"),
-        )?;
+        let earlier = merged.insert(key.clone(), value.clone());
+        ensure!(
+            earlier.is_none_or(|earlier| earlier == *value),
+            "the shards' metadata differ in {key:?}; write to a folder to keep each"
+        );
     }
     Ok(merged)
 }

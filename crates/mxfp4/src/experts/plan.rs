@@ -7,14 +7,14 @@ use gpu_core::{
 use kernwright_kernels_cuda::EXPERTS_TENSOR;
 
 use super::{Epilogue, MOST_EXPERTS};
-use crate::codec::launch_decode;
+use crate::codec::{launch_decode, launch_encode};
 use crate::format::BLOCK_BYTES;
 use crate::kernels::{
     PORTABLE_SHARED_BYTES, PORTABLE_SIDE, Portable, STAGED_BLOCK_BYTES, THREADS, VECTOR, WGSL_THREADS,
-    WGSL_TILE, expect_short_loops, expect_short_products, items, launch_flat, launch_stage, most_items,
+    WGSL_TILE, declare_weights, expect_short_loops, expect_short_products, items, launch_stage, most_items,
     type_code,
 };
-use crate::{Activations, BLOCK, Format, Layout};
+use crate::{Activations, BLOCK, Format};
 
 const GROUP_BYTES: usize = 16;
 const NO_TYPE: usize = 3;
@@ -43,16 +43,9 @@ pub(super) struct Stack {
 impl Stack {
     pub(super) fn declare(plan: &mut Plan, format: Format, epilogue: Epilogue) -> Self {
         let size = epilogue.bias.map_or(0, ElementType::bytes);
-        let slots = [
-            plan.input("codes", format.codes_bytes() as u64, VECTOR),
-            plan.input(
-                "scales",
-                format.scales_bytes() as u64,
-                if format.layout() == Layout::Prepacked { VECTOR } else { 1 },
-            ),
-            plan.input("bias", (format.experts() * format.rows() * size) as u64, size.max(1) as u64),
-        ];
-        Self { format, epilogue, slots }
+        let [codes, scales] = declare_weights(plan, format);
+        let bias = plan.input("bias", (format.experts() * format.rows() * size) as u64, size.max(1) as u64);
+        Self { format, epilogue, slots: [codes, scales, bias] }
     }
 }
 
@@ -150,8 +143,7 @@ impl<'a> Planner<'a> {
             return Ok(a);
         };
         let [values, codes, scales] = [2 * BLOCK, BLOCK_BYTES, 1].map(|size| self.reserve(blocks * size));
-        let kernel = Portable::Quantize.typed(self.caps, ElementType::Bf16)?;
-        launch_flat(self.plan, self.caps, kernel, blocks, [a, codes, scales], [blocks, rule.bias() as usize]);
+        launch_encode(self.plan, self.caps, ElementType::Bf16, rule, blocks, [a, codes, scales])?;
         launch_decode(self.plan, self.caps, ElementType::Bf16, blocks, [values, codes, scales])?;
         self.has_multiplied = false;
         Ok(values)

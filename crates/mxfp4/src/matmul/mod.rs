@@ -19,10 +19,10 @@ use gpu_core::{
 use kernwright_tuning::{Origin, Tuner};
 pub use tuning::Tuning;
 
-use crate::codec::launch_convert;
+use crate::codec::{launch_convert, launch_encode};
 use crate::format::{BLOCK_BYTES, addressable};
-use crate::kernels::{Portable, VECTOR, launch_flat};
-use crate::{BLOCK, Format, Layout, MatrixView, ScaleRule};
+use crate::kernels::{VECTOR, declare_weights};
+use crate::{BLOCK, Format, MatrixView, ScaleRule};
 
 /// The size of an element of A or C.
 const VALUE: usize = 2;
@@ -184,8 +184,7 @@ impl Slots {
         let blocks = a.bytes as usize / (BLOCK * VALUE);
         let (codes, scales) =
             (self.reserve(plan, 0, blocks * BLOCK_BYTES), self.reserve(plan, blocks * BLOCK_BYTES, blocks));
-        let kernel = Portable::Quantize.typed(caps, ElementType::Bf16)?;
-        launch_flat(plan, caps, kernel, blocks, [a, codes, scales], [blocks, rule.bias() as usize]);
+        launch_encode(plan, caps, ElementType::Bf16, rule, blocks, [a, codes, scales])?;
         Ok([codes, scales])
     }
 }
@@ -198,11 +197,12 @@ pub fn plan(problem: &Problem, m: usize, caps: &Capabilities, candidate: Candida
     problem.check(m)?;
     let weights = problem.weights;
     let mut plan = Plan::default();
-    let scales_alignment = if weights.layout() == Layout::Prepacked { VECTOR } else { 1 };
+    let a = plan.input("a", (m * weights.columns() * VALUE) as u64, VECTOR);
+    let [codes, scales] = declare_weights(&mut plan, weights);
     let slots = Slots {
-        a: plan.input("a", (m * weights.columns() * VALUE) as u64, VECTOR),
-        codes: plan.input("codes", weights.codes_bytes() as u64, VECTOR),
-        scales: plan.input("scales", weights.scales_bytes() as u64, scales_alignment),
+        a,
+        codes,
+        scales,
         c: plan.output("c", (m * weights.rows() * VALUE) as u64, VALUE as u64),
         scratch: plan.output("scratch", 0, VECTOR),
     };

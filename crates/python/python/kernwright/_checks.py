@@ -20,9 +20,14 @@ class Stack(NamedTuple):
     bias: Any = None
 
 
+def type_name(given: Any) -> str:
+    """The name of a NumPy or torch type."""
+    return getattr(given, "name", None) or str(given).removeprefix("torch.")
+
+
 def dtype(given: Any, allowed: Sequence[str], name: str) -> str:
-    """The name of a NumPy or torch type, which must be among `allowed`."""
-    found: str = getattr(given, "name", None) or str(given).removeprefix("torch.")
+    """The name of a type, which must be among `allowed`."""
+    found = type_name(given)
     if found not in allowed:
         raise TypeError(f"{name} must be {' or '.join(allowed)}, not {found}")
     return found

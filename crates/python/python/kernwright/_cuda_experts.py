@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from . import _checks, _cuda, _native
-from ._checks import How, Stack
+from ._checks import How, Stack, type_name
 from ._cuda import OTHER_PLANS, Layout, Run, Sizes
 
 Kind: TypeAlias = tuple[Sizes, torch.dtype]
@@ -23,12 +23,8 @@ def _kind(stack: Stack) -> StackKind:
     return stack.shape, None if stack.bias is None else stack.bias.dtype
 
 
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 def _named(kind: StackKind) -> tuple[tuple[int, int, int], str | None]:
-    return kind[0], None if kind[1] is None else _name(kind[1])
+    return kind[0], None if kind[1] is None else type_name(kind[1])
 
 
 def _plan(plan: _native.Plan, shape: Sizes, how: How) -> Plan:
@@ -50,7 +46,7 @@ def _run(plan: Plan, device: int, *inputs: Tensor | None) -> Tensor:
 @lru_cache(OTHER_PLANS)
 def _grouped_plan(device: int, a: Kind, counts: Kind | None, stack: StackKind, how: How) -> Plan:
     shape = _checks.grouped(_cuda._meta(*a), counts and _cuda._meta(*counts), Stack(stack[0]), how)
-    rows, index = math.prod(shape[:-1]), None if counts is None else _name(counts[1])
+    rows, index = math.prod(shape[:-1]), None if counts is None else type_name(counts[1])
     return _plan(_native.plan_grouped((_cuda.BACKEND, device), rows, index, _named(stack), how), shape, how)
 
 
@@ -65,7 +61,7 @@ def grouped(a: Tensor, counts: Tensor | None, stack: Stack, how: How) -> Tensor:
 def _layer_plan(device: int, routed: tuple[Kind, ...], up: StackKind, down: StackKind, how: How) -> Plan:
     x, ids, gates = (_cuda._meta(*kind) for kind in routed)
     shape = _checks.layer(x, ids, gates, Stack(up[0]), Stack(down[0]), how)
-    routing = (math.prod(shape[:-1]), ids.shape[-1], _name(ids.dtype), _name(gates.dtype))
+    routing = (math.prod(shape[:-1]), ids.shape[-1], type_name(ids.dtype), type_name(gates.dtype))
     return _plan(
         _native.plan_layer((_cuda.BACKEND, device), routing, (_named(up), _named(down)), how), shape, how
     )

@@ -140,8 +140,7 @@ def matmul(
     return c
 
 
-def type_name(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
+type_name = _checks.type_name
 
 
 def pad_rows(x: Tensor, rows: int) -> Tensor:
@@ -169,7 +168,7 @@ def grouped(a: Tensor, counts: Tensor | None, stack: Stack, how: How, device: st
     if _check_together(device, a=a, counts=counts, weights=stack.codes, bias=stack.bias):
         return _cuda_experts.grouped(a, counts, stack, how)
     _checks.grouped(a, counts, stack, how)
-    c: Tensor = _ops.grouped(a, counts, *stack, how[0], how[1], how[2], how[3], device)
+    c: Tensor = _ops.grouped(a, counts, *stack, *how, device)
     return c
 
 
@@ -181,5 +180,5 @@ def expert_layer(
     ):
         return _cuda_experts.layer(x, ids, gates, up, down, how)
     _checks.layer(x, ids, gates, up, down, how)
-    y: Tensor = _ops.expert_layer(x, ids, gates, *up, *down, how[0], how[1], how[2], how[3], device)
+    y: Tensor = _ops.expert_layer(x, ids, gates, *up, *down, *how, device)
     return y
