@@ -26,9 +26,11 @@ pub mod headers {
 /// Portable: scales columns on the way in, and R on the way out.
 pub static QR_SCALE: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/scale.cu");
 /// Portable: factors a panel.
-pub static QR_PANEL: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/panel.cu");
+pub static QR_PANEL: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/weights.cuh", "qr/panel.cu");
+/// Portable: makes the T of finished reflectors.
+pub static QR_GRAM: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/weights.cuh", "qr/slabs.cuh", "qr/gram.cu");
 /// Portable: applies a block reflector.
-pub static QR_UPDATE: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/update.cu");
+pub static QR_UPDATE: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/slabs.cuh", "qr/update.cu");
 /// Portable: factors tiny matrices, and forms their Q.
 pub static QR_PACKED: Source = source!("qr/real.cuh", "qr/packed.cu");
 /// Portable: fills matrices from others.

@@ -25,9 +25,11 @@ macro_rules! real {
 /// Scales columns on the way in, and R on the way out.
 pub static QR_SCALE: [Source; 2] = real!("qr/place.wgsl", "qr/scale.wgsl");
 /// Factors a panel.
-pub static QR_PANEL: [Source; 2] = real!("qr/place.wgsl", "qr/panel.wgsl");
+pub static QR_PANEL: [Source; 2] = real!("qr/place.wgsl", "qr/weights.wgsl", "qr/panel.wgsl");
+/// Makes the T of finished reflectors.
+pub static QR_GRAM: [Source; 2] = real!("qr/place.wgsl", "qr/weights.wgsl", "qr/slabs.wgsl", "qr/gram.wgsl");
 /// Applies a block reflector.
-pub static QR_UPDATE: [Source; 2] = real!("qr/place.wgsl", "qr/update.wgsl");
+pub static QR_UPDATE: [Source; 2] = real!("qr/place.wgsl", "qr/slabs.wgsl", "qr/update.wgsl");
 /// Factors tiny matrices, and forms their Q.
 pub static QR_PACKED: [Source; 2] = real!("qr/packed.wgsl");
 /// Fills matrices from others.

@@ -121,7 +121,9 @@ pub(crate) const ALL: &[Candidate] = &[
     chunked(1024, Products::Mfma),
     chunked(256, Products::Mfma),
     chunked(1024, Products::Plain),
+    chunked(512, Products::Plain),
     chunked(256, Products::Plain),
+    chunked(128, Products::Plain),
 ];
 
 impl Candidate {
@@ -184,13 +186,15 @@ fn best_guess(problem: &Problem, accuracy: Accuracy, caps: &Capabilities) -> Can
             ahead(if load(SLIM) <= 6.0 { SLIM } else { USUAL }, USUAL, depth)
         }
     };
-    // Short chunks spread a few tall matrices over more blocks, at a launch for every column.
-    let chunk_rows = if batch < 32 && rows > 1024 { 256 } else { 1024 };
+    // Short chunks spread the updates of a few matrices over more blocks, at the cost of a second launch.
+    let blocks = |chunk_rows: usize| batch.saturating_mul(columns.div_ceil(128)).saturating_mul(rows.div_ceil(2 * chunk_rows));
+    let chunk_rows = [1024, 512, 256].into_iter().find(|&chunk_rows| blocks(chunk_rows) >= 400).unwrap_or(128);
+    let mfma_rows = if chunk_rows > 256 { 1024 } else { 256 };
     [
         strips,
         Candidate(Method::Packed),
-        chunked(chunk_rows, Products::SplitMfma),
-        chunked(chunk_rows, Products::Mfma),
+        chunked(mfma_rows, Products::SplitMfma),
+        chunked(mfma_rows, Products::Mfma),
     ]
     .into_iter()
     .find(|candidate| candidate.meets(accuracy) && candidate.fitted(problem, caps).is_some())

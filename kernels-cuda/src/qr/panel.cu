@@ -1,112 +1,214 @@
-// Factors a panel of up to 32 columns and makes its T.
+// Factors a panel of up to COLUMNS columns. A thread holds 32 entries of one column: every LANES-th row of a slab.
 //
-// Step s finishes reflector s - 1 from the sums of the step before and applies it; then it sums, over
-// this block's rows, the products of column s with every column of the panel. A panel of one chunk
-// takes all its steps in one launch. A taller one takes a launch for each, as the barrier between blocks.
+// For each reflector, the column's threads publish it in shared memory, all sum its products with their own, and all
+// then reflect. A RESIDENT panel is one slab, which stays in registers throughout, and it can make its T.
+// A taller one takes a launch for each `step`, as the barrier between blocks: that reflects by the sums of the
+// launch before, and leaves those of the next column.
 
-// Long sums are added in runs of this many rows, so that their error does not grow with the height.
-constexpr int RUN = 32 * LANES;
+constexpr int LANES = THREADS / COLUMNS, VECTORS = 8, SLAB = 4 * VECTORS * LANES;
+// The lanes' sums are added up in two stages, of which the first leaves this many.
+constexpr int SHARES = 8;
+
+static_assert(LANES % SHARES == 0 && COLUMNS <= 4 * LANES, "every diagonal entry is in a thread's first vector");
 
 // A sum, and the same with the column times BOOST, which serves where the first has underflowed.
-struct alignas(2 * sizeof(real)) Pair { real x, y; };
+struct alignas(2 * sizeof(real)) Pair {
+    real x, y;
+
+    DEVICE void operator+=(Pair other) { x += other.x, y += other.y; }
+};
 
 struct PanelArguments {
     Region<real> h, tau;
-    Region<Pair> sums;  // [matrix][step % 2][chunk, then the pivot row][column]: plain and boosted
-    Region<real> t;      // [matrix][column][row]: V^T V with tau on the diagonal, and in the end T
+    Region<real> out;  // T, or [matrix][step % 2][chunk, then the pivot row][column] of Pair
     Grid grid;
-    i64 first_column, reflectors, first_step, end_step;
+    i64 reflectors, step, needs_t;
 };
 
 struct PanelShared {
-    Pair lanes[WIDTH][LANES];
-    real t[WIDTH][WIDTH + 1];
+    // Each is [step % 2]. A lane whose squares would underflow publishes its part of the column times BOOST.
+    Four x[2][VECTORS][LANES];
+    real boosts[2][LANES], pivots[2][COLUMNS];
+    Pair sums[LANES][COLUMNS + 4];
+    Weights<COLUMNS> weights;
 };
 
 static_assert(sizeof(PanelShared) == SHARED_BYTES, "the planner's size is out of date");
 
-DEVICE Pair lane_total(const Pair (&lanes)[LANES]) {
-    Pair total = lanes[0];
-    for (int lane = 1; lane < LANES; ++lane) total.x += lanes[lane].x, total.y += lanes[lane].y;
-    return total;
-}
+// A reflector as one column sees it. v is the published column times `inverse`, if that is `boosted`.
+struct Reflector {
+    real beta, tau, inverse, v_dot_c;
+    bool boosted;
+};
 
-extern "C" __global__ void __launch_bounds__(THREADS) qr_panel(const PanelArguments args) {
+struct Panel {
+    const PanelArguments& args;
     const Grid& grid = args.grid;
-    if (folded_block() >= grid.blocks) return;
     PanelShared& shared = *reinterpret_cast<PanelShared*>(shared_memory());
-    const Place at(grid, folded_block());
-    const Matrix h(args.h.get(), grid, at.matrix);
-    const i64 column = args.first_column + at.column;
-    const bool live = column < grid.n, leads = at.chunk == 0 && at.lane == 0;
-    const bool needs_t = at.chunk == 0 && args.first_column + WIDTH < grid.n;
-    real* t = args.t.get() + at.matrix * WIDTH * WIDTH;
-    auto sums = [&](int step, i64 chunk) {
-        return args.sums.get() + ((2 * at.matrix + step % 2) * (grid.chunks + 1) + chunk) * WIDTH;
-    };
+    const Place at{grid, folded_block()};
+    const int lane = threadIdx.x / 4 % LANES, column = threadIdx.x / (4 * LANES) * 4 + threadIdx.x % 4;
+    Four c[VECTORS] = {};
+    // This thread's first row in the panel, or anything that lies below the diagonal.
+    int head = lane;
 
-    for (int step = args.first_step; step < args.end_step; ++step) {
+    // Calls visit(held, stored) on this thread's entries of the slab from row `start`.
+    template <typename Visit>
+    DEVICE void each_entry(i64 start, Visit visit) {
+        const int rows = grid.top + column < grid.n ? int(min(at.end_row - start, i64(SLAB))) : 0;
+        real* stored = &Matrix(args.h.get(), grid, at.matrix)(start + lane, grid.top + column);
+#pragma unroll
+        for (int i = 0; i < 4 * VECTORS; ++i, stored += LANES * grid.row_stride)
+            if (lane + i * LANES < rows) visit(c[i / 4][i % 4], *stored);
+    }
+
+    DEVICE void load(i64 start) { each_entry(start, [](real& held, real& stored) { held = stored; }); }
+    DEVICE void store(i64 start) { each_entry(start, [](real& held, real& stored) { stored = held; }); }
+
+    DEVICE bool is_below(int i, int step) const { return i >= 4 || head + i * LANES > step; }
+
+    DEVICE void publish(int step) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+            if (head + i * LANES == step) shared.pivots[step % 2][column] = c[0][i];
+        if (column == step) {
+            Four squares = {};
+#pragma unroll
+            for (int i = 0; i < 4 * VECTORS; ++i)
+                if (is_below(i, step)) squares[i % 4] = fused(c[i / 4][i % 4], c[i / 4][i % 4], squares[i % 4]);
+            const bool tiny = squares[0] + squares[1] + squares[2] + squares[3] < TINY_SQUARES;
+            if (tiny) {
+#pragma unroll
+                for (int i = 0; i < 4 * VECTORS; ++i)
+                    if (is_below(i, step)) c[i / 4][i % 4] *= BOOST;
+            }
+            shared.boosts[step % 2][lane] = tiny ? 1 / BOOST : 1;
+#pragma unroll
+            for (int k = 0; k < VECTORS; ++k) {
+                Four x;
+#pragma unroll
+                for (int e = 0; e < 4; ++e) x[e] = is_below(4 * k + e, step) ? c[k][e] : 0;
+                shared.x[step % 2][k][lane] = x;
+            }
+        }
+        __syncthreads();  // it is there, and every thread has left the step before
+    }
+
+    DEVICE Pair products(int step) const {
+        Four sums = {};
+#pragma unroll
+        for (int k = 0; k < VECTORS; ++k) {
+            const Four x = shared.x[step % 2][k][lane];
+#pragma unroll
+            for (int e = 0; e < 4; ++e) sums[e] = fused(x[e], c[k][e], sums[e]);
+        }
+        const real sum = (sums[0] + sums[1]) + (sums[2] + sums[3]), undo = shared.boosts[step % 2][lane];
+        return {sum * undo * (column == step ? undo : 1), sum};
+    }
+
+    // Makes `total` ready, from each thread's `part`.
+    DEVICE void add_up(Pair part) {
+        shared.sums[lane][column] = part;
+        __syncthreads();
+        if (LANES == SHARES) return;
+        if (lane < SHARES) {
+#pragma unroll
+            for (int other = SHARES; other < LANES; other += SHARES) part += shared.sums[lane + other][column];
+            shared.sums[lane][column] = part;
+        }
+        __syncthreads();
+    }
+
+    DEVICE Pair total(int of) const {
+        Pair sum = shared.sums[0][of];
+#pragma unroll
+        for (int share = 1; share < SHARES; ++share) sum += shared.sums[share][of];
+        return sum;
+    }
+
+    DEVICE Reflector decide(int step, real alpha, real pivot) const {
+        const Pair dots = total(column), squares = total(step);
+        const bool tiny = squares.x < TINY_SQUARES, boosted = tiny && absolute(alpha) < DOMINANT;
+        Reflector made = {alpha, 0, 0, pivot, boosted};
+        if (!tiny || squares.y != 0) {
+            const real top = boosted ? alpha * BOOST : alpha, norm = with_sign(root(fused(top, top, boosted ? squares.y : squares.x)), top);
+            made.beta = boosted ? -norm * (1 / BOOST) : -norm, made.tau = (norm + top) / norm, made.inverse = 1 / (top + norm);
+            made.v_dot_c = fused(boosted ? dots.y : dots.x, made.inverse, pivot);
+        }
+        if (at.chunk == 0 && lane == 0 && column == step) args.tau.get()[at.matrix * min(grid.m, grid.n) + grid.top + step] = made.tau;
+        return made;
+    }
+
+    DEVICE void reflect(int step, const Reflector& by) {
+        const real to_v = by.boosted ? by.inverse : by.inverse * shared.boosts[step % 2][lane], weight = -by.tau * by.v_dot_c;
+        if (column == step) {
+#pragma unroll
+            for (int i = 0; i < 4 * VECTORS; ++i) {
+                real& entry = c[i / 4][i % 4];
+                entry = is_below(i, step) ? entry * to_v : head + i * LANES == step ? by.beta : entry;
+            }
+        } else if (column > step) {
+#pragma unroll
+            for (int k = 0; k < VECTORS; ++k) {
+                const Four x = shared.x[step % 2][k][lane];
+#pragma unroll
+                for (int e = 0; e < 4; ++e) c[k][e] = k == 0 && head + e * LANES == step ? c[k][e] + weight : fused(weight * to_v, x[e], c[k][e]);
+            }
+        }
+    }
+
+    DEVICE void factor_whole() {
+        load(grid.top);
+#pragma unroll 1
+        for (int step = 0; step < int(args.reflectors); ++step) {
+            publish(step);
+            add_up(products(step));
+            const Reflector made = decide(step, shared.pivots[step % 2][step], shared.pivots[step % 2][column]);
+            if (lane == 0 && column <= step) shared.weights.entries[step][column] = column == step ? made.tau : made.v_dot_c;
+            reflect(step, made);
+        }
+        store(grid.top);
+        if (args.needs_t) shared.weights.make(args.reflectors, args.out.get() + at.matrix * WIDTH * WIDTH);
+    }
+
+    DEVICE Pair* passed(int step, i64 chunk) const {
+        return reinterpret_cast<Pair*>(args.out.get()) + ((2 * at.matrix + step % 2) * (grid.chunks + 1) + chunk) * COLUMNS;
+    }
+
+    DEVICE void take_step() {
+        const int step = args.step, last = step - 1;
+        const bool has_next = step < args.reflectors;
+        Reflector made = {};
         if (step > 0) {
-            const int last = step - 1;
-            const i64 j = args.first_column + last;
-            Pair part = Pair{0, 0};
-            for (i64 chunk = at.lane; chunk < grid.chunks; chunk += LANES)
-                part.x += sums(last, chunk)[at.column].x, part.y += sums(last, chunk)[at.column].y;
-            shared.lanes[at.column][at.lane] = part;
-            __syncthreads();
-            const Pair dots = lane_total(shared.lanes[at.column]), squares = lane_total(shared.lanes[last]);
-            const real pivot = sums(last, grid.chunks)[at.column].x, alpha = sums(last, grid.chunks)[last].x;
-
-            const bool tiny = squares.x < TINY_SQUARES, boosted = tiny && absolute(alpha) < DOMINANT;
-            const real boost = boosted ? BOOST : 1, top = alpha * boost;
-            real beta = alpha, tau = 0, inverse = 0;
-            if (!tiny || squares.y != 0) {
-                const real norm = with_sign(root(fused(top, top, boosted ? squares.y : squares.x)), top);
-                beta = -norm / boost, tau = (norm + top) / norm, inverse = 1 / (top + norm);
-            }
-            const real v_dot_c = fused(boosted ? dots.y : dots.x, inverse, pivot);
-            const i64 below = max(at.first_row, j + 1);
-            if (live && column > j) {
-                for (i64 row = below + at.lane; row < at.end_row; row += LANES)
-                    h(row, column) -= tau * v_dot_c * (h(row, j) * boost * inverse);
-                if (leads) h(j, column) = pivot - tau * v_dot_c;
-            }
-            if (leads && needs_t) t[last * WIDTH + at.column] = column == j ? tau : v_dot_c;
-            if (leads && column == j) h(j, j) = beta, args.tau.get()[at.matrix * min(grid.m, grid.n) + j] = tau;
-            __syncthreads();  // column j has been read as x, and may become v
-            for (i64 row = below + threadIdx.x; row < at.end_row; row += THREADS) h(row, j) = h(row, j) * boost * inverse;
-            __syncthreads();
+            Pair part = {};
+            for (i64 chunk = lane; chunk < grid.chunks; chunk += LANES) part += passed(last, chunk)[column];
+            add_up(part);
+            made = decide(last, passed(last, grid.chunks)[last].x, passed(last, grid.chunks)[column].x);
         }
-        if (step < args.reflectors) {
-            const i64 j = args.first_column + step;
-            Pair total = Pair{0, 0};
-            for (i64 start = max(at.first_row, j + 1); live && start < at.end_row; start += RUN) {
-                Pair run = Pair{0, 0};
-                for (i64 row = start + at.lane; row < min(start + RUN, at.end_row); row += LANES) {
-                    const real x = h(row, j), c = h(row, column), boosted = absolute(x) < DOMINANT ? x * BOOST : 0;
-                    run.x = fused(x, c, run.x);
-                    run.y = fused(boosted, column == j ? boosted : c, run.y);
-                }
-                total.x += run.x, total.y += run.y;
+        Pair part = {};
+#pragma unroll 1
+        for (i64 start = at.first_row; start < at.end_row; start += SLAB) {
+            head = start == grid.top ? lane : SLAB;
+#pragma unroll
+            for (int k = 0; k < VECTORS; ++k) c[k] = {};
+            if (column >= last) load(start);
+            if (step > 0) {
+                publish(last);
+                reflect(last, made);
+                if (column >= last) store(start);
             }
-            shared.lanes[at.column][at.lane] = total;
-            __syncthreads();
-            if (at.lane == 0) sums(step, at.chunk)[at.column] = lane_total(shared.lanes[at.column]);
-            if (leads) sums(step, grid.chunks)[at.column] = Pair{live ? h(j, column) : 0, 0};
-            __syncthreads();  // the next step reads these sums
+            if (has_next) publish(step), part += products(step);
+            __syncthreads();  // what was published has been read
         }
+        if (!has_next) return;
+        add_up(part);
+        if (lane == 0) passed(step, at.chunk)[column] = total(column);
+        if (lane == 0 && at.chunk == 0) passed(step, grid.chunks)[column].x = shared.pivots[step % 2][column];
     }
+};
 
-    // Column j of T is -tau_j T (V^T v_j), so its rows are independent and a thread makes each.
-    if (!needs_t || args.end_step <= args.reflectors) return;
-    if (threadIdx.x < WIDTH) {
-        real* row = shared.t[threadIdx.x];
-        for (int j = 0; j < WIDTH; ++j) {
-            real sum = j == threadIdx.x ? -1 : 0;
-            for (int i = 0; i < j && j < args.reflectors; ++i) sum = fused(row[i], t[j * WIDTH + i], sum);
-            row[j] = j < args.reflectors ? -t[j * WIDTH + j] * sum : 0;
-        }
-    }
-    __syncthreads();
-    for (int i = threadIdx.x; i < WIDTH * WIDTH; i += THREADS) t[i] = shared.t[i % WIDTH][i / WIDTH];
+extern "C" __global__ void __launch_bounds__(THREADS) qr_panel(const __grid_constant__ PanelArguments args) {
+    if (folded_block() >= args.grid.blocks) return;
+    Panel panel{args};
+    if (RESIDENT) panel.factor_whole();
+    else panel.take_step();
 }

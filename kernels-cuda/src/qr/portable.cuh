@@ -1,28 +1,25 @@
 // What the portable QR kernels share. They work in H, in global memory, on matrices of any height.
 //
-// A block has 256 threads and works on 32 columns of one chunk of rows. Thread i has column i / 8,
-// and every eighth row from i % 8. Sums over chunks pass through scratch and are added in order.
+// A block works on one strip of columns and one chunk of rows. Sums over chunks pass through scratch and are
+// added in order.
 
+// The most reflectors in a block of them.
 constexpr int WIDTH = 32;
-constexpr int LANES = 8;
-constexpr int THREADS = WIDTH * LANES;
 
 // The scalars that open every portable QR kernel's arguments.
 struct Grid {
     i64 m, n, matrix_stride, row_stride, column_stride;  // of H
-    i64 chunk_rows, first_chunk, chunks, strips, blocks;
+    i64 top;                                             // the first row, and the first reflector
+    i64 chunk_rows, chunks, strips, blocks;
 };
 
 // The part of a matrix that this block has.
 struct Place {
-    i64 matrix, strip, chunk;  // `chunk` counts from the grid's first
-    i64 first_row, end_row;
-    int column, lane;
+    i64 matrix, strip, chunk, first_row, end_row;
 
     DEVICE Place(const Grid& grid, i64 block)
         : matrix(block / grid.chunks / grid.strips), strip(block / grid.chunks % grid.strips), chunk(block % grid.chunks),
-          first_row((grid.first_chunk + chunk) * grid.chunk_rows), end_row(min(first_row + grid.chunk_rows, grid.m)),
-          column(threadIdx.x / LANES), lane(threadIdx.x % LANES) {}
+          first_row(grid.top + chunk * grid.chunk_rows), end_row(min(first_row + grid.chunk_rows, grid.m)) {}
 };
 
 struct Matrix {
@@ -35,3 +32,10 @@ struct Matrix {
     DEVICE real& operator()(i64 row, i64 column) const { return first[row * row_stride + column * column_stride]; }
 };
 
+// What one load from shared memory brings.
+struct alignas(16) Four {
+    real values[4];
+
+    DEVICE real& operator[](int i) { return values[i]; }
+    DEVICE real operator[](int i) const { return values[i]; }
+};

@@ -1,101 +1,98 @@
-// Applies a panel's reflectors to columns of C: C -= V Y. The first stage leaves each chunk's share of W = V^T C in
-// scratch, and the second does the rest.
-//
-// While factoring, C is H itself and Y = T^T W. Otherwise there is no T: one more strip, the last, makes V^T V, from
-// which Y follows a reflector at a time, in either order.
+// Applies a panel's reflectors to strips of 64 columns of C, which may be H itself: C -= V (T^T (V^T C)), or the same
+// with T.
 
-enum Stage { PROJECT, SUBTRACT };
-enum Order { BY_T, FORWARDS, BACKWARDS };
-
-constexpr int PER_THREAD = WIDTH / LANES;
+constexpr int STRIP = 64;
 
 struct UpdateArguments {
-    Region<real> h;
-    Region<const real> t;  // [matrix][column][row], or tau
-    Region<real> shares;   // [matrix][strip][chunk][column][reflector]
-    Region<real> c;
-    Grid grid;
-    i64 first_column, reflectors, stage;
-    Strides c_strides;
-    i64 first_c_column, c_columns, order, tau_stride;
+    SlabArguments slabs;
+    Strides strides;  // of C
+    i64 first_column, end_column, transposed;
 };
 
-struct UpdateShared {
-    real v[WIDTH][WIDTH + 1];  // [reflector][row] of 32 rows
-    real c[WIDTH][WIDTH + 1];  // [column][row], or [column][reflector]
-};
+struct UpdateShared { Column v[WIDTH], c[STRIP]; };
 
 static_assert(sizeof(UpdateShared) == SHARED_BYTES, "the planner's size is out of date");
 
-// Replaces one column of W by that of Y.
-DEVICE void weigh_in_turn(real* w, const UpdateShared& shared, const real* tau, int count, bool forwards) {
-    for (int step = 0; step < count; ++step) {
-        const int j = forwards ? step : count - 1 - step;
-        real sum = w[j];
-        for (int i = forwards ? 0 : j + 1; i < (forwards ? j : count); ++i) sum = fused(-shared.v[j][i], w[i], sum);
-        w[j] = tau[j] * sum;
+struct Update : Slabs {
+    const UpdateArguments& own;
+    Column* const staged = v + WIDTH;
+    const i64 first_column = own.first_column + at.strip * STRIP + 4 * group;
+    // How many of this thread's columns exist.
+    const int columns = max(min(own.end_column - first_column, i64(4)), i64(0));
+    real* const c = args.other.get() + own.strides(at.matrix, 0, first_column);
+
+    DEVICE explicit Update(const UpdateArguments& own) : Slabs{own.slabs}, own(own) {}
+
+    DEVICE real& entry(i64 start, int i) const { return c[own.strides(0, row(start, i % 4), i / 4)]; }
+
+    DEVICE Tile fetch_c(i64 start) const {
+        Tile tile;
+#pragma unroll
+        for (int i = 0; i < 16; ++i)
+            if (i / 4 < columns) tile.columns[i / 4][i % 4] = entry(start, i);
+        return tile;
     }
-    for (int j = count; j < WIDTH; ++j) w[j] = 0;
-}
 
-extern "C" __global__ void __launch_bounds__(THREADS) qr_update(const UpdateArguments args) {
-    const Grid& grid = args.grid;
-    if (folded_block() >= grid.blocks) return;
-    UpdateShared& shared = *reinterpret_cast<UpdateShared*>(shared_memory());
-    const Place at(grid, folded_block());
-    const bool is_gram = args.order != BY_T && at.strip == grid.strips - 1;
-    if (is_gram && args.stage == SUBTRACT) return;
-    const Matrix h(args.h.get(), grid, at.matrix);
-    const i64 column = args.first_c_column + at.strip * WIDTH + at.column;
-    real* const c = args.c.get() + args.c_strides(at.matrix, 0, column);
-    real* shares = args.shares.get() + (folded_block() - at.chunk) * WIDTH * WIDTH + at.column * WIDTH;
-    real* mine = shared.c[at.column];
-    real totals[PER_THREAD] = {};
+    DEVICE void stage_c(const Tile& tile) const {
+#pragma unroll
+        for (int j = 0; j < 4; ++j) staged[4 * group + j][quad] = tile.columns[j];
+    }
 
-    if (args.stage == SUBTRACT) {
-        auto gathered = [&](i64 strips_on, int i) {
-            real sum = 0;
-            for (i64 chunk = 0; chunk < grid.chunks; ++chunk) sum += shares[(strips_on * grid.chunks + chunk) * WIDTH * WIDTH + i];
-            return sum;
-        };
-        for (int i = at.lane; i < WIDTH; i += LANES) {
-            mine[i] = gathered(0, i);
-            shared.v[at.column][i] = args.order == BY_T ? args.t.get()[(at.matrix * WIDTH + at.column) * WIDTH + i] : gathered(grid.strips - 1 - at.strip, i);
+    DEVICE Tile project() {
+        Tile sum, coming = fetch_c(at.first_row);
+        fetch_v(at.first_row);
+        for (i64 start = at.first_row; start < at.end_row; start += SLAB) {
+            stage_v(start), stage_c(coming);
+            __syncthreads();
+            fetch_v(start + SLAB), coming = fetch_c(start + SLAB);
+            if (columns > 0) sum += product<true>(staged);
+            __syncthreads();  // the slabs have been read
         }
+        return sum;
+    }
+
+    // Stages -T^T W, or -T W.
+    DEVICE void weigh(const Tile& w) {
+        const real* t = args.t.get() + at.matrix * WIDTH * WIDTH;
+#pragma unroll
+        for (int at = 0; at < 8; ++at) {
+            const int i = quad + QUADS * (at % 4), j = group + at / 4 * 16;
+            v[j][quad][at % 4] = -t[own.transposed ? j * WIDTH + i : i * WIDTH + j];
+        }
+        stage_c(w);
         __syncthreads();
-        if (args.order == BY_T) {
-            for (int k = 0; k < PER_THREAD; ++k)
-                for (int i = 0; i < WIDTH; ++i) totals[k] = fused(shared.v[at.lane + LANES * k][i], mine[i], totals[k]);
-        } else if (threadIdx.x < WIDTH) {
-            const real* tau = args.t.get() + at.matrix * args.tau_stride + args.first_column;
-            weigh_in_turn(shared.c[threadIdx.x], shared, tau, args.reflectors, args.order == FORWARDS);
-        }
-        __syncthreads();  // W has been read, and Y takes its place
-        for (int k = 0; k < PER_THREAD && args.order == BY_T; ++k) mine[at.lane + LANES * k] = totals[k];
+        const Tile y = product<true>(staged);
+        __syncthreads();  // T and W have been read
+        stage_c(y);
     }
 
-    for (i64 start = max(at.first_row, args.first_column); start < at.end_row; start += WIDTH) {
-        const i64 diagonal = args.first_column + at.column;
-        for (int i = at.lane; i < WIDTH; i += LANES) {
-            const i64 row = start + i;
-            const bool stored = at.column < args.reflectors && row > diagonal && row < at.end_row;
-            const real v = shared.v[at.column][i] = stored ? h(row, diagonal) : real(row == diagonal);
-            if (args.stage == PROJECT) mine[i] = is_gram ? v : column < args.c_columns && row < at.end_row ? c[row * args.c_strides.row] : 0;
+    DEVICE void subtract() {
+        for (i64 start = at.first_row; start < at.end_row; start += SLAB) {
+            Tile tile = fetch_c(start);
+            stage_v(start);
+            __syncthreads();
+            fetch_v(start + SLAB);
+            if (columns > 0) tile += product<false>(staged);
+#pragma unroll
+            for (int i = 0; i < 16; ++i)
+                if (i / 4 < columns && start + quad + QUADS * (i % 4) < at.end_row) entry(start, i) = tile.columns[i / 4][i % 4];
+            __syncthreads();  // the slab has been read
         }
-        __syncthreads();
-        for (int k = 0; k < PER_THREAD; ++k) {
-            const int own = at.lane + LANES * k;
-            real sum = 0;
-            if (args.stage == PROJECT) {
-                for (int i = 0; i < WIDTH; ++i) sum = fused(shared.v[own][i], mine[i], sum);
-                totals[k] += sum;
-            } else if (column < args.c_columns && start + own < at.end_row) {
-                for (int i = 0; i < WIDTH; ++i) sum = fused(shared.v[i][own], mine[i], sum);
-                c[(start + own) * args.c_strides.row] -= sum;
-            }
-        }
-        __syncthreads();  // the tiles have been read
     }
-    if (args.stage == PROJECT)
-        for (int k = 0; k < PER_THREAD; ++k) shares[at.chunk * WIDTH * WIDTH + at.lane + LANES * k] = totals[k];
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS) qr_update(const __grid_constant__ UpdateArguments own) {
+    const int stages = own.slabs.stages;
+    if (folded_block() >= own.slabs.grid.blocks) return;
+    Update update(own);
+    Tile w;
+    if (stages & PROJECT) w = update.project();
+    else if (update.columns > 0) w = update.gather();
+    if (stages & FINISH) {
+        update.fetch_v(update.at.first_row);
+        update.weigh(w);
+        update.subtract();
+    } else if (update.columns > 0) {
+        update.leave(w);
+    }
 }

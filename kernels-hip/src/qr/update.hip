@@ -1,10 +1,9 @@
-// C -= V (T^T (V^T C)) on the matrix cores, with the arguments and stages of the portable qr_update. A panel of
-// one chunk takes both stages in one launch.
+// C -= V (T^T (V^T C)) on the matrix cores, with the stages of the portable qr_update.
 //
 // The two large products are in f32, or if SPLIT in three bf16 products of high and low parts, which keep 16 bits.
 // The four waves take slabs of 16 rows in turn, straight from memory, and each holds all four tiles of a 32 x 32 sum.
 
-enum Stage { PROJECT, SUBTRACT, BOTH };
+enum Stage { PROJECT = 1, FINISH = 2 };
 
 constexpr int WAVES = THREADS / WAVE;
 
@@ -13,7 +12,7 @@ struct UpdateArguments {
     Region<const Floats> t;  // [matrix][column][row]
     Region<Floats> shares;   // [matrix][strip][chunk][thread]
     Grid grid;
-    i64 first_column, reflectors, stage;
+    i64 reflectors, stages;
 };
 
 // A 32 x 32 matrix is [tile of reflectors][tile of columns], each as the matrix cores leave it.
@@ -44,11 +43,11 @@ struct Update {
     const Place at{args.grid, folded_block()};
     const Matrix h{args.h.get(), args.grid, at.matrix};
     const int lane = threadIdx.x % WAVE, r = lane % 16, g = lane / 16;
-    const i64 first_slab = max(at.first_row, args.first_column) + 16 * wave_index();
-    const i64 own_column = args.first_column + (at.strip + 1) * WIDTH + r;
+    const i64 first_slab = at.first_row + 16 * wave_index();
+    const i64 own_column = args.grid.top + (at.strip + 1) * WIDTH + r;
 
     DEVICE float v(i64 row, int reflector) const {
-        const i64 diagonal = args.first_column + reflector;
+        const i64 diagonal = args.grid.top + reflector;
         return reflector < args.reflectors && row > diagonal && row < at.end_row ? h(row, diagonal) : float(row == diagonal);
     }
 
@@ -107,11 +106,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_update_mfma(const Updat
     const Update update{args};
     Floats* shares = args.shares.get() + (folded_block() - update.at.chunk) * THREADS + threadIdx.x;
     Floats projected = {};
-    if (args.stage == SUBTRACT) {
+    if (args.stages == FINISH) {
         for (i64 chunk = 0; chunk < args.grid.chunks; ++chunk) projected += shares[chunk * THREADS];
     } else {
         projected = update.project();
     }
-    if (args.stage == PROJECT) shares[update.at.chunk * THREADS] = projected;
+    if (args.stages == PROJECT) shares[update.at.chunk * THREADS] = projected;
     else update.subtract(projected);
 }

@@ -1,25 +1,26 @@
 // What the QR kernels share. They work in H, in storage, on matrices of any height.
 //
-// A workgroup has 256 invocations and works on 32 columns of one chunk of rows. Invocation i has
-// column i / 8, and every eighth row from i % 8. Sums over chunks pass through scratch and are
-// added in order.
+// A workgroup works on one strip of columns and one chunk of rows, from row `top` down. Sums over chunks pass
+// through scratch and are added in order.
 
+// The most reflectors in a block of them.
 const WIDTH = 32u;
-const LANES = 8u;
-const THREADS = WIDTH * LANES;
+
+alias Four = vec4<real>;
+alias Tile = mat4x4<real>;
 
 // The part of a matrix that this workgroup has.
 struct Place {
     matrix: u32,
     strip: u32,
-    chunk: u32,  // counts from the grid's first
+    chunk: u32,
     first_row: u32,
     end_row: u32,
 }
 
 fn place(block: u32) -> Place {
     let chunk = block % args.chunks;
-    let first_row = (args.first_chunk + chunk) * args.chunk_rows;
+    let first_row = args.top + chunk * args.chunk_rows;
     let strip = block / args.chunks;
     return Place(strip / args.strips, strip % args.strips, chunk, first_row, min(first_row + args.chunk_rows, args.m));
 }

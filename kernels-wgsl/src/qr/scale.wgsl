@@ -2,14 +2,17 @@
 // The scaling is exact and changes neither v nor tau. A may be H itself.
 //
 // A column that holds NaN or Inf is factored as zeros, and its part of R is then set to NaN.
+// A workgroup has 32 columns. Invocation i has column i / 8, and every eighth row from i % 8, four at a time.
 
+const LANES = 8u;
+const SPREAD = vec4u(0u, 8u, 16u, 24u);
 const MEASURE = 0u;
 const LOAD = 1u;
 
 struct Arguments {
     a: u32, h: u32, peaks: u32,
     m: u32, n: u32, matrix_stride: u32, row_stride: u32, column_stride: u32,
-    chunk_rows: u32, first_chunk: u32, chunks: u32, strips: u32, blocks: u32,
+    top: u32, chunk_rows: u32, chunks: u32, strips: u32, blocks: u32,
     a_matrix_stride: u32, a_row_stride: u32, a_column_stride: u32, stage: u32,
 }
 
@@ -20,6 +23,17 @@ struct Arguments {
 @group(0) @binding(3) var<storage, read_write> peaks: array<u32>;
 
 var<workgroup> lanes: array<u32, THREADS>;
+
+// Rows beyond the `end` repeat the last one.
+fn from_a(first: u32, row: u32, end: u32) -> vec4<Stored> {
+    let index = first + min(row + SPREAD, vec4u(end - 1u)) * args.a_row_stride;
+    return vec4(a[index.x], a[index.y], a[index.z], a[index.w]);
+}
+
+fn from_h(first: u32, row: u32, end: u32) -> vec4<Stored> {
+    let index = first + min(row + SPREAD, vec4u(end - 1u)) * args.row_stride;
+    return vec4(h[index.x], h[index.y], h[index.z], h[index.w]);
+}
 
 @compute @workgroup_size(THREADS)
 fn qr_scale(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
@@ -37,8 +51,9 @@ fn qr_scale(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups
 
     var peak = 0u;
     if live && args.stage == MEASURE {
-        for (var row = at.first_row + lane; row < at.end_row; row += LANES) {
-            peak = max(peak, magnitude_bits(a[source + row * args.a_row_stride]));
+        for (var row = at.first_row + lane; row < at.end_row; row += 4u * LANES) {
+            let x = from_a(source, row, at.end_row);
+            peak = max(peak, max(max(magnitude_bits(x.x), magnitude_bits(x.y)), max(magnitude_bits(x.z), magnitude_bits(x.w))));
         }
     } else if live {
         for (var chunk = lane; chunk < args.chunks; chunk += LANES) {
@@ -54,20 +69,28 @@ fn qr_scale(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups
         peak = max(peak, lanes[thread - lane + other]);
     }
 
-    let finite = is_finite(peak);
-    let exponent = unit_exponent(peak);
     if args.stage == MEASURE {
         if lane == 0u {
             peaks[first_peak + at.chunk * args.n] = peak;
         }
-    } else if args.stage == LOAD {
-        for (var row = at.first_row + lane; row < at.end_row; row += LANES) {
-            h[entry(at.matrix, row, column)] = select(Stored(), scale_stored(a[source + row * args.a_row_stride], exponent), finite);
+        return;
+    }
+    let loads = args.stage == LOAD;
+    let exponent = select(-1, 1, loads) * unit_exponent(peak);
+    let instead = select(not_a_number(), Stored(), loads);
+    let first = entry(at.matrix, 0u, column);
+    let end = select(min(at.end_row, column + 1u), at.end_row, loads);
+    for (var row = at.first_row + lane; row < end; row += 4u * LANES) {
+        var x: vec4<Stored>;
+        if loads {
+            x = from_a(source, row, end);
+        } else {
+            x = from_h(first, row, end);
         }
-    } else {
-        for (var row = at.first_row + lane; row < min(at.end_row, column + 1u); row += LANES) {
-            let index = entry(at.matrix, row, column);
-            h[index] = select(not_a_number(), scale_stored(h[index], -exponent), finite);
+        for (var e = 0u; e < 4u; e++) {
+            if row + e * LANES < end {
+                h[first + (row + e * LANES) * args.row_stride] = select(instead, scale_stored(x[e], exponent), is_finite(peak));
+            }
         }
     }
 }

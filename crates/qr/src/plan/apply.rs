@@ -1,18 +1,21 @@
 //! Applies Q or Q^T from a finished factorisation.
 //!
 //! On tensor cores, one launch publishes every block reflector and another takes each strip of C through them all.
-//! Elsewhere, the portable update kernel runs for each panel.
+//! Elsewhere, the portable kernels make each panel's T and then apply it.
 
-use gpu_core::{ArtifactFormat, ElementType, MatrixUnit, pieces};
+use gpu_core::{ArtifactFormat, ElementType, MatrixUnit, Region, pieces};
 use kernwright_kernels_cuda::{QR_PUBLISH, QR_REFLECT};
 
 use super::WIDTH;
-use super::portable::{Grid, chunk_rows, update_kernel};
+use super::grid::Grid;
+use super::update::{Target, Updates};
 use super::routine::Wave;
 use super::strips::{published_bytes, top_exponent};
 use super::team::{Block, Fit, MAX_TEAM, Team};
 use crate::Shape;
 use crate::routine::recipe::{Fill, Part};
+
+const CHUNK_ROWS: usize = 512;
 
 pub(super) struct Apply {
     pub(super) h: Part,
@@ -38,10 +41,11 @@ impl Apply {
         if reflectors == 0 || self.c.shape.is_empty() {
             return;
         }
-        let (strips, chunks) = (columns.div_ceil(WIDTH), rows.div_ceil(chunk_rows(1024, rows)));
+        let strips = columns.div_ceil(WIDTH);
+ let scratch = Updates::scratch_values(CHUNK_ROWS, [rows, columns]).map(|values| values * wave.real.bytes());
         let each = match team {
             Some(_) => published_bytes(rows, reflectors.div_ceil(WIDTH)),
-            None => (strips + 1) * chunks * WIDTH * WIDTH * wave.real.bytes(),
+            None => scratch.iter().sum(),
         };
         let in_grid = caps.limits.grid[0] as usize / MAX_TEAM / strips.max(reflectors.div_ceil(WIDTH));
         let whole = wave.matrices.clone();
@@ -49,7 +53,7 @@ impl Apply {
             wave.matrices = piece;
             match team {
                 Some(team) => self.on_tensor_cores(wave, team, each),
-                None => self.by_panels(wave, each),
+                None => self.by_panels(wave, scratch),
             }
         }
         wave.matrices = whole;
@@ -82,25 +86,26 @@ impl Apply {
         }
     }
 
-    fn by_panels(&self, wave: &mut Wave<'_>, each: usize) {
+    /// `scratch` has the bytes of a matrix's T and of its shares.
+    fn by_panels(&self, wave: &mut Wave<'_>, scratch: [usize; 2]) {
         let (Shape { rows, columns, .. }, reflectors) = (self.c.shape, self.tau.shape.columns);
         let shape = Shape::new(wave.matrices.len(), rows, reflectors);
-        let grid = Grid { shape, strides: wave.strides(self.h), chunk_rows: chunk_rows(1024, rows) };
-        let regions =
-            [wave.region(self.h), wave.region(self.tau), wave.spare(shape.batch * each), wave.region(self.c)];
+        let [t, shares] = scratch.map(|each| (each * shape.batch) as u64);
+        let Region { slot, offset, .. } = wave.spare((t + shares) as usize);
+        let updates = Updates { t: slot.region(offset, t), shares: slot.region(offset + t, shares), chunk_rows: CHUNK_ROWS };
+        let [h, tau, region] = [self.h, self.tau, self.c].map(|part| wave.region(part));
+        let [strides, c_strides] = [self.h, self.c].map(|part| wave.strides(part));
+        let mut grid = Grid { plan: wave.plan, caps: wave.caps, real: wave.real, shape, strides, h, tau };
         let mut panels: Vec<_> = pieces(0..reflectors, WIDTH).collect();
         if !self.transposed {
             panels.reverse();
         }
         for panel in panels {
             // The identity's columns before a panel are still zero from its first row down.
-            let first = if self.identity { panel.start } else { 0 };
-            for stage in (0..2).filter(|_| first < columns) {
-                let own = [first, columns, if self.transposed { 1 } else { 2 }, reflectors];
-                let own = [&[panel.start, panel.len(), stage][..], &wave.strides(self.c), &own].concat();
-                let (kernel, strips) =
-                    (update_kernel(wave.caps, wave.real), (columns - first).div_ceil(WIDTH) + 1);
-                grid.launch(wave.plan, wave.caps, kernel, [panel.start, strips], &regions, &own);
+            let columns = if self.identity { panel.start } else { 0 }..columns;
+            if !columns.is_empty() {
+                updates.make_t(&mut grid, &panel);
+                updates.apply(&mut grid, &panel, Target { region, strides: c_strides, columns }, self.transposed);
             }
         }
     }

@@ -5,7 +5,7 @@ use kernwright_kernels_cuda as cuda;
 use kernwright_kernels_wgsl as wgsl;
 
 /// What the update kernel's tiles take in f64, with room to spare.
-const DOUBLE_SHARED_BYTES: u32 = 20 << 10;
+const DOUBLE_SHARED_BYTES: u32 = 28 << 10;
 
 /// A kernel's entry, and its CUDA and WGSL sources.
 pub(crate) struct Source(
@@ -16,6 +16,7 @@ pub(crate) struct Source(
 
 pub(crate) static SCALE: Source = Source("qr_scale", &cuda::QR_SCALE, &wgsl::QR_SCALE);
 pub(crate) static PANEL: Source = Source("qr_panel", &cuda::QR_PANEL, &wgsl::QR_PANEL);
+pub(crate) static GRAM: Source = Source("qr_gram", &cuda::QR_GRAM, &wgsl::QR_GRAM);
 pub(crate) static UPDATE: Source = Source("qr_update", &cuda::QR_UPDATE, &wgsl::QR_UPDATE);
 pub(crate) static PACKED: Source = Source("qr_packed", &cuda::QR_PACKED, &wgsl::QR_PACKED);
 pub(super) static COPY: Source = Source("qr_copy", &cuda::QR_COPY, &wgsl::QR_COPY);

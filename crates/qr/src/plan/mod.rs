@@ -1,12 +1,15 @@
 //! Turns a problem and a candidate into launches. Nothing here touches a device.
 
 mod apply;
+mod grid;
 pub(crate) mod kernels;
 pub(crate) mod packed;
+mod panel;
 pub(crate) mod portable;
 pub(crate) mod routine;
 pub(crate) mod strips;
 pub(crate) mod team;
+mod update;
 mod wide;
 
 use std::ops::Range;

@@ -1,0 +1,67 @@
+// Makes the T of finished reflectors, from V^T V and tau.
+
+const COLUMNS = 32;
+
+struct Arguments {
+    h: u32, t: u32, shares: u32, tau: u32,
+    m: u32, n: u32, matrix_stride: u32, row_stride: u32, column_stride: u32,
+    top: u32, chunk_rows: u32, chunks: u32, strips: u32, blocks: u32,
+    reflectors: u32, stages: u32, tau_stride: u32,
+}
+
+@group(0) @binding(4) var<storage, read_write> taus: array<real>;
+
+fn product() -> Tile {
+    var sum = Tile();
+    let first = 4u * (group % 8u);
+    for (var k = 0u; k < 8u; k++) {
+        sum = add_product(sum, v_transposed(k), Tile(v[first][k], v[first + 1u][k], v[first + 2u][k], v[first + 3u][k]));
+    }
+    return sum;
+}
+
+fn keep(j: u32, products: Four) {
+    for (var e = 0u; e < 4u && j < args.reflectors; e++) {
+        let i = quad + 8u * e;
+        if i < j {
+            weights[j][i] = products[e];
+        } else if i == j {
+            weights[j][j] = taus[args.tau / REAL_BYTES + at.matrix * args.tau_stride + args.top + j];
+        }
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn qr_gram(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) groups: vec3u,
+           @builtin(local_invocation_index) thread: u32) {
+    let block = folded_block(id, groups);
+    take_place(block, thread);
+    if block >= args.blocks || (args.stages == FINISH && at.chunk > 0u) {
+        return;
+    }
+    let live = 4u * group < args.reflectors;
+    var gram = Tile();
+    if args.stages != FINISH {
+        fetch_v(at.first_row);
+        for (var start = at.first_row; start < at.end_row; start += SLAB) {
+            stage_v(start);
+            workgroupBarrier();
+            fetch_v(start + SLAB);
+            if live {
+                gram += product();
+            }
+            workgroupBarrier();  // the slab has been read
+        }
+    } else if live {
+        gram = gather();
+    }
+    if args.stages != PROJECT {
+        keep(4u * group, gram[0]);
+        keep(4u * group + 1u, gram[1]);
+        keep(4u * group + 2u, gram[2]);
+        keep(4u * group + 3u, gram[3]);
+        make_t(at.matrix, thread);
+    } else if live {
+        leave(gram);
+    }
+}
