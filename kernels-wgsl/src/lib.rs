@@ -1,6 +1,6 @@
 //! The sources of Kernwright's WGSL kernels, each as the list of files that make it, headers first.
 //!
-//! In f32 they need nothing beyond WebGPU's default limits. WGSL may flush subnormals and assume that there
+//! Unless it says otherwise, a kernel needs nothing beyond WebGPU's default limits. WGSL may flush subnormals and assume that there
 //! is no NaN, so they classify, scale and decode on integer bits. The planners in `kernwright-qr` and
 //! `kernwright-mxfp4` supply their constants and arguments; this crate promises nothing to anyone else.
 
@@ -44,16 +44,34 @@ pub static MXFP4_DEQUANTIZE: Source = source!("mxfp4/format.wgsl", "mxfp4/dequan
 /// Changes layout.
 pub static MXFP4_CONVERT: Source = source!("mxfp4/format.wgsl", "mxfp4/convert.wgsl");
 /// Widens A for the kernels that multiply.
-pub static MXFP4_STAGE: Source = source!("mxfp4/format.wgsl", "mxfp4/stage.wgsl");
+pub static MXFP4_STAGE: Source = source!("mxfp4/format.wgsl", "mxfp4/staging.wgsl", "mxfp4/stage.wgsl");
 /// Multiplies.
 pub static MXFP4_MULTIPLY: Source =
-    source!("mxfp4/format.wgsl", "mxfp4/products.wgsl", "mxfp4/multiply.wgsl");
+    source!("mxfp4/format.wgsl", "mxfp4/products.wgsl", "halves.wgsl", "mxfp4/multiply.wgsl");
+
+/// With f16: widens A, and makes its image for [`MXFP4_COOPERATIVE`].
+pub static MXFP4_IMAGE: Source = &[
+    "enable f16;\n",
+    include_str!("common.wgsl"),
+    include_str!("mxfp4/format.wgsl"),
+    include_str!("mxfp4/staging.wgsl"),
+    include_str!("mxfp4/image.wgsl"),
+];
+/// Multiplies on cooperative matrices. Its first file has their instructions, which tests swap for twins.
+pub static MXFP4_COOPERATIVE: Source = &[
+    include_str!("mxfp4/matrices.wgsl"),
+    include_str!("common.wgsl"),
+    include_str!("mxfp4/format.wgsl"),
+    include_str!("mxfp4/products.wgsl"),
+    include_str!("halves.wgsl"),
+    include_str!("mxfp4/cooperative.wgsl"),
+];
 
 /// Sorts rows by their experts.
-pub static EXPERTS_ROUTE: Source = source!("experts/routes.wgsl", "experts/ids.wgsl", "experts/route.wgsl");
+pub static EXPERTS_ROUTE: Source = source!("halves.wgsl", "experts/routes.wgsl", "experts/ids.wgsl", "experts/route.wgsl");
 /// Multiplies groups of rows by their experts.
 pub static EXPERTS_PORTABLE: Source =
-    source!("mxfp4/format.wgsl", "mxfp4/products.wgsl", "experts/routes.wgsl", "experts/portable.wgsl");
+    source!("mxfp4/format.wgsl", "mxfp4/products.wgsl", "halves.wgsl", "experts/routes.wgsl", "experts/portable.wgsl");
 /// Adds up each token's experts.
 pub static EXPERTS_COMBINE: Source =
-    source!("experts/routes.wgsl", "experts/ids.wgsl", "experts/combine.wgsl");
+    source!("halves.wgsl", "experts/routes.wgsl", "experts/ids.wgsl", "experts/combine.wgsl");

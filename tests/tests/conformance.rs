@@ -1,6 +1,6 @@
 //! The conformance suite on the host and on every backend that this machine has.
 
-use gpu_core::{Backend, Result, profiles};
+use gpu_core::{Backend, ElementType, MatrixUnit, Result, profiles};
 use kernwright_conformance::{Grade, Report, Selection, Trial, run, run_on_host};
 use kernwright_cuda::Cuda;
 use kernwright_tests::model::Model;
@@ -39,18 +39,36 @@ fn wgpu() {
     suite("wgpu", Wgpu::open_minimal(0));
 }
 
-/// What that device leaves unsupported.
+/// With the optional features: every case on hardware, and otherwise those that the weakest device leaves out.
 #[test]
-fn wgpu_in_f64() {
-    let Some(gpu) = present("wgpu, f64", Wgpu::open(0)) else { return };
+fn wgpu_with_features() {
+    let Some(gpu) = present("wgpu, features", Wgpu::open(0)) else { return };
     let identity = &gpu.capabilities().identity;
-    let report = run(&gpu, &Selection::new(selection(identity.software).grade, "/f64/"), &mut print_outcome);
+    let selection = if identity.software { Selection::new(Grade::Quick, "/f64/") } else { selection(false) };
+    let report = run(&gpu, &selection, &mut print_outcome);
     record(
-        &format!("wgpu, f64: {}", identity.name),
+        &format!("wgpu, features: {}", identity.name),
         [report.passed, report.failed.len(), report.unsupported.len(), 0],
         "",
     );
     assert!(report.failed.is_empty(), "{report}");
+}
+
+#[test]
+fn cooperative_twins() {
+    const ROW: &str = "wgpu (twins)";
+    let Some(gpu) = present(ROW, Wgpu::open(0)) else { return };
+    let mut caps = gpu.capabilities().clone();
+    if !(caps.subgroups.operations && caps.element_types.contains(&ElementType::F16)) {
+        return record(ROW, [0, 0, 0, 1], "they need f16 and subgroups");
+    }
+    caps.matrix_units = vec![MatrixUnit::Cooperative];
+    let twinned = Twinned::new(gpu, caps);
+    conclude(ROW, &run(&twinned, &Selection::new(Grade::Quick, "/cooperative-"), &mut print_outcome));
+    // If every row were a stray, the plain kernel would hide a mistake in this one.
+    let mistaken = twinned.with_mistake("- 128 + exponent", "- 127 + exponent");
+    let report = run(&mistaken, &Selection::new(Grade::Quick, "shape/17x33x1056/Prepacked/coop"), &mut |_, _| ());
+    assert!(report.passed == 0 && !report.failed.is_empty(), "{report}");
 }
 
 /// Blackwell's trials with the twins, and then with each of some mistakes, which a trial must find.
@@ -69,7 +87,8 @@ fn blackwell<B: Backend>(row: &str, backend: &B) {
                 selection.trial = Some(trial);
                 run(twinned, &selection, &mut print_outcome)
             };
-            let report = hold(&twinned, selection(backend.capabilities().identity.software));
+            // One thread does the work of a twin of tcgen05, so even on a GPU the large cases would take hours.
+            let report = hold(&twinned, selection(true));
             conclude(&format!("{row}: {trial}, {}", twinned.capabilities().identity.name), &report);
             for (case, _, right, wrong) in MISTAKES.iter().filter(|mistake| mistake.1 == trial.to_string()) {
                 let report =
@@ -89,7 +108,7 @@ fn blackwell_twins_on_the_software_model() {
 #[test]
 fn blackwell_twins_on_hopper() {
     match present("cuda (twins)", Cuda::open(0)) {
-        Some(gpu) if gpu.capabilities().has(gpu_core::MatrixUnit::Wgmma) => blackwell("cuda (twins)", &gpu),
+        Some(gpu) if gpu.capabilities().has(MatrixUnit::Wgmma) => blackwell("cuda (twins)", &gpu),
         Some(_) => record("cuda (twins)", [0, 0, 0, 1], "they need an H100 or H200"),
         None => {}
     }

@@ -1,11 +1,12 @@
-//! Every WGSL kernel in f32 needs no optional feature, and translates to MSL and HLSL. Those are not compiled.
+//! Every WGSL kernel in f32 needs no optional feature, and translates to MSL and HLSL. The one on cooperative
+//! matrices of 16 x 16, which only Vulkan has, translates to SPIR-V. None of those is compiled.
 
 use std::collections::HashSet;
 
-use gpu_core::{ElementType, profiles};
+use gpu_core::{ElementType, MatrixUnit, profiles};
 use kernwright_tests::inventory::kernels;
 use kernwright_tests::record;
-use naga::back::{hlsl, msl};
+use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 #[test]
@@ -16,12 +17,20 @@ fn to_msl_and_hlsl() {
     caps.limits.shared_bytes = 32 << 10;
     caps.limits.region_bytes = 1 << 30;
     let mut entries = kernels(&caps).unwrap();
+    caps.matrix_units.push(MatrixUnit::Cooperative);
+    entries.extend(kernels(&caps).unwrap().into_iter().filter(|entry| entry.kernel.source().unwrap().contains("enable f16")));
     entries.retain(|entry| {
         !entry.kernel.source().unwrap().contains(include_str!("../../kernels-wgsl/src/qr/f64.wgsl"))
     });
     for kernel in entries.iter().map(|entry| &entry.kernel) {
         let module = naga::front::wgsl::parse_str(&kernel.source().unwrap()).unwrap();
-        let info = Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module).unwrap();
+        let is_plain = !kernel.source().unwrap().contains("enable f16");
+        let allowed = if is_plain { Capabilities::empty() } else { Capabilities::all() };
+        let info = Validator::new(ValidationFlags::all(), allowed).validate(&module).unwrap();
+        if kernel.entry() == "mxfp4_cooperative" {
+            spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 5), ..Default::default() }, None).unwrap();
+            continue;
+        }
         let options = msl::Options { lang_version: (2, 1), ..Default::default() };
         let (_, names) = msl::write_string(&module, &info, &options, &Default::default()).unwrap();
         assert!(names.entry_point_names[0].is_ok(), "{kernel}: {:?}", names.entry_point_names);

@@ -226,6 +226,8 @@ pub enum MatrixUnit {
     Mfma,
     /// The MI355X's scaled MFMA.
     ScaledMfma,
+    /// WGSL's cooperative matrices: 16 x 16 in f16 with sums in f32, on subgroups of 32 that have a barrier.
+    Cooperative,
 }
 
 impl fmt::Display for MatrixUnit {
@@ -237,6 +239,7 @@ impl fmt::Display for MatrixUnit {
             Self::BlockScaledMma => "scaled-mma",
             Self::Mfma => "mfma",
             Self::ScaledMfma => "scaled-mfma",
+            Self::Cooperative => "cooperative",
         })
     }
 }

@@ -3,8 +3,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
-use gpu_core::{Backend, Capabilities, Job, Kernel, Placement, Plan, Result};
+use gpu_core::{Backend, Capabilities, Job, Kernel, Placement, Plan, Result, Work};
 use wgpu::BufferUsages;
 
 use crate::device::{driver_error, lost};
@@ -118,6 +119,24 @@ impl Backend for Wgpu {
         catch_unwind(poll).map_err(|_| lost(OPERATION))?.map_err(|error| driver_error(OPERATION, error))?;
         // A lost device drops all work in silence. Its one callback may be the caller's, so this asks instead.
         self.filled_buffer(&[0; WORD as usize], BufferUsages::MAP_WRITE).map(drop)
+    }
+
+    /// Records `work` before the clock starts, and often enough that submitting and waiting count for little.
+    fn time_replays(&self, replays: usize, work: &mut Work<'_, Self>) -> Result<Vec<Duration>> {
+        const OPERATION: &str = "timing kernels";
+        const SAMPLE: Duration = Duration::from_millis(5);
+        let mut sample = |repeats: u32| {
+            let mut encoder = self.0.device.create_command_encoder(&Default::default());
+            (0..repeats).try_for_each(|_| work(&mut Stream(Some(&mut encoder))))?;
+            let commands = self.guarded(OPERATION, 0, || encoder.finish())?;
+            self.synchronize()?;
+            let start = Instant::now();
+            self.guarded(OPERATION, 0, || self.0.queue.submit([commands]))?;
+            self.synchronize().map(|()| start.elapsed() / repeats)
+        };
+        sample(1)?;
+        let repeats = (SAMPLE.div_duration_f64(sample(1)?) as u32).clamp(1, 16);
+        (0..replays).map(|_| sample(repeats)).collect()
     }
 }
 

@@ -4,13 +4,18 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use gpu_core::{
-    ArtifactFormat, BackendKind, Capabilities, ElementType, Error, Family, Identity, Kernel, Result,
+    ArtifactFormat, BackendKind, Capabilities, ElementType, Error, Family, Identity, Kernel, MatrixUnit, Result,
 };
 
 use crate::Pipeline;
 
 /// Kernels in f64 also work on its bits.
 const DOUBLES: wgpu::Features = wgpu::Features::SHADER_F64.union(wgpu::Features::SHADER_INT64);
+/// What [`MatrixUnit::Cooperative`] stands for.
+const MATRICES: wgpu::Features = wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX
+    .union(wgpu::Features::SHADER_F16)
+    .union(wgpu::Features::SUBGROUP)
+    .union(wgpu::Features::SUBGROUP_BARRIER);
 
 /// A wgpu device and its queue. Clones share both.
 #[derive(Clone)]
@@ -31,10 +36,15 @@ impl Wgpu {
         Ok(adapters()?.iter().map(|adapter| identity(&adapter.get_info())).collect())
     }
 
-    /// Opens adapter `index` with the highest limits that it offers, and with f64 if it has that.
+    /// Opens adapter `index` with the highest limits that it offers, and with the optional features that
+    /// kernels can use: f64, f16, subgroups and cooperative matrices.
     pub fn open(index: usize) -> Result<Self> {
         let adapter = adapter(index)?;
-        Self::request(&adapter, adapter.limits(), adapter.features() & DOUBLES)
+        let mut features = adapter.features() & (DOUBLES | MATRICES);
+        if !has_matrices(&adapter) {
+            features.remove(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+        }
+        Self::request(&adapter, adapter.limits(), features)
     }
 
     /// Opens adapter `index` with WebGPU's default limits, as the weakest device has them.
@@ -51,15 +61,19 @@ impl Wgpu {
             label: Some("kernwright"),
             required_limits,
             required_features,
+            // SAFETY: the one such feature that is asked for is cooperative matrices, in a shape that the adapter lists.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..Default::default()
         };
         let (device, queue) = pollster::block_on(adapter.request_device(&wanted))
             .map_err(|error| no_device(format!("{} did not open: {error}", adapter.get_info().name)))?;
-        Ok(Self::on_device(device, queue))
+        Ok(Self::on_device(device, queue, required_features.contains(MATRICES)))
     }
 
-    pub(crate) fn on_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        let (capabilities, limits) = (describe(&device), device.limits());
+    /// Only an adapter can say whether it `has_matrices` of the right shape.
+    pub(crate) fn on_device(device: wgpu::Device, queue: wgpu::Queue, has_matrices: bool) -> Self {
+        let (mut capabilities, limits) = (describe(&device), device.limits());
+        capabilities.matrix_units.extend(has_matrices.then_some(MatrixUnit::Cooperative));
         Self(Arc::new(Device { device, queue, capabilities, limits, pipelines: Mutex::default() }))
     }
 
@@ -134,6 +148,13 @@ fn adapter(index: usize) -> Result<wgpu::Adapter> {
     let adapters = adapters()?;
     let missing = no_device(format!("device {index} was asked for, but there are {}", adapters.len()));
     adapters.into_iter().nth(index).ok_or(missing)
+}
+
+fn has_matrices(adapter: &wgpu::Adapter) -> bool {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let (info, shapes) = (adapter.get_info(), adapter.cooperative_matrix_properties());
+    [info.subgroup_min_size, info.subgroup_max_size] == [32; 2]
+        && shapes.iter().any(|one| ([one.m_size, one.n_size, one.k_size], one.ab_type, one.cr_type) == ([16; 3], F16, F32))
 }
 
 fn identity(info: &wgpu::AdapterInfo) -> Identity {

@@ -8,9 +8,10 @@ pub mod wgpu_31 {
     use crate::backend::{WORD, fingerprint};
     use crate::{Memory, Stream, Wgpu};
 
-    /// A backend on the caller's device, limited to what that device enabled.
+    /// A backend on the caller's device, limited to what that device enabled. It leaves cooperative matrices
+    /// alone, since a device does not say which shapes it has.
     pub fn backend(device: wgpu::Device, queue: wgpu::Queue) -> Wgpu {
-        Wgpu::on_device(device, queue)
+        Wgpu::on_device(device, queue, false)
     }
 
     /// Shares a buffer of `gpu`'s device. It needs the `STORAGE` usage, and `COPY_SRC` or

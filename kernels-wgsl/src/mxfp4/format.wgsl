@@ -7,6 +7,8 @@ const LARGEST_SCALE = 252u;
 // A staged row has nine planes, each with a vec4 for every block. Eight hold the block's values as f32. The ninth
 // is not zero if one of them is neither zero nor within 2^-100 to 2^100, so that sums before scaling may leave f32.
 const PLANES = 9u;
+// The note of a row of A that f16 cannot hold.
+const STRAY = 1000;
 
 const AITER = 1u;
 const NVIDIA = 2u;

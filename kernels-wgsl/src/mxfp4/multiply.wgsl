@@ -6,7 +6,6 @@ struct Arguments { staged: u32, codes: u32, scales: u32, c: u32, m: u32, n: u32,
 @group(0) @binding(1) var<storage, read_write> staged: array<vec4u>;
 @group(0) @binding(2) var<storage, read_write> codes: array<vec4u>;
 @group(0) @binding(3) var<storage, read_write> scales: array<u32>;
-// Atomic, because two outputs share a word.
 @group(0) @binding(4) var<storage, read_write> c: array<atomic<u32>>;
 
 @compute @workgroup_size(WORKGROUP)
@@ -23,8 +22,6 @@ fn mxfp4_multiply(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) 
     let column = first_n + thread % B_ROWS;
     multiply(thread, m, min(args.m - first_m, A_ROWS), first_n, vec2u());
     if m < args.m && column < args.n {
-        let at = args.c / 2u + m * args.stride + column;
-        atomicAnd(&c[at / 2u], ~(0xffffu << (at % 2u * 16u)));
-        atomicOr(&c[at / 2u], narrow_16(TYPE, sum_of(thread / B_ROWS, thread % B_ROWS)) << (at % 2u * 16u));
+        store_16(args.c / 2u + m * args.stride + column, narrow_16(TYPE, sum_of(thread / B_ROWS, thread % B_ROWS)));
     }
 }

@@ -63,6 +63,10 @@ fn multiply(thread: u32, m: u32, count: u32, first_n: u32, on: vec2u) {
     }
     if thread % B_ROWS == 0u {
         starts[thread / B_ROWS] = args.staged / 16u + m * PLANES * args.blocks;
+        atomicStore(&spoiled[thread / B_ROWS], 0u);
+    }
+    for (var r = 0u; r < count; r++) {
+        shares[r][thread] = vec2f();
     }
     workgroupBarrier();
     let pair = thread / 4u % 8u;

@@ -1,46 +1,12 @@
-// Widens A to f32, through MXFP4 if QUANTIZED, in the order that products.wgsl reads. An invocation makes four values.
+// Stages A. An invocation makes four values.
 
 struct Arguments { a: u32, staged: u32, rows: u32, blocks: u32, bias: u32 }
-
-@group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> a: array<vec4u>;
-@group(0) @binding(2) var<storage, read_write> staged: array<vec4u>;
-
-// The largest magnitude of eight 16-bit values, and one less than the least. A zero wraps round, and so is passed over.
-fn extremes(words: vec4u) -> vec2u {
-    let low = words & vec4u(0x7fffu);
-    let high = (words >> vec4u(16u)) & vec4u(0x7fffu);
-    let most = max(low, high);
-    let least = min(low - 1u, high - 1u);
-    return vec2u(max(max(most.x, most.y), max(most.z, most.w)), min(min(least.x, least.y), min(least.z, least.w)));
-}
-
-fn widened(bits: u32, scale: u32) -> u32 {
-    let value = widen_16(TYPE, bits);
-    if QUANTIZED == 1 {
-        return decode(encode(value, scale), scale);
-    }
-    return value;
-}
 
 @compute @workgroup_size(THREADS)
 fn mxfp4_stage(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
                @builtin(local_invocation_index) thread: u32) {
     let block = folded_block(group, groups) * (THREADS / 8u) + thread / 8u;
-    let part = thread % 8u;
-    if block / args.blocks >= args.rows {
-        return;
-    }
-    let first = args.a / 16u + 4u * block;
-    let each = array(extremes(a[first]), extremes(a[first + 1u]), extremes(a[first + 2u]), extremes(a[first + 3u]));
-    let largest = widen_16(TYPE, max(max(each[0].x, each[1].x), max(each[2].x, each[3].x)));
-    let scale = scale_byte(largest, args.bias);
-    let eight = a[first + part / 2u];
-    let words = select(eight.xy, eight.zw, part % 2u == 1u);
-    let at = args.staged / 16u + (block / args.blocks * PLANES + part) * args.blocks + block % args.blocks;
-    staged[at] = vec4u(widened(words.x, scale), widened(words.x >> 16u, scale), widened(words.y, scale), widened(words.y >> 16u, scale));
-    if part == 7u {
-        let least = widen_16(TYPE, min(min(each[0].y, each[1].y), min(each[2].y, each[3].y)) + 1u);
-        staged[at + args.blocks] = vec4u(u32(largest >= 227u << 23u || (largest != 0u && least < 27u << 23u)));
+    if block / args.blocks < args.rows {
+        _ = stage(block, thread % 8u);
     }
 }

@@ -12,7 +12,7 @@ constexpr u32 COPIES = 512;
 constexpr u32 COPIES = 64;
 #endif
 
-__device__ u32 words[COPIES][128][512];
+__device__ u32 words[COPIES][512][128];
 __device__ u32 held_columns[COPIES];
 
 DEVICE void demand(bool holds) {
@@ -22,11 +22,13 @@ DEVICE void demand(bool holds) {
 DEVICE u32 field(u64 bits, int first, int last) { return bits >> first & ((1ull << (last - first + 1)) - 1); }
 
 // Word `column` of `lane`, both counted from `address`.
-DEVICE volatile u32& word(u32 address, u32 lane, u32 column) {
-    const u32 copy = field(address, 23, 31);
-    lane += field(address, 16, 22), column += field(address, 0, 15);
-    demand(lane < 128 && column < static_cast<volatile u32*>(held_columns)[copy]);
-    return words[copy][lane][column];
+DEVICE u32& word(u32 address, u32 lane, u32 column) {
+    return words[field(address, 23, 31)][column + field(address, 0, 15)][lane + field(address, 16, 22)];
+}
+
+// Checks that the block holds so many lanes and columns from `address`.
+DEVICE void demand_held(u32 address, u32 lanes, u32 columns) {
+    demand(field(address, 16, 22) + lanes <= 128 && field(address, 0, 15) + columns <= static_cast<volatile u32*>(held_columns)[field(address, 23, 31)]);
 }
 
 struct Operand {
@@ -61,9 +63,14 @@ DEVICE void doubled(signed char* to, u32 codes) {
     for (int j = 0; j < 8; ++j, codes >>= 4) to[j] = int(0xc8643210u >> 4 * (codes & 7) & 15) * (codes & 8 ? -1 : 1);
 }
 
-DEVICE double scaled_product(const signed char* a, const signed char* b, int count, u32 a_scale, u32 b_scale) {
+// Of two blocks.
+DEVICE double scaled_product(const signed char* a, const signed char* b, u32 a_scale, u32 b_scale) {
     int sum = 0;
-    for (int k = 0; k < count; ++k) sum += a[k] * b[k];
+#ifdef SOFTWARE_MODEL
+    for (int k = 0; k < 32; ++k) sum += a[k] * b[k];
+#else
+    for (int k = 0; k < 8; ++k) sum = __dp4a(reinterpret_cast<const int*>(a)[k], reinterpret_cast<const int*>(b)[k], sum);
+#endif
     return sum * __longlong_as_double(a_scale == 255 || b_scale == 255 ? -1 : i64(1023 + a_scale + b_scale - 256) << 52);
 }
 
@@ -78,11 +85,12 @@ DEVICE float truncated(double exact) {
 DEVICE u32 columns_of(u32 instruction, u32 d, u32 multiple) {
     const u32 n = field(instruction, 17, 22) << 3;
     demand(field(instruction, 24, 28) << 4 == 128 && n > 0 && n <= 256 && n % multiple == 0 && field(d, 16, 22) == 0);
+    demand_held(d, 128, n);
     return n;
 }
 
 DEVICE void accumulate(u32 d, u32 row, u32 column, double product, u32 instruction, bool adds) {
-    volatile u32& sum = word(d, row, column);
+    u32& sum = word(d, row, column);
     const bool negated = field(instruction, 13, 13) != field(instruction, 14, 14);
     sum = __float_as_uint(truncated((negated ? -product : product) + (adds ? __uint_as_float(sum) : 0)));
 }
@@ -113,9 +121,9 @@ DEVICE void mma_fp4_selecting(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, 
         const Lane *row = lanes + threadIdx.x % 32 / 4 * 4, *column = lanes + 4 * (threadIdx.x % 4 * 2 + i % 2);
         double sum = d[i];
         for (int block = 0; block < 2; ++block) {
-            signed char left[32], right[32];
+            alignas(16) signed char left[32], right[32];
             for (int t = 0; t < 4; ++t) twin::doubled(left + 8 * t, row[t].a[2 * block + i / 2]), twin::doubled(right + 8 * t, column[t].b[block]);
-            sum += twin::scaled_product(left, right, 32, row[2 * a_thread + i / 2].a_scales >> 8 * block & 255, column[0].b_scales >> 8 * (b_byte + block) & 255);
+            sum += twin::scaled_product(left, right, row[2 * a_thread + i / 2].a_scales >> 8 * block & 255, column[0].b_scales >> 8 * (b_byte + block) & 255);
         }
         d[i] = twin::truncated(sum);
     }
@@ -134,7 +142,7 @@ DEVICE void allocate_columns(u32* address) {
     while (threadIdx.x % 32 == 0 && atomicCAS(&twin::held_columns[copy], 0, COUNT) != 0) copy = (copy + 1) % twin::COPIES;
     copy = __shfl_sync(ALL_LANES, copy, 0);
     __threadfence();
-    for (u32 at = threadIdx.x % 32; at < 128 * COUNT; at += 32) twin::word(copy << 23, at / COUNT, at % COUNT) = ~0u;
+    for (u32 at = threadIdx.x % 32; at < 128 * COUNT; at += 32) twin::word(copy << 23, at % 128, at / 128) = ~0u;
     if (threadIdx.x % 32 == 0) *address = copy << 23;
 }
 
@@ -155,11 +163,13 @@ DEVICE void fence_shared_stores() {
 
 DEVICE void load_columns(float (&x)[8], u32 address) {
     twin::demand(twin::field(address, 16, 22) == threadIdx.x / 32 % 4 * 32 && __shfl_sync(ALL_LANES, address, 0) == address);
+    twin::demand_held(address, 32, 8);
     for (int i = 0; i < 8; ++i) x[i] = __uint_as_float(twin::word(address, threadIdx.x % 32, i));
 }
 
 DEVICE void copy_scales(u32 address, u64 rows) {
     const twin::Operand from(rows);
+    twin::demand_held(address, 128, 4);
     for (u32 at = 0; at < 128 * 4; ++at) twin::word(address, at / 4, at % 4) = *reinterpret_cast<const u32*>(from.k_major(at / 4 % 32, at % 4 * 4));
 }
 
@@ -169,18 +179,19 @@ DEVICE void issue_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_
     // Dense, E2M1 by E2M1, not transposed, UE8M0 scales and K = 64.
     demand(field(instruction, 0, 3) == 0 && field(instruction, 6, 9) == 2 && field(instruction, 10, 12) == 1);
     demand(field(instruction, 15, 16) == 0 && field(instruction, 23, 23) == 1 && instruction >> 31 == 0 && (a_id | b_id) % 2 == 0);
+    demand_held(a_scales, 128, 4), demand_held(b_scales, 128, (n + 31) / 32);
     auto decode = [](signed char* to, const Operand& operand, u32 row) {
         for (int i = 0; i < 8; ++i) doubled(to + 8 * i, *reinterpret_cast<const u32*>(operand.k_major(row, 4 * i)));
     };
-    signed char left[128][64], right[64];
+    alignas(16) signed char left[128][64], right[64];
     for (u32 row = 0; row < 128; ++row) decode(left[row], Operand(a), row);
     for (u32 column = 0; column < n; ++column) {
         decode(right, Operand(b), column);
         for (u32 row = 0; row < 128; ++row) {
             // Each group of 32 lanes has a copy of all the scales.
             const u32 a_pair = word(a_scales, row, row / 32) >> 8 * a_id, b_pair = word(b_scales, row / 32 * 32 + column % 32, column / 32) >> 8 * b_id;
-            const double first = scaled_product(left[row], right, 32, a_pair & 255, b_pair & 255);
-            accumulate(d, row, column, first + scaled_product(left[row] + 32, right + 32, 32, a_pair >> 8 & 255, b_pair >> 8 & 255), instruction, adds);
+            const double first = scaled_product(left[row], right, a_pair & 255, b_pair & 255);
+            accumulate(d, row, column, first + scaled_product(left[row] + 32, right + 32, a_pair >> 8 & 255, b_pair >> 8 & 255), instruction, adds);
         }
     }
 }
@@ -190,7 +201,7 @@ DEVICE void issue_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
     const u32 n = columns_of(instruction, d, 16);
     // Dense, and f16 by f16 into f32.
     demand(field(instruction, 0, 12) == 1 << 4 && field(instruction, 23, 23) == 0 && instruction >> 29 == 0);
-    float left[128][16], right[16];
+    alignas(16) float left[128][16], right[16];
     for (u32 at = 0; at < 128 * 16; ++at) left[at / 16][at % 16] = Operand(a).f16(at / 16, at % 16, field(instruction, 15, 15));
     for (u32 column = 0; column < n; ++column) {
         for (u32 k = 0; k < 16; ++k) right[k] = Operand(b).f16(column, k, field(instruction, 16, 16));

@@ -1,12 +1,14 @@
-//! Runs Blackwell's kernels on an H100 or on the software model, with twins in place of its instructions.
+//! Runs kernels on a device that lacks their instructions, with twins in place of those: Blackwell's on an H100 or on
+//! the software model, and WGSL's cooperative matrices on any device with f16.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use gpu_core::{Backend, Buffer, Capabilities, Job, Kernel, Placement, Plan, Program, Result};
 use kernwright_kernels_cuda::headers::BLACKWELL;
+use kernwright_kernels_wgsl::MXFP4_COOPERATIVE;
 
-/// A backend that poses as a Blackwell device.
+/// A backend that poses as another device.
 #[derive(Clone)]
 pub struct Twinned<B> {
     inner: B,
@@ -15,7 +17,7 @@ pub struct Twinned<B> {
 }
 
 impl<B: Backend> Twinned<B> {
-    /// `inner`, which must have what Hopper has, posing as the device that `caps` describe.
+    /// `inner`, posing as the device that `caps` describe.
     pub fn new(inner: B, mut caps: Capabilities) -> Self {
         let (own, posed) = (inner.capabilities(), &caps.identity.architecture);
         caps.identity.name = format!("twins of {posed} on {}", own.identity.name);
@@ -23,7 +25,7 @@ impl<B: Backend> Twinned<B> {
         Self { inner, caps: Arc::new(caps), mistake: None }
     }
 
-    /// Also replaces the text `right` by `wrong` in Blackwell's kernels.
+    /// Also replaces the text `right` by `wrong` in the kernels that have twins.
     pub fn with_mistake(self, right: &'static str, wrong: &'static str) -> Self {
         Self { mistake: Some((right, wrong)), ..self }
     }
@@ -32,9 +34,11 @@ impl<B: Backend> Twinned<B> {
     pub fn swapped(&self, kernel: &Kernel) -> Result<Kernel> {
         static KNOWN: Mutex<Option<HashMap<String, Kernel>>> = Mutex::new(None);
         let source = kernel.source()?;
-        let Some((before, after)) = source.split_once(BLACKWELL) else { return Ok(kernel.clone()) };
+        let twins = [(BLACKWELL, include_str!("blackwell.cuh")), (MXFP4_COOPERATIVE[0], include_str!("matrices.wgsl"))];
+        let found = twins.into_iter().find_map(|(header, twin)| Some((source.split_once(header)?, twin)));
+        let Some(((before, after), twin)) = found else { return Ok(kernel.clone()) };
         let after = self.mistake.map_or(after.into(), |(right, wrong)| after.replace(right, wrong));
-        let source = [before, include_str!("blackwell.cuh"), &after].concat();
+        let source = [before, twin, &after].concat();
         let leaked = |source: &String| {
             Kernel::from_text(kernel.format(), kernel.entry(), vec![&*source.clone().leak()].leak())
         };

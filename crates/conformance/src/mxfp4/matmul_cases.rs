@@ -165,6 +165,24 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         operands.a.iter_mut().step_by(100).for_each(|x| *x *= bf16::from_f32(100.0));
         operands
     });
+    // Row i spans i powers of two, and in the other operand only its least block is not zero.
+    let graded = (40, 40, 576, Layout::Prepacked);
+    for (name, activations) in [("graded A", W4A4), ("graded bf16", Activations::Bf16)] {
+        accuracy(name, activations, graded, &|| {
+            let mut operands = Operands::random(graded, 0, 0, 13);
+            for (row, values) in operands.a.chunks_mut(576).enumerate() {
+                values[544..].iter_mut().for_each(|x| *x *= bf16::from_f32((-(row as f32)).exp2()));
+            }
+            operands.codes.chunks_mut(288).for_each(|row| row[..272].fill(0));
+            operands
+        });
+    }
+    accuracy("graded weights", W4A4, graded, &|| {
+        let mut operands = Operands::random(graded, 0, 0, 14);
+        (0..).zip(operands.scales.chunks_mut(18)).for_each(|(row, scales)| scales[17] = 107 + row);
+        operands.a.chunks_mut(576).for_each(|row| row[..544].fill(bf16::ZERO));
+        operands
+    });
     // Scale bytes 2 and 252, with products that stay normal.
     for (name, exponent) in [("least scale", 124), ("largest scale", -124)] {
         accuracy(name, Activations::Bf16, size, &|| Operands::random(size, exponent, 1, 8));

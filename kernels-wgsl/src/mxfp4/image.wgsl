@@ -1,0 +1,62 @@
+// Stages A, and also makes its image in f16 for cooperative.wgsl. A workgroup takes 32 blocks of one row, but first
+// reads all of the row to find the power of two that it loses. That exponent, or STRAY, is the row's note.
+//
+// The image is [16 rows][step][8 matrices][row][block of the step][4]. Matrices 2 v and 2 v + 1 have elements 8 v to
+// 8 v + 7 of each block, in the order in which weights widen.
+
+struct Arguments { a: u32, staged: u32, image: u32, notes: u32, rows: u32, blocks: u32, bias: u32 }
+
+@group(0) @binding(3) var<storage, read_write> image: array<f16>;
+@group(0) @binding(4) var<storage, read_write> notes: array<i32>;
+
+// The largest magnitude, and the complement of one less than the least that counts.
+var<workgroup> bounds: array<atomic<u32>, 2>;
+
+fn note_of(row: u32, thread: u32) -> i32 {
+    var own = vec2u();
+    for (var block = thread; block < args.blocks; block += THREADS) {
+        let both = block_extremes(row * args.blocks + block);
+        own = max(own, vec2u(both.x, ~select(both.y, both.x - 1u, QUANTIZED == 1)));
+    }
+    atomicMax(&bounds[0], own.x);
+    atomicMax(&bounds[1], own.y);
+    workgroupBarrier();
+    let most = i32(widen_16(TYPE, atomicLoad(&bounds[0])) >> 23u);
+    let least = i32(widen_16(TYPE, ~atomicLoad(&bounds[1]) + 1u) >> 23u);
+    if atomicLoad(&bounds[0]) == 0u {
+        return 0;
+    }
+    // The largest lands between 2^14 and 2^15, and rounding may take it to the second. Below the largest of a block,
+    // its codes reach another three powers of two. Normal values start at 2^-14.
+    return select(most - 141, STRAY, most == 255 || least < 4 || most - least > 28 - 3 * QUANTIZED);
+}
+
+@compute @workgroup_size(THREADS)
+fn mxfp4_image(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
+               @builtin(local_invocation_index) thread: u32) {
+    let across = (args.blocks + 31u) / 32u;
+    let row = folded_block(group, groups) / across;
+    if row >= args.rows {
+        return;
+    }
+    let block = folded_block(group, groups) % across * 32u + thread / 8u;
+    let part = thread % 8u;
+    var values = vec4u();
+    if block < args.blocks {
+        values = stage(row * args.blocks + block, part);
+    }
+    let note = note_of(row, thread);
+    if block == 0u && part == 0u {
+        notes[args.notes / 4u + row] = note;
+    }
+    let steps = (args.blocks + 3u) / 4u;
+    if block / 4u < steps {
+        let is_kept = vec4(note != STRAY) & ((values << vec4u(1u)) != vec4u());
+        let halves = vec4<f16>(bitcast<vec4f>(select(vec4u(), values - u32(note << 23u), is_kept)));
+        let at = args.image / 2u + ((row / 16u * steps + block / 4u) * 8u + part / 2u * 2u) * 256u + row % 16u * 16u + block % 4u * 4u + part % 2u;
+        image[at] = halves.x;
+        image[at + 2u] = halves.y;
+        image[at + 256u] = halves.z;
+        image[at + 258u] = halves.w;
+    }
+}

@@ -1,0 +1,43 @@
+// Twins of matrices.wgsl in plain WGSL, for a device that has f16 and subgroups of any size. Every invocation of a
+// workgroup must call them together.
+
+enable f16;
+
+struct Operand { at: u32, pitch: u32 }
+// Invocation i of 32 has column i / 2, and 8 rows from 8 (i % 2).
+alias Sums = array<f32, 8>;
+
+var<private> twin_index: u32;
+var<workgroup> twin_posted: array<vec2u, WORKGROUP>;
+
+fn in_subgroup_order(index: u32, subgroup: u32, lane: u32) -> u32 {
+    twin_index = index;
+    return index;
+}
+
+fn meet_subgroup() { workgroupBarrier(); }
+
+fn largest_of_four(x: vec2u) -> vec2u {
+    workgroupBarrier();
+    twin_posted[twin_index] = x;
+    workgroupBarrier();
+    return max(max(x, twin_posted[twin_index ^ 1u]), max(twin_posted[twin_index ^ 2u], twin_posted[twin_index ^ 3u]));
+}
+
+fn load_operand(at: u32, pitch: u32) -> Operand { return Operand(at, pitch); }
+
+fn add_product(sums: Sums, at: u32, operand: Operand) -> Sums {
+    var result = sums;
+    for (var i = 0u; i < 32u; i++) {
+        let row = widened[at + (twin_index % 2u * 8u + i / 4u) * PITCH + i % 4u];
+        result[i / 4u] += dot(vec4f(row), vec4f(image[operand.at + twin_index % 32u / 2u * operand.pitch + i % 4u]));
+    }
+    return result;
+}
+
+fn store_sums(sums: Sums, row: u32) {
+    for (var i = 0u; i < 4u; i++) {
+        shares[row][twin_index % 32u * 4u + i] = vec2f(sums[2u * i], sums[2u * i + 1u]);
+    }
+}
+
