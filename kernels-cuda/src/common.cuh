@@ -32,6 +32,20 @@ DEVICE char* shared_memory() {
 }
 #endif
 
+// Waits until earlier launches have ended and their writes can be seen. Only from sm_90 on can a launch start before.
+DEVICE void await_earlier_launches() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets a dependent launch start once every block of this one has called this or ended.
+DEVICE void admit_next_launch() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // This block's number in a grid that was folded into two dimensions.
 DEVICE i64 folded_block() { return blockIdx.x + i64(blockIdx.y) * gridDim.x; }
 

@@ -29,6 +29,8 @@ pub static QR_SCALE: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/scal
 pub static QR_PANEL: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/weights.cuh", "qr/panel.cu");
 /// Portable: makes the T of finished reflectors.
 pub static QR_GRAM: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/weights.cuh", "qr/slabs.cuh", "qr/gram.cu");
+/// Portable: adds up the shares of many chunks.
+pub static QR_GATHER: Source = source!("qr/real.cuh", "qr/gather.cu");
 /// Portable: applies a block reflector.
 pub static QR_UPDATE: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/slabs.cuh", "qr/update.cu");
 /// Portable: factors tiny matrices, and forms their Q.
@@ -84,7 +86,7 @@ pub static MXFP4_MULTIPLY: Source = source!("mxfp4/format.cuh", "mxfp4/products.
 pub static EXPERTS_ROUTE: Source = source!("experts/routes.cuh", "experts/route.cu");
 /// Portable: multiplies groups of rows by their experts.
 pub static EXPERTS_PORTABLE: Source =
-    source!("mxfp4/format.cuh", "mxfp4/products.cuh", "experts/routes.cuh", "experts/portable.cu");
+    source!("mxfp4/format.cuh", "mxfp4/products.cuh", "experts/routes.cuh", "experts/grouped.cuh", "experts/portable.cu");
 /// Portable: adds up each token's experts.
 pub static EXPERTS_COMBINE: Source = source!("experts/routes.cuh", "experts/combine.cu");
 
@@ -104,23 +106,27 @@ macro_rules! both {
 
 /// Matrix tier, in bf16 and in FP4: quantises a few rows of A and multiplies, in one launch.
 pub static MXFP4_FUSED: [Source; 2] =
-    both!("mxfp4/weights.cuh", "mxfp4/sums.cuh", "mxfp4/tile.cuh", "mxfp4/fused.cu");
+    both!("mxfp4/weights.cuh", "mxfp4/sums.cuh", "mxfp4/tile.cuh", "mxfp4/filler.cuh", "mxfp4/fused.cu");
 /// Matrix tier, likewise: quantises A into the order that [`MXFP4_STREAMED`] reads.
 pub static MXFP4_STAGE: [Source; 2] = both!("mxfp4/stage.cu");
 /// Matrix tier, likewise: multiplies many rows of A.
 pub static MXFP4_STREAMED: [Source; 2] =
     both!("mxfp4/weights.cuh", "mxfp4/sums.cuh", "mxfp4/tile.cuh", "mxfp4/streamed.cu");
 
-/// Matrix tier: multiplies groups of rows by their experts.
-pub static EXPERTS_TENSOR: Source = tensor!(
-    "mxfp4/fragment.cuh",
-    "mxfp4/fragment_bf16.cuh",
-    "mxfp4/weights.cuh",
-    "mxfp4/sums.cuh",
-    "mxfp4/tile.cuh",
-    "experts/routes.cuh",
-    "experts/tensor.cu"
-);
+macro_rules! grouped {
+    ($($file:literal),+) => {
+        tensor!("mxfp4/weights.cuh", "mxfp4/sums.cuh", "experts/routes.cuh", "experts/grouped.cuh", $($file),+)
+    };
+}
+
+/// Matrix tier: multiplies groups of a few rows by their experts.
+pub static EXPERTS_FUSED: Source = grouped!("mxfp4/fragment.cuh", "mxfp4/fragment_bf16.cuh", "mxfp4/tile.cuh", "mxfp4/filler.cuh", "experts/members.cuh", "experts/fused.cu");
+/// Matrix tier: the same for larger groups, or longer rows.
+pub static EXPERTS_STREAMED: Source = grouped!("mxfp4/fragment.cuh", "mxfp4/fragment_bf16.cuh", "mxfp4/tile.cuh", "experts/members.cuh", "experts/streamed.cu");
+/// Hopper tier: gathers rows for [`EXPERTS_PIPELINED`].
+pub static EXPERTS_IMAGE: Source = tensor!("mxfp4/route.cuh", "mxfp4/image.cuh", "experts/routes.cuh", "experts/image.cu");
+/// Hopper tier: multiplies groups of rows by their experts, with wgmma.
+pub static EXPERTS_PIPELINED: Source = grouped!("hopper.cuh", "mxfp4/pipeline.cuh", "experts/pipelined.cu");
 
 /// B200: quantises A for [`MXFP4_TCGEN05`].
 pub static MXFP4_NATIVE_IMAGE: Source = tensor!(
@@ -148,5 +154,6 @@ pub static MXFP4_PIPELINED: Source = tensor!(
     "mxfp4/weights.cuh",
     "mxfp4/weights_int8.cuh",
     "mxfp4/sums.cuh",
+    "mxfp4/pipeline.cuh",
     "mxfp4/pipelined.cu"
 );

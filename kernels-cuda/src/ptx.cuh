@@ -125,22 +125,6 @@ DEVICE void wait_copies() { asm volatile("cp.async.wait_group %0;" :: "n"(PENDIN
 // Brings a line into L2. It reads nothing, so it is harmless even while the line is being written.
 DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
 
-// ---- Dependent launch. Both do nothing before sm_90, where no launch starts early.
-
-// Waits until earlier launches have ended and their writes can be seen.
-DEVICE void await_earlier_launches() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-// Lets a dependent launch start once every block of this one has called this or ended.
-DEVICE void admit_next_launch() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
 // ---- Clusters (sm_90 and later).
 
 DEVICE int cluster_rank() {

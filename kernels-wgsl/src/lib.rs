@@ -28,6 +28,8 @@ pub static QR_SCALE: [Source; 2] = real!("qr/place.wgsl", "qr/scale.wgsl");
 pub static QR_PANEL: [Source; 2] = real!("qr/place.wgsl", "qr/weights.wgsl", "qr/panel.wgsl");
 /// Makes the T of finished reflectors.
 pub static QR_GRAM: [Source; 2] = real!("qr/place.wgsl", "qr/weights.wgsl", "qr/slabs.wgsl", "qr/gram.wgsl");
+/// Adds up the shares of many chunks.
+pub static QR_GATHER: [Source; 2] = real!("qr/gather.wgsl");
 /// Applies a block reflector.
 pub static QR_UPDATE: [Source; 2] = real!("qr/place.wgsl", "qr/slabs.wgsl", "qr/update.wgsl");
 /// Factors tiny matrices, and forms their Q.

@@ -56,7 +56,7 @@ fn nvidia(caps: Capabilities) -> Option<Compiled> {
         compiled.expect(&[entry], &[".entry"]);
     }
     compiled.expect(&["mxfp4_fused"], &["mma.sync"]);
-    compiled.expect(&["experts_tensor"], &["mma.sync"]);
+    compiled.expect(&["experts_fused"], &["mma.sync"]);
     compiled.expect_no_spill(|one| one.kernel.entry().starts_with("experts"));
     compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
     compiled.expect(&["qr_panel", "DOUBLE=1"], &["sqrt.rn.f64"]);
@@ -84,6 +84,7 @@ fn sm_80() {
 fn sm_90a() {
     let Some(compiled) = nvidia(profiles::h100()) else { return };
     compiled.expect(&["mxfp4_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
+    compiled.expect(&["experts_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
 }
 
 #[test]

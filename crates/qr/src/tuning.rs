@@ -9,7 +9,7 @@ use kernwright_kernels_hip as hip;
 use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable, Tuner};
 
 use crate::candidates::ALL;
-use crate::plan::kernels::{GRAM, PACKED, PANEL, SCALE, UPDATE};
+use crate::plan::kernels::{GATHER, GRAM, PACKED, PANEL, SCALE, UPDATE};
 use crate::{Accuracy, Candidate, Geqrf, Options, Problem, Shape, Strides, candidates};
 
 /// The batch that reproducible runs are planned for.
@@ -54,7 +54,7 @@ impl Tuning {
                 &hip::SHIM,
                 hip::QR_UPDATE,
             ];
-            let portable = [&SCALE, &PANEL, &GRAM, &UPDATE, &PACKED].map(|source| [*source.1, source.2[0]]);
+            let portable = [&SCALE, &PANEL, &GRAM, &GATHER, &UPDATE, &PACKED].map(|source| [*source.1, source.2[0]]);
             Space::new("qr", sources.into_iter().chain(portable.concat()).flatten(), ALL)
                 .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::Tcgen05])
                 .with_shipped(include_str!("tuned.tsv"))

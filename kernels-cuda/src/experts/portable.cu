@@ -12,5 +12,9 @@ extern "C" __global__ void __launch_bounds__(256) experts_portable(const Grouped
     add_products(totals, reinterpret_cast<const u16*>(args.a.get()), nullptr, row / args.sharing, reinterpret_cast<const u16*>(args.codes.get() + held * args.codes_stride),
                  reinterpret_cast<const u8*>(args.scales.get() + held * args.scales_stride), min(first_n + place, args.n - 1), args.blocks);
     const Epilogue epilogue{args, group.expert};
-    for (int e = 0; e < 4 && place < group.count; e += 2) epilogue.store(row, first_n + threadIdx.x % 8 * 4 + e, totals[e], totals[e + 1]);
+    for (int e = 0; e < 4 && place < group.count; e += 2) {
+        const i64 column = first_n + threadIdx.x % 8 * 4 + e;
+        const float2 bias = epilogue.bias_at(column);
+        epilogue.store(column < args.n, row, column, totals[e] + bias.x, totals[e + 1] + bias.y);
+    }
 }

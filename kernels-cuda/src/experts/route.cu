@@ -13,7 +13,7 @@ struct RouteArguments {
     i64 c_halves;  // in a row of C; those rows that the counts leave out are zeroed
 };
 
-extern "C" __global__ void __launch_bounds__(256) experts_route(const RouteArguments args) {
+extern "C" __global__ void __launch_bounds__(1024) experts_route(const RouteArguments args) {
     const u32 rows = args.rows, experts = args.experts, each = args.group_rows;
     // For each expert, and then for their end.
     u32 *const next_row = reinterpret_cast<u32*>(shared_memory()), *const first_group = next_row + experts + 1;
@@ -21,13 +21,26 @@ extern "C" __global__ void __launch_bounds__(256) experts_route(const RouteArgum
     Group* groups = args.groups.get();
     u32* order = reinterpret_cast<u32*>(groups + args.group_count);
 
-    for (u32 e = threadIdx.x; e < experts; e += 256) {
+    // Calls visit(row, expert) on this thread's rows that name one. Their loads overlap.
+    auto each_id = [&](auto visit) {
+        for (u32 first = threadIdx.x; first < rows; first += 8 * blockDim.x) {
+            u32 ids[8];
+#pragma unroll
+            for (int i = 0; i < 8; ++i) ids[i] = expert_of(routing, min(first + i * blockDim.x, rows - 1), args.words);
+#pragma unroll
+            for (int i = 0; i < 8; ++i)
+                if (first + i * blockDim.x < rows && ids[i] < experts) visit(first + i * blockDim.x, ids[i]);
+        }
+    };
+
+    await_earlier_launches();
+    admit_next_launch();
+    for (u32 e = threadIdx.x; e < experts; e += blockDim.x) {
         const bool is_negative = args.kind == COUNTS && routing[args.words * (e + 1) - 1] >> 31;
         next_row[e] = args.kind == SINGLE ? rows : args.kind == COUNTS && !is_negative ? expert_of(routing, e, args.words) : 0;
     }
     __syncthreads();
-    for (u32 row = threadIdx.x; args.kind == IDS && row < rows; row += 256)
-        if (const u32 e = expert_of(routing, row, args.words); e < experts) atomicAdd(&next_row[e], 1u);
+    if (args.kind == IDS) each_id([&](u32, u32 e) { atomicAdd(&next_row[e], 1u); });
     __syncthreads();
     for (u32 e = 0, row = 0, group = 0; threadIdx.x == 0 && e <= experts; ++e) {
         const u32 count = e < experts ? min(next_row[e], rows - row) : 0;
@@ -35,13 +48,11 @@ extern "C" __global__ void __launch_bounds__(256) experts_route(const RouteArgum
         row += count, group += (count + each - 1) / each;
     }
     __syncthreads();
-    for (u32 e = threadIdx.x; e < experts; e += 256)
+    for (u32 e = threadIdx.x; e < experts; e += blockDim.x)
         for (u32 row = next_row[e], group = first_group[e]; row < next_row[e + 1]; row += each) groups[group++] = {e, row, min(each, next_row[e + 1] - row), 0};
-    for (u32 group = first_group[experts] + threadIdx.x; group < args.group_count; group += 256) groups[group] = {~0u, 0, 0, 0};
-    for (i64 at = next_row[experts] * args.c_halves + threadIdx.x; at < rows * args.c_halves; at += 256) args.c.get()[at] = 0;
+    for (u32 group = first_group[experts] + threadIdx.x; group < args.group_count; group += blockDim.x) groups[group] = {~0u, 0, 0, 0};
+    for (i64 at = next_row[experts] * args.c_halves + threadIdx.x; at < rows * args.c_halves; at += blockDim.x) args.c.get()[at] = 0;
     __syncthreads();  // the starts have been read
-    for (u32 row = threadIdx.x; row < rows; row += 256) {
-        if (args.kind != IDS) order[row] = row;
-        else if (const u32 e = expert_of(routing, row, args.words); e < experts) order[atomicAdd(&next_row[e], 1u)] = row;
-    }
+    if (args.kind == IDS) each_id([&](u32 row, u32 e) { order[atomicAdd(&next_row[e], 1u)] = row; });
+    for (u32 row = threadIdx.x; args.kind != IDS && row < rows; row += blockDim.x) order[row] = row;
 }

@@ -1,17 +1,4 @@
-// C = A B^T on wgmma, from an image of A and prepacked weights.
-//
-// Constants: N_WARPS is a multiple of four; the ring has STAGES rounds; ROUTED if int8 may
-// serve. In a round, each warpgroup along K takes one step. It widens its weights in registers while
-// its earlier products run. One more warp only feeds the ring through the copy engine. If CLAIMED is
-// not 0, that is a whole warpgroup, which gives up registers so that the others have that many.
-
-constexpr int FEEDING_WARPS = CLAIMED ? 4 : 1;
-constexpr int PLANE_BYTES = 8 * M_TILES * 128;
-// A slab is 64 rows of the weights, whose steps follow each other in memory.
-constexpr int SLABS = N_WARPS / 4 * N_TILES;
-
-struct SlabCodes { uint4 tiles[4][2][32]; };
-struct SlabScales { u16 tiles[4][32]; };
+// C = A B^T on wgmma, from an image of A and prepacked weights. If ROUTED, int8 may serve.
 
 struct PipelinedArguments {
     Region<const char> image;
@@ -20,168 +7,60 @@ struct PipelinedArguments {
     Region<u16> c;
     Region<Route> route;
     Extents size;
+
+    DEVICE bool in_integers() const { return ROUTED && !route.get()->needs_bf16; }
 };
 
-struct Ring {
-    char images[STAGES][K_WARPS * 2 * PLANE_BYTES];
-    SlabCodes codes[STAGES][SLABS][K_WARPS];
-    SlabScales scales[STAGES][SLABS][K_WARPS];
-    u64 filled[STAGES], emptied[STAGES];
-};
-
-static_assert(sizeof(Ring) == RING_BYTES, "the planner's size is out of date");
-
-// Sets the top bit of each byte that is above LARGEST_FOLDED.
-DEVICE u32 large_scales(u32 four) { return ((four & 0x7f7f7f7fu) + 0x7f7f7f7fu) & four; }
-
-struct Pipeline : Sums {
-    const PipelinedArguments& args;
-    Ring& ring = *reinterpret_cast<Ring*>(shared_memory());
-    // The round in hand: its place in the ring, the place before, and the parity of the ring's laps.
-    int slot = 0, last_slot = -1;
-    u32 lap = 0;
-
-    DEVICE explicit Pipeline(const PipelinedArguments& args) : Sums(args.c, args.size), args(args) {
-        // A slot is filled by one arrival for the weights and one for the image, and emptied by one of
-        // each thread that reads it: racecheck does not let one lane answer for its warp.
-        if (threadIdx.x < STAGES) init_inbox(&ring.filled[threadIdx.x], 2), init_inbox(&ring.emptied[threadIdx.x], 32 * WARPS);
-        __syncthreads();
-    }
-
-    DEVICE void advance() {
-        last_slot = slot;
-        if (++slot == STAGES) slot = 0, lap ^= 1;
-    }
-
-    DEVICE bool in_integers() const { return ROUTED && !args.route.get()->needs_bf16; }
-
-    // Rounds are named by their first `step`.
-    DEVICE void fetch_weights(int step, int to) {
-        const int count = min(K_WARPS, steps - step);
-        expect_bytes(&ring.filled[to], count * SLABS * (sizeof(SlabCodes) + sizeof(SlabScales)));
+// The work of one thread.
+DEVICE void feed(Pipeline& pipeline, const PipelinedArguments& args) {
+    Ring& ring = pipeline.ring;
+    auto fetch_weights = [&](int step, int to) { pipeline.fetch_weights(args.codes.get(), args.scales.get(), pipeline.block_n, step, to); };
+    // This launch starts only once all before the image's have ended, so the weights are there.
 #pragma unroll 1
-        for (int slab = 0; slab < SLABS; ++slab) {
-            const i64 from = min(block_n / 64 + slab, (size.n - 1) >> 6) * all_steps + first_step + step;
-            copy_bulk(ring.codes[to][slab], args.codes.get() + from, count * sizeof(SlabCodes), &ring.filled[to]);
-            copy_bulk(ring.scales[to][slab], args.scales.get() + from, count * sizeof(SlabScales), &ring.filled[to]);
-        }
-    }
-
-    // The work of one thread.
-    DEVICE void feed() {
-        // This launch starts only once all before the image's have ended, so the weights are there.
+    for (int to = 0; to < STAGES && to * K_WARPS < pipeline.steps; ++to) fetch_weights(to * K_WARPS, to);
+    await_earlier_launches();
+    const int step_bytes = args.in_integers() ? PLANE_BYTES : 2 * PLANE_BYTES;
+    const char* image = args.image.get() + (i64(blockIdx.y) * pipeline.all_steps + pipeline.first_step) * step_bytes;
 #pragma unroll 1
-        for (int to = 0; to < STAGES && to * K_WARPS < steps; ++to) fetch_weights(to * K_WARPS, to);
-        await_earlier_launches();
-        const int step_bytes = in_integers() ? PLANE_BYTES : 2 * PLANE_BYTES;
-        const char* image = args.image.get() + (i64(blockIdx.y) * all_steps + first_step) * step_bytes;
-#pragma unroll 1
-        for (int step = 0; step < steps; step += K_WARPS, advance()) {
-            const bool refill = step >= STAGES * K_WARPS;
-            const int bytes = min(K_WARPS, steps - step) * step_bytes;
-            if (refill) wait_inbox(&ring.emptied[slot], lap ^ 1);
-            expect_bytes(&ring.filled[slot], bytes);
-            copy_bulk(ring.images[slot], image + i64(step) * step_bytes, bytes, &ring.filled[slot]);
-            if (refill) fetch_weights(step, slot);
-        }
+    for (int step = 0; step < pipeline.steps; step += K_WARPS, pipeline.advance()) {
+        const bool refill = step >= STAGES * K_WARPS;
+        const int slot = pipeline.slot, bytes = min(K_WARPS, pipeline.steps - step) * step_bytes;
+        if (refill) wait_inbox(&ring.emptied[slot], pipeline.lap ^ 1);
+        expect_bytes(&ring.filled[slot], bytes);
+        copy_bulk(ring.images[slot], image + i64(step) * step_bytes, bytes, &ring.filled[slot]);
+        if (refill) fetch_weights(step, slot);
     }
+}
 
-    // Adds a step. It has two parts for each plane, and a part is two products for each tile: one of the
-    // operands in each of a block's four words. Batches of parts alternate between two sets of registers.
-    template <int PLANES, typename Total, typename Widen>
-    DEVICE void add_step(Total (&totals)[N_TILES][M_TILES][4], const Widen& widen) {
-        constexpr int BATCH = N_TILES == 1 ? PLANES : 1;
-        const u64 image = swizzled_operand(ring.images[slot] + k_warp * PLANES * PLANE_BYTES);
+DEVICE void multiply_integers(Pipeline& pipeline, const float* units) {
+    u32 bases[N_TILES][2];
 #pragma unroll
-        for (int first = 0; first < 2 * PLANES; first += BATCH) {
-            u32 a[BATCH][2][N_TILES][4];
+    for (int at = 0; at < 2 * N_TILES; ++at) bases[at / 2][at % 2] = base_scale(units[pipeline.weight_row(at / 2) + at % 2]);
+    int totals[N_TILES][M_TILES][4] = {};
+    pipeline.each_step(totals, [&](const Weights& w) { pipeline.add_step<1>(totals, IntegerWidener(w, bases)); });
+    // The planner pads the units of A to a whole group of rows.
+    const float2* row_units = reinterpret_cast<const float2*>(units + (pipeline.size.n + 15) / 16 * 16 + pipeline.first_m) + pipeline.lane % 4;
 #pragma unroll
-            for (int at = 0; at < 8 * BATCH * N_TILES; ++at) {
-                const int e = at % 4, i = at / 4 % N_TILES, product = at / 4 / N_TILES;
-                a[product / 2][product % 2][i][e] = widen(i, e % 2, product % 2 * 2 + e / 2, first + product / 2);
-            }
-            begin_products();
-#pragma unroll
-            for (int at = 0; at < 2 * BATCH * N_TILES; ++at) {
-                const int i = at % N_TILES, product = at / N_TILES, k = 2 * first + product;
-                wgmma(totals[i], a[product / 2][product % 2][i], image + (k / 4 * PLANE_BYTES + k % 4 * 32) / 16);
-            }
-            commit_products();
-            wait_products<1>();  // the batch before is done, and with the first so is the last round
-            if (first == 0 && last_slot >= 0) arrive(&ring.emptied[last_slot]);
-        }
+    for (int at = 0; at < 4 * N_TILES * M_TILES; ++at) {
+        const int j = at / 4 / N_TILES, i = at / 4 % N_TILES, e = at % 4;
+        pipeline.sums[i][j][e] = float(totals[i][j][e]) * (e % 2 ? row_units[4 * j].y : row_units[4 * j].x) * power_of_two(int(bases[i][e / 2]) - 128);
     }
-
-    // Calls add(weights) on each of this warp's steps, and waits for the `totals`.
-    template <typename Total, typename Add>
-    DEVICE void each_step(Total (&totals)[N_TILES][M_TILES][4], Add add) {
-        auto pin_totals = [&] {
-#pragma unroll
-            for (int at = 0; at < 4 * N_TILES * M_TILES; ++at) pin(totals[at / 4 / M_TILES][at / 4 % M_TILES][at % 4]);
-        };
-        pin_totals();
-#pragma unroll 1
-        for (int step = k_warp; step < steps; step += K_WARPS, advance()) {
-            wait_inbox(&ring.filled[slot], lap);
-            Weights w;
-#pragma unroll
-            for (int i = 0; i < N_TILES; ++i) {
-                const int slab = u32(n_warp * N_TILES) / 4, tile = u32(n_warp * N_TILES) % 4 + i;
-                w.codes[i][0] = ring.codes[slot][slab][k_warp].tiles[tile][0][lane];
-                w.codes[i][1] = ring.codes[slot][slab][k_warp].tiles[tile][1][lane];
-                w.scales[i] = ring.scales[slot][slab][k_warp].tiles[tile][lane];
-            }
-            add(w);
-        }
-        wait_products<0>();
-        pin_totals();
-    }
-
-    DEVICE void multiply_bf16() {
-        each_step(sums, [&](const Weights& w) {
-            // The warps of a group must take the same branch, so each looks at all of the group's scales.
-            u32 tops = 0;
-#pragma unroll
-            for (int i = 0; i < N_TILES; ++i) {
-                const uint2 eight = reinterpret_cast<const uint2*>(&ring.scales[slot][u32(n_warp) / 4 * N_TILES + i][k_warp])[lane];
-                tops |= large_scales(eight.x) | large_scales(eight.y);
-            }
-            if (__builtin_expect(__any_sync(ALL_LANES, tops & 0x80808080u), 0)) add_step<2>(sums, Widener<true>(w));
-            else add_step<2>(sums, Widener<false>(w));
-        });
-    }
-
-    DEVICE void multiply_integers() {
-        const float* units = args.route.get()->units();
-        u32 bases[N_TILES][2];
-#pragma unroll
-        for (int at = 0; at < 2 * N_TILES; ++at) bases[at / 2][at % 2] = base_scale(units[weight_row(at / 2) + at % 2]);
-        int totals[N_TILES][M_TILES][4] = {};
-        each_step(totals, [&](const Weights& w) { add_step<1>(totals, IntegerWidener(w, bases)); });
-        // The planner pads the units of A to a whole group of rows.
-        const float2* row_units = reinterpret_cast<const float2*>(units + (size.n + 15) / 16 * 16 + first_m) + lane % 4;
-#pragma unroll
-        for (int at = 0; at < 4 * N_TILES * M_TILES; ++at) {
-            const int j = at / 4 / N_TILES, i = at / 4 % N_TILES, e = at % 4;
-            sums[i][j][e] = float(totals[i][j][e]) * (e % 2 ? row_units[4 * j].y : row_units[4 * j].x) * power_of_two(int(bases[i][e / 2]) - 128);
-        }
-    }
-};
+}
 
 extern "C" __global__ void __launch_bounds__(32 * (WARPS + FEEDING_WARPS), RESIDENT_BLOCKS)
 mxfp4_pipelined(const __grid_constant__ PipelinedArguments args) {
-    Pipeline pipeline(args);
+    Pipeline pipeline(args.c, args.size);
     if (pipeline.warp >= WARPS) {
         if constexpr (CLAIMED > 0) shed_registers<32>();
-        if (pipeline.warp == WARPS && pipeline.lane == 0) pipeline.feed();
+        if (pipeline.warp == WARPS && pipeline.lane == 0) feed(pipeline, args);
         __syncwarp();
         pipeline.stand_by();
     } else {
         if constexpr (CLAIMED > 0) claim_registers<CLAIMED>();
         await_earlier_launches();
         admit_next_launch();
-        if (ROUTED && __any_sync(ALL_LANES, pipeline.in_integers())) pipeline.multiply_integers();
-        else pipeline.multiply_bf16();
+        if (ROUTED && __any_sync(ALL_LANES, args.in_integers())) multiply_integers(pipeline, args.route.get()->units());
+        else pipeline.multiply_bf16(pipeline.sums);
         pipeline.finish();
     }
 }

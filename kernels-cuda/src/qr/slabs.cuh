@@ -36,6 +36,7 @@ struct SlabArguments {
     Region<real> other;   // C, or tau
     Grid grid;
     i64 reflectors, stages;
+    i64 unsummed;  // the shares that the second stage has to add up
 };
 
 struct Slabs {
@@ -92,7 +93,7 @@ struct Slabs {
     DEVICE Tile gather() const {
         Tile sum;
 #pragma unroll 2
-        for (i64 chunk = 0; chunk < args.grid.chunks; ++chunk) {
+        for (i64 chunk = 0; chunk < args.unsummed; ++chunk) {
 #pragma unroll
             for (int i = 0; i < 16; ++i) sum.columns[i / 4][i % 4] += share(chunk, i);
         }

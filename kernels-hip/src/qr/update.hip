@@ -12,7 +12,7 @@ struct UpdateArguments {
     Region<const Floats> t;  // [matrix][column][row]
     Region<Floats> shares;   // [matrix][strip][chunk][thread]
     Grid grid;
-    i64 reflectors, stages;
+    i64 reflectors, stages, unsummed;
 };
 
 // A 32 x 32 matrix is [tile of reflectors][tile of columns], each as the matrix cores leave it.
@@ -107,7 +107,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_update_mfma(const Updat
     Floats* shares = args.shares.get() + (folded_block() - update.at.chunk) * THREADS + threadIdx.x;
     Floats projected = {};
     if (args.stages == FINISH) {
-        for (i64 chunk = 0; chunk < args.grid.chunks; ++chunk) projected += shares[chunk * THREADS];
+        for (i64 chunk = 0; chunk < args.unsummed; ++chunk) projected += shares[chunk * THREADS];
     } else {
         projected = update.project();
     }

@@ -3,7 +3,7 @@
 
 struct Arguments {
     parts: u32, routing: u32, gates: u32, c: u32,
-    outputs: u32, columns: u32, top_k: u32, experts: u32, words: u32, gates_type: u32, c_type: u32,
+    tokens: u32, columns: u32, top_k: u32, experts: u32, words: u32, gates_type: u32, c_type: u32,
 }
 
 @group(0) @binding(0) var<uniform> args: Arguments;
@@ -17,7 +17,7 @@ struct Arguments {
 fn experts_combine(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
                    @builtin(local_invocation_index) thread: u32) {
     let index = folded_block(group, groups) * 256u + thread;
-    if index >= args.outputs {
+    if index / args.columns >= args.tokens {
         return;
     }
     let first = index / args.columns * args.top_k;

@@ -1,10 +1,10 @@
 // The grouped multiplication: a workgroup has one group of rows, and 16 rows of its expert's weights. Its epilogue
-// is the bias, then the clamped SwiGLU of neighbouring columns, and then the type.
+// is the bias, then if GATED the clamped SwiGLU of neighbouring columns, and then the type C_TYPE.
 
 struct Arguments {
     staged: u32, codes: u32, scales: u32, bias: u32, c: u32, groups: u32,
     n: u32, blocks: u32, group_count: u32, first_expert: u32, experts: u32, codes_stride: u32, scales_stride: u32, sharing: u32,
-    bias_type: u32, c_type: u32, gated: u32, alpha: u32, limit: u32,
+    bias_type: u32, alpha: u32, limit: u32,
 }
 
 @group(0) @binding(0) var<uniform> args: Arguments;
@@ -62,9 +62,9 @@ fn experts_portable(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) g
         return;
     }
     let sum = with_bias(sum_of(place, column % B_ROWS), group.x, column);
-    if args.gated == 0u {
-        store_value(args.c_type, row * args.n + column, sum);
+    if GATED == 0 {
+        store_value(u32(C_TYPE), row * args.n + column, sum);
     } else if column % 2u == 1u {
-        store_value(args.c_type, (row * args.n + column) / 2u, swiglu(with_bias(sum_of(place, column % B_ROWS - 1u), group.x, column - 1u), sum));
+        store_value(u32(C_TYPE), (row * args.n + column) / 2u, swiglu(with_bias(sum_of(place, column % B_ROWS - 1u), group.x, column - 1u), sum));
     }
 }

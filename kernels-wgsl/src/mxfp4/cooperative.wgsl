@@ -20,11 +20,13 @@ const PITCH = 34u;
 const HEADROOM = 4u;
 const SPAN = 14u;
 
+// Matrices must start at multiples of 16 bytes, and NVIDIA's driver packs these variables with no regard for that.
+// So the size of each, and of those in products.wgsl, is such a multiple.
 var<workgroup> widened: array<vec4<f16>, 4u * 16u * PITCH>;
 // [subgroup][pair of rows]: the top scale bytes of the tile in hand.
 var<workgroup> row_tops: array<array<vec2u, 8>, 4>;
 // For each tile, a bit for each of its rows that is a stray, and then for each such row of A.
-var<workgroup> strays: array<atomic<u32>, TILES>;
+var<workgroup> strays: array<atomic<u32>, 4>;
 
 // Invocation 4 g + t of a subgroup has block t of rows 2 g and 2 g + 1 of each tile.
 var<private> lane: u32;

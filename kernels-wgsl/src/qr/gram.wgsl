@@ -6,7 +6,7 @@ struct Arguments {
     h: u32, t: u32, shares: u32, tau: u32,
     m: u32, n: u32, matrix_stride: u32, row_stride: u32, column_stride: u32,
     top: u32, chunk_rows: u32, chunks: u32, strips: u32, blocks: u32,
-    reflectors: u32, stages: u32, tau_stride: u32,
+    reflectors: u32, stages: u32, unsummed: u32, tau_stride: u32,
 }
 
 @group(0) @binding(4) var<storage, read_write> taus: array<real>;

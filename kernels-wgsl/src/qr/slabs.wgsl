@@ -99,7 +99,7 @@ fn share(chunk: u32, column: u32) -> Four {
 
 fn gather() -> Tile {
     var sum = Tile();
-    for (var chunk = 0u; chunk < args.chunks; chunk++) {
+    for (var chunk = 0u; chunk < args.unsummed; chunk++) {
         sum += Tile(share(chunk, 0u), share(chunk, 1u), share(chunk, 2u), share(chunk, 3u));
     }
     return sum;

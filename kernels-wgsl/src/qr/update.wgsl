@@ -7,7 +7,7 @@ struct Arguments {
     h: u32, t: u32, shares: u32, c: u32,
     m: u32, n: u32, matrix_stride: u32, row_stride: u32, column_stride: u32,
     top: u32, chunk_rows: u32, chunks: u32, strips: u32, blocks: u32,
-    reflectors: u32, stages: u32,
+    reflectors: u32, stages: u32, unsummed: u32,
     c_matrix: u32, c_row: u32, c_column: u32, first_column: u32, end_column: u32, transposed: u32,
 }
 

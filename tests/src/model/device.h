@@ -164,8 +164,6 @@ void wait_copies() {
 }
 
 inline void prefetch_l2(const void*) {}
-inline void await_earlier_launches() {}
-inline void admit_next_launch() {}
 
 inline int cluster_rank() { return model::self->block->rank; }
 inline int cluster_size() { return model::self->block->cluster_size; }

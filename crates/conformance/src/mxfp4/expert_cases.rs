@@ -207,7 +207,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     let many: Vec<_> = (0..300).map(|expert| f64::from(expert % 7 / 5)).collect();
     // A name, the rows, N and K, the counts, the layout, and the rest.
     type Case<'a> = (&'a str, [usize; 3], &'a [f64], Layout, Activations, Epilogue);
-    let cases: [Case<'_>; 12] = [
+    let cases: [Case<'_>; 17] = [
         ("no rows", [0, 6, 32], &[0.0, 0.0], Layout::Plain, Activations::Bf16, plain),
         ("no columns", [3, 0, 32], &[1.0, 2.0], Layout::Plain, Activations::Bf16, plain),
         ("only a bias", [3, 5, 0], &[1.0, 2.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
@@ -229,6 +229,11 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
             Epilogue::new(F16).with_swiglu(SwiGlu { alpha: 1.0, limit: 3.0 }),
         ),
         ("one expert", [70, 259, 160], &[70.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
+        ("every width", [626, 200, 160], &[193.0, 17.0, 0.0, 33.0, 65.0, 129.0, 189.0], Layout::Prepacked, Activations::Bf16, gated),
+        ("long rows", [9, 6, 8192], &[9.0, 0.0], Layout::Prepacked, Activations::Bf16, plain),
+        ("some plain rows", [20, 6, 288], &[17.0, 3.0], Layout::Plain, Activations::Bf16, plain),
+        ("more plain rows", [40, 6, 288], &[33.0, 7.0], Layout::Plain, Activations::Bf16, gated),
+        ("many plain rows", [70, 6, 288], &[65.0, 5.0], Layout::Plain, Activations::Bf16, plain),
         ("many experts", [86, 7, 32], &many, Layout::Plain, Activations::Bf16, plain),
         ("aiter", [7, 48, 320], &[3.0, 4.0], Layout::AiterShuffled, Activations::Bf16, gated),
         ("f16", [40, 34, 96], &[35.0, 5.0], Layout::NvidiaTiled, Activations::F16, gated),
@@ -247,7 +252,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     }
     // Tokens, choices, experts, and the hidden and intermediate sizes.
     let quick =
-        [[0, 2, 3, 32, 32], [1, 4, 8, 160, 96], [9, 2, 3, 96, 64], [41, 3, 4, 64, 32], [20, 8, 130, 32, 32]];
+        [[0, 2, 3, 32, 32], [1, 4, 8, 160, 96], [9, 2, 3, 96, 64], [41, 3, 4, 64, 32], [20, 8, 130, 32, 32], [4, 2, 3, 64, 32]];
     let large = [[1, 4, 32, 2880, 2880], [16, 4, 32, 2880, 2880], [3000, 4, 16, 256, 160]];
     let sizes =
         quick.into_iter().chain(large.into_iter().take(if suite.wants(Grade::Large) { 3 } else { 0 }));

@@ -2,7 +2,8 @@
 
 use gpu_core::{Backend, Buffer, Capabilities, ElementType, Plan, Program, Result, View, require};
 
-use super::plan::{Planner, Routing, Stack, thresholds};
+use super::plan::{Planner, Routing, Stack};
+use super::tiling::thresholds;
 use super::{Epilogue, Projection, SwiGlu, index_words};
 use crate::format::addressable;
 use crate::kernels::VECTOR;
@@ -90,8 +91,8 @@ impl GroupedProblem {
         let [a, counts, c] = [a, counts, c].map(|slot| plan.whole(slot));
         if c.bytes > 0 {
             let routing = if is_counted { Routing::Counts(counts, words) } else { Routing::Single };
-            Planner::new(&mut plan, caps, self.activations, [rows, weights.experts()], routing, Some(c))?
-                .multiply(a, 1, stack, c)?;
+            Planner::new(&mut plan, caps, self.activations, (rows, &[weights]), routing, Some(c))?
+                .multiply(a, 1, stack, c, None)?;
         }
         plan.check(caps)?;
         Ok(plan)

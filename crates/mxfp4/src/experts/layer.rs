@@ -1,12 +1,13 @@
 //! A routed layer of experts: gather, up, activation, down and weighted sum.
 
-use gpu_core::{Backend, Buffer, Capabilities, ElementType, Plan, Program, Result, View, pieces, require};
+use gpu_core::{ArtifactFormat, Backend, Buffer, Capabilities, ElementType, Plan, Program, Result, View, pieces, require};
 
 use super::grouped::{Uploaded, compile, views};
-use super::plan::{Planner, Routing, Stack, thresholds};
+use super::plan::{Planner, Routing, Stack};
+use super::tiling::thresholds;
 use super::{Epilogue, Projection, SwiGlu, index_words};
 use crate::format::addressable;
-use crate::kernels::{Portable, VECTOR, items, launch_flat, type_code};
+use crate::kernels::{Portable, THREADS, VECTOR, items, type_code};
 use crate::{Activations, Element, Format, MatrixView};
 
 /// Tokens go through in pieces whose scratch is within this.
@@ -145,26 +146,26 @@ impl LayerProblem {
                 &mut plan,
                 caps,
                 self.activations,
-                [rows, up.experts()],
+                (rows, &[up, down]),
                 Routing::Ids(ids, words),
                 None,
             )?;
             let (activated, parts) =
                 (planner.reserve(2 * rows * down.columns()), planner.reserve(4 * rows * hidden));
             if up.rows() > 0 {
-                planner.multiply(x, top_k, stacks[0], activated)?;
+                planner.multiply(x, top_k, stacks[0], activated, Some(stacks[1]))?;
             }
-            planner.multiply(activated, 1, stacks[1], parts)?;
-            let (outputs, y) = (tokens.len() * hidden, items(y, &tokens, sizes[3]));
-            let scalars = [outputs, hidden, top_k, up.experts(), words, types[0], types[1]];
-            launch_flat(
-                &mut plan,
-                caps,
-                Portable::Combine.kernel(caps),
-                outputs,
-                [parts, ids, gates, y],
-                scalars,
-            );
+            planner.multiply(activated, 1, stacks[1], parts, None)?;
+            let y = items(y, &tokens, sizes[3]);
+            let scalars = [tokens.len(), hidden, top_k, up.experts(), words, types[0], types[1]];
+            let blocks = match caps.accepts(ArtifactFormat::CudaSource) {
+                true => tokens.len() * hidden.div_ceil(4 * THREADS),
+                false => (tokens.len() * hidden).div_ceil(THREADS),
+            };
+            plan.launch(Portable::Combine.kernel(caps), caps.folded_grid(blocks), THREADS)
+                .regions([parts, ids, gates, y])
+                .scalars(scalars)
+                .dependent = caps.features.dependent_launch;
         }
         plan.check(caps)?;
         Ok(plan)

@@ -6,6 +6,7 @@ mod grouped;
 pub(crate) mod host;
 mod layer;
 mod plan;
+mod tiling;
 
 use gpu_core::{ElementType, Result, require};
 pub use grouped::{Grouped, GroupedProblem, grouped};

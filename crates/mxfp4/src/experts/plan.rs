@@ -1,28 +1,22 @@
 //! The launches that grouped multiplications and layers are made of. They mirror kernels-cuda/src/experts.
 
-use gpu_core::{
-    ArtifactFormat, Capabilities, ElementType, Error, Kernel, MatrixUnit, Plan, Region, Result, SlotId,
-    pieces,
-};
-use kernwright_kernels_cuda::EXPERTS_TENSOR;
+use gpu_core::{ArtifactFormat, Capabilities, ElementType, Error, Kernel, Plan, Region, Result, SlotId, pieces};
+use kernwright_kernels_cuda::EXPERTS_IMAGE;
 
+use super::tiling::{Block, MOST_SELF_ROUTED, Tiling};
 use super::{Epilogue, MOST_EXPERTS};
 use crate::codec::{launch_decode, launch_encode};
 use crate::format::BLOCK_BYTES;
 use crate::kernels::{
-    PORTABLE_SHARED_BYTES, PORTABLE_SIDE, Portable, STAGED_BLOCK_BYTES, THREADS, VECTOR, WGSL_THREADS,
-    WGSL_TILE, declare_weights, expect_short_loops, expect_short_products, items, launch_stage, most_items,
+    Portable, STAGED_BLOCK_BYTES, THREADS, VECTOR, WGSL_TILE, declare_weights, expect_short_loops, expect_short_products, items, launch_stage, most_items,
     type_code,
 };
+use crate::matmul::pipelined::ROW_STEP_BYTES;
+use crate::matmul::split::steps;
 use crate::{Activations, BLOCK, Format};
 
 const GROUP_BYTES: usize = 16;
 const NO_TYPE: usize = 3;
-/// A warp's tiles of 16 weight rows, and a block's warps.
-const N_TILES: usize = 2;
-const WARPS: usize = 8;
-/// After the most rows that an average expert has for it: a group's tiles of 8 rows, and the warps along K.
-const TILINGS: [(usize, usize, usize); 4] = [(4, 1, 4), (10, 2, 2), (24, 4, 2), (usize::MAX, 8, 1)];
 
 /// What says where the rows go, with the words of its integers.
 pub(super) enum Routing {
@@ -49,11 +43,6 @@ impl Stack {
     }
 }
 
-/// The rows at which each tiling starts, and one above them all.
-pub(super) fn thresholds(experts: usize) -> impl Iterator<Item = usize> {
-    TILINGS.into_iter().map(move |(most, ..)| most.saturating_add(1).saturating_mul(experts))
-}
-
 /// Plans the work on some rows of C, in scratch that it takes from the start.
 pub(super) struct Planner<'a> {
     plan: &'a mut Plan,
@@ -61,21 +50,25 @@ pub(super) struct Planner<'a> {
     activations: Activations,
     scratch: SlotId,
     used: usize,
-    /// As in [`TILINGS`], unless the portable kernel serves.
-    tiling: Option<(usize, usize)>,
+    rows: usize,
+    tiling: Tiling,
+    /// The groups, or else the ids, with their words, if blocks route by themselves.
     groups: Region,
+    id_words: Option<usize>,
     /// The groups, along the grid's y and z.
     group_grid: [usize; 2],
-    has_multiplied: bool,
+    /// Whether the last launch lets the next one start only once the groups are there.
+    groups_are_ready: bool,
 }
 
 impl<'a> Planner<'a> {
-    /// Starts with the launch that routes. Where counts leave rows out, it zeroes those of `c`.
+    /// Starts with the launch that routes so many `rows` for all of `stacks`, if one is needed.
+    /// Where counts leave rows out, it zeroes those of `c`.
     pub(super) fn new(
         plan: &'a mut Plan,
         caps: &'a Capabilities,
         activations: Activations,
-        [rows, experts]: [usize; 2],
+        (rows, stacks): (usize, &[Format]),
         routing: Routing,
         c: Option<Region>,
     ) -> Result<Self> {
@@ -84,16 +77,13 @@ impl<'a> Planner<'a> {
         }
         let halves = c.map_or(0, |c| c.bytes as usize / 2 / rows);
         expect_short_loops(caps, rows * (2 + halves) / THREADS + rows / WGSL_TILE[0])?;
-        let has_cores = caps.has(MatrixUnit::MmaSync) && caps.accepts(ArtifactFormat::CudaSource);
-        let tiling = TILINGS
-            .into_iter()
-            .find(|&(most, ..)| rows / experts <= most)
-            .map(|(_, tiles, warps)| (tiles, warps));
-        let tiling = tiling.filter(|_| has_cores && activations != Activations::F16);
-        let portable_rows =
-            if caps.accepts(ArtifactFormat::CudaSource) { PORTABLE_SIDE } else { WGSL_TILE[0] };
-        let group_rows = tiling.map_or(portable_rows, |(tiles, _)| 8 * tiles);
-        let count = rows.min(rows / group_rows + experts);
+        let (tiling, experts) = (Tiling::new(rows, stacks, activations, caps), stacks[0].experts());
+        let (group_rows, is_cuda) = (tiling.group_rows(caps), caps.accepts(ArtifactFormat::CudaSource));
+        let own_ids = match routing {
+            Routing::Ids(ids, words) if rows <= MOST_SELF_ROUTED && tiling == Tiling::Fused => Some((ids, words)),
+            _ => None,
+        };
+        let count = if own_ids.is_some() { rows } else { rows.min(rows / group_rows + experts) };
         let depth = count.div_ceil(caps.limits.grid[1] as usize);
         let (scratch, group_grid) = (SlotId(plan.slots.len() - 1), [count.div_ceil(depth), depth]);
         let groups = scratch.region(0, 0);
@@ -103,24 +93,26 @@ impl<'a> Planner<'a> {
             activations,
             scratch,
             used: 0,
-            tiling,
-            groups,
+rows, tiling, groups, id_words: None,
             group_grid,
-            has_multiplied: false,
+            groups_are_ready: false,
         };
         // Room for the smallest groups, so that scratch never shrinks as the rows grow.
         let groups = planner.reserve((rows + depth) * GROUP_BYTES + 4 * rows);
         planner.groups = groups;
+        if let Some((ids, words)) = own_ids {
+            return Ok(Self { groups: ids, id_words: Some(words), ..planner });
+        }
         let (kind, routing, words) = match routing {
             Routing::Single => (0, groups, 1),
             Routing::Counts(counts, words) => (1, counts, words),
             Routing::Ids(ids, words) => (2, ids, words),
         };
         let kernel = Portable::Route.kernel(caps).with("MOST_EXPERTS", MOST_EXPERTS as i32);
-        (planner.plan.launch(kernel, [1; 3], THREADS))
-            .shared(if caps.accepts(ArtifactFormat::CudaSource) { 8 * (experts + 1) } else { 0 })
+        (planner.plan.launch(kernel, [1; 3], if is_cuda && rows > 8 * THREADS { 1024 } else { THREADS }))
+            .shared(if is_cuda { 8 * (experts + 1) } else { 0 })
             .regions([routing, groups, c.unwrap_or(groups)])
-            .scalars([kind, words, rows, experts, group_rows, group_grid[0] * depth, halves]);
+            .scalars([kind, words, rows, experts, group_rows, group_grid[0] * depth, halves]).dependent = caps.features.dependent_launch;
         Ok(planner)
     }
 
@@ -145,8 +137,23 @@ impl<'a> Planner<'a> {
         let [values, codes, scales] = [2 * BLOCK, BLOCK_BYTES, 1].map(|size| self.reserve(blocks * size));
         launch_encode(self.plan, self.caps, ElementType::Bf16, rule, blocks, [a, codes, scales])?;
         launch_decode(self.plan, self.caps, ElementType::Bf16, blocks, [values, codes, scales])?;
-        self.has_multiplied = false;
+        self.groups_are_ready = false;
         Ok(values)
+    }
+
+    /// Gathers the groups' rows of `a` as wgmma reads them.
+    fn image(&mut self, a: Region, sharing: usize, weights: Format) -> Region {
+        // Whole lines copy fastest, and scratch is usually aligned for them.
+self.used = self.used.next_multiple_of(ROW_STEP_BYTES);
+let image = self.reserve(self.rows * steps(weights) * ROW_STEP_BYTES);
+        let kernel = Kernel::from_text(ArtifactFormat::CudaSource, "experts_image", EXPERTS_IMAGE);
+        let ([across, depth], quarters) = (self.group_grid, 4 * self.tiling.group_rows(self.caps) * steps(weights));
+        self.plan
+            .launch(kernel.with("QUANTIZED", 0).with("F16_ROWS", 0), [quarters.div_ceil(THREADS), across, depth], THREADS)
+            .regions([a, image, self.groups])
+            .scalars([weights.blocks(), across * depth, sharing])
+            .dependent = true;
+        image
     }
 
     /// Each row of `a` serves `sharing` consecutive rows of `c`.
@@ -156,55 +163,35 @@ impl<'a> Planner<'a> {
         sharing: usize,
         Stack { format, epilogue, slots }: Stack,
         c: Region,
+next: Option<Stack>,
     ) -> Result<()> {
         let (a, caps, one) = (self.rounded(a, format.blocks())?, self.caps, format.with_experts(1)?);
         let (n, [across, depth]) = (format.rows(), self.group_grid);
         expect_short_products(caps, format.blocks())?;
-        let (kernel, grid, threads, shared) = match self.tiling {
-            Some((m_tiles, k_warps)) => {
-                let kernel = Kernel::from_text(ArtifactFormat::CudaSource, "experts_tensor", EXPERTS_TENSOR);
-                let constants = [
-                    ("N_TILES", N_TILES),
-                    ("M_TILES", m_tiles),
-                    ("N_WARPS", WARPS / k_warps),
-                    ("K_WARPS", k_warps),
-                    ("TEAM", 1),
-                    ("F16_ROWS", 0),
-                    ("FP4", 0),
-                ];
-                let kernel = constants
-                    .into_iter()
-                    .fold(kernel, |kernel, (name, value)| kernel.with(name, value as i32));
-                // Two rounds of fragments, and then the warps' sums.
-                let shared = m_tiles * (2 * k_warps * 2048).max(WARPS * N_TILES * 512);
-                (kernel, [n.div_ceil(16 * N_TILES * WARPS / k_warps), across, depth], THREADS, shared)
-            }
-            None if caps.accepts(ArtifactFormat::CudaSource) => {
-                let kernel = Portable::Grouped
-                    .typed(caps, self.activations.element())?
-                    .with("SHARED_BYTES", PORTABLE_SHARED_BYTES as i32);
-                (
-                    kernel,
-                    caps.folded_grid(n.div_ceil(PORTABLE_SIDE) * across * depth),
-                    THREADS,
-                    PORTABLE_SHARED_BYTES,
-                )
-            }
-            None => (
-                Portable::Grouped.kernel(caps),
-                caps.folded_grid(n.div_ceil(WGSL_TILE[1]) * across * depth),
-                WGSL_THREADS,
-                0,
-            ),
-        };
-        let kernel = kernel.with("LAYOUT", format.layout().code() as i32).with("QUANTIZED", 0);
+        let a = if let Tiling::Pipelined { .. } = self.tiling { self.image(a, sharing, format) } else { a };
+        let Block { kernel, columns, threads, shared, staying } = self.tiling.block(format, epilogue.swiglu.is_some(), self.activations, caps)?;
+        let (grid, is_portable) = ([n.div_ceil(columns), across, depth], self.tiling == Tiling::Portable);
+        let grid = match staying {
+Some(each) => [(each * caps.multiprocessors.max(1) as usize).min(grid.iter().product()), 1, 1],
+None if is_portable => caps.folded_grid(grid.iter().product()),
+None => grid };
+// The next stack's codes are fetched ahead if all that may be chosen fit a third of L2.
+let coming = next.map(|next| Ok::<_, Error>((self.plan.whole(next.slots[0]), next.format.with_experts(1)?.codes_bytes()))).transpose()?;
+let coming = coming.filter(|&(_, each)| (each * self.rows.min(format.experts())) as u64 <= caps.l2_bytes / 2 && super::tiling::knob("KW_AT", 1) > 0).unwrap_or((self.groups, 0));
+        let kernel = kernel
+            .with("LAYOUT", format.layout().code() as i32)
+            .with("QUANTIZED", 0)
+            .with("SELF_ROUTED", self.id_words.is_some().into())
+            .with("GATED", epilogue.swiglu.is_some().into())
+            .with("C_TYPE", type_code(epilogue.output)? as i32);
         let swiglu = epilogue.swiglu.unwrap_or_default();
         let finish = [
             epilogue.bias.map_or(Ok(NO_TYPE), type_code)?,
-            type_code(epilogue.output)?,
-            epilogue.swiglu.is_some().into(),
             swiglu.alpha.to_bits() as usize,
             swiglu.limit.to_bits() as usize,
+            (!self.groups_are_ready).into(),
+            self.id_words.unwrap_or(0),
+            super::tiling::knob(if epilogue.swiglu.is_some() { "KW_LEAD" } else { "KW_LEAD2" }, 3), coming.1, super::tiling::knob("KW_AT", 1),
         ];
         let strides = [one.codes_bytes(), one.scales_bytes()];
         for experts in pieces(0..format.experts(), most_items(caps, strides[0])) {
@@ -223,10 +210,11 @@ impl<'a> Planner<'a> {
             ];
             let launch = self.plan.launch(kernel.clone(), grid, threads);
             launch.shared(shared).scalars(own.into_iter().chain(finish));
-            launch.regions(regions.map(|region| if region.bytes == 0 { self.groups } else { region }));
-            launch.dependent = self.has_multiplied && self.tiling.is_some() && caps.features.dependent_launch;
+            let regions = regions.into_iter().chain(caps.accepts(ArtifactFormat::CudaSource).then_some(coming.0));
+launch.regions(regions.map(|region| if region.bytes == 0 { self.groups } else { region }));
+            launch.dependent = !is_portable && caps.features.dependent_launch;
         }
-        self.has_multiplied = true;
+        self.groups_are_ready = !is_portable;
         Ok(())
     }
 }

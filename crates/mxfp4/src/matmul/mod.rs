@@ -2,9 +2,9 @@
 
 mod candidates;
 mod mfma;
-mod pipelined;
+pub(crate) mod pipelined;
 mod portable;
-mod split;
+pub(crate) mod split;
 mod tcgen05;
 mod tensor;
 mod tuning;

@@ -14,9 +14,9 @@ use super::{Problem, Slots, VALUE};
 use crate::kernels::items;
 use crate::{Format, Layout};
 
-// These mirror kernels-cuda/src/mxfp4/pipelined.cu and route.cuh.
+// These mirror kernels-cuda/src/mxfp4/pipeline.cuh and route.cuh.
 const GROUP_WARPS: usize = 4;
-const ROW_STEP_BYTES: usize = 256;
+pub(crate) const ROW_STEP_BYTES: usize = 256;
 const ROUTE_BYTES: usize = 16;
 const FEEDER_REGISTERS: usize = 32;
 const IMAGE_THREADS: usize = 128;
@@ -28,12 +28,12 @@ const STAGES: (usize, usize) = (3, 8);
 const RESERVED_SHARED: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Pipeline {
+pub(crate) struct Pipeline {
     /// Its `k_warps` are warpgroups, and its `n_warps` a multiple of four.
-    split: Split,
+    pub(crate) split: Split,
     /// The blocks that must fit a multiprocessor together.
-    resident: usize,
-    pub(super) routed: bool,
+    pub(crate) resident: usize,
+    pub(crate) routed: bool,
 }
 
 impl fmt::Display for Pipeline {
@@ -89,9 +89,10 @@ impl Pipeline {
         split.k_warps * split.rows() * ROW_STEP_BYTES + split.warps() * split.n_tiles * TILE_STEP_BYTES + 16
     }
 
-    fn stages(self, caps: &Capabilities) -> usize {
+    /// The stages that fit beside so many `other` bytes of shared memory.
+    fn stages(self, other: usize, caps: &Capabilities) -> usize {
         let room = (caps.limits.shared_bytes as usize + RESERVED_SHARED) / self.resident;
-        (room.saturating_sub(RESERVED_SHARED + self.split.sums_bytes()) / self.stage_bytes()).min(STAGES.1)
+        (room.saturating_sub(RESERVED_SHARED + other) / self.stage_bytes()).min(STAGES.1)
     }
 
     pub(super) fn fits(self, problem: &Problem, caps: &Capabilities) -> bool {
@@ -99,18 +100,21 @@ impl Pipeline {
             problem.activations.rule().is_some() && problem.weights.columns() <= MOST_INTEGER_COLUMNS;
         caps.has(MatrixUnit::Wgmma)
             && self.split.fits(problem.weights, caps)
-            && self.stages(caps) >= STAGES.0
+            && self.stages(self.split.sums_bytes(), caps) >= STAGES.0
             && (can_route || !self.routed)
     }
 
-    fn kernel(self, problem: &Problem, caps: &Capabilities) -> Kernel {
-        let kernel = reader("mxfp4_pipelined", MXFP4_PIPELINED, problem.activations.once_staged());
-        (self.split.specialize(kernel))
-            .with("STAGES", self.stages(caps) as i32)
+    /// `kernel` with its constants, a block's threads, and the size of its ring beside `other` bytes.
+    pub(crate) fn block(self, kernel: Kernel, other: usize, caps: &Capabilities) -> (Kernel, usize, usize) {
+        let (stages, claimed) = (self.stages(other, caps), self.claimed().unwrap_or(0));
+        let kernel = (self.split.specialize(kernel))
+            .with("STAGES", stages as i32)
             .with("RESIDENT_BLOCKS", self.resident as i32)
-            .with("CLAIMED", self.claimed().unwrap_or(0) as i32)
+            .with("CLAIMED", claimed as i32)
             .with("ROUTED", self.routed.into())
-            .with("RING_BYTES", (self.stages(caps) * self.stage_bytes()) as i32)
+            .with("RING_BYTES", (stages * self.stage_bytes()) as i32);
+        let feeders = if claimed == 0 { 1 } else { GROUP_WARPS };
+        (kernel, 32 * (self.split.warps() + feeders), stages * self.stage_bytes())
     }
 
     pub(super) fn plan(
@@ -129,9 +133,10 @@ impl Pipeline {
         // Weights that L2 can hold beside the last call's are fetched while the image is being made.
         let is_small = weights.codes_bytes() as u64 <= caps.l2_bytes / 3;
         let prefetched = if is_small && used == 0 { weights.scales_bytes() } else { 0 };
-        let (first_dependent, ring_bytes) = (plan.launches.len(), self.stages(caps) * self.stage_bytes());
+        let first_dependent = plan.launches.len();
+        let multiply = reader("mxfp4_pipelined", MXFP4_PIPELINED, activations.once_staged());
+        let (multiply, threads, ring_bytes) = self.block(multiply, split.sums_bytes(), caps);
 
-        let feeders = if self.claimed() == Some(0) { 1 } else { GROUP_WARPS };
         let group_bytes = steps * split.rows() * ROW_STEP_BYTES;
         let most_groups = (MOST_STAGED / group_bytes).clamp(1, caps.limits.grid[1] as usize);
         for rows in pieces(0..m, most_groups * split.rows() / activations.parts()) {
@@ -158,7 +163,7 @@ impl Pipeline {
             let blocks = (4 * m * steps).div_ceil(IMAGE_THREADS).clamp(multiprocessors, 10 * multiprocessors);
             let kernel = reader("mxfp4_image_bf16", MXFP4_IMAGE_BF16, activations);
             plan.launch(kernel, [blocks, 1, 1], IMAGE_THREADS).regions(regions).scalars(scalars);
-            plan.launch(self.kernel(problem, caps), grid, 32 * (split.warps() + feeders))
+            plan.launch(multiply.clone(), grid, threads)
                 .shared(ring_bytes + split.sums_bytes())
                 .regions([image, codes, scales, items(slots.c, &rows, n * VALUE), route])
                 .scalars(split.extents(weights, m, ring_bytes))

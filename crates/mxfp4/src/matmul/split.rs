@@ -18,17 +18,17 @@ const INBOX_BYTES: usize = 16;
 pub(super) const MOST_STAGED: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Split {
+pub(crate) struct Split {
     /// A warp's tiles of 16 weight rows.
-    pub(super) n_tiles: usize,
+    pub(crate) n_tiles: usize,
     /// A warp's, and a block's, tiles of 8 rows of A.
-    pub(super) m_tiles: usize,
+    pub(crate) m_tiles: usize,
     /// A block's warps along N.
-    pub(super) n_warps: usize,
+    pub(crate) n_warps: usize,
     /// A block's warps along K.
-    pub(super) k_warps: usize,
+    pub(crate) k_warps: usize,
     /// The blocks of a cluster, which split K.
-    pub(super) team: usize,
+    pub(crate) team: usize,
 }
 
 impl fmt::Display for Split {
@@ -39,7 +39,7 @@ impl fmt::Display for Split {
 }
 
 /// The steps of 128 in K.
-pub(super) fn steps(weights: Format) -> usize {
+pub(crate) fn steps(weights: Format) -> usize {
     weights.blocks().div_ceil(STEP_BLOCKS)
 }
 
@@ -63,7 +63,7 @@ impl Split {
         })
     }
 
-    pub(super) fn warps(self) -> usize {
+    pub(crate) fn warps(self) -> usize {
         self.n_warps * self.k_warps
     }
 
@@ -106,7 +106,7 @@ impl Split {
     }
 
     /// Gives a multiplying kernel its constants.
-    pub(super) fn specialize(self, kernel: Kernel) -> Kernel {
+    pub(crate) fn specialize(self, kernel: Kernel) -> Kernel {
         kernel
             .with("N_TILES", self.n_tiles as i32)
             .with("M_TILES", self.m_tiles as i32)

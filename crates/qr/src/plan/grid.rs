@@ -5,20 +5,17 @@ use gpu_core::{Capabilities, ElementType, Kernel, Plan, Region};
 use super::kernels::Source;
 use crate::Shape;
 
-/// Every block adds up the shares of all chunks, so taller matrices get longer chunks, not more.
-pub(super) const MOST_CHUNKS: usize = 256;
-
-/// The rows of a chunk: the least multiple of `unit` that makes few enough of them.
-pub(super) fn chunk_rows(unit: usize, rows: usize) -> usize {
-    rows.div_ceil(MOST_CHUNKS).next_multiple_of(unit).max(unit)
+/// The rows of a chunk: the least multiple of `unit` that makes no more than `most` of them.
+pub(super) fn chunk_rows(unit: usize, rows: usize, most: usize) -> usize {
+    rows.div_ceil(most).next_multiple_of(unit).max(unit)
 }
 
 /// A kernel with the size of its blocks.
 #[derive(Clone)]
 pub(super) struct Block {
     pub(super) kernel: Kernel,
-    threads: usize,
-    shared: usize,
+    pub(super) threads: usize,
+    pub(super) shared: usize,
 }
 
 impl Block {

@@ -17,6 +17,7 @@ pub(crate) struct Source(
 pub(crate) static SCALE: Source = Source("qr_scale", &cuda::QR_SCALE, &wgsl::QR_SCALE);
 pub(crate) static PANEL: Source = Source("qr_panel", &cuda::QR_PANEL, &wgsl::QR_PANEL);
 pub(crate) static GRAM: Source = Source("qr_gram", &cuda::QR_GRAM, &wgsl::QR_GRAM);
+pub(crate) static GATHER: Source = Source("qr_gather", &cuda::QR_GATHER, &wgsl::QR_GATHER);
 pub(crate) static UPDATE: Source = Source("qr_update", &cuda::QR_UPDATE, &wgsl::QR_UPDATE);
 pub(crate) static PACKED: Source = Source("qr_packed", &cuda::QR_PACKED, &wgsl::QR_PACKED);
 pub(super) static COPY: Source = Source("qr_copy", &cuda::QR_COPY, &wgsl::QR_COPY);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gpu_core::{Capabilities, ElementType, Region};
 
 use super::WIDTH;
-use super::grid::{Cut, Grid, MOST_CHUNKS, chunk_rows};
+use super::grid::{Cut, Grid, chunk_rows};
 use super::kernels::PANEL;
 
 /// The entries that a thread holds.
@@ -16,6 +16,8 @@ const NARROWEST: usize = 8;
 const MOST_HELD_BYTES: usize = 128 << 10;
 /// The widest panel that goes through memory for each column.
 const STREAMED: usize = 16;
+/// Every block adds up the sums of all chunks, so taller matrices get longer chunks, not more.
+const MOST_CHUNKS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(super) struct Panel {
@@ -59,7 +61,7 @@ impl Panel {
             .with("COLUMNS", self.columns)
             .with("RESIDENT", self.is_resident.into());
         let (top, count) = (reflectors.start, reflectors.len());
-        let cut = Cut { top, chunk_rows: chunk_rows(HELD * self.lanes, grid.shape.rows - top), strips: 1 };
+        let cut = Cut { top, chunk_rows: chunk_rows(HELD * self.lanes, grid.shape.rows - top, MOST_CHUNKS), strips: 1 };
         for step in 0..=if self.is_resident { 0 } else { count } {
             grid.launch(&block, cut, &[grid.h, grid.tau, out], &[count, step, needs_t.into()]);
         }

@@ -20,6 +20,7 @@ use crate::Shape;
 
 const SCALING_THREADS: usize = 256;
 const SCALED_CHUNK: usize = 512;
+const MOST_SCALED_CHUNKS: usize = 256;
 /// A split product is off by up to 2^-15, which Fast's 20 m eps covers with room to spare from this height.
 const LEAST_SPLIT_ROWS: usize = 128;
 
@@ -68,7 +69,7 @@ impl Portable {
 
         let (problem, caps, real) = (planner.problem, planner.caps, planner.problem.element);
         let Shape { batch, rows, columns } = problem.shape;
-        let scaled = Cut { top: 0, chunk_rows: chunk_rows(SCALED_CHUNK, rows), strips: columns.div_ceil(WIDTH) };
+        let scaled = Cut { top: 0, chunk_rows: chunk_rows(SCALED_CHUNK, rows, MOST_SCALED_CHUNKS), strips: columns.div_ceil(WIDTH) };
         let [t, shares] = Updates::scratch_values(self.chunk_rows, [rows, columns]);
         // For each matrix: the column peaks, a streamed panel's sums, T, and the shares of V^T C.
         let sizes = [rows.div_ceil(scaled.chunk_rows) * columns, Panel::passed_values(rows), t, shares]

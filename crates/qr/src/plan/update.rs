@@ -6,8 +6,8 @@ use gpu_core::{ArtifactFormat, Kernel, Region};
 use kernwright_kernels_hip as hip;
 
 use super::WIDTH;
-use super::grid::{Block, Cut, Grid, MOST_CHUNKS, chunk_rows};
-use super::kernels::{GRAM, UPDATE};
+use super::grid::{Block, Cut, Grid, chunk_rows};
+use super::kernels::{GATHER, GRAM, UPDATE};
 
 const THREADS: usize = 128;
 pub(super) const STRIP: usize = 64;
@@ -16,6 +16,9 @@ const PADDED_COLUMN: usize = 36;
 const MFMA_SHARED_BYTES: usize = 5 * WIDTH * WIDTH * size_of::<f32>();
 /// The chunk of a launch that has one strip. It has too few blocks for anything but latency to count.
 const SHORT_CHUNK: usize = 128;
+const MOST_CHUNKS: usize = 1024;
+/// Beyond so many chunks, a launch of its own adds up their shares.
+const MOST_UNSUMMED: usize = 6;
 
 const PROJECT: usize = 1;
 const FINISH: usize = 2;
@@ -80,11 +83,24 @@ impl Updates {
         own: &[usize],
     ) {
         let top = reflectors.start;
-        let cut = Cut { top, chunk_rows: chunk_rows(WIDTH, grid.shape.rows - top).max(unit), strips };
+        let cut = Cut { top, chunk_rows: chunk_rows(WIDTH, grid.shape.rows - top, MOST_CHUNKS).max(unit), strips };
         let regions: Vec<_> = [grid.h, self.t, self.shares].into_iter().chain(other).collect();
-        let launches: &[_] = if grid.chunks(cut) == 1 { &[PROJECT | FINISH] } else { &[PROJECT, FINISH] };
-        for &stages in launches {
-            grid.launch(block, cut, &regions, &[&[reflectors.len(), stages], own].concat());
+        let chunks = grid.chunks(cut);
+        let unsummed = if chunks > MOST_UNSUMMED { 1 } else { chunks };
+        let own = |stages| [&[reflectors.len(), stages, unsummed], own].concat();
+        if chunks == 1 {
+            return grid.launch(block, cut, &regions, &own(PROJECT | FINISH));
         }
+        grid.launch(block, cut, &regions, &own(PROJECT));
+        if unsummed < chunks {
+            let (gather, strips) = (grid.block(&GATHER, 256, 256 * grid.real.bytes()), grid.shape.batch * strips);
+            // Only the kernel on matrix cores has no other region, and its strips are narrower.
+            let values = WIDTH * if other.is_some() { STRIP } else { WIDTH };
+            (grid.plan.launch(gather.kernel, grid.caps.folded_grid(strips * values / 32), gather.threads))
+                .shared(gather.shared)
+                .regions([self.shares])
+                .scalars([strips, chunks, values]);
+        }
+        grid.launch(block, cut, &regions, &own(FINISH));
     }
 }
