@@ -28,13 +28,16 @@ pub static QR_SCALE: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/scal
 /// Portable: factors a panel.
 pub static QR_PANEL: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/weights.cuh", "qr/panel.cu");
 /// Portable: makes the T of finished reflectors.
-pub static QR_GRAM: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/weights.cuh", "qr/slabs.cuh", "qr/gram.cu");
+pub static QR_GRAM: Source =
+    source!("qr/real.cuh", "qr/portable.cuh", "qr/weights.cuh", "qr/slabs.cuh", "qr/gram.cu");
 /// Portable: adds up the shares of many chunks.
 pub static QR_GATHER: Source = source!("qr/real.cuh", "qr/gather.cu");
 /// Portable: applies a block reflector.
 pub static QR_UPDATE: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/slabs.cuh", "qr/update.cu");
 /// Portable: factors tiny matrices, and forms their Q.
 pub static QR_PACKED: Source = source!("qr/real.cuh", "qr/packed.cu");
+/// Portable: applies the Q of tiny matrices.
+pub static QR_TINY: Source = source!("qr/real.cuh", "qr/tiny.cu");
 /// Portable: fills matrices from others.
 pub static QR_COPY: Source = source!("qr/real.cuh", "qr/copy.cu");
 /// Portable: judges R and solves by it.
@@ -85,8 +88,13 @@ pub static MXFP4_MULTIPLY: Source = source!("mxfp4/format.cuh", "mxfp4/products.
 /// Portable: sorts rows by their experts.
 pub static EXPERTS_ROUTE: Source = source!("experts/routes.cuh", "experts/route.cu");
 /// Portable: multiplies groups of rows by their experts.
-pub static EXPERTS_PORTABLE: Source =
-    source!("mxfp4/format.cuh", "mxfp4/products.cuh", "experts/routes.cuh", "experts/grouped.cuh", "experts/portable.cu");
+pub static EXPERTS_PORTABLE: Source = source!(
+    "mxfp4/format.cuh",
+    "mxfp4/products.cuh",
+    "experts/routes.cuh",
+    "experts/grouped.cuh",
+    "experts/portable.cu"
+);
 /// Portable: adds up each token's experts.
 pub static EXPERTS_COMBINE: Source = source!("experts/routes.cuh", "experts/combine.cu");
 
@@ -120,11 +128,25 @@ macro_rules! grouped {
 }
 
 /// Matrix tier: multiplies groups of a few rows by their experts.
-pub static EXPERTS_FUSED: Source = grouped!("mxfp4/fragment.cuh", "mxfp4/fragment_bf16.cuh", "mxfp4/tile.cuh", "mxfp4/filler.cuh", "experts/members.cuh", "experts/fused.cu");
+pub static EXPERTS_FUSED: Source = grouped!(
+    "mxfp4/fragment.cuh",
+    "mxfp4/fragment_bf16.cuh",
+    "mxfp4/tile.cuh",
+    "mxfp4/filler.cuh",
+    "experts/members.cuh",
+    "experts/fused.cu"
+);
 /// Matrix tier: the same for larger groups, or longer rows.
-pub static EXPERTS_STREAMED: Source = grouped!("mxfp4/fragment.cuh", "mxfp4/fragment_bf16.cuh", "mxfp4/tile.cuh", "experts/members.cuh", "experts/streamed.cu");
+pub static EXPERTS_STREAMED: Source = grouped!(
+    "mxfp4/fragment.cuh",
+    "mxfp4/fragment_bf16.cuh",
+    "mxfp4/tile.cuh",
+    "experts/members.cuh",
+    "experts/streamed.cu"
+);
 /// Hopper tier: gathers rows for [`EXPERTS_PIPELINED`].
-pub static EXPERTS_IMAGE: Source = tensor!("mxfp4/route.cuh", "mxfp4/image.cuh", "experts/routes.cuh", "experts/image.cu");
+pub static EXPERTS_IMAGE: Source =
+    tensor!("mxfp4/route.cuh", "mxfp4/image.cuh", "experts/routes.cuh", "experts/image.cu");
 /// Hopper tier: multiplies groups of rows by their experts, with wgmma.
 pub static EXPERTS_PIPELINED: Source = grouped!("hopper.cuh", "mxfp4/pipeline.cuh", "experts/pipelined.cu");
 

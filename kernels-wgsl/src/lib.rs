@@ -34,6 +34,8 @@ pub static QR_GATHER: [Source; 2] = real!("qr/gather.wgsl");
 pub static QR_UPDATE: [Source; 2] = real!("qr/place.wgsl", "qr/slabs.wgsl", "qr/update.wgsl");
 /// Factors tiny matrices, and forms their Q.
 pub static QR_PACKED: [Source; 2] = real!("qr/packed.wgsl");
+/// Applies the Q of tiny matrices.
+pub static QR_TINY: [Source; 2] = real!("qr/tiny.wgsl");
 /// Fills matrices from others.
 pub static QR_COPY: [Source; 2] = real!("qr/copy.wgsl");
 /// Judges R and solves by it.
@@ -70,10 +72,16 @@ pub static MXFP4_COOPERATIVE: Source = &[
 ];
 
 /// Sorts rows by their experts.
-pub static EXPERTS_ROUTE: Source = source!("halves.wgsl", "experts/routes.wgsl", "experts/ids.wgsl", "experts/route.wgsl");
+pub static EXPERTS_ROUTE: Source =
+    source!("halves.wgsl", "experts/routes.wgsl", "experts/ids.wgsl", "experts/route.wgsl");
 /// Multiplies groups of rows by their experts.
-pub static EXPERTS_PORTABLE: Source =
-    source!("mxfp4/format.wgsl", "mxfp4/products.wgsl", "halves.wgsl", "experts/routes.wgsl", "experts/portable.wgsl");
+pub static EXPERTS_PORTABLE: Source = source!(
+    "mxfp4/format.wgsl",
+    "mxfp4/products.wgsl",
+    "halves.wgsl",
+    "experts/routes.wgsl",
+    "experts/portable.wgsl"
+);
 /// Adds up each token's experts.
 pub static EXPERTS_COMBINE: Source =
     source!("halves.wgsl", "experts/routes.wgsl", "experts/ids.wgsl", "experts/combine.wgsl");

@@ -63,6 +63,7 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
         ([4, 500, 64], ElementType::F32),
         ([4, 2000, 200], ElementType::F32),
         ([4, 16, 16], ElementType::F64),
+        ([1, 40_000, 40], ElementType::F32),
         ([4, 500, 200], ElementType::F64),
     ] {
         for routine in

@@ -39,19 +39,21 @@ fn wgpu() {
     suite("wgpu", Wgpu::open_minimal(0));
 }
 
-/// With the optional features: every case on hardware, and otherwise those that the weakest device leaves out.
+/// With the optional features and the adapter's own limits: every case on hardware. In software, those that the
+/// weakest device leaves out, and those with empty operands, whose bindings that device's coarse alignment pads.
 #[test]
 fn wgpu_with_features() {
     let Some(gpu) = present("wgpu, features", Wgpu::open(0)) else { return };
-    let identity = &gpu.capabilities().identity;
-    let selection = if identity.software { Selection::new(Grade::Quick, "/f64/") } else { selection(false) };
-    let report = run(&gpu, &selection, &mut print_outcome);
-    record(
-        &format!("wgpu, features: {}", identity.name),
-        [report.passed, report.failed.len(), report.unsupported.len(), 0],
-        "",
-    );
-    assert!(report.failed.is_empty(), "{report}");
+    let (identity, mut report) = (&gpu.capabilities().identity, Report::default());
+    let quick = ["/f64/", "x0", "/0x", "grouped/no ", "only a bias"]
+        .map(|filter| Selection::new(Grade::Quick, filter));
+    for selection in if identity.software { quick.into() } else { vec![selection(false)] } {
+        run(&gpu, &selection, &mut |name, outcome| {
+            print_outcome(name, outcome);
+            report.add(name, outcome.clone());
+        });
+    }
+    conclude(&format!("wgpu, features: {}", identity.name), &report);
 }
 
 #[test]
@@ -64,10 +66,13 @@ fn cooperative_twins() {
     }
     caps.matrix_units = vec![MatrixUnit::Cooperative];
     let twinned = Twinned::new(gpu, caps);
-    conclude(ROW, &run(&twinned, &Selection::new(Grade::Quick, "/cooperative-"), &mut print_outcome));
+    let filter = Some(selection(true).filter).filter(|filter| !filter.is_empty());
+    let cases = Selection::new(Grade::Quick, filter.as_deref().unwrap_or("/cooperative-"));
+    conclude(ROW, &run(&twinned, &cases, &mut print_outcome));
     // If every row were a stray, the plain kernel would hide a mistake in this one.
     let mistaken = twinned.with_mistake("- 128 + exponent", "- 127 + exponent");
-    let report = run(&mistaken, &Selection::new(Grade::Quick, "shape/17x33x1056/Prepacked/coop"), &mut |_, _| ());
+    let report =
+        run(&mistaken, &Selection::new(Grade::Quick, "shape/17x33x1056/Prepacked/coop"), &mut |_, _| ());
     assert!(report.passed == 0 && !report.failed.is_empty(), "{report}");
 }
 
@@ -80,23 +85,28 @@ fn blackwell<B: Backend>(row: &str, backend: &B) {
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:scaled-mma", "0x15 : 0x40", "0x51 : 0x40"),
         ("qr/shape/5x65x65", "qr:tcgen05", "u32(transposed) << 16", "0"),
     ];
-    for caps in [profiles::b200(), profiles::rtx5090()] {
-        let twinned = Twinned::new(backend.clone(), caps);
-        for trial in Trial::all(twinned.capabilities()) {
-            let hold = |twinned: &Twinned<B>, mut selection: Selection| -> Report {
-                selection.trial = Some(trial);
-                run(twinned, &selection, &mut print_outcome)
-            };
-            // One thread does the work of a twin of tcgen05, so even on a GPU the large cases would take hours.
-            let report = hold(&twinned, selection(true));
-            conclude(&format!("{row}: {trial}, {}", twinned.capabilities().identity.name), &report);
-            for (case, _, right, wrong) in MISTAKES.iter().filter(|mistake| mistake.1 == trial.to_string()) {
-                let report =
-                    hold(&twinned.clone().with_mistake(right, wrong), Selection::new(Grade::Quick, case));
-                assert!(report.passed == 0 && !report.failed.is_empty(), "`{wrong}` for `{right}`: {report}");
-            }
+    let try_out = |twinned: &Twinned<B>, trial: Trial| {
+        let hold = |twinned: &Twinned<B>, mut selection: Selection| -> Report {
+            selection.trial = Some(trial);
+            run(twinned, &selection, &mut print_outcome)
+        };
+        // One thread does the work of a twin of tcgen05, so even on a GPU the large cases would take hours.
+        let report = hold(twinned, selection(true));
+        conclude(&format!("{row}: {trial}, {}", twinned.capabilities().identity.name), &report);
+        for (case, _, right, wrong) in MISTAKES.iter().filter(|mistake| mistake.1 == trial.to_string()) {
+            let report =
+                hold(&twinned.clone().with_mistake(right, wrong), Selection::new(Grade::Quick, case));
+            assert!(report.passed == 0 && !report.failed.is_empty(), "`{wrong}` for `{right}`: {report}");
         }
-    }
+    };
+    let devices = [profiles::b200(), profiles::rtx5090()].map(|caps| Twinned::new(backend.clone(), caps));
+    std::thread::scope(|scope| {
+        for twinned in &devices {
+            Trial::all(twinned.capabilities())
+                .into_iter()
+                .for_each(|trial| _ = scope.spawn(move || try_out(twinned, trial)));
+        }
+    });
 }
 
 #[test]

@@ -18,7 +18,12 @@ fn to_msl_and_hlsl() {
     caps.limits.region_bytes = 1 << 30;
     let mut entries = kernels(&caps).unwrap();
     caps.matrix_units.push(MatrixUnit::Cooperative);
-    entries.extend(kernels(&caps).unwrap().into_iter().filter(|entry| entry.kernel.source().unwrap().contains("enable f16")));
+    entries.extend(
+        kernels(&caps)
+            .unwrap()
+            .into_iter()
+            .filter(|entry| entry.kernel.source().unwrap().contains("enable f16")),
+    );
     entries.retain(|entry| {
         !entry.kernel.source().unwrap().contains(include_str!("../../kernels-wgsl/src/qr/f64.wgsl"))
     });
@@ -28,7 +33,13 @@ fn to_msl_and_hlsl() {
         let allowed = if is_plain { Capabilities::empty() } else { Capabilities::all() };
         let info = Validator::new(ValidationFlags::all(), allowed).validate(&module).unwrap();
         if kernel.entry() == "mxfp4_cooperative" {
-            spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 5), ..Default::default() }, None).unwrap();
+            spv::write_vec(
+                &module,
+                &info,
+                &spv::Options { lang_version: (1, 5), ..Default::default() },
+                None,
+            )
+            .unwrap();
             continue;
         }
         let options = msl::Options { lang_version: (2, 1), ..Default::default() };

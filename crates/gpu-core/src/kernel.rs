@@ -14,6 +14,7 @@ pub struct Kernel {
     entry: &'static str,
     artifact: Artifact,
     constants: Vec<(&'static str, i32)>,
+    guarded: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,12 +26,12 @@ enum Artifact {
 impl Kernel {
     /// The function `entry` in the text that `parts` make when joined, headers first.
     pub fn from_text(format: ArtifactFormat, entry: &'static str, parts: &'static [&'static str]) -> Self {
-        Self { entry, artifact: Artifact::Text(format, parts), constants: Vec::new() }
+        Self { entry, artifact: Artifact::Text(format, parts), constants: Vec::new(), guarded: true }
     }
 
     /// The function `entry` in machine code compiled beforehand.
     pub fn from_binary(format: ArtifactFormat, entry: &'static str, image: &'static [u8]) -> Self {
-        Self { entry, artifact: Artifact::Binary(format, image), constants: Vec::new() }
+        Self { entry, artifact: Artifact::Binary(format, image), constants: Vec::new(), guarded: true }
     }
 
     /// Adds a compile-time constant: a macro in CUDA and HIP source, a `const` in WGSL.
@@ -38,6 +39,18 @@ impl Kernel {
     pub fn with(mut self, name: &'static str, value: i32) -> Self {
         self.constants.push((name, value));
         self
+    }
+
+    /// Says that its indices stay in bounds and its loops end, so that wgpu need not guard them. CUDA and HIP
+    /// never do.
+    #[must_use]
+    pub fn unguarded(self) -> Self {
+        Self { guarded: false, ..self }
+    }
+
+    /// Whether a backend that can guard indices and loops must.
+    pub fn is_guarded(&self) -> bool {
+        self.guarded
     }
 
     /// The name of the function to launch.
@@ -87,7 +100,9 @@ impl PartialEq for Kernel {
             (Artifact::Text(f, a), Artifact::Text(g, b)) if f == g && std::ptr::eq(a, b) => true,
             (a, b) => a == b,
         };
-        self.entry == other.entry && self.constants == other.constants && same_artifact()
+        (self.entry, self.guarded) == (other.entry, other.guarded)
+            && self.constants == other.constants
+            && same_artifact()
     }
 }
 

@@ -187,8 +187,11 @@ fn best_guess(problem: &Problem, accuracy: Accuracy, caps: &Capabilities) -> Can
         }
     };
     // Short chunks spread the updates of a few matrices over more blocks, at the cost of a second launch.
-    let blocks = |chunk_rows: usize| batch.saturating_mul(columns.div_ceil(128)).saturating_mul(rows.div_ceil(2 * chunk_rows));
-    let chunk_rows = [1024, 512, 256].into_iter().find(|&chunk_rows| blocks(chunk_rows) >= 400).unwrap_or(128);
+    let blocks = |chunk_rows: usize| {
+        batch.saturating_mul(columns.div_ceil(128)).saturating_mul(rows.div_ceil(2 * chunk_rows))
+    };
+    let chunk_rows =
+        [1024, 512, 256].into_iter().find(|&chunk_rows| blocks(chunk_rows) >= 400).unwrap_or(128);
     let mfma_rows = if chunk_rows > 256 { 1024 } else { 256 };
     [
         strips,
@@ -197,6 +200,8 @@ fn best_guess(problem: &Problem, accuracy: Accuracy, caps: &Capabilities) -> Can
         chunked(mfma_rows, Products::Mfma),
     ]
     .into_iter()
+    // A thread for each column is slow unless there are many matrices.
+    .filter(|candidate| candidate.0 != Method::Packed || batch >= 512 || columns <= 8)
     .find(|candidate| candidate.meets(accuracy) && candidate.fitted(problem, caps).is_some())
     .unwrap_or(chunked(chunk_rows, Products::Plain))
 }

@@ -54,7 +54,8 @@ impl Tuning {
                 &hip::SHIM,
                 hip::QR_UPDATE,
             ];
-            let portable = [&SCALE, &PANEL, &GRAM, &GATHER, &UPDATE, &PACKED].map(|source| [*source.1, source.2[0]]);
+            let portable =
+                [&SCALE, &PANEL, &GRAM, &GATHER, &UPDATE, &PACKED].map(|source| [*source.1, source.2[0]]);
             Space::new("qr", sources.into_iter().chain(portable.concat()).flatten(), ALL)
                 .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::Tcgen05])
                 .with_shipped(include_str!("tuned.tsv"))

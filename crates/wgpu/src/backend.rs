@@ -136,6 +136,11 @@ impl Backend for Wgpu {
         };
         sample(1)?;
         let repeats = (SAMPLE.div_duration_f64(sample(1)?) as u32).clamp(1, 16);
+        // A driver lowers the clocks of a device that has stood idle, and is slow to raise them.
+        let start = Instant::now();
+        while !self.0.capabilities.identity.software && start.elapsed() < 60 * SAMPLE {
+            sample(4 * repeats)?;
+        }
         (0..replays).map(|_| sample(repeats)).collect()
     }
 }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use gpu_core::{
-    ArtifactFormat, BackendKind, Capabilities, ElementType, Error, Family, Identity, Kernel, MatrixUnit, Result,
+    ArtifactFormat, BackendKind, Capabilities, ElementType, Error, Family, Identity, Kernel, MatrixUnit,
+    Result,
 };
 
 use crate::Pipeline;
@@ -154,7 +155,9 @@ fn has_matrices(adapter: &wgpu::Adapter) -> bool {
     use wgpu::CooperativeScalarType::{F16, F32};
     let (info, shapes) = (adapter.get_info(), adapter.cooperative_matrix_properties());
     [info.subgroup_min_size, info.subgroup_max_size] == [32; 2]
-        && shapes.iter().any(|one| ([one.m_size, one.n_size, one.k_size], one.ab_type, one.cr_type) == ([16; 3], F16, F32))
+        && shapes.iter().any(|one| {
+            ([one.m_size, one.n_size, one.k_size], one.ab_type, one.cr_type) == ([16; 3], F16, F32)
+        })
 }
 
 fn identity(info: &wgpu::AdapterInfo) -> Identity {

@@ -34,9 +34,12 @@ impl Pipeline {
         let source = wgpu::ShaderSource::Wgsl(kernel.source()?.into());
         let mut messages = Vec::new();
         let pipeline = gpu.guarded("compiling", 0, || {
-            let module = { let mut checks = wgpu::ShaderRuntimeChecks::checked(); let x = std::env::var("KW_X").unwrap_or_default();
- checks.bounds_checks = !x.contains('b'); checks.force_loop_bounding = !x.contains('l'); checks.int_div_checks = !x.contains('d');
- unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) } };
+            let mut checks = wgpu::ShaderRuntimeChecks::checked();
+            (checks.bounds_checks, checks.force_loop_bounding) = (kernel.is_guarded(), kernel.is_guarded());
+            // SAFETY: a kernel goes unguarded only where its author has said that it needs no guards.
+            let module = unsafe {
+                device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks)
+            };
             messages.extend(
                 pollster::block_on(module.get_compilation_info()).messages.into_iter().map(|one| one.message),
             );

@@ -4,14 +4,13 @@ struct GroupedArguments {
     Region<const char> a, codes, scales, bias;
     Region<char> c;
     Region<const Group> groups;
-    Region<const char> coming;  // the codes of the next multiplication with these groups
     i64 n, blocks, group_count;
     i64 first_expert, experts;       // those whose weights this launch has
     i64 codes_stride, scales_stride;  // from one expert to the next
     i64 sharing;                     // the consecutive rows of C that come from one row of A
     i64 bias_type, alpha, limit;      // the last two are the bits of an f32
     i64 waits_first;                  // whether the launch before this one may have made the groups
-    i64 words, lead, coming_stride, coming_at;
+    i64 words;                        // of an id, where blocks route by themselves
 
     DEVICE const u32* rows_of(const Group& group) const { return reinterpret_cast<const u32*>(groups.get() + group_count) + group.first; }
 };
@@ -54,6 +53,11 @@ struct Epilogue {
         return make_float2(one(column), one(column + 1));
     }
 
+    DEVICE float activate(float first, float second) const {
+        const float limit = __uint_as_float(args.limit), gate = at_most(first, limit), linear = -at_most(-at_most(second, limit), limit);
+        return gate * logistic(-1.442695041f * __uint_as_float(args.alpha) * gate) * (linear + 1);
+    }
+
     // The work is done even if it is not `wanted`, so that a run of these has no branch.
     DEVICE void store(bool wanted, u32 row, i64 column, float first, float second) const {
         constexpr int SIZE = C_TYPE == F32 ? 4 : 2;
@@ -64,8 +68,7 @@ struct Epilogue {
             if (is_wanted && C_TYPE != F32) reinterpret_cast<u16*>(to)[i] = bits;
         };
         if (GATED) {
-            const float limit = __uint_as_float(args.limit), gate = at_most(first, limit), linear = -at_most(-at_most(second, limit), limit);
-            put(wanted, 0, gate * logistic(-1.442695041f * __uint_as_float(args.alpha) * gate) * (linear + 1));
+            put(wanted, 0, activate(first, second));
         } else if (C_TYPE == F32 && (u64(c) / 4 | args.n) % 2 == 0) {
             if (wanted) *reinterpret_cast<float2*>(to) = make_float2(first, second);
         } else {

@@ -48,8 +48,14 @@ extern "C" __global__ void __launch_bounds__(1024) experts_route(const RouteArgu
         row += count, group += (count + each - 1) / each;
     }
     __syncthreads();
-    for (u32 e = threadIdx.x; e < experts; e += blockDim.x)
-        for (u32 row = next_row[e], group = first_group[e]; row < next_row[e + 1]; row += each) groups[group++] = {e, row, min(each, next_row[e + 1] - row), 0};
+    for (u32 e = threadIdx.x; e < experts; e += blockDim.x) {
+        // An expert's groups are about equal, in whole tiles of 16.
+        for (u32 row = next_row[e], left = first_group[e + 1] - first_group[e]; left > 0; --left) {
+            const u32 rest = next_row[e + 1] - row, count = min(min((rest + 16 * left - 1) / (16 * left) * 16, each), rest);
+            groups[first_group[e + 1] - left] = {e, row, count, 0};
+            row += count;
+        }
+    }
     for (u32 group = first_group[experts] + threadIdx.x; group < args.group_count; group += blockDim.x) groups[group] = {~0u, 0, 0, 0};
     for (i64 at = next_row[experts] * args.c_halves + threadIdx.x; at < rows * args.c_halves; at += blockDim.x) args.c.get()[at] = 0;
     __syncthreads();  // the starts have been read

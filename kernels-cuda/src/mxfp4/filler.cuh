@@ -50,9 +50,8 @@ struct Filler {
 };
 
 // The block's rows start at `first_m`, and its i-th lies source(i) rows of A after that.
-// in_round(round) runs once that round's loads have been asked for.
-template <typename Source, typename InRound>
-DEVICE void fill_and_multiply(Tile& tile, const MatmulArguments& args, i64 first_m, Source source, InRound in_round) {
+template <typename Source>
+DEVICE void fill_and_multiply(Tile& tile, const MatmulArguments& args, i64 first_m, Source source) {
     Fragment* fragments = reinterpret_cast<Fragment*>(shared_memory());  // [step][M_TILES]
     // Whatever needs no data is worked out before the wait.
     Filler filler(tile, args, first_m);
@@ -83,7 +82,6 @@ DEVICE void fill_and_multiply(Tile& tile, const MatmulArguments& args, i64 first
 #pragma unroll
                 for (int i = 0; i < BATCH && at % BATCH == 0; ++i) tile.load(batches[1 - side][i], round + BATCH + i);
                 tile.prefetch(round + int(args.lead));
-                in_round(round);
             });
         }
     }

@@ -17,9 +17,9 @@ struct ImageArguments {
 
     // Where `piece` of a step of a row goes.
     DEVICE uint4* place(int planes, u32 row, u32 step, int piece) const {
-        const u32 rows = group_rows, group = row >> __popc(rows - 1);
+        const u32 rows = group_rows, group = row / rows;
         const i64 plane = (i64(group) * steps() + step) * planes + piece / 8;
-        return image.get() + (plane * rows + (row & (rows - 1))) * 8 + (piece ^ row) % 8;
+        return image.get() + (plane * rows + (row - group * rows)) * 8 + (piece ^ row) % 8;
     }
 };
 

@@ -11,7 +11,7 @@ struct Arguments { staged: u32, codes: u32, scales: u32, c: u32, image: u32, not
 @group(0) @binding(2) var<storage, read_write> codes: array<vec4u>;
 @group(0) @binding(3) var<storage, read_write> scales: array<u32>;
 @group(0) @binding(4) var<storage, read_write> c: array<atomic<u32>>;
-@group(0) @binding(5) var<storage, read_write> image: array<vec4<f16>>;
+@group(0) @binding(5) var<storage, read_write> image: array<vec4u>;
 @group(0) @binding(6) var<storage, read_write> notes: array<i32>;
 
 // A step of a row is 32 vectors. With two more, neither stores nor loads of a tile meet in a bank.
@@ -25,8 +25,8 @@ const SPAN = 14u;
 var<workgroup> widened: array<vec4<f16>, 4u * 16u * PITCH>;
 // [subgroup][pair of rows]: the top scale bytes of the tile in hand.
 var<workgroup> row_tops: array<array<vec2u, 8>, 4>;
-// For each tile, a bit for each of its rows that is a stray, and then for each such row of A.
-var<workgroup> strays: array<atomic<u32>, 4>;
+// For each tile, a bit for each of its rows that is a stray, and then for each such row of A. After those, whether any is set.
+var<workgroup> strays: array<atomic<u32>, 8>;
 
 // Invocation 4 g + t of a subgroup has block t of rows 2 g and 2 g + 1 of each tile.
 var<private> lane: u32;
@@ -34,26 +34,25 @@ var<private> subgroup: u32;
 // Where the first tile's first step is among the prepacked blocks.
 var<private> origin: u32;
 var<private> steps: u32;
+// The next step of the image, two rows at a time.
+var<private> coming: array<vec4u, 8>;
 
 // What an invocation keeps of a tile.
 struct Tile { next: Blocks, tops: vec2u, is_stray: vec2<bool> }
 
+// A step beyond the end repeats the last.
 fn fetch(tile: u32, step: u32) -> Blocks {
-    if step >= steps {
+    if tile >= TILES {
         return Blocks();
     }
-    let first = origin + 256u * step + 64u * tile;
-    let pair = scales[(args.scales + first) / 4u + lane / 2u] >> (lane % 2u * 16u);
+    let first = origin + 256u * min(step, steps - 1u) + 64u * tile;
     let at = args.codes / 16u + first + lane;
-    return Blocks(codes[at], codes[at + 32u], vec2u(pair, pair >> 8u) & vec2u(0xffu));
+    return Blocks(codes[at], codes[at + 32u], vec2u(scales[(args.scales + first) / 4u + lane / 2u]), 2u * lane + vec2u(0u, 1u));
 }
 
 fn begin(tile: u32) -> Tile {
-    if tile >= TILES {
-        return Tile();
-    }
     let first = fetch(tile, subgroup);
-    return Tile(first, min(largest_of_four(first.scales) + HEADROOM, vec2u(LARGEST_SCALE)), vec2<bool>());
+    return Tile(first, min(largest_of_four(scales_of(first)) + HEADROOM, vec2u(LARGEST_SCALE)), vec2<bool>());
 }
 
 // The row of a matrix that holds row 2 `pair` of a tile. The next is 8 on.
@@ -68,9 +67,10 @@ fn put_eight(at: u32, word: u32, factor: vec4<f16>) {
 }
 
 // Widens a block whose scale is `gap` below the top. Returns whether that spoils it.
-fn put_block(row: u32, block: vec4u, gap: u32) -> bool {
+// One that is not live becomes zeros.
+fn put_block(row: u32, block: vec4u, gap: u32, is_live: bool) -> bool {
     let at = (16u * subgroup + row) * PITCH + lane % 4u;
-    let factor = bitcast<vec4<f16>>(vec2u((30u - min(gap, SPAN)) * 0x04000400u));
+    let factor = bitcast<vec4<f16>>(vec2u(select(0u, 30u - min(gap, SPAN), is_live) * 0x04000400u));
     put_eight(at, block.x, factor);
     put_eight(at + 8u, block.y, factor);
     put_eight(at + 16u, block.z, factor);
@@ -78,14 +78,59 @@ fn put_block(row: u32, block: vec4u, gap: u32) -> bool {
     return gap > SPAN && ((block.x | block.y | block.z | block.w) & 0x77777777u) != 0u;
 }
 
-// Widens a tile's step, and fetches its next.
-fn widen(held: Tile, tile: u32, step: u32) -> Tile {
-    let next = fetch(tile, step + 4u);
-    let gaps = held.tops - held.next.scales;
+// Widens a tile's step, which the `next` then replaces.
+fn widen(held: Tile, next: Blocks, step: u32) -> Tile {
+    let bytes = scales_of(held.next);
+    let gaps = held.tops - bytes;
     meet_subgroup();  // the tile before has been read
-    let spoils = vec2(put_block(matrix_row(lane / 4u), held.next.even, gaps.x), put_block(matrix_row(lane / 4u) + 8u, held.next.odd, gaps.y));
+    let spoils = vec2(put_block(matrix_row(lane / 4u), held.next.even, gaps.x, step < steps),
+                      put_block(matrix_row(lane / 4u) + 8u, held.next.odd, gaps.y, step < steps));
     meet_subgroup();
-    return Tile(next, held.tops, held.is_stray | spoils | (held.next.scales > vec2u(LARGEST_SCALE)));
+    return Tile(next, held.tops, held.is_stray | spoils | (bytes > vec2u(LARGEST_SCALE)));
+}
+
+// Half a subgroup fetches a step of a row of the image. Rows beyond the edge reach only outputs that are dropped.
+fn fetch_rows(first: u32, pair: u32, rows: u32) -> vec4u { return image[first + min(2u * pair + lane / 16u, rows - 1u) * 16u + lane % 16u]; }
+
+fn fetch_image(first_m: u32, step: u32) {
+    let first = args.image / 16u + (first_m / 16u * steps + min(step, steps - 1u)) * 256u;
+    let rows = args.m - first_m;
+    coming[0] = fetch_rows(first, 0u, rows);
+    if rows > 2u {
+        coming[1] = fetch_rows(first, 1u, rows);
+        coming[2] = fetch_rows(first, 2u, rows);
+        coming[3] = fetch_rows(first, 3u, rows);
+    }
+    if rows > 8u {
+        coming[4] = fetch_rows(first, 4u, rows);
+        coming[5] = fetch_rows(first, 5u, rows);
+        coming[6] = fetch_rows(first, 6u, rows);
+        coming[7] = fetch_rows(first, 7u, rows);
+    }
+}
+
+fn put_rows(pair: u32) {
+    let at = (16u * subgroup + 2u * pair + lane / 16u) * PITCH + lane % 16u;
+    widened[at] = bitcast<vec4<f16>>(coming[pair].xy);
+    widened[at + 16u] = bitcast<vec4<f16>>(coming[pair].zw);
+}
+
+// The image goes through `widened`, since NVIDIA's driver loads matrices from storage an element at a time.
+fn put_image(rows: u32) {
+    meet_subgroup();  // the last tile has been read
+    put_rows(0u);
+    if rows > 2u {
+        put_rows(1u);
+        put_rows(2u);
+        put_rows(3u);
+    }
+    if rows > 8u {
+        put_rows(4u);
+        put_rows(5u);
+        put_rows(6u);
+        put_rows(7u);
+    }
+    meet_subgroup();
 }
 
 fn add_four(sums: Sums, first: u32, a: Operand, b: Operand, c: Operand, d: Operand) -> Sums {
@@ -113,14 +158,25 @@ fn store_pair(m: u32, column: u32, bits: vec2u) {
     }
 }
 
-// Adds up the subgroups' sums of a tile. Invocation i has row i / 8 of C, and two columns from 2 (i % 8).
-fn finish(sums: Sums, held: Tile, tile: u32, first_m: u32, first_n: u32) {
+// A subgroup's part of this invocation's outputs, with the powers of two that both operands lost.
+fn share_of(other: u32, row: u32, exponent: i32) -> vec2f {
+    let first = (32u * subgroup + lane) / 8u * 8u + row / 2u;
+    let pair = vec2f(shares[other][first][row % 2u], shares[other][first + 4u][row % 2u]);
+    // Less than this leaves nothing. Half of it is a normal number's exponent.
+    let lost = max(vec2i(row_tops[other][lane % 8u]) - 128 + exponent, vec2i(-252));
+    let half = lost >> vec2u(1u);
+    return pair * bitcast<vec2f>((half + 127) << vec2u(23u)) * bitcast<vec2f>((lost - half + 127) << vec2u(23u));
+}
+
+// Adds up the subgroups' sums of a tile. Invocation i has row i / 8 of C, whose note is
+// `exponent`, and two columns from 2 (i % 8).
+fn finish(sums: Sums, held: Tile, tile: u32, first_m: u32, first_n: u32, exponent: i32) {
     let thread = 32u * subgroup + lane;
     let m = first_m + thread / 8u;
-    let exponent = notes[args.notes / 4u + min(m, args.m - 1u)];
-    let own = select(0u, 1u, held.is_stray.x || !keeps_subnormals()) | select(0u, 2u, held.is_stray.y || !keeps_subnormals());
+    let own = select(3u, u32(held.is_stray.x) | (u32(held.is_stray.y) << 1u), keeps_subnormals());
     if own != 0u || exponent == STRAY {
         atomicOr(&strays[tile], (own << (lane / 4u * 2u)) | (u32(exponent == STRAY && m < args.m) << (16u + thread / 8u)));
+        atomicStore(&strays[4], 1u);
     }
     store_sums(sums, subgroup);
     if lane % 4u == 0u {
@@ -129,13 +185,7 @@ fn finish(sums: Sums, held: Tile, tile: u32, first_m: u32, first_n: u32) {
     workgroupBarrier();
     if m < args.m {
         let row = matrix_row(thread % 8u);
-        var total = vec2f();
-        for (var other = 0u; other < 4u; other++) {
-            let first = thread / 8u * 8u + row / 2u;
-            let pair = bitcast<vec2u>(vec2f(shares[other][first][row % 2u], shares[other][first + 4u][row % 2u]));
-            let exponents = vec2i(row_tops[other][thread % 8u]) - 128 + exponent;
-            total += bitcast<vec2f>(vec2u(scale_bits(pair.x, exponents.x), scale_bits(pair.y, exponents.y)));
-        }
+        let total = (share_of(0u, row, exponent) + share_of(1u, row, exponent)) + (share_of(2u, row, exponent) + share_of(3u, row, exponent));
         store_pair(m, first_n + 16u * tile + thread % 8u * 2u, bitcast<vec2u>(total));
     }
     workgroupBarrier();  // the shares have been read
@@ -166,8 +216,8 @@ fn mxfp4_cooperative(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroup
     subgroup = thread / 32u;
     steps = (args.blocks + 3u) / 4u;
     origin = first_n / 64u * steps * 256u + first_n % 64u * 4u;
-    // A lone row stands for all 16.
-    let pitch = select(4u, 0u, args.m == 1u);
+    fetch_image(first_m, subgroup);
+    let exponent = notes[args.notes / 4u + min(first_m + thread / 8u, args.m - 1u)];
 
     // Cooperative matrices cannot be in arrays or structs.
     var tiles = array(begin(0u), begin(1u), begin(2u), begin(3u));
@@ -177,37 +227,44 @@ fn mxfp4_cooperative(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroup
     var sums_3: Sums;
     for (var first_step = 0u; first_step < steps; first_step += 4u) {
         let step = first_step + subgroup;
-        let at = args.image / 8u + (first_m / 16u * steps + min(step, steps - 1u)) * 512u;
-        let a_0 = load_operand(at, pitch);
-        let a_1 = load_operand(at + 64u, pitch);
-        let a_2 = load_operand(at + 128u, pitch);
-        let a_3 = load_operand(at + 192u, pitch);
-        let a_4 = load_operand(at + 256u, pitch);
-        let a_5 = load_operand(at + 320u, pitch);
-        let a_6 = load_operand(at + 384u, pitch);
-        let a_7 = load_operand(at + 448u, pitch);
-        tiles[0] = widen(tiles[0], 0u, step);
+        put_image(args.m - first_m);
+        // A wait for one load may be a wait for all, so a step's loads go together, just after the last have come.
+        fetch_image(first_m, step + 4u);
+        let next = array(fetch(0u, step + 4u), fetch(1u, step + 4u), fetch(2u, step + 4u), fetch(3u, step + 4u));
+        let at = 16u * subgroup * PITCH;
+        let a_0 = load_operand(at);
+        let a_1 = load_operand(at + 4u);
+        let a_2 = load_operand(at + 8u);
+        let a_3 = load_operand(at + 12u);
+        let a_4 = load_operand(at + 16u);
+        let a_5 = load_operand(at + 20u);
+        let a_6 = load_operand(at + 24u);
+        let a_7 = load_operand(at + 28u);
+        tiles[0] = widen(tiles[0], next[0], step);
         sums_0 = add_four(add_four(sums_0, 0u, a_0, a_1, a_2, a_3), 4u, a_4, a_5, a_6, a_7);
         if TILES > 1 {
-            tiles[1] = widen(tiles[1], 1u, step);
+            tiles[1] = widen(tiles[1], next[1], step);
             sums_1 = add_four(add_four(sums_1, 0u, a_0, a_1, a_2, a_3), 4u, a_4, a_5, a_6, a_7);
         }
         if TILES > 2 {
-            tiles[2] = widen(tiles[2], 2u, step);
+            tiles[2] = widen(tiles[2], next[2], step);
             sums_2 = add_four(add_four(sums_2, 0u, a_0, a_1, a_2, a_3), 4u, a_4, a_5, a_6, a_7);
-            tiles[3] = widen(tiles[3], 3u, step);
+            tiles[3] = widen(tiles[3], next[3], step);
             sums_3 = add_four(add_four(sums_3, 0u, a_0, a_1, a_2, a_3), 4u, a_4, a_5, a_6, a_7);
         }
     }
-    finish(sums_0, tiles[0], 0u, first_m, first_n);
+    finish(sums_0, tiles[0], 0u, first_m, first_n, exponent);
     if TILES > 1 {
-        finish(sums_1, tiles[1], 1u, first_m, first_n);
+        finish(sums_1, tiles[1], 1u, first_m, first_n, exponent);
     }
     if TILES > 2 {
-        finish(sums_2, tiles[2], 2u, first_m, first_n);
-        finish(sums_3, tiles[3], 3u, first_m, first_n);
+        finish(sums_2, tiles[2], 2u, first_m, first_n, exponent);
+        finish(sums_3, tiles[3], 3u, first_m, first_n, exponent);
     }
 
+    if workgroupUniformLoad(&strays[4]) == 0u {
+        return;
+    }
     for (var part = 0u; part < 2u * TILES; part++) {
         let found = workgroupUniformLoad(&strays[part / 2u]);
         let corner = vec2u(first_m + part % 2u * A_ROWS, first_n + part / 2u * B_ROWS);

@@ -18,8 +18,8 @@ fn largest_of_four(x: vec2u) -> vec2u {
     return max(two, subgroupShuffleXor(two, 2u));
 }
 
-// Its columns are `pitch` apart.
-fn load_operand(at: u32, pitch: u32) -> Operand { return coopLoad<coop_mat16x16<f16, B>>(&image[at], pitch); }
+// A matrix in `widened`, whose columns are PITCH apart.
+fn load_operand(at: u32) -> Operand { return coopLoad<coop_mat16x16<f16, B>>(&widened[at], PITCH); }
 
 // Adds the product of a matrix in `widened`, whose rows are PITCH apart, and `operand`.
 fn add_product(sums: Sums, at: u32, operand: Operand) -> Sums {

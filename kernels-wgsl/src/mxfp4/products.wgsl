@@ -17,15 +17,18 @@ var<workgroup> shares: array<array<vec2f, WORKGROUP>, A_ROWS>;
 // For each row of A, a bit for each row of B.
 var<workgroup> spoiled: array<atomic<u32>, A_ROWS>;
 
-// A block of each of two rows.
-struct Blocks { even: vec4u, odd: vec4u, scales: vec2u }
+// A block of each of two rows, with the words that hold their scales and the places of those. Nothing is done with
+// what has been loaded until it is needed, or the loads would not overlap other work.
+struct Blocks { even: vec4u, odd: vec4u, words: vec2u, places: vec2u }
+
+fn scales_of(b: Blocks) -> vec2u { return vec2u(byte_of(b.words.x, b.places.x), byte_of(b.words.y, b.places.y)); }
 
 // The weights start so many bytes `on` in each binding.
 fn load_blocks(rows: vec2u, g: u32, on: vec2u) -> Blocks {
     let first = (args.codes + on.x) / 16u;
     let at = args.scales + on.y + vec2u(scale_index(u32(LAYOUT), rows.x, g, args.blocks), scale_index(u32(LAYOUT), rows.y, g, args.blocks));
     return Blocks(codes[first + codes_index(u32(LAYOUT), rows.x, g, args.blocks)], codes[first + codes_index(u32(LAYOUT), rows.y, g, args.blocks)],
-                  vec2u(byte_of(scales[at.x / 4u], at.x), byte_of(scales[at.y / 4u], at.y)));
+                  vec2u(scales[at.x / 4u], scales[at.y / 4u]), at);
 }
 
 fn four_meanings(bits: u32) -> vec4f {
@@ -79,21 +82,22 @@ fn multiply(thread: u32, m: u32, count: u32, first_n: u32, on: vec2u) {
     }
     for (; g < args.blocks; g += 16u) {
         let b = next;
+        let bytes = scales_of(b);
         next = load_blocks(rows, min(g + 16u, args.blocks - 1u), on);
         let values = array(eight(b.even.x, b.odd.x), eight(b.even.y, b.odd.y), eight(b.even.z, b.odd.z), eight(b.even.w, b.odd.w));
-        let factors = bitcast<vec2f>(clamp(b.scales, vec2u(1u), vec2u(LARGEST_SCALE)) << vec2u(23u));
-        let halves = select(vec2f(1f), vec2f(0.5f), b.scales == vec2u());
+        let factors = bitcast<vec2f>(clamp(bytes, vec2u(1u), vec2u(LARGEST_SCALE)) << vec2u(23u));
+        let halves = select(vec2f(1f), vec2f(0.5f), bytes == vec2u());
         for (var r = 0u; r < count; r++) {
             let at = starts[r] + g;
             var sums = vec2f();
-            if staged[at + 8u * args.blocks].x == 0u && all(b.scales <= vec2u(LARGEST_SCALE)) {
+            if staged[at + 8u * args.blocks].x == 0u && all(bytes <= vec2u(LARGEST_SCALE)) {
                 sums = (eight_products(values[0], at) + eight_products(values[1], at + 2u * args.blocks)
                     + eight_products(values[2], at + 4u * args.blocks) + eight_products(values[3], at + 6u * args.blocks)) * halves * factors;
             } else {
                 for (var part = 0u; part < 8u; part++) {
                     let x = staged[at + part * args.blocks];
-                    let even = careful_products(x, b.even[part / 2u] >> (part % 2u * 16u), b.scales.x);
-                    let odd = careful_products(x, b.odd[part / 2u] >> (part % 2u * 16u), b.scales.y);
+                    let even = careful_products(x, b.even[part / 2u] >> (part % 2u * 16u), bytes.x);
+                    let odd = careful_products(x, b.odd[part / 2u] >> (part % 2u * 16u), bytes.y);
                     sums += vec2f(even.x, odd.x);
                     atomicOr(&spoiled[r], u32(even.y + 2f * odd.y) << (2u * pair));
                 }

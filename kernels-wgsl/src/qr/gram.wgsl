@@ -13,9 +13,10 @@ struct Arguments {
 
 fn product() -> Tile {
     var sum = Tile();
-    let first = 4u * (group % 8u);
+    let own = &v[group / 2u % 4u];
+    let first = group % 2u * 4u;
     for (var k = 0u; k < 8u; k++) {
-        sum = add_product(sum, v_transposed(k), Tile(v[first][k], v[first + 1u][k], v[first + 2u][k], v[first + 3u][k]));
+        sum = add_product(sum, v_transposed(k), Tile(own[first][k], own[first + 1u][k], own[first + 2u][k], own[first + 3u][k]));
     }
     return sum;
 }

@@ -23,12 +23,13 @@ struct Arguments {
 // T, or [matrix][step % 2][chunk, then the pivot row][column] of pairs.
 @group(0) @binding(3) var<storage, read_write> t: array<real>;
 
-// Each is [step % 2]. A lane whose squares would underflow publishes its part of the column times 2^BOOST.
-var<workgroup> published: array<array<Four, 8u * LANES>, 2>;
-var<workgroup> boosts: array<array<i32, LANES>, 2>;
+// Each is [step % 2]. A lane whose squares would underflow publishes its part of the column times 2^BOOST, with the
+// factor that undoes that.
+var<workgroup> published: array<array<array<Four, LANES>, 8>, 2>;
+var<workgroup> undoing: array<array<real, LANES>, 2>;
 var<workgroup> pivots: array<array<real, COLUMNS>, 2>;
 // A pair is a sum, and the same with the column boosted, which serves where the first has underflowed.
-var<workgroup> sums: array<array<Pair, COLUMNS + 4>, LANES>;
+var<workgroup> sums: array<array<array<Pair, COLUMNS + 4>, SHARES>, LANES / SHARES>;
 
 var<private> at: Place;
 var<private> lane: u32;
@@ -84,17 +85,16 @@ fn store(start: u32) {
 }
 
 fn put(step: u32, half: u32, x: Tile) {
-    let first = lane + half * 4u * LANES;
-    published[step % 2u][first] = x[0];
-    published[step % 2u][first + LANES] = x[1];
-    published[step % 2u][first + 2u * LANES] = x[2];
-    published[step % 2u][first + 3u * LANES] = x[3];
+    let to = &published[step % 2u];
+    to[4u * half][lane] = x[0];
+    to[4u * half + 1u][lane] = x[1];
+    to[4u * half + 2u][lane] = x[2];
+    to[4u * half + 3u][lane] = x[3];
 }
 
 fn got(step: u32, half: u32) -> Tile {
     let x = &published[step % 2u];
-    let first = lane + half * 4u * LANES;
-    return Tile(x[first], x[first + LANES], x[first + 2u * LANES], x[first + 3u * LANES]);
+    return Tile(x[4u * half][lane], x[4u * half + 1u][lane], x[4u * half + 2u][lane], x[4u * half + 3u][lane]);
 }
 
 fn add_dots(sum: Four, a: Tile, b: Tile) -> Four {
@@ -103,98 +103,109 @@ fn add_dots(sum: Four, a: Tile, b: Tile) -> Four {
 
 fn sum_of(x: Four) -> real { return (x.x + x.y) + (x.z + x.w); }
 
-fn publish(step: u32) {
+fn squares_of(a: Tile, b: Tile) -> real { return sum_of(add_dots(add_dots(Four(), a, a), b, b)); }
+
+// The column's invocations give up what lies below its diagonal, and get its squares.
+fn publish(step: u32) -> Pair {
     let is_pivot = head == vec4u(step);
     if any(is_pivot) {
         pivots[step % 2u][column] = sum_of(select(Four(), upper[0], is_pivot));
     }
+    var squares = Pair();
     if column == step {
         let is_below = head > vec4u(step);
-        var x = Tile(select(Four(), upper[0], is_below), upper[1], upper[2], upper[3]);
-        let tiny = sum_of(add_dots(add_dots(Four(), x, x), lower, lower)) < TINY_SQUARES;
-        if tiny {
-            x *= scaled(ONE, BOOST);
-            upper = Tile(select(upper[0], x[0], is_below), x[1], x[2], x[3]);
-            lower *= scaled(ONE, BOOST);
-        }
-        boosts[step % 2u][lane] = select(0, BOOST, tiny);
+        let x = Tile(select(Four(), upper[0], is_below), upper[1], upper[2], upper[3]);
+        squares.x = squares_of(x, lower);
         put(step, 0u, x);
         put(step, 1u, lower);
+        undoing[step % 2u][lane] = ONE;
+        upper = Tile(select(upper[0], Four(), is_below), Four(), Four(), Four());
+        lower = Tile();
+        if squares.x < TINY_SQUARES {
+            undoing[step % 2u][lane] = scaled(ONE, -BOOST);
+            for (var k = 0u; k < 8u; k++) {
+                let x = published[step % 2u][k][lane];
+                let boosted = Four(scaled(x.x, BOOST), scaled(x.y, BOOST), scaled(x.z, BOOST), scaled(x.w, BOOST));
+                published[step % 2u][k][lane] = boosted;
+                squares.y += dot(boosted, boosted);
+            }
+            squares.x = scaled(squares.y, -2 * BOOST);
+        }
     }
     workgroupBarrier();  // it is there, and every invocation has left the step before
+    return squares;
 }
 
-fn products(step: u32) -> Pair {
+fn publish_and_multiply(step: u32) -> Pair {
+    let squares = publish(step);
     let sum = sum_of(add_dots(add_dots(Four(), got(step, 0u), upper), got(step, 1u), lower));
-    return Pair(scaled(sum, boosts[step % 2u][lane] * select(-1, -2, column == step)), sum);
+    return squares + Pair(sum * undoing[step % 2u][lane], sum);
 }
 
 // Makes `total` ready, from each invocation's `part`.
 fn add_up(part: Pair) {
-    sums[lane][column] = part;
+    sums[lane / SHARES][lane % SHARES][column] = part;
     workgroupBarrier();
     if LANES > SHARES {
         if lane < SHARES {
-            var sum = part;
-            for (var other = 1u; other < LANES / SHARES; other++) {
-                sum += sums[lane + other * SHARES][column];
+            var sum = Pair();
+            for (var other = 0u; other < LANES / SHARES; other += 2u) {
+                sum += sums[other][lane][column] + sums[other + 1u][lane][column];
             }
-            sums[lane][column] = sum;
+            sums[0][lane][column] = sum;
         }
         workgroupBarrier();
     }
 }
 
-fn total(j: u32) -> Pair {
-    return ((sums[0][j] + sums[1][j]) + (sums[2][j] + sums[3][j])) + ((sums[4][j] + sums[5][j]) + (sums[6][j] + sums[7][j]));
+fn total(j: u32, half: u32) -> real {
+    let x = &sums[0];
+    return ((x[0][j][half] + x[1][j][half]) + (x[2][j][half] + x[3][j][half])) + ((x[4][j][half] + x[5][j][half]) + (x[6][j][half] + x[7][j][half]));
+}
+
+fn reflector(top: real, squares: real, dots: real, pivot: real) -> Reflector {
+    let norm = with_sign(root(top * top + squares), top);
+    let inverse = over(ONE, top + norm);
+    return Reflector(-norm, ONE + over(top, norm), inverse, pivot + dots * inverse, false);
 }
 
 fn decide(step: u32, alpha: real, pivot: real) -> Reflector {
-    let dots = total(column);
-    let squares = total(step);
-    let tiny = squares.x < TINY_SQUARES;
-    var made = Reflector(alpha, ZERO, ZERO, pivot, tiny && abs(alpha) < DOMINANT);
-    if !tiny || squares.y != ZERO {
-        let boost = select(0, BOOST, made.boosted);
-        let top = scaled(alpha, boost);
-        let norm = with_sign(root(top * top + select(squares.x, squares.y, made.boosted)), top);
-        made.beta = scaled(-norm, -boost);
-        made.tau = ONE + over(top, norm);
-        made.inverse = over(ONE, top + norm);
-        made.v_dot_c += select(dots.x, dots.y, made.boosted) * made.inverse;
+    let squares = total(step, 0u);
+    let dots = total(column, 0u);
+    if squares < TINY_SQUARES {
+        let boosted_squares = total(step, 1u);
+        if boosted_squares == ZERO {
+            return Reflector(alpha, ZERO, ZERO, pivot, false);
+        }
+        if abs(alpha) < DOMINANT {
+            let made = reflector(scaled(alpha, BOOST), boosted_squares, total(column, 1u), pivot);
+            return Reflector(scaled(made.beta, -BOOST), made.tau, made.inverse, made.v_dot_c, true);
+        }
     }
-    if at.chunk == 0u && lane == 0u && column == step {
-        taus[args.tau / REAL_BYTES + at.matrix * min(args.m, args.n) + args.top + step] = made.tau;
-    }
-    return made;
+    return reflector(alpha, squares, dots, pivot);
 }
+
+fn tau_index(step: u32) -> u32 { return args.tau / REAL_BYTES + at.matrix * min(args.m, args.n) + args.top + step; }
 
 fn add_multiple(c: Tile, factor: Four, x: Tile) -> Tile {
     return Tile(fma(factor, x[0], c[0]), fma(factor, x[1], c[1]), fma(factor, x[2], c[2]), fma(factor, x[3], c[3]));
 }
 
+// It has no branch, across which a compiler would copy the entries.
 fn reflect_column(step: u32, by: Reflector) {
-    let to_v = scaled(by.inverse, select(-boosts[step % 2u][lane], 0, by.boosted));
-    let weight = -by.tau * by.v_dot_c;
-    let is_pivot = head == vec4u(step);
-    if column == step {
-        let above = select(upper[0], Four(by.beta), is_pivot);
-        upper *= to_v;
-        lower *= to_v;
-        upper[0] = select(above, upper[0], head > vec4u(step));
-    } else if column > step {
-        upper = add_multiple(upper, Four(weight * to_v), got(step, 0u));
-        lower = add_multiple(lower, Four(weight * to_v), got(step, 1u));
-        upper[0] = select(upper[0], upper[0] + weight, is_pivot);
-    }
+    let to_v = by.inverse * select(undoing[step % 2u][lane], ONE, by.boosted);
+    let weight = select(ZERO, -by.tau * by.v_dot_c, column > step);
+    let factor = Four(select(weight, ONE, column == step) * to_v);
+    upper = add_multiple(upper, factor, got(step, 0u));
+    lower = add_multiple(lower, factor, got(step, 1u));
+    upper[0] = select(upper[0], select(upper[0] + weight, Four(by.beta), column == step), head == vec4u(step));
 }
 
 fn factor_whole(thread: u32) {
     head = lane + SPREAD;
     load(args.top);
     for (var step = 0u; step < args.reflectors; step++) {
-        publish(step);
-        add_up(products(step));
+        add_up(publish_and_multiply(step));
         let made = decide(step, pivots[step % 2u][step], pivots[step % 2u][column]);
         if lane == 0u && column <= step {
             weights[step][column] = select(made.v_dot_c, made.tau, column == step);
@@ -202,6 +213,10 @@ fn factor_whole(thread: u32) {
         reflect_column(step, made);
     }
     store(args.top);
+    workgroupBarrier();
+    if thread < args.reflectors {
+        taus[tau_index(thread)] = weights[thread][thread];
+    }
     if args.needs_t == 1u {
         make_t(at.matrix, thread);
     }
@@ -221,6 +236,9 @@ fn take_step(step: u32) {
         }
         add_up(part);
         made = decide(last, t[passed(last, args.chunks, last)], t[passed(last, args.chunks, column)]);
+        if at.chunk == 0u && lane == 0u && column == last {
+            taus[tau_index(last)] = made.tau;
+        }
     }
     var part = Pair();
     for (var start = at.first_row; start < at.end_row; start += SLAB) {
@@ -229,20 +247,19 @@ fn take_step(step: u32) {
         let own_start = select(at.end_row, start, column + 1u >= step);
         load(own_start);
         if step > 0u {
-            publish(last);
+            _ = publish(last);
             reflect_column(last, made);
             store(own_start);
         }
         if step < args.reflectors {
-            publish(step);
-            part += products(step);
+            part += publish_and_multiply(step);
         }
         workgroupBarrier();  // what was published has been read
     }
     add_up(part);
     if lane == 0u {
-        t[passed(step, at.chunk, column)] = total(column).x;
-        t[passed(step, at.chunk, column) + 1u] = total(column).y;
+        t[passed(step, at.chunk, column)] = total(column, 0u);
+        t[passed(step, at.chunk, column) + 1u] = total(column, 1u);
         if at.chunk == 0u {
             t[passed(step, args.chunks, column)] = pivots[step % 2u][column];
         }

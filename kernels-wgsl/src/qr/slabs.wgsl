@@ -19,7 +19,8 @@ alias Column = array<Four, 9>;
 // [matrix][strip][chunk][entry of a tile][invocation]
 @group(0) @binding(3) var<storage, read_write> shares: array<real>;
 
-var<workgroup> v: array<Column, WIDTH>;
+// [reflector / 8][reflector % 8]
+var<workgroup> v: array<array<Column, 8>, 4>;
 
 var<private> at: Place;
 var<private> quad: u32;
@@ -60,8 +61,8 @@ fn stage_v(start: u32) {
     if start == args.top || start + SLAB > at.end_row {
         next = array(at_edge(start, group, next[0]), at_edge(start, group + 16u, next[1]));
     }
-    v[group][quad] = next[0];
-    v[group + 16u][quad] = next[1];
+    v[group / 8u][group % 8u][quad] = next[0];
+    v[group / 8u + 2u][group % 8u][quad] = next[1];
 }
 
 fn add_column(sum: Four, a: Tile, b: Four) -> Four {
@@ -73,7 +74,7 @@ fn add_product(sum: Tile, a: Tile, b: Tile) -> Tile {
 }
 
 // The k-th tile in this invocation's rows of the staged V^T.
-fn v_transposed(k: u32) -> Tile { return transpose(Tile(v[quad][k], v[quad + 8u][k], v[quad + 16u][k], v[quad + 24u][k])); }
+fn v_transposed(k: u32) -> Tile { return transpose(Tile(v[0][quad][k], v[1][quad][k], v[2][quad][k], v[3][quad][k])); }
 
 fn share_index(chunk: u32, column: u32) -> vec4u { return first_share + (16u * chunk + 4u * column + vec4u(0u, 1u, 2u, 3u)) * THREADS; }
 

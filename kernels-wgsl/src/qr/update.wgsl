@@ -13,7 +13,7 @@ struct Arguments {
 
 @group(0) @binding(4) var<storage, read_write> c: array<real>;
 
-var<workgroup> staged: array<Column, STRIP>;
+var<workgroup> staged: array<array<Column, 4>, STRIP / 4>;
 
 // How many of this invocation's columns exist, and where each starts. The others repeat the last.
 var<private> columns: u32;
@@ -39,28 +39,28 @@ fn store_column(start: u32, first: u32, values: Four) {
 }
 
 fn stage_c(tile: Tile) {
-    staged[4u * group][quad] = tile[0];
-    staged[4u * group + 1u][quad] = tile[1];
-    staged[4u * group + 2u][quad] = tile[2];
-    staged[4u * group + 3u][quad] = tile[3];
+    staged[group][0][quad] = tile[0];
+    staged[group][1][quad] = tile[1];
+    staged[group][2][quad] = tile[2];
+    staged[group][3][quad] = tile[3];
 }
 
 fn staged_c(k: u32) -> Tile {
-    return Tile(staged[4u * group][k], staged[4u * group + 1u][k], staged[4u * group + 2u][k], staged[4u * group + 3u][k]);
+    return Tile(staged[group][0][k], staged[group][1][k], staged[group][2][k], staged[group][3][k]);
 }
 
-fn transposed_product() -> Tile {
-    var sum = Tile();
-    for (var k = 0u; k < 8u; k++) {
-        sum = add_product(sum, v_transposed(k), staged_c(k));
+fn add_term(sum: Tile, k: u32, transposed: bool) -> Tile {
+    if transposed {
+        return add_product(sum, v_transposed(k), staged_c(k));
     }
-    return sum;
+    return add_product(sum, Tile(v[0][k][quad], v[1][k][quad], v[2][k][quad], v[3][k][quad]), staged_c(k));
 }
 
-fn product() -> Tile {
+// This invocation's tile of the staged V^T C or V C.
+fn product(transposed: bool) -> Tile {
     var sum = Tile();
-    for (var k = 0u; k < 8u; k++) {
-        sum = add_product(sum, Tile(v[k][quad], v[k + 8u][quad], v[k + 16u][quad], v[k + 24u][quad]), staged_c(k));
+    for (var k = 0u; k < 8u; k += 2u) {
+        sum = add_term(add_term(sum, k, transposed), k + 1u, transposed);
     }
     return sum;
 }
@@ -76,7 +76,7 @@ fn project() -> Tile {
         fetch_v(start + SLAB);
         coming = fetch_c(start + SLAB);
         if columns > 0u {
-            sum += transposed_product();
+            sum += product(true);
         }
         workgroupBarrier();  // the slabs have been read
     }
@@ -86,7 +86,7 @@ fn project() -> Tile {
 fn stage_t(j: u32) {
     let i = quad + SPREAD;
     let index = args.t / REAL_BYTES + at.matrix * WIDTH * WIDTH + select(i * WIDTH + j, j * WIDTH + i, args.transposed == 1u);
-    v[j][quad] = -Four(t[index.x], t[index.y], t[index.z], t[index.w]);
+    v[j / 8u][j % 8u][quad] = -Four(t[index.x], t[index.y], t[index.z], t[index.w]);
 }
 
 // Stages -T^T W, or -T W.
@@ -95,7 +95,7 @@ fn weigh(w: Tile) {
     stage_t(group + 16u);
     stage_c(w);
     workgroupBarrier();
-    let y = transposed_product();
+    let y = product(true);
     workgroupBarrier();  // T and W have been read
     stage_c(y);
 }
@@ -107,7 +107,7 @@ fn subtract() {
         workgroupBarrier();
         fetch_v(start + SLAB);
         if columns > 0u {
-            tile += product();
+            tile += product(false);
             store_column(start, starts.x, tile[0]);
             if columns > 1u { store_column(start, starts.y, tile[1]); }
             if columns > 2u { store_column(start, starts.z, tile[2]); }

@@ -106,7 +106,8 @@ DEVICE u32 pack_fp4(float first, float second) {
     return code(first) | code(second) << 4;
 }
 
-DEVICE void mma_fp4_selecting(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scales, u32 b_scales, int a_thread, int b_byte) {
+// Inlined at each of its many calls, it would take minutes to compile.
+__device__ __attribute__((noinline)) void mma_fp4_selecting(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scales, u32 b_scales, int a_thread, int b_byte) {
     struct Lane { u32 a[4], b[2], a_scales, b_scales; } lanes[32];
     const Lane own = {{a[0], a[1], a[2], a[3]}, {b0, b1}, a_scales, b_scales};
 #ifdef SOFTWARE_MODEL

@@ -3,8 +3,8 @@
 
 enable f16;
 
-struct Operand { at: u32, pitch: u32 }
-// Invocation i of 32 has column i / 2, and 8 rows from 8 (i % 2).
+// Invocation i of 32 has column i / 2: all of an operand's, and 8 rows of the sums from 8 (i % 2).
+alias Operand = array<vec4<f16>, 4>;
 alias Sums = array<f32, 8>;
 
 var<private> twin_index: u32;
@@ -24,13 +24,16 @@ fn largest_of_four(x: vec2u) -> vec2u {
     return max(max(x, twin_posted[twin_index ^ 1u]), max(twin_posted[twin_index ^ 2u], twin_posted[twin_index ^ 3u]));
 }
 
-fn load_operand(at: u32, pitch: u32) -> Operand { return Operand(at, pitch); }
+fn load_operand(at: u32) -> Operand {
+    let first = at + twin_index % 32u / 2u * PITCH;
+    return Operand(widened[first], widened[first + 1u], widened[first + 2u], widened[first + 3u]);
+}
 
 fn add_product(sums: Sums, at: u32, operand: Operand) -> Sums {
     var result = sums;
     for (var i = 0u; i < 32u; i++) {
         let row = widened[at + (twin_index % 2u * 8u + i / 4u) * PITCH + i % 4u];
-        result[i / 4u] += dot(vec4f(row), vec4f(image[operand.at + twin_index % 32u / 2u * operand.pitch + i % 4u]));
+        result[i / 4u] += dot(vec4f(row), vec4f(operand[i % 4u]));
     }
     return result;
 }

@@ -34,7 +34,10 @@ impl<B: Backend> Twinned<B> {
     pub fn swapped(&self, kernel: &Kernel) -> Result<Kernel> {
         static KNOWN: Mutex<Option<HashMap<String, Kernel>>> = Mutex::new(None);
         let source = kernel.source()?;
-        let twins = [(BLACKWELL, include_str!("blackwell.cuh")), (MXFP4_COOPERATIVE[0], include_str!("matrices.wgsl"))];
+        let twins = [
+            (BLACKWELL, include_str!("blackwell.cuh")),
+            (MXFP4_COOPERATIVE[0], include_str!("matrices.wgsl")),
+        ];
         let found = twins.into_iter().find_map(|(header, twin)| Some((source.split_once(header)?, twin)));
         let Some(((before, after), twin)) = found else { return Ok(kernel.clone()) };
         let after = self.mistake.map_or(after.into(), |(right, wrong)| after.replace(right, wrong));

@@ -229,7 +229,14 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
             Epilogue::new(F16).with_swiglu(SwiGlu { alpha: 1.0, limit: 3.0 }),
         ),
         ("one expert", [70, 259, 160], &[70.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
-        ("every width", [626, 200, 160], &[193.0, 17.0, 0.0, 33.0, 65.0, 129.0, 189.0], Layout::Prepacked, Activations::Bf16, gated),
+        (
+            "every width",
+            [626, 200, 160],
+            &[193.0, 17.0, 0.0, 33.0, 65.0, 129.0, 189.0],
+            Layout::Prepacked,
+            Activations::Bf16,
+            gated,
+        ),
         ("long rows", [9, 6, 8192], &[9.0, 0.0], Layout::Prepacked, Activations::Bf16, plain),
         ("some plain rows", [20, 6, 288], &[17.0, 3.0], Layout::Plain, Activations::Bf16, plain),
         ("more plain rows", [40, 6, 288], &[33.0, 7.0], Layout::Plain, Activations::Bf16, gated),
@@ -251,8 +258,15 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         });
     }
     // Tokens, choices, experts, and the hidden and intermediate sizes.
-    let quick =
-        [[0, 2, 3, 32, 32], [1, 4, 8, 160, 96], [9, 2, 3, 96, 64], [41, 3, 4, 64, 32], [20, 8, 130, 32, 32], [4, 2, 3, 64, 32]];
+    let quick = [
+        [0, 2, 3, 32, 32],
+        [1, 4, 8, 160, 96],
+        [9, 2, 3, 96, 64],
+        [41, 3, 4, 64, 32],
+        [20, 8, 130, 32, 32],
+        [4, 2, 3, 64, 32],
+        [70, 4, 2, 32, 224],
+    ];
     let large = [[1, 4, 32, 2880, 2880], [16, 4, 32, 2880, 2880], [3000, 4, 16, 256, 160]];
     let sizes =
         quick.into_iter().chain(large.into_iter().take(if suite.wants(Grade::Large) { 3 } else { 0 }));

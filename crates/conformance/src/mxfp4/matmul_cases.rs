@@ -24,6 +24,7 @@ const QUICK: &[Size] = &[
     (0, 16, 64, Layout::Plain),
     (3, 0, 64, Layout::Plain),
     (3, 5, 0, Layout::Plain),
+    (1, 1, 0, Layout::Plain),
     (1, 1, 32, Layout::Plain),
     (5, 37, 96, Layout::Plain),
     (3, 48, 320, Layout::AiterShuffled),

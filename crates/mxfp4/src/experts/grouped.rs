@@ -92,7 +92,7 @@ impl GroupedProblem {
         if c.bytes > 0 {
             let routing = if is_counted { Routing::Counts(counts, words) } else { Routing::Single };
             Planner::new(&mut plan, caps, self.activations, (rows, &[weights]), routing, Some(c))?
-                .multiply(a, 1, stack, c, None)?;
+                .multiply(a, 1, stack, c)?;
         }
         plan.check(caps)?;
         Ok(plan)
@@ -107,7 +107,12 @@ pub(super) fn compile<B: Backend>(
     thresholds: impl Iterator<Item = usize>,
     plan: impl Fn(usize) -> Result<Plan>,
 ) -> Result<(Program<B>, u64)> {
-    let plans = thresholds.chain([1, most]).map(|count| plan(count.min(most))).collect::<Result<Vec<_>>>()?;
+    // Within a tiling, scratch grows with the count.
+    let plans = thresholds
+        .flat_map(|count| [count - 1, count])
+        .chain([most])
+        .map(|count| plan(count.min(most)))
+        .collect::<Result<Vec<_>>>()?;
     let scratch_bytes = plans.iter().filter_map(|plan| Some(plan.slots.last()?.bytes)).fold(0, u64::max);
     Ok((
         Program::prepare_with(backend, Plan::default(), plans.into_iter().flat_map(|plan| plan.kernels))?,

@@ -1,6 +1,8 @@
 //! A routed layer of experts: gather, up, activation, down and weighted sum.
 
-use gpu_core::{ArtifactFormat, Backend, Buffer, Capabilities, ElementType, Plan, Program, Result, View, pieces, require};
+use gpu_core::{
+    ArtifactFormat, Backend, Buffer, Capabilities, ElementType, Plan, Program, Result, View, pieces, require,
+};
 
 use super::grouped::{Uploaded, compile, views};
 use super::plan::{Planner, Routing, Stack};
@@ -153,9 +155,9 @@ impl LayerProblem {
             let (activated, parts) =
                 (planner.reserve(2 * rows * down.columns()), planner.reserve(4 * rows * hidden));
             if up.rows() > 0 {
-                planner.multiply(x, top_k, stacks[0], activated, Some(stacks[1]))?;
+                planner.multiply(x, top_k, stacks[0], activated)?;
             }
-            planner.multiply(activated, 1, stacks[1], parts, None)?;
+            planner.multiply(activated, 1, stacks[1], parts)?;
             let y = items(y, &tokens, sizes[3]);
             let scalars = [tokens.len(), hidden, top_k, up.experts(), words, types[0], types[1]];
             let blocks = match caps.accepts(ArtifactFormat::CudaSource) {

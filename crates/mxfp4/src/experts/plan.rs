@@ -1,6 +1,8 @@
 //! The launches that grouped multiplications and layers are made of. They mirror kernels-cuda/src/experts.
 
-use gpu_core::{ArtifactFormat, Capabilities, ElementType, Error, Kernel, Plan, Region, Result, SlotId, pieces};
+use gpu_core::{
+    ArtifactFormat, Capabilities, ElementType, Error, Kernel, Plan, Region, Result, SlotId, pieces,
+};
 use kernwright_kernels_cuda::EXPERTS_IMAGE;
 
 use super::tiling::{Block, MOST_SELF_ROUTED, Tiling};
@@ -8,8 +10,8 @@ use super::{Epilogue, MOST_EXPERTS};
 use crate::codec::{launch_decode, launch_encode};
 use crate::format::BLOCK_BYTES;
 use crate::kernels::{
-    Portable, STAGED_BLOCK_BYTES, THREADS, VECTOR, WGSL_TILE, declare_weights, expect_short_loops, expect_short_products, items, launch_stage, most_items,
-    type_code,
+    Portable, STAGED_BLOCK_BYTES, THREADS, VECTOR, WGSL_TILE, declare_weights, expect_short_loops,
+    expect_short_products, items, launch_stage, most_items, type_code,
 };
 use crate::matmul::pipelined::ROW_STEP_BYTES;
 use crate::matmul::split::steps;
@@ -80,7 +82,9 @@ impl<'a> Planner<'a> {
         let (tiling, experts) = (Tiling::new(rows, stacks, activations, caps), stacks[0].experts());
         let (group_rows, is_cuda) = (tiling.group_rows(caps), caps.accepts(ArtifactFormat::CudaSource));
         let own_ids = match routing {
-            Routing::Ids(ids, words) if rows <= MOST_SELF_ROUTED && tiling == Tiling::Fused => Some((ids, words)),
+            Routing::Ids(ids, words) if rows <= MOST_SELF_ROUTED && tiling == Tiling::Fused => {
+                Some((ids, words))
+            }
             _ => None,
         };
         let count = if own_ids.is_some() { rows } else { rows.min(rows / group_rows + experts) };
@@ -93,7 +97,10 @@ impl<'a> Planner<'a> {
             activations,
             scratch,
             used: 0,
-rows, tiling, groups, id_words: None,
+            rows,
+            tiling,
+            groups,
+            id_words: None,
             group_grid,
             groups_are_ready: false,
         };
@@ -112,12 +119,15 @@ rows, tiling, groups, id_words: None,
         (planner.plan.launch(kernel, [1; 3], if is_cuda && rows > 8 * THREADS { 1024 } else { THREADS }))
             .shared(if is_cuda { 8 * (experts + 1) } else { 0 })
             .regions([routing, groups, c.unwrap_or(groups)])
-            .scalars([kind, words, rows, experts, group_rows, group_grid[0] * depth, halves]).dependent = caps.features.dependent_launch;
+            .scalars([kind, words, rows, experts, group_rows, group_grid[0] * depth, halves])
+            .dependent = caps.features.dependent_launch;
         Ok(planner)
     }
 
+    /// Even what is empty must hold one vector, or wgpu would not bind it.
     pub(super) fn reserve(&mut self, bytes: usize) -> Region {
-        let (start, bytes, size) = (self.used, bytes.max(1), &mut self.plan.slots[self.scratch.0].bytes);
+        let (start, bytes, size) =
+            (self.used, bytes.max(VECTOR as usize), &mut self.plan.slots[self.scratch.0].bytes);
         self.used += bytes.next_multiple_of(VECTOR as usize);
         *size = (*size).max(self.used as u64);
         self.scratch.region(start as u64, bytes as u64)
@@ -144,12 +154,17 @@ rows, tiling, groups, id_words: None,
     /// Gathers the groups' rows of `a` as wgmma reads them.
     fn image(&mut self, a: Region, sharing: usize, weights: Format) -> Region {
         // Whole lines copy fastest, and scratch is usually aligned for them.
-self.used = self.used.next_multiple_of(ROW_STEP_BYTES);
-let image = self.reserve(self.rows * steps(weights) * ROW_STEP_BYTES);
+        self.used = self.used.next_multiple_of(ROW_STEP_BYTES);
+        let image = self.reserve(self.rows * steps(weights) * ROW_STEP_BYTES);
         let kernel = Kernel::from_text(ArtifactFormat::CudaSource, "experts_image", EXPERTS_IMAGE);
-        let ([across, depth], quarters) = (self.group_grid, 4 * self.tiling.group_rows(self.caps) * steps(weights));
+        let ([across, depth], quarters) =
+            (self.group_grid, 4 * self.tiling.group_rows(self.caps) * steps(weights));
         self.plan
-            .launch(kernel.with("QUANTIZED", 0).with("F16_ROWS", 0), [quarters.div_ceil(THREADS), across, depth], THREADS)
+            .launch(
+                kernel.with("QUANTIZED", 0).with("F16_ROWS", 0),
+                [quarters.div_ceil(THREADS), across, depth],
+                THREADS,
+            )
             .regions([a, image, self.groups])
             .scalars([weights.blocks(), across * depth, sharing])
             .dependent = true;
@@ -163,21 +178,19 @@ let image = self.reserve(self.rows * steps(weights) * ROW_STEP_BYTES);
         sharing: usize,
         Stack { format, epilogue, slots }: Stack,
         c: Region,
-next: Option<Stack>,
     ) -> Result<()> {
         let (a, caps, one) = (self.rounded(a, format.blocks())?, self.caps, format.with_experts(1)?);
         let (n, [across, depth]) = (format.rows(), self.group_grid);
         expect_short_products(caps, format.blocks())?;
         let a = if let Tiling::Pipelined { .. } = self.tiling { self.image(a, sharing, format) } else { a };
-        let Block { kernel, columns, threads, shared, staying } = self.tiling.block(format, epilogue.swiglu.is_some(), self.activations, caps)?;
+        let Block { kernel, columns, threads, shared, staying } =
+            self.tiling.block(format, self.rows, self.activations, caps)?;
         let (grid, is_portable) = ([n.div_ceil(columns), across, depth], self.tiling == Tiling::Portable);
         let grid = match staying {
-Some(each) => [(each * caps.multiprocessors.max(1) as usize).min(grid.iter().product()), 1, 1],
-None if is_portable => caps.folded_grid(grid.iter().product()),
-None => grid };
-// The next stack's codes are fetched ahead if all that may be chosen fit a third of L2.
-let coming = next.map(|next| Ok::<_, Error>((self.plan.whole(next.slots[0]), next.format.with_experts(1)?.codes_bytes()))).transpose()?;
-let coming = coming.filter(|&(_, each)| (each * self.rows.min(format.experts())) as u64 <= caps.l2_bytes / 2 && super::tiling::knob("KW_AT", 1) > 0).unwrap_or((self.groups, 0));
+            Some(each) => [(each * caps.multiprocessors.max(1) as usize).min(grid.iter().product()), 1, 1],
+            None if is_portable => caps.folded_grid(grid.iter().product()),
+            None => grid,
+        };
         let kernel = kernel
             .with("LAYOUT", format.layout().code() as i32)
             .with("QUANTIZED", 0)
@@ -191,7 +204,6 @@ let coming = coming.filter(|&(_, each)| (each * self.rows.min(format.experts()))
             swiglu.limit.to_bits() as usize,
             (!self.groups_are_ready).into(),
             self.id_words.unwrap_or(0),
-            super::tiling::knob(if epilogue.swiglu.is_some() { "KW_LEAD" } else { "KW_LEAD2" }, 3), coming.1, super::tiling::knob("KW_AT", 1),
         ];
         let strides = [one.codes_bytes(), one.scales_bytes()];
         for experts in pieces(0..format.experts(), most_items(caps, strides[0])) {
@@ -210,8 +222,7 @@ let coming = coming.filter(|&(_, each)| (each * self.rows.min(format.experts()))
             ];
             let launch = self.plan.launch(kernel.clone(), grid, threads);
             launch.shared(shared).scalars(own.into_iter().chain(finish));
-            let regions = regions.into_iter().chain(caps.accepts(ArtifactFormat::CudaSource).then_some(coming.0));
-launch.regions(regions.map(|region| if region.bytes == 0 { self.groups } else { region }));
+            launch.regions(regions.map(|region| if region.bytes == 0 { self.groups } else { region }));
             launch.dependent = !is_portable && caps.features.dependent_launch;
         }
         self.groups_are_ready = !is_portable;

@@ -47,10 +47,8 @@ pub(super) struct Block {
 /// Counts of rows that between them meet every tiling.
 pub(super) fn thresholds(experts: usize) -> impl Iterator<Item = usize> {
     let starts = TILINGS.into_iter().map(move |(most, _)| most.saturating_add(1).saturating_mul(experts));
-    starts.chain([MOST_SELF_ROUTED + 1])
+    starts.chain(2..=MOST_SELF_ROUTED + 1)
 }
-
-pub(super) fn knob(name: &str, usual: usize) -> usize { std::env::var(name).map_or(usual, |x| x.parse().unwrap()) }
 
 impl Tiling {
     /// The one for so many `rows` and all of `stacks`, which have the same experts.
@@ -58,14 +56,18 @@ impl Tiling {
         let has_cores = caps.has(MatrixUnit::MmaSync) && caps.accepts(ArtifactFormat::CudaSource);
         let fits = |tiling, &weights: &Format| match tiling {
             // Two blocks must fit a multiprocessor.
-            Self::Fused => (1..=caps.limits.shared_bytes as usize / 2).contains(&(steps(weights) * FRAGMENT_BYTES)),
+            Self::Fused => {
+                (1..=caps.limits.shared_bytes as usize / 2).contains(&(steps(weights) * FRAGMENT_BYTES))
+            }
             Self::Pipelined { .. } => {
                 caps.has(MatrixUnit::Wgmma) && weights.layout() == Layout::Prepacked && weights.blocks() > 0
             }
             _ => true,
         };
         (TILINGS.into_iter().filter(|_| has_cores && activations != Activations::F16))
-            .find(|&(most, tiling)| rows / stacks[0].experts() <= most && stacks.iter().all(|stack| fits(tiling, stack)))
+            .find(|&(most, tiling)| {
+                rows / stacks[0].experts() <= most && stacks.iter().all(|stack| fits(tiling, stack))
+            })
             .map_or(Self::Portable, |(_, tiling)| tiling)
     }
 
@@ -74,45 +76,75 @@ impl Tiling {
             Self::Portable if caps.accepts(ArtifactFormat::CudaSource) => PORTABLE_SIDE,
             Self::Portable => WGSL_TILE[0],
             Self::Fused => 8,
-            Self::Pipelined { m_tiles: 24 } => 8 * knob("KW_TILES", 24),
-Self::Streamed { m_tiles, .. } | Self::Pipelined { m_tiles } => 8 * m_tiles,
+            Self::Streamed { m_tiles, .. } | Self::Pipelined { m_tiles } => 8 * m_tiles,
         }
     }
 
-    pub(super) fn block(self, weights: Format, is_gated: bool, activations: Activations, caps: &Capabilities) -> Result<Block> {
-        let kernel = |entry, source| Kernel::from_text(ArtifactFormat::CudaSource, entry, source).with("F16_ROWS", 0).with("FP4", 0);
+    pub(super) fn block(
+        self,
+        weights: Format,
+        rows: usize,
+        activations: Activations,
+        caps: &Capabilities,
+    ) -> Result<Block> {
+        let kernel = |entry, source| {
+            Kernel::from_text(ArtifactFormat::CudaSource, entry, source).with("F16_ROWS", 0).with("FP4", 0)
+        };
         let on_mma = |kernel, split: Split, fragments: usize| Block {
             kernel: split.specialize(kernel),
             columns: 16 * split.n_tiles * split.n_warps,
             threads: 32 * split.warps(),
             // The fragments, and then the warps' sums.
-            shared: split.m_tiles * (fragments * FRAGMENT_BYTES).max(split.warps() * split.n_tiles * 512), staying: None,
+            shared: split.m_tiles * (fragments * FRAGMENT_BYTES).max(split.warps() * split.n_tiles * 512),
+            staying: None,
         };
-        let split = |n_tiles, m_tiles, k_warps| Split { n_tiles, m_tiles, n_warps: WARPS / k_warps, k_warps, team: 1 };
+        let split = |n_tiles, m_tiles, k_warps| Split {
+            n_tiles,
+            m_tiles,
+            n_warps: WARPS / k_warps,
+            k_warps,
+            team: 1,
+        };
         Ok(match self {
             Self::Portable if caps.accepts(ArtifactFormat::CudaSource) => Block {
-                kernel: Portable::Grouped.typed(caps, activations.element())?.with("SHARED_BYTES", PORTABLE_SHARED_BYTES as i32),
+                kernel: Portable::Grouped
+                    .typed(caps, activations.element())?
+                    .with("SHARED_BYTES", PORTABLE_SHARED_BYTES as i32),
                 columns: PORTABLE_SIDE,
                 threads: THREADS,
-                shared: PORTABLE_SHARED_BYTES, staying: None,
+                shared: PORTABLE_SHARED_BYTES,
+                staying: None,
             },
-            Self::Portable => Block { kernel: Portable::Grouped.kernel(caps), columns: WGSL_TILE[1], threads: WGSL_THREADS, shared: 0, staying: None },
+            Self::Portable => Block {
+                kernel: Portable::Grouped.kernel(caps),
+                columns: WGSL_TILE[1],
+                threads: WGSL_THREADS,
+                shared: 0,
+                staying: None,
+            },
             Self::Fused => {
-                let code = knob(if is_gated { "KW_UP" } else { "KW_DOWN" }, if is_gated { 2243 } else { 2183 });
-                let kernel = kernel("experts_fused", EXPERTS_FUSED).with("PIECES", 2).with("RESIDENT_BLOCKS", code as i32 % 10);
-                on_mma(kernel, Split { n_tiles: code / 1000, m_tiles: 1, n_warps: code / 100 % 10, k_warps: code / 10 % 10, team: 1 }, steps(weights))
+                // The fewer the tiles of weights, the more warps share each, so that there are blocks enough.
+                let tiles = rows * weights.rows().div_ceil(32);
+                let k_warps = if rows > MOST_SELF_ROUTED {
+                    2
+                } else if tiles > 4 * caps.multiprocessors as usize {
+                    4
+                } else {
+                    8
+                };
+                let kernel = kernel("experts_fused", EXPERTS_FUSED).with("PIECES", 2);
+                on_mma(kernel, split(2, 1, k_warps), steps(weights))
             }
             Self::Streamed { m_tiles, k_warps } => {
                 on_mma(kernel("experts_streamed", EXPERTS_STREAMED), split(2, m_tiles, k_warps), 2 * k_warps)
             }
             Self::Pipelined { m_tiles } => {
-let m_tiles = if m_tiles == 24 { knob("KW_TILES", 24) } else { m_tiles };
-                let code = if m_tiles == 8 { knob("KW_MID", 82) } else { knob("KW_BIG", 121) };
-                let pipeline = Pipeline { split: Split { n_warps: code / 10, ..split(1, m_tiles, 1) }, resident: code % 10, routed: false };
-                // Each warp lists the group's rows.
-                let lists = code / 10 * 8 * m_tiles * size_of::<u32>();
-                let (kernel, threads, ring) = pipeline.block(kernel("experts_pipelined", EXPERTS_PIPELINED), lists, caps);
-                Block { kernel, columns: 16 * (code / 10), threads, shared: ring + lists, staying: Some(code % 10) }
+                let resident = if m_tiles > 8 { 1 } else { 2 };
+                let pipeline = Pipeline { split: split(1, m_tiles, 1), resident, routed: false };
+                let kernel = kernel("experts_pipelined", EXPERTS_PIPELINED);
+                // The epilogue's list of rows takes a register for every 32.
+                let (kernel, threads, shared) = pipeline.block(kernel, [0, m_tiles / 4], caps);
+                Block { kernel, columns: 16 * WARPS, threads, shared, staying: Some(resident) }
             }
         })
     }

@@ -38,7 +38,7 @@ impl fmt::Display for Candidate {
             Method::Pipelined(pipeline) => f.pad(&pipeline.to_string()),
             Method::Native(native) => f.pad(&native.to_string()),
             Method::Mfma(mfma) => f.pad(&mfma.to_string()),
-Method::Cooperative(cooperative) => f.pad(&cooperative.to_string()),
+            Method::Cooperative(cooperative) => f.pad(&cooperative.to_string()),
         }
     }
 }
@@ -53,7 +53,7 @@ pub fn candidates(problem: &Problem, m: usize, caps: &Capabilities) -> Vec<Candi
         Method::Pipelined(pipeline) => (pipeline.microseconds(weights, m, caps), candidate),
         Method::Native(native) => (native.microseconds(weights, m, caps), candidate),
         Method::Mfma(mfma) => (mfma.microseconds(problem, m / problem.activations.parts(), caps), candidate),
-Method::Cooperative(cooperative) => (cooperative.microseconds(weights, m), candidate),
+        Method::Cooperative(cooperative) => (cooperative.microseconds(weights, m), candidate),
     };
     let mut ranked: Vec<_> =
         all().iter().filter(|candidate| candidate.fits(problem, caps)).map(estimated).collect();
@@ -75,7 +75,7 @@ pub(super) fn all() -> &'static [Candidate] {
         let fast = Tiling::all().map(Method::Tensor).chain(Pipeline::all().map(Method::Pipelined));
         fast.chain(Native::all().map(Method::Native))
             .chain(Mfma::all().map(Method::Mfma))
-.chain(Cooperative::ALL.map(Method::Cooperative))
+            .chain(Cooperative::ALL.map(Method::Cooperative))
             .chain([Method::Portable])
             .map(Candidate)
             .collect()
@@ -90,7 +90,7 @@ impl Candidate {
             Method::Native(native) => native.fits(problem, caps),
             Method::Pipelined(pipeline) => pipeline.fits(problem, caps),
             Method::Mfma(mfma) => mfma.fits(problem, caps),
-Method::Cooperative(cooperative) => cooperative.fits(problem.weights, caps),
+            Method::Cooperative(cooperative) => cooperative.fits(problem.weights, caps),
         }
     }
 
@@ -107,7 +107,7 @@ Method::Cooperative(cooperative) => cooperative.fits(problem.weights, caps),
             Method::Pipelined(pipeline) => pipeline.name(),
             Method::Native(_) => "tcgen05",
             Method::Mfma(mfma) => mfma.name(),
-Method::Cooperative(_) => "cooperative",
+            Method::Cooperative(_) => "cooperative",
         }
     }
 }

@@ -14,8 +14,9 @@ use std::ops::RangeInclusive;
 
 use candidates::Method;
 pub use candidates::{Candidate, candidates};
-use gpu_core::{ArtifactFormat, 
-    Backend, Capabilities, ElementType, Error, Plan, Program, Region, Result, SlotId, View, require,
+use gpu_core::{
+    ArtifactFormat, Backend, Capabilities, ElementType, Error, Plan, Program, Region, Result, SlotId, View,
+    require,
 };
 use kernwright_tuning::{Origin, Tuner};
 pub use tuning::Tuning;
@@ -215,9 +216,11 @@ pub fn plan(problem: &Problem, m: usize, caps: &Capabilities, candidate: Candida
             )));
         }
         match candidate.0 {
-            Method::Portable if caps.accepts(ArtifactFormat::CudaSource) => portable::plan(&mut plan, &slots, problem, m, caps)?,
-Method::Portable => wgsl::plan(&mut plan, &slots, (problem, m), caps, None)?,
-Method::Cooperative(kernel) => wgsl::plan(&mut plan, &slots, (problem, m), caps, Some(kernel))?,
+            Method::Portable if caps.accepts(ArtifactFormat::CudaSource) => {
+                portable::plan(&mut plan, &slots, problem, m, caps)?
+            }
+            Method::Portable => wgsl::plan(&mut plan, &slots, (problem, m), caps, None)?,
+            Method::Cooperative(kernel) => wgsl::plan(&mut plan, &slots, (problem, m), caps, Some(kernel))?,
             Method::Mfma(mfma) => mfma.plan(&mut plan, &slots, problem, m, caps)?,
             Method::Native(native) => native.plan(&mut plan, &slots, problem, m, caps)?,
             Method::Tensor(tiling) => tiling.plan(&mut plan, &slots, problem, m, caps),

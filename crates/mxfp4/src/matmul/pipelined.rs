@@ -49,8 +49,20 @@ fn register_limit(warps: usize) -> usize {
 
 impl Pipeline {
     pub(super) fn all() -> impl Iterator<Item = Self> {
-        const TILES: &[(usize, usize)] =
-            &[(1, 1), (1, 2), (2, 2), (1, 4), (2, 4), (1, 8), (2, 8), (1, 16), (2, 16), (1, 32)];
+        const TILES: &[(usize, usize)] = &[
+            (1, 1),
+            (1, 2),
+            (2, 2),
+            (1, 4),
+            (2, 4),
+            (1, 8),
+            (2, 8),
+            (1, 12),
+            (1, 16),
+            (2, 16),
+            (1, 24),
+            (1, 32),
+        ];
         let variants = |split| {
             [(1, false), (2, false), (3, false), (1, true)].map(|(resident, routed)| Self {
                 split,
@@ -62,7 +74,9 @@ impl Pipeline {
             |pipeline| {
                 let Split { m_tiles, k_warps, team, .. } = pipeline.split;
                 let is_large = m_tiles >= 16 && k_warps * team == 1;
-                pipeline.split.warps() <= 16 && pipeline.claimed().is_some() && (is_large || !pipeline.routed)
+                pipeline.split.warps() <= 16
+                    && pipeline.claimed(0).is_some()
+                    && (is_large || !pipeline.routed)
             },
         )
     }
@@ -73,8 +87,9 @@ impl Pipeline {
 
     /// The registers that the multiplying warps must claim from a feeding warpgroup: 0 if they have
     /// enough beside a single feeding warp, and `None` if there cannot be enough.
-    fn claimed(self) -> Option<usize> {
-        let (warps, needed) = (self.split.warps(), 56 + self.split.n_tiles * (4 * self.split.m_tiles + 12));
+    fn claimed(self, more: usize) -> Option<usize> {
+        let (warps, needed) =
+            (self.split.warps(), more + 56 + self.split.n_tiles * (4 * self.split.m_tiles + 12));
         let groups = warps / GROUP_WARPS;
         let claimed =
             ((groups + 1) * register_limit(warps + GROUP_WARPS) - FEEDER_REGISTERS) / groups / 8 * 8;
@@ -104,9 +119,15 @@ impl Pipeline {
             && (can_route || !self.routed)
     }
 
-    /// `kernel` with its constants, a block's threads, and the size of its ring beside `other` bytes.
-    pub(crate) fn block(self, kernel: Kernel, other: usize, caps: &Capabilities) -> (Kernel, usize, usize) {
-        let (stages, claimed) = (self.stages(other, caps), self.claimed().unwrap_or(0));
+    /// `kernel` with its constants, a block's threads, and the size of its ring, if the kernel needs `other` bytes of
+    /// shared memory and `more` registers.
+    pub(crate) fn block(
+        self,
+        kernel: Kernel,
+        [other, more]: [usize; 2],
+        caps: &Capabilities,
+    ) -> (Kernel, usize, usize) {
+        let (stages, claimed) = (self.stages(other, caps), self.claimed(more).unwrap_or(0));
         let kernel = (self.split.specialize(kernel))
             .with("STAGES", stages as i32)
             .with("RESIDENT_BLOCKS", self.resident as i32)
@@ -135,7 +156,7 @@ impl Pipeline {
         let prefetched = if is_small && used == 0 { weights.scales_bytes() } else { 0 };
         let first_dependent = plan.launches.len();
         let multiply = reader("mxfp4_pipelined", MXFP4_PIPELINED, activations.once_staged());
-        let (multiply, threads, ring_bytes) = self.block(multiply, split.sums_bytes(), caps);
+        let (multiply, threads, ring_bytes) = self.block(multiply, [split.sums_bytes(), 0], caps);
 
         let group_bytes = steps * split.rows() * ROW_STEP_BYTES;
         let most_groups = (MOST_STAGED / group_bytes).clamp(1, caps.limits.grid[1] as usize);

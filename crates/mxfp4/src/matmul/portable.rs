@@ -5,7 +5,13 @@ use gpu_core::{Capabilities, Plan, Result};
 use super::{Problem, Slots};
 use crate::kernels::{PORTABLE_SHARED_BYTES, PORTABLE_SIDE, Portable, THREADS};
 
-pub(super) fn plan(plan: &mut Plan, slots: &Slots, problem: &Problem, m: usize, caps: &Capabilities) -> Result<()> {
+pub(super) fn plan(
+    plan: &mut Plan,
+    slots: &Slots,
+    problem: &Problem,
+    m: usize,
+    caps: &Capabilities,
+) -> Result<()> {
     let (weights, activations) = (problem.weights, problem.activations);
     let (n, blocks) = (weights.rows(), weights.blocks());
     let [a, codes, scales, c] = [slots.a, slots.codes, slots.scales, slots.c].map(|slot| plan.whole(slot));

@@ -55,8 +55,14 @@ impl Tuning {
             .concat();
             let hopper =
                 [cuda::MXFP4_SURVEY, cuda::MXFP4_IMAGE_INT8, cuda::MXFP4_IMAGE_BF16, cuda::MXFP4_PIPELINED];
-            let portable =
-                [cuda::MXFP4_QUANTIZE, cuda::MXFP4_MULTIPLY, wgsl::MXFP4_STAGE, wgsl::MXFP4_MULTIPLY, wgsl::MXFP4_IMAGE, wgsl::MXFP4_COOPERATIVE];
+            let portable = [
+                cuda::MXFP4_QUANTIZE,
+                cuda::MXFP4_MULTIPLY,
+                wgsl::MXFP4_STAGE,
+                wgsl::MXFP4_MULTIPLY,
+                wgsl::MXFP4_IMAGE,
+                wgsl::MXFP4_COOPERATIVE,
+            ];
             let amd = [&hip::SHIM, hip::MXFP4_WIDENED, hip::MXFP4_NATIVE, hip::MXFP4_GATHER];
             let sources = tensor.into_iter().chain(hopper).chain(amd).chain(portable).flatten();
             Space::new("mxfp4", sources, all())

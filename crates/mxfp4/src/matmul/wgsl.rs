@@ -8,8 +8,8 @@ use kernwright_kernels_wgsl::{MXFP4_COOPERATIVE, MXFP4_IMAGE};
 use super::split::steps;
 use super::{Problem, Slots, VALUE};
 use crate::kernels::{
-    Portable, STAGED_BLOCK_BYTES, THREADS, WGSL_THREADS, WGSL_TILE, bands, expect_short_products, items,
-    launch_stage, most_items, typed,
+    Portable, STAGED_BLOCK_BYTES, THREADS, VECTOR, WGSL_THREADS, WGSL_TILE, bands, expect_short_products,
+    items, launch_stage, most_items, typed,
 };
 use crate::{Format, Layout};
 
@@ -43,8 +43,8 @@ impl Cooperative {
     /// An estimate of the time on an H100, since wgpu does not say how large a device is. More tiles share the
     /// loads of A, but leave fewer workgroups.
     pub(super) fn microseconds(self, weights: Format, m: usize) -> f64 {
-        let groups = (m.div_ceil(SIDE) as f64 * weights.rows().div_ceil(SIDE * self.0) as f64).max(400.0);
-        8.0 + groups * steps(weights) as f64 * (self.0 as f64 + 0.5) / 2200.0
+        let groups = (m.div_ceil(SIDE) as f64 * weights.rows().div_ceil(SIDE * self.0) as f64).max(128.0);
+        20.0 + groups * steps(weights) as f64 * (self.0 as f64 + 1.0) / 1000.0
     }
 }
 
@@ -65,8 +65,10 @@ pub(super) fn plan(
         }
         None => (Portable::Multiply.kernel(caps), WGSL_TILE),
     };
-    let multiply = typed(multiply, activations.element())?.with("LAYOUT", weights.layout().code() as i32);
-    let (whole, staged_row) = ([plan.whole(slots.codes), plan.whole(slots.scales)], blocks * STAGED_BLOCK_BYTES);
+    let multiply =
+        typed(multiply, activations.element())?.with("LAYOUT", weights.layout().code() as i32).unguarded();
+    let (whole, staged_row) =
+        ([plan.whole(slots.codes), plan.whole(slots.scales)], blocks * STAGED_BLOCK_BYTES);
     let across = bands(caps, [weights]).next().map_or(1, |band| band.len().div_ceil(tile[1]));
     let in_grid = (caps.limits.grid[0] as usize).saturating_mul(caps.limits.grid[1] as usize) / across;
     let at_once = most_items(caps, staged_row.max(n * VALUE))
@@ -79,9 +81,13 @@ pub(super) fn plan(
         // The image comes first, since its matrices load fastest from whole lines.
         if cooperative.is_some() {
             let image = count.div_ceil(SIDE) * steps(weights) * IMAGE_STEP_BYTES;
-            more = vec![slots.reserve(plan, 0, image), slots.reserve(plan, image, (4 * count).next_multiple_of(16))];
+            more = vec![
+                slots.reserve(plan, 0, image),
+                slots.reserve(plan, image, (4 * count).next_multiple_of(16)),
+            ];
         }
-        let staged = slots.reserve(plan, more.iter().map(|region| region.bytes as usize).sum(), count * staged_row);
+        let staged =
+            slots.reserve(plan, more.iter().map(|region| region.bytes as usize).sum(), count * staged_row);
         if cooperative.is_some() {
             let image = typed(kernel("mxfp4_image", MXFP4_IMAGE), activations.element())?
                 .with("QUANTIZED", activations.rule().is_some().into());
@@ -94,8 +100,13 @@ pub(super) fn plan(
         for band in bands(caps, [weights]) {
             let ([codes, scales], skipped) = (weights.band(whole, &band), (band.start * VALUE) as u64);
             let c = c.slot.region(c.offset + skipped, c.bytes - skipped);
-            // With K = 0 nothing is read, but the kernel must still be given regions.
-            let regions = if k == 0 { [c; 4] } else { [staged, codes, scales, c] };
+            // With K = 0 nothing is read, but the kernel must still be given regions that hold a vector.
+            let regions = if k == 0 {
+                let unread = slots.reserve(plan, 0, VECTOR as usize);
+                [unread, unread, unread, c]
+            } else {
+                [staged, codes, scales, c]
+            };
             let grid = caps.folded_grid(count.div_ceil(tile[0]) * band.len().div_ceil(tile[1]));
             plan.launch(multiply.clone(), grid, WGSL_THREADS)
                 .regions([&regions, &more[..]].concat())

@@ -1,21 +1,24 @@
 //! Applies Q or Q^T from a finished factorisation.
 //!
 //! On tensor cores, one launch publishes every block reflector and another takes each strip of C through them all.
-//! Elsewhere, the portable kernels make each panel's T and then apply it.
+//! Elsewhere, the portable kernels make each panel's T and then apply it, unless the matrices are tiny.
 
 use gpu_core::{ArtifactFormat, ElementType, MatrixUnit, Region, pieces};
 use kernwright_kernels_cuda::{QR_PUBLISH, QR_REFLECT};
 
 use super::WIDTH;
 use super::grid::Grid;
-use super::update::{Target, Updates};
+use super::kernels::TINY;
 use super::routine::Wave;
 use super::strips::{published_bytes, top_exponent};
 use super::team::{Block, Fit, MAX_TEAM, Team};
+use super::update::{Target, Updates};
 use crate::Shape;
 use crate::routine::recipe::{Fill, Part};
 
 const CHUNK_ROWS: usize = 512;
+/// The most entries of H for which one thread takes a column through every reflector.
+const MOST_TINY: usize = 256;
 
 pub(super) struct Apply {
     pub(super) h: Part,
@@ -41,8 +44,12 @@ impl Apply {
         if reflectors == 0 || self.c.shape.is_empty() {
             return;
         }
+        if team.is_none() && rows * reflectors <= MOST_TINY {
+            return self.one_by_one(wave);
+        }
         let strips = columns.div_ceil(WIDTH);
- let scratch = Updates::scratch_values(CHUNK_ROWS, [rows, columns]).map(|values| values * wave.real.bytes());
+        let scratch =
+            Updates::scratch_values(CHUNK_ROWS, [rows, columns]).map(|values| values * wave.real.bytes());
         let each = match team {
             Some(_) => published_bytes(rows, reflectors.div_ceil(WIDTH)),
             None => scratch.iter().sum(),
@@ -86,13 +93,27 @@ impl Apply {
         }
     }
 
+    fn one_by_one(&self, wave: &mut Wave<'_>) {
+        let (Shape { rows, columns, .. }, batch) = (self.c.shape, wave.matrices.len());
+        let own = [batch, rows, columns, self.tau.shape.columns, self.transposed.into()];
+        let scalars = [&own[..], &wave.strides(self.h), &wave.strides(self.c)].concat();
+        let regions = [self.h, self.tau, self.c].map(|part| wave.region(part));
+        let (kernel, grid) =
+            (TINY.kernel(wave.caps, wave.real, 0).0, wave.caps.folded_grid((batch * columns).div_ceil(256)));
+        wave.plan.launch(kernel, grid, 256).regions(regions).scalars(scalars);
+    }
+
     /// `scratch` has the bytes of a matrix's T and of its shares.
     fn by_panels(&self, wave: &mut Wave<'_>, scratch: [usize; 2]) {
         let (Shape { rows, columns, .. }, reflectors) = (self.c.shape, self.tau.shape.columns);
         let shape = Shape::new(wave.matrices.len(), rows, reflectors);
         let [t, shares] = scratch.map(|each| (each * shape.batch) as u64);
         let Region { slot, offset, .. } = wave.spare((t + shares) as usize);
-        let updates = Updates { t: slot.region(offset, t), shares: slot.region(offset + t, shares), chunk_rows: CHUNK_ROWS };
+        let updates = Updates {
+            t: slot.region(offset, t),
+            shares: slot.region(offset + t, shares),
+            chunk_rows: CHUNK_ROWS,
+        };
         let [h, tau, region] = [self.h, self.tau, self.c].map(|part| wave.region(part));
         let [strides, c_strides] = [self.h, self.c].map(|part| wave.strides(part));
         let mut grid = Grid { plan: wave.plan, caps: wave.caps, real: wave.real, shape, strides, h, tau };
@@ -105,7 +126,12 @@ impl Apply {
             let columns = if self.identity { panel.start } else { 0 }..columns;
             if !columns.is_empty() {
                 updates.make_t(&mut grid, &panel);
-                updates.apply(&mut grid, &panel, Target { region, strides: c_strides, columns }, self.transposed);
+                updates.apply(
+                    &mut grid,
+                    &panel,
+                    Target { region, strides: c_strides, columns },
+                    self.transposed,
+                );
             }
         }
     }

@@ -20,7 +20,7 @@ pub(super) struct Block {
 
 impl Block {
     pub(super) fn new((kernel, shared): (Kernel, usize), threads: usize) -> Self {
-        let kernel = kernel.with("THREADS", threads as i32).with("SHARED_BYTES", shared as i32);
+        let kernel = kernel.with("THREADS", threads as i32).with("SHARED_BYTES", shared as i32).unguarded();
         Self { kernel, threads, shared }
     }
 

@@ -20,6 +20,7 @@ pub(crate) static GRAM: Source = Source("qr_gram", &cuda::QR_GRAM, &wgsl::QR_GRA
 pub(crate) static GATHER: Source = Source("qr_gather", &cuda::QR_GATHER, &wgsl::QR_GATHER);
 pub(crate) static UPDATE: Source = Source("qr_update", &cuda::QR_UPDATE, &wgsl::QR_UPDATE);
 pub(crate) static PACKED: Source = Source("qr_packed", &cuda::QR_PACKED, &wgsl::QR_PACKED);
+pub(super) static TINY: Source = Source("qr_tiny", &cuda::QR_TINY, &wgsl::QR_TINY);
 pub(super) static COPY: Source = Source("qr_copy", &cuda::QR_COPY, &wgsl::QR_COPY);
 pub(super) static TRIANGLE: Source = Source("qr_triangle", &cuda::QR_TRIANGLE, &wgsl::QR_TRIANGLE);
 

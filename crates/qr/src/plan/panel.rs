@@ -61,7 +61,11 @@ impl Panel {
             .with("COLUMNS", self.columns)
             .with("RESIDENT", self.is_resident.into());
         let (top, count) = (reflectors.start, reflectors.len());
-        let cut = Cut { top, chunk_rows: chunk_rows(HELD * self.lanes, grid.shape.rows - top, MOST_CHUNKS), strips: 1 };
+        let cut = Cut {
+            top,
+            chunk_rows: chunk_rows(HELD * self.lanes, grid.shape.rows - top, MOST_CHUNKS),
+            strips: 1,
+        };
         for step in 0..=if self.is_resident { 0 } else { count } {
             grid.launch(&block, cut, &[grid.h, grid.tau, out], &[count, step, needs_t.into()]);
         }

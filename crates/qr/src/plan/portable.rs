@@ -69,7 +69,11 @@ impl Portable {
 
         let (problem, caps, real) = (planner.problem, planner.caps, planner.problem.element);
         let Shape { batch, rows, columns } = problem.shape;
-        let scaled = Cut { top: 0, chunk_rows: chunk_rows(SCALED_CHUNK, rows, MOST_SCALED_CHUNKS), strips: columns.div_ceil(WIDTH) };
+        let scaled = Cut {
+            top: 0,
+            chunk_rows: chunk_rows(SCALED_CHUNK, rows, MOST_SCALED_CHUNKS),
+            strips: columns.div_ceil(WIDTH),
+        };
         let [t, shares] = Updates::scratch_values(self.chunk_rows, [rows, columns]);
         // For each matrix: the column peaks, a streamed panel's sums, T, and the shares of V^T C.
         let sizes = [rows.div_ceil(scaled.chunk_rows) * columns, Panel::passed_values(rows), t, shares]
@@ -81,7 +85,8 @@ impl Portable {
                 offset += bytes;
                 planner.scratch.region(offset - bytes, bytes)
             });
-            let (operands, shape) = (planner.operands(&matrices), Shape { batch: matrices.len(), ..problem.shape });
+            let (operands, shape) =
+                (planner.operands(&matrices), Shape { batch: matrices.len(), ..problem.shape });
             let (plan, strides) = (&mut planner.plan, problem.h_strides().scalars(shape));
             let mut grid = Grid { plan, caps, real, shape, strides, h: operands.h, tau: operands.tau };
             let scale = |grid: &mut Grid<'_>, stage| {
@@ -120,7 +125,9 @@ impl Portable {
                 updates.make_t(grid, &reflectors);
             }
             match self.products {
-                Products::Plain => updates.apply(grid, &reflectors, Target { region, strides, columns: end..columns }, true),
+                Products::Plain => {
+                    updates.apply(grid, &reflectors, Target { region, strides, columns: end..columns }, true)
+                }
                 products => updates.apply_by_mfma(grid, &reflectors, products == Products::SplitMfma),
             }
         }

@@ -83,7 +83,8 @@ impl Updates {
         own: &[usize],
     ) {
         let top = reflectors.start;
-        let cut = Cut { top, chunk_rows: chunk_rows(WIDTH, grid.shape.rows - top, MOST_CHUNKS).max(unit), strips };
+        let cut =
+            Cut { top, chunk_rows: chunk_rows(WIDTH, grid.shape.rows - top, MOST_CHUNKS).max(unit), strips };
         let regions: Vec<_> = [grid.h, self.t, self.shares].into_iter().chain(other).collect();
         let chunks = grid.chunks(cut);
         let unsummed = if chunks > MOST_UNSUMMED { 1 } else { chunks };
@@ -93,7 +94,8 @@ impl Updates {
         }
         grid.launch(block, cut, &regions, &own(PROJECT));
         if unsummed < chunks {
-            let (gather, strips) = (grid.block(&GATHER, 256, 256 * grid.real.bytes()), grid.shape.batch * strips);
+            let (gather, strips) =
+                (grid.block(&GATHER, 256, 256 * grid.real.bytes()), grid.shape.batch * strips);
             // Only the kernel on matrix cores has no other region, and its strips are narrower.
             let values = WIDTH * if other.is_some() { STRIP } else { WIDTH };
             (grid.plan.launch(gather.kernel, grid.caps.folded_grid(strips * values / 32), gather.threads))
