@@ -39,7 +39,7 @@ def main() -> None:
     names = ["Kernwright, W4A4", "Kernwright, W4A16", "cuBLAS, bf16 weights"]
     lines = {name: dict(zip(sizes, row[1:], strict=True)) for name, row in zip(names, rows, strict=True)}
     draw(
-        "mxfp4", "Time against M on an H200: N = 5760, K = 2880", {2**i: str(2**i) for i in range(10)}, lines
+        "mxfp4", "Time against M on an H100: N = 5760, K = 2880", {2**i: str(2**i) for i in range(10)}, lines
     )
 
 

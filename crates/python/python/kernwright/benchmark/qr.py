@@ -46,12 +46,13 @@ def time_qr(shape: Shape, peer: bool) -> Row:
 
 
 def each(calls: dict[str, Call], peer: bool) -> Row:
-    return {name: timing.eager([call]) for name, call in calls.items() if peer or name != "torch"}
+    return {name: timing.eager([call]) for name, call in calls.items() if peer or not name.startswith("torch")}
 
 
 def time_explicit(shape: Shape, peer: bool) -> Row:
     a = torch.randn(shape, device=timing.DEVICE)
-    return each({"qr": lambda: qr(a), "geqrf": lambda: geqrf(a), "torch": lambda: torch.linalg.qr(a)}, peer)
+    ours: dict[str, Call] = {"qr": lambda: qr(a), "geqrf": lambda: geqrf(a)}
+    return each(ours | {"torch qr": lambda: torch.linalg.qr(a), "torch geqrf": lambda: torch.geqrf(a)}, peer)
 
 
 def time_lstsq(shape: Shape, peer: bool) -> Row:
