@@ -4,6 +4,8 @@ use ndarray::linalg::general_mat_mul;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, ShapeBuilder, s};
 use rayon::prelude::*;
 
+use super::transfer::LEAST_SHARED;
+
 /// The reflectors of a block. A panel is halved until it has no more columns than a leaf.
 const PANEL: usize = 64;
 const LEAF: usize = 8;
@@ -41,8 +43,16 @@ pub(super) fn add_scaled(y: &mut [f64], weight: f64, x: &[f64]) {
 
 /// Factors `a`, whose columns have so many `rows`.
 pub(super) fn factor(a: &mut [f64], rows: usize, tau: &mut [f64]) {
-    let exponents: Vec<_> = a.chunks(rows).map(unit_exponent).collect();
-    a.chunks_mut(rows).zip(&exponents).for_each(|(column, &exponent)| scale(column, exponent));
+    let to_unit = |column: &mut [f64]| {
+        let exponent = unit_exponent(column);
+        scale(column, exponent);
+        exponent
+    };
+    let exponents: Vec<_> = if a.len() >= LEAST_SHARED {
+        a.par_chunks_mut(rows).map(to_unit).collect()
+    } else {
+        a.chunks_mut(rows).map(to_unit).collect()
+    };
     factor_from(a, rows, 0, tau, if a.len() <= SMALL { 1 } else { PANEL });
     for (j, (column, exponent)) in a.chunks_mut(rows).zip(exponents).enumerate() {
         scale(&mut column[..rows.min(j + 1)], -exponent);
@@ -85,11 +95,17 @@ fn make_reflector(x: &mut [f64]) -> f64 {
 
 /// Reflects the last rows of each column of `c`. The first entry of `v` stands for 1.
 fn reflect(v: &[f64], tau: f64, c: &mut [f64], rows: usize) {
-    for column in c.chunks_exact_mut(rows) {
+    let is_shared = c.len() >= LEAST_SHARED && c.len() > rows;
+    let one = |column: &mut [f64]| {
         let (top, below) = column[rows - v.len()..].split_at_mut(1);
         let weight = -tau * (top[0] + dot(&v[1..], below));
         top[0] += weight;
         add_scaled(below, weight, &v[1..]);
+    };
+    if is_shared {
+        c.par_chunks_exact_mut(rows).for_each(one)
+    } else {
+        c.chunks_exact_mut(rows).for_each(one)
     }
 }
 

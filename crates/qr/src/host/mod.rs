@@ -4,13 +4,15 @@
 
 mod householder;
 mod steps;
+mod transfer;
 mod triangle;
 
 use gpu_core::{Error, Result, require};
 use rayon::prelude::*;
 
+use self::transfer::transfer;
 use crate::routine::recipe::Recipe;
-use crate::{Matrices, Outputs, Problem, Real, Routine, Scalar, Shape, Status};
+use crate::{Array, Matrices, Outputs, Problem, Real, Routine, Scalar, Shape, Status};
 
 /// A thread takes matrices with about this many entries between them at a time.
 const TASK_ENTRIES: usize = 1 << 14;
@@ -18,12 +20,13 @@ const TASK_ENTRIES: usize = 1 << 14;
 /// Runs `routine` on `inputs`, in their type.
 pub fn perform<T: Scalar>(routine: &Routine, inputs: &[&[T]]) -> Result<Outputs<T::Real>> {
     let (routine, mut results) = routine.on_host_data(inputs)?;
-    let (batch, recipe) = (routine.shape().batch, Recipe::new(&routine, |_, _| false));
+    let (batch, recipe) = (routine.shape().batch, Recipe::new(&routine.by_columns(), |_, _| false));
+    let (sources, targets) = (routine.inputs(), routine.outputs());
     let lengths: Vec<_> =
         recipe.arrays.iter().map(|array| array.strides.span(Shape { batch: 1, ..array.shape })).collect();
     let together = (TASK_ENTRIES / lengths[0].max(1)).max(1);
     let (taken, given) = (inputs.len(), results.arrays.len());
-    let has_status = routine.outputs().len() > given;
+    let has_status = targets.len() > given;
     let mut tasks: Vec<_> = (0..batch).step_by(together).map(|first| (first, Vec::new())).collect();
     for (result, &each) in results.arrays.iter_mut().zip(&lengths[taken..]) {
         let mut rest = &mut result[..];
@@ -39,14 +42,22 @@ pub fn perform<T: Scalar>(routine: &Routine, inputs: &[&[T]]) -> Result<Outputs<
         let (mut arrays, mut status) =
             (lengths.iter().map(zeros).collect::<Result<Vec<Vec<f64>>>>()?, Vec::new());
         for matrix in first..batch.min(first + together) {
-            for ((array, input), described) in arrays.iter_mut().zip(inputs).zip(&recipe.arrays) {
-                let input = input.get(matrix * described.strides.matrix..).unwrap_or_default();
-                array.iter_mut().zip(input).for_each(|(to, &from)| *to = from.into());
+            for ((array, input), Array { shape, strides, .. }) in arrays.iter_mut().zip(inputs).zip(&sources)
+            {
+                let input = input.get(matrix * strides.matrix..).unwrap_or_default();
+                transfer(array, shape.rows, input, [strides.row, strides.column], T::into);
             }
             recipe.steps.iter().for_each(|&step| steps::run(step, &mut arrays));
-            for (part, array) in parts.iter_mut().zip(&arrays[taken..]) {
-                let part = &mut part[(matrix - first) * array.len()..];
-                part.iter_mut().zip(array).for_each(|(to, &from)| *to = Real::nearest(from));
+            for ((part, array), Array { shape, strides, .. }) in
+                parts.iter_mut().zip(&arrays[taken..]).zip(&targets)
+            {
+                let part = &mut part[(matrix - first) * array.len()..][..array.len()];
+                let (length, steps) = if strides.row == 1 {
+                    (shape.rows, [1, shape.rows])
+                } else {
+                    (shape.columns, [shape.rows, 1])
+                };
+                transfer(part, length, array, steps, Real::nearest);
             }
             status.extend(has_status.then(|| Status::from_code(arrays[taken + given][0] as i32)));
         }

@@ -6,12 +6,10 @@ use std::mem::take;
 use gpu_core::pieces;
 
 use super::householder;
+use super::transfer::TILE;
 use super::triangle::{Triangle, norm};
 use crate::routine::recipe::{Fill, Marking, Part, Step};
 use crate::{Shape, Strides};
-
-/// The side of the tiles in which a copy goes, so that a transposition stays in cache.
-const TILE: usize = 32;
 
 impl Part {
     fn at(self, row: usize, column: usize) -> usize {
@@ -82,9 +80,16 @@ pub(super) fn run(step: Step, arrays: &mut [Vec<f64>]) {
     match step {
         Step::Copy { from, to, fill } => copy(from, to, fill, arrays),
         Step::Factor { h, .. } | Step::Apply { c: h, .. } if h.shape.is_empty() => {}
-        Step::Factor { a, h, tau, .. } => h.update(arrays, Some(a), |columns, arrays| {
-            householder::factor(columns, h.shape.rows, &mut arrays[tau.array]);
-        }),
+        Step::Factor { mut a, h, tau, .. } => {
+            // No recipe reads A again, so H can take its memory.
+            if a.is_plain() && arrays[a.array].len() == arrays[h.array].len() && h.is_plain() {
+                arrays.swap(a.array, h.array);
+                a = h;
+            }
+            h.update(arrays, Some(a), |columns, arrays| {
+                householder::factor(columns, h.shape.rows, &mut arrays[tau.array]);
+            })
+        }
         Step::Apply { h, tau, c, transposed, identity } => {
             c.update(arrays, (!identity).then_some(c), |columns, arrays| {
                 let rows = c.shape.rows;

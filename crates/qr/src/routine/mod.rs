@@ -263,6 +263,13 @@ impl Routine {
     }
 
     /// That of A, or of H.
+    /// The same work, with every input and output contiguous and column-major.
+    pub(crate) fn by_columns(&self) -> Self {
+        let mut routine = self.clone().column_major();
+        routine.inputs.iter_mut().for_each(|(_, input)| input.strides = Strides::column_major(input.shape));
+        routine
+    }
+
     pub(crate) fn shape(&self) -> Shape {
         self.inputs[0].1.shape
     }
