@@ -1,6 +1,6 @@
 //! A multiplication whose consecutive rows go to different experts.
 
-use gpu_core::{Backend, Buffer, Capabilities, ElementType, Plan, Program, Result, View, require};
+use gpu_core::{Backend, Buffer, Capabilities, ElementType, Kernel, Plan, Program, Result, View, require};
 
 use super::plan::{Planner, Routing, Stack};
 use super::tiling::thresholds;
@@ -99,25 +99,17 @@ impl GroupedProblem {
     }
 }
 
-/// Compiles the kernels of the plans for every count up to `most`, whose tiling changes at `thresholds`. Returns
-/// their scratch too.
-pub(super) fn compile<B: Backend>(
-    backend: &B,
+/// The kernels of the plans for every count up to `most`, whose tiling changes at `thresholds`, and their scratch.
+pub(super) fn needs(
     most: usize,
     thresholds: impl Iterator<Item = usize>,
     plan: impl Fn(usize) -> Result<Plan>,
-) -> Result<(Program<B>, u64)> {
+) -> Result<(Vec<Kernel>, u64)> {
     // Within a tiling, scratch grows with the count.
-    let plans = thresholds
-        .flat_map(|count| [count - 1, count])
-        .chain([most])
-        .map(|count| plan(count.min(most)))
-        .collect::<Result<Vec<_>>>()?;
+    let counts = thresholds.flat_map(|count| [count - 1, count]).chain([most]);
+    let plans = counts.map(|count| plan(count.min(most))).collect::<Result<Vec<_>>>()?;
     let scratch_bytes = plans.iter().filter_map(|plan| Some(plan.slots.last()?.bytes)).fold(0, u64::max);
-    Ok((
-        Program::prepare_with(backend, Plan::default(), plans.into_iter().flat_map(|plan| plan.kernels))?,
-        scratch_bytes,
-    ))
+    Ok((plans.into_iter().flat_map(|plan| plan.kernels).collect(), scratch_bytes))
 }
 
 /// The views of a stack's codes, scales and bias.
@@ -147,8 +139,8 @@ impl<B: Backend> Grouped<B> {
     /// Plans and compiles `problem`, for every M up to its largest.
     pub fn prepare(backend: &B, problem: GroupedProblem) -> Result<Self> {
         let plan = |rows| problem.plan(rows, true, backend.capabilities());
-        let (program, scratch_bytes) =
-            compile(backend, problem.rows, thresholds(problem.weights.experts()), plan)?;
+        let (kernels, scratch_bytes) = needs(problem.rows, thresholds(problem.weights.experts()), plan)?;
+        let program = Program::prepare_with(backend, Plan::default(), kernels)?;
         Ok(Self { problem, scratch_bytes, program })
     }
 

@@ -1,10 +1,11 @@
 //! A routed layer of experts: gather, up, activation, down and weighted sum.
 
 use gpu_core::{
-    ArtifactFormat, Backend, Buffer, Capabilities, ElementType, Plan, Program, Result, View, pieces, require,
+    ArtifactFormat, Backend, Buffer, Capabilities, ElementType, Kernel, Plan, Program, Result, View, pieces,
+    require,
 };
 
-use super::grouped::{Uploaded, compile, views};
+use super::grouped::{Uploaded, needs, views};
 use super::plan::{Planner, Routing, Stack};
 use super::tiling::thresholds;
 use super::{Epilogue, Projection, SwiGlu, index_words};
@@ -126,6 +127,13 @@ impl LayerProblem {
         (MOST_SCRATCH.min(caps.limits.region_bytes) as usize / each.max(1)).max(1)
     }
 
+    /// The kernels and the scratch that serve every number of tokens.
+    fn needs(&self, caps: &Capabilities) -> Result<(Vec<Kernel>, u64)> {
+        self.epilogues()?;
+        let thresholds = thresholds(self.up.experts()).map(|rows| rows.div_ceil(self.top_k));
+        needs(self.tokens.min(self.piece(caps)), thresholds, |tokens| self.plan(tokens, caps))
+    }
+
     fn plan(&self, tokens: usize, caps: &Capabilities) -> Result<Plan> {
         let (Self { top_k, up, down, .. }, [first, second], words) =
             (*self, self.epilogues()?, index_words(self.ids)?);
@@ -185,11 +193,8 @@ pub struct Layer<B: Backend> {
 impl<B: Backend> Layer<B> {
     /// Plans and compiles `problem`, for every number of tokens up to its largest.
     pub fn prepare(backend: &B, problem: LayerProblem) -> Result<Self> {
-        problem.epilogues()?;
-        let thresholds = thresholds(problem.up.experts()).map(|rows| rows.div_ceil(problem.top_k));
-        let most = problem.tokens.min(problem.piece(backend.capabilities()));
-        let (program, scratch_bytes) =
-            compile(backend, most, thresholds, |tokens| problem.plan(tokens, backend.capabilities()))?;
+        let (kernels, scratch_bytes) = problem.needs(backend.capabilities())?;
+        let program = Program::prepare_with(backend, Plan::default(), kernels)?;
         Ok(Self { problem, scratch_bytes, program })
     }
 
@@ -256,4 +261,32 @@ pub fn layer<B: Backend, T: Element, Y: Element>(
     )?;
     result.view().read(&mut y)?;
     Ok(y)
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_core::profiles;
+
+    use super::*;
+    use crate::Layout;
+
+    #[test]
+    fn what_is_prepared_serves_every_number_of_tokens() {
+        for caps in [profiles::a100(), profiles::h100()] {
+            for (experts, top_k) in [(1, 1), (2, 1), (8, 3), (32, 4)] {
+                let stack =
+                    |n| Format::new(n, 2880, Layout::Prepacked).unwrap().with_experts(experts).unwrap();
+                let problem = LayerProblem::new(400, top_k, stack(5760), stack(2880));
+                let (kernels, scratch_bytes) = problem.needs(&caps).unwrap();
+                for tokens in 0..=problem.tokens {
+                    let plan = problem.plan(tokens, &caps).unwrap();
+                    assert!(
+                        plan.kernels.iter().all(|kernel| kernels.contains(kernel)),
+                        "{tokens} of {experts}"
+                    );
+                    assert!(plan.slots.last().unwrap().bytes <= scratch_bytes, "{tokens} of {experts}");
+                }
+            }
+        }
+    }
 }
