@@ -13,7 +13,7 @@ struct RouteArguments {
     i64 c_halves;  // in a row of C; those rows that the counts leave out are zeroed
 };
 
-extern "C" __global__ void __launch_bounds__(1024) experts_route(const RouteArguments args) {
+extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const RouteArguments args) {
     const u32 rows = args.rows, experts = args.experts, each = args.group_rows;
     // For each expert, and then for their end.
     u32 *const next_row = reinterpret_cast<u32*>(shared_memory()), *const first_group = next_row + experts + 1;
