@@ -66,13 +66,17 @@ fn cooperative_twins() {
     }
     caps.matrix_units = vec![MatrixUnit::Cooperative];
     let twinned = Twinned::new(gpu, caps);
+    // The narrower candidates are this one with steps left out, and lavapipe is slow to compile each.
     let filter = Some(selection(true).filter).filter(|filter| !filter.is_empty());
-    let cases = Selection::new(Grade::Quick, filter.as_deref().unwrap_or("/cooperative-"));
+    let cases = Selection::new(Grade::Quick, filter.as_deref().unwrap_or("/cooperative-n64"));
     conclude(ROW, &run(&twinned, &cases, &mut print_outcome));
     // If every row were a stray, the plain kernel would hide a mistake in this one.
     let mistaken = twinned.with_mistake("- 128 + exponent", "- 127 + exponent");
-    let report =
-        run(&mistaken, &Selection::new(Grade::Quick, "shape/17x33x1056/Prepacked/coop"), &mut |_, _| ());
+    let report = run(
+        &mistaken,
+        &Selection::new(Grade::Quick, "shape/17x33x1056/Prepacked/cooperative-n64"),
+        &mut |_, _| (),
+    );
     assert!(report.passed == 0 && !report.failed.is_empty(), "{report}");
 }
 

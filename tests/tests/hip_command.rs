@@ -106,7 +106,7 @@ fn gfx950_passes_the_suite_which_unlocks_its_kernels_until_one_fails() {
             && !warnings.contains("slower kernels")
             && warnings.contains("say nothing about a GPU")
     );
-    assert!(machine.run("bench qr --shape 1x40x40").out.contains("mfma-1024"));
+    assert!(machine.run("bench qr --shape 1x40x40").out.contains("mfma-256"));
 
     let contest = machine.run("bench aiter --shape 4x32x256 --budget 20");
     assert!(

@@ -12,7 +12,7 @@ use kernwright_tests::present;
 use libloading::Library;
 
 /// It takes enough launches to be recorded as a graph.
-const SHAPE: Shape = Shape::new(1, 40, 70);
+const SHAPE: Shape = Shape::new(1, 70, 100);
 
 /// The stand-in, for one test at a time.
 struct StandIn {

@@ -248,7 +248,7 @@ fn the_real_kernels_are_tuned_on_wgpu() {
         .tune(&gpu, &qr::Tuning::new(&problem, qr::Accuracy::Full), Control::default())
         .unwrap()
         .unwrap();
-    assert_eq!(tuned.trials.iter().map(|trial| &trial.verdict).collect::<Vec<_>>(), [&Verdict::Right; 2]);
+    assert_eq!(tuned.trials.iter().map(|trial| &trial.verdict).collect::<Vec<_>>(), [&Verdict::Right; 4]);
     let qr = qr::Geqrf::prepare(&gpu, problem, &options).unwrap();
     assert_eq!(
         (qr.origin(), &qr.candidate().to_string()),

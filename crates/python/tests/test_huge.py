@@ -48,7 +48,9 @@ def test_the_codec_and_long_weights():
     for end in ENDS:
         expected = mxfp4.dequantize(*mxfp4.quantize(w[end].cpu()), dtype=torch.bfloat16)
         assert torch.equal(values[end].cpu(), expected)
-        torch.testing.assert_close(c[:, end].double(), a.double() @ values[end].double().T, rtol=1e-2, atol=1e-2)
+        torch.testing.assert_close(
+            c[:, end].double(), a.double() @ values[end].double().T, rtol=1e-2, atol=1e-2
+        )
 
 
 @pytest.mark.parametrize("activations", ["mxfp4", "bf16"])

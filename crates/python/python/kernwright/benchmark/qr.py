@@ -46,7 +46,9 @@ def time_qr(shape: Shape, peer: bool) -> Row:
 
 
 def each(calls: dict[str, Call], peer: bool) -> Row:
-    return {name: timing.eager([call]) for name, call in calls.items() if peer or not name.startswith("torch")}
+    return {
+        name: timing.eager([call]) for name, call in calls.items() if peer or not name.startswith("torch")
+    }
 
 
 def time_explicit(shape: Shape, peer: bool) -> Row:
