@@ -104,14 +104,19 @@ impl<'a> Tensor<'a> {
         })
     }
 
+    /// Whether its `value` is an integer too large for f64 to be sure to hold.
+    fn may_be_rounded(&self, value: f64) -> bool {
+        !self.data_type.is_float() && value.abs() >= 2f64.powi(53)
+    }
+
     /// Its values as f64, and whether any may have been rounded, as only huge integers are.
     pub fn to_f64(&self) -> Result<(Vec<f64>, bool)> {
         let values: Vec<_> = self.data.chunks_exact(self.data_type.size()).map(self.reader()?).collect();
-        let rounded = !self.data_type.is_float() && values.iter().any(|x| x.abs() >= 2f64.powi(53));
+        let rounded = values.iter().any(|&x| self.may_be_rounded(x));
         Ok((values, rounded))
     }
 
-    /// Its values as f32, and whether any was rounded. One too large for f32 is an error.
+    /// Its values as f32, and whether any may have been rounded. One too large for f32 is an error.
     pub fn to_f32(&self) -> Result<(Vec<f32>, bool)> {
         let (Self { name, data_type, .. }, read) = (self, self.reader()?);
         match *data_type {
@@ -130,7 +135,7 @@ impl<'a> Tensor<'a> {
             if wide.is_finite() && !narrow.is_finite() {
                 return Err(Error::Tensor(format!("{name:?} holds {wide:e}, which is too large for f32")));
             }
-            rounded |= wide.is_finite() && f64::from(narrow) != wide;
+            rounded |= (wide.is_finite() && f64::from(narrow) != wide) || self.may_be_rounded(wide);
             Ok(narrow)
         };
         let values = self.data.chunks_exact(data_type.size()).map(narrow).collect::<Result<_>>()?;

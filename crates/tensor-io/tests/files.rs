@@ -42,6 +42,11 @@ fn every_way_of_saving_an_array_reads_the_same() {
 #[test]
 fn narrowing_is_reported() {
     assert_eq!(read(&npy(1, "<f8", "False", "(1,)", &0.1f64.to_le_bytes())), Ok((vec![1], vec![0.1], true)));
+    // The last of these loses its low bit on the way, in f64, and is then exact in f32.
+    for (value, rounded) in [(1i64 << 24, false), ((1 << 24) + 1, true), ((1 << 60) + 1, true)] {
+        let file = npy(1, "<i8", "False", "(1,)", &value.to_le_bytes());
+        assert_eq!(read(&file), Ok((vec![1], vec![value as f32], rounded)));
+    }
 }
 
 #[test]
