@@ -191,3 +191,15 @@ fn a_matrix_beyond_one_binding_is_refused_with_the_limit() {
         "{error}"
     );
 }
+
+#[test]
+fn a_routine_needs_room_for_one_matrix_in_each_buffer() {
+    let mut caps = profiles::h100();
+    caps.limits.buffer_bytes = 1 << 20;
+    let check = |shape: [usize; 3]| qr::Routine::geqrf(shape).check_on(&caps);
+    assert_eq!(check([1000, 256, 256]), Ok(()));
+    assert!(
+        matches!(check([1, 1024, 512]), Err(gpu_core::Error::Unsupported(why)) if why.contains("2097152"))
+    );
+    assert!(matches!(check([1, usize::MAX, 2]), Err(gpu_core::Error::InvalidArgument(_))));
+}

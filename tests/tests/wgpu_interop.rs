@@ -1,6 +1,7 @@
 //! The wgpu backend on a device, buffers and encoder of the caller's.
 
-use gpu_core::{Backend, Buffer, Error};
+use gpu_core::{Backend, Buffer, ElementType, Error};
+use kernwright::{BackendChoice, Device};
 use kernwright_conformance::qr::measure_explicit;
 use kernwright_conformance::{mxfp4 as mxfp4_checks, qr::measure, random};
 use kernwright_mxfp4::{self as mxfp4, Activations, DeviceMatrix, Layout, ScaleRule};
@@ -117,4 +118,28 @@ fn work_beyond_a_buffer_binding_or_grid_is_split() {
             assert_eq!(packed.download(), mxfp4::host::convert(&plain, Layout::Prepacked));
         }
     }
+}
+
+#[test]
+fn the_host_takes_over_just_the_routines_that_a_device_refuses() {
+    let limits = wgpu::Limits { max_storage_buffer_binding_size: 1 << 17, ..Default::default() };
+    let Some((_, _, gpu)) = own_device("host takes over", limits) else { return };
+    let (device, tall) = (Device::Wgpu(gpu), Shape::new(1, 200, 8));
+    let routines = [
+        (Routine::geqrf([40, 200, 8]), BackendChoice::Wgpu),
+        (Routine::geqrf([0, 5000, 8]), BackendChoice::Wgpu),
+        (Routine::geqrf([1, 5000, 8]), BackendChoice::Cpu),
+        (Routine::qr(tall, Mode::Reduced), BackendChoice::Wgpu),
+        (Routine::qr(tall, Mode::Complete), BackendChoice::Cpu),
+    ];
+    for (routine, expected) in routines {
+        let a = random::normal(routine.inputs()[0].shape.len(), 5);
+        let run = |device: &Device| device.perform(&routine, &[&a], &Options::default());
+        let chosen = device.clone().or_host(&routine);
+        assert_eq!(chosen.backend(), expected, "{routine:?}");
+        assert!(run(&chosen).is_ok(), "{routine:?}");
+        assert_eq!(run(&device).is_ok(), expected == BackendChoice::Wgpu, "{routine:?}");
+    }
+    let double = Routine::geqrf(tall).with_element(ElementType::F64);
+    assert_eq!(device.or_host(&double).backend(), BackendChoice::Cpu);
 }

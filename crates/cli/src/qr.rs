@@ -82,9 +82,7 @@ impl Arguments {
         let routines = routines.collect::<Result<Vec<_>>>()?;
         let largest = routines.iter().max_by(|a, b| a.operations().total_cmp(&b.operations()));
         let largest = largest.ok_or_else(|| anyhow::anyhow!("the file holds no matrix of real numbers"))?;
-        let device = session.open(|| {
-            routines.iter().fold(Device::for_routine(largest), |device, one| device.with_type(one.real()))
-        })?;
+        let device = session.open(|| routines.iter().fold(Device::for_routine(largest), Device::or_host))?;
 
         let (mut summary, accuracy) = (Summary::new(session, &device), self.bound.accuracy);
         match &tensors[..] {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
-use gpu_core::{Backend, Capabilities, ElementType, Error, Result};
+use gpu_core::{Backend, Capabilities, Error, Result};
 
 /// Jobs of fewer arithmetic operations than this end sooner on the host than a round trip to a GPU.
 const LEAST_GPU_OPERATIONS: f64 = 1e7;
@@ -162,16 +162,6 @@ impl Device {
         device
     }
 
-    /// This device if it can compute in `element`, and otherwise the host.
-    #[must_use]
-    pub fn with_type(self, element: ElementType) -> Self {
-        if self.capabilities().is_none_or(|caps| caps.element_types.contains(&element)) {
-            return self;
-        }
-        log::info!("{self} has no {element}, so the host serves");
-        Self::Host
-    }
-
     /// Its backend.
     pub fn backend(&self) -> BackendChoice {
         match self {
@@ -187,15 +177,7 @@ impl Device {
 
     /// What it can do, unless it is the host.
     pub fn capabilities(&self) -> Option<&Capabilities> {
-        match self {
-            #[cfg(feature = "cuda")]
-            Self::Cuda(gpu) => Some(gpu.capabilities()),
-            #[cfg(feature = "hip")]
-            Self::Hip(gpu) => Some(gpu.capabilities()),
-            #[cfg(feature = "wgpu")]
-            Self::Wgpu(gpu) => Some(gpu.capabilities()),
-            Self::Host => None,
-        }
+        dispatch!(self, |gpu| Some(gpu.capabilities()), None)
     }
 
     /// Whether it is a GPU driver that runs on the CPU.
@@ -205,15 +187,7 @@ impl Device {
 
     /// Hands `task` the backend of this device.
     pub fn run<T: Task>(&self, task: T) -> T::Output {
-        match self {
-            #[cfg(feature = "cuda")]
-            Self::Cuda(gpu) => task.on_device(gpu),
-            #[cfg(feature = "hip")]
-            Self::Hip(gpu) => task.on_device(gpu),
-            #[cfg(feature = "wgpu")]
-            Self::Wgpu(gpu) => task.on_device(gpu),
-            Self::Host => task.on_host(),
-        }
+        dispatch!(self, |gpu| task.on_device(gpu), task.on_host())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use gpu_core::{Result, require};
+use gpu_core::{Error, Result, require};
 use kernwright_qr::{
     Factors, Fit, Form, Options, Outputs, Product, Qr, Real, Routine, Scalar, Shape, Solution,
 };
@@ -46,9 +46,21 @@ fn pair<T>(outputs: Outputs<T>) -> (Vec<T>, Vec<T>) {
 }
 
 impl Device {
-    /// The device that the functions here choose: as [`for_job`](Self::for_job), or the host if that lacks the type.
+    /// The device that the functions here choose: as [`for_job`](Self::for_job), or the host if that cannot run it.
     pub fn for_routine(routine: &Routine) -> Self {
-        Self::for_job(routine.operations()).with_type(routine.real())
+        Self::for_job(routine.operations()).or_host(routine)
+    }
+
+    /// This device, or the host if this one [cannot run](Routine::check_on) `routine`.
+    #[must_use]
+    pub fn or_host(self, routine: &Routine) -> Self {
+        // Any other error is the routine's own, and running it says so.
+        let Some(Err(Error::Unsupported(reason))) = self.capabilities().map(|caps| routine.check_on(caps))
+        else {
+            return self;
+        };
+        log::info!("the host serves: {reason}");
+        Self::Host
     }
 
     /// Runs any routine on this device.

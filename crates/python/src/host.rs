@@ -106,11 +106,7 @@ pub(crate) fn routine<'py>(
             inputs.iter().map(|bytes| if bytes.is_empty() { &[] } else { cast_slice(bytes) }).collect();
         // The choice by size would move a matrix to another device as its batch grows.
         let automatic = || {
-            if options.reproducible {
-                Device::best().with_type(routine.real())
-            } else {
-                Device::for_routine(routine)
-            }
+            if options.reproducible { Device::best().or_host(routine) } else { Device::for_routine(routine) }
         };
         let outputs = job(py, device, automatic, |device| device.perform(routine, &inputs, options))?;
         let status: Vec<_> = outputs.status.iter().map(|&status| status as i32).collect();

@@ -6,10 +6,10 @@
 mod prepared;
 pub(crate) mod recipe;
 
-use gpu_core::{ElementType, Result, require};
+use gpu_core::{Capabilities, ElementType, Error, Result, require};
 pub use prepared::{Prepared, perform};
 
-use crate::{Problem, Shape, Status, Strides};
+use crate::{Accuracy, Problem, Shape, Status, Strides, candidates, plan};
 
 /// The shape of a batch, and where its entries lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -262,7 +262,6 @@ impl Routine {
         entries.sum::<f64>() * self.shape().reflectors() as f64
     }
 
-    /// That of A, or of H.
     /// The same work, with every input and output contiguous and column-major.
     pub(crate) fn by_columns(&self) -> Self {
         let mut routine = self.clone().column_major();
@@ -270,6 +269,7 @@ impl Routine {
         routine
     }
 
+    /// That of A, or of H.
     pub(crate) fn shape(&self) -> Shape {
         self.inputs[0].1.shape
     }
@@ -315,6 +315,20 @@ impl Routine {
         arrays.try_for_each(|array| Problem::new(array.shape).with_input(array.strides).check())
     }
 
+    /// Checks that a device with `caps` has the type, and buffers and bindings that hold one matrix.
+    /// If not, the error is [`Error::Unsupported`].
+    pub fn check_on(&self, caps: &Capabilities) -> Result<()> {
+        let one = self.clone().with_batch(self.shape().batch.min(1));
+        let best_guess = |problem: &Problem, _| Ok(candidates(problem, Accuracy::Full, caps)[0]);
+        let (slots, most) = (plan::routine::plan(&one, caps, &best_guess)?.slots, caps.limits.buffer_bytes);
+        slots.iter().find(|slot| slot.bytes > most).map_or(Ok(()), |slot| {
+            Err(Error::Unsupported(format!(
+                "`{}` needs {} bytes, beyond the {most} that {} allows a buffer",
+                slot.name, slot.bytes, caps.identity.name
+            )))
+        })
+    }
+
     /// Checks it as `T`, and that `inputs` are as long as it needs. Returns it, with room for its results.
     pub(crate) fn on_host_data<T: crate::Scalar>(&self, inputs: &[&[T]]) -> Result<(Self, Outputs<T::Real>)> {
         let routine = self.clone().with_element(T::TYPE);
@@ -334,7 +348,7 @@ impl Routine {
         }
         let mut outputs = Outputs { arrays: Vec::new(), status: Vec::new() };
         for array in routine.outputs() {
-            let no_room = |()| gpu_core::Error::OutOfMemory { bytes: array.bytes() };
+            let no_room = |()| Error::OutOfMemory { bytes: array.bytes() };
             if array.element == ElementType::I32 {
                 outputs.status.try_reserve_exact(array.shape.batch).map_err(drop).map_err(no_room)?;
             } else {
