@@ -29,6 +29,7 @@ mod plan;
 mod problem;
 mod routine;
 mod scalar;
+mod shape;
 mod tuning;
 
 pub use candidates::{Candidate, candidates};
@@ -37,7 +38,8 @@ pub use geqrf::Geqrf;
 pub use gpu_core;
 pub use half::{bf16, f16};
 pub use plan::plan;
-pub use problem::{Accuracy, Options, Problem, Shape, Strides};
+pub use problem::{Accuracy, Options, Problem};
 pub use routine::{Array, Fit, Form, Matrices, Mode, Outputs, Prepared, Product, Routine, perform};
 pub use scalar::{Real, Scalar};
+pub use shape::{Shape, Strides};
 pub use tuning::Tuning;

@@ -5,9 +5,11 @@
 
 mod prepared;
 pub(crate) mod recipe;
+mod settings;
 
 use gpu_core::{Capabilities, ElementType, Error, Result, require};
 pub use prepared::{Prepared, perform};
+pub use settings::{Fit, Form, Mode, Product};
 
 use crate::{Accuracy, Problem, Shape, Status, Strides, candidates, plan};
 
@@ -25,81 +27,6 @@ impl<S: Into<Shape>> From<S> for Matrices {
     fn from(shape: S) -> Self {
         let shape = shape.into();
         Self { shape, strides: Strides::row_major(shape) }
-    }
-}
-
-/// Which parts of Q and R to form, with k = min(m, n).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Q is m x k, and R is k x n.
-    #[default]
-    Reduced,
-    /// Q is m x m, and R is m x n.
-    Complete,
-    /// R is k x n, and Q has no columns.
-    R,
-}
-
-impl Mode {
-    /// This mode, with the signs chosen so that R's diagonal is not negative.
-    pub fn nonnegative(self) -> Form {
-        Form { mode: self, nonnegative: true }
-    }
-}
-
-/// A [`Mode`], and a choice of signs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Form {
-    /// The parts to form.
-    pub mode: Mode,
-    /// Whether R's diagonal is made non-negative. Otherwise the signs are LAPACK's.
-    pub nonnegative: bool,
-}
-
-impl From<Mode> for Form {
-    fn from(mode: Mode) -> Self {
-        Self { mode, nonnegative: false }
-    }
-}
-
-/// A product of Q and another matrix C.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Product {
-    /// Q C.
-    QC,
-    /// Q^T C.
-    QtC,
-    /// C Q.
-    CQ,
-    /// C Q^T.
-    CQt,
-}
-
-/// How a least-squares problem is posed.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Fit {
-    /// What is minimised is |A x - b|^2 + `ridge` |x|^2.
-    pub ridge: f64,
-    /// A matrix is [flagged](Status::IllConditioned) if, with its columns scaled to unit length, its least
-    /// singular value is estimated to be below this times its largest. The default is the factorisation's
-    /// error bound: 12 sqrt(min(max(m, n), 4096)) times the type's epsilon.
-    pub rcond: Option<f64>,
-}
-
-impl Fit {
-    /// Sets [`ridge`](Self::ridge).
-    #[must_use]
-    pub fn with_ridge(self, ridge: f64) -> Self {
-        Self { ridge, ..self }
-    }
-
-    /// Sets [`rcond`](Self::rcond).
-    #[must_use]
-    pub fn with_rcond(self, rcond: f64) -> Self {
-        Self { rcond: Some(rcond), ..self }
     }
 }
 
