@@ -80,6 +80,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 
 /// As [`run`], inside another program. `program` is the executable and arguments that start the command
 /// again, which `verify` and `tune` do to try unproven kernels.
+#[doc(hidden)]
 pub fn run_as(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let Cli { command, mut session } = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,

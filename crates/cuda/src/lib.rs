@@ -28,4 +28,5 @@ mod nvrtc;
 pub use backend::{Function, Memory, Stream};
 pub use device::Cuda;
 pub use graph::Recording;
+#[doc(hidden)]
 pub use nvrtc::{Listing, Nvrtc};

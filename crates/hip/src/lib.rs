@@ -31,6 +31,7 @@ mod runtime;
 mod sys;
 
 pub use backend::{Function, Stream};
+#[doc(hidden)]
 pub use compiler::Compiler;
 pub use device::Hip;
 pub use owned::Memory;

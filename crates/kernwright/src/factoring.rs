@@ -163,8 +163,6 @@ impl Device {
     ) -> Result<Solution<T::Real>> {
         let shape = shape.into();
         let routine = Routine::lstsq(shape, Shape { columns: sides, ..shape }, fit);
-        let mut outputs = self.perform(&routine, &[a, b], &Options::default())?;
-        let (status, (x, residuals)) = (std::mem::take(&mut outputs.status), pair(outputs));
-        Ok(Solution { x, residuals, status })
+        self.perform(&routine, &[a, b], &Options::default()).map(Solution::from)
     }
 }

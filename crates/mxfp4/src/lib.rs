@@ -32,6 +32,8 @@ pub use element::{Element, ScaleRule};
 pub use format::{BLOCK, Format, Layout};
 pub use gpu_core;
 pub use half::{bf16, f16};
-pub use matmul::{Activations, Candidate, Matmul, Options, Problem, Tuning, candidates, plan};
+pub use matmul::{Activations, Candidate, Matmul, Options, Problem, Tuning};
+#[doc(hidden)]
+pub use matmul::{candidates, plan};
 pub use matrix::{DeviceMatrix, Matrix, MatrixView};
 pub use transfer::{dequantize, matmul, quantize};

@@ -140,6 +140,7 @@ impl Candidate {
     }
 
     /// Whether its results are sure to be within the bound of `accuracy`.
+    #[doc(hidden)]
     pub fn meets(self, accuracy: Accuracy) -> bool {
         accuracy == Accuracy::Fast
             || match self.0 {

@@ -2,7 +2,7 @@
 
 use gpu_core::{Result, require};
 
-use crate::Shape;
+use crate::{Outputs, Shape};
 
 /// A batch in LAPACK's compact form.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +45,7 @@ pub struct Qr<T = f32> {
 
 /// The solutions of a batch of least-squares problems.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Solution<T = f32> {
     /// For each matrix, n rows with a column for each right-hand side.
     pub x: Vec<T>,
@@ -52,6 +53,14 @@ pub struct Solution<T = f32> {
     pub residuals: Vec<T>,
     /// For each matrix, whether it was solved. If not, its `x` and `residuals` are NaN.
     pub status: Vec<Status>,
+}
+
+/// From the outputs of [`Routine::lstsq`](crate::Routine::lstsq).
+impl<T> From<Outputs<T>> for Solution<T> {
+    fn from(Outputs { arrays, status }: Outputs<T>) -> Self {
+        let mut arrays = arrays.into_iter();
+        Self { x: arrays.next().unwrap_or_default(), residuals: arrays.next().unwrap_or_default(), status }
+    }
 }
 
 /// What became of one matrix of a least-squares problem. On a device it is an i32.

@@ -32,11 +32,14 @@ mod scalar;
 mod shape;
 mod tuning;
 
-pub use candidates::{Candidate, candidates};
+pub use candidates::Candidate;
+#[doc(hidden)]
+pub use candidates::candidates;
 pub use factors::{Factors, Qr, Solution, Status};
 pub use geqrf::Geqrf;
 pub use gpu_core;
 pub use half::{bf16, f16};
+#[doc(hidden)]
 pub use plan::plan;
 pub use problem::{Accuracy, Options, Problem};
 pub use routine::{Array, Fit, Form, Matrices, Mode, Outputs, Prepared, Product, Routine, perform};

@@ -24,6 +24,7 @@ const EXTRAS: [&str; 4] = ["_global_scale", "_scale_2", "_zero_point", "_shape"]
 
 /// Quantised weights in a file, in any format.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct QuantizedEntry<'a> {
     /// Its name: that of its codes, less any `_blocks`, `.blocks` or `_packed`.
     pub name: &'a str,

@@ -58,7 +58,7 @@ impl<'a> Tensor<'a> {
     }
 
     /// Its bytes, still borrowed if they were.
-    pub fn into_data(self) -> Cow<'a, [u8]> {
+    pub(crate) fn into_data(self) -> Cow<'a, [u8]> {
         self.data
     }
 

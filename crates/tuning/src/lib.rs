@@ -33,6 +33,8 @@ pub use proof::{Proof, Trust};
 pub use record::{Record, Records};
 pub use selection::{Measurement, Pin, select};
 pub use space::{Space, Subject};
-pub use store::{Store, replace_file};
+pub use store::Store;
+#[doc(hidden)]
+pub use store::replace_file;
 pub use table::{Ranked, Table};
 pub use tuner::Tuner;

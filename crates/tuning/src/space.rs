@@ -90,6 +90,7 @@ impl Space {
     }
 
     /// The name of the candidate on each line of the shipped table.
+    #[doc(hidden)]
     pub fn shipped_names(&self) -> impl Iterator<Item = &str> {
         self.shipped.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit('\t').next())
     }
