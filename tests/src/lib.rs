@@ -8,6 +8,8 @@ use std::io::Write;
 
 use gpu_core::Error;
 use kernwright_conformance::{Grade, Outcome, Report, Selection};
+use kernwright_wgpu::Wgpu;
+use kernwright_wgpu::interop::wgpu_31::{self, wgpu};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
@@ -44,6 +46,15 @@ pub fn present<T>(row: &str, opened: Result<T, Error>) -> Option<T> {
         }
         Err(error) => panic!("{row}: {error}"),
     }
+}
+
+/// A wgpu device with these limits, opened as a caller would, and the backend on it.
+pub fn own_device(test: &str, required_limits: wgpu::Limits) -> Option<(wgpu::Device, wgpu::Queue, Wgpu)> {
+    present(&format!("wgpu interop: {test}"), Wgpu::devices())?;
+    let adapter = pollster::block_on(wgpu::Instance::default().request_adapter(&Default::default())).unwrap();
+    let wanted = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    let (device, queue) = pollster::block_on(adapter.request_device(&wanted)).unwrap();
+    Some((device.clone(), queue.clone(), wgpu_31::backend(device, queue)))
 }
 
 /// Appends the counts of passed, failed, unsupported and no-device to `KERNWRIGHT_TEST_TABLE`.

@@ -71,9 +71,14 @@ pub(crate) fn type_code(element: ElementType) -> Result<usize> {
     })
 }
 
-/// lavapipe silently ends an invocation's loops after 65,535 iterations in all.
+/// lavapipe silently ends an invocation's loops after 65,535 iterations in all. Half are left for fixed work.
+pub(crate) fn most_iterations(caps: &Capabilities) -> usize {
+    if caps.identity.software && caps.accepts(ArtifactFormat::Wgsl) { 1 << 15 } else { usize::MAX }
+}
+
+/// Fails beyond [`most_iterations`].
 pub(crate) fn expect_short_loops(caps: &Capabilities, iterations: usize) -> Result<()> {
-    if caps.identity.software && caps.accepts(ArtifactFormat::Wgsl) && iterations > 1 << 15 {
+    if iterations > most_iterations(caps) {
         return Err(Error::Unsupported(
             "this problem is too large for a software driver; use the host".into(),
         ));

@@ -5,6 +5,8 @@ struct Arguments {
     staged: u32, codes: u32, scales: u32, bias: u32, c: u32, groups: u32,
     n: u32, blocks: u32, group_count: u32, first_expert: u32, experts: u32, codes_stride: u32, scales_stride: u32, sharing: u32,
     bias_type: u32, alpha: u32, limit: u32,
+    // The `n` rows of weights are a band, from this row of so many.
+    first_row: u32, all_rows: u32,
 }
 
 @group(0) @binding(0) var<uniform> args: Arguments;
@@ -22,7 +24,7 @@ fn with_bias(sum: u32, expert: u32, column: u32) -> u32 {
     if args.bias_type == NO_TYPE {
         return sum;
     }
-    let index = expert * args.n + column;
+    let index = expert * args.all_rows + args.first_row + column;
     let more = value_in(bias[word_of(args.bias, args.bias_type, index)], args.bias, args.bias_type, index);
     return select(NAN, bitcast<u32>(bitcast<f32>(sum) + bitcast<f32>(more)), is_finite(sum) && is_finite(more));
 }
@@ -62,9 +64,10 @@ fn experts_portable(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) g
         return;
     }
     let sum = with_bias(sum_of(place, column % B_ROWS), group.x, column);
+    let at = row * args.all_rows + args.first_row + column;
     if GATED == 0 {
-        store_value(u32(C_TYPE), row * args.n + column, sum);
+        store_value(u32(C_TYPE), at, sum);
     } else if column % 2u == 1u {
-        store_value(u32(C_TYPE), (row * args.n + column) / 2u, swiglu(with_bias(sum_of(place, column % B_ROWS - 1u), group.x, column - 1u), sum));
+        store_value(u32(C_TYPE), at / 2u, swiglu(with_bias(sum_of(place, column % B_ROWS - 1u), group.x, column - 1u), sum));
     }
 }

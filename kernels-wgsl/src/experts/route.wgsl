@@ -10,6 +10,8 @@ const IDS = 2u;
 struct Arguments {
     routing: u32, groups: u32, c: u32,
     kind: u32, words: u32, rows: u32, experts: u32, group_rows: u32, group_count: u32, c_halves: u32,
+    // The counted rows that come before these.
+    taken: u32,
 }
 
 @group(0) @binding(0) var<uniform> args: Arguments;
@@ -43,8 +45,11 @@ fn experts_route(@builtin(local_invocation_index) thread: u32) {
     workgroupBarrier();
     var rows = 0u;
     var group_count = 0u;
+    var taken = args.taken;
     for (var e = 0u; thread == 0u && e <= args.experts; e++) {
-        let count = min(atomicExchange(&next_row[e], rows), args.rows - rows);
+        let counted = atomicExchange(&next_row[e], rows);
+        let count = min(counted - min(counted, taken), args.rows - rows);
+        taken -= min(counted, taken);
         first_group[e] = group_count;
         rows += count;
         group_count += (count + args.group_rows - 1u) / args.group_rows;

@@ -1,12 +1,14 @@
 //! A multiplication whose consecutive rows go to different experts.
 
-use gpu_core::{Backend, Buffer, Capabilities, ElementType, Kernel, Plan, Program, Result, View, require};
+use gpu_core::{
+    Backend, Buffer, Capabilities, ElementType, Kernel, Plan, Program, Result, View, pieces, require,
+};
 
-use super::plan::{Planner, Routing, Stack};
+use super::plan::{Planner, Routing, Stack, expect_countable, most_rows};
 use super::tiling::thresholds;
 use super::{Epilogue, Projection, SwiGlu, index_words};
 use crate::format::addressable;
-use crate::kernels::VECTOR;
+use crate::kernels::{VECTOR, items};
 use crate::{Activations, DeviceMatrix, Element, Format, MatrixView};
 
 /// C = A B^T for row-major A `[M, K]`, where expert e has the `counts[e]` rows that follow those of the experts
@@ -82,16 +84,20 @@ impl GroupedProblem {
             "{rows} rows are more than can be addressed"
         );
         let (mut plan, size) = (Plan::default(), epilogue.output.bytes());
-        let a = plan.input("a", (2 * rows * weights.columns()) as u64, VECTOR);
+        let (a_row, c_row) = (2 * weights.columns(), epilogue.columns(weights) * size);
+        let a = plan.input("a", (rows * a_row) as u64, VECTOR);
         let counts =
             plan.input("counts", (usize::from(is_counted) * 4 * words * weights.experts()) as u64, 4);
         let stack = Stack::declare(&mut plan, weights, epilogue);
-        let c = plan.output("c", (rows * epilogue.columns(weights) * size) as u64, size as u64);
+        let c = plan.output("c", (rows * c_row) as u64, size as u64);
         plan.output("scratch", 0, VECTOR);
-        let [a, counts, c] = [a, counts, c].map(|slot| plan.whole(slot));
-        if c.bytes > 0 {
-            let routing = if is_counted { Routing::Counts(counts, words) } else { Routing::Single };
-            Planner::new(&mut plan, caps, self.activations, (rows, &[weights]), routing, Some(c))?
+        let (counts, rows) = (plan.whole(counts), if c_row > 0 { rows } else { 0 });
+        expect_countable(rows)?;
+        for rows in pieces(0..rows, most_rows(caps, weights.blocks(), c_row)) {
+            let (a, c) = (items(a, &rows, a_row), items(c, &rows, c_row));
+            let routing =
+                if is_counted { Routing::Counts(counts, words, rows.start) } else { Routing::Single };
+            Planner::new(&mut plan, caps, self.activations, (rows.len(), &[weights]), routing, Some(c))?
                 .multiply(a, 1, stack, c)?;
         }
         plan.check(caps)?;

@@ -10,8 +10,8 @@ use super::{Epilogue, MOST_EXPERTS};
 use crate::codec::{launch_decode, launch_encode};
 use crate::format::BLOCK_BYTES;
 use crate::kernels::{
-    Portable, STAGED_BLOCK_BYTES, THREADS, VECTOR, WGSL_TILE, declare_weights, expect_short_loops,
-    expect_short_products, items, launch_stage, most_items, type_code,
+    Portable, STAGED_BLOCK_BYTES, THREADS, VECTOR, WGSL_TILE, bands, declare_weights, expect_short_loops,
+    expect_short_products, launch_stage, most_items, most_iterations, type_code,
 };
 use crate::matmul::pipelined::ROW_STEP_BYTES;
 use crate::matmul::split::steps;
@@ -20,11 +20,36 @@ use crate::{Activations, BLOCK, Format};
 const GROUP_BYTES: usize = 16;
 const NO_TYPE: usize = 3;
 
+/// Fails if the kernels' 32-bit indices could not count so many `rows`.
+pub(super) fn expect_countable(rows: usize) -> Result<()> {
+    if rows > 1 << 30 {
+        return Err(Error::Unsupported(format!("{rows} rows are too many for one call; split them")));
+    }
+    Ok(())
+}
+
 /// What says where the rows go, with the words of its integers.
 pub(super) enum Routing {
     Single,
-    Counts(Region, usize),
+    /// The last is the rows that earlier pieces have taken, which only WGSL needs.
+    Counts(Region, usize, usize),
     Ids(Region, usize),
+}
+
+/// The most rows that one [`Planner`] can take, where each has so many `blocks` in A and `c_bytes` in C.
+pub(super) fn most_rows(caps: &Capabilities, blocks: usize, c_bytes: usize) -> usize {
+    if caps.accepts(ArtifactFormat::CudaSource) {
+        return usize::MAX;
+    }
+    // A row's group and its place in the order take less than three groups, with all padding.
+    let scratch = blocks * STAGED_BLOCK_BYTES + 3 * GROUP_BYTES;
+    let routed = most_iterations(caps).saturating_mul(THREADS) / routing_steps(c_bytes / 2);
+    most_items(caps, scratch.max(c_bytes)).min(routed).max(1)
+}
+
+/// The loop iterations that routing a row can take, over all threads, if it has so many `halves` in C.
+fn routing_steps(halves: usize) -> usize {
+    2 + halves + THREADS / WGSL_TILE[0]
 }
 
 /// A stack of weights among a plan's slots.
@@ -74,11 +99,9 @@ impl<'a> Planner<'a> {
         routing: Routing,
         c: Option<Region>,
     ) -> Result<Self> {
-        if rows > 1 << 30 {
-            return Err(Error::Unsupported(format!("{rows} rows are too many for one call; split them")));
-        }
+        expect_countable(rows)?;
         let halves = c.map_or(0, |c| c.bytes as usize / 2 / rows);
-        expect_short_loops(caps, rows * (2 + halves) / THREADS + rows / WGSL_TILE[0])?;
+        expect_short_loops(caps, rows * routing_steps(halves) / THREADS)?;
         let (tiling, experts) = (Tiling::new(rows, stacks, activations, caps), stacks[0].experts());
         let (group_rows, is_cuda) = (tiling.group_rows(caps), caps.accepts(ArtifactFormat::CudaSource));
         let own_ids = match routing {
@@ -110,16 +133,17 @@ impl<'a> Planner<'a> {
         if let Some((ids, words)) = own_ids {
             return Ok(Self { groups: ids, id_words: Some(words), ..planner });
         }
-        let (kind, routing, words) = match routing {
-            Routing::Single => (0, groups, 1),
-            Routing::Counts(counts, words) => (1, counts, words),
-            Routing::Ids(ids, words) => (2, ids, words),
+        let (kind, routing, words, taken) = match routing {
+            Routing::Single => (0, groups, 1, 0),
+            Routing::Counts(counts, words, taken) => (1, counts, words, taken),
+            Routing::Ids(ids, words) => (2, ids, words, 0),
         };
+        let scalars = [kind, words, rows, experts, group_rows, group_grid[0] * depth, halves];
         let kernel = Portable::Route.kernel(caps).with("MOST_EXPERTS", MOST_EXPERTS as i32);
         (planner.plan.launch(kernel, [1; 3], if is_cuda && rows > 8 * THREADS { 1024 } else { THREADS }))
             .shared(if is_cuda { 8 * (experts + 1) } else { 0 })
             .regions([routing, groups, c.unwrap_or(groups)])
-            .scalars([kind, words, rows, experts, group_rows, group_grid[0] * depth, halves])
+            .scalars(scalars.into_iter().chain((!is_cuda).then_some(taken)))
             .dependent = caps.features.dependent_launch;
         Ok(planner)
     }
@@ -185,11 +209,16 @@ impl<'a> Planner<'a> {
         let a = if let Tiling::Pipelined { .. } = self.tiling { self.image(a, sharing, format) } else { a };
         let Block { kernel, columns, threads, shared, staying } =
             self.tiling.block(format, self.rows, self.activations, caps)?;
-        let (grid, is_portable) = ([n.div_ceil(columns), across, depth], self.tiling == Tiling::Portable);
-        let grid = match staying {
-            Some(each) => [(each * caps.multiprocessors.max(1) as usize).min(grid.iter().product()), 1, 1],
-            None if is_portable => caps.folded_grid(grid.iter().product()),
-            None => grid,
+        let is_portable = self.tiling == Tiling::Portable;
+        let grid = |n: usize| {
+            let grid = [n.div_ceil(columns), across, depth];
+            match staying {
+                Some(each) => {
+                    [(each * caps.multiprocessors.max(1) as usize).min(grid.iter().product()), 1, 1]
+                }
+                None if is_portable => caps.folded_grid(grid.iter().product()),
+                None => grid,
+            }
         };
         let kernel = kernel
             .with("LAYOUT", format.layout().code() as i32)
@@ -202,16 +231,25 @@ impl<'a> Planner<'a> {
             epilogue.bias.map_or(Ok(NO_TYPE), type_code)?,
             swiglu.alpha.to_bits() as usize,
             swiglu.limit.to_bits() as usize,
-            (!self.groups_are_ready).into(),
-            self.id_words.unwrap_or(0),
         ];
         let strides = [one.codes_bytes(), one.scales_bytes()];
-        for experts in pieces(0..format.experts(), most_items(caps, strides[0])) {
-            let [codes, scales] = [0, 1].map(|part| items(slots[part], &experts, strides[part]));
+        let stacks = pieces(0..format.experts(), most_items(caps, strides[0]));
+        for (experts, band) in
+            stacks.flat_map(|experts| bands(caps, [one]).map(move |band| (experts.clone(), band)))
+        {
+            // From the band of the first of these experts to that of the last.
+            let within = one.band([0, 1].map(|part| slots[part].region(0, 0)), &band);
+            let [codes, scales] = [0, 1].map(|part| {
+                let (Region { offset, bytes, .. }, stride) = (within[part], strides[part] as u64);
+                slots[part].region(
+                    offset + experts.start as u64 * stride,
+                    bytes + (experts.len() as u64 - 1) * stride,
+                )
+            });
             // What is empty is never read, but the kernel must still be given a region.
             let regions = [a, codes, scales, self.plan.whole(slots[2]), c, self.groups];
             let own = [
-                n,
+                band.len(),
                 format.blocks(),
                 across * depth,
                 experts.start,
@@ -220,8 +258,13 @@ impl<'a> Planner<'a> {
                 strides[1],
                 sharing,
             ];
-            let launch = self.plan.launch(kernel.clone(), grid, threads);
-            launch.shared(shared).scalars(own.into_iter().chain(finish));
+            // Only bindings make more than one band.
+            let last = match caps.accepts(ArtifactFormat::CudaSource) {
+                true => [(!self.groups_are_ready).into(), self.id_words.unwrap_or(0)],
+                false => [band.start, n],
+            };
+            let launch = self.plan.launch(kernel.clone(), grid(band.len()), threads);
+            launch.shared(shared).scalars(own.into_iter().chain(finish).chain(last));
             launch.regions(regions.map(|region| if region.bytes == 0 { self.groups } else { region }));
             launch.dependent = !is_portable && caps.features.dependent_launch;
         }
