@@ -18,6 +18,7 @@ mod runtime;
 mod suite;
 mod target;
 mod trial;
+mod values;
 
 pub use collector::Collector;
 use gpu_core::Backend;

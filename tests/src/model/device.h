@@ -112,9 +112,6 @@ inline bool __any_sync(unsigned, bool holds) {
     return holds;
 }
 
-inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
-inline int __popc(unsigned x) { return __builtin_popcount(x); }
-
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     unsigned result = 0;
     for (int i = 0; i < 4; ++i) result |= ((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;

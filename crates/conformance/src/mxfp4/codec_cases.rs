@@ -2,7 +2,6 @@
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use gpu_core::ElementType::{self, Bf16, F16, F32};
-use half::{bf16, f16};
 use kernwright_mxfp4::{Format, Layout, Matrix, ScaleRule};
 use proptest::prelude::*;
 
@@ -10,6 +9,7 @@ use super::reference;
 use crate::random::{Random, normal};
 use crate::suite::{Checked, Suite, ensure, expect_same};
 use crate::target::{POISON, Target};
+use crate::values::{decode, encode};
 use crate::{Grade, Outcome};
 
 const TYPES: [ElementType; 3] = [Bf16, F16, F32];
@@ -42,7 +42,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         suite.case(&format!("mxfp4/quantize/{name}"), || {
             let block: Vec<_> = (0..32).map(|k| start.get(k).map_or(0.0, |&x| f64::from(x))).collect();
             let expected: Vec<_> = (0..16).map(|byte| codes.get(byte).copied().unwrap_or(0)).collect();
-            let found = target.quantize(&narrow(&block, element), element, [1, 32], ScaleRule::Even)?;
+            let found = target.quantize(&encode(&block, element), element, [1, 32], ScaleRule::Even)?;
             expect_matrix(&found, &expected, &[scale])
         });
     }
@@ -75,7 +75,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
             expect_same(
                 "values",
                 &target.dequantize(&found, Bf16)?,
-                &narrow(&reference::dequantize(&codes, &scales), Bf16),
+                &encode(&reference::dequantize(&codes, &scales), Bf16),
             )
         });
     }
@@ -96,24 +96,8 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
             (0..rows * blocks).map(|_| f64::from(random.0.i32(range.clone())).exp2()).collect();
         let values: Vec<_> =
             (0..rows * blocks * 32).map(|k| units[k / 32] * f64::from(random.normal())).collect();
-        expect_quantized(target, &narrow(&values, element), element, 32 * blocks, rule)
+        expect_quantized(target, &encode(&values, element), element, 32 * blocks, rule)
     });
-}
-
-fn narrow(values: &[f64], element: ElementType) -> Vec<u8> {
-    match element {
-        Bf16 => values.iter().flat_map(|&x| bf16::from_f64(x).to_ne_bytes()).collect(),
-        F16 => values.iter().flat_map(|&x| f16::from_f64(x).to_ne_bytes()).collect(),
-        _ => values.iter().flat_map(|&x| (x as f32).to_ne_bytes()).collect(),
-    }
-}
-
-fn widen(bytes: &[u8], element: ElementType) -> Vec<f64> {
-    match element {
-        Bf16 => pod_collect_to_vec(bytes).into_iter().map(bf16::to_f64).collect(),
-        F16 => pod_collect_to_vec(bytes).into_iter().map(f16::to_f64).collect(),
-        _ => pod_collect_to_vec::<u8, f32>(bytes).into_iter().map(f64::from).collect(),
-    }
 }
 
 /// Blocks in which every 16-bit value is a largest magnitude or near one, and then an element up to
@@ -145,7 +129,7 @@ fn expect_quantized(
     k: usize,
     rule: ScaleRule,
 ) -> Checked {
-    let values = widen(bytes, element);
+    let values = decode(bytes, element);
     let (codes, scales) = reference::quantize(&values, rule);
     expect_matrix(&target.quantize(bytes, element, [values.len() / k, k], rule)?, &codes, &scales)
 }
@@ -159,9 +143,9 @@ fn expect_dequantized(
 ) -> Checked {
     let matrix = Matrix::new(Format::new(32 * scales.len() / k, k, Layout::Plain)?, codes, scales)?;
     let bits = |bytes: &[u8]| -> Vec<_> {
-        widen(bytes, element).into_iter().map(|x| (!x.is_nan()).then_some(x.to_bits())).collect()
+        decode(bytes, element).into_iter().map(|x| (!x.is_nan()).then_some(x.to_bits())).collect()
     };
-    let expected = narrow(&reference::dequantize(codes, scales), element);
+    let expected = encode(&reference::dequantize(codes, scales), element);
     expect_same("values", &bits(&target.dequantize(&matrix, element)?), &bits(&expected))
 }
 

@@ -1,8 +1,7 @@
 //! Cases for grouped multiplications and routed layers.
 
-use bytemuck::{cast_slice, pod_collect_to_vec};
+use bytemuck::cast_slice;
 use gpu_core::ElementType::{self, Bf16, F16, F32, I32, I64};
-use half::{bf16, f16};
 use kernwright_mxfp4::experts::{Epilogue, GroupedProblem, LayerProblem, SwiGlu};
 use kernwright_mxfp4::{Activations, Format, Layout, Matrix, ScaleRule};
 
@@ -11,34 +10,9 @@ use crate::Grade;
 use crate::random::{Random, normal};
 use crate::suite::{Checked, Suite, ensure};
 use crate::target::Target;
+use crate::values::{decode, encode};
 
 const W4A4: Activations = Activations::Mxfp4(ScaleRule::Even);
-
-/// The values of `bytes`.
-pub(crate) fn decode(bytes: &[u8], element: ElementType) -> Vec<f64> {
-    fn all<T: bytemuck::Pod + Into<f64>>(bytes: &[u8]) -> Vec<f64> {
-        pod_collect_to_vec::<u8, T>(bytes).into_iter().map(Into::into).collect()
-    }
-    match element {
-        Bf16 => all::<bf16>(bytes),
-        F16 => all::<f16>(bytes),
-        I32 => all::<i32>(bytes),
-        I64 => pod_collect_to_vec::<u8, i64>(bytes).into_iter().map(|x| x as f64).collect(),
-        _ => all::<f32>(bytes),
-    }
-}
-
-/// Rounds through f32, since `from_f64` takes a value just beyond a tie for the tie.
-pub(crate) fn encode(values: &[f64], element: ElementType) -> Vec<u8> {
-    let bytes = |&x: &f64| match element {
-        Bf16 => bf16::from_f32(x as f32).to_ne_bytes().to_vec(),
-        F16 => f16::from_f32(x as f32).to_ne_bytes().to_vec(),
-        I32 => (x as i32).to_ne_bytes().to_vec(),
-        I64 => (x as i64).to_ne_bytes().to_vec(),
-        _ => (x as f32).to_ne_bytes().to_vec(),
-    };
-    values.iter().flat_map(bytes).collect()
-}
 
 fn random(count: usize, element: ElementType, seed: u64) -> Vec<u8> {
     encode(&normal(count, seed).into_iter().map(f64::from).collect::<Vec<_>>(), element)
