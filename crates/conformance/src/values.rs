@@ -20,12 +20,12 @@ pub(crate) fn decode(bytes: &[u8], element: ElementType) -> Vec<f64> {
 
 /// Rounds through f32, since `from_f64` takes a value just beyond a tie for the tie.
 pub(crate) fn encode(values: &[f64], element: ElementType) -> Vec<u8> {
-    let bytes = |&x: &f64| match element {
-        Bf16 => bf16::from_f32(x as f32).to_ne_bytes().to_vec(),
-        F16 => f16::from_f32(x as f32).to_ne_bytes().to_vec(),
-        I32 => (x as i32).to_ne_bytes().to_vec(),
-        I64 => (x as i64).to_ne_bytes().to_vec(),
-        _ => (x as f32).to_ne_bytes().to_vec(),
-    };
-    values.iter().flat_map(bytes).collect()
+    let values = values.iter();
+    match element {
+        Bf16 => values.flat_map(|&x| bf16::from_f32(x as f32).to_ne_bytes()).collect(),
+        F16 => values.flat_map(|&x| f16::from_f32(x as f32).to_ne_bytes()).collect(),
+        I32 => values.flat_map(|&x| (x as i32).to_ne_bytes()).collect(),
+        I64 => values.flat_map(|&x| (x as i64).to_ne_bytes()).collect(),
+        _ => values.flat_map(|&x| (x as f32).to_ne_bytes()).collect(),
+    }
 }

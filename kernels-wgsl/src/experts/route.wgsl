@@ -48,8 +48,9 @@ fn experts_route(@builtin(local_invocation_index) thread: u32) {
     var taken = args.taken;
     for (var e = 0u; thread == 0u && e <= args.experts; e++) {
         let counted = atomicExchange(&next_row[e], rows);
-        let count = min(counted - min(counted, taken), args.rows - rows);
-        taken -= min(counted, taken);
+        let earlier = min(counted, taken);
+        let count = min(counted - earlier, args.rows - rows);
+        taken -= earlier;
         first_group[e] = group_count;
         rows += count;
         group_count += (count + args.group_rows - 1u) / args.group_rows;

@@ -11,7 +11,7 @@ use crate::codec::{launch_decode, launch_encode};
 use crate::format::BLOCK_BYTES;
 use crate::kernels::{
     Portable, STAGED_BLOCK_BYTES, THREADS, VECTOR, WGSL_TILE, bands, declare_weights, expect_short_loops,
-    expect_short_products, launch_stage, most_items, most_iterations, type_code,
+    expect_short_products, items, launch_stage, most_items, most_iterations, type_code,
 };
 use crate::matmul::pipelined::ROW_STEP_BYTES;
 use crate::matmul::split::steps;
@@ -238,14 +238,10 @@ impl<'a> Planner<'a> {
             stacks.flat_map(|experts| bands(caps, [one]).map(move |band| (experts.clone(), band)))
         {
             // From the band of the first of these experts to that of the last.
-            let within = one.band([0, 1].map(|part| slots[part].region(0, 0)), &band);
-            let [codes, scales] = [0, 1].map(|part| {
-                let (Region { offset, bytes, .. }, stride) = (within[part], strides[part] as u64);
-                slots[part].region(
-                    offset + experts.start as u64 * stride,
-                    bytes + (experts.len() as u64 - 1) * stride,
-                )
-            });
+            let [mut codes, mut scales] =
+                one.band([0, 1].map(|part| items(slots[part], &experts, strides[part])), &band);
+            codes.bytes += ((experts.len() - 1) * strides[0]) as u64;
+            scales.bytes += ((experts.len() - 1) * strides[1]) as u64;
             // What is empty is never read, but the kernel must still be given a region.
             let regions = [a, codes, scales, self.plan.whole(slots[2]), c, self.groups];
             let own = [
