@@ -66,10 +66,13 @@ fn cooperative_twins() {
     }
     caps.matrix_units = vec![MatrixUnit::Cooperative];
     let twinned = Twinned::new(gpu, caps);
-    // The narrower candidates are this one with steps left out, and lavapipe is slow to compile each.
-    let filter = Some(selection(true).filter).filter(|filter| !filter.is_empty());
-    let cases = Selection::new(Grade::Quick, filter.as_deref().unwrap_or("/cooperative-n64"));
-    conclude(ROW, &run(&twinned, &cases, &mut print_outcome));
+    // One candidate has two sides and one has one. The others are much the same, and lavapipe is slow to compile each.
+    let filter = selection(true).filter;
+    let filters =
+        if filter.is_empty() { vec!["/cooperative-n128", "/cooperative-n32"] } else { vec![&*filter] };
+    for filter in filters {
+        conclude(ROW, &run(&twinned, &Selection::new(Grade::Quick, filter), &mut print_outcome));
+    }
     // If every row were a stray, the plain kernel would hide a mistake in this one.
     let mistaken = twinned.with_mistake("- 128 + exponent", "- 127 + exponent");
     let report = run(

@@ -1,5 +1,6 @@
-// C = A B^T on cooperative matrices, from an image of A and prepacked weights. A workgroup makes 16 rows of C by TILES
-// tiles of 16 columns. Its four subgroups take steps of four blocks in turn.
+// C = A B^T on cooperative matrices, from an image of A and prepacked weights. A workgroup makes 16 rows of C, and has
+// one or two SIDES of TILES tiles of 16 columns. A side's subgroups take steps of four blocks in turn. Everything goes
+// through workgroup memory, whose rate bounds the kernel, so two sides share the work of putting A there.
 //
 // Both operands are exact in f16 once each row has lost a power of two, if the row's values span little enough. One
 // that spans more is a *stray*, and its outputs are made again by products.wgsl.
@@ -14,8 +15,11 @@ struct Arguments { staged: u32, codes: u32, scales: u32, c: u32, image: u32, not
 @group(0) @binding(5) var<storage, read_write> image: array<vec4u>;
 @group(0) @binding(6) var<storage, read_write> notes: array<i32>;
 
-// A step of a row is 32 vectors. With two more, neither stores nor loads of a tile meet in a bank.
-const PITCH = 34u;
+// The tiles whose sums `shares` holds at once. On NVIDIA's driver, workgroups share only 48 KiB of a multiprocessor.
+const AT_ONCE = min(TILES, 2u);
+const K_SUBGROUPS = 4u / SIDES;
+// Half a step of a row is 16 vectors. With two more, neither stores nor loads of a tile meet in a bank.
+const PITCH = 18u;
 // A row's scale bytes may lie this far above the largest of a subgroup's first step, and this far below that top.
 const HEADROOM = 4u;
 const SPAN = 14u;
@@ -23,22 +27,25 @@ const SPAN = 14u;
 // Matrices must start at multiples of 16 bytes, and NVIDIA's driver packs these variables with no regard for that.
 // So the size of each, and of those in products.wgsl, is such a multiple.
 var<workgroup> widened: array<vec4<f16>, 4u * 16u * PITCH>;
-// [subgroup][pair of rows]: the top scale bytes of the tile in hand.
-var<workgroup> row_tops: array<array<vec2u, 8>, 4>;
-// For each tile, a bit for each of its rows that is a stray, and then for each such row of A. After those, whether any is set.
-var<workgroup> strays: array<atomic<u32>, 8>;
+// Row 4 (t % 2) + s of `shares` gets subgroup s's sums of tile t, and this the top scale bytes of their pairs of rows.
+var<workgroup> row_tops: array<array<vec2u, 8>, A_ROWS>;
+// The notes of the rows of A.
+var<workgroup> exponents: array<i32, 16>;
+// For each tile, a bit for each of its rows that is a stray. After those the same for A, and whether any is set.
+var<workgroup> strays: array<atomic<u32>, 12>;
+const STRAY_ROWS = 8u;
+const ANY_STRAY = 9u;
 
 // Invocation 4 g + t of a subgroup has block t of rows 2 g and 2 g + 1 of each tile.
 var<private> lane: u32;
 var<private> subgroup: u32;
-// Where the first tile's first step is among the prepacked blocks.
+// Where the subgroup's first tile's first step is among the prepacked blocks.
 var<private> origin: u32;
 var<private> steps: u32;
-// The next step of the image, two rows at a time.
-var<private> coming: array<vec4u, 8>;
 
-// What an invocation keeps of a tile.
-struct Tile { next: Blocks, tops: vec2u, is_stray: vec2<bool> }
+// What an invocation keeps of a tile: the step in hand, and for both rows its factor, the top scale byte and whether the
+// row is a stray.
+struct Tile { blocks: Blocks, factors: vec2u, tops: vec2u, is_stray: vec2<bool> }
 
 // A step beyond the end repeats the last.
 fn fetch(tile: u32, step: u32) -> Blocks {
@@ -51,91 +58,97 @@ fn fetch(tile: u32, step: u32) -> Blocks {
 }
 
 fn begin(tile: u32) -> Tile {
-    let first = fetch(tile, subgroup);
-    return Tile(first, min(largest_of_four(scales_of(first)) + HEADROOM, vec2u(LARGEST_SCALE)), vec2<bool>());
+    let first = fetch(tile, subgroup / SIDES);
+    return Tile(first, vec2u(), min(largest_of_four(scales_of(first)) + HEADROOM, vec2u(LARGEST_SCALE)), vec2<bool>());
 }
 
 // The row of a matrix that holds row 2 `pair` of a tile. The next is 8 on.
-fn matrix_row(pair: u32) -> u32 { return pair % 4u * 2u + pair / 4u; }
+fn matrix_row(pair: u32) -> u32 { return pair % 2u * 4u + pair / 2u; }
+
+// Where a word of a row is in this subgroup's part of `widened`. Seeing that it is even, a compiler joins two stores.
+fn place_of(row: u32, word: u32) -> u32 { return 2u * ((16u * subgroup + row) * (PITCH / 2u) + word); }
 
 // Placed at the bottom of an f16's exponent, a code reads as its value times 2^-14. The elements come in the order
-// 0, 4, 1, 5 and 2, 6, 3, 7.
-fn put_eight(at: u32, word: u32, factor: vec4<f16>) {
+// 0, 4, 1, 5, 2, 6, 3, 7.
+fn put_eight(at: u32, word: u32, factor: u32) {
     let bytes = vec2u(((word << 1u) & 0x0e0e0e0eu) | ((word << 4u) & 0x80808080u), ((word >> 3u) & 0x0e0e0e0eu) | (word & 0x80808080u));
-    widened[at] = bitcast<vec4<f16>>((bytes << vec2u(8u)) & vec2u(0xff00ff00u)) * factor;
-    widened[at + 4u] = bitcast<vec4<f16>>(bytes & vec2u(0xff00ff00u)) * factor;
+    let factors = bitcast<vec4<f16>>(vec2u(factor));
+    widened[at] = bitcast<vec4<f16>>((bytes << vec2u(8u)) & vec2u(0xff00ff00u)) * factors;
+    widened[at + 1u] = bitcast<vec4<f16>>(bytes & vec2u(0xff00ff00u)) * factors;
 }
 
-// Widens a block whose scale is `gap` below the top. Returns whether that spoils it.
-// One that is not live becomes zeros.
-fn put_block(row: u32, block: vec4u, gap: u32, is_live: bool) -> bool {
-    let at = (16u * subgroup + row) * PITCH + lane % 4u;
-    let factor = bitcast<vec4<f16>>(vec2u(select(0u, 30u - min(gap, SPAN), is_live) * 0x04000400u));
-    put_eight(at, block.x, factor);
-    put_eight(at + 8u, block.y, factor);
-    put_eight(at + 16u, block.z, factor);
-    put_eight(at + 24u, block.w, factor);
-    return gap > SPAN && ((block.x | block.y | block.z | block.w) & 0x77777777u) != 0u;
+fn is_zero(block: vec4u) -> bool { return ((block.x | block.y | block.z | block.w) & 0x77777777u) == 0u; }
+
+// Works out the factors of the step in hand, which are zero beyond the end, and notes the rows that it makes strays.
+fn weighed(tile: Tile, step: u32) -> Tile {
+    let bytes = scales_of(tile.blocks);
+    let gaps = tile.tops - bytes;
+    var is_stray = tile.is_stray;
+    if max(gaps.x, gaps.y) > SPAN {
+        is_stray |= ((gaps > vec2u(SPAN)) & !vec2(is_zero(tile.blocks.even), is_zero(tile.blocks.odd))) | (bytes > vec2u(LARGEST_SCALE));
+    }
+    return Tile(tile.blocks, (30u - min(gaps, vec2u(SPAN))) * select(0u, 0x04000400u, step < steps), tile.tops, is_stray);
 }
 
-// Widens a tile's step, which the `next` then replaces.
-fn widen(held: Tile, next: Blocks, step: u32) -> Tile {
-    let bytes = scales_of(held.next);
-    let gaps = held.tops - bytes;
-    meet_subgroup();  // the tile before has been read
-    let spoils = vec2(put_block(matrix_row(lane / 4u), held.next.even, gaps.x, step < steps),
-                      put_block(matrix_row(lane / 4u) + 8u, held.next.odd, gaps.y, step < steps));
-    meet_subgroup();
-    return Tile(next, held.tops, held.is_stray | spoils | (bytes > vec2u(LARGEST_SCALE)));
+fn moved_on(tile: Tile, next: Blocks) -> Tile { return Tile(next, vec2u(), tile.tops, tile.is_stray); }
+
+// Half a step of the first ROWS rows of the image, a row to a quarter of the subgroup. Rows beyond the edge reach only
+// outputs that are dropped.
+fn fetch_half(first: u32, half: u32) -> array<vec4u, 4> {
+    let at = first + 128u * half + lane;
+    if ROWS == 8 {
+        return array(image[at], image[at + 32u], vec4u(), vec4u());
+    }
+    return array(image[at], image[at + 32u], image[at + 64u], image[at + 96u]);
 }
 
-// Half a subgroup fetches a step of a row of the image. Rows beyond the edge reach only outputs that are dropped.
-fn fetch_rows(first: u32, pair: u32, rows: u32) -> vec4u { return image[first + min(2u * pair + lane / 16u, rows - 1u) * 16u + lane % 16u]; }
-
-fn fetch_image(first_m: u32, step: u32) {
+// Both halves, or with two sides just this side's.
+fn fetch_image(first_m: u32, step: u32) -> array<array<vec4u, 4>, 2> {
     let first = args.image / 16u + (first_m / 16u * steps + min(step, steps - 1u)) * 256u;
-    let rows = args.m - first_m;
-    coming[0] = fetch_rows(first, 0u, rows);
-    if rows > 2u {
-        coming[1] = fetch_rows(first, 1u, rows);
-        coming[2] = fetch_rows(first, 2u, rows);
-        coming[3] = fetch_rows(first, 3u, rows);
+    if SIDES == 2 {
+        return array(fetch_half(first, subgroup % 2u), array<vec4u, 4>());
     }
-    if rows > 8u {
-        coming[4] = fetch_rows(first, 4u, rows);
-        coming[5] = fetch_rows(first, 5u, rows);
-        coming[6] = fetch_rows(first, 6u, rows);
-        coming[7] = fetch_rows(first, 7u, rows);
-    }
+    return array(fetch_half(first, 0u), fetch_half(first, 1u));
 }
 
-fn put_rows(pair: u32) {
-    let at = (16u * subgroup + 2u * pair + lane / 16u) * PITCH + lane % 16u;
-    widened[at] = bitcast<vec4<f16>>(coming[pair].xy);
-    widened[at + 16u] = bitcast<vec4<f16>>(coming[pair].zw);
+fn put_row(row: u32, both: vec4u) {
+    let at = place_of(row, lane % 8u);
+    widened[at] = bitcast<vec4<f16>>(both.xy);
+    widened[at + 1u] = bitcast<vec4<f16>>(both.zw);
+}
+
+fn meet_sides() {
+    if SIDES == 2 {
+        workgroupBarrier();
+    } else {
+        meet_subgroup();
+    }
 }
 
 // The image goes through `widened`, since NVIDIA's driver loads matrices from storage an element at a time.
-fn put_image(rows: u32) {
-    meet_subgroup();  // the last tile has been read
-    put_rows(0u);
-    if rows > 2u {
-        put_rows(1u);
-        put_rows(2u);
-        put_rows(3u);
+fn put_half(vectors: array<vec4u, 4>) {
+    meet_subgroup();  // what was there has been read
+    put_row(lane / 8u, vectors[0]);
+    put_row(lane / 8u + 4u, vectors[1]);
+    if ROWS > 8 {
+        put_row(lane / 8u + 8u, vectors[2]);
+        put_row(lane / 8u + 12u, vectors[3]);
     }
-    if rows > 8u {
-        put_rows(4u);
-        put_rows(5u);
-        put_rows(6u);
-        put_rows(7u);
-    }
-    meet_subgroup();
+    meet_sides();
 }
 
-fn add_four(sums: Sums, first: u32, a: Operand, b: Operand, c: Operand, d: Operand) -> Sums {
-    let at = 16u * subgroup * PITCH + 4u * first;
-    return add_product(add_product(add_product(add_product(sums, at, a), at + 4u, b), at + 8u, c), at + 12u, d);
+// Widens half of a tile's step, and adds its products with that half of A.
+fn add_half(sums: Sums, tile: Tile, half: u32, a: Operand, b: Operand, c: Operand, d: Operand) -> Sums {
+    let first = 16u * subgroup * PITCH;
+    let at = place_of(matrix_row(lane / 4u), lane % 4u);
+    let words = select(vec4u(tile.blocks.even.xy, tile.blocks.odd.xy), vec4u(tile.blocks.even.zw, tile.blocks.odd.zw), half == 1u);
+    meet_subgroup();  // what was there has been read
+    put_eight(at, words.x, tile.factors.x);
+    put_eight(at + 8u, words.y, tile.factors.x);
+    put_eight(at + 8u * PITCH, words.z, tile.factors.y);
+    put_eight(at + 8u * PITCH + 8u, words.w, tile.factors.y);
+    meet_subgroup();
+    return add_product(add_product(add_product(add_product(sums, first, a), first + 4u, b), first + 8u, c), first + 12u, d);
 }
 
 // Whether the device keeps the subnormal that the code for 0.5 is at first. No compiler can know `steps`.
@@ -158,35 +171,43 @@ fn store_pair(m: u32, column: u32, bits: vec2u) {
     }
 }
 
-// A subgroup's part of this invocation's outputs, with the powers of two that both operands lost.
-fn share_of(other: u32, row: u32, exponent: i32) -> vec2f {
-    let first = (32u * subgroup + lane) / 8u * 8u + row / 2u;
-    let pair = vec2f(shares[other][first][row % 2u], shares[other][first + 4u][row % 2u]);
-    // Less than this leaves nothing. Half of it is a normal number's exponent.
-    let lost = max(vec2i(row_tops[other][lane % 8u]) - 128 + exponent, vec2i(-252));
-    let half = lost >> vec2u(1u);
-    return pair * bitcast<vec2f>((half + 127) << vec2u(23u)) * bitcast<vec2f>((lost - half + 127) << vec2u(23u));
+// Hands in this subgroup's part of a tile.
+fn hand_in(sums: Sums, held: Tile, tile: u32) {
+    let own = select(3u, u32(held.is_stray.x) | (u32(held.is_stray.y) << 1u), keeps_subnormals());
+    if own != 0u {
+        atomicOr(&strays[subgroup % SIDES * TILES + tile], own << (lane / 4u * 2u));
+        atomicStore(&strays[ANY_STRAY], 1u);
+    }
+    store_sums(sums, tile % 2u * 4u + subgroup);
+    if lane % 4u == 0u {
+        row_tops[tile % 2u * 4u + subgroup][lane / 4u] = held.tops;
+    }
 }
 
-// Adds up the subgroups' sums of a tile. Invocation i has row i / 8 of C, whose note is
-// `exponent`, and two columns from 2 (i % 8).
-fn finish(sums: Sums, held: Tile, tile: u32, first_m: u32, first_n: u32, exponent: i32) {
-    let thread = 32u * subgroup + lane;
-    let m = first_m + thread / 8u;
-    let own = select(3u, u32(held.is_stray.x) | (u32(held.is_stray.y) << 1u), keeps_subnormals());
-    if own != 0u || exponent == STRAY {
-        atomicOr(&strays[tile], (own << (lane / 4u * 2u)) | (u32(exponent == STRAY && m < args.m) << (16u + thread / 8u)));
-        atomicStore(&strays[4], 1u);
-    }
-    store_sums(sums, subgroup);
-    if lane % 4u == 0u {
-        row_tops[subgroup][lane / 4u] = held.tops;
-    }
+// A pair of outputs in one of `shares`, with the powers of two that both operands lost.
+fn share_of(share: u32, row: u32, pair: u32) -> vec2f {
+    let first = 8u * row + matrix_row(pair) / 2u;
+    let sums = vec2f(shares[share][first][matrix_row(pair) % 2u], shares[share][first + 4u][matrix_row(pair) % 2u]);
+    // Less than this leaves nothing. Half of it is a normal number's exponent.
+    let lost = max(vec2i(row_tops[share][pair]) - 128 + exponents[row], vec2i(-252));
+    let half = lost >> vec2u(1u);
+    return sums * bitcast<vec2f>((half + 127) << vec2u(23u)) * bitcast<vec2f>((lost - half + 127) << vec2u(23u));
+}
+
+// Adds up the shares that have been handed in, which are of the tiles from `first_tile`, and stores the outputs.
+fn finish(thread: u32, first_m: u32, first_n: u32, first_tile: u32) {
+    const PAIRS = 8u * SIDES * AT_ONCE;
+    let pair = thread % 8u;
+    let tile = thread / 8u % AT_ONCE;
+    let side = thread / 8u / AT_ONCE % SIDES;
+    let first = 4u * tile + side;
     workgroupBarrier();
-    if m < args.m {
-        let row = matrix_row(thread % 8u);
-        let total = (share_of(0u, row, exponent) + share_of(1u, row, exponent)) + (share_of(2u, row, exponent) + share_of(3u, row, exponent));
-        store_pair(m, first_n + 16u * tile + thread % 8u * 2u, bitcast<vec2u>(total));
+    for (var row = thread / PAIRS; row < min(args.m - first_m, 16u); row += WORKGROUP / PAIRS) {
+        var total = share_of(first, row, pair) + share_of(first + SIDES, row, pair);
+        if SIDES == 1 {
+            total += share_of(first + 2u, row, pair) + share_of(first + 3u, row, pair);
+        }
+        store_pair(first_m + row, first_n + 16u * (side * TILES + first_tile + tile) + 2u * pair, bitcast<vec2u>(total));
     }
     workgroupBarrier();  // the shares have been read
 }
@@ -207,7 +228,7 @@ fn mxfp4_cooperative(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroup
     // Neighbouring workgroups share their weights, which then come from memory once.
     let down = (args.m + 15u) / 16u;
     let first_m = folded_block(group, groups) % down * 16u;
-    let first_n = folded_block(group, groups) / down * 16u * TILES;
+    let first_n = folded_block(group, groups) / down * 16u * SIDES * TILES;
     if first_n >= args.n {
         return;
     }
@@ -215,9 +236,11 @@ fn mxfp4_cooperative(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroup
     lane = thread % 32u;
     subgroup = thread / 32u;
     steps = (args.blocks + 3u) / 4u;
-    origin = first_n / 64u * steps * 256u + first_n % 64u * 4u;
-    fetch_image(first_m, subgroup);
-    let exponent = notes[args.notes / 4u + min(first_m + thread / 8u, args.m - 1u)];
+    // A side beyond the edge repeats the last one.
+    let own_n = min(first_n + subgroup % SIDES * 16u * TILES, (args.n - 1u) / (16u * TILES) * 16u * TILES);
+    origin = own_n / 64u * steps * 256u + own_n % 64u * 4u;
+    var coming = fetch_image(first_m, subgroup / SIDES);
+    let exponent = notes[args.notes / 4u + min(first_m + thread % 16u, args.m - 1u)];
 
     // Cooperative matrices cannot be in arrays or structs.
     var tiles = array(begin(0u), begin(1u), begin(2u), begin(3u));
@@ -225,53 +248,69 @@ fn mxfp4_cooperative(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroup
     var sums_1: Sums;
     var sums_2: Sums;
     var sums_3: Sums;
-    for (var first_step = 0u; first_step < steps; first_step += 4u) {
-        let step = first_step + subgroup;
-        put_image(args.m - first_m);
-        // A wait for one load may be a wait for all, so a step's loads go together, just after the last have come.
-        fetch_image(first_m, step + 4u);
-        let next = array(fetch(0u, step + 4u), fetch(1u, step + 4u), fetch(2u, step + 4u), fetch(3u, step + 4u));
-        let at = 16u * subgroup * PITCH;
-        let a_0 = load_operand(at);
-        let a_1 = load_operand(at + 4u);
-        let a_2 = load_operand(at + 8u);
-        let a_3 = load_operand(at + 12u);
-        let a_4 = load_operand(at + 16u);
-        let a_5 = load_operand(at + 20u);
-        let a_6 = load_operand(at + 24u);
-        let a_7 = load_operand(at + 28u);
-        tiles[0] = widen(tiles[0], next[0], step);
-        sums_0 = add_four(add_four(sums_0, 0u, a_0, a_1, a_2, a_3), 4u, a_4, a_5, a_6, a_7);
+    for (var first_step = 0u; first_step < steps; first_step += K_SUBGROUPS) {
+        let step = first_step + subgroup / SIDES;
+        // Loads return in order, so a step's go together, a whole step ahead. The branches in `weighed` keep NVIDIA's
+        // compiler from moving them down to their first use.
+        let halves = coming;
+        let next = array(fetch(0u, step + K_SUBGROUPS), fetch(1u, step + K_SUBGROUPS), fetch(2u, step + K_SUBGROUPS), fetch(3u, step + K_SUBGROUPS));
+        coming = fetch_image(first_m, step + K_SUBGROUPS);
+        put_half(halves[0]);
+        let low = 16u * (subgroup - subgroup % SIDES) * PITCH;
+        let a_0 = load_operand(low);
+        let a_1 = load_operand(low + 4u);
+        let a_2 = load_operand(low + 8u);
+        let a_3 = load_operand(low + 12u);
+        if SIDES == 1 {
+            put_half(halves[1]);
+        }
+        let high = low + 16u * (SIDES - 1u) * PITCH;
+        let a_4 = load_operand(high);
+        let a_5 = load_operand(high + 4u);
+        let a_6 = load_operand(high + 8u);
+        let a_7 = load_operand(high + 12u);
+        meet_sides();  // A has been read
+        let held = array(weighed(tiles[0], step), weighed(tiles[1], step), weighed(tiles[2], step), weighed(tiles[3], step));
+        sums_0 = add_half(add_half(sums_0, held[0], 0u, a_0, a_1, a_2, a_3), held[0], 1u, a_4, a_5, a_6, a_7);
         if TILES > 1 {
-            tiles[1] = widen(tiles[1], next[1], step);
-            sums_1 = add_four(add_four(sums_1, 0u, a_0, a_1, a_2, a_3), 4u, a_4, a_5, a_6, a_7);
+            sums_1 = add_half(add_half(sums_1, held[1], 0u, a_0, a_1, a_2, a_3), held[1], 1u, a_4, a_5, a_6, a_7);
         }
         if TILES > 2 {
-            tiles[2] = widen(tiles[2], next[2], step);
-            sums_2 = add_four(add_four(sums_2, 0u, a_0, a_1, a_2, a_3), 4u, a_4, a_5, a_6, a_7);
-            tiles[3] = widen(tiles[3], next[3], step);
-            sums_3 = add_four(add_four(sums_3, 0u, a_0, a_1, a_2, a_3), 4u, a_4, a_5, a_6, a_7);
+            sums_2 = add_half(add_half(sums_2, held[2], 0u, a_0, a_1, a_2, a_3), held[2], 1u, a_4, a_5, a_6, a_7);
+            sums_3 = add_half(add_half(sums_3, held[3], 0u, a_0, a_1, a_2, a_3), held[3], 1u, a_4, a_5, a_6, a_7);
+        }
+        tiles = array(moved_on(held[0], next[0]), moved_on(held[1], next[1]), moved_on(held[2], next[2]), moved_on(held[3], next[3]));
+    }
+    if thread < 16u {
+        exponents[thread] = exponent;
+        if exponent == STRAY && first_m + thread < args.m {
+            atomicOr(&strays[STRAY_ROWS], 1u << thread);
+            atomicStore(&strays[ANY_STRAY], 1u);
         }
     }
-    finish(sums_0, tiles[0], 0u, first_m, first_n, exponent);
-    if TILES > 1 {
-        finish(sums_1, tiles[1], 1u, first_m, first_n, exponent);
-    }
-    if TILES > 2 {
-        finish(sums_2, tiles[2], 2u, first_m, first_n, exponent);
-        finish(sums_3, tiles[3], 3u, first_m, first_n, exponent);
+    // The second turn runs the code of the first, which is then in the cache.
+    for (var tile = 0u; tile < min(TILES, (args.n - first_n + 15u) / 16u); tile += 2u) {
+        hand_in(sums_0, tiles[0], tile);
+        if TILES > 1 {
+            hand_in(sums_1, tiles[1], tile + 1u);
+        }
+        finish(thread, first_m, first_n, tile);
+        sums_0 = sums_2;
+        sums_1 = sums_3;
+        tiles[0] = tiles[2];
+        tiles[1] = tiles[3];
     }
 
-    if workgroupUniformLoad(&strays[4]) == 0u {
+    if workgroupUniformLoad(&strays[ANY_STRAY]) == 0u {
         return;
     }
-    for (var part = 0u; part < 2u * TILES; part++) {
-        let found = workgroupUniformLoad(&strays[part / 2u]);
+    for (var part = 0u; part < 2u * SIDES * TILES; part++) {
+        let columns = workgroupUniformLoad(&strays[part / 2u]);
         let corner = vec2u(first_m + part % 2u * A_ROWS, first_n + part / 2u * B_ROWS);
-        let rows = (found >> (16u + part % 2u * A_ROWS)) & 0xffu;
-        if (rows | (found & 0xffffu)) != 0u && corner.x < args.m && corner.y < args.n {
+        let rows = (workgroupUniformLoad(&strays[STRAY_ROWS]) >> (part % 2u * A_ROWS)) & 0xffu;
+        if (rows | columns) != 0u && corner.x < args.m && corner.y < args.n {
             storageBarrier();  // the first outputs have landed
-            repair(thread, corner.x, corner.y, rows, found & 0xffffu);
+            repair(thread, corner.x, corner.y, rows, columns);
         }
     }
 }

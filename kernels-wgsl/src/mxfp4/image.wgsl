@@ -1,8 +1,8 @@
 // Stages A, and also makes its image in f16 for cooperative.wgsl. A workgroup takes 32 blocks of one row, but first
 // reads all of the row to find the power of two that it loses. That exponent, or STRAY, is the row's note.
 //
-// The image is [16 rows][step][row][32 vectors of four], where vector i lies beside vector i + 16. Vectors 8 v + t and
-// 8 v + 4 + t have elements 8 v to 8 v + 7 of block t, in the order in which weights widen.
+// The image is [16 rows][half a step][row][8 words of 8 values]. Word 4 v + t of half h is word 2 h + v of block t, in
+// the order in which weights widen.
 
 struct Arguments { a: u32, staged: u32, image: u32, notes: u32, rows: u32, blocks: u32, bias: u32 }
 
@@ -53,11 +53,11 @@ fn mxfp4_image(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) gro
     if block / 4u < steps {
         let is_kept = vec4(note != STRAY) & ((values << vec4u(1u)) != vec4u());
         let halves = vec4<f16>(bitcast<vec4f>(select(vec4u(), values - u32(note << 23u), is_kept)));
-        let vector = part / 2u * 8u + block % 4u;
-        let at = args.image / 2u + ((row / 16u * steps + block / 4u) * 16u + row % 16u) * 128u + vector % 16u * 8u + vector / 16u * 4u + part % 2u;
+        let half = row / 16u * 2u * steps + block / 4u * 2u + part / 4u;
+        let at = args.image / 2u + (half * 16u + row % 16u) * 64u + block % 4u * 8u + part / 2u % 2u * 32u + part % 2u;
         image[at] = halves.x;
         image[at + 2u] = halves.y;
-        image[at + 32u] = halves.z;
-        image[at + 34u] = halves.w;
+        image[at + 4u] = halves.z;
+        image[at + 6u] = halves.w;
     }
 }

@@ -17,8 +17,9 @@ use crate::{Format, Layout};
 const MOST_STAGED: usize = 64 << 20;
 // These mirror kernels-wgsl/src/mxfp4/cooperative.wgsl.
 const SIDE: usize = 16;
+const MOST_TILES: usize = 4;
 const IMAGE_STEP_BYTES: usize = SIDE * 128 * 2;
-const SHARED_BYTES: u32 = 27 << 10;
+const SHARED_BYTES: u32 = 19 << 10;
 
 /// The kernel on cooperative matrices, with a workgroup's tiles of weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,7 +32,7 @@ impl fmt::Display for Cooperative {
 }
 
 impl Cooperative {
-    pub(super) const ALL: [Self; 3] = [Self(1), Self(2), Self(4)];
+    pub(super) const ALL: [Self; 4] = [Self(1), Self(2), Self(4), Self(8)];
 
     pub(super) fn fits(self, weights: Format, caps: &Capabilities) -> bool {
         caps.has(MatrixUnit::Cooperative)
@@ -40,11 +41,20 @@ impl Cooperative {
             && weights.blocks() > 0
     }
 
+    /// Its sides, and the tiles of each.
+    fn sides(self) -> [usize; 2] {
+        let sides = self.0.div_ceil(MOST_TILES);
+        [sides, self.0 / sides]
+    }
+
     /// An estimate of the time on an H100, since wgpu does not say how large a device is. More tiles share the
     /// loads of A, but leave fewer workgroups.
     pub(super) fn microseconds(self, weights: Format, m: usize) -> f64 {
-        let groups = (m.div_ceil(SIDE) as f64 * weights.rows().div_ceil(SIDE * self.0) as f64).max(128.0);
-        20.0 + groups * steps(weights) as f64 * (self.0 as f64 + 1.0) / 1000.0
+        let [sides, tiles] = self.sides().map(|count| count as f64);
+        let groups = (m.div_ceil(SIDE) as f64 * weights.rows().div_ceil(SIDE * self.0) as f64 / 132.0).ceil();
+        let (alone, among_others) = (0.6 + 0.3 * tiles, 0.2 + 0.06 / sides + 0.235 * tiles);
+        let rounds = (steps(weights) as f64 * sides / 4.0).ceil();
+        16.0 + (rounds + 1.5) * alone.max(groups * among_others)
     }
 }
 
@@ -60,8 +70,13 @@ pub(super) fn plan(
     expect_short_products(caps, blocks)?;
     let kernel = |entry, source| Kernel::from_text(ArtifactFormat::Wgsl, entry, source);
     let (multiply, tile) = match cooperative {
-        Some(Cooperative(tiles)) => {
-            (kernel("mxfp4_cooperative", MXFP4_COOPERATIVE).with("TILES", tiles as i32), [SIDE, SIDE * tiles])
+        Some(cooperative) => {
+            let [sides, tiles] = cooperative.sides();
+            let multiply = (kernel("mxfp4_cooperative", MXFP4_COOPERATIVE))
+                .with("SIDES", sides as i32)
+                .with("TILES", tiles as i32)
+                .with("ROWS", if *problem.rows.end() <= 8 { 8 } else { 16 });
+            (multiply, [SIDE, SIDE * sides * tiles])
         }
         None => (Portable::Multiply.kernel(caps), WGSL_TILE),
     };
