@@ -182,14 +182,21 @@ fn qr_uses_tensor_cores_up_to_the_documented_heights() {
 }
 
 #[test]
-fn a_matrix_beyond_one_binding_is_refused_with_the_limit() {
-    let (problem, caps) = (qr::Problem::new([1, 8192, 8192]), profiles::webgpu_minimum());
-    let error =
-        qr::plan(&problem, &caps, qr::candidates(&problem, qr::Accuracy::Full, &caps)[0]).unwrap_err();
+fn a_matrix_may_fill_a_buffer_and_a_larger_one_is_refused_with_the_limit() {
+    let mut caps = profiles::webgpu_minimum();
+    let plan = |shape: [usize; 3], caps: &Capabilities| {
+        let problem = qr::Problem::new(shape);
+        qr::plan(&problem, caps, qr::candidates(&problem, qr::Accuracy::Full, caps)[0])
+    };
+    assert!(plan([1, 8192, 8192], &caps).is_ok() && plan([1, 1 << 26, 1], &caps).is_ok());
+    let error = plan([1, 8193, 8192], &caps).unwrap_err();
     assert!(
-        matches!(&error, gpu_core::Error::Unsupported(message) if message.contains("268435456 bytes")),
+        matches!(&error, gpu_core::Error::Unsupported(message) if message.contains("limit is 268435456")),
         "{error}"
     );
+    // Its loops would be cut short in silence.
+    caps.identity.software = true;
+    assert!(matches!(plan([1, 1 << 26, 1], &caps), Err(gpu_core::Error::Unsupported(_))));
 }
 
 #[test]

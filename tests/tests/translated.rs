@@ -4,7 +4,9 @@
 use std::collections::HashSet;
 
 use gpu_core::{ElementType, MatrixUnit, profiles};
-use kernwright_tests::inventory::kernels;
+use kernwright_conformance::Collector;
+use kernwright_qr::{Mode, Options, Prepared, Routine};
+use kernwright_tests::inventory::{Entry, kernels};
 use kernwright_tests::record;
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
@@ -17,6 +19,15 @@ fn to_msl_and_hlsl() {
     caps.limits.shared_bytes = 32 << 10;
     caps.limits.region_bytes = 1 << 30;
     let mut entries = kernels(&caps).unwrap();
+    let (device, beyond_a_binding) =
+        (Collector::new(profiles::webgpu_minimum()), Routine::qr([1, 600_000, 64], Mode::Reduced));
+    Prepared::new(&device, beyond_a_binding, &Options::default()).unwrap();
+    entries.extend(device.kernels().into_iter().map(|kernel| Entry {
+        kernel,
+        shared_bytes: 0,
+        is_default: true,
+    }));
+    assert!(entries.iter().any(|entry| entry.kernel.windows(0) > 1));
     caps.matrix_units.push(MatrixUnit::Cooperative);
     entries.extend(
         kernels(&caps)

@@ -1,12 +1,12 @@
 //! Work that is too large for a wgpu device's buffers, bindings or grid.
 
-use gpu_core::ElementType;
+use gpu_core::{Backend, ElementType};
 use kernwright::{BackendChoice, Device};
 use kernwright_conformance::qr::{measure, measure_explicit};
 use kernwright_conformance::{Grade, Selection, mxfp4 as mxfp4_checks, random};
 use kernwright_mxfp4::experts::{self, Projection, Routed, SwiGlu};
 use kernwright_mxfp4::{self as mxfp4, Activations, DeviceMatrix, Format, Layout, Matrix, ScaleRule};
-use kernwright_qr::{Accuracy, Mode, Options, Routine, Shape};
+use kernwright_qr::{Accuracy, Fit, Mode, Options, Routine, Shape};
 use kernwright_tests::{own_device, print_outcome};
 use kernwright_wgpu::Wgpu;
 use kernwright_wgpu::interop::wgpu_31::wgpu;
@@ -54,6 +54,40 @@ fn work_beyond_a_buffer_binding_or_grid_is_split() {
     }
 }
 
+/// Windows change where a value is found, and nothing else.
+#[test]
+fn a_matrix_beyond_a_binding_gives_the_same_bits() {
+    // Two bindings to a buffer, as in WebGPU's defaults, and then more. The second size is not aligned.
+    let (bound, all) =
+        (|bytes| wgpu::Limits { max_storage_buffer_binding_size: bytes, ..Default::default() }, 1 << 20);
+    let halves = wgpu::Limits { max_buffer_size: all, ..bound(all / 2) };
+    let quarters = wgpu::Limits { max_storage_buffers_per_shader_stage: 16, ..bound(40_004) };
+    let Some((_, _, whole)) = own_device("windows", wgpu::Limits::default()) else { return };
+    let (tall, wide, sides) = (Shape::new(2, 900, 40), Shape::new(1, 40, 700), Shape::new(2, 900, 15));
+    let others = [
+        Routine::qr(tall, Mode::Reduced),
+        Routine::qr(wide, Mode::Reduced),
+        Routine::qr([1, 150, 1], Mode::Complete),
+        Routine::lstsq(tall, sides, Fit::default()),
+        Routine::lstsq([1, 110, 105], [1, 110, 100], Fit::default()),
+    ];
+    for (limits, routines) in [(halves, &[Routine::geqrf([1, 4096, 64])][..]), (quarters, &others)] {
+        let Some((_, _, spread)) = own_device("windows", limits) else { return };
+        for routine in routines {
+            let arrays = [routine.inputs(), routine.outputs()].concat();
+            let largest = arrays.iter().map(|array| array.bytes() / array.shape.batch as u64).max();
+            assert!(largest > Some(spread.capabilities().limits.region_bytes), "{routine:?}");
+            let inputs: Vec<_> = (routine.inputs().iter().zip(1..))
+                .map(|(array, seed)| random::normal(array.shape.len(), seed))
+                .collect();
+            let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+            let run =
+                |gpu| kernwright_qr::perform(gpu, routine, &inputs, &Options::default()).unwrap().arrays;
+            assert!(run(&spread) == run(&whole), "{routine:?}");
+        }
+    }
+}
+
 /// A row's result does not depend on its piece, and the suite checks the whole.
 #[test]
 fn experts_beyond_a_binding_give_the_same_bits() {
@@ -97,7 +131,7 @@ fn experts_beyond_a_binding_give_the_same_bits() {
 
 #[test]
 fn the_host_takes_over_just_the_routines_that_a_device_refuses() {
-    let limits = wgpu::Limits { max_storage_buffer_binding_size: 1 << 17, ..Default::default() };
+    let limits = wgpu::Limits { max_storage_buffer_binding_size: 1 << 16, ..Default::default() };
     let Some((_, _, gpu)) = own_device("host takes over", limits) else { return };
     let (device, tall) = (Device::Wgpu(gpu), Shape::new(1, 200, 8));
     let routines = [

@@ -179,6 +179,11 @@ impl Module {
                 gpu.0.capabilities.limits.shared_bytes as i32 - fixed,
             )
             .during("raising a kernel's shared-memory limit")?;
+            if kernel.is_neighbourly() {
+                let percent = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+                result::function::set_function_attribute(loaded.function, percent, 100)
+                    .during("dividing a kernel's L1 cache")?;
+            }
             Ok(loaded)
         }
     }

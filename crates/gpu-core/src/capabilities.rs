@@ -148,6 +148,10 @@ pub struct Limits {
     pub buffer_bytes: u64,
     /// Size of one [`Region`](crate::Region) that a kernel is given, wherever it starts.
     pub region_bytes: u64,
+    /// Size of a region that is [spread](crate::Plan::spread) over several bindings, or 0 where none can be.
+    pub spread_bytes: u64,
+    /// The bindings that such a region takes.
+    pub windows: u32,
 }
 
 /// Optional ways to launch. [`Launch`](crate::Launch) describes each.

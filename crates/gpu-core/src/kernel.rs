@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 
-use crate::{ArtifactFormat, Error, Result};
+use crate::{ArtifactFormat, Error, Result, windows};
 
 /// One specialisation of a kernel, ready for a backend to compile.
 ///
@@ -15,6 +15,9 @@ pub struct Kernel {
     artifact: Artifact,
     constants: Vec<(&'static str, i32)>,
     guarded: bool,
+    neighbourly: bool,
+    /// The regions that are spread, each with its windows.
+    pub(crate) spread: Vec<(usize, u32)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,12 +29,16 @@ enum Artifact {
 impl Kernel {
     /// The function `entry` in the text that `parts` make when joined, headers first.
     pub fn from_text(format: ArtifactFormat, entry: &'static str, parts: &'static [&'static str]) -> Self {
-        Self { entry, artifact: Artifact::Text(format, parts), constants: Vec::new(), guarded: true }
+        Self::new(entry, Artifact::Text(format, parts))
     }
 
     /// The function `entry` in machine code compiled beforehand.
     pub fn from_binary(format: ArtifactFormat, entry: &'static str, image: &'static [u8]) -> Self {
-        Self { entry, artifact: Artifact::Binary(format, image), constants: Vec::new(), guarded: true }
+        Self::new(entry, Artifact::Binary(format, image))
+    }
+
+    fn new(entry: &'static str, artifact: Artifact) -> Self {
+        Self { entry, artifact, constants: Vec::new(), guarded: true, neighbourly: false, spread: Vec::new() }
     }
 
     /// Adds a compile-time constant: a macro in CUDA and HIP source, a `const` in WGSL.
@@ -51,6 +58,23 @@ impl Kernel {
     /// Whether a backend that can guard indices and loops must.
     pub fn is_guarded(&self) -> bool {
         self.guarded
+    }
+
+    /// Says that its blocks should run beside those of another kernel. CUDA then gives shared memory all that it can
+    /// of the L1 cache, since kernels that divide it differently cannot share a multiprocessor.
+    #[must_use]
+    pub fn neighbourly(self) -> Self {
+        Self { neighbourly: true, ..self }
+    }
+
+    /// Whether it is [`neighbourly`](Self::neighbourly).
+    pub fn is_neighbourly(&self) -> bool {
+        self.neighbourly
+    }
+
+    /// The bindings over which the `region` with this index is [spread](crate::Plan::spread), or 1.
+    pub fn windows(&self, region: usize) -> u32 {
+        self.spread.iter().find(|spread| spread.0 == region).map_or(1, |spread| spread.1)
     }
 
     /// The name of the function to launch.
@@ -81,7 +105,13 @@ impl Kernel {
             };
         }
         match self.format() {
-            ArtifactFormat::Wgsl => format!("{}\n{text}", parts.concat()).into_bytes(),
+            ArtifactFormat::Wgsl => {
+                // Without its windows, a kernel is refused when they are bound.
+                let spread = |code: String, &(region, count): &_| {
+                    windows::spread(&code, region, count).unwrap_or(code)
+                };
+                format!("{}\n{text}", self.spread.iter().fold(parts.concat(), spread)).into_bytes()
+            }
             _ => (text + &parts.concat()).into_bytes(),
         }
     }
@@ -100,8 +130,8 @@ impl PartialEq for Kernel {
             (Artifact::Text(f, a), Artifact::Text(g, b)) if f == g && std::ptr::eq(a, b) => true,
             (a, b) => a == b,
         };
-        (self.entry, self.guarded) == (other.entry, other.guarded)
-            && self.constants == other.constants
+        (self.entry, self.guarded, self.neighbourly) == (other.entry, other.guarded, other.neighbourly)
+            && (&self.constants, &self.spread) == (&other.constants, &other.spread)
             && same_artifact()
     }
 }

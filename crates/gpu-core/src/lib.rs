@@ -21,6 +21,7 @@ mod kernel;
 mod plan;
 pub mod profiles;
 mod program;
+mod windows;
 
 pub use backend::{Backend, Job, Work};
 pub use buffer::{Buffer, Placement, View};
@@ -33,3 +34,4 @@ pub use error::{Error, Result};
 pub use kernel::{Kernel, cache_dir};
 pub use plan::{Launch, Plan, Region, Slot, SlotId, TensorMap, pieces};
 pub use program::Program;
+pub use windows::window_binding;

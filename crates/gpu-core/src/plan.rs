@@ -85,7 +85,8 @@ impl TensorMap {
 ///
 /// A **WGSL** kernel finds region `i` at `@group(0) @binding(i + 1)` as `read_write` storage.
 /// Binding 0 is a uniform struct of `u32`: for each region, the byte of its binding at which it
-/// starts, and then each scalar.
+/// starts, and then each scalar. A region that is [spread](Plan::spread) goes on in the bindings that
+/// [`window_binding`](crate::window_binding) names.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Launch {
@@ -158,17 +159,20 @@ impl Launch {
             "launch {index} has a partial cluster"
         );
         let (limits, features) = (&caps.limits, &caps.features);
-        let mut largest = 0;
-        for region in self.regions.iter().chain(self.tensor_maps.iter().map(|map| &map.region)) {
+        let (kernel, mut excess) = (&plan.kernels[self.kernel], None);
+        for (place, region) in
+            self.regions.iter().chain(self.tensor_maps.iter().map(|map| &map.region)).enumerate()
+        {
             let size = plan.slots.get(region.slot.0).map_or(0, |slot| slot.bytes);
             require!(
                 region.bytes > 0 && region.offset.checked_add(region.bytes).is_some_and(|end| end <= size),
                 "launch {index} has a region that is empty or outside its slot"
             );
-            largest = largest.max(region.bytes);
+            let limit = if kernel.windows(place) > 1 { limits.spread_bytes } else { limits.region_bytes };
+            excess = excess.or((region.bytes > limit).then_some((region.bytes, limit)));
         }
-        let lacking = if largest > limits.region_bytes {
-            format!("{largest} bytes of one buffer at once, where the limit is {}", limits.region_bytes)
+        let lacking = if let Some((bytes, limit)) = excess {
+            format!("{bytes} bytes of one buffer at once, where the limit is {limit}")
         } else if self.grid.iter().zip(limits.grid).any(|(&blocks, limit)| blocks > limit) {
             format!("a grid of {:?}, where the limit is {:?}", self.grid, limits.grid)
         } else if self.threads > limits.threads {
@@ -186,7 +190,7 @@ impl Launch {
         } else {
             return Ok(());
         };
-        let (entry, device) = (plan.kernels[self.kernel].entry(), &caps.identity.name);
+        let (entry, device) = (kernel.entry(), &caps.identity.name);
         Err(Error::Unsupported(format!("{device} cannot run {entry}: it needs {lacking}")))
     }
 }
@@ -211,10 +215,7 @@ impl Plan {
 
     /// Appends a launch that follows the one before it, and returns it to be filled in.
     pub fn launch(&mut self, kernel: Kernel, grid: [usize; 3], threads: usize) -> &mut Launch {
-        let kernel = self.kernels.iter().position(|known| *known == kernel).unwrap_or_else(|| {
-            self.kernels.push(kernel);
-            self.kernels.len() - 1
-        });
+        let kernel = place_among(&mut self.kernels, kernel);
         // A size that saturates is beyond every device, and `check` says so.
         let narrow = |size: usize| u32::try_from(size).unwrap_or(u32::MAX);
         let index = self.launches.len();
@@ -235,6 +236,25 @@ impl Plan {
         &mut self.launches[index]
     }
 
+    /// Spreads each region that is larger than a binding over several, where `caps` allow it. That is for work which
+    /// cannot be cut into smaller launches, since each access then costs a little more.
+    ///
+    /// A WGSL kernel must touch such a region only as `name[index]`, with `=` or `+=` if it writes, and no other array
+    /// may have that name. Its launch may have up to four regions.
+    pub fn spread(&mut self, caps: &Capabilities) {
+        let (limits, is_large) = (caps.limits, |region: &Region| region.bytes > caps.limits.region_bytes);
+        if limits.windows < 2 || !self.launches.iter().flat_map(|launch| &launch.regions).any(is_large) {
+            return;
+        }
+        let usual = std::mem::take(&mut self.kernels);
+        for launch in &mut self.launches {
+            let (mut kernel, places) = (usual[launch.kernel].clone(), 0..launch.regions.len());
+            kernel.spread =
+                places.filter(|&at| is_large(&launch.regions[at])).map(|at| (at, limits.windows)).collect();
+            launch.kernel = place_among(&mut self.kernels, kernel);
+        }
+    }
+
     /// Checks that the plan is consistent, and that a device with `caps` can run it.
     pub fn check(&self, caps: &Capabilities) -> Result<()> {
         if let Some(kernel) = self.kernels.iter().find(|kernel| !caps.accepts(kernel.format())) {
@@ -245,6 +265,14 @@ impl Plan {
         }
         self.launches.iter().enumerate().try_for_each(|(index, launch)| launch.check(index, self, caps))
     }
+}
+
+/// Where `kernel` is, once it has been added if need be.
+fn place_among(kernels: &mut Vec<Kernel>, kernel: Kernel) -> usize {
+    kernels.iter().position(|known| *known == kernel).unwrap_or_else(|| {
+        kernels.push(kernel);
+        kernels.len() - 1
+    })
 }
 
 impl Capabilities {

@@ -58,6 +58,8 @@ pub fn webgpu_minimum() -> Capabilities {
             cluster: 1,
             buffer_bytes: 256 << 20,
             region_bytes: (128 << 20) - 256,
+            spread_bytes: 256 << 20,
+            windows: 2,
         },
         element_types: vec![ElementType::F32],
         formats: vec![ArtifactFormat::Wgsl],
@@ -119,6 +121,7 @@ fn compute_card(subgroup: u32, source: ArtifactFormat) -> Capabilities {
             cluster: 1,
             buffer_bytes: i64::MAX as u64,
             region_bytes: i64::MAX as u64,
+            ..Limits::default()
         },
         features: Features { dynamic_shared: true, cooperative_launch: true, ..Features::default() },
         element_types: vec![

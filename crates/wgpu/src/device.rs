@@ -9,6 +9,7 @@ use gpu_core::{
 };
 
 use crate::Pipeline;
+use crate::dispatch::{binding_alignment, binding_bytes};
 
 /// Kernels in f64 also work on its bits.
 const DOUBLES: wgpu::Features = wgpu::Features::SHADER_F64.union(wgpu::Features::SHADER_INT64);
@@ -193,10 +194,19 @@ fn describe(device: &wgpu::Device) -> Capabilities {
     caps.limits.shared_bytes = limits.max_compute_workgroup_storage_size;
     caps.limits.cluster = 1;
     caps.limits.buffer_bytes = limits.max_buffer_size & !15;
-    // A binding starts at an aligned offset, up to one alignment before its region. Kernels index
-    // it with signed 32-bit integers at most.
-    let binding = limits.max_storage_buffer_binding_size.min(1 << 31) & !15;
-    caps.limits.region_bytes = binding.saturating_sub(crate::dispatch::binding_alignment(&limits));
+    // A binding starts at an aligned offset, up to one alignment before its region.
+    let (binding, alignment, buffer) =
+        (binding_bytes(&limits), binding_alignment(&limits), caps.limits.buffer_bytes);
+    caps.limits.region_bytes = binding.saturating_sub(alignment);
+    // Kernels count a region's bytes in 32 bits, and may spread four.
+    let reach = buffer.min(u32::MAX.into());
+    let windows = reach
+        .div_ceil(binding.max(1))
+        .min(u64::from(limits.max_storage_buffers_per_shader_stage / 4).min(16));
+    if windows > 1 {
+        let room = if windows * binding >= buffer { buffer } else { windows * binding - alignment };
+        (caps.limits.windows, caps.limits.spread_bytes) = (windows as u32, room.min(reach));
+    }
     caps.element_types = vec![ElementType::F32];
     caps.element_types.extend(features.contains(wgpu::Features::SHADER_F16).then_some(ElementType::F16));
     caps.element_types.extend(features.contains(DOUBLES).then_some(ElementType::F64));

@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::sync::{Arc, OnceLock, PoisonError};
 
-use gpu_core::{ArtifactFormat, Error, Job, Kernel, Plan, Result, require};
+use gpu_core::{ArtifactFormat, Error, Job, Kernel, Plan, Result, require, window_binding};
 
 use crate::Wgpu;
 use crate::backend::WORD;
@@ -97,6 +97,12 @@ pub(crate) fn binding_alignment(limits: &wgpu::Limits) -> u64 {
     u64::from(limits.min_storage_buffer_offset_alignment).max(16)
 }
 
+/// The size of the largest binding, after which another can start. Kernels index one with signed 32-bit integers at most.
+pub(crate) fn binding_bytes(limits: &wgpu::Limits) -> u64 {
+    let most = limits.max_storage_buffer_binding_size.min(1 << 31);
+    most - most % binding_alignment(limits)
+}
+
 /// A job whose buffers are bound.
 pub(crate) struct Dispatches<'a>(Vec<(&'a wgpu::ComputePipeline, wgpu::BindGroup, [u32; 3])>);
 
@@ -114,7 +120,7 @@ impl Dispatches<'_> {
 impl Wgpu {
     /// Makes every bind group first, so that a refused buffer leaves the caller's encoder valid.
     pub(crate) fn bind<'a>(&self, job: &Job<'a, Self>) -> Result<Dispatches<'a>> {
-        let alignment = binding_alignment(&self.0.limits);
+        let (alignment, most) = (binding_alignment(&self.0.limits), binding_bytes(&self.0.limits));
         let offsets: Vec<_> = job.views.iter().map(|view| view.memory().1).collect();
         let recording = match job.recording {
             Some(recording) if offsets.iter().all(|offset| offset.is_multiple_of(alignment)) => {
@@ -123,16 +129,20 @@ impl Wgpu {
             _ => Recording::new(self, job.plan, &offsets)?,
         };
         let dispatches = job.plan.launches.iter().enumerate().map(|(index, launch)| {
-            let uniform = (&recording.uniforms, (index * recording.stride) as u64, UNIFORM_BYTES as u64);
-            let storage = launch.regions.iter().map(|region| {
+            let uniform = (0, &recording.uniforms, (index * recording.stride) as u64, UNIFORM_BYTES as u64);
+            let storage = launch.regions.iter().enumerate().flat_map(|(place, region)| {
                 let (memory, offset) = job.views[region.slot.0].memory();
                 let start = offset + region.offset;
-                let aligned = start - start % alignment;
-                (&memory.0, aligned, (start + region.bytes).next_multiple_of(WORD) - aligned)
+                let (aligned, end) =
+                    (start - start % alignment, (start + region.bytes).next_multiple_of(WORD));
+                (0..job.plan.kernels[launch.kernel].windows(place)).map(move |window| {
+                    // Windows beyond the end are never reached, and repeat the last.
+                    let from = aligned + most * u64::from(window).min((end - aligned - 1) / most);
+                    (window_binding(place, window), &memory.0, from, most.min(end - from))
+                })
             });
-            let entries: Vec<_> = (0..)
-                .zip([uniform].into_iter().chain(storage))
-                .map(|(binding, (buffer, offset, size))| wgpu::BindGroupEntry {
+            let entries: Vec<_> = ([uniform].into_iter().chain(storage))
+                .map(|(binding, buffer, offset, size)| wgpu::BindGroupEntry {
                     binding,
                     resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
                         buffer,

@@ -23,6 +23,8 @@ use crate::{Candidate, Problem, Shape, Strides};
 const WIDTH: usize = 32;
 /// Scratch stays within this plus one and a half times the input.
 const SPARE_SCRATCH: usize = 16 << 20;
+/// The tallest matrix whose loops stay well short of lavapipe's limit.
+const SOFTWARE_ROWS: usize = 1 << 25;
 
 /// The plan by which `candidate` factors `problem` on a device with `caps`.
 ///
@@ -31,6 +33,7 @@ const SPARE_SCRATCH: usize = 16 << 20;
 pub fn plan(problem: &Problem, caps: &Capabilities, candidate: Candidate) -> Result<Plan> {
     problem.check()?;
     kernels::expect_type(caps, problem.element)?;
+    kernels::expect_short_loops(caps, problem.shape.rows, SOFTWARE_ROWS)?;
     let (shape, size) = (problem.shape, problem.element.bytes());
     let bytes = |strides: Strides| (size * strides.span(shape)) as u64;
     let mut plan = Plan::default();
@@ -48,6 +51,7 @@ pub fn plan(problem: &Problem, caps: &Capabilities, candidate: Candidate) -> Res
             Method::Strips(strips) => strips.plan(&mut planner)?,
         }
     }
+    planner.plan.spread(caps);
     planner.plan.check(caps)?;
     Ok(planner.plan)
 }

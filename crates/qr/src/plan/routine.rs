@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use gpu_core::{ArtifactFormat, Capabilities, ElementType, Error, Plan, Region, Result, SlotId, pieces};
+use gpu_core::{Capabilities, ElementType, Plan, Region, Result, SlotId, pieces};
 
 use super::apply::Apply;
-use super::kernels::{COPY, TRIANGLE, expect_type, words};
+use super::kernels::{COPY, TRIANGLE, expect_short_loops, expect_type, words};
 use super::packed::{self, Packed};
 use crate::routine::recipe::{Fill, Part, Recipe, Step};
 use crate::{Array, Candidate, Problem, Routine, Shape};
 
 /// The most scratch for a wave's temporaries, and again for a step's own, unless one matrix needs more.
 const BUDGET: u64 = 1 << 30;
-/// lavapipe silently ends an invocation's loops after 65,535 iterations. These sizes stay well short of that.
+/// The largest triangle and norm whose loops stay well short of lavapipe's limit.
 const SOFTWARE_LIMITS: [usize; 2] = [1024, 1 << 22];
 
 /// Chooses how to factor a problem, which may have to be exact.
@@ -22,6 +22,7 @@ type Choose<'a> = &'a dyn Fn(&Problem, bool) -> Result<Candidate>;
 pub(crate) fn plan(routine: &Routine, caps: &Capabilities, choose: Choose<'_>) -> Result<Plan> {
     routine.check()?;
     expect_type(caps, routine.real())?;
+    expect_short_loops(caps, routine.shape().rows, super::SOFTWARE_ROWS)?;
     let (recipe, mut plan) = (Recipe::new(routine, packed::fits), Plan::default());
     for (arrays, declare) in
         [(routine.inputs(), Plan::input as fn(&mut _, _, _, _) -> _), (routine.outputs(), Plan::output)]
@@ -63,6 +64,7 @@ pub(crate) fn plan(routine: &Routine, caps: &Capabilities, choose: Choose<'_>) -
         };
         recipe.steps.iter().try_for_each(|&step| wave.step(step, choose))?;
     }
+    plan.spread(caps);
     plan.check(caps)?;
     Ok(plan)
 }
@@ -204,11 +206,7 @@ impl Wave<'_> {
     /// Launches a block for each column of the second part.
     fn triangle(&mut self, stage: usize, parts @ [r, x, ..]: [Part; 4], value: f64) -> Result<()> {
         let (caps, Shape { batch, rows: n, columns: sides }) = (self.caps, self.shape(x));
-        if caps.identity.software && caps.accepts(ArtifactFormat::Wgsl) && n > SOFTWARE_LIMITS[stage / 3] {
-            return Err(Error::Unsupported(
-                "this system is too large for a software driver; use the host".into(),
-            ));
-        }
+        expect_short_loops(caps, n, SOFTWARE_LIMITS[stage / 3])?;
         if sides == 0 {
             return Ok(());
         }

@@ -242,7 +242,7 @@ impl Routine {
         arrays.try_for_each(|array| Problem::new(array.shape).with_input(array.strides).check())
     }
 
-    /// Checks that a device with `caps` has the type, and buffers and bindings that hold one matrix.
+    /// Checks that a device with `caps` has the type, and buffers that hold one matrix.
     /// If not, the error is [`Error::Unsupported`].
     pub fn check_on(&self, caps: &Capabilities) -> Result<()> {
         let one = self.clone().with_batch(self.shape().batch.min(1));
