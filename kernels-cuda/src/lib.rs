@@ -93,6 +93,7 @@ pub static EXPERTS_PORTABLE: Source = source!(
     "mxfp4/products.cuh",
     "experts/routes.cuh",
     "experts/grouped.cuh",
+    "experts/epilogue.cuh",
     "experts/portable.cu"
 );
 /// Portable: adds up each token's experts.
@@ -123,7 +124,7 @@ pub static MXFP4_STREAMED: [Source; 2] =
 
 macro_rules! grouped {
     ($($file:literal),+) => {
-        tensor!("mxfp4/weights.cuh", "mxfp4/sums.cuh", "experts/routes.cuh", "experts/grouped.cuh", $($file),+)
+        tensor!("mxfp4/weights.cuh", "mxfp4/sums.cuh", "experts/routes.cuh", "experts/grouped.cuh", "experts/epilogue.cuh", $($file),+)
     };
 }
 
@@ -144,11 +145,14 @@ pub static EXPERTS_STREAMED: Source = grouped!(
     "experts/members.cuh",
     "experts/streamed.cu"
 );
+/// Multiplies each row of a few tokens by its expert, with no sorting.
+pub static EXPERTS_LONE: Source =
+    tensor!("mxfp4/weights.cuh", "experts/routes.cuh", "experts/epilogue.cuh", "experts/lone.cu");
 /// Hopper tier: gathers rows for [`EXPERTS_PIPELINED`].
-pub static EXPERTS_IMAGE: Source =
-    tensor!("mxfp4/route.cuh", "mxfp4/image.cuh", "experts/routes.cuh", "experts/image.cu");
+pub static EXPERTS_IMAGE: Source = source!("experts/routes.cuh", "experts/image.cuh", "experts/image.cu");
 /// Hopper tier: multiplies groups of rows by their experts, with wgmma.
-pub static EXPERTS_PIPELINED: Source = grouped!("hopper.cuh", "mxfp4/pipeline.cuh", "experts/pipelined.cu");
+pub static EXPERTS_PIPELINED: Source =
+    grouped!("hopper.cuh", "mxfp4/pipeline.cuh", "experts/image.cuh", "experts/pipelined.cu");
 
 /// B200: quantises A for [`MXFP4_TCGEN05`].
 pub static MXFP4_NATIVE_IMAGE: Source = tensor!(

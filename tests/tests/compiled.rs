@@ -57,6 +57,7 @@ fn nvidia(caps: Capabilities) -> Option<Compiled> {
     }
     compiled.expect(&["mxfp4_fused"], &["mma.sync"]);
     compiled.expect(&["experts_fused"], &["mma.sync"]);
+    compiled.expect(&["experts_lone"], &["mma.sync", "cp.async"]);
     compiled.expect_no_spill(|one| one.kernel.entry().starts_with("experts"));
     compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
     compiled.expect(&["qr_panel", "DOUBLE=1"], &["sqrt.rn.f64"]);

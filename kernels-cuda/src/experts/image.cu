@@ -1,5 +1,4 @@
-// Gathers each group's rows into an image for pipelined.cu. It is laid out as mxfp4/image.cuh says, but a group's
-// planes have just its own rows. Four lanes take one step of a row.
+// Gathers each group's rows into the image. Four lanes take two planes of a row, and each stores two pieces of both.
 
 struct GatherArguments {
     Region<const uint4> a;
@@ -12,15 +11,24 @@ extern "C" __global__ void __launch_bounds__(256) experts_image(const GatherArgu
     await_earlier_launches();
     admit_next_launch();
     const Group* groups = args.groups.get();
-    const Group group = groups[blockIdx.y + gridDim.y * blockIdx.z];
-    const u32 steps = (args.blocks + STEP_BLOCKS - 1) / STEP_BLOCKS, index = blockIdx.x * 64 + threadIdx.x / 4, place = index / steps, step = index % steps;
+    // Neighbouring blocks take the same places of different groups. Those have nearby tokens, which L2 then still holds.
+    const u32 count = args.group_count;
+    const Group group = groups[blockIdx.x % count];
+    const u32 planes = planes_of(args.blocks), steps = (planes + 1) / 2, index = blockIdx.x / count * 64 + threadIdx.x / 4, place = index / steps, step = index % steps;
     if (place >= group.count) return;
     const u32 row = reinterpret_cast<const u32*>(groups + args.group_count)[group.first + place] / u32(args.sharing);
-    const uint4* from = args.a.get() + 4 * (row * args.blocks + step * STEP_BLOCKS) + threadIdx.x % 4;
-    uint4 x[STEP_BLOCKS] = {};
+    const u32 h = threadIdx.x / 2 % 2, p = threadIdx.x % 2;
+    const uint4* from = args.a.get() + 4 * (row * args.blocks + 4 * step) + h;
+    uint4 x[2][4] = {};
 #pragma unroll
-    for (int t = 0; t < STEP_BLOCKS; ++t)
-        if (step * STEP_BLOCKS + t < args.blocks) x[t] = from[4 * t];
-    uint4* planes = args.image.get() + 16 * (u64(group.first) * steps + u64(step) * group.count);
-    lay_out_bf16(x, [&](int piece) { return planes + (piece / 8 * group.count + place) * 8 + (piece ^ place) % 8; });
+    for (u32 at = 0; at < 8; ++at)
+        if (4 * step + at / 2 < args.blocks) x[at / 4][at % 4] = from[2 * at];
+#pragma unroll
+    for (u32 half = 0; half < 2 && 2 * step + half < planes; ++half) {
+        uint4* plane = args.image.get() + plane_start(group, 2 * step + half, planes);
+        auto low = [&](int t) { return __byte_perm(x[half][t].x, x[half][t].z, p ? 0x7632 : 0x5410); };
+        auto high = [&](int t) { return __byte_perm(x[half][t].y, x[half][t].w, p ? 0x7632 : 0x5410); };
+        plane[piece_in_plane(place, 4 * h + p)] = make_uint4(low(0), low(1), low(2), low(3));
+        plane[piece_in_plane(place, 4 * h + p + 2)] = make_uint4(high(0), high(1), high(2), high(3));
+    }
 }

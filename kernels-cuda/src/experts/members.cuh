@@ -1,30 +1,17 @@
 // What the mma.sync kernels for experts share: a block's group of rows, and the sum over its warps.
-//
-// If SELF_ROUTED, no launch has sorted the rows, which are at most 8. `groups` is then their ids, and the block
-// with a row's number takes that row's expert, unless an earlier row has it too.
 
 struct Members {
-    u32 expert, count = 0;
+    u32 expert, count;
     const u32* order;
-    u32 nibbles = 0;
 
     DEVICE explicit Members(const GroupedArguments& args) {
         if (args.waits_first) await_earlier_launches();
-        if (SELF_ROUTED) {
-            const u32* ids = reinterpret_cast<const u32*>(args.groups.get());
-            expert = expert_of(ids, blockIdx.y, args.words);
-#pragma unroll
-            for (u32 row = 0; row < 8; ++row)
-                if (expert_of(ids, min(row, u32(args.group_count) - 1), args.words) == expert && row < args.group_count) nibbles |= row << 4 * count++;
-            if (expert >= args.experts || nibbles % 16 != blockIdx.y) count = 0;
-        } else {
-            const Group group = args.groups.get()[blockIdx.y + gridDim.y * blockIdx.z];
-            expert = group.expert, count = group.count, order = args.rows_of(group);
-        }
+        const Group group = args.groups.get()[blockIdx.y + gridDim.y * blockIdx.z];
+        expert = group.expert, count = group.count, order = args.rows_of(group);
     }
 
     // The row of C.
-    DEVICE u32 operator[](u32 place) const { return SELF_ROUTED ? nibbles >> 4 * place & 15 : order[place]; }
+    DEVICE u32 operator[](u32 place) const { return order[place]; }
 
     template <typename T>
     DEVICE Region<const T> own(Region<const char> stack, i64 stride) const { return {stack.offset + expert * stride, stack.base}; }
@@ -33,7 +20,7 @@ struct Members {
 };
 
 // Adds up the warps along K, and stores the outputs.
-DEVICE void finish_group(const Sums& tile, const Members& members, const Epilogue& epilogue) {
+DEVICE void finish_group(const Sums& tile, const Members& members, const Epilogue<GroupedArguments>& epilogue) {
     constexpr int TILES = N_WARPS * N_TILES * M_TILES;
     float4* shares = reinterpret_cast<float4*>(shared_memory()) + tile.lane;  // [MMA tile][warp along K][lane]
     auto column = [&](int index) { return tile.block_n + index / M_TILES * 16 + tile.lane / 4 * 2; };

@@ -1,4 +1,5 @@
-// Sorts rows by their experts, and cuts each expert's into groups. It is one block.
+// Sorts rows by their experts, and cuts each expert's into groups. Every block counts all the rows, and
+// then places a stretch of them. The first also writes the groups.
 //
 // Within an expert the order may differ from run to run, which changes no result.
 
@@ -16,20 +17,23 @@ struct RouteArguments {
 extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const RouteArguments args) {
     const u32 rows = args.rows, experts = args.experts, each = args.group_rows;
     // For each expert, and then for their end.
-    u32 *const next_row = reinterpret_cast<u32*>(shared_memory()), *const first_group = next_row + experts + 1;
+    u32 *const first_row = reinterpret_cast<u32*>(shared_memory()), *const first_group = first_row + experts + 1;
+    u32* const earlier = first_group + experts + 1;  // each one's rows before this block's
     const u32* routing = args.routing.get();
     Group* groups = args.groups.get();
     u32* order = reinterpret_cast<u32*>(groups + args.group_count);
 
+    const u32 own_start = u64(rows) * blockIdx.x / gridDim.x, own_end = u64(rows) * (blockIdx.x + 1) / gridDim.x;
+
     // Calls visit(row, expert) on this thread's rows that name one. Their loads overlap.
-    auto each_id = [&](auto visit) {
-        for (u32 first = threadIdx.x; first < rows; first += 8 * blockDim.x) {
+    auto each_id = [&](u32 start, u32 end, auto visit) {
+        for (u32 first = start + threadIdx.x; first < end; first += 8 * blockDim.x) {
             u32 ids[8];
 #pragma unroll
             for (int i = 0; i < 8; ++i) ids[i] = expert_of(routing, min(first + i * blockDim.x, rows - 1), args.words);
 #pragma unroll
             for (int i = 0; i < 8; ++i)
-                if (first + i * blockDim.x < rows && ids[i] < experts) visit(first + i * blockDim.x, ids[i]);
+                if (first + i * blockDim.x < end && ids[i] < experts) visit(first + i * blockDim.x, ids[i]);
         }
     };
 
@@ -37,28 +41,28 @@ extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const RouteA
     admit_next_launch();
     for (u32 e = threadIdx.x; e < experts; e += blockDim.x) {
         const bool is_negative = args.kind == COUNTS && routing[args.words * (e + 1) - 1] >> 31;
-        next_row[e] = args.kind == SINGLE ? rows : args.kind == COUNTS && !is_negative ? expert_of(routing, e, args.words) : 0;
+        first_row[e] = args.kind == SINGLE ? rows : args.kind == COUNTS && !is_negative ? expert_of(routing, e, args.words) : 0;
+        earlier[e] = 0;
     }
     __syncthreads();
-    if (args.kind == IDS) each_id([&](u32, u32 e) { atomicAdd(&next_row[e], 1u); });
+    if (args.kind == IDS) each_id(0, rows, [&](u32 row, u32 e) { atomicAdd(row < own_start ? &earlier[e] : &first_row[e], 1u); });
     __syncthreads();
     for (u32 e = 0, row = 0, group = 0; threadIdx.x == 0 && e <= experts; ++e) {
-        const u32 count = e < experts ? min(next_row[e], rows - row) : 0;
-        next_row[e] = row, first_group[e] = group;
+        const u32 count = e < experts ? min(earlier[e] + first_row[e], rows - row) : 0;
+        first_row[e] = row, first_group[e] = group;
         row += count, group += (count + each - 1) / each;
     }
     __syncthreads();
-    for (u32 e = threadIdx.x; e < experts; e += blockDim.x) {
+    for (u32 e = threadIdx.x; blockIdx.x == 0 && e < experts; e += blockDim.x) {
         // An expert's groups are about equal, in whole tiles of 16.
-        for (u32 row = next_row[e], left = first_group[e + 1] - first_group[e]; left > 0; --left) {
-            const u32 rest = next_row[e + 1] - row, count = min(min((rest + 16 * left - 1) / (16 * left) * 16, each), rest);
+        for (u32 row = first_row[e], left = first_group[e + 1] - first_group[e]; left > 0; --left) {
+            const u32 rest = first_row[e + 1] - row, count = min(min((rest + 16 * left - 1) / (16 * left) * 16, each), rest);
             groups[first_group[e + 1] - left] = {e, row, count, 0};
             row += count;
         }
     }
-    for (u32 group = first_group[experts] + threadIdx.x; group < args.group_count; group += blockDim.x) groups[group] = {~0u, 0, 0, 0};
-    for (i64 at = next_row[experts] * args.c_halves + threadIdx.x; at < rows * args.c_halves; at += blockDim.x) args.c.get()[at] = 0;
-    __syncthreads();  // the starts have been read
-    if (args.kind == IDS) each_id([&](u32 row, u32 e) { order[atomicAdd(&next_row[e], 1u)] = row; });
-    for (u32 row = threadIdx.x; args.kind != IDS && row < rows; row += blockDim.x) order[row] = row;
+    for (u32 group = first_group[experts] + threadIdx.x; blockIdx.x == 0 && group < args.group_count; group += blockDim.x) groups[group] = {~0u, 0, 0, 0};
+    for (i64 at = first_row[experts] * args.c_halves + blockIdx.x * blockDim.x + threadIdx.x; at < rows * args.c_halves; at += gridDim.x * blockDim.x) args.c.get()[at] = 0;
+    if (args.kind == IDS) each_id(own_start, own_end, [&](u32 row, u32 e) { order[first_row[e] + atomicAdd(&earlier[e], 1u)] = row; });
+    for (u32 row = own_start + threadIdx.x; args.kind != IDS && row < own_end; row += blockDim.x) order[row] = row;
 }

@@ -23,17 +23,6 @@ struct ImageArguments {
     }
 };
 
-// Stores a lane's quarter of a step, given where each piece goes.
-template <typename Place>
-DEVICE void lay_out_bf16(const uint4 (&quarter)[STEP_BLOCKS], Place place) {
-    const uint4 x[STEP_BLOCKS] = {in_pairs(quarter[0]), in_pairs(quarter[1]), in_pairs(quarter[2]), in_pairs(quarter[3])};
-    const int v = threadIdx.x % 4;
-    *place(v) = make_uint4(x[0].x, x[1].x, x[2].x, x[3].x);
-    *place(4 + v) = make_uint4(x[0].y, x[1].y, x[2].y, x[3].y);
-    *place(8 + v) = make_uint4(x[0].z, x[1].z, x[2].z, x[3].z);
-    *place(12 + v) = make_uint4(x[0].w, x[1].w, x[2].w, x[3].w);
-}
-
 // A quarter of one step of a row: four lanes hold a step, and lane v has elements 8v to 8v + 7 of each block.
 struct Quarter {
     uint4 x[STEP_BLOCKS] = {};

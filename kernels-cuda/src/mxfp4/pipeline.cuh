@@ -25,6 +25,12 @@ static_assert(sizeof(Ring) == RING_BYTES, "the planner's size is out of date");
 // Sets the top bit of each byte that is above LARGEST_FOLDED.
 DEVICE u32 large_scales(u32 four) { return ((four & 0x7f7f7f7fu) + 0x7f7f7f7fu) & four; }
 
+template <typename Total, int TILES>
+DEVICE void pin_all(Total (&totals)[N_TILES][TILES][4]) {
+#pragma unroll
+    for (int at = 0; at < 4 * N_TILES * TILES; ++at) pin(totals[at / 4 / TILES][at / 4 % TILES][at % 4]);
+}
+
 struct Pipeline : Sums {
     Ring& ring = *reinterpret_cast<Ring*>(shared_memory());
     // The round in hand: its place in the ring, the place before, and the parity of the ring's laps.
@@ -90,11 +96,7 @@ struct Pipeline : Sums {
     // Calls add(weights) on each of this warp's steps, and waits for the `totals`.
     template <typename Total, int TILES, typename Add>
     DEVICE void each_step(Total (&totals)[N_TILES][TILES][4], Add add) {
-        auto pin_totals = [&] {
-#pragma unroll
-            for (int at = 0; at < 4 * N_TILES * TILES; ++at) pin(totals[at / 4 / TILES][at / 4 % TILES][at % 4]);
-        };
-        pin_totals();
+        pin_all(totals);
 #pragma unroll 1
         for (int step = k_warp; step < steps; step += K_WARPS, advance()) {
             wait_inbox(&ring.filled[slot], lap);
@@ -109,7 +111,7 @@ struct Pipeline : Sums {
             add(w);
         }
         wait_products<0>();
-        pin_totals();
+        pin_all(totals);
     }
 
     // Takes the first TILES tiles of the image.

@@ -20,6 +20,17 @@ struct Weights {
 // undoes that and applies the scale, unless the scale is above this: a value above 12.
 constexpr u32 LARGEST_FOLDED = 128;
 
+DEVICE u32 folded_factor(u32 scale) { return both_halves((scale + 126) << 7); }
+
+// What is left of a scale once as much as possible has been folded.
+DEVICE u32 second_factor(u32 scale) { return both_halves(scale == NAN_SCALE ? 0x7fc0 : (scale - min(scale, LARGEST_FOLDED) + UNIT_SCALE) << 7); }
+
+// Pair p of a word. The product lays two copies of each code side by side: one gives the sign, one the magnitude.
+DEVICE u32 widen_pair(u32 word, int p, u32 factor) {
+    const u32 codes = word >> p / 2 * 8 & 0x000f000fu << p % 2 * 4;
+    return mul_bf16(codes * (0x1040u >> p % 2 * 4) & 0x81c081c0u, factor);
+}
+
 template <bool LARGE>
 struct Widener {
     const Weights& w;
@@ -28,17 +39,15 @@ struct Widener {
     DEVICE explicit Widener(const Weights& w) : w(w) {
 #pragma unroll
         for (int at = 0; at < 2 * N_TILES; ++at) {
-            const u32 scale = w.scale(at / 2, at % 2), folded = LARGE ? min(scale, LARGEST_FOLDED) : scale;
-            factors[at / 2][at % 2] = both_halves((folded + 126) << 7);
-            rests[at / 2][at % 2] = both_halves(scale == NAN_SCALE ? 0x7fc0 : (scale - folded + UNIT_SCALE) << 7);
+            const u32 scale = w.scale(at / 2, at % 2);
+            factors[at / 2][at % 2] = folded_factor(LARGE ? min(scale, LARGEST_FOLDED) : scale);
+            rests[at / 2][at % 2] = second_factor(scale);
         }
     }
 
-    // Pair p of word v. The product lays two copies of each code side by side: one gives the sign,
-    // one the magnitude.
+    // Pair p of word v.
     DEVICE u32 operator()(int i, int row, int v, int p) const {
-        const u32 codes = w.word(i, row, v) >> p / 2 * 8 & 0x000f000fu << p % 2 * 4;
-        const u32 pair = mul_bf16(codes * (0x1040u >> p % 2 * 4) & 0x81c081c0u, factors[i][row]);
+        const u32 pair = widen_pair(w.word(i, row, v), p, factors[i][row]);
         return LARGE ? mul_bf16(pair, rests[i][row]) : pair;
     }
 };

@@ -5,6 +5,7 @@
 #define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
+#define __maxnreg__(...)
 #define threadIdx (model::self->thread)
 #define blockIdx (model::self->block->index)
 #define blockDim (model::self->block->size)
@@ -150,6 +151,10 @@ inline void copy_async(void* to, const void* from) {
     memset(to, 0xff, 16);
     thread.copies[thread.end_copy++ % model::MOST_COPIES] = {to, from, thread.groups};
 }
+inline void copy_async_if(bool wanted, void* to, const void* from) {
+    if (wanted) copy_async(to, from);
+}
+
 inline void commit_copies() { ++model::self->groups; }
 template <int PENDING>
 void wait_copies() {

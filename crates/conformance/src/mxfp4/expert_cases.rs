@@ -30,11 +30,9 @@ impl Stack {
         let (mut draw, plain) = (Random::new(seed, 0), format.with_layout(Layout::Plain)?);
         let typical = 127 - (format.columns().max(1).ilog2() / 2) as u8;
         let codes: Vec<_> = (0..plain.codes_bytes()).map(|_| draw.0.u8(..)).collect();
-        let plain = Matrix::new(
-            plain,
-            codes,
-            (0..plain.scales_bytes()).map(|_| typical + draw.0.u8(..2)).collect::<Vec<_>>(),
-        )?;
+        // A few scales are so large that the kernels apply them in two parts.
+        let scale = |index| if index % 499 == 5 { 129 } else { typical + draw.0.u8(..2) };
+        let plain = Matrix::new(plain, codes, (0..plain.scales_bytes()).map(scale).collect::<Vec<_>>())?;
         let bias = bias.map(|element| random(format.experts() * format.rows(), element, seed));
         Ok(Self { weights: target.convert(&plain, format.layout())?, plain, bias })
     }
@@ -206,8 +204,8 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         ("one expert", [70, 259, 160], &[70.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
         (
             "every width",
-            [626, 200, 160],
-            &[193.0, 17.0, 0.0, 33.0, 65.0, 129.0, 189.0],
+            [760, 300, 160],
+            &[177.0, 17.0, 0.0, 33.0, 1.0, 97.0, 129.0, 145.0, 161.0],
             Layout::Prepacked,
             Activations::Bf16,
             gated,
@@ -241,10 +239,20 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         [20, 8, 130, 32, 32],
         [4, 2, 3, 64, 32],
         [70, 4, 2, 32, 224],
+        [88, 4, 2, 96, 160],
+        [3, 3, 24, 416, 544],
+        [1, 11, 16, 32, 288],
+        [1, 1, 1, 32, 32],
+        [600, 2, 3, 32, 32],
+        [9, 2, 1, 160, 64],
     ];
-    let large = [[1, 4, 32, 2880, 2880], [16, 4, 32, 2880, 2880], [3000, 4, 16, 256, 160]];
-    let sizes =
-        quick.into_iter().chain(large.into_iter().take(if suite.wants(Grade::Large) { 3 } else { 0 }));
+    let large =
+        [[1, 4, 32, 2880, 2880], [16, 4, 32, 2880, 2880], [3000, 4, 16, 256, 160], [700, 4, 16, 1440, 1056]];
+    let sizes = quick.into_iter().chain(large.into_iter().take(if suite.wants(Grade::Large) {
+        large.len()
+    } else {
+        0
+    }));
     for (index, [tokens, top_k, experts, hidden, inner]) in sizes.enumerate() {
         for activations in [Activations::Bf16, W4A4] {
             suite.case(

@@ -4,7 +4,8 @@ use gpu_core::{
     Backend, Buffer, Capabilities, ElementType, Kernel, Plan, Program, Result, View, pieces, require,
 };
 
-use super::plan::{Planner, Routing, Stack, expect_countable, most_rows};
+use super::plan::{Planner, Stack};
+use super::sorted::{Routing, Sorted, expect_countable, most_rows};
 use super::tiling::thresholds;
 use super::{Epilogue, Projection, SwiGlu, index_words};
 use crate::format::addressable;
@@ -97,8 +98,9 @@ impl GroupedProblem {
             let (a, c) = (items(a, &rows, a_row), items(c, &rows, c_row));
             let routing =
                 if is_counted { Routing::Counts(counts, words, rows.start) } else { Routing::Single };
-            Planner::new(&mut plan, caps, self.activations, (rows.len(), &[weights]), routing, Some(c))?
-                .multiply(a, 1, stack, c)?;
+            let planner = &mut Planner::new(&mut plan, caps, self.activations);
+            Sorted::new(planner, (rows.len(), &[weights]), routing, Some(c))?
+                .multiply(planner, a, stack, c)?;
         }
         plan.check(caps)?;
         Ok(plan)

@@ -6,9 +6,10 @@ use gpu_core::{
 };
 
 use super::grouped::{Uploaded, needs, views};
-use super::plan::{Planner, Routing, Stack};
+use super::plan::{Planner, Stack};
+use super::sorted::{Routing, Sorted};
 use super::tiling::thresholds;
-use super::{Epilogue, Projection, SwiGlu, index_words};
+use super::{Epilogue, Projection, SwiGlu, index_words, lone};
 use crate::format::addressable;
 use crate::kernels::{Portable, THREADS, VECTOR, items, type_code};
 use crate::{Activations, Element, Format, MatrixView};
@@ -131,6 +132,7 @@ impl LayerProblem {
     fn needs(&self, caps: &Capabilities) -> Result<(Vec<Kernel>, u64)> {
         self.epilogues()?;
         let thresholds = thresholds(self.up.experts()).map(|rows| rows.div_ceil(self.top_k));
+        let thresholds = thresholds.chain([lone::most_tokens(self, caps) + 1]);
         needs(self.tokens.min(self.piece(caps)), thresholds, |tokens| self.plan(tokens, caps))
     }
 
@@ -152,21 +154,15 @@ impl LayerProblem {
         for tokens in pieces(0..tokens, self.piece(caps)).filter(|_| hidden > 0) {
             let ([x, ids, gates], rows) =
                 ([0, 1, 2].map(|part| items(routed[part], &tokens, sizes[part])), tokens.len() * top_k);
-            let mut planner = Planner::new(
-                &mut plan,
-                caps,
-                self.activations,
-                (rows, &[up, down]),
-                Routing::Ids(ids, words),
-                None,
-            )?;
-            let (activated, parts) =
-                (planner.reserve(2 * rows * down.columns()), planner.reserve(4 * rows * hidden));
-            if up.rows() > 0 {
-                planner.multiply(x, top_k, stacks[0], activated)?;
+            let (planner, y) =
+                (&mut Planner::new(&mut plan, caps, self.activations), items(y, &tokens, sizes[3]));
+            if tokens.len() <= lone::most_tokens(self, caps) {
+                lone::plan(planner, (self, tokens.len()), Routed { x, ids, gates }, stacks, y)?;
+                continue;
             }
-            planner.multiply(activated, 1, stacks[1], parts)?;
-            let y = items(y, &tokens, sizes[3]);
+            let mut sorted = Sorted::new(planner, (rows, &[up, down]), Routing::Ids(ids, words), None)?;
+            let parts = planner.reserve_aligned(4 * rows * hidden, 128);
+            sorted.multiply_twice(planner, (x, top_k), stacks, parts)?;
             let scalars = [tokens.len(), hidden, top_k, up.experts(), words, types[0], types[1]];
             let blocks = match caps.accepts(ArtifactFormat::CudaSource) {
                 true => tokens.len() * hidden.div_ceil(4 * THREADS),

@@ -5,7 +5,9 @@
 mod grouped;
 pub(crate) mod host;
 mod layer;
+mod lone;
 mod plan;
+mod sorted;
 mod tiling;
 
 use gpu_core::{ElementType, Result, require};

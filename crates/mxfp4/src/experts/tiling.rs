@@ -11,14 +11,14 @@ use crate::{Activations, Format, Layout};
 const WARPS: usize = 8;
 /// One step of 8 rows of A.
 const FRAGMENT_BYTES: usize = 2048;
-/// The most rows whose blocks sort them by themselves.
-pub(super) const MOST_SELF_ROUTED: usize = 8;
+/// The pipelined kernel's notes of its tiles.
+const JOBS_BYTES: usize = 256;
 /// Each after the most rows that an average expert has for it. The first that fits serves.
 const TILINGS: [(usize, Tiling); 7] = [
     (4, Tiling::Fused),
     (4, Tiling::Streamed { m_tiles: 1, k_warps: 4 }),
-    (48, Tiling::Pipelined { m_tiles: 8 }),
-    (usize::MAX, Tiling::Pipelined { m_tiles: 24 }),
+    (60, Tiling::Pipelined { m_tiles: 8 }),
+    (usize::MAX, Tiling::Pipelined { m_tiles: 22 }),
     (10, Tiling::Streamed { m_tiles: 2, k_warps: 2 }),
     (24, Tiling::Streamed { m_tiles: 4, k_warps: 2 }),
     (usize::MAX, Tiling::Streamed { m_tiles: 8, k_warps: 1 }),
@@ -46,14 +46,19 @@ pub(super) struct Block {
 
 /// Counts of rows that between them meet every tiling.
 pub(super) fn thresholds(experts: usize) -> impl Iterator<Item = usize> {
-    let starts = TILINGS.into_iter().map(move |(most, _)| most.saturating_add(1).saturating_mul(experts));
-    starts.chain(2..=MOST_SELF_ROUTED + 1)
+    TILINGS.into_iter().map(move |(most, _)| most.saturating_add(1).saturating_mul(experts))
+}
+
+/// Whether more than the portable kernel can multiply such `activations`.
+pub(super) fn has_tensor_cores(activations: Activations, caps: &Capabilities) -> bool {
+    caps.has(MatrixUnit::MmaSync)
+        && caps.accepts(ArtifactFormat::CudaSource)
+        && activations != Activations::F16
 }
 
 impl Tiling {
     /// The one for so many `rows` and all of `stacks`, which have the same experts.
     pub(super) fn new(rows: usize, stacks: &[Format], activations: Activations, caps: &Capabilities) -> Self {
-        let has_cores = caps.has(MatrixUnit::MmaSync) && caps.accepts(ArtifactFormat::CudaSource);
         let fits = |tiling, &weights: &Format| match tiling {
             // Two blocks must fit a multiprocessor.
             Self::Fused => {
@@ -64,11 +69,15 @@ impl Tiling {
             }
             _ => true,
         };
-        (TILINGS.into_iter().filter(|_| has_cores && activations != Activations::F16))
+        (TILINGS.into_iter().filter(|_| has_tensor_cores(activations, caps)))
             .find(|&(most, tiling)| {
                 rows / stacks[0].experts() <= most && stacks.iter().all(|stack| fits(tiling, stack))
             })
             .map_or(Self::Portable, |(_, tiling)| tiling)
+    }
+
+    pub(super) fn is_pipelined(self) -> bool {
+        matches!(self, Self::Pipelined { .. })
     }
 
     pub(super) fn group_rows(self, caps: &Capabilities) -> usize {
@@ -83,7 +92,6 @@ impl Tiling {
     pub(super) fn block(
         self,
         weights: Format,
-        rows: usize,
         activations: Activations,
         caps: &Capabilities,
     ) -> Result<Block> {
@@ -123,28 +131,25 @@ impl Tiling {
                 staying: None,
             },
             Self::Fused => {
-                // The fewer the tiles of weights, the more warps share each, so that there are blocks enough.
-                let tiles = rows * weights.rows().div_ceil(32);
-                let k_warps = if rows > MOST_SELF_ROUTED {
-                    2
-                } else if tiles > 4 * caps.multiprocessors as usize {
-                    4
-                } else {
-                    8
-                };
                 let kernel = kernel("experts_fused", EXPERTS_FUSED).with("PIECES", 2);
-                on_mma(kernel, split(2, 1, k_warps), steps(weights))
+                on_mma(kernel, split(2, 1, 2), steps(weights))
             }
             Self::Streamed { m_tiles, k_warps } => {
                 on_mma(kernel("experts_streamed", EXPERTS_STREAMED), split(2, m_tiles, k_warps), 2 * k_warps)
             }
             Self::Pipelined { m_tiles } => {
-                let resident = if m_tiles > 8 { 1 } else { 2 };
-                let pipeline = Pipeline { split: split(1, m_tiles, 1), resident, routed: false };
+                let (n_warps, resident) = if m_tiles > 8 { (8, 1) } else { (4, 3) };
+                let pipeline =
+                    Pipeline { split: Split { n_warps, ..split(2, m_tiles, 1) }, resident, routed: false };
                 let kernel = kernel("experts_pipelined", EXPERTS_PIPELINED);
-                // The epilogue's list of rows takes a register for every 32.
-                let (kernel, threads, shared) = pipeline.block(kernel, [0, m_tiles / 4], caps);
-                Block { kernel, columns: 16 * WARPS, threads, shared, staying: Some(resident) }
+                let (kernel, threads, ring) = pipeline.block(kernel, [JOBS_BYTES, 56 + 8 * m_tiles], caps);
+                Block {
+                    kernel,
+                    columns: 32 * n_warps,
+                    threads,
+                    shared: ring + JOBS_BYTES,
+                    staying: Some(resident),
+                }
             }
         })
     }

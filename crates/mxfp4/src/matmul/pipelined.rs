@@ -16,7 +16,7 @@ use crate::{Format, Layout};
 
 // These mirror kernels-cuda/src/mxfp4/pipeline.cuh and route.cuh.
 const GROUP_WARPS: usize = 4;
-pub(crate) const ROW_STEP_BYTES: usize = 256;
+const ROW_STEP_BYTES: usize = 256;
 const ROUTE_BYTES: usize = 16;
 const FEEDER_REGISTERS: usize = 32;
 const IMAGE_THREADS: usize = 128;
@@ -75,7 +75,7 @@ impl Pipeline {
                 let Split { m_tiles, k_warps, team, .. } = pipeline.split;
                 let is_large = m_tiles >= 16 && k_warps * team == 1;
                 pipeline.split.warps() <= 16
-                    && pipeline.claimed(0).is_some()
+                    && pipeline.claimed(pipeline.registers()).is_some()
                     && (is_large || !pipeline.routed)
             },
         )
@@ -85,11 +85,15 @@ impl Pipeline {
         if self.routed { "routed" } else { "wgmma" }
     }
 
+    /// The registers that a multiplying thread needs.
+    fn registers(self) -> usize {
+        56 + self.split.n_tiles * (4 * self.split.m_tiles + 12)
+    }
+
     /// The registers that the multiplying warps must claim from a feeding warpgroup: 0 if they have
     /// enough beside a single feeding warp, and `None` if there cannot be enough.
-    fn claimed(self, more: usize) -> Option<usize> {
-        let (warps, needed) =
-            (self.split.warps(), more + 56 + self.split.n_tiles * (4 * self.split.m_tiles + 12));
+    fn claimed(self, needed: usize) -> Option<usize> {
+        let warps = self.split.warps();
         let groups = warps / GROUP_WARPS;
         let claimed =
             ((groups + 1) * register_limit(warps + GROUP_WARPS) - FEEDER_REGISTERS) / groups / 8 * 8;
@@ -120,14 +124,14 @@ impl Pipeline {
     }
 
     /// `kernel` with its constants, a block's threads, and the size of its ring, if the kernel needs `other` bytes of
-    /// shared memory and `more` registers.
+    /// shared memory and so many `registers`.
     pub(crate) fn block(
         self,
         kernel: Kernel,
-        [other, more]: [usize; 2],
+        [other, registers]: [usize; 2],
         caps: &Capabilities,
     ) -> (Kernel, usize, usize) {
-        let (stages, claimed) = (self.stages(other, caps), self.claimed(more).unwrap_or(0));
+        let (stages, claimed) = (self.stages(other, caps), self.claimed(registers).unwrap_or(0));
         let kernel = (self.split.specialize(kernel))
             .with("STAGES", stages as i32)
             .with("RESIDENT_BLOCKS", self.resident as i32)
@@ -156,7 +160,8 @@ impl Pipeline {
         let prefetched = if is_small && used == 0 { weights.scales_bytes() } else { 0 };
         let first_dependent = plan.launches.len();
         let multiply = reader("mxfp4_pipelined", MXFP4_PIPELINED, activations.once_staged());
-        let (multiply, threads, ring_bytes) = self.block(multiply, [split.sums_bytes(), 0], caps);
+        let (multiply, threads, ring_bytes) =
+            self.block(multiply, [split.sums_bytes(), self.registers()], caps);
 
         let group_bytes = steps * split.rows() * ROW_STEP_BYTES;
         let most_groups = (MOST_STAGED / group_bytes).clamp(1, caps.limits.grid[1] as usize);

@@ -11,7 +11,7 @@ use crate::Format;
 
 const STEP_BLOCKS: usize = 4;
 /// One step of a tile of weights, with its scales.
-pub(super) const TILE_STEP_BYTES: usize = 1088;
+pub(crate) const TILE_STEP_BYTES: usize = 1088;
 const SUM_BYTES: usize = 512;
 const INBOX_BYTES: usize = 16;
 /// The most scratch that the activations of one launch take.

@@ -73,17 +73,17 @@ def time_layer(shape: Shape, peer: bool) -> Row:
     up, down = (experts.Weights(*stack, normal(*stack.scales.shape[:2])) for stack in plain)
     x, (gates, first) = normal(tokens, hidden), normal(tokens, EXPERTS).softmax(-1).topk(TOP_K)
     routings = [(first + turn * EXPERTS // ROUTINGS) % EXPERTS for turn in range(ROUTINGS)]
-    row = {"w4a16": timing.replayed([partial(experts.layer, x, ids, gates, up, down) for ids in routings])}
-    if peer:
-        wide = [mxfp4.dequantize(*stack, dtype=torch.bfloat16).mT for stack in plain]
-        rows = [normal(tokens * TOP_K, k) for k in (hidden, intermediate)]
+    ours: list[Call] = [partial(experts.layer, x, ids, gates, up, down) for ids in routings]
+    if not peer:
+        return {"w4a16": timing.replayed(ours)}
+    wide = [mxfp4.dequantize(*stack, dtype=torch.bfloat16).mT for stack in plain]
+    rows = [normal(tokens * TOP_K, k) for k in (hidden, intermediate)]
 
-        def products(ends: Tensor) -> list[Tensor]:
-            return [torch._grouped_mm(a, weights, ends) for a, weights in zip(rows, wide, strict=True)]
+    def products(ends: Tensor) -> list[Tensor]:
+        return [torch._grouped_mm(a, weights, ends) for a, weights in zip(rows, wide, strict=True)]
 
-        counts = [ids.flatten().bincount(minlength=EXPERTS) for ids in routings]
-        calls: list[Call] = [partial(products, each.cumsum(0).int()) for each in counts]
-        row["torch bf16"] = timing.replayed(calls)
-        active = int(counts[0].count_nonzero()) * sum(part[0].numel() for stack in plain for part in stack)
-        row["floor"] = timing.replayed([wide[0].mT.sum]) * active / wide[0].nbytes
-    return row
+    counts = [ids.flatten().bincount(minlength=EXPERTS) for ids in routings]
+    theirs: list[Call] = [partial(products, each.cumsum(0).int()) for each in counts]
+    active = int(counts[0].count_nonzero()) * sum(part[0].numel() for stack in plain for part in stack)
+    floor = timing.replayed([wide[0].mT.sum]) * active / wide[0].nbytes
+    return timing.alternated({"w4a16": ours, "torch bf16": theirs}) | {"floor": floor}

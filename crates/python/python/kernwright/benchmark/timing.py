@@ -36,15 +36,26 @@ def eager(calls: Sequence[Call]) -> float:
     return statistics.median(samples) / len(calls)
 
 
-def replayed(calls: Sequence[Call]) -> float:
-    """One of `calls`, made in turn by a CUDA graph."""
+def _recorded(calls: Sequence[Call]) -> Callable[[], float]:
     calls[0]()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for call in calls:
             call()
     graph.replay()
-    return statistics.median(elapsed(graph.replay) for _ in range(15)) / len(calls)
+    return lambda: statistics.median(elapsed(graph.replay) for _ in range(15)) / len(calls)
+
+
+def replayed(calls: Sequence[Call]) -> float:
+    """One of `calls`, made in turn by a CUDA graph."""
+    return _recorded(calls)()
+
+
+def alternated(contenders: dict[str, Sequence[Call]]) -> Row:
+    """As `replayed`, but they take turns, since a card at its power limit changes speed as it goes."""
+    timers = {name: _recorded(calls) for name, calls in contenders.items()}
+    turns = [{name: timer() for name, timer in timers.items()} for _ in range(5)]
+    return {name: statistics.median(turn[name] for turn in turns) for name in timers}
 
 
 def host_time(call: Call) -> float:
