@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc;
+use std::sync::{PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use gpu_core::{Backend, Capabilities, Job, Kernel, Placement, Plan, Result, Work};
@@ -125,6 +125,9 @@ impl Backend for Wgpu {
     fn time_replays(&self, replays: usize, work: &mut Work<'_, Self>) -> Result<Vec<Duration>> {
         const OPERATION: &str = "timing kernels";
         const SAMPLE: Duration = Duration::from_millis(5);
+        const IDLE: Duration = Duration::from_millis(50);
+        const WARMING: Duration = Duration::from_secs(1);
+        let called = Instant::now();
         let mut sample = |repeats: u32| {
             let mut encoder = self.0.device.create_command_encoder(&Default::default());
             (0..repeats).try_for_each(|_| work(&mut Stream(Some(&mut encoder))))?;
@@ -137,11 +140,16 @@ impl Backend for Wgpu {
         sample(1)?;
         let repeats = (SAMPLE.div_duration_f64(sample(1)?) as u32).clamp(1, 16);
         // A driver lowers the clocks of a device that has stood idle, and is slow to raise them.
+        let last_timed = || self.0.last_timed.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_warm =
+            self.0.capabilities.identity.software || last_timed().is_some_and(|end| called - end < IDLE);
         let start = Instant::now();
-        while !self.0.capabilities.identity.software && start.elapsed() < 60 * SAMPLE {
+        while !is_warm && start.elapsed() < WARMING {
             sample(4 * repeats)?;
         }
-        (0..replays).map(|_| sample(repeats)).collect()
+        let times = (0..replays).map(|_| sample(repeats)).collect();
+        *last_timed() = Some(Instant::now());
+        times
     }
 }
 

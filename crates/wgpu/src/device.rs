@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
 
 use gpu_core::{
     ArtifactFormat, BackendKind, Capabilities, ElementType, Error, Family, Identity, Kernel, MatrixUnit,
@@ -29,6 +30,8 @@ pub(crate) struct Device {
     pub(crate) capabilities: Capabilities,
     pub(crate) limits: wgpu::Limits,
     pub(crate) pipelines: Mutex<HashMap<Kernel, Pipeline>>,
+    /// When the last timing ended.
+    pub(crate) last_timed: Mutex<Option<Instant>>,
 }
 
 impl Wgpu {
@@ -76,7 +79,14 @@ impl Wgpu {
     pub(crate) fn on_device(device: wgpu::Device, queue: wgpu::Queue, has_matrices: bool) -> Self {
         let (mut capabilities, limits) = (describe(&device), device.limits());
         capabilities.matrix_units.extend(has_matrices.then_some(MatrixUnit::Cooperative));
-        Self(Arc::new(Device { device, queue, capabilities, limits, pipelines: Mutex::default() }))
+        Self(Arc::new(Device {
+            device,
+            queue,
+            capabilities,
+            limits,
+            pipelines: Mutex::default(),
+            last_timed: Mutex::default(),
+        }))
     }
 
     /// Runs `work`, and returns the errors that wgpu would otherwise turn into a panic.

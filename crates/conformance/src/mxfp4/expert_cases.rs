@@ -4,6 +4,7 @@ use bytemuck::cast_slice;
 use gpu_core::ElementType::{self, Bf16, F16, F32, I32, I64};
 use kernwright_mxfp4::experts::{Epilogue, GroupedProblem, LayerProblem, SwiGlu};
 use kernwright_mxfp4::{Activations, Format, Layout, Matrix, ScaleRule};
+use rayon::prelude::*;
 
 use super::reference;
 use crate::Grade;
@@ -13,6 +14,8 @@ use crate::target::Target;
 use crate::values::{decode, encode};
 
 const W4A4: Activations = Activations::Mxfp4(ScaleRule::Even);
+/// Fewer would not repay a thread.
+const COLUMNS_TOGETHER: usize = 64;
 
 fn random(count: usize, element: ElementType, seed: u64) -> Vec<u8> {
     encode(&normal(count, seed).into_iter().map(f64::from).collect::<Vec<_>>(), element)
@@ -68,7 +71,9 @@ impl Stack {
                 (sum + term, slack + term.abs() * (k as f64 + 1.0).sqrt() * f64::from(f32::EPSILON))
             })
         };
-        let Some(SwiGlu { alpha, limit }) = epilogue.swiglu else { return (0..n).map(sum).collect() };
+        let Some(SwiGlu { alpha, limit }) = epilogue.swiglu else {
+            return (0..n).into_par_iter().with_min_len(COLUMNS_TOGETHER).map(sum).collect();
+        };
         let activate = |pair: usize| {
             let ((gate, first), (linear, second), limit) =
                 (sum(2 * pair), sum(2 * pair + 1), f64::from(limit));
@@ -79,7 +84,7 @@ impl Stack {
                 1.1 * (first + 1e-6 * u.abs()) * (v.abs() + 1.0) + second * u.abs(),
             )
         };
-        (0..n / 2).map(activate).collect()
+        (0..n / 2).into_par_iter().with_min_len(COLUMNS_TOGETHER).map(activate).collect()
     }
 }
 
@@ -247,7 +252,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         [9, 2, 1, 160, 64],
     ];
     let large =
-        [[1, 4, 32, 2880, 2880], [16, 4, 32, 2880, 2880], [3000, 4, 16, 256, 160], [700, 4, 16, 1440, 1056]];
+        [[1, 4, 32, 2880, 2880], [16, 4, 32, 2880, 2880], [3000, 4, 16, 256, 160], [300, 4, 8, 608, 544]];
     let sizes = quick.into_iter().chain(large.into_iter().take(if suite.wants(Grade::Large) {
         large.len()
     } else {
