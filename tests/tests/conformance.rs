@@ -71,7 +71,8 @@ fn cooperative_twins() {
     let filters =
         if filter.is_empty() { vec!["/cooperative-n128", "/cooperative-n32"] } else { vec![&*filter] };
     for filter in filters {
-        conclude(ROW, &run(&twinned, &Selection::new(Grade::Quick, filter), &mut print_outcome));
+        let report = run(&twinned, &Selection::new(Grade::Quick, filter), &mut print_outcome);
+        conclude(&format!("{ROW}: {}", filter.trim_start_matches('/')), &report);
     }
     // If every row were a stray, the plain kernel would hide a mistake in this one.
     let mistaken = twinned.with_mistake("- 128 + exponent", "- 127 + exponent");
