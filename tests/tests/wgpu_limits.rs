@@ -11,14 +11,15 @@ use kernwright_tests::{own_device, print_outcome};
 use kernwright_wgpu::Wgpu;
 use kernwright_wgpu::interop::wgpu_31::wgpu;
 
+/// The default limits, with bindings of so many `bytes`.
+fn bound(bytes: u64) -> wgpu::Limits {
+    wgpu::Limits { max_storage_buffer_binding_size: bytes, ..Default::default() }
+}
+
 #[test]
 fn work_beyond_a_buffer_binding_or_grid_is_split() {
-    let limits = wgpu::Limits {
-        max_buffer_size: 200_000,
-        max_storage_buffer_binding_size: 50_000,
-        max_compute_workgroups_per_dimension: 7,
-        ..Default::default()
-    };
+    let limits =
+        wgpu::Limits { max_buffer_size: 200_000, max_compute_workgroups_per_dimension: 7, ..bound(50_000) };
     let Some((_, _, gpu)) = own_device("splitting", limits) else { return };
     let shape = Shape::new(101, 35, 33);
     let a = random::normal(shape.len(), 2);
@@ -58,8 +59,7 @@ fn work_beyond_a_buffer_binding_or_grid_is_split() {
 #[test]
 fn a_matrix_beyond_a_binding_gives_the_same_bits() {
     // Two bindings to a buffer, as in WebGPU's defaults, and then more. The second size is not aligned.
-    let (bound, all) =
-        (|bytes| wgpu::Limits { max_storage_buffer_binding_size: bytes, ..Default::default() }, 1 << 20);
+    let all = 1 << 20;
     let halves = wgpu::Limits { max_buffer_size: all, ..bound(all / 2) };
     let quarters = wgpu::Limits { max_storage_buffers_per_shader_stage: 16, ..bound(40_004) };
     let Some((_, _, whole)) = own_device("windows", wgpu::Limits::default()) else { return };
@@ -91,7 +91,6 @@ fn a_matrix_beyond_a_binding_gives_the_same_bits() {
 /// A row's result does not depend on its piece, and the suite checks the whole.
 #[test]
 fn experts_beyond_a_binding_give_the_same_bits() {
-    let bound = |bytes| wgpu::Limits { max_storage_buffer_binding_size: bytes, ..Default::default() };
     let Some((_, _, split)) = own_device("experts", bound(20_000)) else { return };
     let Some((_, _, whole)) = own_device("experts", wgpu::Limits::default()) else { return };
     let (counts, hidden, inner) = ([1, 0, 70, 32], 128, 448);
@@ -131,8 +130,7 @@ fn experts_beyond_a_binding_give_the_same_bits() {
 
 #[test]
 fn the_host_takes_over_just_the_routines_that_a_device_refuses() {
-    let limits = wgpu::Limits { max_storage_buffer_binding_size: 1 << 16, ..Default::default() };
-    let Some((_, _, gpu)) = own_device("host takes over", limits) else { return };
+    let Some((_, _, gpu)) = own_device("host takes over", bound(1 << 16)) else { return };
     let (device, tall) = (Device::Wgpu(gpu), Shape::new(1, 200, 8));
     let routines = [
         (Routine::geqrf([40, 200, 8]), BackendChoice::Wgpu),

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::{Error, Result};
+
 /// Everything a planner may know about a device.
 ///
 /// Planners choose by these fields, never by [`Identity::name`]. A backend starts from
@@ -38,6 +40,21 @@ impl Capabilities {
     /// Whether the device has the matrix instructions `unit`.
     pub fn has(&self, unit: MatrixUnit) -> bool {
         self.matrix_units.contains(&unit)
+    }
+
+    /// Whether it may silently end an invocation's loops, as lavapipe does after 65,535 iterations in all.
+    pub fn cuts_loops_short(&self) -> bool {
+        self.identity.software && self.accepts(ArtifactFormat::Wgsl)
+    }
+
+    /// Fails if it [cuts loops short](Self::cuts_loops_short) and `size` is beyond `most`.
+    pub fn expect_short_loops(&self, size: usize, most: usize) -> Result<()> {
+        if self.cuts_loops_short() && size > most {
+            return Err(Error::Unsupported(
+                "this problem is too large for a software driver; use the host".into(),
+            ));
+        }
+        Ok(())
     }
 
     /// The same device, were it without `units`.

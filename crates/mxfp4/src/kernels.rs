@@ -71,24 +71,12 @@ pub(crate) fn type_code(element: ElementType) -> Result<usize> {
     })
 }
 
-/// lavapipe silently ends an invocation's loops after 65,535 iterations in all. Half are left for fixed work.
-pub(crate) fn most_iterations(caps: &Capabilities) -> usize {
-    if caps.identity.software && caps.accepts(ArtifactFormat::Wgsl) { 1 << 15 } else { usize::MAX }
-}
+/// For a device that cuts loops short. Half of lavapipe's iterations are left for fixed work.
+pub(crate) const MOST_ITERATIONS: usize = 1 << 15;
 
-/// Fails beyond [`most_iterations`].
-pub(crate) fn expect_short_loops(caps: &Capabilities, iterations: usize) -> Result<()> {
-    if iterations > most_iterations(caps) {
-        return Err(Error::Unsupported(
-            "this problem is too large for a software driver; use the host".into(),
-        ));
-    }
-    Ok(())
-}
-
-/// The same for a multiplication whose rows have so many `blocks`, even if all take the careful path.
+/// Fails if a multiplication whose rows have so many `blocks` could pass those, were all to take the careful path.
 pub(crate) fn expect_short_products(caps: &Capabilities, blocks: usize) -> Result<()> {
-    expect_short_loops(caps, 5 * blocks)
+    caps.expect_short_loops(5 * blocks, MOST_ITERATIONS)
 }
 
 /// Launches the WGSL kernel that stages A, whose rows have so many `blocks`.

@@ -69,8 +69,8 @@ struct Pipeline : Sums {
 
     // Adds a step. It has two parts for each plane, and a part is two products for each tile: one of the
     // operands in each of a block's four words. Batches of parts alternate between two sets of registers.
-    template <int PLANES, typename Total, int TILES, typename Widen>
-    DEVICE void add_step(Total (&totals)[N_TILES][TILES][4], const Widen& widen) {
+    template <int PLANES, typename Total, typename Widen>
+    DEVICE void add_step(Total (&totals)[N_TILES][M_TILES][4], const Widen& widen) {
         constexpr int BATCH = N_TILES == 1 ? PLANES : 1;
         const u64 image = swizzled_operand(ring.images[slot] + k_warp * PLANES * PLANE_BYTES);
 #pragma unroll
@@ -94,8 +94,8 @@ struct Pipeline : Sums {
     }
 
     // Calls add(weights) on each of this warp's steps, and waits for the `totals`.
-    template <typename Total, int TILES, typename Add>
-    DEVICE void each_step(Total (&totals)[N_TILES][TILES][4], Add add) {
+    template <typename Total, typename Add>
+    DEVICE void each_step(Total (&totals)[N_TILES][M_TILES][4], Add add) {
         pin_all(totals);
 #pragma unroll 1
         for (int step = k_warp; step < steps; step += K_WARPS, advance()) {
@@ -114,10 +114,8 @@ struct Pipeline : Sums {
         pin_all(totals);
     }
 
-    // Takes the first TILES tiles of the image.
-    template <int TILES>
-    DEVICE void multiply_bf16(float (&totals)[N_TILES][TILES][4]) {
-        each_step(totals, [&](const Weights& w) {
+    DEVICE void multiply_bf16() {
+        each_step(sums, [&](const Weights& w) {
             // The warps of a group must take the same branch, so each looks at all of the group's scales.
             u32 tops = 0;
 #pragma unroll
@@ -125,8 +123,8 @@ struct Pipeline : Sums {
                 const uint2 eight = reinterpret_cast<const uint2*>(&ring.scales[slot][u32(n_warp) / 4 * N_TILES + i][k_warp])[lane];
                 tops |= large_scales(eight.x) | large_scales(eight.y);
             }
-            if (__builtin_expect(__any_sync(ALL_LANES, tops & 0x80808080u), 0)) add_step<2>(totals, Widener<true>(w));
-            else add_step<2>(totals, Widener<false>(w));
+            if (__builtin_expect(__any_sync(ALL_LANES, tops & 0x80808080u), 0)) add_step<2>(sums, Widener<true>(w));
+            else add_step<2>(sums, Widener<false>(w));
         });
     }
 };

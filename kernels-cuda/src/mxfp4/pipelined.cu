@@ -60,7 +60,7 @@ mxfp4_pipelined(const __grid_constant__ PipelinedArguments args) {
         await_earlier_launches();
         admit_next_launch();
         if (ROUTED && __any_sync(ALL_LANES, args.in_integers())) multiply_integers(pipeline, args.route.get()->units());
-        else pipeline.multiply_bf16(pipeline.sums);
+        else pipeline.multiply_bf16();
         pipeline.finish();
     }
 }

@@ -253,11 +253,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     ];
     let large =
         [[1, 4, 32, 2880, 2880], [16, 4, 32, 2880, 2880], [3000, 4, 16, 256, 160], [300, 4, 8, 608, 544]];
-    let sizes = quick.into_iter().chain(large.into_iter().take(if suite.wants(Grade::Large) {
-        large.len()
-    } else {
-        0
-    }));
+    let sizes = quick.into_iter().chain(suite.wants(Grade::Large).then_some(large).into_iter().flatten());
     for (index, [tokens, top_k, experts, hidden, inner]) in sizes.enumerate() {
         for activations in [Activations::Bf16, W4A4] {
             suite.case(

@@ -7,7 +7,7 @@ use super::plan::{Planner, Stack};
 use super::tiling::has_tensor_cores;
 use super::{Epilogue, LayerProblem, Routed, index_words};
 use crate::kernels::type_code;
-use crate::matmul::split::{TILE_STEP_BYTES, steps};
+use crate::matmul::split::{ROW_STEP_BYTES, TILE_STEP_BYTES, steps};
 use crate::{Format, Layout};
 
 const TILE_ROWS: usize = 16;
@@ -19,7 +19,6 @@ const FEWEST_WARPS: usize = 16;
 /// On an H100, deeper rings only hold up the rest of a block's loads.
 const STAGES: usize = 2;
 const SHARE_BYTES: usize = 68;
-const ROW_STEP_BYTES: usize = 256;
 
 /// The most tokens of `problem` that go this way. Rows that do share an expert each multiply by it, so beyond one
 /// token there must be experts enough to make that rare.

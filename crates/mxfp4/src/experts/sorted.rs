@@ -7,8 +7,8 @@ use super::MOST_EXPERTS;
 use super::plan::{Planner, Stack};
 use super::tiling::{Block, Tiling};
 use crate::kernels::{
-    Portable, STAGED_BLOCK_BYTES, THREADS, WGSL_TILE, bands, expect_short_loops, expect_short_products,
-    items, most_items, most_iterations,
+    MOST_ITERATIONS, Portable, STAGED_BLOCK_BYTES, THREADS, WGSL_TILE, bands, expect_short_products, items,
+    most_items,
 };
 use crate::matmul::split::steps;
 use crate::{Activations, Format};
@@ -40,7 +40,11 @@ pub(super) fn most_rows(caps: &Capabilities, blocks: usize, c_bytes: usize) -> u
     }
     // A row's group and its place in the order take less than three groups, with all padding.
     let scratch = blocks * STAGED_BLOCK_BYTES + 3 * GROUP_BYTES;
-    let routed = most_iterations(caps).saturating_mul(THREADS) / routing_steps(c_bytes / 2);
+    let routed = if caps.cuts_loops_short() {
+        MOST_ITERATIONS * THREADS / routing_steps(c_bytes / 2)
+    } else {
+        usize::MAX
+    };
     most_items(caps, scratch.max(c_bytes)).min(routed).max(1)
 }
 
@@ -70,7 +74,7 @@ impl Sorted {
     ) -> Result<Self> {
         expect_countable(rows)?;
         let (caps, halves) = (planner.caps, c.map_or(0, |c| c.bytes as usize / 2 / rows));
-        expect_short_loops(caps, rows * routing_steps(halves) / THREADS)?;
+        caps.expect_short_loops(rows * routing_steps(halves) / THREADS, MOST_ITERATIONS)?;
         let (tiling, experts) = (Tiling::new(rows, stacks, planner.activations, caps), stacks[0].experts());
         let (group_rows, is_cuda) = (tiling.group_rows(caps), caps.accepts(ArtifactFormat::CudaSource));
         // Each of a layer's pipelined products counts its tiles in a group of its own.

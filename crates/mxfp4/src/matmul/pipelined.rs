@@ -9,14 +9,13 @@ use std::fmt;
 use gpu_core::{ArtifactFormat, Capabilities, Kernel, MatrixUnit, Plan, Result, pieces};
 use kernwright_kernels_cuda::{MXFP4_IMAGE_BF16, MXFP4_IMAGE_INT8, MXFP4_PIPELINED, MXFP4_SURVEY};
 
-use super::split::{MOST_STAGED, Split, TILE_STEP_BYTES, reader, steps};
+use super::split::{MOST_STAGED, ROW_STEP_BYTES, Split, TILE_STEP_BYTES, reader, steps};
 use super::{Problem, Slots, VALUE};
 use crate::kernels::items;
 use crate::{Format, Layout};
 
 // These mirror kernels-cuda/src/mxfp4/pipeline.cuh and route.cuh.
 const GROUP_WARPS: usize = 4;
-const ROW_STEP_BYTES: usize = 256;
 const ROUTE_BYTES: usize = 16;
 const FEEDER_REGISTERS: usize = 32;
 const IMAGE_THREADS: usize = 128;

@@ -12,6 +12,8 @@ use crate::Format;
 const STEP_BLOCKS: usize = 4;
 /// One step of a tile of weights, with its scales.
 pub(crate) const TILE_STEP_BYTES: usize = 1088;
+/// One step of a row of A, in bf16.
+pub(crate) const ROW_STEP_BYTES: usize = 256;
 const SUM_BYTES: usize = 512;
 const INBOX_BYTES: usize = 16;
 /// The most scratch that the activations of one launch take.

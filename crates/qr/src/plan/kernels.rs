@@ -46,16 +46,6 @@ pub(super) fn expect_type(caps: &Capabilities, real: ElementType) -> Result<()> 
     Err(Error::Unsupported(format!("{} cannot compute in {real}; use f32, or the host", caps.identity.name)))
 }
 
-/// Fails if `size` is beyond `most` on lavapipe, which silently ends an invocation's loops after 65,535 iterations.
-pub(super) fn expect_short_loops(caps: &Capabilities, size: usize, most: usize) -> Result<()> {
-    if caps.identity.software && caps.accepts(ArtifactFormat::Wgsl) && size > most {
-        return Err(Error::Unsupported(
-            "this system is too large for a software driver; use the host".into(),
-        ));
-    }
-    Ok(())
-}
-
 /// `value` as two 32-bit scalars, for the kernels' `from_words`.
 pub(super) fn words(value: f64, real: ElementType) -> [usize; 2] {
     let bits =

@@ -33,7 +33,7 @@ const SOFTWARE_ROWS: usize = 1 << 25;
 pub fn plan(problem: &Problem, caps: &Capabilities, candidate: Candidate) -> Result<Plan> {
     problem.check()?;
     kernels::expect_type(caps, problem.element)?;
-    kernels::expect_short_loops(caps, problem.shape.rows, SOFTWARE_ROWS)?;
+    caps.expect_short_loops(problem.shape.rows, SOFTWARE_ROWS)?;
     let (shape, size) = (problem.shape, problem.element.bytes());
     let bytes = |strides: Strides| (size * strides.span(shape)) as u64;
     let mut plan = Plan::default();

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gpu_core::{Capabilities, ElementType, Plan, Region, Result, SlotId, pieces};
 
 use super::apply::Apply;
-use super::kernels::{COPY, TRIANGLE, expect_short_loops, expect_type, words};
+use super::kernels::{COPY, TRIANGLE, expect_type, words};
 use super::packed::{self, Packed};
 use crate::routine::recipe::{Fill, Part, Recipe, Step};
 use crate::{Array, Candidate, Problem, Routine, Shape};
@@ -22,7 +22,7 @@ type Choose<'a> = &'a dyn Fn(&Problem, bool) -> Result<Candidate>;
 pub(crate) fn plan(routine: &Routine, caps: &Capabilities, choose: Choose<'_>) -> Result<Plan> {
     routine.check()?;
     expect_type(caps, routine.real())?;
-    expect_short_loops(caps, routine.shape().rows, super::SOFTWARE_ROWS)?;
+    caps.expect_short_loops(routine.shape().rows, super::SOFTWARE_ROWS)?;
     let (recipe, mut plan) = (Recipe::new(routine, packed::fits), Plan::default());
     for (arrays, declare) in
         [(routine.inputs(), Plan::input as fn(&mut _, _, _, _) -> _), (routine.outputs(), Plan::output)]
@@ -206,7 +206,7 @@ impl Wave<'_> {
     /// Launches a block for each column of the second part.
     fn triangle(&mut self, stage: usize, parts @ [r, x, ..]: [Part; 4], value: f64) -> Result<()> {
         let (caps, Shape { batch, rows: n, columns: sides }) = (self.caps, self.shape(x));
-        expect_short_loops(caps, n, SOFTWARE_LIMITS[stage / 3])?;
+        caps.expect_short_loops(n, SOFTWARE_LIMITS[stage / 3])?;
         if sides == 0 {
             return Ok(());
         }
