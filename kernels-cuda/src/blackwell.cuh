@@ -24,25 +24,25 @@ DEVICE void mma_fp4(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scal
 
 // A whole warp waits for COUNT columns, a power of two from 32, and leaves their address in shared memory.
 template <int COUNT>
-DEVICE void allocate_columns(u32* address) {
+DEVICE void tmem_allocate(u32* address) {
     asm volatile("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], %1;"
                  "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;" :: "r"(shared_address(address)), "n"(COUNT) : "memory");
 }
 
 template <int COUNT>
-DEVICE void free_columns(u32 address) {
+DEVICE void tmem_free(u32 address) {
     asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, %1;" :: "r"(address), "n"(COUNT) : "memory");
 }
 
 // These order a thread's uses of tensor memory before a barrier or arrival that follows, and after a wait that precedes.
-DEVICE void fence_before_signal() { asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory"); }
-DEVICE void fence_after_wait() { asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory"); }
+DEVICE void tcgen05_fence_before_sync() { asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory"); }
+DEVICE void tcgen05_fence_after_sync() { asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory"); }
 
-// Shows this thread's stores to shared memory to the tensor cores and the copy engine.
-DEVICE void fence_shared_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Shows this thread's stores to shared memory to the tensor cores and TMA.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // A whole warp reads eight columns, a lane for each thread. Warp w may read only the 32 lanes from 32 (w % 4).
-DEVICE void load_columns(float (&x)[8], u32 address) {
+DEVICE void tmem_load(float (&x)[8], u32 address) {
     asm volatile("tcgen05.ld.sync.aligned.32x32b.x8.b32 {%0,%1,%2,%3,%4,%5,%6,%7}, [%8]; tcgen05.wait::ld.sync.aligned;"
                  : "=f"(x[0]), "=f"(x[1]), "=f"(x[2]), "=f"(x[3]), "=f"(x[4]), "=f"(x[5]), "=f"(x[6]), "=f"(x[7]) : "r"(address) : "memory");
 }
@@ -50,25 +50,25 @@ DEVICE void load_columns(float (&x)[8], u32 address) {
 // ---- One thread issues each of the following, and they run in the background. Operands are shared-memory descriptors.
 
 // Copies 32 rows of 16 bytes to four columns of every group of 32 lanes. Later products see them.
-DEVICE void copy_scales(u32 address, u64 rows) {
+DEVICE void tmem_copy_scales(u32 address, u64 rows) {
     asm volatile("tcgen05.cp.cta_group::1.32x128b.warpx4 [%0], %1;" :: "r"(address), "l"(rows) : "memory");
 }
 
 // D = A B^T, or D += A B^T, for 64 elements of K in MXFP4.
-DEVICE void issue_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
+DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
     asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %6, 0;"
                  "  tcgen05.mma.cta_group::1.kind::mxf4.block_scale.scale_vec::2X [%0], %1, %2, %3, [%4], [%5], adds; }"
                  :: "r"(d), "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32(adds)) : "memory");
 }
 
 // The same for 16 elements of K in f16.
-DEVICE void issue_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
+DEVICE void tcgen05_mma_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
     asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %4, 0; tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, adds; }"
                  :: "r"(d), "l"(a), "l"(b), "r"(instruction), "r"(u32(adds)) : "memory");
 }
 
-// Arrives at `inbox` once all that this thread has issued is done.
-DEVICE void arrive_when_done(u64* inbox) {
-    asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" :: "r"(shared_address(inbox)) : "memory");
+// Arrives at `mbarrier` once all that this thread has issued is done.
+DEVICE void tcgen05_commit(u64* mbarrier) {
+    asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" :: "r"(shared_address(mbarrier)) : "memory");
 }
 

@@ -33,14 +33,14 @@ DEVICE char* shared_memory() {
 #endif
 
 // Waits until earlier launches have ended and their writes can be seen. Only from sm_90 on can a launch start before.
-DEVICE void await_earlier_launches() {
+DEVICE void grid_dependency_wait() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 // Lets a dependent launch start once every block of this one has called this or ended.
-DEVICE void admit_next_launch() {
+DEVICE void launch_dependents() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif

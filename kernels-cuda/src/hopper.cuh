@@ -4,32 +4,32 @@
 
 struct alignas(64) TensorMap { u64 words[16]; };
 
-// ---- The bulk copy engine (TMA). Addresses and sizes are multiples of 16.
+// ---- TMA, the tensor memory accelerator. Addresses and sizes are multiples of 16.
 
-// Copies from global to shared memory, and counts the bytes in `inbox`.
-DEVICE void copy_bulk(void* to, const void* from, u32 bytes, u64* inbox) {
+// Copies from global to shared memory, and counts the bytes in `mbarrier`.
+DEVICE void tma_copy(void* to, const void* from, u32 bytes, u64* mbarrier) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                 :: "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(inbox)) : "memory");
+                 :: "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(mbarrier)) : "memory");
 }
 
 // The same for the tile at (x, y, z) of a tensor. `map` must be a `__grid_constant__` argument.
-DEVICE void copy_tile(void* to, const TensorMap& map, int x, int y, int z, u64* inbox) {
+DEVICE void tma_copy_tile(void* to, const TensorMap& map, int x, int y, int z, u64* mbarrier) {
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
-                 :: "r"(shared_address(to)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(inbox)) : "memory");
+                 :: "r"(shared_address(to)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(mbarrier)) : "memory");
 }
 
-DEVICE void prefetch_bulk(const void* from, u32 bytes) {
+DEVICE void tma_prefetch(const void* from, u32 bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes));
 }
 
-// One of the arrivals that `init_inbox` was told of.
-DEVICE void arrive(u64* inbox) {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(inbox)) : "memory");
+// One of the arrivals that `mbarrier_init` was told of.
+DEVICE void mbarrier_arrive(u64* mbarrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(mbarrier)) : "memory");
 }
 
 // Byte i of the result is the one of the table that nibble i of `selectors` names. If that nibble's
 // top bit is set, the byte's own top bit fills it instead.
-DEVICE u32 look_up(u32 low, u32 high, u32 selectors) {
+DEVICE u32 prmt(u32 low, u32 high, u32 selectors) {
     u32 bytes;
     asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
     return bytes;
@@ -38,10 +38,10 @@ DEVICE u32 look_up(u32 low, u32 high, u32 selectors) {
 // ---- A whole warpgroup changes its registers a thread, within what the block was launched with.
 
 template <int COUNT>
-DEVICE void shed_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(COUNT)); }
+DEVICE void setmaxnreg_decrease() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(COUNT)); }
 
 template <int COUNT>
-DEVICE void claim_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(COUNT)); }
+DEVICE void setmaxnreg_increase() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(COUNT)); }
 
 // ---- Warpgroup products: D (64 x 8 TILES) += A B, for 32 bytes of K in bf16 or int8.
 //
@@ -49,12 +49,12 @@ DEVICE void claim_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0
 // product runs in the background, and neither its registers nor B may change until it has been waited for.
 
 // Orders earlier register writes before the products that follow.
-DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Waits until at most PENDING committed groups are unfinished.
 template <int PENDING>
-DEVICE void wait_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory"); }
+DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory"); }
 
 #define SUMS_1(c, i) c(d[i][0]), c(d[i][1]), c(d[i][2]), c(d[i][3])
 #define SUMS_2(c, i) SUMS_1(c, i), SUMS_1(c, i + 1)

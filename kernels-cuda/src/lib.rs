@@ -74,7 +74,7 @@ pub static QR_PROBE: Source =
 pub static QR_CHECK: Source = strip!("qr/probes.cuh", "qr/check.cu");
 /// B200: updates four strips at once with tcgen05.
 pub static QR_WIDE: Source =
-    source!("ptx.cuh", "hopper.cuh", "blackwell.cuh", "conveyor.cuh", "qr/published.cuh", "qr/wide.cu");
+    source!("ptx.cuh", "hopper.cuh", "blackwell.cuh", "tcgen05_pipeline.cuh", "qr/published.cuh", "qr/wide.cu");
 
 /// Portable: quantises.
 pub static MXFP4_QUANTIZE: Source = source!("mxfp4/format.cuh", "mxfp4/quantize.cu");
@@ -164,7 +164,7 @@ pub static MXFP4_NATIVE_IMAGE: Source = tensor!(
 );
 /// B200: multiplies FP4 by FP4.
 pub static MXFP4_TCGEN05: Source =
-    tensor!("hopper.cuh", "blackwell.cuh", "conveyor.cuh", "mxfp4/native_step.cuh", "mxfp4/native.cu");
+    tensor!("hopper.cuh", "blackwell.cuh", "tcgen05_pipeline.cuh", "mxfp4/native_step.cuh", "mxfp4/native.cu");
 
 /// Hopper tier: finds whether the weights fit int8.
 pub static MXFP4_SURVEY: Source = source!("ptx.cuh", "mxfp4/route.cuh", "mxfp4/survey.cu");

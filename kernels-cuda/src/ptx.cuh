@@ -96,14 +96,14 @@ DEVICE void mma_bf16(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 
 // Loads four 8 x 8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8,
 // and receives from each matrix row g, columns 2t and 2t + 1.
-DEVICE uint4 load_matrices(const void* row) {
+DEVICE uint4 ldmatrix(const void* row) {
     uint4 m;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(shared_address(row)) : "memory");
     return m;
 }
 
-DEVICE uint4 load_matrices_transposed(const void* row) {
+DEVICE uint4 ldmatrix_transposed(const void* row) {
     uint4 m;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(shared_address(row)) : "memory");
@@ -112,19 +112,19 @@ DEVICE uint4 load_matrices_transposed(const void* row) {
 
 // ---- Asynchronous copies of 16 bytes from global to shared memory.
 
-DEVICE void copy_async(void* to, const void* from) {
+DEVICE void cp_async(void* to, const void* from) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(shared_address(to)), "l"(from) : "memory");
 }
 
-DEVICE void copy_async_if(bool wanted, void* to, const void* from) {
+DEVICE void cp_async_if(bool wanted, void* to, const void* from) {
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" :: "r"(shared_address(to)), "l"(from), "r"(u32(wanted)) : "memory");
 }
 
-DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most PENDING of this thread's committed groups are unfinished.
 template <int PENDING>
-DEVICE void wait_copies() { asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory"); }
+DEVICE void cp_async_wait() { asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory"); }
 
 // Brings a line into L2. It reads nothing, so it is harmless even while the line is being written.
 DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
@@ -143,33 +143,33 @@ DEVICE int cluster_size() {
     return size;
 }
 
-// The two halves of a barrier over the cluster. It orders only the `init_inbox` calls before it.
+// The two halves of a barrier over the cluster. It orders only the `mbarrier_init` calls before it.
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-// An inbox is an mbarrier that counts the bytes sent to this block. In each phase one thread says
+// An mbarrier counts arrivals, and the bytes that TMA or another block stores in this block. In each phase one thread says
 // how many to expect, which is an arrival; the phase ends when they have all come, in whatever order.
-DEVICE void init_inbox(u64* inbox, u32 arrivals = 1) {
+DEVICE void mbarrier_init(u64* mbarrier, u32 arrivals = 1) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;"
-                 :: "r"(shared_address(inbox)), "r"(arrivals) : "memory");
+                 :: "r"(shared_address(mbarrier)), "r"(arrivals) : "memory");
 }
 
-DEVICE void expect_bytes(u64* inbox, u32 bytes) {
+DEVICE void mbarrier_expect_bytes(u64* mbarrier, u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                 :: "r"(shared_address(inbox)), "r"(bytes) : "memory");
+                 :: "r"(shared_address(mbarrier)), "r"(bytes) : "memory");
 }
 
 // Waits for the end of the phase with this parity.
-DEVICE void wait_inbox(u64* inbox, u32 parity) {
+DEVICE void mbarrier_wait(u64* mbarrier, u32 parity) {
     asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-                 "  @!done bra again; }" :: "r"(shared_address(inbox)), "r"(parity) : "memory");
+                 "  @!done bra again; }" :: "r"(shared_address(mbarrier)), "r"(parity) : "memory");
 }
 
-// Stores 16 bytes where `to` lies in block `rank` of the cluster, and counts them in its `inbox`.
-DEVICE void send(int rank, void* to, u64* inbox, uint4 value) {
-    asm volatile("{ .reg .u32 to, inbox; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 inbox, %1, %2;"
-                 "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3,%4,%5,%6}, [inbox]; }"
-                 :: "r"(shared_address(to)), "r"(shared_address(inbox)), "r"(rank),
+// Stores 16 bytes where `to` lies in block `rank` of the cluster, and counts them in its `mbarrier`.
+DEVICE void store_remote(int rank, void* to, u64* mbarrier, uint4 value) {
+    asm volatile("{ .reg .u32 to, mbarrier; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 mbarrier, %1, %2;"
+                 "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3,%4,%5,%6}, [mbarrier]; }"
+                 :: "r"(shared_address(to)), "r"(shared_address(mbarrier)), "r"(rank),
                     "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w) : "memory");
 }
 

@@ -18,8 +18,8 @@ extern "C" __global__ void __launch_bounds__(256) experts_combine(const CombineA
     const float* parts = args.parts.get() + first;
     const u32* ids = args.ids.get();
     const char* gates = args.gates.get();
-    await_earlier_launches();
-    admit_next_launch();
+    grid_dependency_wait();
+    launch_dependents();
     if (token >= args.tokens || first >= args.columns) return;
     const bool is_whole = args.columns % EACH == 0;
     float sums[EACH] = {};

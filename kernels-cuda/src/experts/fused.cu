@@ -7,7 +7,7 @@ constexpr int LEAD = 3;
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 3) experts_fused(const __grid_constant__ GroupedArguments args) {
     const Members members(args);
     // Every block must wait, or the launch after this one could overtake the one before.
-    if (members.count == 0) return await_earlier_launches();
+    if (members.count == 0) return grid_dependency_wait();
     const MatmulArguments own = {
         {args.a.offset, args.a.base}, members.own<uint4>(args.codes, args.codes_stride), members.own<u8>(args.scales, args.scales_stride),
         {}, members.extents(args), 0, LEAD,

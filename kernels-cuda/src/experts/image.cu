@@ -8,8 +8,8 @@ struct GatherArguments {
 };
 
 extern "C" __global__ void __launch_bounds__(256) experts_image(const GatherArguments args) {
-    await_earlier_launches();
-    admit_next_launch();
+    grid_dependency_wait();
+    launch_dependents();
     const Group* groups = args.groups.get();
     // Neighbouring blocks take the same places of different groups. Those have nearby tokens, which L2 then still holds.
     const u32 count = args.group_count;

@@ -98,7 +98,7 @@ extern "C" __global__ void __maxnreg__(REGISTERS) experts_lone(const __grid_cons
     const uint4 *codes = args.codes.get() + first + lane, *scales = args.scales.get() + first / 16 + lane % 4;
     const u32* ids = args.ids.get();
     Filler filler{args.a.get() + 4 * u64(GATED ? row / u32(args.top_k) : blockIdx.y * choices) * blocks, choices * steps, blocks, steps};
-    if (GATED || args.waits_first) await_earlier_launches();
+    if (GATED || args.waits_first) grid_dependency_wait();
 
     if (GATED) filler.load();
     const u32 expert = __shfl_sync(ALL_LANES, expert_of(ids, row, args.words), 0);
@@ -112,24 +112,24 @@ extern "C" __global__ void __maxnreg__(REGISTERS) experts_lone(const __grid_cons
     // Where the rows are already there, they go first, or they would queue behind the weights.
     if (GATED) filler.finish(rows), __syncthreads();
     auto fetch_next = [&](Stage& to, bool is_wanted) {
-        copy_async_if(is_wanted, &to.codes[0][lane], codes), copy_async_if(is_wanted, &to.codes[1][lane], codes + 32);
-        copy_async_if(is_wanted && lane < 4, to.scales + 8 * lane, scales);
-        commit_copies();
+        cp_async_if(is_wanted, &to.codes[0][lane], codes), cp_async_if(is_wanted, &to.codes[1][lane], codes + 32);
+        cp_async_if(is_wanted && lane < 4, to.scales + 8 * lane, scales);
+        cp_async_commit();
         codes += 256, scales += 16;
     };
     Stage* const ring = rings + warp * STAGES;
 #pragma unroll 1
     for (int round = 0; round < STAGES; ++round) fetch_next(ring[round], round < rounds);
-    if (!GATED) await_earlier_launches(), filler.load(), filler.finish(rows), __syncthreads();
-    if (rounds == 0) admit_next_launch();  // every warp must
+    if (!GATED) grid_dependency_wait(), filler.load(), filler.finish(rows), __syncthreads();
+    if (rounds == 0) launch_dependents();  // every warp must
 
     float sums[2][4] = {};
     const RowStep* own_row = rows + choice * steps + first_step;
     Stage* stage = ring;
 #pragma unroll 1
     for (int left = rounds; left > 0; --left, ++own_row, stage = stage + 1 == ring + STAGES ? ring : stage + 1) {
-        if (left <= ADMITTING_ROUNDS) admit_next_launch();
-        wait_copies<STAGES - 1>();
+        if (left <= ADMITTING_ROUNDS) launch_dependents();
+        cp_async_wait<STAGES - 1>();
         __syncwarp();  // other lanes copied the scales
         const Weights w = {{{stage->codes[0][lane], stage->codes[1][lane]}}, {stage->scales[lane]}};
         const bool has_large = __any_sync(ALL_LANES, max(w.scale(0, 0), w.scale(0, 1)) > LARGEST_FOLDED);

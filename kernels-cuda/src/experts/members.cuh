@@ -5,7 +5,7 @@ struct Members {
     const u32* order;
 
     DEVICE explicit Members(const GroupedArguments& args) {
-        if (args.waits_first) await_earlier_launches();
+        if (args.waits_first) grid_dependency_wait();
         const Group group = args.groups.get()[blockIdx.y + gridDim.y * blockIdx.z];
         expert = group.expert, count = group.count, order = args.rows_of(group);
     }

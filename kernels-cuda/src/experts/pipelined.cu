@@ -27,10 +27,10 @@ DEVICE void feed(Pipeline& pipeline, const GroupedArguments& args) {
     for (u32 index = blockIdx.x;; index = gridDim.x + atomicAdd(&groups[args.product].taken, 1u)) {
         Job job = {{}, index % tiles};
         if (const Group* from = groups + index / tiles; index / tiles < args.group_count) job.group = {from->expert, from->first, from->count, 0};
-        wait_inbox(&ring.emptied[pipeline.slot], pipeline.lap ^ 1);  // on the first lap, that does not wait
+        mbarrier_wait(&ring.emptied[pipeline.slot], pipeline.lap ^ 1);  // on the first lap, that does not wait
         jobs()[pipeline.slot] = job;
         // The empty groups are the last.
-        if (job.group.count == 0) return arrive(&ring.filled[pipeline.slot]), arrive(&ring.filled[pipeline.slot]);
+        if (job.group.count == 0) return mbarrier_arrive(&ring.filled[pipeline.slot]), mbarrier_arrive(&ring.filled[pipeline.slot]);
         const u32 plane_bytes = 128 * job.group.count;
         const char* image = args.a.get() + 16 * plane_start(job.group, 0, planes);
         const auto* codes = reinterpret_cast<const SlabCodes*>(args.codes.get() + job.group.expert * args.codes_stride);
@@ -38,11 +38,11 @@ DEVICE void feed(Pipeline& pipeline, const GroupedArguments& args) {
 #pragma unroll 1
         for (int step = 0; step < pipeline.steps; ++step, pipeline.advance()) {
             const int slot = pipeline.slot, count = min(2u, planes - 2 * step);
-            wait_inbox(&ring.emptied[slot], pipeline.lap ^ 1);
+            mbarrier_wait(&ring.emptied[slot], pipeline.lap ^ 1);
             pipeline.fetch_weights(codes, scales, i64(job.across) * TILE_ROWS, step, slot);
-            expect_bytes(&ring.filled[slot], count * plane_bytes);
+            mbarrier_expect_bytes(&ring.filled[slot], count * plane_bytes);
 #pragma unroll 1
-            for (int plane = 0; plane < count; ++plane, image += plane_bytes) copy_bulk(ring.images[slot] + plane * PLANE_BYTES, image, plane_bytes, &ring.filled[slot]);
+            for (int plane = 0; plane < count; ++plane, image += plane_bytes) tma_copy(ring.images[slot] + plane * PLANE_BYTES, image, plane_bytes, &ring.filled[slot]);
         }
     }
 }
@@ -105,17 +105,17 @@ DEVICE void add_planes(Pipeline& pipeline, float (&sums)[2][TILES][4], u32 plane
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
             if (k > 0) a = plane.widen(k);
-            begin_products();
+            wgmma_fence();
             wgmma(sums[0], a.pairs[0], image + 2 * k), wgmma(sums[1], a.pairs[1], image + 2 * k);
-            commit_products();
-            if (k > 0) wait_products<1>();
+            wgmma_commit();
+            if (k > 0) wgmma_wait<1>();
         }
         const bool is_last = index + 1 == planes, ends_step = is_last || index % 2 == 1;
-        if (ends_step && !is_last) pipeline.advance(), wait_inbox(&pipeline.ring.filled[pipeline.slot], pipeline.lap);
+        if (ends_step && !is_last) pipeline.advance(), mbarrier_wait(&pipeline.ring.filled[pipeline.slot], pipeline.lap);
         // After the last plane these go unused.
         plane = Plane(pipeline, 1 - index % 2), a = plane.widen(0);
         if (is_last) pipeline.advance();
-        wait_products<0>();
+        wgmma_wait<0>();
         if (ends_step) pipeline.release();
     }
     pin_all(sums);
@@ -166,7 +166,7 @@ DEVICE void take_jobs(Pipeline& pipeline, const GroupedArguments& args) {
     // This bound is never reached. Without one, ptxas takes the loop for a spin in which lanes may part.
 #pragma unroll 1
     for (i64 turn = 0; turn <= args.group_count * args.n; ++turn) {
-        wait_inbox(&pipeline.ring.filled[pipeline.slot], pipeline.lap);
+        mbarrier_wait(&pipeline.ring.filled[pipeline.slot], pipeline.lap);
         const Job job = jobs()[pipeline.slot];
         if (__any_sync(ALL_LANES, job.group.count == 0)) return;
         if (__any_sync(ALL_LANES, i64(job.across) * TILE_ROWS + pipeline.warp / 4 * 128 < args.n)) {
@@ -176,7 +176,7 @@ DEVICE void take_jobs(Pipeline& pipeline, const GroupedArguments& args) {
         // This warpgroup's rows are beyond the edge.
 #pragma unroll 1
         for (int step = 0; step < pipeline.steps; ++step) {
-            wait_inbox(&pipeline.ring.filled[pipeline.slot], pipeline.lap);
+            mbarrier_wait(&pipeline.ring.filled[pipeline.slot], pipeline.lap);
             pipeline.advance();
             pipeline.release();
         }
@@ -187,13 +187,13 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + FEEDING_WARPS), RESID
 experts_pipelined(const __grid_constant__ GroupedArguments args) {
     const Extents size = {0, args.n, args.blocks, (args.blocks + STEP_BLOCKS - 1) / STEP_BLOCKS};
     Pipeline pipeline({}, size);
-    await_earlier_launches();
-    admit_next_launch();
+    grid_dependency_wait();
+    launch_dependents();
     if (pipeline.warp >= WARPS) {
-        if constexpr (CLAIMED > 0) shed_registers<32>();
+        if constexpr (CLAIMED > 0) setmaxnreg_decrease<32>();
         if (pipeline.warp == WARPS && pipeline.lane == 0) feed(pipeline, args);
     } else {
-        if constexpr (CLAIMED > 0) claim_registers<CLAIMED>();
+        if constexpr (CLAIMED > 0) setmaxnreg_increase<CLAIMED>();
         take_jobs(pipeline, args);
     }
 }

@@ -37,8 +37,8 @@ extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const RouteA
         }
     };
 
-    await_earlier_launches();
-    admit_next_launch();
+    grid_dependency_wait();
+    launch_dependents();
     for (u32 e = threadIdx.x; e < experts; e += blockDim.x) {
         const bool is_negative = args.kind == COUNTS && routing[args.words * (e + 1) - 1] >> 31;
         first_row[e] = args.kind == SINGLE ? rows : args.kind == COUNTS && !is_negative ? expert_of(routing, e, args.words) : 0;

@@ -13,7 +13,7 @@ static_assert(K_WARPS * ROWS % HALF_WARPS == 0, "each half warp fills whole step
 extern "C" __global__ void __launch_bounds__(32 * WARPS, M_TILES < 4 ? 2 : 1) experts_streamed(const __grid_constant__ GroupedArguments args) {
     const Members members(args);
     // Every block must wait, or the launch after this one could overtake the one before.
-    if (members.count == 0) return await_earlier_launches();
+    if (members.count == 0) return grid_dependency_wait();
     const MatmulArguments own = {{}, members.own<uint4>(args.codes, args.codes_stride), members.own<u8>(args.scales, args.scales_stride), {}, members.extents(args)};
     Tile tile(own);
     for (int round = 0; round < LEAD; ++round) tile.prefetch(round);
@@ -32,8 +32,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, M_TILES < 4 ? 2 : 1) ex
         }
     };
 
-    await_earlier_launches();
-    admit_next_launch();
+    grid_dependency_wait();
+    launch_dependents();
     Weights next = {};
     tile.load(next, 0);
     load(0);

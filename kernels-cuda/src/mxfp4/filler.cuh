@@ -59,11 +59,11 @@ DEVICE void fill_and_multiply(Tile& tile, const MatmulArguments& args, i64 first
 #pragma unroll 1
     for (int round = 0; round < min(tile.rounds, int(args.lead)); ++round) tile.prefetch(round);
     Weights batches[2][BATCH] = {};
-    await_earlier_launches();
+    grid_dependency_wait();
     filler.load();
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) tile.load(batches[0][i], i);
-    admit_next_launch();
+    launch_dependents();
 #pragma unroll 1
     for (u32 next = PIECES * Filler::HALVES;; next += PIECES * Filler::HALVES) {
         filler.store(fragments, args.bias);

@@ -5,15 +5,15 @@ constexpr u32 PREFETCH_BYTES = 4096;
 DEVICE void prefetch(const char* from, i64 bytes) {
     const i64 first = threadIdx.x * i64(gridDim.x) + blockIdx.x, threads = i64(gridDim.x) * blockDim.x;
     for (i64 at = first * PREFETCH_BYTES; at < bytes; at += threads * PREFETCH_BYTES)
-        prefetch_bulk(from + at, min(bytes - at, i64(PREFETCH_BYTES)));
+        tma_prefetch(from + at, min(bytes - at, i64(PREFETCH_BYTES)));
 }
 
 extern "C" __global__ void __launch_bounds__(128) mxfp4_image_bf16(const ImageArguments args) {
     prefetch(args.codes.get(), 16 * args.prefetched);
     prefetch(args.scales.get(), args.prefetched);
-    await_earlier_launches();
+    grid_dependency_wait();
     // Only now, so that the next launch may read the weights without waiting for this one.
-    admit_next_launch();
+    launch_dependents();
     if (args.routed && !args.route.get()->needs_bf16) return;
     const u32 steps = args.steps(), count = args.m * steps;
     for (u32 first = blockIdx.x * (blockDim.x / 4); first < count; first += gridDim.x * (blockDim.x / 4)) {

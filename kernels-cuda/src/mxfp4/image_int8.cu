@@ -10,8 +10,8 @@ DEVICE u32 as_bytes(u32 first, u32 second, float factor) {
 }
 
 extern "C" __global__ void __launch_bounds__(512) mxfp4_image_int8(const ImageArguments args) {
-    await_earlier_launches();
-    admit_next_launch();
+    grid_dependency_wait();
+    launch_dependents();
     Route* route = args.route.get();
     volatile u32& needs_bf16 = route->needs_bf16;
     const u32 row = blockIdx.x, steps = args.steps(), own = threadIdx.x / 4, stride = blockDim.x / 4;

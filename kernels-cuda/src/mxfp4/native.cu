@@ -1,7 +1,7 @@
 // C = A B^T on the B200's FP4 tensor cores, from an image of A and weights in layout LAYOUT.
 //
-// A block multiplies 128 rows of the weights, which take the long side of the product, by ROWS rows of A. The TEAM
-// blocks of a cluster split K. A turn of the conveyor is a step of K: the copy engine brings both operands' codes and
+// A block multiplies 128 rows of the weights, which take the long side of the product, by ROWS rows of A. The CLUSTER
+// blocks of a cluster split K. A turn of the pipeline is a step of K: TMA brings both operands' codes and
 // A's scales, and each worker gathers the scales of its own row of the weights. In the end it stores that column of C.
 //
 // Tensor memory holds the sums, and then the scales of each slot: a product may still be reading those of the last.
@@ -19,8 +19,8 @@ constexpr int SCALE_COLUMNS = 4 * (1 + NativeStep<ROWS>::SCALE_TILES);
 struct NativeShared {
     NativeStep<WORKERS> weights[STAGES];
     NativeStep<ROWS> activations[STAGES];
-#if TEAM > 1
-    float4 shares[(ROWS / 4 + TEAM - 1) / TEAM][TEAM][WORKERS];  // sums are dealt out four rows of C at a time
+#if CLUSTER > 1
+    float4 shares[(ROWS / 4 + CLUSTER - 1) / CLUSTER][CLUSTER][WORKERS];  // sums are dealt out four rows of C at a time
 #endif
     Signals signals;
 };
@@ -32,8 +32,8 @@ struct Native {
     NativeShared& shared = *reinterpret_cast<NativeShared*>(shared_memory());
     const u8* const scales = args.scales.get();
     u16* const c = args.c.get();
-    const Conveyor conveyor{shared.signals};
-    const int rank = blockIdx.x % TEAM, tile = blockIdx.x / TEAM;
+    const Tcgen05Pipeline pipeline{shared.signals};
+    const int rank = blockIdx.x % CLUSTER, tile = blockIdx.x / CLUSTER;
     const int all_steps = (args.blocks + STEP_BLOCKS - 1) / STEP_BLOCKS, first_step = rank * int(args.block_steps);
     const u32 steps = min(int(args.block_steps), all_steps - first_step);
     const i64 first_m = i64(blockIdx.y) * ROWS;
@@ -43,25 +43,25 @@ struct Native {
     DEVICE void feed() const {
         const NativeStep<ROWS>* image = args.image.get() + i64(blockIdx.y) * all_steps + first_step;
         for (u32 step = 0; step < steps; ++step) {
-            u64* inbox = conveyor.feed(step, sizeof(shared.weights[0].codes) + sizeof(NativeStep<ROWS>));
+            u64* mbarrier = pipeline.feed(step, sizeof(shared.weights[0].codes) + sizeof(NativeStep<ROWS>));
             const int along = 64 * (first_step + step);
-            if (LAYOUT == PREPACKED) copy_tile(shared.weights[step % STAGES].codes, args.codes, 0, along, 2 * tile, inbox);
-            else copy_tile(shared.weights[step % STAGES].codes, args.codes, along, WORKERS * tile, 0, inbox);
-            copy_bulk(&shared.activations[step % STAGES], image + step, sizeof(NativeStep<ROWS>), inbox);
+            if (LAYOUT == PREPACKED) tma_copy_tile(shared.weights[step % STAGES].codes, args.codes, 0, along, 2 * tile, mbarrier);
+            else tma_copy_tile(shared.weights[step % STAGES].codes, args.codes, along, WORKERS * tile, 0, mbarrier);
+            tma_copy(&shared.activations[step % STAGES], image + step, sizeof(NativeStep<ROWS>), mbarrier);
         }
     }
 
     DEVICE void issue() const {
-        for (u32 step = 0; step < steps; ++step) conveyor.multiply(step, [&] {
+        for (u32 step = 0; step < steps; ++step) pipeline.multiply(step, [&] {
             const auto& weights = shared.weights[step % STAGES];
             const auto& activations = shared.activations[step % STAGES];
-            const u32 at = conveyor.columns + ROWS + step % STAGES * SCALE_COLUMNS;
-            copy_scales(at, operand(weights.scales, 0, 128));
+            const u32 at = pipeline.columns + ROWS + step % STAGES * SCALE_COLUMNS;
+            tmem_copy_scales(at, operand(weights.scales, 0, 128));
 #pragma unroll
-            for (int i = 0; i < NativeStep<ROWS>::SCALE_TILES; ++i) copy_scales(at + 4 + 4 * i, operand(activations.scales[i], 0, 128));
+            for (int i = 0; i < NativeStep<ROWS>::SCALE_TILES; ++i) tmem_copy_scales(at + 4 + 4 * i, operand(activations.scales[i], 0, 128));
 #pragma unroll
             for (int half = 0; half < 2; ++half) {
-                issue_fp4(conveyor.columns, swizzled_lines(&weights.codes[0][2 * half]), swizzled_lines(&activations.codes[0][2 * half]),
+                tcgen05_mma_fp4(pipeline.columns, swizzled_lines(&weights.codes[0][2 * half]), swizzled_lines(&activations.codes[0][2 * half]),
                           fp4_instruction(ROWS, half), at, at + 4, step + half > 0);
             }
         });
@@ -83,16 +83,16 @@ struct Native {
         for (u32 lap = 0; lap < steps; lap += STAGES) {
 #pragma unroll
             for (int slot = 0; slot < STAGES && lap + slot < steps; ++slot) {
-                conveyor.await_room(lap + slot);
+                pipeline.await_room(lap + slot);
                 shared.weights[slot].scales_of(threadIdx.x) = ahead[slot][0] | ahead[slot][1] << 8 | ahead[slot][2] << 16 | ahead[slot][3] << 24;
-                conveyor.hand_over(lap + slot);
+                pipeline.hand_over(lap + slot);
                 load_scales(ahead[slot], lap + slot + STAGES);
             }
         }
-        conveyor.await_products(steps - 1);
+        pipeline.await_products(steps - 1);
         for (int row = 0; row < ROWS; row += 8) {
             float x[8];
-            conveyor.read(x, row);
+            pipeline.read(x, row);
             deliver(row / 4, make_float4(x[0], x[1], x[2], x[3]));
             deliver(row / 4 + 1, make_float4(x[4], x[5], x[6], x[7]));
         }
@@ -107,23 +107,23 @@ struct Native {
         }
     }
 
-#if TEAM > 1
+#if CLUSTER > 1
     DEVICE void deliver(int piece, float4 sums) const {
-        send(piece % TEAM, &shared.shares[piece / TEAM][rank][threadIdx.x], shared.signals.team_inboxes, bits_of(sums));
+        store_remote(piece % CLUSTER, &shared.shares[piece / CLUSTER][rank][threadIdx.x], shared.signals.cluster_mbarriers, bits_of(sums));
     }
 
     // Adds up this block's pieces, in the order of K.
     DEVICE void finish() const {
-        const int owned = (ROWS / 4 - rank + TEAM - 1) / TEAM;
-        if (threadIdx.x == 0) expect_bytes(shared.signals.team_inboxes, owned * sizeof(shared.shares[0]));
-        wait_inbox(shared.signals.team_inboxes, 0);
+        const int owned = (ROWS / 4 - rank + CLUSTER - 1) / CLUSTER;
+        if (threadIdx.x == 0) mbarrier_expect_bytes(shared.signals.cluster_mbarriers, owned * sizeof(shared.shares[0]));
+        mbarrier_wait(shared.signals.cluster_mbarriers, 0);
         for (int i = 0; i < owned && threadIdx.x < WORKERS; ++i) {
             float4 sums = shared.shares[i][0][threadIdx.x];
 #pragma unroll
-            for (int peer = 1; peer < TEAM; ++peer) sums = plus(sums, shared.shares[i][peer][threadIdx.x]);
-            store(i * TEAM + rank, sums);
+            for (int peer = 1; peer < CLUSTER; ++peer) sums = plus(sums, shared.shares[i][peer][threadIdx.x]);
+            store(i * CLUSTER + rank, sums);
         }
-        leave_team();
+        leave_cluster();
     }
 #else
     DEVICE void deliver(int piece, float4 sums) const { store(piece, sums); }
@@ -131,11 +131,11 @@ struct Native {
 #endif
 };
 
-extern "C" __global__ void __launch_bounds__(CONVEYOR_THREADS) mxfp4_tcgen05(const __grid_constant__ NativeArguments args) {
+extern "C" __global__ void __launch_bounds__(PIPELINE_THREADS) mxfp4_tcgen05(const __grid_constant__ NativeArguments args) {
     const Native native{args};
-    await_earlier_launches();
+    grid_dependency_wait();
     // Only now that this block has its columns, or the next launch could take them and wait for this one.
-    admit_next_launch();
-    native.conveyor.run([&] { native.work(); }, [&] { native.feed(); }, [&] { native.issue(); });
+    launch_dependents();
+    native.pipeline.run([&] { native.work(); }, [&] { native.feed(); }, [&] { native.issue(); });
     native.finish();
 }

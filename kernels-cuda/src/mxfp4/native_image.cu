@@ -8,8 +8,8 @@ struct NativeImageArguments {
 };
 
 extern "C" __global__ void __launch_bounds__(128) mxfp4_native_image(const NativeImageArguments args) {
-    await_earlier_launches();
-    admit_next_launch();
+    grid_dependency_wait();
+    launch_dependents();
     const u32 steps = (args.blocks + STEP_BLOCKS - 1) / STEP_BLOCKS, index = blockIdx.x * blockDim.x + threadIdx.x;
     const u32 row = index / (steps * STEP_BLOCKS), g = index % (steps * STEP_BLOCKS);
     if (row >= args.m) return;

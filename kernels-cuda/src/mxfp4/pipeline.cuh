@@ -2,7 +2,7 @@
 //
 // Constants: N_WARPS is a multiple of four, and the ring has STAGES rounds. In a round, each warpgroup along K takes
 // one step. It widens its weights in registers while its earlier products run. One more warp only feeds the ring
-// through the copy engine. If CLAIMED is not 0, that is a whole warpgroup, which gives up registers so that the
+// through TMA. If CLAIMED is not 0, that is a whole warpgroup, which gives up registers so that the
 // others have that many.
 
 constexpr int FEEDING_WARPS = CLAIMED ? 4 : 1;
@@ -40,7 +40,7 @@ struct Pipeline : Sums {
     DEVICE Pipeline(const Region<u16>& c, const Extents& size) : Sums(c, size) {
         // A slot is filled by one arrival for the weights and one for the image, and emptied by one of
         // each thread that reads it: racecheck does not let one lane answer for its warp.
-        if (threadIdx.x < STAGES) init_inbox(&ring.filled[threadIdx.x], 2), init_inbox(&ring.emptied[threadIdx.x], 32 * WARPS);
+        if (threadIdx.x < STAGES) mbarrier_init(&ring.filled[threadIdx.x], 2), mbarrier_init(&ring.emptied[threadIdx.x], 32 * WARPS);
         __syncthreads();
     }
 
@@ -52,18 +52,18 @@ struct Pipeline : Sums {
     // Rounds are named by their first `step`.
     DEVICE void fetch_weights(const SlabCodes* codes, const SlabScales* scales, i64 first_n, int step, int to) {
         const int count = min(K_WARPS, steps - step);
-        expect_bytes(&ring.filled[to], count * SLABS * (sizeof(SlabCodes) + sizeof(SlabScales)));
+        mbarrier_expect_bytes(&ring.filled[to], count * SLABS * (sizeof(SlabCodes) + sizeof(SlabScales)));
 #pragma unroll 1
         for (int slab = 0; slab < SLABS; ++slab) {
             const i64 from = min(first_n / 64 + slab, (size.n - 1) >> 6) * all_steps + first_step + step;
-            copy_bulk(ring.codes[to][slab], codes + from, count * sizeof(SlabCodes), &ring.filled[to]);
-            copy_bulk(ring.scales[to][slab], scales + from, count * sizeof(SlabScales), &ring.filled[to]);
+            tma_copy(ring.codes[to][slab], codes + from, count * sizeof(SlabCodes), &ring.filled[to]);
+            tma_copy(ring.scales[to][slab], scales + from, count * sizeof(SlabScales), &ring.filled[to]);
         }
     }
 
     // Gives up the last round, once its products are done.
     DEVICE void release() {
-        arrive(&ring.emptied[last_slot]);
+        mbarrier_arrive(&ring.emptied[last_slot]);
         last_slot = -1;
     }
 
@@ -81,15 +81,15 @@ struct Pipeline : Sums {
                 const int e = at % 4, i = at / 4 % N_TILES, product = at / 4 / N_TILES;
                 a[product / 2][product % 2][i][e] = widen(i, e % 2, product % 2 * 2 + e / 2, first + product / 2);
             }
-            begin_products();
+            wgmma_fence();
 #pragma unroll
             for (int at = 0; at < 2 * BATCH * N_TILES; ++at) {
                 const int i = at % N_TILES, product = at / N_TILES, k = 2 * first + product;
                 wgmma(totals[i], a[product / 2][product % 2][i], image + (k / 4 * PLANE_BYTES + k % 4 * 32) / 16);
             }
-            commit_products();
-            wait_products<1>();  // the batch before is done, and with the first so is the last round
-            if (first == 0 && last_slot >= 0) arrive(&ring.emptied[last_slot]);
+            wgmma_commit();
+            wgmma_wait<1>();  // the batch before is done, and with the first so is the last round
+            if (first == 0 && last_slot >= 0) mbarrier_arrive(&ring.emptied[last_slot]);
         }
     }
 
@@ -99,7 +99,7 @@ struct Pipeline : Sums {
         pin_all(totals);
 #pragma unroll 1
         for (int step = k_warp; step < steps; step += K_WARPS, advance()) {
-            wait_inbox(&ring.filled[slot], lap);
+            mbarrier_wait(&ring.filled[slot], lap);
             Weights w;
 #pragma unroll
             for (int i = 0; i < N_TILES; ++i) {
@@ -110,7 +110,7 @@ struct Pipeline : Sums {
             }
             add(w);
         }
-        wait_products<0>();
+        wgmma_wait<0>();
         pin_all(totals);
     }
 

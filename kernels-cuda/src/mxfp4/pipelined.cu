@@ -18,16 +18,16 @@ DEVICE void feed(Pipeline& pipeline, const PipelinedArguments& args) {
     // This launch starts only once all before the image's have ended, so the weights are there.
 #pragma unroll 1
     for (int to = 0; to < STAGES && to * K_WARPS < pipeline.steps; ++to) fetch_weights(to * K_WARPS, to);
-    await_earlier_launches();
+    grid_dependency_wait();
     const int step_bytes = args.in_integers() ? PLANE_BYTES : 2 * PLANE_BYTES;
     const char* image = args.image.get() + (i64(blockIdx.y) * pipeline.all_steps + pipeline.first_step) * step_bytes;
 #pragma unroll 1
     for (int step = 0; step < pipeline.steps; step += K_WARPS, pipeline.advance()) {
         const bool refill = step >= STAGES * K_WARPS;
         const int slot = pipeline.slot, bytes = min(K_WARPS, pipeline.steps - step) * step_bytes;
-        if (refill) wait_inbox(&ring.emptied[slot], pipeline.lap ^ 1);
-        expect_bytes(&ring.filled[slot], bytes);
-        copy_bulk(ring.images[slot], image + i64(step) * step_bytes, bytes, &ring.filled[slot]);
+        if (refill) mbarrier_wait(&ring.emptied[slot], pipeline.lap ^ 1);
+        mbarrier_expect_bytes(&ring.filled[slot], bytes);
+        tma_copy(ring.images[slot], image + i64(step) * step_bytes, bytes, &ring.filled[slot]);
         if (refill) fetch_weights(step, slot);
     }
 }
@@ -51,14 +51,14 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + FEEDING_WARPS), RESID
 mxfp4_pipelined(const __grid_constant__ PipelinedArguments args) {
     Pipeline pipeline(args.c, args.size);
     if (pipeline.warp >= WARPS) {
-        if constexpr (CLAIMED > 0) shed_registers<32>();
+        if constexpr (CLAIMED > 0) setmaxnreg_decrease<32>();
         if (pipeline.warp == WARPS && pipeline.lane == 0) feed(pipeline, args);
         __syncwarp();
         pipeline.stand_by();
     } else {
-        if constexpr (CLAIMED > 0) claim_registers<CLAIMED>();
-        await_earlier_launches();
-        admit_next_launch();
+        if constexpr (CLAIMED > 0) setmaxnreg_increase<CLAIMED>();
+        grid_dependency_wait();
+        launch_dependents();
         if (ROUTED && __any_sync(ALL_LANES, args.in_integers())) multiply_integers(pipeline, args.route.get()->units());
         else pipeline.multiply_bf16();
         pipeline.finish();

@@ -9,8 +9,8 @@ struct StageArguments {
 };
 
 extern "C" __global__ void mxfp4_stage(const StageArguments args) {
-    await_earlier_launches();
-    admit_next_launch();
+    grid_dependency_wait();
+    launch_dependents();
     const u32 group = args.group, steps = (args.blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
     const u32 index = (blockIdx.x * u64(blockDim.x) + threadIdx.x) / 16, first = index / steps * ROWS, step = index % steps;
     uint4 x[ROWS] = {};

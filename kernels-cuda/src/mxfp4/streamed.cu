@@ -15,13 +15,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_streamed(const __
         const uint4* from = a + i64(round) * round_vectors + threadIdx.x;
 #pragma unroll
         for (int i = 0; i < round_vectors; i += 32 * WARPS)
-            if (i < count) copy_async(to + i, from + i);
-        commit_copies();
+            if (i < count) cp_async(to + i, from + i);
+        cp_async_commit();
     };
 
     for (int round = 0; round < min(tile.rounds, int(args.lead)); ++round) tile.prefetch(round);
-    await_earlier_launches();
-    admit_next_launch();
+    grid_dependency_wait();
+    launch_dependents();
     for (int round = 0; round < STAGES - 1; ++round) fetch(round);
     Weights next = {};
     tile.load(next, 0);
@@ -29,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_streamed(const __
         const Weights current = next;
         tile.load(next, round + 1);
         tile.prefetch(round + int(args.lead));
-        wait_copies<STAGES - 2>();
+        cp_async_wait<STAGES - 2>();
         __syncthreads();  // this round has arrived, and the one before it has been read
         fetch(round + STAGES - 1);
         const uint4* fragments = ring + round % STAGES * round_vectors + tile.k_warp * STEP_VECTORS;

@@ -1,9 +1,9 @@
 // A warp's tile of C^T, and the sum over the warps and blocks that split K.
 //
 // Constants: a warp has N_TILES tiles of 16 weight rows by M_TILES of 8 rows of A; a block has N_WARPS
-// by K_WARPS warps; the TEAM blocks of a cluster split K further.
+// by K_WARPS warps; the CLUSTER blocks of a cluster split K further.
 
-#define CLUSTERED (TEAM > 1)
+#define CLUSTERED (CLUSTER > 1)
 constexpr int WARPS = N_WARPS * K_WARPS;
 
 struct Extents {
@@ -18,23 +18,23 @@ struct Sums {
     const int lane = threadIdx.x % 32;
     // The shuffle tells the compiler that a whole warp takes each branch on this.
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
-    const int rank = blockIdx.x % TEAM;
+    const int rank = blockIdx.x % CLUSTER;
     const int k_warp = u32(warp) / N_WARPS, n_warp = warp - k_warp * N_WARPS;
     const int blocks = size.blocks, all_steps = (blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
     const int first_step = rank * int(size.block_steps);
     const int steps = min(int(size.block_steps), all_steps - first_step);  // of this block
-    const i64 block_n = i64(blockIdx.x / TEAM) * N_WARPS * N_TILES * 16, first_m = i64(blockIdx.y) * M_TILES * 8;
+    const i64 block_n = i64(blockIdx.x / CLUSTER) * N_WARPS * N_TILES * 16, first_m = i64(blockIdx.y) * M_TILES * 8;
     float sums[N_TILES][M_TILES][4] = {};
 
     DEVICE Sums(const Region<u16>& c, const Extents& size) : c(c.get()), size(size) {
 #if CLUSTERED
-        if (threadIdx.x == 0) init_inbox(inbox());
+        if (threadIdx.x == 0) mbarrier_init(mbarrier());
         __syncwarp();
         cluster_arrive();
 #endif
     }
 
-    DEVICE u64* inbox() const { return reinterpret_cast<u64*>(shared_memory() + size.sums_offset); }
+    DEVICE u64* mbarrier() const { return reinterpret_cast<u64*>(shared_memory() + size.sums_offset); }
 
     // This lane's first row of the weights in tile i. Rows beyond N repeat real ones, and their
     // outputs are dropped.
@@ -86,7 +86,7 @@ struct Sums {
     // Adds up the warps and blocks that split K, in a fixed order, and stores the result. MMA tiles
     // are dealt in turn to the blocks of the cluster, and each share goes straight to its tile's owner.
     DEVICE void finish() {
-        constexpr int shares = K_WARPS * TEAM, tiles = N_WARPS * N_TILES * M_TILES;
+        constexpr int shares = K_WARPS * CLUSTER, tiles = N_WARPS * N_TILES * M_TILES;
         if constexpr (shares == 1) {
             if (block_n + 16 * N_TILES * (n_warp + 1) <= size.n && first_m + 8 * M_TILES <= size.m && pairs_are_aligned())
                 each_tile([&](int n_tile, int m_tile, float4 sum) { store<true>(n_tile, m_tile, sum); });
@@ -94,23 +94,23 @@ struct Sums {
                 each_tile([&](int n_tile, int m_tile, float4 sum) { store<false>(n_tile, m_tile, sum); });
             return;
         }
-        float4* gathered = reinterpret_cast<float4*>(inbox() + 2) + lane;  // [owned tile][share][lane]
+        float4* gathered = reinterpret_cast<float4*>(mbarrier() + 2) + lane;  // [owned tile][share][lane]
 #if CLUSTERED
-        cluster_wait();  // every block's inbox exists
+        cluster_wait();  // every block's mbarrier exists
 #endif
         each_tile([&](int n_tile, int m_tile, float4 sum) {
             const u32 tile = n_tile * M_TILES + m_tile;
-            float4* to = gathered + 32 * (tile / TEAM * shares + rank * K_WARPS + k_warp);
+            float4* to = gathered + 32 * (tile / CLUSTER * shares + rank * K_WARPS + k_warp);
 #if CLUSTERED
-            send(tile % TEAM, to, inbox(), bits_of(sum));
+            store_remote(tile % CLUSTER, to, mbarrier(), bits_of(sum));
 #else
             *to = sum;
 #endif
         });
-        const int owned = u32(tiles - rank + TEAM - 1) / TEAM;
+        const int owned = u32(tiles - rank + CLUSTER - 1) / CLUSTER;
 #if CLUSTERED
-        if (threadIdx.x == 0) expect_bytes(inbox(), owned * shares * 32 * sizeof(float4));
-        wait_inbox(inbox(), 0);
+        if (threadIdx.x == 0) mbarrier_expect_bytes(mbarrier(), owned * shares * 32 * sizeof(float4));
+        mbarrier_wait(mbarrier(), 0);
         cluster_arrive();
 #else
         __syncthreads();
@@ -120,7 +120,7 @@ struct Sums {
             float4 sum = gathered[32 * index * shares];
 #pragma unroll
             for (int share = 1; share < shares; ++share) sum = plus(sum, gathered[32 * (index * shares + share)]);
-            const u32 tile = index * TEAM + rank;
+            const u32 tile = index * CLUSTER + rank;
             store<false>(tile / M_TILES, tile % M_TILES, sum);
         }
 #if CLUSTERED

@@ -9,8 +9,8 @@ struct SurveyArguments {
 };
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_survey(const SurveyArguments args) {
-    await_earlier_launches();
-    admit_next_launch();
+    grid_dependency_wait();
+    launch_dependents();
     auto* shared = reinterpret_cast<Spread(*)[16]>(shared_memory());
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, steps = (args.blocks + 3) / 4;
     Spread rows[2];

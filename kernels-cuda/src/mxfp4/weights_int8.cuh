@@ -15,7 +15,7 @@ struct IntegerWidener {
     // The first or second four elements of word v. A lookup gives 0 where a code's sign is set.
     DEVICE u32 operator()(int i, int row, int v, int p) const {
         const u32 codes = w.word(i, row, v), *table = tables[i][row];
-        const u32 positive = look_up(table[0], table[1], codes >> 16 * p), negative = look_up(table[0], table[1], (codes ^ 0x88888888u) >> 16 * p);
+        const u32 positive = prmt(table[0], table[1], codes >> 16 * p), negative = prmt(table[0], table[1], (codes ^ 0x88888888u) >> 16 * p);
         return ((0x80808080u - negative) ^ 0x80808080u) | positive;
     }
 };

@@ -1,10 +1,10 @@
 // Makes Y = Q^T Z for check.cu, at full accuracy, and opens the verdict.
 //
-// Preconditions: the team holds all rows, and the grid has a team for each matrix.
+// Preconditions: the cluster holds all rows, and the grid has a cluster for each matrix.
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_probe(const StripArguments args) {
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
-    const i64 matrix = blockIdx.x / s.team;
+    const i64 matrix = blockIdx.x / s.cluster_blocks;
     s.first_tile = s.start_tile = 0;
     s.end_tile = (args.m + 15) / 16;
 #pragma unroll

@@ -3,7 +3,7 @@
 // The kernels that read them apply a block's first reflector first, which is the order of Q^T. For Q, each block's
 // columns are `reversed`.
 //
-// Preconditions: the team holds all rows, and the grid has a team for each block of each matrix.
+// Preconditions: the cluster holds all rows, and the grid has a cluster for each block of each matrix.
 
 struct PublishArguments {
     Region<float> h;
@@ -14,7 +14,7 @@ struct PublishArguments {
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_publish(const PublishArguments args) {
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
-    const u32 job = blockIdx.x / s.team, blocks = (args.reflectors + WIDTH - 1) / WIDTH;
+    const u32 job = blockIdx.x / s.cluster_blocks, blocks = (args.reflectors + WIDTH - 1) / WIDTH;
     const i64 matrix = job / blocks;
     const int m = args.m, block = job % blocks, count = min(int(args.reflectors) - WIDTH * block, WIDTH);
     const int first = WIDTH * block + (args.reversed ? count - 1 : 0), step = args.reversed ? -1 : 1;

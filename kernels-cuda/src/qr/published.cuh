@@ -4,7 +4,7 @@ constexpr int WIDTH = 32;
 
 // A published block reflector is its T factor followed by the tiles of V, from its diagonal down.
 // Each value is split into two f16, high and low, after a scaling that keeps the low part normal.
-// A tile is 16 matrices for `load_matrices`: [q][high, low][rows 4t and 4t + 1, the other two].
+// A tile is 16 matrices for `ldmatrix`: [q][high, low][rows 4t and 4t + 1, the other two].
 constexpr int T_FRAGMENTS = 6;
 constexpr int T_BYTES = T_FRAGMENTS * 32 * 16;
 constexpr int TILE_BYTES = 2048;

@@ -1,6 +1,6 @@
 // Applies Q^T, or Q if DESCENDS, to a strip of C held in registers, from reflectors that publish.cu has laid out.
 //
-// Preconditions: the team holds all rows, and the grid has a team for each strip of each matrix.
+// Preconditions: the cluster holds all rows, and the grid has a cluster for each strip of each matrix.
 
 struct ReflectArguments {
     Region<float> c;
@@ -11,7 +11,7 @@ struct ReflectArguments {
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_reflect(const ReflectArguments args) {
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
-    const u32 job = blockIdx.x / s.team, strips = (args.n + WIDTH - 1) / WIDTH;
+    const u32 job = blockIdx.x / s.cluster_blocks, strips = (args.n + WIDTH - 1) / WIDTH;
     // The last strips of the identity have the most to do, and so go first.
     const int m = args.m, strip = strips - 1 - job % strips, columns = min(args.n - i64(WIDTH) * strip, i64(WIDTH));
     const int end = args.identity ? min(int(args.blocks), strip + 1) : int(args.blocks);

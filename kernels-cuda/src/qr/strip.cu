@@ -4,7 +4,7 @@
 // 2^14 and fits f16 with room for every intermediate. Between visits the strip rests in H, scaled.
 // Whichever visit finishes a row of R stores it unscaled.
 //
-// Preconditions: the team holds the rows from block `first_block` down, and the grid has a team for
+// Preconditions: the cluster holds the rows from block `first_block` down, and the grid has a cluster for
 // each of `strips` strips of each matrix. A may be H itself.
 
 // Parks and zeroes the tiles before `end`, unscaling those before `finished`.

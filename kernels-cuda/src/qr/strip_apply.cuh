@@ -2,11 +2,11 @@
 //
 // The large products come from strip_triple.cuh or strip_single.cuh. The small one is always split.
 
-// Sums the shares of V^T C, multiplies by T^T, and gives the result to every warp of the team. One
+// Sums the shares of V^T C, multiplies by T^T, and gives the result to every warp of the cluster. One
 // warp does this for each quarter of the columns. `step` counts the reflectors applied so far.
 //
 // Each buffer here is next written only after every reader has passed the following barrier or
-// inbox, which it reaches only after reading.
+// mbarrier, which it reaches only after reading.
 DEVICE void weigh(Strip& s, const uint4* t_factor, int step) {
     // Left unset in the other warps, this would hold its registers through the whole loop.
     uint4 t[T_FRAGMENTS];
@@ -26,19 +26,19 @@ DEVICE void weigh(Strip& s, const uint4* t_factor, int step) {
             }
         }
 #if CLUSTERED
-        const int owner = q % s.team;
-        auto* shares = &s.shared.team_projections[q - owner];
-        u64* inbox = &s.shared.projections_inbox[q];
+        const int owner = q % s.cluster_blocks;
+        auto* shares = &s.shared.cluster_projections[q - owner];
+        u64* mbarrier = &s.shared.projections_mbarrier[q];
         if (s.rank != owner) {
 #pragma unroll
-            for (int k = 0; k < 2; ++k) send(owner, &shares[s.rank][k][s.lane], inbox, bits_of(w[k]));
+            for (int k = 0; k < 2; ++k) store_remote(owner, &shares[s.rank][k][s.lane], mbarrier, bits_of(w[k]));
             continue;
         }
-        if (s.lane == 0) expect_bytes(inbox, (s.team - 1) * sizeof(shares[0]));
-        wait_inbox(inbox, step % 2);
+        if (s.lane == 0) mbarrier_expect_bytes(mbarrier, (s.cluster_blocks - 1) * sizeof(shares[0]));
+        mbarrier_wait(mbarrier, step % 2);
 #pragma unroll
-        for (int peer = 0; peer < MAX_TEAM; ++peer) {
-            if (peer < s.team && peer != owner)
+        for (int peer = 0; peer < MAX_CLUSTER; ++peer) {
+            if (peer < s.cluster_blocks && peer != owner)
                 w[0] = plus(w[0], shares[peer][0][s.lane]), w[1] = plus(w[1], shares[peer][1][s.lane]);
         }
 #endif
@@ -66,15 +66,15 @@ DEVICE void weigh(Strip& s, const uint4* t_factor, int step) {
 #if CLUSTERED
         __syncwarp();
         const uint4 high = reinterpret_cast<uint4*>(to)[s.lane], low = reinterpret_cast<uint4*>(to)[32 + s.lane];
-        for (int peer = 0; peer < s.team; ++peer) {
-            send(peer, &s.shared.y[q][0][s.lane], &s.shared.y_inbox, high);
-            send(peer, &s.shared.y[q][1][s.lane], &s.shared.y_inbox, low);
+        for (int peer = 0; peer < s.cluster_blocks; ++peer) {
+            store_remote(peer, &s.shared.y[q][0][s.lane], &s.shared.y_mbarrier, high);
+            store_remote(peer, &s.shared.y[q][1][s.lane], &s.shared.y_mbarrier, low);
         }
 #endif
     }
 #if CLUSTERED
-    if (threadIdx.x == 32 * WARPS - 1) expect_bytes(&s.shared.y_inbox, sizeof(s.shared.y));
-    wait_inbox(&s.shared.y_inbox, step % 2);
+    if (threadIdx.x == 32 * WARPS - 1) mbarrier_expect_bytes(&s.shared.y_mbarrier, sizeof(s.shared.y));
+    mbarrier_wait(&s.shared.y_mbarrier, step % 2);
 #endif
     __syncthreads();
 }

@@ -83,7 +83,7 @@ DEVICE void factor_column(Strip& s, int j, bool& boosted, Reflector& own) {
     const float2 reduced = s.reduce(dots[0], Sum{});
     const float squares = __shfl_sync(ALL_LANES, reduced.x, lead + Q), alpha = __shfl_sync(ALL_LANES, reduced.y, lead + Q);
     Reflector r = make_reflector(alpha, squares);
-    // The whole team has the same sums, and so takes the same branch.
+    // The whole cluster has the same sums, and so takes the same branch.
     if (__builtin_expect(boosted || squares < TINY_SQUARES, 0)) {
         boosted = !boosted;
         // With no reflector, the update below changes nothing.

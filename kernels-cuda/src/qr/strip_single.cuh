@@ -13,10 +13,10 @@ DEVICE void fetch_tile(Strip& s, int i, const char* reflectors, int block, int e
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const int high = 64 * half + 32 * (s.lane / 16) + s.lane % 16;
-            copy_async(&s.shared.v[s.warp][i][high], from + 16 * high);
+            cp_async(&s.shared.v[s.warp][i][high], from + 16 * high);
         }
     }
-    commit_copies();
+    cp_async_commit();
 }
 
 template <int Q>
@@ -25,7 +25,7 @@ DEVICE void project(Strip& s, int block) {
     for_each_constant<TILES>([&](auto index) {
         constexpr int i = index.value;
         if (Q == 0) {
-            wait_copies<TILES - 1 - i>();
+            cp_async_wait<TILES - 1 - i>();
             __syncwarp();  // lanes read what other lanes copied
         }
         if (s.tile(i) < 2 * block) return;
@@ -37,7 +37,7 @@ DEVICE void project(Strip& s, int block) {
         }
 #pragma unroll
         for (int k = 0; k < 2; ++k) {
-            const uint4 v = load_matrices(&s.shared.v[s.warp][i][64 * k + 32 * (s.lane / 16) + s.lane % 16]);
+            const uint4 v = ldmatrix(&s.shared.v[s.warp][i][64 * k + 32 * (s.lane / 16) + s.lane % 16]);
 #pragma unroll
             for (int half = 0; half < HALVES; ++half) {
                 mma_f16(w[half][2 * k], c[half], v.x, v.y);
@@ -60,7 +60,7 @@ DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block)
         if (s.tile(i) >= 2 * block) {
             uint4 v[2];
 #pragma unroll
-            for (int k = 0; k < 2; ++k) v[k] = load_matrices_transposed(&s.shared.v[s.warp][i][64 * k + row]);
+            for (int k = 0; k < 2; ++k) v[k] = ldmatrix_transposed(&s.shared.v[s.warp][i][64 * k + row]);
 #pragma unroll
             for (int at = 0; at < 4 * HALVES; ++at) {
                 const int pair = at % 2, half = at / 2 % HALVES, k = at / 2 / HALVES;

@@ -1,15 +1,15 @@
-// The strip kernel's data: 32 columns of one matrix, held in the registers of a team of blocks.
+// The strip kernel's data: 32 columns of one matrix, held in the registers of a cluster of blocks.
 //
-// Constants: WARPS in a block; TILES of 16 rows in a warp; CLUSTERED if the team is a cluster
+// Constants: WARPS in a block; TILES of 16 rows in a warp; CLUSTERED if the cluster is a cluster
 // (which needs WARPS >= 4) and not one block.
 //
 // With g = lane / 4 and t = lane % 4, c[i][q][e] is row 4t + e of the warp's tile i, in column
 // g + 8q. That is the tensor cores' layout for the transposed strip, as accumulator and as operand,
-// so nothing moves between updating and factoring. Tiles are dealt to the team's warps in turn,
+// so nothing moves between updating and factoring. Tiles are dealt to the cluster's warps in turn,
 // starting at the diagonal and wrapping round to the rows above it. The diagonal block thus always
 // lies in the same registers, and all warps lose rows at the same rate as the work moves down.
 
-constexpr int MAX_TEAM = 8;
+constexpr int MAX_CLUSTER = 8;
 
 // Whether blocks of reflectors are applied from the last to the first.
 #ifndef DESCENDS
@@ -27,14 +27,14 @@ struct StripShared {
         float2 projections[4][WARPS][4][32];  // each warp's share of V^T C: [q][warp][8 reflectors]
         float gram[WIDTH][WIDTH];             // V^T V of the reflectors being made
     };
-    uint4 y[4][2][32];  // T^T V^T C as matrices for `load_matrices`: [q][high, low][8 reflectors]
+    uint4 y[4][2][32];  // T^T V^T C as matrices for `ldmatrix`: [q][high, low][8 reflectors]
     // Each warp's share of a sum per column, and then the pivot row. Rounds alternate between two.
     float shares[2][WARPS + 1][WIDTH];
     int exponents[WIDTH];
 #if CLUSTERED
-    float4 team_projections[MAX_TEAM][2][32];
-    float team_shares[2][MAX_TEAM + 1][WIDTH];
-    u64 projections_inbox[4], y_inbox, shares_inbox[2];
+    float4 cluster_projections[MAX_CLUSTER][2][32];
+    float cluster_shares[2][MAX_CLUSTER + 1][WIDTH];
+    u64 projections_mbarrier[4], y_mbarrier, shares_mbarrier[2];
 #endif
 };
 
@@ -47,9 +47,9 @@ struct Strip {
     // The shuffle tells the compiler that a whole warp takes each branch on this.
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
 #if CLUSTERED
-    const int rank = cluster_rank(), team = cluster_size();
+    const int rank = cluster_rank(), cluster_blocks = cluster_size();
 #else
-    static constexpr int rank = 0, team = 1;
+    static constexpr int rank = 0, cluster_blocks = 1;
 #endif
     int first_tile, start_tile, end_tile;  // the strip is tiles first..end, dealt from `start_tile`
     u32 round = 0;                         // calls of `reduce` so far
@@ -57,16 +57,16 @@ struct Strip {
     DEVICE explicit Strip(StripShared& shared) : shared(shared) {
 #if CLUSTERED
         if (threadIdx.x == 0) {
-            for (u64& inbox : shared.projections_inbox) init_inbox(&inbox);
-            for (u64& inbox : shared.shares_inbox) init_inbox(&inbox);
-            init_inbox(&shared.y_inbox);
+            for (u64& mbarrier : shared.projections_mbarrier) mbarrier_init(&mbarrier);
+            for (u64& mbarrier : shared.shares_mbarrier) mbarrier_init(&mbarrier);
+            mbarrier_init(&shared.y_mbarrier);
         }
         __syncwarp();
         cluster_arrive();
 #endif
     }
 
-    // Waits until every block of the team can receive.
+    // Waits until every block of the cluster can receive.
     DEVICE void join() const {
 #if CLUSTERED
         cluster_wait();
@@ -82,7 +82,7 @@ struct Strip {
     }
 
     // The place of this warp's tile i in the order of dealing.
-    DEVICE int turn(int i) const { return (i * team + rank) * WARPS + warp; }
+    DEVICE int turn(int i) const { return (i * cluster_blocks + rank) * WARPS + warp; }
 
     // Which tile of the matrix this warp's tile i is, or -1.
     DEVICE int tile(int i) const {
@@ -109,14 +109,14 @@ struct Strip {
 
     // Loads the high or `low` part of Y as an operand: 16 columns from quarter q, and reflectors from 16k.
     DEVICE void load_y(u32 (&to)[4], int q, int low, int k) const {
-        const uint4 m = load_matrices(&shared.y[q + lane / 8 % 2][low][16 * k + 8 * (lane / 16) + lane % 8]);
+        const uint4 m = ldmatrix(&shared.y[q + lane / 8 % 2][low][16 * k + 8 * (lane / 16) + lane % 8]);
         to[0] = m.x, to[1] = m.y, to[2] = m.z, to[3] = m.w;
     }
 
     // Where the thread that holds the pivot row puts its four columns before a `reduce`.
     DEVICE float* pivot_slots() { return &shared.shares[round % 2][WARPS][4 * g]; }
 
-    // Combines each column's `parts` over the whole team, in one order for every warp. Returns the
+    // Combines each column's `parts` over the whole cluster, in one order for every warp. Returns the
     // result and the pivot row's entry for `own_column`.
     //
     // Two sets of buffers suffice: no warp or block can write round r + 2 before all have passed the
@@ -131,24 +131,24 @@ struct Strip {
         shares[warp][lane] = combine(odd ? second : first, __shfl_xor_sync(ALL_LANES, odd ? first : second, 1));
         __syncthreads();
 #if CLUSTERED
-        auto& totals = shared.team_shares[side];
-        u64* inbox = &shared.shares_inbox[side];
-        const int peer = threadIdx.x / 8 % MAX_TEAM, piece = threadIdx.x % 8;
-        if (warp < 2 && peer < team) {
+        auto& totals = shared.cluster_shares[side];
+        u64* mbarrier = &shared.shares_mbarrier[side];
+        const int peer = threadIdx.x / 8 % MAX_CLUSTER, piece = threadIdx.x % 8;
+        if (warp < 2 && peer < cluster_blocks) {
             float4 sum = reinterpret_cast<float4*>(shares[0])[piece];
 #pragma unroll
             for (int w = 1; w < WARPS; ++w) {
                 const float4 more = reinterpret_cast<float4*>(shares[w])[piece];
                 sum = make_float4(combine(sum.x, more.x), combine(sum.y, more.y), combine(sum.z, more.z), combine(sum.w, more.w));
             }
-            send(peer, &totals[rank][4 * piece], inbox, bits_of(sum));
-        } else if (warp / 2 == 1 && peer < team && rank == 0) {
-            send(peer, &totals[MAX_TEAM][4 * piece], inbox, reinterpret_cast<uint4*>(shares[WARPS])[piece]);
+            store_remote(peer, &totals[rank][4 * piece], mbarrier, bits_of(sum));
+        } else if (warp / 2 == 1 && peer < cluster_blocks && rank == 0) {
+            store_remote(peer, &totals[MAX_CLUSTER][4 * piece], mbarrier, reinterpret_cast<uint4*>(shares[WARPS])[piece]);
         }
-        if (threadIdx.x == 32 * WARPS - 1) expect_bytes(inbox, (team + 1) * sizeof(totals[0]));
-        wait_inbox(inbox, round / 2 % 2);
-        constexpr int COUNT = MAX_TEAM;
-        const int present = team;
+        if (threadIdx.x == 32 * WARPS - 1) mbarrier_expect_bytes(mbarrier, (cluster_blocks + 1) * sizeof(totals[0]));
+        mbarrier_wait(mbarrier, round / 2 % 2);
+        constexpr int COUNT = MAX_CLUSTER;
+        const int present = cluster_blocks;
 #else
         auto& totals = shares;
         constexpr int COUNT = WARPS, present = WARPS;

@@ -13,9 +13,9 @@ DEVICE void fetch_tile(Strip& s, int i, const char* reflectors, int block, int e
         const char* from = reflectors + reflector_offset(block, s.end_tile) + T_BYTES + tile * TILE_BYTES;
 #pragma unroll
         for (int piece = 0; piece < TILE_BYTES / 16; piece += 32)
-            copy_async(&s.shared.v[s.warp][i][piece + s.lane], from + 16 * (piece + s.lane));
+            cp_async(&s.shared.v[s.warp][i][piece + s.lane], from + 16 * (piece + s.lane));
     }
-    commit_copies();
+    cp_async_commit();
 }
 
 // Leaves this warp's share of V^T C in shared memory, for the columns from quarter Q on.
@@ -25,7 +25,7 @@ DEVICE void project(Strip& s, int block) {
     for_each_constant<TILES>([&](auto index) {
         constexpr int i = index.value;
         if (Q == 0) {
-            wait_copies<TILES - 1 - i>();
+            cp_async_wait<TILES - 1 - i>();
             __syncwarp();  // lanes read what other lanes copied
         }
         if (s.tile(i) < 2 * block) return;
@@ -41,7 +41,7 @@ DEVICE void project(Strip& s, int block) {
         }
         uint4 v[4];
 #pragma unroll
-        for (int n = 0; n < 4; ++n) v[n] = load_matrices(&s.shared.v[s.warp][i][32 * n + s.lane]);
+        for (int n = 0; n < 4; ++n) v[n] = ldmatrix(&s.shared.v[s.warp][i][32 * n + s.lane]);
 #pragma unroll
         for (int term = 0; term < 3; ++term) {
 #pragma unroll
@@ -70,7 +70,7 @@ DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block)
             float d[HALVES][2][4] = {};
 #pragma unroll
             for (int at = 0; at < 4; ++at)
-                v[at / 2][at % 2] = load_matrices_transposed(&s.shared.v[s.warp][i][64 * (at % 2) + 8 * (at / 2) + row]);
+                v[at / 2][at % 2] = ldmatrix_transposed(&s.shared.v[s.warp][i][64 * (at % 2) + 8 * (at / 2) + row]);
             // The small terms go first, so that truncation costs the least.
 #pragma unroll
             for (int term = 0; term < 6; ++term) {

@@ -1,8 +1,8 @@
 // Applies a run of block reflectors to four strips at once on tcgen05: C -= V (T^T (V^T C)), in three f16 products each.
 //
 // It stands in for a launch of strip.cu that only updates, and leaves H and scratch as that would. A worker has one
-// column of C, which takes the long side of both products. The rows stream through the conveyor in chunks of 32, twice
-// for each block: to project, and then to subtract. The TEAM blocks of a cluster take every TEAM-th chunk, so no
+// column of C, which takes the long side of both products. The rows stream through the pipeline in chunks of 32, twice
+// for each block: to project, and then to subtract. The CLUSTER blocks of a cluster take every CLUSTER-th chunk, so no
 // entry of C is ever touched by two threads.
 //
 // Published tiles of V are already the tensor cores' matrices of 8 x 16 bytes, for either product. The cores truncate
@@ -16,8 +16,8 @@ using Parts = uint4[2][4][WORKERS];
 struct WideShared {
     Parts c[STAGES], y;
     char v[STAGES][2][TILE_BYTES];
-#if TEAM > 1
-    float4 shares[2][TEAM][WIDTH / 4][WORKERS];
+#if CLUSTER > 1
+    float4 shares[2][CLUSTER][WIDTH / 4][WORKERS];
 #endif
     Signals signals;
 };
@@ -76,15 +76,15 @@ struct Column {
 struct Wide {
     const StripArguments& args;
     WideShared& shared = *reinterpret_cast<WideShared*>(shared_memory());
-    const Conveyor conveyor{shared.signals};
-    const u32 rank = blockIdx.x % TEAM, job = blockIdx.x / TEAM, groups = (args.strips + 3) / 4;
+    const Tcgen05Pipeline pipeline{shared.signals};
+    const u32 rank = blockIdx.x % CLUSTER, job = blockIdx.x / CLUSTER, groups = (args.strips + 3) / 4;
     const i64 matrix = job / groups;
     const int tiles = (args.m + 15) / 16, chunks = (tiles + 1) / 2;
     const char* const reflectors = args.reflectors(matrix);
     u32 turn = 0, round = 0;
 
     // This block's first chunk that block reflector `block` meets.
-    DEVICE int first_chunk(int block) const { return block + (rank - block) % TEAM; }
+    DEVICE int first_chunk(int block) const { return block + (rank - block) % CLUSTER; }
     DEVICE int tiles_of(int chunk) const { return min(2, tiles - 2 * chunk); }
     DEVICE const char* published(int block) const { return reflectors + reflector_offset(block, tiles); }
 
@@ -92,28 +92,28 @@ struct Wide {
     template <typename Visit>
     DEVICE void each_turn(Visit visit) {
         for (int pass = 2 * args.first_block; pass < 2 * args.end_block; ++pass)
-            for (int chunk = first_chunk(pass / 2); chunk < chunks; chunk += TEAM, ++turn) visit(pass / 2, pass % 2, chunk);
+            for (int chunk = first_chunk(pass / 2); chunk < chunks; chunk += CLUSTER, ++turn) visit(pass / 2, pass % 2, chunk);
     }
 
     DEVICE void feed() {
         each_turn([&](int block, bool, int chunk) {
             const u32 bytes = tiles_of(chunk) * TILE_BYTES;
-            copy_bulk(shared.v[turn % STAGES], published(block) + T_BYTES + 2 * (chunk - block) * TILE_BYTES, bytes, conveyor.feed(turn, bytes));
+            tma_copy(shared.v[turn % STAGES], published(block) + T_BYTES + 2 * (chunk - block) * TILE_BYTES, bytes, pipeline.feed(turn, bytes));
         });
     }
 
     DEVICE void issue() {
         each_turn([&](int, bool subtracts, int chunk) {
-            conveyor.multiply(turn, [&] {
-                const u32 slot = turn % STAGES, d = conveyor.columns + CHUNK * slot;
+            pipeline.multiply(turn, [&] {
+                const u32 slot = turn % STAGES, d = pipeline.columns + CHUNK * slot;
                 // The small terms go first, so that truncation costs the least.
                 for (int term = 0; term < 3; ++term) {
                     for (int tile = 0; tile < tiles_of(chunk); ++tile) {
                         const char* v = shared.v[slot][tile] + 256 * (term == 1);
                         auto own = [&](const Parts& parts, int half) { return operand(parts[term == 0][2 * half], 16 * WORKERS, 128); };
-                        if (!subtracts) issue_f16(d, own(shared.c[slot], tile), operand(v, 128, 512), f16_instruction(WIDTH, false), term + tile > 0);
+                        if (!subtracts) tcgen05_mma_f16(d, own(shared.c[slot], tile), operand(v, 128, 512), f16_instruction(WIDTH, false), term + tile > 0);
                         for (int half = 0; half < 2 && subtracts; ++half)
-                            issue_f16(d + 16 * tile, own(shared.y, half), operand(v + 1024 * half, 512, 128), f16_instruction(16, true), term + half > 0);
+                            tcgen05_mma_f16(d + 16 * tile, own(shared.y, half), operand(v + 1024 * half, 512, 128), f16_instruction(16, true), term + half > 0);
                     }
                 }
             });
@@ -123,37 +123,37 @@ struct Wide {
     // Takes a worker through the turns of one pass: fill(chunk) before each product, and use(chunk, result) after.
     template <typename Fill, typename Use>
     DEVICE void pass(int block, Fill fill, Use use) {
-        const int first = first_chunk(block), count = (chunks - first + TEAM - 1) / TEAM;
+        const int first = first_chunk(block), count = (chunks - first + CLUSTER - 1) / CLUSTER;
 #pragma unroll 1
         for (int i = 0; i < count + STAGES; ++i) {
             if (i >= STAGES) {
                 float result[4][8];
-                conveyor.await_products(turn + i - STAGES);
+                pipeline.await_products(turn + i - STAGES);
 #pragma unroll
-                for (int part = 0; part < 4; ++part) conveyor.read(result[part], (turn + i) % STAGES * CHUNK + 8 * part);
-                use(first + (i - STAGES) * TEAM, result);
+                for (int part = 0; part < 4; ++part) pipeline.read(result[part], (turn + i) % STAGES * CHUNK + 8 * part);
+                use(first + (i - STAGES) * CLUSTER, result);
             }
-            if (i < count) fill(first + i * TEAM, (turn + i) % STAGES), conveyor.hand_over(turn + i);
+            if (i < count) fill(first + i * CLUSTER, (turn + i) % STAGES), pipeline.hand_over(turn + i);
         }
         turn += count;
     }
 
-    // Combines each worker's `x` over the team, in one order for all. Two buffers suffice: no block can send round
+    // Combines each worker's `x` over the cluster, in one order for all. Two buffers suffice: no block can send round
     // r + 2 before every worker has sent round r + 1, and so has read round r.
     template <typename Combine>
     DEVICE void share(float (&x)[WIDTH], Combine combine) {
-#if TEAM > 1
+#if CLUSTER > 1
         auto& shares = shared.shares[round % 2];
-        u64* inbox = &shared.signals.team_inboxes[round % 2];
-        for (int peer = 0; peer < TEAM; ++peer) {
+        u64* mbarrier = &shared.signals.cluster_mbarriers[round % 2];
+        for (int peer = 0; peer < CLUSTER; ++peer) {
 #pragma unroll
-            for (int i = 0; i < WIDTH; i += 4) send(peer, &shares[rank][i / 4][threadIdx.x], inbox, bits_of(make_float4(x[i], x[i + 1], x[i + 2], x[i + 3])));
+            for (int i = 0; i < WIDTH; i += 4) store_remote(peer, &shares[rank][i / 4][threadIdx.x], mbarrier, bits_of(make_float4(x[i], x[i + 1], x[i + 2], x[i + 3])));
         }
-        if (threadIdx.x == 0) expect_bytes(inbox, sizeof(shares));
-        wait_inbox(inbox, round++ / 2 % 2);
+        if (threadIdx.x == 0) mbarrier_expect_bytes(mbarrier, sizeof(shares));
+        mbarrier_wait(mbarrier, round++ / 2 % 2);
 #pragma unroll
         for (int i = 0; i < WIDTH; ++i) x[i] = 0;
-        for (int peer = 0; peer < TEAM; ++peer) {
+        for (int peer = 0; peer < CLUSTER; ++peer) {
 #pragma unroll
             for (int i = 0; i < WIDTH; i += 4) {
                 const float4 more = shares[peer][i / 4][threadIdx.x];
@@ -166,14 +166,14 @@ struct Wide {
     // Copies `a` to `h` times a power of two, and returns its exponent.
     DEVICE int scale(const Column& a, const Column& h) {
         float x[CHUNK], largest[WIDTH] = {};
-        for (int chunk = rank; chunk < chunks; chunk += TEAM) {
+        for (int chunk = rank; chunk < chunks; chunk += CLUSTER) {
             a.load(x, chunk);
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i) largest[0] = fmaxf(largest[0], fabsf(x[i]));
         }
         share(largest, Largest{});
         const int exponent = exponent_below(args.top_exponent, __float_as_uint(largest[0]));
-        for (int chunk = rank; chunk < chunks; chunk += TEAM) {
+        for (int chunk = rank; chunk < chunks; chunk += CLUSTER) {
             a.load(x, chunk);
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i) x[i] = scale_by(x[i], exponent);
@@ -199,7 +199,7 @@ struct Wide {
     }
 
     DEVICE void work() {
-        const i64 strip = job % groups * 4 + conveyor.warp, column = WIDTH * (args.first_strip + strip * args.strip_step) + threadIdx.x % 32;
+        const i64 strip = job % groups * 4 + pipeline.warp, column = WIDTH * (args.first_strip + strip * args.strip_step) + threadIdx.x % 32;
         const int rows = strip < args.strips && column < args.n ? args.m : 0;
         const Column h = {args.h.get() + matrix * args.h_matrix_stride + column * args.h_column_stride, args.h_row_stride, rows};
         int exponent = 0;
@@ -234,8 +234,8 @@ struct Wide {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(CONVEYOR_THREADS) qr_wide(const __grid_constant__ StripArguments args) {
+extern "C" __global__ void __launch_bounds__(PIPELINE_THREADS) qr_wide(const __grid_constant__ StripArguments args) {
     Wide wide{args};
-    wide.conveyor.run([&] { wide.work(); }, [&] { wide.feed(); }, [&] { wide.issue(); });
-    leave_team();
+    wide.pipeline.run([&] { wide.work(); }, [&] { wide.feed(); }, [&] { wide.issue(); });
+    leave_cluster();
 }

@@ -56,7 +56,7 @@ inline void mma(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1,
     for (int i = 0; i < 4; ++i) add_truncating(d[i], warp.product[lane() / 4 + i / 2 * 8][lane() % 4 * 2 + i % 2]);
 }
 
-inline uint4 load_matrices(const void* row, bool transposed) {
+inline uint4 ldmatrix(const void* row, bool transposed) {
     if (uintptr_t(row) % 16) abort();
     const Exchange<const uint16_t*> rows(static_cast<const uint16_t*>(row));
     const unsigned g = lane() / 4, t = lane() % 4;
@@ -68,7 +68,7 @@ inline uint4 load_matrices(const void* row, bool transposed) {
 }
 
 // An mbarrier. Poisoned memory reads as one that expects 4095 arrivals.
-struct alignas(8) Inbox {
+struct alignas(8) Mbarrier {
     uint8_t parity;
     int64_t bytes : 24;
     uint64_t arrived : 12, expected : 12;
@@ -141,23 +141,23 @@ inline float approximate_reciprocal(float x) { return __uint_as_float(__float_as
 
 inline void mma_f16(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { model::mma(d, a, b0, b1, model::from_f16); }
 inline void mma_bf16(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { model::mma(d, a, b0, b1, model::from_bf16); }
-inline uint4 load_matrices(const void* row) { return model::load_matrices(row, false); }
-inline uint4 load_matrices_transposed(const void* row) { return model::load_matrices(row, true); }
+inline uint4 ldmatrix(const void* row) { return model::ldmatrix(row, false); }
+inline uint4 ldmatrix_transposed(const void* row) { return model::ldmatrix(row, true); }
 
 // The destination is poisoned at once and filled as late as is allowed.
-inline void copy_async(void* to, const void* from) {
+inline void cp_async(void* to, const void* from) {
     model::Thread& thread = *model::self;
     if ((uintptr_t(to) | uintptr_t(from)) % 16 || thread.end_copy - thread.first_copy == model::MOST_COPIES) abort();
     memset(to, 0xff, 16);
     thread.copies[thread.end_copy++ % model::MOST_COPIES] = {to, from, thread.groups};
 }
-inline void copy_async_if(bool wanted, void* to, const void* from) {
-    if (wanted) copy_async(to, from);
+inline void cp_async_if(bool wanted, void* to, const void* from) {
+    if (wanted) cp_async(to, from);
 }
 
-inline void commit_copies() { ++model::self->groups; }
+inline void cp_async_commit() { ++model::self->groups; }
 template <int PENDING>
-void wait_copies() {
+void cp_async_wait() {
     for (model::Thread& thread = *model::self; thread.first_copy < thread.end_copy; ++thread.first_copy) {
         const model::Copy& copy = thread.copies[thread.first_copy % model::MOST_COPIES];
         if (copy.group + PENDING >= thread.groups) break;
@@ -172,16 +172,16 @@ inline int cluster_size() { return model::self->block->cluster_size; }
 inline void cluster_arrive() { model::self->cluster_phase = model::self->block->cluster_barrier->arrive(); }
 inline void cluster_wait() { model::sleep_while(model::self->block->cluster_barrier->phase, model::self->cluster_phase); }
 
-inline void init_inbox(unsigned long long* inbox, unsigned arrivals = 1) { *reinterpret_cast<model::Inbox*>(inbox) = {0, 0, 0, arrivals}; }
-inline void expect_bytes(unsigned long long* inbox, unsigned bytes) { reinterpret_cast<model::Inbox*>(inbox)->count(bytes, true); }
-inline void wait_inbox(unsigned long long* inbox, unsigned parity) {
-    model::sleep_while(reinterpret_cast<model::Inbox*>(inbox)->parity, parity);
+inline void mbarrier_init(unsigned long long* mbarrier, unsigned arrivals = 1) { *reinterpret_cast<model::Mbarrier*>(mbarrier) = {0, 0, 0, arrivals}; }
+inline void mbarrier_expect_bytes(unsigned long long* mbarrier, unsigned bytes) { reinterpret_cast<model::Mbarrier*>(mbarrier)->count(bytes, true); }
+inline void mbarrier_wait(unsigned long long* mbarrier, unsigned parity) {
+    model::sleep_while(reinterpret_cast<model::Mbarrier*>(mbarrier)->parity, parity);
 }
-inline void send(int rank, void* to, unsigned long long* inbox, uint4 value) {
+inline void store_remote(int rank, void* to, unsigned long long* mbarrier, uint4 value) {
     const model::Block* own = model::self->block;
     if (unsigned(rank) >= own->cluster_size) abort();
     const auto shift = (own - own->rank + rank)->shared - own->shared;
     memcpy(static_cast<char*>(to) + shift, &value, 16);
-    reinterpret_cast<model::Inbox*>(reinterpret_cast<char*>(inbox) + shift)->count(-16, false);
+    reinterpret_cast<model::Mbarrier*>(reinterpret_cast<char*>(mbarrier) + shift)->count(-16, false);
 }
 

@@ -4,10 +4,10 @@
 inline unsigned shared_address(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory() + 1024; }
 
 // It lands as early as it may, so that a slot refilled too soon spoils the products that still need it.
-inline void copy_bulk(void* to, const void* from, unsigned bytes, unsigned long long* inbox) {
+inline void tma_copy(void* to, const void* from, unsigned bytes, unsigned long long* mbarrier) {
     if ((uintptr_t(to) | uintptr_t(from) | bytes) % 16) abort();
     memcpy(to, from, bytes);
-    reinterpret_cast<model::Inbox*>(inbox)->count(-int(bytes), false);
+    reinterpret_cast<model::Mbarrier*>(mbarrier)->count(-int(bytes), false);
 }
 
 // A map of bytes, as mod.rs writes it.
@@ -17,7 +17,7 @@ struct alignas(64) TensorMap {
     struct { uint64_t extent, stride, tile; } axes[3];
 };
 
-inline void copy_tile(void* to, const TensorMap& map, int x, int y, int z, unsigned long long* inbox) {
+inline void tma_copy_tile(void* to, const TensorMap& map, int x, int y, int z, unsigned long long* mbarrier) {
     const auto [along, down, deep] = map.axes;
     if (shared_address(to) % 128 || (uintptr_t(map.base) | down.stride | deep.stride) % 16 || along.tile != map.swizzle) abort();
     const unsigned bytes = along.tile * down.tile * deep.tile;
@@ -26,16 +26,16 @@ inline void copy_tile(void* to, const TensorMap& map, int x, int y, int z, unsig
         const unsigned swizzled = at ^ ((shared_address(to) + at) >> 7 & (map.swizzle / 16 - 1)) << 4;
         static_cast<char*>(to)[swizzled] = i < along.extent && j < down.extent && k < deep.extent ? map.base[i + j * down.stride + k * deep.stride] : 0;
     }
-    reinterpret_cast<model::Inbox*>(inbox)->count(-int(bytes), false);
+    reinterpret_cast<model::Mbarrier*>(mbarrier)->count(-int(bytes), false);
 }
 
-inline void prefetch_bulk(const void* from, unsigned bytes) {
+inline void tma_prefetch(const void* from, unsigned bytes) {
     if ((uintptr_t(from) | bytes) % 16) abort();
 }
 
-inline void arrive(unsigned long long* inbox) { reinterpret_cast<model::Inbox*>(inbox)->count(0, true); }
+inline void mbarrier_arrive(unsigned long long* mbarrier) { reinterpret_cast<model::Mbarrier*>(mbarrier)->count(0, true); }
 
-inline unsigned look_up(unsigned low, unsigned high, unsigned selectors) {
+inline unsigned prmt(unsigned low, unsigned high, unsigned selectors) {
     unsigned bytes = __byte_perm(low, high, selectors);
     for (int i = 0; i < 4; ++i)
         if (selectors >> 4 * i & 8) bytes = bytes >> 8 * i & 0x80 ? bytes | 0xffu << 8 * i : bytes & ~(0xffu << 8 * i);
@@ -85,14 +85,14 @@ void wgmma(Total (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
     thread.products[thread.end_product++ % model::MOST_PRODUCTS] = {d, {a[0], a[1], a[2], a[3]}, TILES, thread.product_groups, Total(0.5) == 0, b};
 }
 
-template <int COUNT> void shed_registers() {}
-template <int COUNT> void claim_registers() {}
+template <int COUNT> void setmaxnreg_decrease() {}
+template <int COUNT> void setmaxnreg_increase() {}
 
-inline void begin_products() {}
-inline void commit_products() { ++model::self->product_groups; }
+inline void wgmma_fence() {}
+inline void wgmma_commit() { ++model::self->product_groups; }
 
 template <int PENDING>
-void wait_products() {
+void wgmma_wait() {
     for (model::Thread& thread = *model::self; thread.first_product < thread.end_product; ++thread.first_product) {
         const model::Product& product = thread.products[thread.first_product % model::MOST_PRODUCTS];
         if (product.group + PENDING >= thread.product_groups) break;

@@ -1,5 +1,5 @@
 // Twins of blackwell.cuh in the plain CUDA dialect, for an H100 or the software model. They follow the PTX manual's
-// tables of descriptors, canonical layouts and fragments, and share nothing with conveyor.cuh.
+// tables of descriptors, canonical layouts and fragments, and share nothing with pipeline.cuh.
 //
 // Tensor memory is an array in global memory. A block holds one whole copy of it, whose number rides in the top bits
 // of its addresses. What one thread issues is done at once. Whatever the manual forbids ends the kernel.
@@ -137,7 +137,7 @@ DEVICE void mma_fp4(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scal
 
 // The columns start poisoned.
 template <int COUNT>
-DEVICE void allocate_columns(u32* address) {
+DEVICE void tmem_allocate(u32* address) {
     static_assert(COUNT >= 32 && COUNT <= 512 && (COUNT & (COUNT - 1)) == 0, "");
     u32 copy = 0;
     while (threadIdx.x % 32 == 0 && atomicCAS(&twin::held_columns[copy], 0, COUNT) != 0) copy = (copy + 1) % twin::COPIES;
@@ -148,33 +148,33 @@ DEVICE void allocate_columns(u32* address) {
 }
 
 template <int COUNT>
-DEVICE void free_columns(u32 address) {
+DEVICE void tmem_free(u32 address) {
     __syncwarp();
     __threadfence();
     if (threadIdx.x % 32 == 0) twin::demand(address << 9 == 0 && atomicCAS(&twin::held_columns[address >> 23], COUNT, 0) == COUNT);
 }
 
-DEVICE void fence_before_signal() { __threadfence(); }
-DEVICE void fence_after_wait() { __threadfence(); }
-DEVICE void fence_shared_stores() {
+DEVICE void tcgen05_fence_before_sync() { __threadfence(); }
+DEVICE void tcgen05_fence_after_sync() { __threadfence(); }
+DEVICE void fence_async_proxy() {
 #ifndef SOFTWARE_MODEL
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
 }
 
-DEVICE void load_columns(float (&x)[8], u32 address) {
+DEVICE void tmem_load(float (&x)[8], u32 address) {
     twin::demand(twin::field(address, 16, 22) == threadIdx.x / 32 % 4 * 32 && __shfl_sync(ALL_LANES, address, 0) == address);
     twin::demand_held(address, 32, 8);
     for (int i = 0; i < 8; ++i) x[i] = __uint_as_float(twin::word(address, threadIdx.x % 32, i));
 }
 
-DEVICE void copy_scales(u32 address, u64 rows) {
+DEVICE void tmem_copy_scales(u32 address, u64 rows) {
     const twin::Operand from(rows);
     twin::demand_held(address, 128, 4);
     for (u32 at = 0; at < 128 * 4; ++at) twin::word(address, at / 4, at % 4) = *reinterpret_cast<const u32*>(from.k_major(at / 4 % 32, at % 4 * 4));
 }
 
-DEVICE void issue_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
+DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
     using namespace twin;
     const u32 n = columns_of(instruction, d, 8), a_id = field(instruction, 29, 30), b_id = field(instruction, 4, 5);
     // Dense, E2M1 by E2M1, not transposed, UE8M0 scales and K = 64.
@@ -197,7 +197,7 @@ DEVICE void issue_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_
     }
 }
 
-DEVICE void issue_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
+DEVICE void tcgen05_mma_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
     using namespace twin;
     const u32 n = columns_of(instruction, d, 16);
     // Dense, and f16 by f16 into f32.
@@ -214,5 +214,5 @@ DEVICE void issue_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
     }
 }
 
-DEVICE void arrive_when_done(u64* inbox) { __threadfence(), arrive(inbox); }
+DEVICE void tcgen05_commit(u64* mbarrier) { __threadfence(), mbarrier_arrive(mbarrier); }
 

@@ -114,7 +114,7 @@ impl Split {
             .with("M_TILES", self.m_tiles as i32)
             .with("N_WARPS", self.n_warps as i32)
             .with("K_WARPS", self.k_warps as i32)
-            .with("TEAM", self.team as i32)
+            .with("CLUSTER", self.team as i32)
     }
 
     /// The kernels' `Extents`.

@@ -84,7 +84,7 @@ impl Native {
         let multiply = reader("mxfp4_tcgen05", MXFP4_TCGEN05, activations)
             .with("LAYOUT", layout.code() as i32)
             .with("ROWS", self.rows as i32)
-            .with("TEAM", self.team as i32)
+            .with("CLUSTER", self.team as i32)
             .with("STAGES", self.stages() as i32)
             .with("COLUMNS", columns.next_power_of_two() as i32)
             .with("SHARED_BYTES", self.shared_bytes() as i32);

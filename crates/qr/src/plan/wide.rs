@@ -35,7 +35,7 @@ pub(super) fn fits(shape: Shape, caps: &Capabilities) -> bool {
 pub(super) fn launch(plan: &mut Plan, shape: Shape, strips: usize) -> &mut Launch {
     let team = team(shape);
     let kernel = Kernel::from_text(ArtifactFormat::CudaSource, "qr_wide", QR_WIDE)
-        .with("TEAM", team as i32)
+        .with("CLUSTER", team as i32)
         .with("STAGES", STAGES as i32)
         .with("COLUMNS", (STAGES * WIDTH) as i32)
         .with("SHARED_BYTES", shared_bytes(team) as i32);

@@ -2,35 +2,35 @@
 //
 // Constants: a ring of STAGES slots in shared memory; COLUMNS of tensor memory.
 //
-// Four warps of *workers* have a lane of tensor memory each. One thread of a fifth warp is the *feeder*, which drives
-// the copy engine, and one of a sixth the *issuer*, which drives the tensor cores. All three count the same turns.
-// In each, the feeder and the workers fill a slot, the issuer multiplies from it, and the tensor cores then release it.
+// Four warps of *workers* have a lane of tensor memory each. One thread of a fifth warp is the *producer*, which drives
+// TMA, and one of a sixth the *MMA thread*, which drives the tensor cores. All three count the same turns.
+// In each, the producer and the workers fill a slot, the MMA thread multiplies from it, and the tensor cores then release it.
 
-constexpr int WORKERS = 128, CONVEYOR_THREADS = WORKERS + 64;
+constexpr int WORKERS = 128, PIPELINE_THREADS = WORKERS + 64;
 
 struct Signals {
     u64 filled[STAGES], released[STAGES];
-    u64 team_inboxes[2];  // for what the blocks of a cluster send each other
+    u64 cluster_mbarriers[2];  // for what the blocks of a cluster send each other
     u32 columns, unused[3];
 };
 
-struct Conveyor {
+struct Tcgen05Pipeline {
     Signals& signals;
     // The shuffle tells the compiler that a whole warp takes each branch on this.
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
     u32 columns;
 
-    DEVICE explicit Conveyor(Signals& signals) : signals(signals) {
-        if (threadIdx.x < STAGES) init_inbox(&signals.filled[threadIdx.x], WORKERS + 1), init_inbox(&signals.released[threadIdx.x]);
-        if (threadIdx.x < 2) init_inbox(&signals.team_inboxes[threadIdx.x]);
-        fence_shared_stores();
+    DEVICE explicit Tcgen05Pipeline(Signals& signals) : signals(signals) {
+        if (threadIdx.x < STAGES) mbarrier_init(&signals.filled[threadIdx.x], WORKERS + 1), mbarrier_init(&signals.released[threadIdx.x]);
+        if (threadIdx.x < 2) mbarrier_init(&signals.cluster_mbarriers[threadIdx.x]);
+        fence_async_proxy();
         __syncwarp();
         // The next line may wait for another block's columns, so no peer must have to wait for it.
-        if (TEAM > 1) cluster_arrive();
-        if (warp == 0) allocate_columns<COLUMNS>(&signals.columns);
+        if (CLUSTER > 1) cluster_arrive();
+        if (warp == 0) tmem_allocate<COLUMNS>(&signals.columns);
         meet();
         columns = signals.columns;
-        if (TEAM > 1) cluster_wait();  // every block's inboxes exist
+        if (CLUSTER > 1) cluster_wait();  // every block's mbarriers exist
     }
 
     // Runs each thread's part, and gives the columns back.
@@ -41,59 +41,59 @@ struct Conveyor {
         else if (threadIdx.x == WORKERS + 32) issue();
         __syncwarp();
         meet();
-        if (warp == 0) free_columns<COLUMNS>(columns);
+        if (warp == 0) tmem_free<COLUMNS>(columns);
     }
 
     // Waits until the products of `turn` are done. That signal cannot be missed, since the next one in its slot needs
-    // the feeder and every worker.
+    // the producer and every worker.
     DEVICE void await_products(u32 turn) const {
-        wait_inbox(&signals.released[turn % STAGES], turn / STAGES % 2);
-        fence_after_wait();
+        mbarrier_wait(&signals.released[turn % STAGES], turn / STAGES % 2);
+        tcgen05_fence_after_sync();
     }
 
     DEVICE void await_room(u32 turn) const {
         if (turn >= STAGES) await_products(turn - STAGES);
     }
 
-    // For the feeder: the inbox in which to count the `bytes` that it is about to copy.
+    // For the producer: the mbarrier in which to count the `bytes` that it is about to copy.
     DEVICE u64* feed(u32 turn, u32 bytes) const {
         await_room(turn);
-        expect_bytes(&signals.filled[turn % STAGES], bytes);
+        mbarrier_expect_bytes(&signals.filled[turn % STAGES], bytes);
         return &signals.filled[turn % STAGES];
     }
 
     // For a worker that has stored its part of the slot, and read what it needs of the slot's columns.
     DEVICE void hand_over(u32 turn) const {
-        fence_shared_stores();
-        fence_before_signal();
-        arrive(&signals.filled[turn % STAGES]);
+        fence_async_proxy();
+        tcgen05_fence_before_sync();
+        mbarrier_arrive(&signals.filled[turn % STAGES]);
     }
 
-    // For the issuer.
+    // For the MMA thread.
     template <typename Products>
     DEVICE void multiply(u32 turn, Products products) const {
-        wait_inbox(&signals.filled[turn % STAGES], turn / STAGES % 2);
-        fence_after_wait();
+        mbarrier_wait(&signals.filled[turn % STAGES], turn / STAGES % 2);
+        tcgen05_fence_after_sync();
         products();
-        arrive_when_done(&signals.released[turn % STAGES]);
+        tcgen05_commit(&signals.released[turn % STAGES]);
     }
 
     // For a whole warp of workers: eight words of each one's lane.
     DEVICE void read(float (&x)[8], u32 column) const {
         __syncwarp();
-        load_columns(x, columns + (32 * warp << 16) + column);
+        tmem_load(x, columns + (32 * warp << 16) + column);
     }
 
     DEVICE static void meet() {
-        fence_before_signal();
+        tcgen05_fence_before_sync();
         __syncthreads();
-        fence_after_wait();
+        tcgen05_fence_after_sync();
     }
 };
 
 // No block of a cluster may end while what it sent is on its way.
-DEVICE void leave_team() {
-    if (TEAM > 1) __syncwarp(), cluster_arrive(), cluster_wait();
+DEVICE void leave_cluster() {
+    if (CLUSTER > 1) __syncwarp(), cluster_arrive(), cluster_wait();
 }
 
 // ---- Descriptors. An operand is made of matrices of 8 rows by 16 bytes.
