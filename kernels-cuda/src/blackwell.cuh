@@ -3,21 +3,25 @@
 // Two E2M1 codes, the first in the low nibble. Ties go to even, and magnitudes above 6 saturate.
 DEVICE u32 pack_fp4(float first, float second) {
     u32 codes;
-    asm("{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, %1, %2; cvt.u32.u8 %0, pair; }" : "=r"(codes) : "f"(second), "f"(first));
+    asm("{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, %1, %2; cvt.u32.u8 %0, pair; }"
+        : "=r"(codes)
+        : "f"(second), "f"(first));
     return codes;
 }
 
 // ---- sm_120a: D (16 x 8) += A (16 x 64) B (64 x 8) in MXFP4, with D as for `mma_bf16`.
 //
-// Lane 4g + t has word t of a block in each register: a[i] of block i / 2 of row g + 8 (i % 2), and b0 and b1 of the two
-// blocks of column g. The scales of row g + 8e are the low bytes of `a_scales` in lane 4g + 2 HALF + e, and those of
-// column g are bytes 2 HALF and the next of `b_scales` in lane 4g.
+// Lane 4g + t has word t of a block in each register: a[i] of block i / 2 of row g + 8 (i % 2), and b0 and b1 of the
+// two blocks of column g. The scales of row g + 8e are the low bytes of `a_scales` in lane 4g + 2 HALF + e, and those
+// of column g are bytes 2 HALF and the next of `b_scales` in lane 4g.
 template <int HALF>
 DEVICE void mma_fp4(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scales, u32 b_scales) {
-    asm volatile("mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale.scale_vec::2X.f32.e2m1.e2m1.f32.ue8m0"
-                 " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3}, %10, {0, %12}, %11, {%13, 0};"
-                 : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "r"(a_scales), "r"(b_scales), "n"(HALF), "n"(2 * HALF));
+    asm volatile(
+        "mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale.scale_vec::2X.f32.e2m1.e2m1.f32.ue8m0"
+        " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3}, %10, {0, %12}, %11, {%13, 0};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "r"(a_scales), "r"(b_scales), "n"(HALF),
+          "n"(2 * HALF));
 }
 
 // ---- sm_100a: tensor memory. It has 128 lanes of 512 words, and an address is lane << 16 | column.
@@ -25,16 +29,20 @@ DEVICE void mma_fp4(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scal
 // A whole warp waits for COUNT columns, a power of two from 32, and leaves their address in shared memory.
 template <int COUNT>
 DEVICE void tmem_allocate(u32* address) {
-    asm volatile("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], %1;"
-                 "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;" :: "r"(shared_address(address)), "n"(COUNT) : "memory");
+    asm volatile(
+        "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], %1;"
+        "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;" ::"r"(shared_address(address)),
+        "n"(COUNT)
+        : "memory");
 }
 
 template <int COUNT>
 DEVICE void tmem_free(u32 address) {
-    asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, %1;" :: "r"(address), "n"(COUNT) : "memory");
+    asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, %1;" ::"r"(address), "n"(COUNT) : "memory");
 }
 
-// These order a thread's uses of tensor memory before a barrier or arrival that follows, and after a wait that precedes.
+// These order a thread's uses of tensor memory before a barrier or arrival that follows, and after a wait that
+// precedes.
 DEVICE void tcgen05_fence_before_sync() { asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory"); }
 DEVICE void tcgen05_fence_after_sync() { asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory"); }
 
@@ -44,31 +52,40 @@ DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" 
 // A whole warp reads eight columns, a lane for each thread. Warp w may read only the 32 lanes from 32 (w % 4).
 DEVICE void tmem_load(float (&x)[8], u32 address) {
     asm volatile("tcgen05.ld.sync.aligned.32x32b.x8.b32 {%0,%1,%2,%3,%4,%5,%6,%7}, [%8]; tcgen05.wait::ld.sync.aligned;"
-                 : "=f"(x[0]), "=f"(x[1]), "=f"(x[2]), "=f"(x[3]), "=f"(x[4]), "=f"(x[5]), "=f"(x[6]), "=f"(x[7]) : "r"(address) : "memory");
+                 : "=f"(x[0]), "=f"(x[1]), "=f"(x[2]), "=f"(x[3]), "=f"(x[4]), "=f"(x[5]), "=f"(x[6]), "=f"(x[7])
+                 : "r"(address)
+                 : "memory");
 }
 
 // ---- One thread issues each of the following, and they run in the background. Operands are shared-memory descriptors.
 
 // Copies 32 rows of 16 bytes to four columns of every group of 32 lanes. Later products see them.
 DEVICE void tmem_copy_scales(u32 address, u64 rows) {
-    asm volatile("tcgen05.cp.cta_group::1.32x128b.warpx4 [%0], %1;" :: "r"(address), "l"(rows) : "memory");
+    asm volatile("tcgen05.cp.cta_group::1.32x128b.warpx4 [%0], %1;" ::"r"(address), "l"(rows) : "memory");
 }
 
 // D = A B^T, or D += A B^T, for 64 elements of K in MXFP4.
 DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
-    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %6, 0;"
-                 "  tcgen05.mma.cta_group::1.kind::mxf4.block_scale.scale_vec::2X [%0], %1, %2, %3, [%4], [%5], adds; }"
-                 :: "r"(d), "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32(adds)) : "memory");
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %6, 0;"
+        "  tcgen05.mma.cta_group::1.kind::mxf4.block_scale.scale_vec::2X [%0], %1, %2, %3, [%4], [%5], adds; }" ::"r"(
+            d),
+        "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32(adds))
+        : "memory");
 }
 
 // The same for 16 elements of K in f16.
 DEVICE void tcgen05_mma_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
-    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %4, 0; tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, adds; }"
-                 :: "r"(d), "l"(a), "l"(b), "r"(instruction), "r"(u32(adds)) : "memory");
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %4, 0; tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, adds; }" ::
+            "r"(d),
+        "l"(a), "l"(b), "r"(instruction), "r"(u32(adds))
+        : "memory");
 }
 
 // Arrives at `mbarrier` once all that this thread has issued is done.
 DEVICE void tcgen05_commit(u64* mbarrier) {
-    asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" :: "r"(shared_address(mbarrier)) : "memory");
+    asm volatile(
+        "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(shared_address(mbarrier))
+        : "memory");
 }
-

@@ -69,7 +69,8 @@ template <int KIND>
 DEVICE float widen_16(u32 bits) {
     if (KIND == BF16) return __uint_as_float(bits << 16);
     const u32 shifted = (bits & 0x7fff) << 13;
-    const u32 magnitude = shifted >= 0xf800000u ? shifted | 0x7f800000u : __float_as_uint(__uint_as_float(shifted) * 0x1p112f);
+    const u32 magnitude =
+        shifted >= 0xf800000u ? shifted | 0x7f800000u : __float_as_uint(__uint_as_float(shifted) * 0x1p112f);
     return __uint_as_float(magnitude | (bits & 0x8000) << 16);
 }
 
@@ -83,4 +84,3 @@ DEVICE u32 narrow_16(float x) {
     if (bits < 0x38800000u) return sign | (__float_as_uint(fabsf(x) + 0.5f) & 0xffff);
     return sign | min((bits - 0x38000000u + 0xfff + (bits >> 13 & 1)) >> 13, 0x7c00u);
 }
-

@@ -2,29 +2,36 @@
 
 #ifndef SOFTWARE_MODEL
 
-struct alignas(64) TensorMap { u64 words[16]; };
+struct alignas(64) TensorMap {
+    u64 words[16];
+};
 
 // ---- TMA, the tensor memory accelerator. Addresses and sizes are multiples of 16.
 
 // Copies from global to shared memory, and counts the bytes in `mbarrier`.
 DEVICE void tma_copy(void* to, const void* from, u32 bytes, u64* mbarrier) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                 :: "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(mbarrier)) : "memory");
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(mbarrier))
+                 : "memory");
 }
 
 // The same for the tile at (x, y, z) of a tensor. `map` must be a `__grid_constant__` argument.
 DEVICE void tma_copy_tile(void* to, const TensorMap& map, int x, int y, int z, u64* mbarrier) {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
-                 :: "r"(shared_address(to)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(mbarrier)) : "memory");
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
+            "r"(shared_address(to)),
+        "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(mbarrier))
+        : "memory");
 }
 
 DEVICE void tma_prefetch(const void* from, u32 bytes) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes));
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
 
 // One of the arrivals that `mbarrier_init` was told of.
 DEVICE void mbarrier_arrive(u64* mbarrier) {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(mbarrier)) : "memory");
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(mbarrier)) : "memory");
 }
 
 // Byte i of the result is the one of the table that nibble i of `selectors` names. If that nibble's
@@ -38,10 +45,14 @@ DEVICE u32 prmt(u32 low, u32 high, u32 selectors) {
 // ---- A whole warpgroup changes its registers a thread, within what the block was launched with.
 
 template <int COUNT>
-DEVICE void setmaxnreg_decrease() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(COUNT)); }
+DEVICE void setmaxnreg_decrease() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
 
 template <int COUNT>
-DEVICE void setmaxnreg_increase() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(COUNT)); }
+DEVICE void setmaxnreg_increase() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
 
 // ---- Warpgroup products: D (64 x 8 TILES) += A B, for 32 bytes of K in bf16 or int8.
 //
@@ -54,8 +65,11 @@ DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" :::
 
 // Waits until at most PENDING committed groups are unfinished.
 template <int PENDING>
-DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory"); }
+DEVICE void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
 
+// clang-format off
 #define SUMS_1(c, i) c(d[i][0]), c(d[i][1]), c(d[i][2]), c(d[i][3])
 #define SUMS_2(c, i) SUMS_1(c, i), SUMS_1(c, i + 1)
 #define SUMS_4(c, i) SUMS_2(c, i), SUMS_2(c, i + 2)
@@ -98,6 +112,7 @@ WGMMA(20, 160, "{%80,%81,%82,%83}, %84")
 WGMMA(22, 176, "{%88,%89,%90,%91}, %92")
 WGMMA(24, 192, "{%96,%97,%98,%99}, %100")
 WGMMA(32, 256, "{%128,%129,%130,%131}, %132")
+// clang-format on
 
 #endif
 

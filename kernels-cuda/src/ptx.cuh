@@ -7,8 +7,8 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
 // Keeps the compiler from moving the making or the use of `x` across this point.
-DEVICE void pin(float& x) { asm volatile("" : "+f"(x) :: "memory"); }
-DEVICE void pin(int& x) { asm volatile("" : "+r"(x) :: "memory"); }
+DEVICE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
+DEVICE void pin(int& x) { asm volatile("" : "+r"(x)::"memory"); }
 
 // ---- Pairs of 16-bit floats. The first value is the low half.
 
@@ -21,7 +21,8 @@ DEVICE u32 pack_f16(float first, float second) {
 DEVICE float2 unpack_f16(u32 pair) {
     float2 values;
     asm("{ .reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
-        : "=f"(values.x), "=f"(values.y) : "r"(pair));
+        : "=f"(values.x), "=f"(values.y)
+        : "r"(pair));
     return values;
 }
 
@@ -99,35 +100,44 @@ DEVICE void mma_bf16(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 DEVICE uint4 ldmatrix(const void* row) {
     uint4 m;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(shared_address(row)) : "memory");
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"(shared_address(row))
+                 : "memory");
     return m;
 }
 
 DEVICE uint4 ldmatrix_transposed(const void* row) {
     uint4 m;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(shared_address(row)) : "memory");
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"(shared_address(row))
+                 : "memory");
     return m;
 }
 
 // ---- Asynchronous copies of 16 bytes from global to shared memory.
 
 DEVICE void cp_async(void* to, const void* from) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(shared_address(to)), "l"(from) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 
 DEVICE void cp_async_if(bool wanted, void* to, const void* from) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" :: "r"(shared_address(to)), "l"(from), "r"(u32(wanted)) : "memory");
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(
+                     shared_address(to)),
+                 "l"(from), "r"(u32(wanted))
+                 : "memory");
 }
 
 DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most PENDING of this thread's committed groups are unfinished.
 template <int PENDING>
-DEVICE void cp_async_wait() { asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory"); }
+DEVICE void cp_async_wait() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
 
 // Brings a line into L2. It reads nothing, so it is harmless even while the line is being written.
-DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
+DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // ---- Clusters (sm_90 and later).
 
@@ -147,30 +157,37 @@ DEVICE int cluster_size() {
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-// An mbarrier counts arrivals, and the bytes that TMA or another block stores in this block. In each phase one thread says
-// how many to expect, which is an arrival; the phase ends when they have all come, in whatever order.
+// An mbarrier counts arrivals, and the bytes that TMA or another block stores in this block. In each phase one thread
+// says how many to expect, which is an arrival; the phase ends when they have all come, in whatever order.
 DEVICE void mbarrier_init(u64* mbarrier, u32 arrivals = 1) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;"
-                 :: "r"(shared_address(mbarrier)), "r"(arrivals) : "memory");
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(shared_address(mbarrier)),
+        "r"(arrivals)
+        : "memory");
 }
 
 DEVICE void mbarrier_expect_bytes(u64* mbarrier, u32 bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                 :: "r"(shared_address(mbarrier)), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(bytes)
+                 : "memory");
 }
 
 // Waits for the end of the phase with this parity.
 DEVICE void mbarrier_wait(u64* mbarrier, u32 parity) {
-    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-                 "  @!done bra again; }" :: "r"(shared_address(mbarrier)), "r"(parity) : "memory");
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+        "  @!done bra again; }" ::"r"(shared_address(mbarrier)),
+        "r"(parity)
+        : "memory");
 }
 
 // Stores 16 bytes where `to` lies in block `rank` of the cluster, and counts them in its `mbarrier`.
 DEVICE void store_remote(int rank, void* to, u64* mbarrier, uint4 value) {
-    asm volatile("{ .reg .u32 to, mbarrier; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 mbarrier, %1, %2;"
-                 "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3,%4,%5,%6}, [mbarrier]; }"
-                 :: "r"(shared_address(to)), "r"(shared_address(mbarrier)), "r"(rank),
-                    "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w) : "memory");
+    asm volatile(
+        "{ .reg .u32 to, mbarrier; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 mbarrier, %1, %2;"
+        "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3,%4,%5,%6}, [mbarrier]; }" ::"r"(
+            shared_address(to)),
+        "r"(shared_address(mbarrier)), "r"(rank), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+        : "memory");
 }
 
 #endif
@@ -189,7 +206,9 @@ DEVICE float4 plus(float4 a, float4 b) { return make_float4(a.x + b.x, a.y + b.y
 
 // A compile-time integer that a generic lambda can take as an argument.
 template <int N>
-struct Constant { static constexpr int value = N; };
+struct Constant {
+    static constexpr int value = N;
+};
 
 // Calls body(Constant<0>{}) to body(Constant<COUNT - 1>{}).
 template <int COUNT, int FIRST = 0, typename Body>
@@ -199,4 +218,3 @@ DEVICE void for_each_constant(Body body) {
         for_each_constant<COUNT, FIRST + 1>(body);
     }
 }
-

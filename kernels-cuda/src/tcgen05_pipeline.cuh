@@ -4,7 +4,8 @@
 //
 // Four warps of *workers* have a lane of tensor memory each. One thread of a fifth warp is the *producer*, which drives
 // TMA, and one of a sixth the *MMA thread*, which drives the tensor cores. All three count the same turns.
-// In each, the producer and the workers fill a slot, the MMA thread multiplies from it, and the tensor cores then release it.
+// In each, the producer and the workers fill a slot, the MMA thread multiplies from it, and the tensor cores then
+// release it.
 
 constexpr int WORKERS = 128, PIPELINE_THREADS = WORKERS + 64;
 
@@ -21,7 +22,10 @@ struct Tcgen05Pipeline {
     u32 columns;
 
     DEVICE explicit Tcgen05Pipeline(Signals& signals) : signals(signals) {
-        if (threadIdx.x < STAGES) mbarrier_init(&signals.filled[threadIdx.x], WORKERS + 1), mbarrier_init(&signals.released[threadIdx.x]);
+        if (threadIdx.x < STAGES) {
+            mbarrier_init(&signals.filled[threadIdx.x], WORKERS + 1);
+            mbarrier_init(&signals.released[threadIdx.x]);
+        }
         if (threadIdx.x < 2) mbarrier_init(&signals.cluster_mbarriers[threadIdx.x]);
         fence_async_proxy();
         __syncwarp();
@@ -36,9 +40,12 @@ struct Tcgen05Pipeline {
     // Runs each thread's part, and gives the columns back.
     template <typename Work, typename Feed, typename Issue>
     DEVICE void run(Work work, Feed feed, Issue issue) const {
-        if (warp < WORKERS / 32) work();
-        else if (threadIdx.x == WORKERS) feed();
-        else if (threadIdx.x == WORKERS + 32) issue();
+        if (warp < WORKERS / 32)
+            work();
+        else if (threadIdx.x == WORKERS)
+            feed();
+        else if (threadIdx.x == WORKERS + 32)
+            issue();
         __syncwarp();
         meet();
         if (warp == 0) tmem_free<COLUMNS>(columns);
@@ -93,7 +100,11 @@ struct Tcgen05Pipeline {
 
 // No block of a cluster may end while what it sent is on its way.
 DEVICE void leave_cluster() {
-    if (CLUSTER > 1) __syncwarp(), cluster_arrive(), cluster_wait();
+    if (CLUSTER > 1) {
+        __syncwarp();
+        cluster_arrive();
+        cluster_wait();
+    }
 }
 
 // ---- Descriptors. An operand is made of matrices of 8 rows by 16 bytes.
@@ -107,8 +118,11 @@ DEVICE u64 operand(const void* first, u32 along_k, u32 along_rows) {
 DEVICE u64 swizzled_lines(const void* first) { return 4ull << 61 | operand(first, 16, 512); }
 
 // 128 rows by `n` in MXFP4, with the first or second `half` of the four scale bytes in a word.
-constexpr u32 fp4_instruction(u32 n, u32 half) { return half << 30 | 1 << 27 | 1 << 23 | n / 8 << 17 | 1 << 10 | 1 << 7 | half << 5; }
+constexpr u32 fp4_instruction(u32 n, u32 half) {
+    return half << 30 | 1 << 27 | 1 << 23 | n / 8 << 17 | 1 << 10 | 1 << 7 | half << 5;
+}
 
 // 128 rows by `n` in f16, into f32. If B is `transposed`, each 16 bytes of it are eight rows at one k.
-constexpr u32 f16_instruction(u32 n, bool transposed) { return 128 / 16 << 24 | n / 8 << 17 | u32(transposed) << 16 | 1 << 4; }
-
+constexpr u32 f16_instruction(u32 n, bool transposed) {
+    return 128 / 16 << 24 | n / 8 << 17 | u32(transposed) << 16 | 1 << 4;
+}

@@ -14,7 +14,9 @@ DEVICE int wave_index() { return __builtin_amdgcn_readfirstlane(threadIdx.x / WA
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 selectors) { return __builtin_amdgcn_perm(high, low, selectors); }
 
 // Two f32 values cut to bf16. The first is the low half.
-DEVICE u32 top_halves(float first, float second) { return pick_bytes(__float_as_uint(first), __float_as_uint(second), 0x07060302); }
+DEVICE u32 top_halves(float first, float second) {
+    return pick_bytes(__float_as_uint(first), __float_as_uint(second), 0x07060302);
+}
 
 // ---- Matrix cores: D (16 x 16) + A B^T. With r = lane % 16 and g = lane / 16, a lane gives quarter g of K from
 // row r of A and of B, and has rows 4g to 4g + 3 of D in column r.
@@ -22,21 +24,24 @@ DEVICE u32 top_halves(float first, float second) { return pick_bytes(__float_as_
 // K is 16, in f32.
 DEVICE Floats mfma_f32(Floats a, Floats b, Floats d) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) d = __builtin_amdgcn_mfma_f32_16x16x4f32(a[i], b[i], d, 0, 0, 0);
+    for (int i = 0; i < 4; ++i)
+        d = __builtin_amdgcn_mfma_f32_16x16x4f32(a[i], b[i], d, 0, 0, 0);
     return d;
 }
 
 // K is 16, in bf16.
 DEVICE Floats mfma_bf16(Vector<u32, 2> a, Vector<u32, 2> b, Floats d) {
     using Shorts = Vector<short, 4>;
-    return __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(__builtin_bit_cast(Shorts, a), __builtin_bit_cast(Shorts, b), d, 0, 0, 0);
+    return __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(__builtin_bit_cast(Shorts, a), __builtin_bit_cast(Shorts, b), d, 0,
+                                                     0, 0);
 }
 
 // K is 32, in bf16.
 DEVICE Floats mfma_bf16(Words a, Words b, Floats d) {
 #ifdef __gfx950__
     using Halves = Vector<__bf16, 8>;
-    return __builtin_amdgcn_mfma_f32_16x16x32_bf16(__builtin_bit_cast(Halves, a), __builtin_bit_cast(Halves, b), d, 0, 0, 0);
+    return __builtin_amdgcn_mfma_f32_16x16x32_bf16(__builtin_bit_cast(Halves, a), __builtin_bit_cast(Halves, b), d, 0,
+                                                   0, 0);
 #else
     return mfma_bf16(a.hi, b.hi, mfma_bf16(a.lo, b.lo, d));
 #endif
@@ -47,7 +52,8 @@ DEVICE Floats mfma_bf16(Words a, Words b, Floats d) {
 // K is 128, in MXFP4: a quarter is a block, whose scale is the low byte of a word.
 DEVICE Floats mfma_mxfp4(Words a, u32 a_scale, Words b, u32 b_scale, Floats d) {
     constexpr int E2M1 = 4;
-    const Vector<int, 8> left = {int(a.x), int(a.y), int(a.z), int(a.w)}, right = {int(b.x), int(b.y), int(b.z), int(b.w)};
+    const Vector<int, 8> left = {int(a.x), int(a.y), int(a.z), int(a.w)},
+                         right = {int(b.x), int(b.y), int(b.z), int(b.w)};
     return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(left, right, d, E2M1, E2M1, 0, a_scale, 0, b_scale);
 }
 
@@ -56,7 +62,8 @@ DEVICE Floats mfma_mxfp4(Words a, u32 a_scale, Words b, u32 b_scale, Floats d) {
 
 template <int BYTE>
 DEVICE u32 narrow_to_fp4(u32 codes, u32 bf16_pair, float unit) {
-    return __builtin_amdgcn_cvt_scalef32_pk_fp4_bf16(codes, __builtin_bit_cast(Vector<__bf16, 2>, bf16_pair), unit, BYTE);
+    return __builtin_amdgcn_cvt_scalef32_pk_fp4_bf16(codes, __builtin_bit_cast(Vector<__bf16, 2>, bf16_pair), unit,
+                                                     BYTE);
 }
 
 template <int BYTE>
@@ -65,7 +72,8 @@ DEVICE u32 narrow_to_fp4(u32 codes, Vector<float, 2> pair, float unit) {
 }
 
 template <int BYTE>
-DEVICE u32 widen_to_bf16(u32 codes, float unit) { return __builtin_bit_cast(u32, __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(codes, unit, BYTE)); }
+DEVICE u32 widen_to_bf16(u32 codes, float unit) {
+    return __builtin_bit_cast(u32, __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(codes, unit, BYTE));
+}
 
 #endif
-

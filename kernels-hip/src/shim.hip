@@ -30,10 +30,18 @@
 
 namespace kernwright {
 
-struct uint3 { unsigned x, y, z; };
-struct alignas(8) uint2 { unsigned x, y; };
-struct alignas(16) uint4 { unsigned x, y, z, w; };
-struct alignas(8) float2 { float x, y; };
+struct uint3 {
+    unsigned x, y, z;
+};
+struct alignas(8) uint2 {
+    unsigned x, y;
+};
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+struct alignas(8) float2 {
+    float x, y;
+};
 
 #define SHIM __device__ __forceinline__
 
@@ -43,11 +51,14 @@ SHIM uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {
 // Blocks have one dimension.
 SHIM uint3 thread_index() { return {__builtin_amdgcn_workitem_id_x(), 0, 0}; }
 SHIM uint3 block_size() { return {__builtin_amdgcn_workgroup_size_x(), 1, 1}; }
-SHIM uint3 block_index() { return {__builtin_amdgcn_workgroup_id_x(), __builtin_amdgcn_workgroup_id_y(), __builtin_amdgcn_workgroup_id_z()}; }
+SHIM uint3 block_index() {
+    return {__builtin_amdgcn_workgroup_id_x(), __builtin_amdgcn_workgroup_id_y(), __builtin_amdgcn_workgroup_id_z()};
+}
 
 // The hardware counts a grid in threads.
 SHIM uint3 grid_size() {
-    return {__builtin_amdgcn_grid_size_x() / block_size().x, __builtin_amdgcn_grid_size_y(), __builtin_amdgcn_grid_size_z()};
+    return {__builtin_amdgcn_grid_size_x() / block_size().x, __builtin_amdgcn_grid_size_y(),
+            __builtin_amdgcn_grid_size_z()};
 }
 
 // The instruction alone orders no memory.
@@ -59,15 +70,23 @@ SHIM void __syncthreads() {
 
 SHIM unsigned atomicAdd(unsigned* to, unsigned more) { return __atomic_fetch_add(to, more, __ATOMIC_RELAXED); }
 
-SHIM void* __cvta_global_to_generic(unsigned long long address) { return (void*)(__attribute__((address_space(1))) void*)address; }
+SHIM void* __cvta_global_to_generic(unsigned long long address) {
+    return (void*)(__attribute__((address_space(1))) void*)address;
+}
 
 SHIM float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 SHIM unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 SHIM double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 SHIM long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 
-template <typename T> SHIM T min(T a, T b) { return b < a ? b : a; }
-template <typename T> SHIM T max(T a, T b) { return a < b ? b : a; }
+template <typename T>
+SHIM T min(T a, T b) {
+    return b < a ? b : a;
+}
+template <typename T>
+SHIM T max(T a, T b) {
+    return a < b ? b : a;
+}
 SHIM float fabsf(float x) { return __builtin_fabsf(x); }
 SHIM float fminf(float a, float b) { return __builtin_fminf(a, b); }
 SHIM float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
@@ -78,4 +97,3 @@ SHIM double fabs(double x) { return __builtin_fabs(x); }
 SHIM double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 SHIM double sqrt(double x) { return __builtin_sqrt(x); }
 SHIM double copysign(double x, double sign) { return __builtin_copysign(x, sign); }
-

@@ -3,7 +3,9 @@
 
 constexpr int EACH = 4;
 
-struct alignas(16) Columns { float values[EACH]; };
+struct alignas(16) Columns {
+    float values[EACH];
+};
 
 struct CombineArguments {
     Region<const float> parts;  // [token][choice][column]
@@ -14,7 +16,8 @@ struct CombineArguments {
 };
 
 extern "C" __global__ void __launch_bounds__(256) experts_combine(const CombineArguments args) {
-    const i64 across = (args.columns + 256 * EACH - 1) / (256 * EACH), token = folded_block() / across, first = folded_block() % across * 256 * EACH + EACH * threadIdx.x;
+    const i64 across = (args.columns + 256 * EACH - 1) / (256 * EACH), token = folded_block() / across,
+              first = folded_block() % across * 256 * EACH + EACH * threadIdx.x;
     const float* parts = args.parts.get() + first;
     const u32* ids = args.ids.get();
     const char* gates = args.gates.get();
@@ -30,14 +33,18 @@ extern "C" __global__ void __launch_bounds__(256) experts_combine(const CombineA
 #pragma unroll
         for (int choice = 0; choice < 4; ++choice) {
             const i64 row = min(start + choice, end - 1);
-            experts[choice] = expert_of(ids, row, args.words), weights[choice] = load_bits(gates, args.gates_type, row);
+            experts[choice] = expert_of(ids, row, args.words);
+            weights[choice] = load_bits(gates, args.gates_type, row);
             const float* from = parts + row * args.columns;
             auto one = [&](int i) { return first + i < args.columns ? from[i] : 0; };
-            parts_of[choice] = is_whole ? *reinterpret_cast<const Columns*>(from) : Columns{{one(0), one(1), one(2), one(3)}};
+            parts_of[choice] =
+                is_whole ? *reinterpret_cast<const Columns*>(from) : Columns{{one(0), one(1), one(2), one(3)}};
         }
 #pragma unroll
         for (int at = 0; at < 4 * EACH; ++at)
-            if (start + at / EACH < end && experts[at / EACH] < args.experts) sums[at % EACH] = fmaf(value_of(weights[at / EACH], args.gates_type), parts_of[at / EACH].values[at % EACH], sums[at % EACH]);
+            if (start + at / EACH < end && experts[at / EACH] < args.experts)
+                sums[at % EACH] = fmaf(value_of(weights[at / EACH], args.gates_type),
+                                       parts_of[at / EACH].values[at % EACH], sums[at % EACH]);
     }
 #pragma unroll
     for (int i = 0; i < EACH; ++i)

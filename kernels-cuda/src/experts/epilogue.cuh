@@ -15,18 +15,25 @@ DEVICE float logistic(float x) {
 
 DEVICE u16 narrowed(float x) {
     u16 bits;
-    if (C_TYPE == BF16) asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
-    else asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    if (C_TYPE == BF16)
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    else
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
     return bits;
 }
 
 // A store that is never a branch. With branches, no two outputs' work would overlap.
 template <typename T>
 DEVICE void store_if(bool wanted, T* to, T x) {
-#define STORE_IF(operands, ...) asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global" operands "; }" :: "r"(u32(wanted)), "l"(to), __VA_ARGS__)
-    if constexpr (sizeof(T) == 2) STORE_IF(".u16 [%1], %2", "h"(x));
-    else if constexpr (sizeof(T) == 4) STORE_IF(".u32 [%1], %2", "r"(x));
-    else STORE_IF(".v2.f32 [%1], {%2, %3}", "f"(x.x), "f"(x.y));
+#define STORE_IF(operands, ...)                                                                                   \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global" operands "; }" ::"r"(u32(wanted)), "l"(to), \
+                 __VA_ARGS__)
+    if constexpr (sizeof(T) == 2)
+        STORE_IF(".u16 [%1], %2", "h"(x));
+    else if constexpr (sizeof(T) == 4)
+        STORE_IF(".u32 [%1], %2", "r"(x));
+    else
+        STORE_IF(".v2.f32 [%1], {%2, %3}", "f"(x.x), "f"(x.y));
 }
 #else
 DEVICE float at_most(float x, float limit) { return x > limit ? limit : x; }
@@ -56,11 +63,14 @@ struct Epilogue {
         return args.bias_type == NO_TYPE ? uint2{} : uint2{one(column), one(column + 1)};
     }
 
-    DEVICE float2 bias_of(uint2 bits) const { return make_float2(value_of(bits.x, args.bias_type), value_of(bits.y, args.bias_type)); }
+    DEVICE float2 bias_of(uint2 bits) const {
+        return make_float2(value_of(bits.x, args.bias_type), value_of(bits.y, args.bias_type));
+    }
     DEVICE float2 bias_at(i64 column) const { return bias_of(bias_bits(column)); }
 
     DEVICE float activate(float first, float second) const {
-        const float limit = __uint_as_float(args.limit), gate = at_most(first, limit), linear = -at_most(-at_most(second, limit), limit);
+        const float limit = __uint_as_float(args.limit), gate = at_most(first, limit),
+                    linear = -at_most(-at_most(second, limit), limit);
         return gate * logistic(-1.442695041f * __uint_as_float(args.alpha) * gate) * (linear + 1);
     }
 
@@ -68,12 +78,15 @@ struct Epilogue {
         constexpr int SIZE = C_TYPE == F32 ? 4 : 2;
         char* to = c + (column >> GATED) * SIZE + row * u64((args.n >> GATED) * SIZE);
         auto put = [&](bool is_wanted, int i, float x) {
-            if (C_TYPE == F32) store_if(is_wanted, reinterpret_cast<u32*>(to) + i, __float_as_uint(x));
-            else store_if(is_wanted, reinterpret_cast<u16*>(to) + i, narrowed(x));
+            if (C_TYPE == F32)
+                store_if(is_wanted, reinterpret_cast<u32*>(to) + i, __float_as_uint(x));
+            else
+                store_if(is_wanted, reinterpret_cast<u16*>(to) + i, narrowed(x));
         };
         if (GATED) return put(wanted, 0, activate(first, second));
         const bool as_pair = C_TYPE == F32 && (u64(c) / 4 | args.n) % 2 == 0;
         if (C_TYPE == F32) store_if(wanted && as_pair, reinterpret_cast<float2*>(to), make_float2(first, second));
-        put(wanted && !as_pair, 0, first), put(wanted && !as_pair && column + 1 < args.n, 1, second);
+        put(wanted && !as_pair, 0, first);
+        put(wanted && !as_pair && column + 1 < args.n, 1, second);
     }
 };

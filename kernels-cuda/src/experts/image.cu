@@ -11,10 +11,12 @@ extern "C" __global__ void __launch_bounds__(256) experts_image(const GatherArgu
     grid_dependency_wait();
     launch_dependents();
     const Group* groups = args.groups.get();
-    // Neighbouring blocks take the same places of different groups. Those have nearby tokens, which L2 then still holds.
+    // Neighbouring blocks take the same places of different groups. Those have nearby tokens, which L2 then still
+    // holds.
     const u32 count = args.group_count;
     const Group group = groups[blockIdx.x % count];
-    const u32 planes = planes_of(args.blocks), steps = (planes + 1) / 2, index = blockIdx.x / count * 64 + threadIdx.x / 4, place = index / steps, step = index % steps;
+    const u32 planes = planes_of(args.blocks), steps = (planes + 1) / 2,
+              index = blockIdx.x / count * 64 + threadIdx.x / 4, place = index / steps, step = index % steps;
     if (place >= group.count) return;
     const u32 row = reinterpret_cast<const u32*>(groups + args.group_count)[group.first + place] / u32(args.sharing);
     const u32 h = threadIdx.x / 2 % 2, p = threadIdx.x % 2;

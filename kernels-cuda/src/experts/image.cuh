@@ -6,6 +6,8 @@
 DEVICE u32 planes_of(i64 blocks) { return (blocks + 1) / 2; }
 
 // Where a plane of a group starts, in pieces.
-DEVICE u64 plane_start(const Group& group, u32 plane, u32 planes) { return 8 * (u64(group.first) * planes + u64(plane) * group.count); }
+DEVICE u64 plane_start(const Group& group, u32 plane, u32 planes) {
+    return 8 * (u64(group.first) * planes + u64(plane) * group.count);
+}
 
 DEVICE u32 piece_in_plane(u32 place, u32 piece) { return 8 * place + (piece ^ place) % 8; }

@@ -37,20 +37,24 @@ struct Stage {
 };
 
 // A step of a row: vector v of block t, in pairs, is [v][t].
-struct RowStep { uint4 vectors[4][4]; };
+struct RowStep {
+    uint4 vectors[4][4];
+};
 
 // Copies a block's rows of `a`, with zeros to the end of their last step. Half a warp takes a step.
 struct Filler {
     static constexpr u32 AT_ONCE = GATED ? 1 : 3;
     const uint4* a;
-    const u32 count, blocks, steps, over_steps = ((1 << 20) + steps - 1) / steps;  // shared memory keeps `count` small enough for this
+    const u32 count, blocks, steps,
+        over_steps = ((1 << 20) + steps - 1) / steps;  // shared memory keeps `count` small enough for this
     u32 first = threadIdx.x / 16;
     uint4 x[AT_ONCE];
 
     DEVICE void load() {
 #pragma unroll
         for (u32 i = 0; i < AT_ONCE; ++i) {
-            const u32 index = first + i * (blockDim.x / 16), row = GATED ? 0 : index * over_steps >> 20, block = (index - row * steps) * STEP_BLOCKS + threadIdx.x % 4;
+            const u32 index = first + i * (blockDim.x / 16), row = GATED ? 0 : index * over_steps >> 20,
+                      block = (index - row * steps) * STEP_BLOCKS + threadIdx.x % 4;
             x[i] = index < count && block < blocks ? a[4 * (row * blocks + block) + threadIdx.x / 4 % 4] : uint4{};
         }
     }
@@ -87,40 +91,56 @@ DEVICE void add_products(float (&sums)[2][4], const Widen& widen, const RowStep&
 extern "C" __global__ void __maxnreg__(REGISTERS) experts_lone(const __grid_constant__ LoneArguments args) {
     const u32 lane = threadIdx.x % 32, warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), warps = blockDim.x / 32;
     const u32 k_warps = args.k_warps, choices = GATED ? 1 : args.top_k, tile_warps = choices * k_warps;
-    const u32 tile = blockIdx.x * u32(args.tiles) + warp / tile_warps, choice = warp % tile_warps / k_warps, k_warp = warp % k_warps;
-    const u32 row = blockIdx.y * choices + choice, blocks = args.blocks, steps = (blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+    const u32 tile = blockIdx.x * u32(args.tiles) + warp / tile_warps, choice = warp % tile_warps / k_warps,
+              k_warp = warp % k_warps;
+    const u32 row = blockIdx.y * choices + choice, blocks = args.blocks,
+              steps = (blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
     const u32 first_step = k_warp * steps / k_warps, end_step = (k_warp + 1) * steps / k_warps;
     Shares& shares = *reinterpret_cast<Shares*>(shared_memory());
     Stage* const rings = reinterpret_cast<Stage*>(&shares + 1);
     RowStep* const rows = reinterpret_cast<RowStep*>(rings + warps * STAGES);
     // Where the warp's first step is among the first expert's blocks, and how many blocks an expert has.
-    const u64 first = (u64(tile / 4) * steps + first_step) * 256 + tile % 4 * 64, each = u64(args.n + 63) / 64 * steps * 256;
+    const u64 first = (u64(tile / 4) * steps + first_step) * 256 + tile % 4 * 64,
+              each = u64(args.n + 63) / 64 * steps * 256;
     const uint4 *codes = args.codes.get() + first + lane, *scales = args.scales.get() + first / 16 + lane % 4;
     const u32* ids = args.ids.get();
-    Filler filler{args.a.get() + 4 * u64(GATED ? row / u32(args.top_k) : blockIdx.y * choices) * blocks, choices * steps, blocks, steps};
+    Filler filler{args.a.get() + 4 * u64(GATED ? row / u32(args.top_k) : blockIdx.y * choices) * blocks,
+                  choices * steps, blocks, steps};
     if (GATED || args.waits_first) grid_dependency_wait();
 
     if (GATED) filler.load();
     const u32 expert = __shfl_sync(ALL_LANES, expert_of(ids, row, args.words), 0);
     const bool is_live = expert < args.experts && 16ll * tile < args.n;
     const int rounds = is_live ? end_step - first_step : 0;
-    codes += expert * each, scales += expert * each / 16;
+    codes += expert * each;
+    scales += expert * each / 16;
     const Epilogue epilogue{args, expert};
     const i64 column = 16ll * tile + lane / 4 * 2;
     const uint2 bias_bits = is_live && k_warp == 0 ? epilogue.bias_bits(column) : uint2{};
     const u32 gate = GATED ? 0 : load_bits(args.gates.get(), args.gates_type, row);
     // Where the rows are already there, they go first, or they would queue behind the weights.
-    if (GATED) filler.finish(rows), __syncthreads();
+    if (GATED) {
+        filler.finish(rows);
+        __syncthreads();
+    }
     auto fetch_next = [&](Stage& to, bool is_wanted) {
-        cp_async_if(is_wanted, &to.codes[0][lane], codes), cp_async_if(is_wanted, &to.codes[1][lane], codes + 32);
+        cp_async_if(is_wanted, &to.codes[0][lane], codes);
+        cp_async_if(is_wanted, &to.codes[1][lane], codes + 32);
         cp_async_if(is_wanted && lane < 4, to.scales + 8 * lane, scales);
         cp_async_commit();
-        codes += 256, scales += 16;
+        codes += 256;
+        scales += 16;
     };
     Stage* const ring = rings + warp * STAGES;
 #pragma unroll 1
-    for (int round = 0; round < STAGES; ++round) fetch_next(ring[round], round < rounds);
-    if (!GATED) grid_dependency_wait(), filler.load(), filler.finish(rows), __syncthreads();
+    for (int round = 0; round < STAGES; ++round)
+        fetch_next(ring[round], round < rounds);
+    if (!GATED) {
+        grid_dependency_wait();
+        filler.load();
+        filler.finish(rows);
+        __syncthreads();
+    }
     if (rounds == 0) launch_dependents();  // every warp must
 
     float sums[2][4] = {};
@@ -135,12 +155,15 @@ extern "C" __global__ void __maxnreg__(REGISTERS) experts_lone(const __grid_cons
         const bool has_large = __any_sync(ALL_LANES, max(w.scale(0, 0), w.scale(0, 1)) > LARGEST_FOLDED);
         __syncwarp();  // all have read them
         fetch_next(*stage, left > STAGES);
-        if (__builtin_expect(has_large, 0)) add_products(sums, Widener<true>(w), *own_row);
-        else add_products(sums, Widener<false>(w), *own_row);
+        if (__builtin_expect(has_large, 0))
+            add_products(sums, Widener<true>(w), *own_row);
+        else
+            add_products(sums, Widener<false>(w), *own_row);
     }
 
     const float2 bias = epilogue.bias_of(bias_bits);
-    if (lane % 4 == 0) shares.sums[warp][lane / 4] = make_float2(sums[0][0] + sums[1][0] + bias.x, sums[0][2] + sums[1][2] + bias.y);
+    if (lane % 4 == 0)
+        shares.sums[warp][lane / 4] = make_float2(sums[0][0] + sums[1][0] + bias.x, sums[0][2] + sums[1][2] + bias.y);
     // A strip that is not live has sums of zero, which even a gate that is not finite must leave so.
     if (lane == 0) shares.gates[warp] = GATED ? 1 : is_live ? value_of(gate, args.gates_type) : 0;
     __syncthreads();
@@ -151,10 +174,16 @@ extern "C" __global__ void __maxnreg__(REGISTERS) experts_lone(const __grid_cons
     for (u32 strip = warp + lane % 4 * k_warps; strip < warp + tile_warps; strip += 4 * k_warps) {
         float2 sum = shares.sums[strip][lane / 4];
 #pragma unroll 1
-        for (u32 other = strip + 1; other < strip + k_warps; ++other) sum.x += shares.sums[other][lane / 4].x, sum.y += shares.sums[other][lane / 4].y;
+        for (u32 other = strip + 1; other < strip + k_warps; ++other) {
+            sum.x += shares.sums[other][lane / 4].x;
+            sum.y += shares.sums[other][lane / 4].y;
+        }
         total = make_float2(fmaf(shares.gates[strip], sum.x, total.x), fmaf(shares.gates[strip], sum.y, total.y));
     }
 #pragma unroll
-    for (int gap = 1; !GATED && gap < 4; gap *= 2) total.x += __shfl_xor_sync(ALL_LANES, total.x, gap), total.y += __shfl_xor_sync(ALL_LANES, total.y, gap);
+    for (int gap = 1; !GATED && gap < 4; gap *= 2) {
+        total.x += __shfl_xor_sync(ALL_LANES, total.x, gap);
+        total.y += __shfl_xor_sync(ALL_LANES, total.y, gap);
+    }
     epilogue.store(lane % 4 == 0 && column < args.n, blockIdx.y, column, total.x, total.y);
 }

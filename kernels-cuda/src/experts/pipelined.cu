@@ -26,15 +26,18 @@ DEVICE void feed(Pipeline& pipeline, const GroupedArguments& args) {
 #pragma unroll 1
     for (u32 index = blockIdx.x;; index = gridDim.x + atomicAdd(&groups[args.product].taken, 1u)) {
         Job job = {{}, index % tiles};
-        if (const Group* from = groups + index / tiles; index / tiles < args.group_count) job.group = {from->expert, from->first, from->count, 0};
+        if (const Group* from = groups + index / tiles; index / tiles < args.group_count)
+            job.group = {from->expert, from->first, from->count, 0};
         mbarrier_wait(&ring.emptied[pipeline.slot], pipeline.lap ^ 1);  // on the first lap, that does not wait
         jobs()[pipeline.slot] = job;
         // The empty groups are the last.
-        if (job.group.count == 0) return mbarrier_arrive(&ring.filled[pipeline.slot]), mbarrier_arrive(&ring.filled[pipeline.slot]);
+        if (job.group.count == 0)
+            return mbarrier_arrive(&ring.filled[pipeline.slot]), mbarrier_arrive(&ring.filled[pipeline.slot]);
         const u32 plane_bytes = 128 * job.group.count;
         const char* image = args.a.get() + 16 * plane_start(job.group, 0, planes);
         const auto* codes = reinterpret_cast<const SlabCodes*>(args.codes.get() + job.group.expert * args.codes_stride);
-        const auto* scales = reinterpret_cast<const SlabScales*>(args.scales.get() + job.group.expert * args.scales_stride);
+        const auto* scales =
+            reinterpret_cast<const SlabScales*>(args.scales.get() + job.group.expert * args.scales_stride);
 #pragma unroll 1
         for (int step = 0; step < pipeline.steps; ++step, pipeline.advance()) {
             const int slot = pipeline.slot, count = min(2u, planes - 2 * step);
@@ -42,7 +45,8 @@ DEVICE void feed(Pipeline& pipeline, const GroupedArguments& args) {
             pipeline.fetch_weights(codes, scales, i64(job.across) * TILE_ROWS, step, slot);
             mbarrier_expect_bytes(&ring.filled[slot], count * plane_bytes);
 #pragma unroll 1
-            for (int plane = 0; plane < count; ++plane, image += plane_bytes) tma_copy(ring.images[slot] + plane * PLANE_BYTES, image, plane_bytes, &ring.filled[slot]);
+            for (int plane = 0; plane < count; ++plane, image += plane_bytes)
+                tma_copy(ring.images[slot] + plane * PLANE_BYTES, image, plane_bytes, &ring.filled[slot]);
         }
     }
 }
@@ -50,10 +54,14 @@ DEVICE void feed(Pipeline& pipeline, const GroupedArguments& args) {
 // This thread's first pair of rows in a tile. The second is PAIRS_APART on.
 constexpr int PAIRS_APART = IMAGED ? 4 : 8;
 
-DEVICE u32 own_pair(u32 warp, u32 g) { return IMAGED ? warp / 4 * 64 + g / 2 * 16 + warp % 4 / 2 * 8 + warp % 2 * 2 + g % 2 : 16 * warp + g; }
+DEVICE u32 own_pair(u32 warp, u32 g) {
+    return IMAGED ? warp / 4 * 64 + g / 2 * 16 + warp % 4 / 2 * 8 + warp % 2 * 2 + g % 2 : 16 * warp + g;
+}
 
 // The operands of two products: 16 of K for both pairs.
-struct Operands { u32 pairs[2][4]; };
+struct Operands {
+    u32 pairs[2][4];
+};
 
 // A thread's weights in one plane.
 struct Plane {
@@ -64,13 +72,15 @@ struct Plane {
 
     DEVICE Plane(const Pipeline& pipeline, u32 half) {
         const u32 pair = own_pair(pipeline.warp, pipeline.lane / 4), t = pipeline.lane % 4;
-        const uint2* codes = reinterpret_cast<const uint2*>(pipeline.ring.codes[pipeline.slot]) + pair / 8 * 128 + pair % 8 * 8 + 4 * half + t;
+        const uint2* codes = reinterpret_cast<const uint2*>(pipeline.ring.codes[pipeline.slot]) + pair / 8 * 128 +
+                             pair % 8 * 8 + 4 * half + t;
         scales = reinterpret_cast<const u8*>(pipeline.ring.scales[pipeline.slot]) + 8 * pair + 4 * half + t / 2 * 2;
         u32 largest = 0;
 #pragma unroll
         for (int row = 0; row < 4; ++row) {
             words[row] = codes[row / 2 * (IMAGED ? 32 : 128) + row % 2 * 64];
-            factors[row] = folded_factor(min(scale(row), LARGEST_FOLDED)), largest = max(largest, scale(row));
+            factors[row] = folded_factor(min(scale(row), LARGEST_FOLDED));
+            largest = max(largest, scale(row));
         }
         has_large = __any_sync(ALL_LANES, largest > LARGEST_FOLDED);
     }
@@ -82,11 +92,13 @@ struct Plane {
 #pragma unroll
         for (int at = 0; at < 8; ++at) {
             const int row = at / 4 * 2 + at % 2;
-            a.pairs[at / 4][at % 4] = widen_pair(k / 2 ? words[row].y : words[row].x, k % 2 * 2 + at / 2 % 2, factors[row]);
+            a.pairs[at / 4][at % 4] =
+                widen_pair(k / 2 ? words[row].y : words[row].x, k % 2 * 2 + at / 2 % 2, factors[row]);
         }
         if (__builtin_expect(has_large, 0)) {
 #pragma unroll
-            for (int at = 0; at < 8; ++at) a.pairs[at / 4][at % 4] = mul_bf16(a.pairs[at / 4][at % 4], second_factor(scale(at / 4 * 2 + at % 2)));
+            for (int at = 0; at < 8; ++at)
+                a.pairs[at / 4][at % 4] = mul_bf16(a.pairs[at / 4][at % 4], second_factor(scale(at / 4 * 2 + at % 2)));
         }
         return a;
     }
@@ -106,14 +118,19 @@ DEVICE void add_planes(Pipeline& pipeline, float (&sums)[2][TILES][4], u32 plane
         for (int k = 0; k < 4; ++k) {
             if (k > 0) a = plane.widen(k);
             wgmma_fence();
-            wgmma(sums[0], a.pairs[0], image + 2 * k), wgmma(sums[1], a.pairs[1], image + 2 * k);
+            wgmma(sums[0], a.pairs[0], image + 2 * k);
+            wgmma(sums[1], a.pairs[1], image + 2 * k);
             wgmma_commit();
             if (k > 0) wgmma_wait<1>();
         }
         const bool is_last = index + 1 == planes, ends_step = is_last || index % 2 == 1;
-        if (ends_step && !is_last) pipeline.advance(), mbarrier_wait(&pipeline.ring.filled[pipeline.slot], pipeline.lap);
+        if (ends_step && !is_last) {
+            pipeline.advance();
+            mbarrier_wait(&pipeline.ring.filled[pipeline.slot], pipeline.lap);
+        }
         // After the last plane these go unused.
-        plane = Plane(pipeline, 1 - index % 2), a = plane.widen(0);
+        plane = Plane(pipeline, 1 - index % 2);
+        a = plane.widen(0);
         if (is_last) pipeline.advance();
         wgmma_wait<0>();
         if (ends_step) pipeline.release();
@@ -129,17 +146,22 @@ DEVICE void store(const GroupedArguments& args, const Job& job, const float (&su
     const uint2 bias_bits[2] = {epilogue.bias_bits(column), epilogue.bias_bits(second)};
     u32 rows[(TILES + 3) / 4];
 #pragma unroll
-    for (u32 i = 0; !IMAGED && 4 * i < TILES; ++i) rows[i] = args.rows_of(group)[min(32 * i + lane, group.count - 1)];
+    for (u32 i = 0; !IMAGED && 4 * i < TILES; ++i)
+        rows[i] = args.rows_of(group)[min(32 * i + lane, group.count - 1)];
     const float2 biases[2] = {epilogue.bias_of(bias_bits[0]), epilogue.bias_of(bias_bits[1])};
     const int first_place = lane % 4 * 2, places = group.count - first_place;
-    u32* plane = reinterpret_cast<u32*>(epilogue.c) + 4 * plane_start(group, column / 128, planes_of(args.n / 64)) + lane / 8;
+    u32* plane =
+        reinterpret_cast<u32*>(epilogue.c) + 4 * plane_start(group, column / 128, planes_of(args.n / 64)) + lane / 8;
 #pragma unroll
     for (int at = 0; at < 2 * TILES; ++at) {
         const int j = at / 2, e = at % 2;
         auto sum = [&](int i, int row) { return sums[i][j][2 * row + e] + (row ? biases[i].y : biases[i].x); };
         if constexpr (IMAGED) {
-            const u32 pair = pack_bf16(epilogue.activate(sum(0, 0), sum(0, 1)), epilogue.activate(sum(1, 0), sum(1, 1)));
-            store_if(8 * j + e < places, plane + 4 * piece_in_plane(first_place + e, warp % 4 * 2 + lane / 4 % 2) + 256 * j, column < args.n ? pair : 0);
+            const u32 pair =
+                pack_bf16(epilogue.activate(sum(0, 0), sum(0, 1)), epilogue.activate(sum(1, 0), sum(1, 1)));
+            store_if(8 * j + e < places,
+                     plane + 4 * piece_in_plane(first_place + e, warp % 4 * 2 + lane / 4 % 2) + 256 * j,
+                     column < args.n ? pair : 0);
         } else {
             const u32 row = __shfl_sync(ALL_LANES, rows[j / 4], 8 * j % 32 + first_place + e);
             epilogue.store(8 * j + e < places && column < args.n, row, column, sum(0, 0), sum(0, 1));
@@ -184,7 +206,7 @@ DEVICE void take_jobs(Pipeline& pipeline, const GroupedArguments& args) {
 }
 
 extern "C" __global__ void __launch_bounds__(32 * (WARPS + FEEDING_WARPS), RESIDENT_BLOCKS)
-experts_pipelined(const __grid_constant__ GroupedArguments args) {
+    experts_pipelined(const __grid_constant__ GroupedArguments args) {
     const Extents size = {0, args.n, args.blocks, (args.blocks + STEP_BLOCKS - 1) / STEP_BLOCKS};
     Pipeline pipeline({}, size);
     grid_dependency_wait();

@@ -9,8 +9,10 @@ extern "C" __global__ void __launch_bounds__(256) experts_portable(const Grouped
     // Rows beyond the edges repeat the last one, and their outputs are dropped.
     const u32 place = threadIdx.x / 8, row = args.rows_of(group)[min(place, group.count - 1)];
     float totals[4] = {};
-    add_products(totals, reinterpret_cast<const u16*>(args.a.get()), nullptr, row / args.sharing, reinterpret_cast<const u16*>(args.codes.get() + held * args.codes_stride),
-                 reinterpret_cast<const u8*>(args.scales.get() + held * args.scales_stride), min(first_n + place, args.n - 1), args.blocks);
+    add_products(totals, reinterpret_cast<const u16*>(args.a.get()), nullptr, row / args.sharing,
+                 reinterpret_cast<const u16*>(args.codes.get() + held * args.codes_stride),
+                 reinterpret_cast<const u8*>(args.scales.get() + held * args.scales_stride),
+                 min(first_n + place, args.n - 1), args.blocks);
     const Epilogue epilogue{args, group.expert};
     for (int e = 0; e < 4 && place < group.count; e += 2) {
         const i64 column = first_n + threadIdx.x % 8 * 4 + e;

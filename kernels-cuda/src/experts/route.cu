@@ -3,7 +3,8 @@
 //
 // Within an expert the order may differ from run to run, which changes no result.
 
-// What `routing` holds: nothing, since there is one expert; each expert's count of consecutive rows; or each row's expert.
+// What `routing` holds: nothing, since there is one expert; each expert's count of consecutive rows; or each row's
+// expert.
 enum Kind { SINGLE, COUNTS, IDS };
 
 struct RouteArguments {
@@ -30,7 +31,8 @@ extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const RouteA
         for (u32 first = start + threadIdx.x; first < end; first += 8 * blockDim.x) {
             u32 ids[8];
 #pragma unroll
-            for (int i = 0; i < 8; ++i) ids[i] = expert_of(routing, min(first + i * blockDim.x, rows - 1), args.words);
+            for (int i = 0; i < 8; ++i)
+                ids[i] = expert_of(routing, min(first + i * blockDim.x, rows - 1), args.words);
 #pragma unroll
             for (int i = 0; i < 8; ++i)
                 if (first + i * blockDim.x < end && ids[i] < experts) visit(first + i * blockDim.x, ids[i]);
@@ -41,28 +43,40 @@ extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const RouteA
     launch_dependents();
     for (u32 e = threadIdx.x; e < experts; e += blockDim.x) {
         const bool is_negative = args.kind == COUNTS && routing[args.words * (e + 1) - 1] >> 31;
-        first_row[e] = args.kind == SINGLE ? rows : args.kind == COUNTS && !is_negative ? expert_of(routing, e, args.words) : 0;
+        first_row[e] = args.kind == SINGLE                   ? rows
+                       : args.kind == COUNTS && !is_negative ? expert_of(routing, e, args.words)
+                                                             : 0;
         earlier[e] = 0;
     }
     __syncthreads();
-    if (args.kind == IDS) each_id(0, rows, [&](u32 row, u32 e) { atomicAdd(row < own_start ? &earlier[e] : &first_row[e], 1u); });
+    if (args.kind == IDS)
+        each_id(0, rows, [&](u32 row, u32 e) { atomicAdd(row < own_start ? &earlier[e] : &first_row[e], 1u); });
     __syncthreads();
     for (u32 e = 0, row = 0, group = 0; threadIdx.x == 0 && e <= experts; ++e) {
         const u32 count = e < experts ? min(earlier[e] + first_row[e], rows - row) : 0;
-        first_row[e] = row, first_group[e] = group;
-        row += count, group += (count + each - 1) / each;
+        first_row[e] = row;
+        first_group[e] = group;
+        row += count;
+        group += (count + each - 1) / each;
     }
     __syncthreads();
     for (u32 e = threadIdx.x; blockIdx.x == 0 && e < experts; e += blockDim.x) {
         // An expert's groups are about equal, in whole tiles of 16.
         for (u32 row = first_row[e], left = first_group[e + 1] - first_group[e]; left > 0; --left) {
-            const u32 rest = first_row[e + 1] - row, count = min(min((rest + 16 * left - 1) / (16 * left) * 16, each), rest);
+            const u32 rest = first_row[e + 1] - row,
+                      count = min(min((rest + 16 * left - 1) / (16 * left) * 16, each), rest);
             groups[first_group[e + 1] - left] = {e, row, count, 0};
             row += count;
         }
     }
-    for (u32 group = first_group[experts] + threadIdx.x; blockIdx.x == 0 && group < args.group_count; group += blockDim.x) groups[group] = {~0u, 0, 0, 0};
-    for (i64 at = first_row[experts] * args.c_halves + blockIdx.x * blockDim.x + threadIdx.x; at < rows * args.c_halves; at += gridDim.x * blockDim.x) args.c.get()[at] = 0;
-    if (args.kind == IDS) each_id(own_start, own_end, [&](u32 row, u32 e) { order[first_row[e] + atomicAdd(&earlier[e], 1u)] = row; });
-    for (u32 row = own_start + threadIdx.x; args.kind != IDS && row < own_end; row += blockDim.x) order[row] = row;
+    for (u32 group = first_group[experts] + threadIdx.x; blockIdx.x == 0 && group < args.group_count;
+         group += blockDim.x)
+        groups[group] = {~0u, 0, 0, 0};
+    for (i64 at = first_row[experts] * args.c_halves + blockIdx.x * blockDim.x + threadIdx.x; at < rows * args.c_halves;
+         at += gridDim.x * blockDim.x)
+        args.c.get()[at] = 0;
+    if (args.kind == IDS)
+        each_id(own_start, own_end, [&](u32 row, u32 e) { order[first_row[e] + atomicAdd(&earlier[e], 1u)] = row; });
+    for (u32 row = own_start + threadIdx.x; args.kind != IDS && row < own_end; row += blockDim.x)
+        order[row] = row;
 }

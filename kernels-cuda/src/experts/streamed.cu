@@ -10,25 +10,35 @@ constexpr int LEAD = 4;
 static_assert(K_WARPS * ROWS % HALF_WARPS == 0, "each half warp fills whole steps of rows");
 
 // With 32 rows or more, two blocks to a multiprocessor would leave too few registers.
-extern "C" __global__ void __launch_bounds__(32 * WARPS, M_TILES < 4 ? 2 : 1) experts_streamed(const __grid_constant__ GroupedArguments args) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS, M_TILES < 4 ? 2 : 1)
+    experts_streamed(const __grid_constant__ GroupedArguments args) {
     const Members members(args);
     // Every block must wait, or the launch after this one could overtake the one before.
     if (members.count == 0) return grid_dependency_wait();
-    const MatmulArguments own = {{}, members.own<uint4>(args.codes, args.codes_stride), members.own<u8>(args.scales, args.scales_stride), {}, members.extents(args)};
+    const MatmulArguments own = {{},
+                                 members.own<uint4>(args.codes, args.codes_stride),
+                                 members.own<u8>(args.scales, args.scales_stride),
+                                 {},
+                                 members.extents(args)};
     Tile tile(own);
-    for (int round = 0; round < LEAD; ++round) tile.prefetch(round);
+    for (int round = 0; round < LEAD; ++round)
+        tile.prefetch(round);
 
     const uint4* sources[PIECES];
     auto piece = [](int i) -> u32 { return i * HALF_WARPS + threadIdx.x / 16; };
 #pragma unroll
     for (int i = 0; i < PIECES; ++i)
-        sources[i] = reinterpret_cast<const uint4*>(args.a.get()) + members[min(piece(i) % ROWS, members.count - 1)] / u32(args.sharing) * 4 * args.blocks + own_vector();
+        sources[i] = reinterpret_cast<const uint4*>(args.a.get()) +
+                     members[min(piece(i) % ROWS, members.count - 1)] / u32(args.sharing) * 4 * args.blocks +
+                     own_vector();
     uint4 x[PIECES];
     auto load = [&](int round) {
 #pragma unroll
         for (int i = 0; i < PIECES; ++i) {
             const int step = round * K_WARPS + piece(i) / ROWS;
-            x[i] = piece(i) % ROWS < members.count && step * STEP_BLOCKS + own_block() < tile.blocks ? sources[i][16 * step] : uint4{};
+            x[i] = piece(i) % ROWS < members.count && step * STEP_BLOCKS + own_block() < tile.blocks
+                       ? sources[i][16 * step]
+                       : uint4{};
         }
     };
 
@@ -40,7 +50,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, M_TILES < 4 ? 2 : 1) ex
     for (int round = 0; round * K_WARPS < tile.steps; ++round) {
         Fragment* fragments = reinterpret_cast<Fragment*>(shared_memory()) + round % 2 * K_WARPS * M_TILES;
 #pragma unroll
-        for (int i = 0; i < PIECES; ++i) put(fragments, piece(i) / 8 * 128 + own_place(piece(i)), in_pairs(x[i]));
+        for (int i = 0; i < PIECES; ++i)
+            put(fragments, piece(i) / 8 * 128 + own_place(piece(i)), in_pairs(x[i]));
         const Weights current = next;
         __syncthreads();  // this round is there, and the one before it has been read
         load(round + 1);

@@ -24,7 +24,8 @@ DEVICE uint4 part_for(u32 row, uint4 x) {
 }
 
 DEVICE uint4 in_pairs(uint4 x) {
-    return make_uint4(__byte_perm(x.x, x.z, 0x5410), __byte_perm(x.x, x.z, 0x7632), __byte_perm(x.y, x.w, 0x5410), __byte_perm(x.y, x.w, 0x7632));
+    return make_uint4(__byte_perm(x.x, x.z, 0x5410), __byte_perm(x.x, x.z, 0x7632), __byte_perm(x.y, x.w, 0x5410),
+                      __byte_perm(x.y, x.w, 0x7632));
 }
 
 // Two magnitudes, of which the larger is the largest of the eight.
@@ -34,7 +35,9 @@ DEVICE u32 peaks_of(uint4 x) { return max_bf16(peak_bf16(x.x, x.y), peak_bf16(x.
 DEVICE u32 scale_of(u32 peak, u32 bias) { return scale_byte(peak << 16, bias); }
 
 template <typename Map>
-DEVICE uint4 each_pair(uint4 x, Map map) { return make_uint4(map(x.x), map(x.y), map(x.z), map(x.w)); }
+DEVICE uint4 each_pair(uint4 x, Map map) {
+    return make_uint4(map(x.x), map(x.y), map(x.z), map(x.w));
+}
 
 // Rounds to the nearest E2M1 value times `one`, a pair of powers of two. Near 96 times a value's own
 // power of two, bf16's spacing is E2M1's at that value, so adding that much rounds it.
@@ -59,15 +62,20 @@ DEVICE void round_to_mxfp4(uint4 (&x)[COUNT], const u32 (&peaks)[COUNT], u32 bia
     constexpr u32 LEAST = 0x01800180u, BEYOND = 0x7b807b80u;
     u32 lowest = ~0u, highest = 0;
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) lowest = min(lowest, peaks[i] - 1), highest = max(highest, peaks[i]);
+    for (int i = 0; i < COUNT; ++i) {
+        lowest = min(lowest, peaks[i] - 1);
+        highest = max(highest, peaks[i]);
+    }
     if (__builtin_expect(lowest >= LEAST - 1 && highest < BEYOND, 1)) {
 #pragma unroll
-        for (int i = 0; i < COUNT; ++i) x[i] = nearest(x[i], max((peaks[i] + both_halves(bias >> 16)) & EXPONENTS, LEAST) - both_halves(2 << 7));
+        for (int i = 0; i < COUNT; ++i)
+            x[i] = nearest(x[i], max((peaks[i] + both_halves(bias >> 16)) & EXPONENTS, LEAST) - both_halves(2 << 7));
         return;
     }
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
-        const u32 scale = scale_of(peaks[i], bias), up = both_halves(scale == NAN_SCALE ? 0x7fc0 : max(scale << 7, 0x40u));
+        const u32 scale = scale_of(peaks[i], bias),
+                  up = both_halves(scale == NAN_SCALE ? 0x7fc0 : max(scale << 7, 0x40u));
         x[i] = each_pair(on_grid(x[i], scale), [&](u32 pair) { return mul_bf16(pair, up); });
     }
 }

@@ -14,7 +14,8 @@ DEVICE void decode_word(uint4* to, u32 codes, u32 scale) {
         const float x = decode(codes >> 4 * k, scale);
         if constexpr (TYPE == F32) out[k] = __float_as_uint(x);
         // Every value is a bf16 already.
-        else out[k / 2] |= (TYPE == BF16 ? __float_as_uint(x) >> 16 : narrow_16<TYPE>(x)) << k % 2 * 16;
+        else
+            out[k / 2] |= (TYPE == BF16 ? __float_as_uint(x) >> 16 : narrow_16<TYPE>(x)) << k % 2 * 16;
     }
     to[0] = make_uint4(out[0], out[1], out[2], out[3]);
     if (TYPE == F32) to[1] = make_uint4(out[4], out[5], out[6], out[7]);
@@ -26,7 +27,8 @@ extern "C" __global__ void mxfp4_dequantize(const DequantizeArguments args) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
         const i64 word = min(first + i * blockDim.x, words - 1);
-        codes[i] = args.codes.get()[word], scales[i] = args.scales.get()[word >> 2];
+        codes[i] = args.codes.get()[word];
+        scales[i] = args.scales.get()[word >> 2];
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {

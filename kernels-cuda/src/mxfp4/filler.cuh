@@ -18,7 +18,9 @@ struct Filler {
     uint4 x[PIECES];
 
     DEVICE Filler(const Tile& tile, const MatmulArguments& args, i64 first_m)
-        : steps(tile.steps), count(steps * u32(min(args.size.m - first_m, i64(8 * M_TILES)))), blocks(tile.blocks),
+        : steps(tile.steps),
+          count(steps * u32(min(args.size.m - first_m, i64(8 * M_TILES)))),
+          blocks(tile.blocks),
           first_block(tile.first_step * STEP_BLOCKS + own_block()),
           a(args.a.get() + 4 * ((first_m >> F16_ROWS) * blocks + tile.first_step * STEP_BLOCKS) + own_vector()) {}
 
@@ -26,22 +28,28 @@ struct Filler {
     DEVICE void locate(u32 first, Source source) {
 #pragma unroll
         for (int i = 0; i < PIECES; ++i) {
-            const u32 index = first + i * HALVES + threadIdx.x / 16, row = index * over_steps >> 20, step = index - row * steps;
+            const u32 index = first + i * HALVES + threadIdx.x / 16, row = index * over_steps >> 20,
+                      step = index - row * steps;
             const bool inside = index < count;
-            rows[i] = row, to[i] = inside ? int((step * M_TILES + row / 8) * 128 + own_place(row)) : -1;
-            from[i] = inside && first_block + step * STEP_BLOCKS < blocks ? int(source(row) * 4 * blocks + 16 * step) : -1;
-            pin(from[i]), pin(to[i]);
+            rows[i] = row;
+            to[i] = inside ? int((step * M_TILES + row / 8) * 128 + own_place(row)) : -1;
+            from[i] =
+                inside && first_block + step * STEP_BLOCKS < blocks ? int(source(row) * 4 * blocks + 16 * step) : -1;
+            pin(from[i]);
+            pin(to[i]);
         }
     }
 
     DEVICE void load() {
 #pragma unroll
-        for (int i = 0; i < PIECES; ++i) x[i] = from[i] >= 0 ? a[from[i]] : uint4{};
+        for (int i = 0; i < PIECES; ++i)
+            x[i] = from[i] >= 0 ? a[from[i]] : uint4{};
     }
 
     DEVICE void store(Fragment* fragments, u32 bias) {
 #pragma unroll
-        for (int i = 0; i < PIECES; ++i) x[i] = part_for(rows[i], x[i]);
+        for (int i = 0; i < PIECES; ++i)
+            x[i] = part_for(rows[i], x[i]);
         prepare(x, bias);
 #pragma unroll
         for (int i = 0; i < PIECES; ++i)
@@ -57,12 +65,14 @@ DEVICE void fill_and_multiply(Tile& tile, const MatmulArguments& args, i64 first
     Filler filler(tile, args, first_m);
     filler.locate(0, source);
 #pragma unroll 1
-    for (int round = 0; round < min(tile.rounds, int(args.lead)); ++round) tile.prefetch(round);
+    for (int round = 0; round < min(tile.rounds, int(args.lead)); ++round)
+        tile.prefetch(round);
     Weights batches[2][BATCH] = {};
     grid_dependency_wait();
     filler.load();
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) tile.load(batches[0][i], i);
+    for (int i = 0; i < BATCH; ++i)
+        tile.load(batches[0][i], i);
     launch_dependents();
 #pragma unroll 1
     for (u32 next = PIECES * Filler::HALVES;; next += PIECES * Filler::HALVES) {
@@ -80,10 +90,10 @@ DEVICE void fill_and_multiply(Tile& tile, const MatmulArguments& args, i64 first
             const int round = first + at, side = at / BATCH;
             tile.multiply(batches[side][at % BATCH], &fragments[(round * K_WARPS + tile.k_warp) * M_TILES], [&] {
 #pragma unroll
-                for (int i = 0; i < BATCH && at % BATCH == 0; ++i) tile.load(batches[1 - side][i], round + BATCH + i);
+                for (int i = 0; i < BATCH && at % BATCH == 0; ++i)
+                    tile.load(batches[1 - side][i], round + BATCH + i);
                 tile.prefetch(round + int(args.lead));
             });
         }
     }
 }
-

@@ -15,7 +15,8 @@ DEVICE u32 scale_byte(u32 largest, u32 bias) {
 // of magnitude, so it is the least of three lines; adding 2^23 rounds each to even.
 DEVICE u32 encode(float x, u32 scale) {
     const float y = fabsf(x) * power_of_two(int(UNIT_SCALE) - int(scale));
-    const float code = fminf(fminf(fmaf(y, 2, 0x1p23f), y + (0x1p23f + 2)), fminf(fmaf(y, 0.5f, 0x1p23f + 4), 0x1p23f + 7));
+    const float code =
+        fminf(fminf(fmaf(y, 2, 0x1p23f), y + (0x1p23f + 2)), fminf(fmaf(y, 0.5f, 0x1p23f + 4), 0x1p23f + 7));
     return (__float_as_uint(code) & 7) | (__float_as_uint(x) >> 28 & 8);
 }
 
@@ -29,16 +30,19 @@ DEVICE float decode(u32 code, u32 scale) {
 // Which 16 bytes of the codes hold block g of row r, where a row has `blocks` blocks.
 DEVICE i64 codes_index(int layout, i64 r, i64 g, i64 blocks) {
     if (layout == AITER) return ((r >> 4) * blocks + g) * 16 + (r & 15);
-    if (layout == PREPACKED) return ((r >> 6) * ((blocks + 3) >> 2) + (g >> 2)) * 256 + (r & 48) * 4 + (r & 1) * 32 + (r & 14) * 2 + (g & 3);
+    if (layout == PREPACKED)
+        return ((r >> 6) * ((blocks + 3) >> 2) + (g >> 2)) * 256 + (r & 48) * 4 + (r & 1) * 32 + (r & 14) * 2 + (g & 3);
     return r * blocks + g;
 }
 
 // Which byte of the scales is that block's.
 DEVICE i64 scale_index(int layout, i64 r, i64 g, i64 blocks) {
     if (layout == AITER)
-        return ((r >> 5) * ((blocks + 7) >> 3) + (g >> 3)) * 256 + (g & 3) * 64 + (r & 15) * 4 + (g >> 2 & 1) * 2 + (r >> 4 & 1);
-    if (layout == NVIDIA) return ((r >> 7) * ((blocks + 3) >> 2) + (g >> 2)) * 512 + (r & 31) * 16 + (r >> 5 & 3) * 4 + (g & 3);
-    if (layout == PREPACKED) return ((r >> 6) * ((blocks + 3) >> 2) + (g >> 2)) * 256 + (r & 48) * 4 + (r & 14) * 4 + (g & 3) * 2 + (r & 1);
+        return ((r >> 5) * ((blocks + 7) >> 3) + (g >> 3)) * 256 + (g & 3) * 64 + (r & 15) * 4 + (g >> 2 & 1) * 2 +
+               (r >> 4 & 1);
+    if (layout == NVIDIA)
+        return ((r >> 7) * ((blocks + 3) >> 2) + (g >> 2)) * 512 + (r & 31) * 16 + (r >> 5 & 3) * 4 + (g & 3);
+    if (layout == PREPACKED)
+        return ((r >> 6) * ((blocks + 3) >> 2) + (g >> 2)) * 256 + (r & 48) * 4 + (r & 14) * 4 + (g & 3) * 2 + (r & 1);
     return r * blocks + g;
 }
-

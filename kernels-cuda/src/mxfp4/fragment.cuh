@@ -11,13 +11,15 @@ DEVICE u32 own_place(u32 row) { return threadIdx.x / 4 % 4 * 32 + row % 8 * 4 + 
 template <int COUNT>
 DEVICE void find_peaks(u32 (&peaks)[COUNT], const uint4 (&x)[COUNT]) {
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) peaks[i] = peaks_of(x[i]);
+    for (int i = 0; i < COUNT; ++i)
+        peaks[i] = peaks_of(x[i]);
 #pragma unroll
     for (int gap = 4; gap <= 8; gap *= 2) {
 #pragma unroll
-        for (int i = 0; i < COUNT; ++i) peaks[i] = max_bf16(peaks[i], __shfl_xor_sync(ALL_LANES, peaks[i], gap));
+        for (int i = 0; i < COUNT; ++i)
+            peaks[i] = max_bf16(peaks[i], __shfl_xor_sync(ALL_LANES, peaks[i], gap));
     }
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) peaks[i] = max_bf16(peaks[i], __byte_perm(peaks[i], 0, 0x1032));
+    for (int i = 0; i < COUNT; ++i)
+        peaks[i] = max_bf16(peaks[i], __byte_perm(peaks[i], 0, 0x1032));
 }
-

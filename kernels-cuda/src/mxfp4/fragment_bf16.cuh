@@ -1,7 +1,9 @@
 // Activations as the B operand of `mma_bf16`.
 
 // One step of eight rows: lane 4g + t has block t of row g, as four vectors of eight elements in pairs.
-struct Fragment { uint4 vectors[4][32]; };
+struct Fragment {
+    uint4 vectors[4][32];
+};
 
 // Turns elements of rows into what fragments hold. The whole warp must call this.
 template <int COUNT>
@@ -12,10 +14,12 @@ DEVICE void prepare(uint4 (&x)[COUNT], u32 bias) {
         round_to_mxfp4(x, peaks, bias);
     }
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) x[i] = in_pairs(x[i]);
+    for (int i = 0; i < COUNT; ++i)
+        x[i] = in_pairs(x[i]);
 }
 
 // Stores what was prepared, at an `own_place` that counts on through the fragments.
 template <typename Place>
-DEVICE void put(Fragment* fragments, Place place, uint4 x) { reinterpret_cast<uint4*>(fragments)[place] = x; }
-
+DEVICE void put(Fragment* fragments, Place place, uint4 x) {
+    reinterpret_cast<uint4*>(fragments)[place] = x;
+}

@@ -12,7 +12,8 @@ DEVICE void prepare(uint4 (&x)[COUNT], u32 bias) {
     u32 peaks[COUNT];
     find_peaks(peaks, x);
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) x[i] = make_uint4(codes_of(x[i], scale_of(peaks[i], bias)), scale_of(peaks[i], bias), 0, 0);
+    for (int i = 0; i < COUNT; ++i)
+        x[i] = make_uint4(codes_of(x[i], scale_of(peaks[i], bias)), scale_of(peaks[i], bias), 0, 0);
 }
 
 // Stores what was prepared, at an `own_place` that counts on through the fragments.
@@ -28,9 +29,13 @@ DEVICE uint4 across_blocks(uint4 x) {
     auto trade = [](u32& first, u32& second, int gap) {
         const bool upper = threadIdx.x & gap;
         const u32 got = __shfl_xor_sync(ALL_LANES, upper ? first : second, gap);
-        first = upper ? got : first, second = upper ? second : got;
+        first = upper ? got : first;
+        second = upper ? second : got;
     };
-    trade(x.x, x.y, 1), trade(x.z, x.w, 1), trade(x.x, x.z, 2), trade(x.y, x.w, 2);
+    trade(x.x, x.y, 1);
+    trade(x.z, x.w, 1);
+    trade(x.x, x.z, 2);
+    trade(x.y, x.w, 2);
     return x;
 }
 
@@ -49,4 +54,3 @@ DEVICE void add_fp4_products(float (&sums)[COUNT][4], const uint4 (&rows)[2], u3
         mma_fp4<1>(sums[j], second, b.z, b.w, pair, b_scales);
     }
 }
-

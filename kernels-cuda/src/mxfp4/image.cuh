@@ -37,14 +37,16 @@ struct Quarter {
             if (first + t < end) x[t] = from[4 * t];
         }
 #pragma unroll
-        for (int t = 0; t < STEP_BLOCKS; ++t) x[t] = part_for(row, x[t]);
+        for (int t = 0; t < STEP_BLOCKS; ++t)
+            x[t] = part_for(row, x[t]);
 #pragma unroll
         for (int t = 0; QUANTIZED && t < STEP_BLOCKS; t += 2) {
             const u32 first = peaks_of(x[t]), second = peaks_of(x[t + 1]);
             u32 both = max_bf16(__byte_perm(first, second, 0x5410), __byte_perm(first, second, 0x7632));
             both = max_bf16(both, __shfl_xor_sync(ALL_LANES, both, 1));
             both = max_bf16(both, __shfl_xor_sync(ALL_LANES, both, 2));
-            peaks[t] = __byte_perm(both, 0, 0x1010), peaks[t + 1] = __byte_perm(both, 0, 0x3232);
+            peaks[t] = __byte_perm(both, 0, 0x1010);
+            peaks[t + 1] = __byte_perm(both, 0, 0x3232);
         }
     }
 };

@@ -21,7 +21,8 @@ extern "C" __global__ void __launch_bounds__(128) mxfp4_image_bf16(const ImageAr
         Quarter quarter(args, row, step);
         if (index >= count) continue;
         if (QUANTIZED) round_to_mxfp4(quarter.x, quarter.peaks, args.bias);
-        const uint4 x[STEP_BLOCKS] = {in_pairs(quarter.x[0]), in_pairs(quarter.x[1]), in_pairs(quarter.x[2]), in_pairs(quarter.x[3])};
+        const uint4 x[STEP_BLOCKS] = {in_pairs(quarter.x[0]), in_pairs(quarter.x[1]), in_pairs(quarter.x[2]),
+                                      in_pairs(quarter.x[3])};
         const int v = threadIdx.x % 4;
         *args.place(2, row, step, v) = make_uint4(x[0].x, x[1].x, x[2].x, x[3].x);
         *args.place(2, row, step, 4 + v) = make_uint4(x[0].y, x[1].y, x[2].y, x[3].y);

@@ -30,12 +30,14 @@ extern "C" __global__ void __launch_bounds__(512) mxfp4_image_int8(const ImageAr
     };
     const Quarter kept(args, row, own);
     survey(kept);
-    for (u32 first = stride; first < steps; first += stride) survey(Quarter(args, row, first + own));
+    for (u32 first = stride; first < steps; first += stride)
+        survey(Quarter(args, row, first + own));
     Spread* shared = reinterpret_cast<Spread*>(shared_memory());
     spread.gather(4, 32);
     if (threadIdx.x % 32 == 0) shared[threadIdx.x / 32] = spread;
     __syncthreads();
-    for (u32 warp = 0; warp < blockDim.x / 32; ++warp) spread.add(shared[warp]);
+    for (u32 warp = 0; warp < blockDim.x / 32; ++warp)
+        spread.add(shared[warp]);
 
     const float unit = spread.unit();
     if (threadIdx.x == 0) route->units()[(args.n + 15) / 16 * 16 + row] = unit;
@@ -50,12 +52,15 @@ extern "C" __global__ void __launch_bounds__(512) mxfp4_image_int8(const ImageAr
             const u32 scale = max(scale_of(quarter.peaks[t], args.bias), base_scale(unit));
             const uint4 y = on_grid(quarter.x[t], scale);
             const float factor = power_of_two(scale - base_scale(unit) + 1);
-            bytes[0][t] = as_bytes(y.x, y.y, factor), bytes[1][t] = as_bytes(y.z, y.w, factor);
+            bytes[0][t] = as_bytes(y.x, y.y, factor);
+            bytes[1][t] = as_bytes(y.z, y.w, factor);
         }
 #pragma unroll
         for (int p = 0; p < 2 && step < steps; ++p)
-            *args.place(1, row, step, 4 * p + threadIdx.x % 4) = make_uint4(bytes[p][0], bytes[p][1], bytes[p][2], bytes[p][3]);
+            *args.place(1, row, step, 4 * p + threadIdx.x % 4) =
+                make_uint4(bytes[p][0], bytes[p][1], bytes[p][2], bytes[p][3]);
     };
     write(kept, own);
-    for (u32 first = stride; first < steps; first += stride) write(Quarter(args, row, first + own), first + own);
+    for (u32 first = stride; first < steps; first += stride)
+        write(Quarter(args, row, first + own), first + own);
 }

@@ -25,7 +25,8 @@ struct NativeShared {
     Signals signals;
 };
 
-static_assert(sizeof(NativeShared) == SHARED_BYTES && ROWS + STAGES * SCALE_COLUMNS <= COLUMNS, "the planner's sizes are out of date");
+static_assert(sizeof(NativeShared) == SHARED_BYTES && ROWS + STAGES * SCALE_COLUMNS <= COLUMNS,
+              "the planner's sizes are out of date");
 
 struct Native {
     const NativeArguments& args;
@@ -38,33 +39,39 @@ struct Native {
     const u32 steps = min(int(args.block_steps), all_steps - first_step);
     const i64 first_m = i64(blockIdx.y) * ROWS;
     // A worker's row of the weights. Of every 16 prepacked rows, the even ones come first.
-    const i64 n = i64(tile) * WORKERS + (LAYOUT == PREPACKED ? (threadIdx.x & ~15) + threadIdx.x % 8 * 2 + threadIdx.x / 8 % 2 : threadIdx.x);
+    const i64 n = i64(tile) * WORKERS +
+                  (LAYOUT == PREPACKED ? (threadIdx.x & ~15) + threadIdx.x % 8 * 2 + threadIdx.x / 8 % 2 : threadIdx.x);
 
     DEVICE void feed() const {
         const NativeStep<ROWS>* image = args.image.get() + i64(blockIdx.y) * all_steps + first_step;
         for (u32 step = 0; step < steps; ++step) {
             u64* mbarrier = pipeline.feed(step, sizeof(shared.weights[0].codes) + sizeof(NativeStep<ROWS>));
             const int along = 64 * (first_step + step);
-            if (LAYOUT == PREPACKED) tma_copy_tile(shared.weights[step % STAGES].codes, args.codes, 0, along, 2 * tile, mbarrier);
-            else tma_copy_tile(shared.weights[step % STAGES].codes, args.codes, along, WORKERS * tile, 0, mbarrier);
+            if (LAYOUT == PREPACKED)
+                tma_copy_tile(shared.weights[step % STAGES].codes, args.codes, 0, along, 2 * tile, mbarrier);
+            else
+                tma_copy_tile(shared.weights[step % STAGES].codes, args.codes, along, WORKERS * tile, 0, mbarrier);
             tma_copy(&shared.activations[step % STAGES], image + step, sizeof(NativeStep<ROWS>), mbarrier);
         }
     }
 
     DEVICE void issue() const {
-        for (u32 step = 0; step < steps; ++step) pipeline.multiply(step, [&] {
-            const auto& weights = shared.weights[step % STAGES];
-            const auto& activations = shared.activations[step % STAGES];
-            const u32 at = pipeline.columns + ROWS + step % STAGES * SCALE_COLUMNS;
-            tmem_copy_scales(at, operand(weights.scales, 0, 128));
+        for (u32 step = 0; step < steps; ++step)
+            pipeline.multiply(step, [&] {
+                const auto& weights = shared.weights[step % STAGES];
+                const auto& activations = shared.activations[step % STAGES];
+                const u32 at = pipeline.columns + ROWS + step % STAGES * SCALE_COLUMNS;
+                tmem_copy_scales(at, operand(weights.scales, 0, 128));
 #pragma unroll
-            for (int i = 0; i < NativeStep<ROWS>::SCALE_TILES; ++i) tmem_copy_scales(at + 4 + 4 * i, operand(activations.scales[i], 0, 128));
+                for (int i = 0; i < NativeStep<ROWS>::SCALE_TILES; ++i)
+                    tmem_copy_scales(at + 4 + 4 * i, operand(activations.scales[i], 0, 128));
 #pragma unroll
-            for (int half = 0; half < 2; ++half) {
-                tcgen05_mma_fp4(pipeline.columns, swizzled_lines(&weights.codes[0][2 * half]), swizzled_lines(&activations.codes[0][2 * half]),
-                          fp4_instruction(ROWS, half), at, at + 4, step + half > 0);
-            }
-        });
+                for (int half = 0; half < 2; ++half) {
+                    tcgen05_mma_fp4(pipeline.columns, swizzled_lines(&weights.codes[0][2 * half]),
+                                    swizzled_lines(&activations.codes[0][2 * half]), fp4_instruction(ROWS, half), at,
+                                    at + 4, step + half > 0);
+                }
+            });
     }
 
     // Padding is never read, since it may be NaN.
@@ -72,19 +79,22 @@ struct Native {
 #pragma unroll
         for (int i = 0; i < STEP_BLOCKS; ++i) {
             const i64 g = i64(first_step + step) * STEP_BLOCKS + i;
-            bytes[i] = step < steps && g < args.blocks && n < args.n ? scales[scale_index(LAYOUT, n, g, args.blocks)] : UNIT_SCALE;
+            bytes[i] = step < steps && g < args.blocks && n < args.n ? scales[scale_index(LAYOUT, n, g, args.blocks)]
+                                                                     : UNIT_SCALE;
         }
     }
 
     DEVICE void work() const {
         u32 ahead[STAGES][STEP_BLOCKS];  // a lap of the ring, to hide the loads
 #pragma unroll
-        for (int slot = 0; slot < STAGES; ++slot) load_scales(ahead[slot], slot);
+        for (int slot = 0; slot < STAGES; ++slot)
+            load_scales(ahead[slot], slot);
         for (u32 lap = 0; lap < steps; lap += STAGES) {
 #pragma unroll
             for (int slot = 0; slot < STAGES && lap + slot < steps; ++slot) {
                 pipeline.await_room(lap + slot);
-                shared.weights[slot].scales_of(threadIdx.x) = ahead[slot][0] | ahead[slot][1] << 8 | ahead[slot][2] << 16 | ahead[slot][3] << 24;
+                shared.weights[slot].scales_of(threadIdx.x) =
+                    ahead[slot][0] | ahead[slot][1] << 8 | ahead[slot][2] << 16 | ahead[slot][3] << 24;
                 pipeline.hand_over(lap + slot);
                 load_scales(ahead[slot], lap + slot + STAGES);
             }
@@ -109,7 +119,8 @@ struct Native {
 
 #if CLUSTER > 1
     DEVICE void deliver(int piece, float4 sums) const {
-        store_remote(piece % CLUSTER, &shared.shares[piece / CLUSTER][rank][threadIdx.x], shared.signals.cluster_mbarriers, bits_of(sums));
+        store_remote(piece % CLUSTER, &shared.shares[piece / CLUSTER][rank][threadIdx.x],
+                     shared.signals.cluster_mbarriers, bits_of(sums));
     }
 
     // Adds up this block's pieces, in the order of K.
@@ -120,7 +131,8 @@ struct Native {
         for (int i = 0; i < owned && threadIdx.x < WORKERS; ++i) {
             float4 sums = shared.shares[i][0][threadIdx.x];
 #pragma unroll
-            for (int peer = 1; peer < CLUSTER; ++peer) sums = plus(sums, shared.shares[i][peer][threadIdx.x]);
+            for (int peer = 1; peer < CLUSTER; ++peer)
+                sums = plus(sums, shared.shares[i][peer][threadIdx.x]);
             store(i * CLUSTER + rank, sums);
         }
         leave_cluster();
@@ -131,7 +143,8 @@ struct Native {
 #endif
 };
 
-extern "C" __global__ void __launch_bounds__(PIPELINE_THREADS) mxfp4_tcgen05(const __grid_constant__ NativeArguments args) {
+extern "C" __global__ void __launch_bounds__(PIPELINE_THREADS)
+    mxfp4_tcgen05(const __grid_constant__ NativeArguments args) {
     const Native native{args};
     grid_dependency_wait();
     // Only now that this block has its columns, or the next launch could take them and wait for this one.

@@ -22,6 +22,7 @@ extern "C" __global__ void __launch_bounds__(128) mxfp4_native_image(const Nativ
     }
     const u32 scale = scale_of(max_bf16(peak, peak >> 16), args.bias);
     NativeStep<ROWS>& step = args.image.get()[i64(row / ROWS) * steps + g / STEP_BLOCKS];
-    step.block(row % ROWS, g % STEP_BLOCKS) = make_uint4(codes_of(x[0], scale), codes_of(x[1], scale), codes_of(x[2], scale), codes_of(x[3], scale));
+    step.block(row % ROWS, g % STEP_BLOCKS) =
+        make_uint4(codes_of(x[0], scale), codes_of(x[1], scale), codes_of(x[2], scale), codes_of(x[3], scale));
     reinterpret_cast<u8*>(&step.scales_of(row % ROWS))[g % STEP_BLOCKS] = scale;
 }

@@ -11,4 +11,3 @@ struct NativeStep {
     DEVICE uint4& block(u32 row, u32 g) { return codes[row][g ^ row / 2 % 4]; }
     DEVICE u32& scales_of(u32 row) { return scales[row / 128][row % 32][row / 32 % 4]; }
 };
-

@@ -10,8 +10,12 @@ constexpr int PLANE_BYTES = 8 * M_TILES * 128;
 // A slab is 64 rows of the weights, whose steps follow each other in memory.
 constexpr int SLABS = N_WARPS / 4 * N_TILES;
 
-struct SlabCodes { uint4 tiles[4][2][32]; };
-struct SlabScales { u16 tiles[4][32]; };
+struct SlabCodes {
+    uint4 tiles[4][2][32];
+};
+struct SlabScales {
+    u16 tiles[4][32];
+};
 
 struct Ring {
     char images[STAGES][K_WARPS * 2 * PLANE_BYTES];
@@ -28,7 +32,8 @@ DEVICE u32 large_scales(u32 four) { return ((four & 0x7f7f7f7fu) + 0x7f7f7f7fu) 
 template <typename Total, int TILES>
 DEVICE void pin_all(Total (&totals)[N_TILES][TILES][4]) {
 #pragma unroll
-    for (int at = 0; at < 4 * N_TILES * TILES; ++at) pin(totals[at / 4 / TILES][at / 4 % TILES][at % 4]);
+    for (int at = 0; at < 4 * N_TILES * TILES; ++at)
+        pin(totals[at / 4 / TILES][at / 4 % TILES][at % 4]);
 }
 
 struct Pipeline : Sums {
@@ -40,13 +45,19 @@ struct Pipeline : Sums {
     DEVICE Pipeline(const Region<u16>& c, const Extents& size) : Sums(c, size) {
         // A slot is filled by one arrival for the weights and one for the image, and emptied by one of
         // each thread that reads it: racecheck does not let one lane answer for its warp.
-        if (threadIdx.x < STAGES) mbarrier_init(&ring.filled[threadIdx.x], 2), mbarrier_init(&ring.emptied[threadIdx.x], 32 * WARPS);
+        if (threadIdx.x < STAGES) {
+            mbarrier_init(&ring.filled[threadIdx.x], 2);
+            mbarrier_init(&ring.emptied[threadIdx.x], 32 * WARPS);
+        }
         __syncthreads();
     }
 
     DEVICE void advance() {
         last_slot = slot;
-        if (++slot == STAGES) slot = 0, lap ^= 1;
+        if (++slot == STAGES) {
+            slot = 0;
+            lap ^= 1;
+        }
     }
 
     // Rounds are named by their first `step`.
@@ -120,12 +131,14 @@ struct Pipeline : Sums {
             u32 tops = 0;
 #pragma unroll
             for (int i = 0; i < N_TILES; ++i) {
-                const uint2 eight = reinterpret_cast<const uint2*>(&ring.scales[slot][u32(n_warp) / 4 * N_TILES + i][k_warp])[lane];
+                const uint2 eight =
+                    reinterpret_cast<const uint2*>(&ring.scales[slot][u32(n_warp) / 4 * N_TILES + i][k_warp])[lane];
                 tops |= large_scales(eight.x) | large_scales(eight.y);
             }
-            if (__builtin_expect(__any_sync(ALL_LANES, tops & 0x80808080u), 0)) add_step<2>(sums, Widener<true>(w));
-            else add_step<2>(sums, Widener<false>(w));
+            if (__builtin_expect(__any_sync(ALL_LANES, tops & 0x80808080u), 0))
+                add_step<2>(sums, Widener<true>(w));
+            else
+                add_step<2>(sums, Widener<false>(w));
         });
     }
 };
-

@@ -28,11 +28,13 @@ extern "C" __global__ void mxfp4_quantize(const QuantizeArguments args) {
     }
     u32 largest = 0, codes[4] = {};
 #pragma unroll
-    for (int k = 0; k < BLOCK; ++k) largest = max(largest, magnitude_bits(x[k]));
+    for (int k = 0; k < BLOCK; ++k)
+        largest = max(largest, magnitude_bits(x[k]));
     const u32 scale = scale_byte(largest, args.bias);
     if (scale != NAN_SCALE) {
 #pragma unroll
-        for (int k = 0; k < BLOCK; ++k) codes[k / 8] |= encode(x[k], scale) << k % 8 * 4;
+        for (int k = 0; k < BLOCK; ++k)
+            codes[k / 8] |= encode(x[k], scale) << k % 8 * 4;
     }
     args.codes.get()[block] = make_uint4(codes[0], codes[1], codes[2], codes[3]);
     args.scales.get()[block] = scale;

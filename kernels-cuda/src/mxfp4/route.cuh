@@ -23,13 +23,16 @@ struct Spread {
 
     // Gathers the lanes whose numbers differ in the bits from `first` up to `end`.
     DEVICE void gather(int first, int end) {
-        for (int gap = first; gap < end; gap *= 2) add({__shfl_xor_sync(ALL_LANES, least, gap), __shfl_xor_sync(ALL_LANES, most, gap)});
+        for (int gap = first; gap < end; gap *= 2)
+            add({__shfl_xor_sync(ALL_LANES, least, gap), __shfl_xor_sync(ALL_LANES, most, gap)});
     }
 
     // What an int8 of 1 stands for, or 0. With no scales at all any unit serves.
     DEVICE float unit() const {
         if (most < least) return 1;
-        return most - least <= INTEGER_SPREAD && least >= LEAST_BASE && least <= MOST_BASE ? power_of_two(int(least) - 128) : 0;
+        return most - least <= INTEGER_SPREAD && least >= LEAST_BASE && least <= MOST_BASE
+                   ? power_of_two(int(least) - 128)
+                   : 0;
     }
 };
 

@@ -19,10 +19,12 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_streamed(const __
         cp_async_commit();
     };
 
-    for (int round = 0; round < min(tile.rounds, int(args.lead)); ++round) tile.prefetch(round);
+    for (int round = 0; round < min(tile.rounds, int(args.lead)); ++round)
+        tile.prefetch(round);
     grid_dependency_wait();
     launch_dependents();
-    for (int round = 0; round < STAGES - 1; ++round) fetch(round);
+    for (int round = 0; round < STAGES - 1; ++round)
+        fetch(round);
     Weights next = {};
     tile.load(next, 0);
     for (int round = 0; round * K_WARPS < tile.steps; ++round) {

@@ -38,7 +38,9 @@ struct Sums {
 
     // This lane's first row of the weights in tile i. Rows beyond N repeat real ones, and their
     // outputs are dropped.
-    DEVICE i64 weight_row(int i) const { return min(block_n + (n_warp * N_TILES + i) * 16 + lane / 4 * 2, (size.n - 1) & ~1ll); }
+    DEVICE i64 weight_row(int i) const {
+        return min(block_n + (n_warp * N_TILES + i) * 16 + lane / 4 * 2, (size.n - 1) & ~1ll);
+    }
 
     DEVICE bool pairs_are_aligned() const { return (u64(c) / 2 | size.n) % 2 == 0; }
 
@@ -51,7 +53,9 @@ struct Sums {
 #pragma unroll
         for (int e = 0; e < 2 - F16_ROWS; ++e) {
             if (!INSIDE && (m + 8 * m_tile + e >= size.m || n >= size.n)) continue;
-            const u32 pair = F16_ROWS ? pack_f16(sum.x + sum.y, sum.z + sum.w) : e == 0 ? pack_bf16(sum.x, sum.z) : pack_bf16(sum.y, sum.w);
+            const u32 pair = F16_ROWS ? pack_f16(sum.x + sum.y, sum.z + sum.w)
+                             : e == 0 ? pack_bf16(sum.x, sum.z)
+                                      : pack_bf16(sum.y, sum.w);
             u16* to = first + ((8 >> F16_ROWS) * m_tile + e) * size.n;
             if (INSIDE || pairs_are_aligned()) {
                 *reinterpret_cast<u32*>(to) = pair;
@@ -88,7 +92,8 @@ struct Sums {
     DEVICE void finish() {
         constexpr int shares = K_WARPS * CLUSTER, tiles = N_WARPS * N_TILES * M_TILES;
         if constexpr (shares == 1) {
-            if (block_n + 16 * N_TILES * (n_warp + 1) <= size.n && first_m + 8 * M_TILES <= size.m && pairs_are_aligned())
+            if (block_n + 16 * N_TILES * (n_warp + 1) <= size.n && first_m + 8 * M_TILES <= size.m &&
+                pairs_are_aligned())
                 each_tile([&](int n_tile, int m_tile, float4 sum) { store<true>(n_tile, m_tile, sum); });
             else
                 each_tile([&](int n_tile, int m_tile, float4 sum) { store<false>(n_tile, m_tile, sum); });
@@ -119,7 +124,8 @@ struct Sums {
         for (int index = warp; index < owned; index += WARPS) {
             float4 sum = gathered[32 * index * shares];
 #pragma unroll
-            for (int share = 1; share < shares; ++share) sum = plus(sum, gathered[32 * (index * shares + share)]);
+            for (int share = 1; share < shares; ++share)
+                sum = plus(sum, gathered[32 * (index * shares + share)]);
             const u32 tile = index * CLUSTER + rank;
             store<false>(tile / M_TILES, tile % M_TILES, sum);
         }

@@ -17,7 +17,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_survey(const Surv
 #pragma unroll 8
     for (int step = warp; 4 * step + lane % 4 < args.blocks; step += WARPS) {
         const u32 pair = args.scales.get()[(i64(blockIdx.x / 4) * steps + step) * 128 + blockIdx.x % 4 * 32 + lane];
-        rows[0].add({pair & 0xff, pair & 0xff}), rows[1].add({pair >> 8, pair >> 8});
+        rows[0].add({pair & 0xff, pair & 0xff});
+        rows[1].add({pair >> 8, pair >> 8});
     }
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
@@ -27,7 +28,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_survey(const Surv
     __syncthreads();
     if (threadIdx.x >= 16) return;
     Spread all;
-    for (int other = 0; other < WARPS; ++other) all.add(shared[other][lane]);
+    for (int other = 0; other < WARPS; ++other)
+        all.add(shared[other][lane]);
     args.route.get()->units()[16 * i64(blockIdx.x) + lane] = all.unit();
     if (blockIdx.x == 0 && lane == 0) args.route.get()->needs_bf16 = 0;
 }

@@ -25,11 +25,13 @@ struct Tile : Sums {
             const int i = at / 2, second = at % 2;
             if (LAYOUT == PREPACKED && at > 0) {
                 // A warp's tiles lie in one slab, which is padded, so one address serves them all.
-                codes[i][second] = codes[0][0] + 64 * i + 32 * second, scales[i][second] = scales[0][0] + 64 * i;
+                codes[i][second] = codes[0][0] + 64 * i + 32 * second;
+                scales[i][second] = scales[0][0] + 64 * i;
                 continue;
             }
-            const i64 row = LAYOUT == PREPACKED ? min(block_n + 16 * N_TILES * n_warp, (size.n - 1) & -16 * N_TILES) + lane / 4 * 2
-                                                : min(weight_row(i) + second, size.n - 1);
+            const i64 row = LAYOUT == PREPACKED
+                                ? min(block_n + 16 * N_TILES * n_warp, (size.n - 1) & -16 * N_TILES) + lane / 4 * 2
+                                : min(weight_row(i) + second, size.n - 1);
             const int g = LAYOUT == PREPACKED ? first_block : 0;
             codes[i][second] = args.codes.get() + codes_index(LAYOUT, row, g, blocks);
             scales[i][second] = args.scales.get() + scale_index(LAYOUT, row, g, blocks);
@@ -46,7 +48,8 @@ struct Tile : Sums {
         const i64 to_codes = LAYOUT == PREPACKED ? packed : codes_index(LAYOUT, 0, g, blocks);
         const i64 to_scale = LAYOUT == PREPACKED ? packed : scale_index(LAYOUT, 0, g, blocks);
 #pragma unroll
-        for (int at = 0; at < 2 * N_TILES; ++at) visit(at / 2, at % 2, codes[at / 2][at % 2] + to_codes, scales[at / 2][at % 2] + to_scale);
+        for (int at = 0; at < 2 * N_TILES; ++at)
+            visit(at / 2, at % 2, codes[at / 2][at % 2] + to_codes, scales[at / 2][at % 2] + to_scale);
     }
 
     DEVICE void prefetch(int round) const {
@@ -61,8 +64,10 @@ struct Tile : Sums {
         if (LAYOUT != PREPACKED) w = {};
         each_block(round, [&](int i, int row, const uint4* codes, const u8* scale) {
             w.codes[i][row] = *codes;
-            if (LAYOUT != PREPACKED) w.scales[i] |= *scale << 8 * row;
-            else if (row == 0) w.scales[i] = *reinterpret_cast<const u16*>(scale);
+            if (LAYOUT != PREPACKED)
+                w.scales[i] |= *scale << 8 * row;
+            else if (row == 0)
+                w.scales[i] = *reinterpret_cast<const u16*>(scale);
         });
     }
 
@@ -79,9 +84,15 @@ struct Tile : Sums {
 #else
         u32 largest = 0;
 #pragma unroll
-        for (int at = 0; at < 2 * N_TILES; ++at) largest = max(largest, w.scale(at / 2, at % 2));
-        if (__builtin_expect(__any_sync(ALL_LANES, largest > LARGEST_FOLDED), 0)) fetch_more(), add_products(Widener<true>(w), a);
-        else fetch_more(), add_products(Widener<false>(w), a);
+        for (int at = 0; at < 2 * N_TILES; ++at)
+            largest = max(largest, w.scale(at / 2, at % 2));
+        if (__builtin_expect(__any_sync(ALL_LANES, largest > LARGEST_FOLDED), 0)) {
+            fetch_more();
+            add_products(Widener<true>(w), a);
+        } else {
+            fetch_more();
+            add_products(Widener<false>(w), a);
+        }
 #endif
     }
 
@@ -92,14 +103,17 @@ struct Tile : Sums {
         for (int v = 0; v < 4; ++v) {
             u32 operands[N_TILES][2][4];
 #pragma unroll
-            for (int at = 0; at < 8 * N_TILES; ++at) operands[at / 8][at / 4 % 2][at % 4] = widen(at / 8, at % 2, v, at / 2 % 4);
+            for (int at = 0; at < 8 * N_TILES; ++at)
+                operands[at / 8][at / 4 % 2][at % 4] = widen(at / 8, at % 2, v, at / 2 % 4);
 #pragma unroll
             for (int j = 0; j < M_TILES; ++j) {
                 const uint4 b = a[j].vectors[v][lane];
 #pragma unroll
-                for (int i = 0; i < N_TILES; ++i) mma_bf16(sums[i][j], operands[i][0], b.x, b.y);
+                for (int i = 0; i < N_TILES; ++i)
+                    mma_bf16(sums[i][j], operands[i][0], b.x, b.y);
 #pragma unroll
-                for (int i = 0; i < N_TILES; ++i) mma_bf16(sums[i][j], operands[i][1], b.z, b.w);
+                for (int i = 0; i < N_TILES; ++i)
+                    mma_bf16(sums[i][j], operands[i][1], b.z, b.w);
             }
         }
     }

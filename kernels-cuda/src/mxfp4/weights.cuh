@@ -23,7 +23,9 @@ constexpr u32 LARGEST_FOLDED = 128;
 DEVICE u32 folded_factor(u32 scale) { return both_halves((scale + 126) << 7); }
 
 // What is left of a scale once as much as possible has been folded.
-DEVICE u32 second_factor(u32 scale) { return both_halves(scale == NAN_SCALE ? 0x7fc0 : (scale - min(scale, LARGEST_FOLDED) + UNIT_SCALE) << 7); }
+DEVICE u32 second_factor(u32 scale) {
+    return both_halves(scale == NAN_SCALE ? 0x7fc0 : (scale - min(scale, LARGEST_FOLDED) + UNIT_SCALE) << 7);
+}
 
 // Pair p of a word. The product lays two copies of each code side by side: one gives the sign, one the magnitude.
 DEVICE u32 widen_pair(u32 word, int p, u32 factor) {

@@ -16,12 +16,14 @@ DEVICE void add_product(float (&sums)[2][4][4], const float (&tile)[4][4], const
     for (int at = 0; at < 8; ++at) {
         const int q = at / 2, pair = at % 2;
         const Split parts = split(tile[q][2 * pair], tile[q][2 * pair + 1]);
-        high[q / 2][q % 2 + 2 * pair] = parts.high, low[q / 2][q % 2 + 2 * pair] = parts.low;
+        high[q / 2][q % 2 + 2 * pair] = parts.high;
+        low[q / 2][q % 2 + 2 * pair] = parts.low;
     }
 #pragma unroll
     for (int at = 0; at < (LOW_PROBES ? 24 : 16); ++at) {
         const int term = at / 8, half = at / 4 % 2, n = at % 4;
-        mma_f16(sums[half][n], term == 0 ? low[half] : high[half], term == 2 ? probes[n].z : probes[n].x, term == 2 ? probes[n].w : probes[n].y);
+        mma_f16(sums[half][n], term == 0 ? low[half] : high[half], term == 2 ? probes[n].z : probes[n].x,
+                term == 2 ? probes[n].w : probes[n].y);
     }
 }
 
@@ -55,7 +57,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_che
 #pragma unroll
             for (int e = 0; e < 4; ++e) {
                 x[q][e] = scale_by(x[q][e], by[q]);
-                norms[0][q] += fabsf(x[q][e]), norms[1][q] += x[q][e] * x[q][e];
+                norms[0][q] += fabsf(x[q][e]);
+                norms[1][q] += x[q][e] * x[q][e];
             }
         }
         add_product<false>(sums, x, probes);
@@ -65,7 +68,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_che
         for (int q = 0; q < 4; ++q) {
             probes[q] = probe_tiles(args, matrix)[tile].operands[q][lane];
 #pragma unroll
-            for (int e = 0; e < 4; ++e) r[q][e] = row + e <= column + g + 8 * q ? scale_by(r[q][e], by[q]) : 0;
+            for (int e = 0; e < 4; ++e)
+                r[q][e] = row + e <= column + g + 8 * q ? scale_by(r[q][e], by[q]) : 0;
         }
         add_product<true>(sums, r, probes);
     }
@@ -73,7 +77,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_che
     for (int q = 0; q < 4; ++q) {
 #pragma unroll
         for (int n = 0; n < 4; ++n)
-            shared.projections[q][warp][n][lane] = make_float2(sums[q / 2][n][q % 2 * 2], sums[q / 2][n][q % 2 * 2 + 1]);
+            shared.projections[q][warp][n][lane] =
+                make_float2(sums[q / 2][n][q % 2 * 2], sums[q / 2][n][q % 2 * 2 + 1]);
 #pragma unroll
         for (int power = 0; power < 2; ++power) {
             const float total = quad_sum(norms[power][q]);
@@ -88,11 +93,16 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_che
     float squares = 0, one_norm = 0, two_norm = 0;
     for (int n = 0; n < 4; ++n) {
         float2 d = make_float2(0, 0);
-        for (int other = 0; other < WARPS; ++other)
-            d.x += shared.projections[warp][other][n][lane].x, d.y += shared.projections[warp][other][n][lane].y;
+        for (int other = 0; other < WARPS; ++other) {
+            d.x += shared.projections[warp][other][n][lane].x;
+            d.y += shared.projections[warp][other][n][lane].y;
+        }
         squares += d.x * d.x + d.y * d.y;
     }
-    for (int other = 0; other < WARPS; ++other) one_norm += shared.shares[0][other][own], two_norm += shared.shares[1][other][own];
+    for (int other = 0; other < WARPS; ++other) {
+        one_norm += shared.shares[0][other][own];
+        two_norm += shared.shares[1][other][own];
+    }
     const float error = CAUTION * sqrtf(quad_sum(squares) / WIDTH) * power_of_two(1 - int(args.top_exponent));
     const float length = min(args.m, 4096ll);
     // NaN fails here. A 1-norm is at most sqrt(m) times the 2-norm.

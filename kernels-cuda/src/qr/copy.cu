@@ -20,17 +20,23 @@ struct CopyArguments {
 };
 
 extern "C" __global__ void __launch_bounds__(256) qr_copy(const CopyArguments args) {
-    const i64 index = folded_block() * 256 + threadIdx.x, matrix = index / (args.rows * args.columns), at = index % (args.rows * args.columns);
+    const i64 index = folded_block() * 256 + threadIdx.x, matrix = index / (args.rows * args.columns),
+              at = index % (args.rows * args.columns);
     if (matrix >= args.batch) return;
     const bool by_rows = args.to_strides.column < args.to_strides.row;
     const i64 i = by_rows ? at / args.columns : at % args.rows, j = by_rows ? at % args.columns : at / args.rows;
     real x = i - args.from_rows == j ? from_words(args.diagonal[0], args.diagonal[1]) : 0;
     if (i < args.from_rows && j < args.from_columns && !(args.upper && i > j)) {
         const i64 from = args.from_strides(matrix, i, j), line = args.marking == ROW_SIGNS ? i : j;
-        if constexpr (SOURCE == REAL) x = reinterpret_cast<const real*>(args.from.get())[from];
-        else x = widen_16<SOURCE == FROM_BF16 ? BF16 : F16>(reinterpret_cast<const u16*>(args.from.get())[from]);
+        if constexpr (SOURCE == REAL)
+            x = reinterpret_cast<const real*>(args.from.get())[from];
+        else
+            x = widen_16<SOURCE == FROM_BF16 ? BF16 : F16>(reinterpret_cast<const u16*>(args.from.get())[from]);
         const bool is_signed = (args.marking == ROW_SIGNS || args.marking == COLUMN_SIGNS) && line < args.marks_count;
-        if (is_signed && top_word(reinterpret_cast<const real*>(args.marks.get())[matrix * args.marks_stride + line * args.marks_step]) >> 31) x = -x;
+        if (is_signed && top_word(reinterpret_cast<const real*>(
+                             args.marks.get())[matrix * args.marks_stride + line * args.marks_step]) >>
+                             31)
+            x = -x;
     }
     if (args.marking == STATUS && reinterpret_cast<const int*>(args.marks.get())[matrix]) x = not_a_number();
     args.to.get()[args.to_strides(matrix, i, j)] = x;

@@ -61,8 +61,12 @@ struct Panel {
             if (lane + i * LANES < rows) visit(c[i / 4][i % 4], *stored);
     }
 
-    DEVICE void load(i64 start) { each_entry(start, [](real& held, real& stored) { held = stored; }); }
-    DEVICE void store(i64 start) { each_entry(start, [](real& held, real& stored) { stored = held; }); }
+    DEVICE void load(i64 start) {
+        each_entry(start, [](real& held, real& stored) { held = stored; });
+    }
+    DEVICE void store(i64 start) {
+        each_entry(start, [](real& held, real& stored) { stored = held; });
+    }
 
     DEVICE bool is_below(int i, int step) const { return i >= 4 || head + i * LANES > step; }
 
@@ -86,7 +90,8 @@ struct Panel {
             for (int k = 0; k < VECTORS; ++k) {
                 Four x;
 #pragma unroll
-                for (int e = 0; e < 4; ++e) x[e] = is_below(4 * k + e, step) ? c[k][e] : 0;
+                for (int e = 0; e < 4; ++e)
+                    x[e] = is_below(4 * k + e, step) ? c[k][e] : 0;
                 shared.x[step % 2][k][lane] = x;
             }
         }
@@ -99,7 +104,8 @@ struct Panel {
         for (int k = 0; k < VECTORS; ++k) {
             const Four x = shared.x[step % 2][k][lane];
 #pragma unroll
-            for (int e = 0; e < 4; ++e) sums[e] = fused(x[e], c[k][e], sums[e]);
+            for (int e = 0; e < 4; ++e)
+                sums[e] = fused(x[e], c[k][e], sums[e]);
         }
         const real sum = (sums[0] + sums[1]) + (sums[2] + sums[3]), undo = shared.boosts[step % 2][lane];
         return {sum * undo * (column == step ? undo : 1), sum};
@@ -112,7 +118,8 @@ struct Panel {
         if (LANES == SHARES) return;
         if (lane < SHARES) {
 #pragma unroll
-            for (int other = SHARES; other < LANES; other += SHARES) part += shared.sums[lane + other][column];
+            for (int other = SHARES; other < LANES; other += SHARES)
+                part += shared.sums[lane + other][column];
             shared.sums[lane][column] = part;
         }
         __syncthreads();
@@ -121,7 +128,8 @@ struct Panel {
     DEVICE Pair total(int of) const {
         Pair sum = shared.sums[0][of];
 #pragma unroll
-        for (int share = 1; share < SHARES; ++share) sum += shared.sums[share][of];
+        for (int share = 1; share < SHARES; ++share)
+            sum += shared.sums[share][of];
         return sum;
     }
 
@@ -130,16 +138,21 @@ struct Panel {
         const bool tiny = squares.x < TINY_SQUARES, boosted = tiny && absolute(alpha) < DOMINANT;
         Reflector made = {alpha, 0, 0, pivot, boosted};
         if (!tiny || squares.y != 0) {
-            const real top = boosted ? alpha * BOOST : alpha, norm = with_sign(root(fused(top, top, boosted ? squares.y : squares.x)), top);
-            made.beta = boosted ? -norm * (1 / BOOST) : -norm, made.tau = (norm + top) / norm, made.inverse = 1 / (top + norm);
+            const real top = boosted ? alpha * BOOST : alpha,
+                       norm = with_sign(root(fused(top, top, boosted ? squares.y : squares.x)), top);
+            made.beta = boosted ? -norm * (1 / BOOST) : -norm;
+            made.tau = (norm + top) / norm;
+            made.inverse = 1 / (top + norm);
             made.v_dot_c = fused(boosted ? dots.y : dots.x, made.inverse, pivot);
         }
-        if (at.chunk == 0 && lane == 0 && column == step) args.tau.get()[at.matrix * min(grid.m, grid.n) + grid.top + step] = made.tau;
+        if (at.chunk == 0 && lane == 0 && column == step)
+            args.tau.get()[at.matrix * min(grid.m, grid.n) + grid.top + step] = made.tau;
         return made;
     }
 
     DEVICE void reflect(int step, const Reflector& by) {
-        const real to_v = by.boosted ? by.inverse : by.inverse * shared.boosts[step % 2][lane], weight = -by.tau * by.v_dot_c;
+        const real to_v = by.boosted ? by.inverse : by.inverse * shared.boosts[step % 2][lane],
+                   weight = -by.tau * by.v_dot_c;
         if (column == step) {
 #pragma unroll
             for (int i = 0; i < 4 * VECTORS; ++i) {
@@ -151,7 +164,9 @@ struct Panel {
             for (int k = 0; k < VECTORS; ++k) {
                 const Four x = shared.x[step % 2][k][lane];
 #pragma unroll
-                for (int e = 0; e < 4; ++e) c[k][e] = k == 0 && head + e * LANES == step ? c[k][e] + weight : fused(weight * to_v, x[e], c[k][e]);
+                for (int e = 0; e < 4; ++e)
+                    c[k][e] =
+                        k == 0 && head + e * LANES == step ? c[k][e] + weight : fused(weight * to_v, x[e], c[k][e]);
             }
         }
     }
@@ -163,7 +178,8 @@ struct Panel {
             publish(step);
             add_up(products(step));
             const Reflector made = decide(step, shared.pivots[step % 2][step], shared.pivots[step % 2][column]);
-            if (lane == 0 && column <= step) shared.weights.entries[step][column] = column == step ? made.tau : made.v_dot_c;
+            if (lane == 0 && column <= step)
+                shared.weights.entries[step][column] = column == step ? made.tau : made.v_dot_c;
             reflect(step, made);
         }
         store(grid.top);
@@ -171,7 +187,8 @@ struct Panel {
     }
 
     DEVICE Pair* passed(int step, i64 chunk) const {
-        return reinterpret_cast<Pair*>(args.out.get()) + ((2 * at.matrix + step % 2) * (grid.chunks + 1) + chunk) * COLUMNS;
+        return reinterpret_cast<Pair*>(args.out.get()) +
+               ((2 * at.matrix + step % 2) * (grid.chunks + 1) + chunk) * COLUMNS;
     }
 
     DEVICE void take_step() {
@@ -180,7 +197,8 @@ struct Panel {
         Reflector made = {};
         if (step > 0) {
             Pair part = {};
-            for (i64 chunk = lane; chunk < grid.chunks; chunk += LANES) part += passed(last, chunk)[column];
+            for (i64 chunk = lane; chunk < grid.chunks; chunk += LANES)
+                part += passed(last, chunk)[column];
             add_up(part);
             made = decide(last, passed(last, grid.chunks)[last].x, passed(last, grid.chunks)[column].x);
         }
@@ -189,14 +207,18 @@ struct Panel {
         for (i64 start = at.first_row; start < at.end_row; start += SLAB) {
             head = start == grid.top ? lane : SLAB;
 #pragma unroll
-            for (int k = 0; k < VECTORS; ++k) c[k] = {};
+            for (int k = 0; k < VECTORS; ++k)
+                c[k] = {};
             if (column >= last) load(start);
             if (step > 0) {
                 publish(last);
                 reflect(last, made);
                 if (column >= last) store(start);
             }
-            if (has_next) publish(step), part += products(step);
+            if (has_next) {
+                publish(step);
+                part += products(step);
+            }
             __syncthreads();  // what was published has been read
         }
         if (!has_next) return;
@@ -209,6 +231,8 @@ struct Panel {
 extern "C" __global__ void __launch_bounds__(THREADS) qr_panel(const __grid_constant__ PanelArguments args) {
     if (folded_block() >= args.grid.blocks) return;
     Panel panel{args};
-    if (RESIDENT) panel.factor_whole();
-    else panel.take_step();
+    if (RESIDENT)
+        panel.factor_whole();
+    else
+        panel.take_step();
 }

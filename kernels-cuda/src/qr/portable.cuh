@@ -18,8 +18,11 @@ struct Place {
     i64 matrix, strip, chunk, first_row, end_row;
 
     DEVICE Place(const Grid& grid, i64 block)
-        : matrix(block / grid.chunks / grid.strips), strip(block / grid.chunks % grid.strips), chunk(block % grid.chunks),
-          first_row(grid.top + chunk * grid.chunk_rows), end_row(min(first_row + grid.chunk_rows, grid.m)) {}
+        : matrix(block / grid.chunks / grid.strips),
+          strip(block / grid.chunks % grid.strips),
+          chunk(block % grid.chunks),
+          first_row(grid.top + chunk * grid.chunk_rows),
+          end_row(min(first_row + grid.chunk_rows, grid.m)) {}
 };
 
 struct Matrix {

@@ -14,7 +14,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pro
 #pragma unroll
         for (int at = 0; at < 8; ++at) {
             const float2 z = unpack_f16(signs.at(at / 2, at % 2));
-            s.c[i][at / 2][at % 2 * 2] = z.x, s.c[i][at / 2][at % 2 * 2 + 1] = z.y;
+            s.c[i][at / 2][at % 2 * 2] = z.x;
+            s.c[i][at / 2][at % 2 * 2 + 1] = z.y;
         }
     }
     s.join();
@@ -26,7 +27,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pro
         for (int q = 0; q < 4; ++q) {
             // Negated, so that one sum takes both products.
             const Split first = split(-s.c[i][q][0], -s.c[i][q][1]), second = split(-s.c[i][q][2], -s.c[i][q][3]);
-            probe_tiles(args, matrix)[s.tile(i)].operands[q][s.lane] = make_uint4(first.high, second.high, first.low, second.low);
+            probe_tiles(args, matrix)[s.tile(i)].operands[q][s.lane] =
+                make_uint4(first.high, second.high, first.low, second.low);
         }
     }
     if (s.rank == 0 && threadIdx.x == 0) *args.verdict(matrix) = {};

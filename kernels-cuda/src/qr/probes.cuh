@@ -4,7 +4,9 @@
 // squared norm as their mean square, whatever the matrix.
 
 // A lane's part of a probe tile as the tensor cores' B operand: [8 probes][high, high, low, low].
-struct ProbeTile { uint4 operands[4][32]; };
+struct ProbeTile {
+    uint4 operands[4][32];
+};
 
 DEVICE ProbeTile* probe_tiles(const StripArguments& args, i64 matrix) {
     return reinterpret_cast<ProbeTile*>(args.verdict(matrix) + 1);
@@ -15,9 +17,13 @@ struct Signs {
     u32 bits, magnitude;
 
     // Entries are 2^(top_exponent - 1), as large as those of a scaled column.
-    DEVICE Signs(int tile, int lane, int top_exponent) : bits(32 * tile + lane + 1), magnitude((top_exponent + 14 << 10) * 0x10001u) {
+    DEVICE Signs(int tile, int lane, int top_exponent)
+        : bits(32 * tile + lane + 1), magnitude((top_exponent + 14 << 10) * 0x10001u) {
 #pragma unroll
-        for (int round = 0; round < 3; ++round) bits *= 0x9e3779b1u, bits ^= bits >> 15;
+        for (int round = 0; round < 3; ++round) {
+            bits *= 0x9e3779b1u;
+            bits ^= bits >> 15;
+        }
     }
 
     // Rows 4t + 2 pair and the next of probe g + 8q, in f16.

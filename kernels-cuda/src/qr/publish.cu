@@ -18,12 +18,14 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pub
     const i64 matrix = job / blocks;
     const int m = args.m, block = job % blocks, count = min(int(args.reflectors) - WIDTH * block, WIDTH);
     const int first = WIDTH * block + (args.reversed ? count - 1 : 0), step = args.reversed ? -1 : 1;
-    const Columns h = {args.h.get() + matrix * args.matrix_stride + first * args.column_stride, args.row_stride, step * args.column_stride, m, count};
+    const Columns h = {args.h.get() + matrix * args.matrix_stride + first * args.column_stride, args.row_stride,
+                       step * args.column_stride, m, count};
     s.first_tile = s.start_tile = 2 * block;
     s.end_tile = (m + 15) / 16;
     char* published = args.published.get() + matrix * args.published_stride + reflector_offset(block, s.end_tile);
 #pragma unroll
-    for (int i = 0; i < TILES; ++i) h.load(s.c[i], s.tile(i) < 0 ? m : 16 * s.tile(i));
+    for (int i = 0; i < TILES; ++i)
+        h.load(s.c[i], s.tile(i) < 0 ? m : 16 * s.tile(i));
 #pragma unroll
     for (int at = 0; at < 4 * TILES; ++at) {
         const int i = at / 4, q = at % 4, column = s.g + 8 * q;
@@ -35,7 +37,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pub
         }
         publish_v(s, published, i, q, s.c[i][q]);
     }
-    const float tau = s.own_column() < count ? args.tau.get()[matrix * args.reflectors + first + step * s.own_column()] : 0;
+    const float tau =
+        s.own_column() < count ? args.tau.get()[matrix * args.reflectors + first + step * s.own_column()] : 0;
     s.join();
     for_each_constant<4>([&](auto quarter) {
         constexpr int Q = quarter.value;
@@ -46,7 +49,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pub
             for (int at = 0; at < 4 * TILES && j < count; ++at) {
                 const float x = __shfl_sync(ALL_LANES, s.c[at / 4][Q][at % 4], j % 8 * 4 + s.t);
 #pragma unroll
-                for (int q = 0; q <= Q; ++q) dots[q] = fmaf(x, s.c[at / 4][q][at % 4], dots[q]);
+                for (int q = 0; q <= Q; ++q)
+                    dots[q] = fmaf(x, s.c[at / 4][q][at % 4], dots[q]);
             }
             const float dot = j < count ? s.reduce(dots, Sum{}).x : 0;
             if (s.warp == WARPS - 1) s.shared.gram[j][s.own_column()] = s.own_column() == j ? tau : dot;

@@ -45,11 +45,17 @@ struct StripArguments {
     i64 pass, verdict_offset;
 
     DEVICE int* exponents(i64 matrix) const { return reinterpret_cast<int*>(scratch.get() + matrix * scratch_stride); }
-    DEVICE char* reflectors(i64 matrix) const { return reinterpret_cast<char*>(exponents(matrix) + (n + WIDTH - 1) / WIDTH * WIDTH); }
-    DEVICE Verdict* verdict(i64 matrix) const { return reinterpret_cast<Verdict*>(scratch.get() + matrix * scratch_stride + verdict_offset); }
+    DEVICE char* reflectors(i64 matrix) const {
+        return reinterpret_cast<char*>(exponents(matrix) + (n + WIDTH - 1) / WIDTH * WIDTH);
+    }
+    DEVICE Verdict* verdict(i64 matrix) const {
+        return reinterpret_cast<Verdict*>(scratch.get() + matrix * scratch_stride + verdict_offset);
+    }
 };
 
-struct Split { u32 high, low; };
+struct Split {
+    u32 high, low;
+};
 
 // Two values as f16 pairs whose sum keeps 22 bits of each.
 DEVICE Split split(float first, float second) {
@@ -68,4 +74,3 @@ struct Largest {
         return __uint_as_float(max(__float_as_uint(a), __float_as_uint(b)));
     }
 };
-

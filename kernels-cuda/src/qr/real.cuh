@@ -13,7 +13,8 @@ DEVICE u32 top_word(real x) { return u64(__double_as_longlong(x)) >> 32; }
 DEVICE u32 magnitude_bits(real x) { return top_word(x) & 0x7fffffffu; }
 
 DEVICE real scale_by(real x, int exponent) {
-    return x * from_words(0, exponent / 2 + EXPONENT_BIAS << FRACTION_BITS) * from_words(0, exponent - exponent / 2 + EXPONENT_BIAS << FRACTION_BITS);
+    return x * from_words(0, exponent / 2 + EXPONENT_BIAS << FRACTION_BITS) *
+           from_words(0, exponent - exponent / 2 + EXPONENT_BIAS << FRACTION_BITS);
 }
 
 DEVICE real fused(real a, real b, real c) { return fma(a, b, c); }
@@ -45,4 +46,3 @@ struct Strides {
 
     DEVICE i64 operator()(i64 b, i64 i, i64 j) const { return b * matrix + i * row + j * column; }
 };
-

@@ -16,7 +16,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_ref
     const int m = args.m, strip = strips - 1 - job % strips, columns = min(args.n - i64(WIDTH) * strip, i64(WIDTH));
     const int end = args.identity ? min(int(args.blocks), strip + 1) : int(args.blocks);
     const char* reflectors = args.published.get() + job / strips * args.published_stride;
-    const Columns c = {args.c.get() + job / strips * args.matrix_stride + i64(WIDTH) * strip * args.column_stride, args.row_stride, args.column_stride, m, columns};
+    const Columns c = {args.c.get() + job / strips * args.matrix_stride + i64(WIDTH) * strip * args.column_stride,
+                       args.row_stride, args.column_stride, m, columns};
     s.first_tile = s.start_tile = 0;
     s.end_tile = (m + 15) / 16;
 #pragma unroll
@@ -24,16 +25,19 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_ref
         c.load(s.c[i], s.tile(i) < 0 || args.identity ? m : 16 * s.tile(i));
         fetch_tile(s, i, reflectors, DESCENDS ? end - 1 : 0, end);
 #pragma unroll
-        for (int at = 0; at < 16 && args.identity; ++at) s.c[i][at / 4][at % 4] = 16 * s.tile(i) + 4 * s.t + at % 4 == WIDTH * strip + s.g + at / 4 * 8;
+        for (int at = 0; at < 16 && args.identity; ++at)
+            s.c[i][at / 4][at % 4] = 16 * s.tile(i) + 4 * s.t + at % 4 == WIDTH * strip + s.g + at / 4 * 8;
     }
     s.join();
     const int exponent = scale_columns(s, args.top_exponent);
     apply(s, reflectors, 0, end, columns > 16);
     rescale_columns(s, -exponent);
 #pragma unroll
-    for (int i = 0; i < TILES; ++i) park(s.c[i], s.shared.v[s.warp][i]);
+    for (int i = 0; i < TILES; ++i)
+        park(s.c[i], s.shared.v[s.warp][i]);
     __syncwarp();
 #pragma unroll 1
-    for (int i = 0; i < TILES && s.tile(i) >= 0; ++i) c.store(16 * s.tile(i), s.shared.v[s.warp][i]);
+    for (int i = 0; i < TILES && s.tile(i) >= 0; ++i)
+        c.store(16 * s.tile(i), s.shared.v[s.warp][i]);
     s.leave();
 }

@@ -23,7 +23,8 @@ DEVICE void each_row(const real* column, i64 stride, i64 first, i64 end, Visit v
     for (; first < end; first += BATCH * LANES) {
         real values[BATCH];
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i) values[i] = first + i * LANES < end ? column[(first + i * LANES) * stride] : 0;
+        for (int i = 0; i < BATCH; ++i)
+            values[i] = first + i * LANES < end ? column[(first + i * LANES) * stride] : 0;
 #pragma unroll
         for (int i = 0; i < BATCH; ++i)
             if (first + i * LANES < end) visit(first + i * LANES, values[i]);
@@ -44,13 +45,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_scale(const ScaleArgume
     if (live && args.stage == MEASURE) {
         each_row(a, args.a_row_stride, first, at.end_row, [&](i64, real x) { peak = max(peak, magnitude_bits(x)); });
     } else if (live) {
-        for (i64 chunk = lane; chunk < grid.chunks; chunk += LANES) peak = max(peak, peaks[chunk * grid.n]);
+        for (i64 chunk = lane; chunk < grid.chunks; chunk += LANES)
+            peak = max(peak, peaks[chunk * grid.n]);
     }
     u32* lanes = reinterpret_cast<u32*>(shared_memory()) + threadIdx.x - lane;
     lanes[lane] = peak;
     __syncthreads();
     if (!live) return;
-    for (int other = 0; other < LANES; ++other) peak = max(peak, lanes[other]);
+    for (int other = 0; other < LANES; ++other)
+        peak = max(peak, lanes[other]);
 
     const Matrix h(args.h.get(), grid, at.matrix);
     const bool loads = args.stage == LOAD;
@@ -58,7 +61,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_scale(const ScaleArgume
     if (args.stage == MEASURE) {
         if (lane == 0) peaks[at.chunk * grid.n] = peak;
     } else {
-        each_row(loads ? a : &h(0, column), loads ? args.a_row_stride : grid.row_stride, first, loads ? at.end_row : min(at.end_row, column + 1),
+        each_row(loads ? a : &h(0, column), loads ? args.a_row_stride : grid.row_stride, first,
+                 loads ? at.end_row : min(at.end_row, column + 1),
                  [&](i64 row, real x) { h(row, column) = scale_by(x, exponent); });
     }
 }

@@ -26,7 +26,8 @@ struct Tile {
 
     DEVICE void operator+=(const Tile& other) {
 #pragma unroll
-        for (int at = 0; at < 16; ++at) columns[at / 4][at % 4] += other.columns[at / 4][at % 4];
+        for (int at = 0; at < 16; ++at)
+            columns[at / 4][at % 4] += other.columns[at / 4][at % 4];
     }
 };
 
@@ -55,7 +56,8 @@ struct Slabs {
         const Matrix h(args.h.get(), args.grid, at.matrix);
 #pragma unroll
         for (int i = 0; i < 8; ++i)
-            next[i / 4][i % 4] = group + i / 4 * 16 < args.reflectors ? h(row(start, i % 4), args.grid.top + group + i / 4 * 16) : 0;
+            next[i / 4][i % 4] =
+                group + i / 4 * 16 < args.reflectors ? h(row(start, i % 4), args.grid.top + group + i / 4 * 16) : 0;
     }
 
     DEVICE void stage_v(i64 start) {
@@ -63,10 +65,12 @@ struct Slabs {
 #pragma unroll
             for (int i = 0; i < 8; ++i) {
                 const i64 row = start + quad + QUADS * (i % 4), diagonal = args.grid.top + group + i / 4 * 16;
-                if (row <= diagonal || row >= at.end_row) next[i / 4][i % 4] = row == diagonal && group + i / 4 * 16 < args.reflectors;
+                if (row <= diagonal || row >= at.end_row)
+                    next[i / 4][i % 4] = row == diagonal && group + i / 4 * 16 < args.reflectors;
             }
         }
-        v[group][quad] = next[0], v[group + 16][quad] = next[1];
+        v[group][quad] = next[0];
+        v[group + 16][quad] = next[1];
     }
 
     // This thread's tile of the staged V^T times `c`, or of V times it.
@@ -77,17 +81,23 @@ struct Slabs {
         for (int k = 0; k < QUADS; ++k) {
             Tile a, b;
 #pragma unroll
-            for (int e = 0; e < 4; ++e) a.columns[e] = TRANSPOSED ? v[quad + QUADS * e][k] : v[k + QUADS * e][quad], b.columns[e] = c[4 * group + e][k];
+            for (int e = 0; e < 4; ++e) {
+                a.columns[e] = TRANSPOSED ? v[quad + QUADS * e][k] : v[k + QUADS * e][quad];
+                b.columns[e] = c[4 * group + e][k];
+            }
             sum.add<TRANSPOSED>(a, b);
         }
         return sum;
     }
 
-    DEVICE real& share(i64 chunk, int entry) const { return args.shares.get()[((folded_block() - at.chunk + chunk) * 16 + entry) * THREADS + threadIdx.x]; }
+    DEVICE real& share(i64 chunk, int entry) const {
+        return args.shares.get()[((folded_block() - at.chunk + chunk) * 16 + entry) * THREADS + threadIdx.x];
+    }
 
     DEVICE void leave(const Tile& sum) const {
 #pragma unroll
-        for (int i = 0; i < 16; ++i) share(at.chunk, i) = sum.columns[i / 4][i % 4];
+        for (int i = 0; i < 16; ++i)
+            share(at.chunk, i) = sum.columns[i / 4][i % 4];
     }
 
     DEVICE Tile gather() const {
@@ -95,9 +105,9 @@ struct Slabs {
 #pragma unroll 2
         for (i64 chunk = 0; chunk < args.unsummed; ++chunk) {
 #pragma unroll
-            for (int i = 0; i < 16; ++i) sum.columns[i / 4][i % 4] += share(chunk, i);
+            for (int i = 0; i < 16; ++i)
+                sum.columns[i / 4][i % 4] += share(chunk, i);
         }
         return sum;
     }
 };
-

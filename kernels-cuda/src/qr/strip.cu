@@ -18,14 +18,16 @@ DEVICE void retire_tiles(Strip& s, int finished, int end) {
             for (int q = 0; q < 4; ++q) {
                 const int by = -s.shared.exponents[s.g + 8 * q];
 #pragma unroll
-                for (int e = 0; e < 4; ++e) s.c[i][q][e] = scale_by(s.c[i][q][e], by);
+                for (int e = 0; e < 4; ++e)
+                    s.c[i][q][e] = scale_by(s.c[i][q][e], by);
             }
         }
         park(s.c[i], s.shared.v[s.warp][i]);
 #pragma unroll
         for (int q = 0; q < 4; ++q) {
 #pragma unroll
-            for (int e = 0; e < 4; ++e) s.c[i][q][e] = 0;
+            for (int e = 0; e < 4; ++e)
+                s.c[i][q][e] = 0;
         }
     }
 }
@@ -50,7 +52,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     const bool first_visit = first_block == 0, checked = args.pass == ATTEMPT;
     const Columns source = first_visit ? a_columns(args, matrix, column) : h_columns(args, matrix, column);
 #pragma unroll
-    for (int i = 0; i < TILES; ++i) source.load(s.c[i], s.tile(i) < 0 ? m : 16 * s.tile(i));
+    for (int i = 0; i < TILES; ++i)
+        source.load(s.c[i], s.tile(i) < 0 ? m : 16 * s.tile(i));
 #pragma unroll
     for (int i = 0; i < TILES; ++i) {
         source.arrange(s.c[i], s.shared.v[s.warp][i]);
@@ -81,7 +84,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     const Columns h = h_columns(args, matrix, column);
     __syncwarp();
 #pragma unroll 1
-    for (int i = 0; i < TILES && s.tile(i) >= 0; ++i) h.store(16 * s.tile(i), s.shared.v[s.warp][i]);
+    for (int i = 0; i < TILES && s.tile(i) >= 0; ++i)
+        h.store(16 * s.tile(i), s.shared.v[s.warp][i]);
     if (s.rank == 0 && s.warp == WARPS - 1 && published) publish_t(s, published);
     s.leave();
 }

@@ -11,7 +11,8 @@ DEVICE void weigh(Strip& s, const uint4* t_factor, int step) {
     // Left unset in the other warps, this would hold its registers through the whole loop.
     uint4 t[T_FRAGMENTS];
 #pragma unroll
-    for (int i = 0; i < T_FRAGMENTS; ++i) t[i] = s.warp < 4 ? t_factor[32 * i + s.lane] : make_uint4(0, 0, 0, 0);
+    for (int i = 0; i < T_FRAGMENTS; ++i)
+        t[i] = s.warp < 4 ? t_factor[32 * i + s.lane] : make_uint4(0, 0, 0, 0);
     __syncthreads();
     for (int q = s.warp; q < 4; q += WARPS) {
         float4 w[2];
@@ -31,15 +32,18 @@ DEVICE void weigh(Strip& s, const uint4* t_factor, int step) {
         u64* mbarrier = &s.shared.projections_mbarrier[q];
         if (s.rank != owner) {
 #pragma unroll
-            for (int k = 0; k < 2; ++k) store_remote(owner, &shares[s.rank][k][s.lane], mbarrier, bits_of(w[k]));
+            for (int k = 0; k < 2; ++k)
+                store_remote(owner, &shares[s.rank][k][s.lane], mbarrier, bits_of(w[k]));
             continue;
         }
         if (s.lane == 0) mbarrier_expect_bytes(mbarrier, (s.cluster_blocks - 1) * sizeof(shares[0]));
         mbarrier_wait(mbarrier, step % 2);
 #pragma unroll
         for (int peer = 0; peer < MAX_CLUSTER; ++peer) {
-            if (peer < s.cluster_blocks && peer != owner)
-                w[0] = plus(w[0], shares[peer][0][s.lane]), w[1] = plus(w[1], shares[peer][1][s.lane]);
+            if (peer < s.cluster_blocks && peer != owner) {
+                w[0] = plus(w[0], shares[peer][0][s.lane]);
+                w[1] = plus(w[1], shares[peer][1][s.lane]);
+            }
         }
 #endif
         // The high parts of the eight columns take rows 0 to 7 of the product, the low parts the rest.
@@ -51,17 +55,21 @@ DEVICE void weigh(Strip& s, const uint4* t_factor, int step) {
             const Split second = split(w[k].z * UNSCALE, w[k].w * UNSCALE);
             const u32 a[4] = {first.high, first.low, second.high, second.low};
 #pragma unroll
-            for (int n = 2 * k; n < 4; ++n) mma_f16(y[n], a, t[t_fragment(k, n)].z, t[t_fragment(k, n)].w);
+            for (int n = 2 * k; n < 4; ++n)
+                mma_f16(y[n], a, t[t_fragment(k, n)].z, t[t_fragment(k, n)].w);
 #pragma unroll
-            for (int n = 2 * k; n < 4; ++n) mma_f16(y[n], a, t[t_fragment(k, n)].x, t[t_fragment(k, n)].y);
+            for (int n = 2 * k; n < 4; ++n)
+                mma_f16(y[n], a, t[t_fragment(k, n)].x, t[t_fragment(k, n)].y);
         }
         // In a cluster, the result is laid out where this warp's shares were, and sent from there.
         u32* to = CLUSTERED ? reinterpret_cast<u32*>(s.shared.projections[q]) : reinterpret_cast<u32*>(s.shared.y[q]);
         if (CLUSTERED) __syncwarp();
 #pragma unroll
         for (int n = 0; n < 4; ++n) {
-            const Split parts = split((y[n][0] + y[n][2]) * (UNSCALE * Y_SCALE), (y[n][1] + y[n][3]) * (UNSCALE * Y_SCALE));
-            to[32 * n + s.lane] = parts.high, to[32 * (4 + n) + s.lane] = parts.low;
+            const Split parts =
+                split((y[n][0] + y[n][2]) * (UNSCALE * Y_SCALE), (y[n][1] + y[n][3]) * (UNSCALE * Y_SCALE));
+            to[32 * n + s.lane] = parts.high;
+            to[32 * (4 + n) + s.lane] = parts.low;
         }
 #if CLUSTERED
         __syncwarp();
@@ -85,9 +93,12 @@ DEVICE void apply(Strip& s, const char* reflectors, int first, int end, bool wid
 #pragma unroll 1
     for (int block = DESCENDS ? end - 1 : first; DESCENDS ? block >= first : block < end; block += ONWARDS) {
         project<0>(s, block);
-        if constexpr (HALVES == 1) if (wide) project<2>(s, block);
-        weigh(s, reinterpret_cast<const uint4*>(reflectors + reflector_offset(block, s.end_tile)), DESCENDS ? end - 1 - block : block - first);
-        if constexpr (HALVES == 1) if (wide) subtract<2>(s, reflectors, block, end);
+        if constexpr (HALVES == 1)
+            if (wide) project<2>(s, block);
+        weigh(s, reinterpret_cast<const uint4*>(reflectors + reflector_offset(block, s.end_tile)),
+              DESCENDS ? end - 1 - block : block - first);
+        if constexpr (HALVES == 1)
+            if (wide) subtract<2>(s, reflectors, block, end);
         subtract<0>(s, reflectors, block, end);
     }
 }

@@ -3,14 +3,19 @@
 // A tile is parked in 2 KiB of shared memory, column after column.
 DEVICE void park(const float (&tile)[4][4], void* room) {
 #pragma unroll
-    for (int q = 0; q < 4; ++q) static_cast<float4*>(room)[32 * q + threadIdx.x % 32] = make_float4(tile[q][0], tile[q][1], tile[q][2], tile[q][3]);
+    for (int q = 0; q < 4; ++q)
+        static_cast<float4*>(room)[32 * q + threadIdx.x % 32] =
+            make_float4(tile[q][0], tile[q][1], tile[q][2], tile[q][3]);
 }
 
 DEVICE void unpark(float (&tile)[4][4], const void* room) {
 #pragma unroll
     for (int q = 0; q < 4; ++q) {
         const float4 four = static_cast<const float4*>(room)[32 * q + threadIdx.x % 32];
-        tile[q][0] = four.x, tile[q][1] = four.y, tile[q][2] = four.z, tile[q][3] = four.w;
+        tile[q][0] = four.x;
+        tile[q][1] = four.y;
+        tile[q][2] = four.z;
+        tile[q][3] = four.w;
     }
 }
 
@@ -24,7 +29,9 @@ struct Columns {
     int rows, columns;
     const int lane = threadIdx.x % 32;
 
-    DEVICE bool has_vectors() const { return !UNALIGNED && row_stride == 1 && (column_stride | rows) % 4 == 0 && u64(strip) % 16 == 0; }
+    DEVICE bool has_vectors() const {
+        return !UNALIGNED && row_stride == 1 && (column_stride | rows) % 4 == 0 && u64(strip) % 16 == 0;
+    }
     DEVICE bool changes_hands() const { return UNALIGNED && row_stride == 1; }
 
     // Calls move(value, address, is_inside) on this thread's 16 entries of the tile at `first_row`.
@@ -37,7 +44,8 @@ struct Columns {
         for (int q = 0; q < 4; ++q, at += 8 * column_stride) {
 #pragma unroll
             for (int e = 0; e < 4; ++e)
-                move(tile[q][e], at + e * step, column + 8 * q + (halves ? 2 * e : 0) < columns && row + (halves ? 0 : e) < rows);
+                move(tile[q][e], at + e * step,
+                     column + 8 * q + (halves ? 2 * e : 0) < columns && row + (halves ? 0 : e) < rows);
         }
     }
 
@@ -47,22 +55,29 @@ struct Columns {
         const int row = first_row + lane % 4 * 4, column = lane / 4;
         float* at = strip + row + column * column_stride;
 #pragma unroll
-        for (int q = 0; q < 4; ++q, at += 8 * column_stride) move(tile[q], reinterpret_cast<float4*>(at), column + 8 * q < columns && row < rows);
+        for (int q = 0; q < 4; ++q, at += 8 * column_stride)
+            move(tile[q], reinterpret_cast<float4*>(at), column + 8 * q < columns && row < rows);
     }
 
     // Starts to read a tile, with zeros beyond the edges. `arrange` must follow.
     DEVICE void load(float (&tile)[4][4], int first_row) const {
-        if (!has_vectors()) return each_entry(tile, first_row, changes_hands(), [](float& x, const float* at, bool inside) { x = inside ? *at : 0; });
+        if (!has_vectors())
+            return each_entry(tile, first_row, changes_hands(),
+                              [](float& x, const float* at, bool inside) { x = inside ? *at : 0; });
         each_vector(tile, first_row, [](float (&x)[4], const float4* at, bool inside) {
             const float4 four = inside ? *at : make_float4(0, 0, 0, 0);
-            x[0] = four.x, x[1] = four.y, x[2] = four.z, x[3] = four.w;
+            x[0] = four.x;
+            x[1] = four.y;
+            x[2] = four.z;
+            x[3] = four.w;
         });
     }
 
     DEVICE void arrange(float (&tile)[4][4], void* room) const {
         if (!changes_hands()) return;
 #pragma unroll
-        for (int at = 0; at < 16; ++at) static_cast<float*>(room)[32 * at + lane] = tile[at / 4][at % 4];
+        for (int at = 0; at < 16; ++at)
+            static_cast<float*>(room)[32 * at + lane] = tile[at / 4][at % 4];
         __syncwarp();
         unpark(tile, room);
         __syncwarp();  // the room is free again
@@ -73,12 +88,18 @@ struct Columns {
         float tile[4][4];
         if (UNALIGNED) {
 #pragma unroll
-            for (int at = 0; at < 16; ++at) tile[at / 4][at % 4] = static_cast<const float*>(room)[32 * at + lane];
+            for (int at = 0; at < 16; ++at)
+                tile[at / 4][at % 4] = static_cast<const float*>(room)[32 * at + lane];
         } else {
             unpark(tile, room);
         }
-        if (!has_vectors()) return each_entry(tile, first_row, UNALIGNED, [](float x, float* at, bool inside) { if (inside) *at = x; });
-        each_vector(tile, first_row, [](const float (&x)[4], float4* at, bool inside) { if (inside) *at = make_float4(x[0], x[1], x[2], x[3]); });
+        if (!has_vectors())
+            return each_entry(tile, first_row, UNALIGNED, [](float x, float* at, bool inside) {
+                if (inside) *at = x;
+            });
+        each_vector(tile, first_row, [](const float (&x)[4], float4* at, bool inside) {
+            if (inside) *at = make_float4(x[0], x[1], x[2], x[3]);
+        });
     }
 };
 
@@ -89,8 +110,8 @@ DEVICE Columns a_columns(const StripArguments& args, i64 matrix, i64 column) {
 }
 
 DEVICE Columns h_columns(const StripArguments& args, i64 matrix, i64 column) {
-    return {args.h.get() + matrix * args.h_matrix_stride + column * args.h_column_stride,
-            args.h_row_stride, args.h_column_stride, int(args.m), int(min(args.n - column, i64(WIDTH)))};
+    return {args.h.get() + matrix * args.h_matrix_stride + column * args.h_column_stride, args.h_row_stride,
+            args.h_column_stride, int(args.m), int(min(args.n - column, i64(WIDTH)))};
 }
 
 // Multiplies each column by two to the `exponent` of the lane that speaks for it.
@@ -101,7 +122,8 @@ DEVICE void rescale_columns(Strip& s, int exponent) {
 #pragma unroll
         for (int i = 0; i < TILES; ++i) {
 #pragma unroll
-            for (int e = 0; e < 4; ++e) s.c[i][q][e] = scale_by(s.c[i][q][e], by);
+            for (int e = 0; e < 4; ++e)
+                s.c[i][q][e] = scale_by(s.c[i][q][e], by);
         }
     }
 }
@@ -114,11 +136,11 @@ DEVICE int scale_columns(Strip& s, int top_exponent) {
 #pragma unroll
         for (int i = 0; i < TILES; ++i) {
 #pragma unroll
-            for (int e = 0; e < 4; ++e) largest[q] = fmaxf(largest[q], fabsf(s.c[i][q][e]));
+            for (int e = 0; e < 4; ++e)
+                largest[q] = fmaxf(largest[q], fabsf(s.c[i][q][e]));
         }
     }
     const int exponent = exponent_below(top_exponent, __float_as_uint(s.reduce(largest, Largest{}).x));
     rescale_columns(s, exponent);
     return exponent;
 }
-

@@ -15,7 +15,7 @@ constexpr float BOOST = 0x1p96f;
 constexpr float DOMINANT = 0x1p-36f;
 
 struct Reflector {
-    float beta;     // R's diagonal entry
+    float beta;  // R's diagonal entry
     float tau;
     float divisor;  // v = x / divisor
     float inverse;  // 1 / divisor
@@ -42,7 +42,8 @@ DEVICE Reflector make_reflector(float alpha, float squares) {
 // The same, where what lies below the diagonal has been multiplied by BOOST and the diagonal has not.
 DEVICE Reflector make_boosted_reflector(float alpha, float squares) {
     if (squares == 0) return {alpha, 0, 0, 0};
-    if (fabsf(alpha) > DOMINANT) return {-alpha, 2, 2 * alpha * BOOST, refined_reciprocal(2 * alpha * BOOST, 2 * alpha * BOOST)};
+    if (fabsf(alpha) > DOMINANT)
+        return {-alpha, 2, 2 * alpha * BOOST, refined_reciprocal(2 * alpha * BOOST, 2 * alpha * BOOST)};
     Reflector r = make_reflector(alpha * BOOST, squares);
     r.beta *= 1 / BOOST;
     return r;
@@ -56,7 +57,8 @@ DEVICE void factor_column(Strip& s, int j, bool& boosted, Reflector& own) {
     // For each diagonal tile, the e at which this thread would hold the pivot row.
     int pivot[DIAGONAL_TILES];
 #pragma unroll
-    for (int i = 0; i < DIAGONAL_TILES; ++i) pivot[i] = j - 16 * s.turn(i) - 4 * s.t;
+    for (int i = 0; i < DIAGONAL_TILES; ++i)
+        pivot[i] = j - 16 * s.turn(i) - 4 * s.t;
 
     float x[TILES][4], dots[2][4] = {};
 #pragma unroll
@@ -66,7 +68,8 @@ DEVICE void factor_column(Strip& s, int j, bool& boosted, Reflector& own) {
             x[i][e] = __shfl_sync(ALL_LANES, s.c[i][Q][e], lead + s.t);
             if (i < DIAGONAL_TILES && e <= pivot[i]) x[i][e] = 0;
 #pragma unroll
-            for (int q = 0; q < 4; ++q) dots[e % 2][q] = fmaf(x[i][e], s.c[i][q][e], dots[e % 2][q]);
+            for (int q = 0; q < 4; ++q)
+                dots[e % 2][q] = fmaf(x[i][e], s.c[i][q][e], dots[e % 2][q]);
         }
     }
 #pragma unroll
@@ -79,9 +82,11 @@ DEVICE void factor_column(Strip& s, int j, bool& boosted, Reflector& own) {
         }
     }
 #pragma unroll
-    for (int q = 0; q < 4; ++q) dots[0][q] += dots[1][q];
+    for (int q = 0; q < 4; ++q)
+        dots[0][q] += dots[1][q];
     const float2 reduced = s.reduce(dots[0], Sum{});
-    const float squares = __shfl_sync(ALL_LANES, reduced.x, lead + Q), alpha = __shfl_sync(ALL_LANES, reduced.y, lead + Q);
+    const float squares = __shfl_sync(ALL_LANES, reduced.x, lead + Q),
+                alpha = __shfl_sync(ALL_LANES, reduced.y, lead + Q);
     Reflector r = make_reflector(alpha, squares);
     // The whole cluster has the same sums, and so takes the same branch.
     if (__builtin_expect(boosted || squares < TINY_SQUARES, 0)) {
@@ -111,7 +116,8 @@ DEVICE void factor_column(Strip& s, int j, bool& boosted, Reflector& own) {
 #pragma unroll
         for (int i = 0; i < TILES; ++i) {
 #pragma unroll
-            for (int e = 0; e < 4; ++e) s.c[i][q][e] = fmaf(column_weight, x[i][e], s.c[i][q][e]);
+            for (int e = 0; e < 4; ++e)
+                s.c[i][q][e] = fmaf(column_weight, x[i][e], s.c[i][q][e]);
         }
     }
     if (s.warp == WARPS - 1) s.shared.gram[j][s.own_column()] = s.own_column() == j ? r.tau : own.inverse * v_dot_c;
@@ -123,11 +129,13 @@ DEVICE Reflector factor(Strip& s, int count) {
     Reflector own = {};
     bool boosted = false;
     if (s.warp == WARPS - 1)
-        for (int j = count; j < WIDTH; ++j) s.shared.gram[j][s.lane] = 0;
+        for (int j = count; j < WIDTH; ++j)
+            s.shared.gram[j][s.lane] = 0;
     for_each_constant<4>([&](auto quarter) {
         constexpr int Q = quarter.value;
 #pragma unroll 1
-        for (int j = 8 * Q; j < min(8 * Q + 8, count); j += !boosted) factor_column<Q>(s, j, boosted, own);
+        for (int j = 8 * Q; j < min(8 * Q + 8, count); j += !boosted)
+            factor_column<Q>(s, j, boosted, own);
     });
     return own;
 }
@@ -136,7 +144,10 @@ DEVICE Reflector factor(Strip& s, int count) {
 DEVICE void park_factors(Strip& s, const Reflector& own, char* published) {
     float inverse[4], beta[4];
 #pragma unroll
-    for (int q = 0; q < 4; ++q) inverse[q] = s.of_column(own.inverse, q), beta[q] = s.of_column(own.beta, q);
+    for (int q = 0; q < 4; ++q) {
+        inverse[q] = s.of_column(own.inverse, q);
+        beta[q] = s.of_column(own.beta, q);
+    }
 #pragma unroll
     for (int i = 0; i < TILES; ++i) {
         if (s.tile(i) < s.start_tile) continue;
@@ -159,4 +170,3 @@ DEVICE void park_factors(Strip& s, const Reflector& own, char* published) {
         park(stored, s.shared.v[s.warp][i]);
     }
 }
-

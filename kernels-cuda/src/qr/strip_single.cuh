@@ -52,7 +52,8 @@ template <int Q>
 DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block) {
     u32 y[HALVES][2][4];  // [16 columns][16 reflectors]
 #pragma unroll
-    for (int at = 0; at < 2 * HALVES; ++at) s.load_y(y[at / 2][at % 2], Q + at / 2 * 2, 0, at % 2);
+    for (int at = 0; at < 2 * HALVES; ++at)
+        s.load_y(y[at / 2][at % 2], Q + at / 2 * 2, 0, at % 2);
     // The four matrices of a load: 8 reflectors and the next 8, for one pair of rows and then the other.
     const int row = s.lane % 8 + 32 * (s.lane / 8 % 2) + 8 * (s.lane / 16);
 #pragma unroll
@@ -60,14 +61,18 @@ DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block)
         if (s.tile(i) >= 2 * block) {
             uint4 v[2];
 #pragma unroll
-            for (int k = 0; k < 2; ++k) v[k] = ldmatrix_transposed(&s.shared.v[s.warp][i][64 * k + row]);
+            for (int k = 0; k < 2; ++k)
+                v[k] = ldmatrix_transposed(&s.shared.v[s.warp][i][64 * k + row]);
 #pragma unroll
             for (int at = 0; at < 4 * HALVES; ++at) {
                 const int pair = at % 2, half = at / 2 % HALVES, k = at / 2 / HALVES;
                 float *left = &s.c[i][Q + 2 * half][2 * pair], *right = &s.c[i][Q + 2 * half + 1][2 * pair];
                 float d[4] = {left[0], left[1], right[0], right[1]};
                 mma_f16(d, y[half][k], pair ? v[k].z : v[k].x, pair ? v[k].w : v[k].y);
-                left[0] = d[0], left[1] = d[1], right[0] = d[2], right[1] = d[3];
+                left[0] = d[0];
+                left[1] = d[1];
+                right[0] = d[2];
+                right[1] = d[3];
             }
         }
         if (Q == 0) {

@@ -57,8 +57,10 @@ struct Strip {
     DEVICE explicit Strip(StripShared& shared) : shared(shared) {
 #if CLUSTERED
         if (threadIdx.x == 0) {
-            for (u64& mbarrier : shared.projections_mbarrier) mbarrier_init(&mbarrier);
-            for (u64& mbarrier : shared.shares_mbarrier) mbarrier_init(&mbarrier);
+            for (u64& mbarrier : shared.projections_mbarrier)
+                mbarrier_init(&mbarrier);
+            for (u64& mbarrier : shared.shares_mbarrier)
+                mbarrier_init(&mbarrier);
             mbarrier_init(&shared.y_mbarrier);
         }
         __syncwarp();
@@ -103,14 +105,18 @@ struct Strip {
         for (int q = 0; q < 2 * HALVES; ++q) {
 #pragma unroll
             for (int n = 0; n < 4; ++n)
-                shared.projections[Q + q][warp][n][lane] = make_float2(w[q / 2][n][q % 2 * 2], w[q / 2][n][q % 2 * 2 + 1]);
+                shared.projections[Q + q][warp][n][lane] =
+                    make_float2(w[q / 2][n][q % 2 * 2], w[q / 2][n][q % 2 * 2 + 1]);
         }
     }
 
     // Loads the high or `low` part of Y as an operand: 16 columns from quarter q, and reflectors from 16k.
     DEVICE void load_y(u32 (&to)[4], int q, int low, int k) const {
         const uint4 m = ldmatrix(&shared.y[q + lane / 8 % 2][low][16 * k + 8 * (lane / 16) + lane % 8]);
-        to[0] = m.x, to[1] = m.y, to[2] = m.z, to[3] = m.w;
+        to[0] = m.x;
+        to[1] = m.y;
+        to[2] = m.z;
+        to[3] = m.w;
     }
 
     // Where the thread that holds the pivot row puts its four columns before a `reduce`.
@@ -124,8 +130,10 @@ struct Strip {
     template <typename Combine>
     DEVICE float2 reduce(const float (&parts)[4], Combine combine) {
         const bool upper = t & 2, odd = t & 1;
-        const float first = combine(upper ? parts[2] : parts[0], __shfl_xor_sync(ALL_LANES, upper ? parts[0] : parts[2], 2));
-        const float second = combine(upper ? parts[3] : parts[1], __shfl_xor_sync(ALL_LANES, upper ? parts[1] : parts[3], 2));
+        const float first =
+            combine(upper ? parts[2] : parts[0], __shfl_xor_sync(ALL_LANES, upper ? parts[0] : parts[2], 2));
+        const float second =
+            combine(upper ? parts[3] : parts[1], __shfl_xor_sync(ALL_LANES, upper ? parts[1] : parts[3], 2));
         const u32 side = round % 2;
         auto& shares = shared.shares[side];
         shares[warp][lane] = combine(odd ? second : first, __shfl_xor_sync(ALL_LANES, odd ? first : second, 1));
@@ -139,11 +147,13 @@ struct Strip {
 #pragma unroll
             for (int w = 1; w < WARPS; ++w) {
                 const float4 more = reinterpret_cast<float4*>(shares[w])[piece];
-                sum = make_float4(combine(sum.x, more.x), combine(sum.y, more.y), combine(sum.z, more.z), combine(sum.w, more.w));
+                sum = make_float4(combine(sum.x, more.x), combine(sum.y, more.y), combine(sum.z, more.z),
+                                  combine(sum.w, more.w));
             }
             store_remote(peer, &totals[rank][4 * piece], mbarrier, bits_of(sum));
         } else if (warp / 2 == 1 && peer < cluster_blocks && rank == 0) {
-            store_remote(peer, &totals[MAX_CLUSTER][4 * piece], mbarrier, reinterpret_cast<uint4*>(shares[WARPS])[piece]);
+            store_remote(peer, &totals[MAX_CLUSTER][4 * piece], mbarrier,
+                         reinterpret_cast<uint4*>(shares[WARPS])[piece]);
         }
         if (threadIdx.x == 32 * WARPS - 1) mbarrier_expect_bytes(mbarrier, (cluster_blocks + 1) * sizeof(totals[0]));
         mbarrier_wait(mbarrier, round / 2 % 2);
@@ -156,13 +166,14 @@ struct Strip {
         ++round;
         float values[COUNT];
 #pragma unroll
-        for (int i = 0; i < COUNT; ++i) values[i] = i < present ? totals[i][lane] : 0;
+        for (int i = 0; i < COUNT; ++i)
+            values[i] = i < present ? totals[i][lane] : 0;
 #pragma unroll
         for (int gap = 1; gap < COUNT; gap *= 2) {
 #pragma unroll
-            for (int i = 0; i + gap < COUNT; i += 2 * gap) values[i] = combine(values[i], values[i + gap]);
+            for (int i = 0; i + gap < COUNT; i += 2 * gap)
+                values[i] = combine(values[i], values[i + gap]);
         }
         return make_float2(values[0], totals[COUNT][lane]);
     }
 };
-

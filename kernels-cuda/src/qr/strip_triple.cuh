@@ -41,13 +41,15 @@ DEVICE void project(Strip& s, int block) {
         }
         uint4 v[4];
 #pragma unroll
-        for (int n = 0; n < 4; ++n) v[n] = ldmatrix(&s.shared.v[s.warp][i][32 * n + s.lane]);
+        for (int n = 0; n < 4; ++n)
+            v[n] = ldmatrix(&s.shared.v[s.warp][i][32 * n + s.lane]);
 #pragma unroll
         for (int term = 0; term < 3; ++term) {
 #pragma unroll
             for (int at = 0; at < 4 * HALVES; ++at) {
                 const int half = at / 4, n = at % 4;
-                mma_f16(w[half][n], term == 0 ? low[half] : high[half], term == 1 ? v[n].z : v[n].x, term == 1 ? v[n].w : v[n].y);
+                mma_f16(w[half][n], term == 0 ? low[half] : high[half], term == 1 ? v[n].z : v[n].x,
+                        term == 1 ? v[n].w : v[n].y);
             }
         }
     });
@@ -60,7 +62,8 @@ template <int Q>
 DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block) {
     u32 y[HALVES][2][2][4];  // [16 columns][high, low][16 reflectors]
 #pragma unroll
-    for (int at = 0; at < 4 * HALVES; ++at) s.load_y(y[at / 4][at / 2 % 2][at % 2], Q + at / 4 * 2, at / 2 % 2, at % 2);
+    for (int at = 0; at < 4 * HALVES; ++at)
+        s.load_y(y[at / 4][at / 2 % 2][at % 2], Q + at / 4 * 2, at / 2 % 2, at % 2);
     // The four matrices of a load: the high parts of 8 reflectors and of the next 8, then the low.
     const int row = s.lane % 8 + 32 * (s.lane / 8 % 2) + 16 * (s.lane / 16);
 #pragma unroll
@@ -84,7 +87,8 @@ DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block)
 #pragma unroll
             for (int q = 0; q < 2 * HALVES; ++q) {
 #pragma unroll
-                for (int e = 0; e < 4; ++e) s.c[i][Q + q][e] -= d[q / 2][e / 2][q % 2 * 2 + e % 2] * (1 / FACTOR_SCALE);
+                for (int e = 0; e < 4; ++e)
+                    s.c[i][Q + q][e] -= d[q / 2][e / 2][q % 2 * 2 + e % 2] * (1 / FACTOR_SCALE);
             }
         }
         if (Q == 0) {

@@ -15,9 +15,11 @@ extern "C" __global__ void __launch_bounds__(256) qr_tiny(const TinyArguments ar
         const int j = args.transposed ? step : args.reflectors - 1 - step;
         const real* v = args.h.get() + args.h_strides(matrix, 0, j);
         real sum = c[j * args.c_strides.row];
-        for (int i = j + 1; i < args.m; ++i) sum = fused(v[i * args.h_strides.row], c[i * args.c_strides.row], sum);
+        for (int i = j + 1; i < args.m; ++i)
+            sum = fused(v[i * args.h_strides.row], c[i * args.c_strides.row], sum);
         const real weight = -args.tau.get()[matrix * args.reflectors + j] * sum;
         c[j * args.c_strides.row] += weight;
-        for (int i = j + 1; i < args.m; ++i) c[i * args.c_strides.row] = fused(weight, v[i * args.h_strides.row], c[i * args.c_strides.row]);
+        for (int i = j + 1; i < args.m; ++i)
+            c[i * args.c_strides.row] = fused(weight, v[i * args.h_strides.row], c[i * args.c_strides.row]);
     }
 }

@@ -28,7 +28,8 @@ struct Triangle {
     // Calls visit(i) on this thread's entries.
     template <typename Visit>
     DEVICE void each(Visit visit) const {
-        for (i64 i = threadIdx.x; i < n; i += GROUP) visit(i);
+        for (i64 i = threadIdx.x; i < n; i += GROUP)
+            visit(i);
     }
 
     // The sum, or the `largest`, of every thread's `part`. It is a barrier too.
@@ -38,7 +39,9 @@ struct Triangle {
         parts[threadIdx.x] = part;
         for (int gap = GROUP / 2; gap > 0; gap /= 2) {
             __syncthreads();
-            if (threadIdx.x < gap) parts[threadIdx.x] = part = largest ? max(part, parts[threadIdx.x + gap]) : part + parts[threadIdx.x + gap];
+            if (threadIdx.x < gap)
+                parts[threadIdx.x] = part =
+                    largest ? max(part, parts[threadIdx.x + gap]) : part + parts[threadIdx.x + gap];
         }
         __syncthreads();
         part = parts[0];
@@ -60,12 +63,15 @@ struct Triangle {
 
     // Solves in place. An entry keeps its right-hand side until the end, so one barrier serves each step.
     DEVICE void substitute(bool transposed) const {
-        auto unknown = [&](i64 j) { return args.stage == JUDGE ? max(min(x[j] / r(j, j), VAST), -VAST) : x[j] / r(j, j); };
+        auto unknown = [&](i64 j) {
+            return args.stage == JUDGE ? max(min(x[j] / r(j, j), VAST), -VAST) : x[j] / r(j, j);
+        };
         for (i64 step = 0; step < n; ++step) {
             const i64 j = transposed ? step : n - 1 - step;
             __syncthreads();
             const real z = unknown(j);
-            for (i64 i = threadIdx.x + (transposed ? j + 1 : 0); i < (transposed ? n : j); i += GROUP) x[i] = fused(-z, transposed ? r(j, i) : r(i, j), x[i]);
+            for (i64 i = threadIdx.x + (transposed ? j + 1 : 0); i < (transposed ? n : j); i += GROUP)
+                x[i] = fused(-z, transposed ? r(j, i) : r(i, j), x[i]);
         }
         __syncthreads();
         each([&](i64 j) { x[j] = unknown(j); });
@@ -82,23 +88,34 @@ struct Triangle {
         each([&](i64 j) {
             u32 peak = 0;
             real squares = 0;
-            for (i64 i = 0; i <= j; ++i) peak = max(peak, magnitude_bits(r(i, j)));
-            for (i64 i = 0; i <= j; ++i) r(i, j) = is_finite(peak) ? scale_by(r(i, j), unit_exponent(peak)) : 0, squares = fused(r(i, j), r(i, j), squares);
-            if (absolute(r(j, j)) * VAST <= root(squares)) status = max(status, int(is_finite(peak) ? ILL_CONDITIONED : NOT_FINITE)), r(j, j) = 1, squares += 1;
-            norms[j] = root(squares), exponents[j] = unit_exponent(peak);
+            for (i64 i = 0; i <= j; ++i)
+                peak = max(peak, magnitude_bits(r(i, j)));
+            for (i64 i = 0; i <= j; ++i) {
+                r(i, j) = is_finite(peak) ? scale_by(r(i, j), unit_exponent(peak)) : 0;
+                squares = fused(r(i, j), r(i, j), squares);
+            }
+            if (absolute(r(j, j)) * VAST <= root(squares)) {
+                status = max(status, int(is_finite(peak) ? ILL_CONDITIONED : NOT_FINITE));
+                r(j, j) = 1;
+                squares += 1;
+            }
+            norms[j] = root(squares);
+            exponents[j] = unit_exponent(peak);
         });
         status = combine(status, true);
 
         each([&](i64 i) {
             real sum = 0;
-            for (i64 j = i; j < n; ++j) sum = fused(r(i, j), start(j) / norms[j], sum);
+            for (i64 j = i; j < n; ++j)
+                sum = fused(r(i, j), start(j) / norms[j], sum);
             x[i] = sum;
         });
         const real before = length(0);
         real squares = 0;
         each([&](i64 j) {
             real sum = 0;
-            for (i64 i = 0; i <= j; ++i) sum = fused(r(i, j), x[i] / norms[j], sum);
+            for (i64 i = 0; i <= j; ++i)
+                sum = fused(r(i, j), x[i] / norms[j], sum);
             squares = fused(sum, sum, squares);
         });
         const real largest = max(root(combine(squares, false)) / max(before, 1 / VAST), real(1));

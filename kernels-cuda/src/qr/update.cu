@@ -9,7 +9,9 @@ struct UpdateArguments {
     i64 first_column, end_column, transposed;
 };
 
-struct UpdateShared { Column v[WIDTH], c[STRIP]; };
+struct UpdateShared {
+    Column v[WIDTH], c[STRIP];
+};
 
 static_assert(sizeof(UpdateShared) == SHARED_BYTES, "the planner's size is out of date");
 
@@ -35,16 +37,19 @@ struct Update : Slabs {
 
     DEVICE void stage_c(const Tile& tile) const {
 #pragma unroll
-        for (int j = 0; j < 4; ++j) staged[4 * group + j][quad] = tile.columns[j];
+        for (int j = 0; j < 4; ++j)
+            staged[4 * group + j][quad] = tile.columns[j];
     }
 
     DEVICE Tile project() {
         Tile sum, coming = fetch_c(at.first_row);
         fetch_v(at.first_row);
         for (i64 start = at.first_row; start < at.end_row; start += SLAB) {
-            stage_v(start), stage_c(coming);
+            stage_v(start);
+            stage_c(coming);
             __syncthreads();
-            fetch_v(start + SLAB), coming = fetch_c(start + SLAB);
+            fetch_v(start + SLAB);
+            coming = fetch_c(start + SLAB);
             if (columns > 0) sum += product<true>(staged);
             __syncthreads();  // the slabs have been read
         }
@@ -75,7 +80,8 @@ struct Update : Slabs {
             if (columns > 0) tile += product<false>(staged);
 #pragma unroll
             for (int i = 0; i < 16; ++i)
-                if (i / 4 < columns && start + quad + QUADS * (i % 4) < at.end_row) entry(start, i) = tile.columns[i / 4][i % 4];
+                if (i / 4 < columns && start + quad + QUADS * (i % 4) < at.end_row)
+                    entry(start, i) = tile.columns[i / 4][i % 4];
             __syncthreads();  // the slab has been read
         }
     }
@@ -86,8 +92,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_update(const __grid_con
     if (folded_block() >= own.slabs.grid.blocks) return;
     Update update(own);
     Tile w;
-    if (stages & PROJECT) w = update.project();
-    else if (update.columns > 0) w = update.gather();
+    if (stages & PROJECT)
+        w = update.project();
+    else if (update.columns > 0)
+        w = update.gather();
     if (stages & FINISH) {
         update.fetch_v(update.at.first_row);
         update.weigh(w);

@@ -1,4 +1,5 @@
-// Applies a run of block reflectors to four strips at once on tcgen05: C -= V (T^T (V^T C)), in three f16 products each.
+// Applies a run of block reflectors to four strips at once on tcgen05: C -= V (T^T (V^T C)), in three f16 products
+// each.
 //
 // It stands in for a launch of strip.cu that only updates, and leaves H and scratch as that would. A worker has one
 // column of C, which takes the long side of both products. The rows stream through the pipeline in chunks of 32, twice
@@ -44,7 +45,9 @@ struct Column {
     i64 stride;
     int rows;
 
-    DEVICE bool has_vectors(int chunk) const { return stride == 1 && u64(first) % 16 == 0 && CHUNK * (chunk + 1) <= rows; }
+    DEVICE bool has_vectors(int chunk) const {
+        return stride == 1 && u64(first) % 16 == 0 && CHUNK * (chunk + 1) <= rows;
+    }
 
     DEVICE void load(float (&x)[CHUNK], int chunk) const {
         const float* from = first + CHUNK * chunk * stride;
@@ -52,11 +55,15 @@ struct Column {
 #pragma unroll
             for (int i = 0; i < CHUNK; i += 4) {
                 const float4 four = *reinterpret_cast<const float4*>(from + i);
-                x[i] = four.x, x[i + 1] = four.y, x[i + 2] = four.z, x[i + 3] = four.w;
+                x[i] = four.x;
+                x[i + 1] = four.y;
+                x[i + 2] = four.z;
+                x[i + 3] = four.w;
             }
         } else {
 #pragma unroll
-            for (int i = 0; i < CHUNK; ++i, from += stride) x[i] = CHUNK * chunk + i < rows ? *from : 0;
+            for (int i = 0; i < CHUNK; ++i, from += stride)
+                x[i] = CHUNK * chunk + i < rows ? *from : 0;
         }
     }
 
@@ -64,7 +71,8 @@ struct Column {
         float* to = first + CHUNK * chunk * stride;
         if (has_vectors(chunk)) {
 #pragma unroll
-            for (int i = 0; i < CHUNK; i += 4) *reinterpret_cast<float4*>(to + i) = make_float4(x[i], x[i + 1], x[i + 2], x[i + 3]);
+            for (int i = 0; i < CHUNK; i += 4)
+                *reinterpret_cast<float4*>(to + i) = make_float4(x[i], x[i + 1], x[i + 2], x[i + 3]);
         } else {
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i, to += stride)
@@ -92,13 +100,15 @@ struct Wide {
     template <typename Visit>
     DEVICE void each_turn(Visit visit) {
         for (int pass = 2 * args.first_block; pass < 2 * args.end_block; ++pass)
-            for (int chunk = first_chunk(pass / 2); chunk < chunks; chunk += CLUSTER, ++turn) visit(pass / 2, pass % 2, chunk);
+            for (int chunk = first_chunk(pass / 2); chunk < chunks; chunk += CLUSTER, ++turn)
+                visit(pass / 2, pass % 2, chunk);
     }
 
     DEVICE void feed() {
         each_turn([&](int block, bool, int chunk) {
             const u32 bytes = tiles_of(chunk) * TILE_BYTES;
-            tma_copy(shared.v[turn % STAGES], published(block) + T_BYTES + 2 * (chunk - block) * TILE_BYTES, bytes, pipeline.feed(turn, bytes));
+            tma_copy(shared.v[turn % STAGES], published(block) + T_BYTES + 2 * (chunk - block) * TILE_BYTES, bytes,
+                     pipeline.feed(turn, bytes));
         });
     }
 
@@ -110,10 +120,15 @@ struct Wide {
                 for (int term = 0; term < 3; ++term) {
                     for (int tile = 0; tile < tiles_of(chunk); ++tile) {
                         const char* v = shared.v[slot][tile] + 256 * (term == 1);
-                        auto own = [&](const Parts& parts, int half) { return operand(parts[term == 0][2 * half], 16 * WORKERS, 128); };
-                        if (!subtracts) tcgen05_mma_f16(d, own(shared.c[slot], tile), operand(v, 128, 512), f16_instruction(WIDTH, false), term + tile > 0);
+                        auto own = [&](const Parts& parts, int half) {
+                            return operand(parts[term == 0][2 * half], 16 * WORKERS, 128);
+                        };
+                        if (!subtracts)
+                            tcgen05_mma_f16(d, own(shared.c[slot], tile), operand(v, 128, 512),
+                                            f16_instruction(WIDTH, false), term + tile > 0);
                         for (int half = 0; half < 2 && subtracts; ++half)
-                            tcgen05_mma_f16(d + 16 * tile, own(shared.y, half), operand(v + 1024 * half, 512, 128), f16_instruction(16, true), term + half > 0);
+                            tcgen05_mma_f16(d + 16 * tile, own(shared.y, half), operand(v + 1024 * half, 512, 128),
+                                            f16_instruction(16, true), term + half > 0);
                     }
                 }
             });
@@ -130,10 +145,14 @@ struct Wide {
                 float result[4][8];
                 pipeline.await_products(turn + i - STAGES);
 #pragma unroll
-                for (int part = 0; part < 4; ++part) pipeline.read(result[part], (turn + i) % STAGES * CHUNK + 8 * part);
+                for (int part = 0; part < 4; ++part)
+                    pipeline.read(result[part], (turn + i) % STAGES * CHUNK + 8 * part);
                 use(first + (i - STAGES) * CLUSTER, result);
             }
-            if (i < count) fill(first + i * CLUSTER, (turn + i) % STAGES), pipeline.hand_over(turn + i);
+            if (i < count) {
+                fill(first + i * CLUSTER, (turn + i) % STAGES);
+                pipeline.hand_over(turn + i);
+            }
         }
         turn += count;
     }
@@ -147,17 +166,23 @@ struct Wide {
         u64* mbarrier = &shared.signals.cluster_mbarriers[round % 2];
         for (int peer = 0; peer < CLUSTER; ++peer) {
 #pragma unroll
-            for (int i = 0; i < WIDTH; i += 4) store_remote(peer, &shares[rank][i / 4][threadIdx.x], mbarrier, bits_of(make_float4(x[i], x[i + 1], x[i + 2], x[i + 3])));
+            for (int i = 0; i < WIDTH; i += 4)
+                store_remote(peer, &shares[rank][i / 4][threadIdx.x], mbarrier,
+                             bits_of(make_float4(x[i], x[i + 1], x[i + 2], x[i + 3])));
         }
         if (threadIdx.x == 0) mbarrier_expect_bytes(mbarrier, sizeof(shares));
         mbarrier_wait(mbarrier, round++ / 2 % 2);
 #pragma unroll
-        for (int i = 0; i < WIDTH; ++i) x[i] = 0;
+        for (int i = 0; i < WIDTH; ++i)
+            x[i] = 0;
         for (int peer = 0; peer < CLUSTER; ++peer) {
 #pragma unroll
             for (int i = 0; i < WIDTH; i += 4) {
                 const float4 more = shares[peer][i / 4][threadIdx.x];
-                x[i] = combine(x[i], more.x), x[i + 1] = combine(x[i + 1], more.y), x[i + 2] = combine(x[i + 2], more.z), x[i + 3] = combine(x[i + 3], more.w);
+                x[i] = combine(x[i], more.x);
+                x[i + 1] = combine(x[i + 1], more.y);
+                x[i + 2] = combine(x[i + 2], more.z);
+                x[i + 3] = combine(x[i + 3], more.w);
             }
         }
 #endif
@@ -169,14 +194,16 @@ struct Wide {
         for (int chunk = rank; chunk < chunks; chunk += CLUSTER) {
             a.load(x, chunk);
 #pragma unroll
-            for (int i = 0; i < CHUNK; ++i) largest[0] = fmaxf(largest[0], fabsf(x[i]));
+            for (int i = 0; i < CHUNK; ++i)
+                largest[0] = fmaxf(largest[0], fabsf(x[i]));
         }
         share(largest, Largest{});
         const int exponent = exponent_below(args.top_exponent, __float_as_uint(largest[0]));
         for (int chunk = rank; chunk < chunks; chunk += CLUSTER) {
             a.load(x, chunk);
 #pragma unroll
-            for (int i = 0; i < CHUNK; ++i) x[i] = scale_by(x[i], exponent);
+            for (int i = 0; i < CHUNK; ++i)
+                x[i] = scale_by(x[i], exponent);
             h.store(x, chunk);
         }
         return exponent;
@@ -199,12 +226,17 @@ struct Wide {
     }
 
     DEVICE void work() {
-        const i64 strip = job % groups * 4 + pipeline.warp, column = WIDTH * (args.first_strip + strip * args.strip_step) + threadIdx.x % 32;
+        const i64 strip = job % groups * 4 + pipeline.warp,
+                  column = WIDTH * (args.first_strip + strip * args.strip_step) + threadIdx.x % 32;
         const int rows = strip < args.strips && column < args.n ? args.m : 0;
-        const Column h = {args.h.get() + matrix * args.h_matrix_stride + column * args.h_column_stride, args.h_row_stride, rows};
+        const Column h = {args.h.get() + matrix * args.h_matrix_stride + column * args.h_column_stride,
+                          args.h_row_stride, rows};
         int exponent = 0;
         if (args.first_block == 0) {
-            exponent = scale({const_cast<float*>(args.a.get()) + matrix * args.a_matrix_stride + column * args.a_column_stride, args.a_row_stride, rows}, h);
+            exponent =
+                scale({const_cast<float*>(args.a.get()) + matrix * args.a_matrix_stride + column * args.a_column_stride,
+                       args.a_row_stride, rows},
+                      h);
             if (rank == 0 && strip < args.strips) args.exponents(matrix)[column] = exponent;
         } else if (strip < args.strips) {
             exponent = args.exponents(matrix)[column];
@@ -212,24 +244,32 @@ struct Wide {
 #pragma unroll 1
         for (int block = args.first_block; block < args.end_block; ++block) {
             float w[WIDTH] = {}, x[CHUNK];
-            pass(block, [&](int chunk, int slot) {
-                h.load(x, chunk);
-                store_parts(shared.c[slot], [&](int k) { return x[row_at(k)]; });
-            }, [&](int, const float (&share)[4][8]) {
+            pass(
+                block,
+                [&](int chunk, int slot) {
+                    h.load(x, chunk);
+                    store_parts(shared.c[slot], [&](int k) { return x[row_at(k)]; });
+                },
+                [&](int, const float (&share)[4][8]) {
 #pragma unroll
-                for (int i = 0; i < WIDTH; ++i) w[i] += share[i / 8][i % 8];
-            });
+                    for (int i = 0; i < WIDTH; ++i)
+                        w[i] += share[i / 8][i % 8];
+                });
             share(w, Sum{});
             weigh(w, block);
-            pass(block, [](int, int) {}, [&](int chunk, const float (&change)[4][8]) {
-                h.load(x, chunk);
+            pass(
+                block, [](int, int) {},
+                [&](int chunk, const float (&change)[4][8]) {
+                    h.load(x, chunk);
 #pragma unroll
-                for (int k = 0; k < CHUNK; ++k) x[row_at(k)] -= change[k / 8][k % 8] * (1 / FACTOR_SCALE);
+                    for (int k = 0; k < CHUNK; ++k)
+                        x[row_at(k)] -= change[k / 8][k % 8] * (1 / FACTOR_SCALE);
                 // These rows of R are now finished.
 #pragma unroll
-                for (int i = 0; i < CHUNK && chunk == block; ++i) x[i] = scale_by(x[i], -exponent);
-                h.store(x, chunk);
-            });
+                    for (int i = 0; i < CHUNK && chunk == block; ++i)
+                        x[i] = scale_by(x[i], -exponent);
+                    h.store(x, chunk);
+                });
         }
     }
 };

@@ -35,7 +35,8 @@ DEVICE Codes masked(Codes x, bool live) { return {live ? x.words : Words{}, live
 
 DEVICE Values masked(Values x, bool live) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) x.eights[i] = live ? x.eights[i] : Words{};
+    for (int i = 0; i < 4; ++i)
+        x.eights[i] = live ? x.eights[i] : Words{};
     return x;
 }
 
@@ -59,7 +60,8 @@ struct Reader {
             scales[i] = args.scales.get() + scale_index(LAYOUT, n, g, args.blocks);
         }
 #pragma unroll
-        for (int j = 0; j < M_TILES; ++j) a_block[j] = min(first_m + 16 * j + r, args.m - 1) * args.blocks + g;
+        for (int j = 0; j < M_TILES; ++j)
+            a_block[j] = min(first_m + 16 * j + r, args.m - 1) * args.blocks + g;
     }
 
     DEVICE bool is_live(i64 step) const { return 4 * step + quarter < args.blocks; }
@@ -69,7 +71,8 @@ struct Reader {
         Step found;
 #pragma unroll
         for (int i = 0; i < N_TILES; ++i)
-            found.weights[i] = {codes[i][codes_index(LAYOUT, 0, g, args.blocks)], scales[i][scale_index(LAYOUT, 0, g, args.blocks)]};
+            found.weights[i] = {codes[i][codes_index(LAYOUT, 0, g, args.blocks)],
+                                scales[i][scale_index(LAYOUT, 0, g, args.blocks)]};
 #pragma unroll
         for (int j = 0; j < M_TILES; ++j) {
 #if STAGED
@@ -86,12 +89,14 @@ struct Reader {
 DEVICE void add_step(Floats (&sums)[TILES], const Step& step, bool live, u32 bias) {
     Activations a[M_TILES];
 #pragma unroll
-    for (int j = 0; j < M_TILES; ++j) a[j] = activations_of(masked(step.a[j], live), bias);
+    for (int j = 0; j < M_TILES; ++j)
+        a[j] = activations_of(masked(step.a[j], live), bias);
 #pragma unroll
     for (int i = 0; i < N_TILES; ++i) {
         const Weights w = weights_of({step.weights[i].words, live ? step.weights[i].scale : UNIT_SCALE});
 #pragma unroll
-        for (int j = 0; j < M_TILES; ++j) sums[i * M_TILES + j] = product(w, a[j], sums[i * M_TILES + j]);
+        for (int j = 0; j < M_TILES; ++j)
+            sums[i * M_TILES + j] = product(w, a[j], sums[i * M_TILES + j]);
     }
 }
 
@@ -107,8 +112,10 @@ DEVICE void store(const MultiplyArguments& args, u16* c, float* part, i64 m, i64
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
         if (n + i >= args.n) break;
-        if (args.splits == 1) c[i] = narrow_16<TYPE>(sums[i]);
-        else part[m * args.n + n + i] = sums[i];
+        if (args.splits == 1)
+            c[i] = narrow_16<TYPE>(sums[i]);
+        else
+            part[m * args.n + n + i] = sums[i];
     }
 }
 
@@ -132,20 +139,24 @@ extern "C" __global__ void __launch_bounds__(WAVE * N_WAVES * K_WAVES) MULTIPLY(
     u16* const c = args.c.get();
     float* const part = args.parts.get() + split * args.m * args.n;
     auto finish = [&](int tile, Floats total) {
-        store(args, c, part, first_m + tile % M_TILES * 16 + lane % 16, first_n + tile / M_TILES * 16 + lane / 16 * 4, total);
+        store(args, c, part, first_m + tile % M_TILES * 16 + lane % 16, first_n + tile / M_TILES * 16 + lane / 16 * 4,
+              total);
     };
     if constexpr (K_WAVES == 1) {
 #pragma unroll
-        for (int tile = 0; tile < TILES; ++tile) finish(tile, sums[tile]);
+        for (int tile = 0; tile < TILES; ++tile)
+            finish(tile, sums[tile]);
     } else {
         auto& shared = reinterpret_cast<Floats(*)[K_WAVES][TILES][WAVE]>(shared_memory())[n_wave];
 #pragma unroll
-        for (int tile = 0; tile < TILES; ++tile) shared[k_wave][tile][lane] = sums[tile];
+        for (int tile = 0; tile < TILES; ++tile)
+            shared[k_wave][tile][lane] = sums[tile];
         __syncthreads();
         for (int tile = k_wave; tile < TILES; tile += K_WAVES) {
             Floats total = {};
 #pragma unroll
-            for (int wave = 0; wave < K_WAVES; ++wave) total += shared[wave][tile][lane];
+            for (int wave = 0; wave < K_WAVES; ++wave)
+                total += shared[wave][tile][lane];
             finish(tile, total);
         }
     }

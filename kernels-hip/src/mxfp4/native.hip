@@ -25,18 +25,23 @@ DEVICE Activations activations_of(const Values& x, u32 bias) {
     using Pair = Vector<u16, 2>;
     Pair peaks = {};
 #pragma unroll
-    for (int i = 0; i < 16; ++i) peaks = __builtin_elementwise_max(peaks, __builtin_bit_cast(Pair, x.eights[i / 4][i % 4] & 0x7fff7fffu));
+    for (int i = 0; i < 16; ++i)
+        peaks = __builtin_elementwise_max(peaks, __builtin_bit_cast(Pair, x.eights[i / 4][i % 4] & 0x7fff7fffu));
     const u32 largest = u32(max(peaks.x, peaks.y)) << 16;
     // Any scale serves for zeros, and any codes under the NaN scale.
     const u32 scale = largest ? scale_byte(largest, bias) : UNIT_SCALE;
     // Below this scale, subnormals round to more than zero. The conversion is spared them, and a unit that is one.
     constexpr u32 LEAST_PLAIN = 3, LIFT = 64;
     if (__builtin_expect(scale < LEAST_PLAIN, 0)) {
-        auto lifted = [](u32 pair) { return Vector<float, 2>{__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)} * power_of_two(LIFT); };
+        auto lifted = [](u32 pair) {
+            return Vector<float, 2>{__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)} *
+                   power_of_two(LIFT);
+        };
         return {narrowed(x, __uint_as_float((scale + LIFT) << 23), lifted), scale};
     }
     return {narrowed(x, __uint_as_float(min(scale, LARGEST_SCALE) << 23), [](u32 pair) { return pair; }), scale};
 }
 
-DEVICE Floats product(const Weights& w, const Activations& a, Floats sums) { return mfma_mxfp4(w.words, w.scale, a.words, a.scale, sums); }
-
+DEVICE Floats product(const Weights& w, const Activations& a, Floats sums) {
+    return mfma_mxfp4(w.words, w.scale, a.words, a.scale, sums);
+}

@@ -7,5 +7,6 @@ struct Codes {
 };
 
 // As 32 values of 16 bits.
-struct Values { Words eights[4]; };
-
+struct Values {
+    Words eights[4];
+};

@@ -5,7 +5,9 @@
 constexpr int PARTS = TYPE == F16 ? 2 : 1;
 
 using Weights = Values;
-struct Activations { Values parts[PARTS]; };
+struct Activations {
+    Values parts[PARTS];
+};
 
 DEVICE Weights weights_of(Codes codes) {
     Values x;
@@ -16,7 +18,8 @@ DEVICE Weights weights_of(Codes codes) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const u32 word = codes.words[i];
-            x.eights[i] = {widen_to_bf16<0>(word, unit), widen_to_bf16<1>(word, unit), widen_to_bf16<2>(word, unit), widen_to_bf16<3>(word, unit)};
+            x.eights[i] = {widen_to_bf16<0>(word, unit), widen_to_bf16<1>(word, unit), widen_to_bf16<2>(word, unit),
+                           widen_to_bf16<3>(word, unit)};
         }
         return x;
     }
@@ -62,7 +65,7 @@ DEVICE Activations activations_of(const Values& x, u32) {
 
 DEVICE Floats product(const Weights& w, const Activations& a, Floats sums) {
 #pragma unroll
-    for (int i = 0; i < 4 * PARTS; ++i) sums = mfma_bf16(w.eights[i % 4], a.parts[i / 4].eights[i % 4], sums);
+    for (int i = 0; i < 4 * PARTS; ++i)
+        sums = mfma_bf16(w.eights[i % 4], a.parts[i / 4].eights[i % 4], sums);
     return sums;
 }
-

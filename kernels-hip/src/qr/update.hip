@@ -16,20 +16,29 @@ struct UpdateArguments {
 };
 
 // A 32 x 32 matrix is [tile of reflectors][tile of columns], each as the matrix cores leave it.
-struct UpdateShared { Floats waves[WAVES][THREADS], total[2][2][WAVE]; };
+struct UpdateShared {
+    Floats waves[WAVES][THREADS], total[2][2][WAVE];
+};
 
 static_assert(sizeof(UpdateShared) == SHARED_BYTES, "the planner's size is out of date");
 
 #if SPLIT
-struct Operand { Vector<u32, 2> high, low; };
+struct Operand {
+    Vector<u32, 2> high, low;
+};
 
 DEVICE Operand operand(Floats x) {
-    auto rounded = [](Floats y) { return __builtin_bit_cast(Floats, (__builtin_bit_cast(Words, y) + 0x8000u) & 0xffff0000u); };
+    auto rounded = [](Floats y) {
+        return __builtin_bit_cast(Floats, (__builtin_bit_cast(Words, y) + 0x8000u) & 0xffff0000u);
+    };
     const Floats high = rounded(x), low = rounded(x - high);
-    return {{top_halves(high.x, high.y), top_halves(high.z, high.w)}, {top_halves(low.x, low.y), top_halves(low.z, low.w)}};
+    return {{top_halves(high.x, high.y), top_halves(high.z, high.w)},
+            {top_halves(low.x, low.y), top_halves(low.z, low.w)}};
 }
 
-DEVICE Floats product(Operand a, Operand b) { return mfma_bf16(a.high, b.high, mfma_bf16(a.high, b.low, mfma_bf16(a.low, b.high, Floats{}))); }
+DEVICE Floats product(Operand a, Operand b) {
+    return mfma_bf16(a.high, b.high, mfma_bf16(a.high, b.low, mfma_bf16(a.low, b.high, Floats{})));
+}
 #else
 using Operand = Floats;
 
@@ -48,7 +57,8 @@ struct Update {
 
     DEVICE float v(i64 row, int reflector) const {
         const i64 diagonal = args.grid.top + reflector;
-        return reflector < args.reflectors && row > diagonal && row < at.end_row ? h(row, diagonal) : float(row == diagonal);
+        return reflector < args.reflectors && row > diagonal && row < at.end_row ? h(row, diagonal)
+                                                                                 : float(row == diagonal);
     }
 
     DEVICE bool in_c(i64 row, i64 column) const { return row < at.end_row && column < args.grid.n; }
@@ -65,13 +75,16 @@ struct Update {
                 columns[e / 4][e % 4] = in_c(row, column) ? h(row, column) : 0;
             }
 #pragma unroll
-            for (int tile = 0; tile < 4; ++tile) sums[tile / 2][tile % 2] += product(operand(reflectors[tile / 2]), operand(columns[tile % 2]));
+            for (int tile = 0; tile < 4; ++tile)
+                sums[tile / 2][tile % 2] += product(operand(reflectors[tile / 2]), operand(columns[tile % 2]));
         }
 #pragma unroll
-        for (int tile = 0; tile < 4; ++tile) shared.waves[wave_index()][tile * WAVE + lane] = sums[tile / 2][tile % 2];
+        for (int tile = 0; tile < 4; ++tile)
+            shared.waves[wave_index()][tile * WAVE + lane] = sums[tile / 2][tile % 2];
         __syncthreads();
         Floats total = {};
-        for (int wave = 0; wave < WAVES; ++wave) total += shared.waves[wave][threadIdx.x];
+        for (int wave = 0; wave < WAVES; ++wave)
+            total += shared.waves[wave][threadIdx.x];
         return total;
     }
 
@@ -84,18 +97,22 @@ struct Update {
 #pragma unroll
         for (int tile = 0; tile < 4; ++tile) {
             const Floats* t = args.t.get() + (at.matrix * WIDTH + tile / 2 * 16 + r) * (WIDTH / 4) + g;
-            weights[tile / 2][tile % 2] = operand(mfma_f32(t[4], shared.total[1][tile % 2][lane], mfma_f32(t[0], shared.total[0][tile % 2][lane], Floats{})));
+            weights[tile / 2][tile % 2] = operand(mfma_f32(t[4], shared.total[1][tile % 2][lane],
+                                                           mfma_f32(t[0], shared.total[0][tile % 2][lane], Floats{})));
         }
         for (i64 slab = first_slab; slab < at.end_row; slab += 16 * WAVES) {
             Floats reflectors[2];
 #pragma unroll
-            for (int e = 0; e < 8; ++e) reflectors[e / 4][e % 4] = v(slab + r, e / 4 * 16 + 4 * g + e % 4);
+            for (int e = 0; e < 8; ++e)
+                reflectors[e / 4][e % 4] = v(slab + r, e / 4 * 16 + 4 * g + e % 4);
 #pragma unroll
             for (int half = 0; half < 2; ++half) {
-                const Floats change = product(operand(reflectors[0]), weights[0][half]) + product(operand(reflectors[1]), weights[1][half]);
+                const Floats change = product(operand(reflectors[0]), weights[0][half]) +
+                                      product(operand(reflectors[1]), weights[1][half]);
 #pragma unroll
                 for (int i = 0; i < 4; ++i)
-                    if (in_c(slab + 4 * g + i, own_column + 16 * half)) h(slab + 4 * g + i, own_column + 16 * half) -= change[i];
+                    if (in_c(slab + 4 * g + i, own_column + 16 * half))
+                        h(slab + 4 * g + i, own_column + 16 * half) -= change[i];
             }
         }
     }
@@ -107,10 +124,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_update_mfma(const Updat
     Floats* shares = args.shares.get() + (folded_block() - update.at.chunk) * THREADS + threadIdx.x;
     Floats projected = {};
     if (args.stages == FINISH) {
-        for (i64 chunk = 0; chunk < args.unsummed; ++chunk) projected += shares[chunk * THREADS];
+        for (i64 chunk = 0; chunk < args.unsummed; ++chunk)
+            projected += shares[chunk * THREADS];
     } else {
         projected = update.project();
     }
-    if (args.stages == PROJECT) shares[update.at.chunk * THREADS] = projected;
-    else update.subtract(projected);
+    if (args.stages == PROJECT)
+        shares[update.at.chunk * THREADS] = projected;
+    else
+        update.subtract(projected);
 }
