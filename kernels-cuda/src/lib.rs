@@ -4,6 +4,23 @@
 //! and `kernwright-mxfp4` supply their constants and arguments; this crate promises nothing to
 //! anyone else.
 
+use gpu_core::ArtifactFormat;
+use gpu_core::declare;
+use include_dir::{Dir, include_dir};
+
+const FOLDER: &str = "kernels-cuda/src/";
+static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src");
+
+/// The kernel in `file`, such as `qr/strip.cu`.
+pub const fn source(file: &'static str) -> declare::Source {
+    declare::Source::new(ArtifactFormat::CudaSource, FOLDER, file, read).with_types("common.cuh")
+}
+
+/// The file at `path`, from the root of the workspace.
+pub fn read(path: &str) -> Option<&'static str> {
+    FILES.get_file(path.strip_prefix(FOLDER)?)?.contents_utf8()
+}
+
 macro_rules! source {
     ($($file:literal),+) => { &[include_str!("common.cuh"), $(include_str!($file)),+] };
 }
@@ -73,8 +90,14 @@ pub static QR_PROBE: Source =
 /// Matrix tier: judges a factorisation by the probes.
 pub static QR_CHECK: Source = strip!("qr/probes.cuh", "qr/check.cu");
 /// B200: updates four strips at once with tcgen05.
-pub static QR_WIDE: Source =
-    source!("ptx.cuh", "hopper.cuh", "blackwell.cuh", "tcgen05_pipeline.cuh", "qr/published.cuh", "qr/wide.cu");
+pub static QR_WIDE: Source = source!(
+    "ptx.cuh",
+    "hopper.cuh",
+    "blackwell.cuh",
+    "tcgen05_pipeline.cuh",
+    "qr/published.cuh",
+    "qr/wide.cu"
+);
 
 /// Portable: quantises.
 pub static MXFP4_QUANTIZE: Source = source!("mxfp4/format.cuh", "mxfp4/quantize.cu");
@@ -163,8 +186,13 @@ pub static MXFP4_NATIVE_IMAGE: Source = tensor!(
     "mxfp4/native_image.cu"
 );
 /// B200: multiplies FP4 by FP4.
-pub static MXFP4_TCGEN05: Source =
-    tensor!("hopper.cuh", "blackwell.cuh", "tcgen05_pipeline.cuh", "mxfp4/native_step.cuh", "mxfp4/native.cu");
+pub static MXFP4_TCGEN05: Source = tensor!(
+    "hopper.cuh",
+    "blackwell.cuh",
+    "tcgen05_pipeline.cuh",
+    "mxfp4/native_step.cuh",
+    "mxfp4/native.cu"
+);
 
 /// Hopper tier: finds whether the weights fit int8.
 pub static MXFP4_SURVEY: Source = source!("ptx.cuh", "mxfp4/route.cuh", "mxfp4/survey.cu");

@@ -6,12 +6,31 @@
 
 use kernwright_kernels_cuda::{Source, headers};
 
+use gpu_core::ArtifactFormat;
+use gpu_core::declare;
+use include_dir::{Dir, include_dir};
+
+const FOLDER: &str = "kernels-hip/src/";
+static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src");
+
+/// The kernel in `file`, such as `qr/update.hip`.
+pub const fn source(file: &'static str) -> declare::Source {
+    declare::Source::new(ArtifactFormat::HipSource, FOLDER, file, read).with_types("common.cuh")
+}
+
+fn read(path: &str) -> Option<&'static str> {
+    match path.strip_prefix(FOLDER) {
+        Some(own) => FILES.get_file(own)?.contents_utf8(),
+        None => kernwright_kernels_cuda::read(path),
+    }
+}
+
 /// What goes before, and what goes after, a kernel's source to make it HIP.
-pub const SHIM: [&str; 2] = [include_str!("shim.hip"), "\n}\n"];
+pub const SHIM: [&str; 2] = [include_str!("shim.cuh"), "\n}\n"];
 
 macro_rules! source {
     ($header:expr, $($file:literal),+) => {
-        &[headers::COMMON, $header, include_str!("cdna.hip"), $(include_str!($file)),+]
+        &[headers::COMMON, $header, include_str!("cdna.cuh"), $(include_str!($file)),+]
     };
 }
 

@@ -4,6 +4,23 @@
 //! is no NaN, so they classify, scale and decode on integer bits. The planners in `kernwright-qr` and
 //! `kernwright-mxfp4` supply their constants and arguments; this crate promises nothing to anyone else.
 
+use gpu_core::ArtifactFormat;
+use gpu_core::declare;
+use include_dir::{Dir, include_dir};
+
+const FOLDER: &str = "kernels-wgsl/src/";
+static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src");
+
+/// The kernel in `file`, such as `qr/panel.wgsl`.
+pub const fn source(file: &'static str) -> declare::Source {
+    declare::Source::new(ArtifactFormat::Wgsl, FOLDER, file, read)
+}
+
+/// The file at `path`, from the root of the workspace.
+pub fn read(path: &str) -> Option<&'static str> {
+    FILES.get_file(path.strip_prefix(FOLDER)?)?.contents_utf8()
+}
+
 macro_rules! source {
     ($($file:literal),+) => { &[include_str!("common.wgsl"), $(include_str!($file)),+] };
 }

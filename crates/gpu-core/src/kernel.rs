@@ -1,14 +1,18 @@
 //! Kernels as data: an artifact, its entry point and its specialisation.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 
+use crate::declare::{Declaration, Source};
 use crate::{ArtifactFormat, Error, Result, windows};
 
 /// One specialisation of a kernel, ready for a backend to compile.
 ///
 /// Making one is cheap, since planners do it on every call: the artifact is only referred to.
+///
+/// CUDA and HIP run a kernel with no check of what it touches, so its text or machine code is trusted as a foreign
+/// library is: a wrong one can overwrite any memory of its device. wgpu checks every index.
 #[derive(Clone)]
 pub struct Kernel {
     entry: &'static str,
@@ -20,8 +24,9 @@ pub struct Kernel {
     pub(crate) spread: Vec<(usize, u32)>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Artifact {
+    Declared(&'static Declaration, &'static Source),
     Text(ArtifactFormat, &'static [&'static str]),
     Binary(ArtifactFormat, &'static [u8]),
 }
@@ -37,6 +42,17 @@ impl Kernel {
         Self::new(entry, Artifact::Binary(format, image))
     }
 
+    /// `source` of a declared kernel, with a value for each of its constants.
+    pub(crate) fn declared(
+        declaration: &'static Declaration,
+        source: &'static Source,
+        values: &[i32],
+    ) -> Self {
+        let names = declaration.constants.iter().map(|constant| constant.name);
+        let constants = names.zip(values.iter().copied()).collect();
+        Self { constants, ..Self::new(declaration.entry, Artifact::Declared(declaration, source)) }
+    }
+
     fn new(entry: &'static str, artifact: Artifact) -> Self {
         Self { entry, artifact, constants: Vec::new(), guarded: true, neighbourly: false, spread: Vec::new() }
     }
@@ -48,10 +64,20 @@ impl Kernel {
         self
     }
 
-    /// Says that its indices stay in bounds and its loops end, so that wgpu need not guard them. CUDA and HIP
-    /// never do.
+    /// Does nothing: safe code cannot lift wgpu's checks.
+    #[deprecated = "it lifts no check; `unchecked` does, and is unsafe"]
     #[must_use]
     pub fn unguarded(self) -> Self {
+        self
+    }
+
+    /// Has wgpu compile it with no checks of its indices and loops. CUDA and HIP never have any.
+    ///
+    /// # Safety
+    ///
+    /// In every launch of it that runs, its loops must end, and its indices stay within its arrays and regions.
+    #[must_use]
+    pub unsafe fn unchecked(self) -> Self {
         Self { guarded: false, ..self }
     }
 
@@ -85,35 +111,42 @@ impl Kernel {
     /// The artifact's format.
     pub fn format(&self) -> ArtifactFormat {
         match self.artifact {
+            Artifact::Declared(_, source) => source.format,
             Artifact::Text(format, _) | Artifact::Binary(format, _) => format,
+        }
+    }
+
+    /// Its declaration, unless it was made from bare text or machine code.
+    #[doc(hidden)]
+    pub fn declaration(&self) -> Option<&'static Declaration> {
+        match self.artifact {
+            Artifact::Declared(declaration, _) => Some(declaration),
+            _ => None,
         }
     }
 
     /// The whole artifact, with its constants declared: at the top, or in WGSL at the end, since directives
     /// must come first there.
     pub fn artifact(&self) -> Vec<u8> {
-        let parts = match self.artifact {
+        let text = match self.artifact {
             Artifact::Binary(_, image) => return image.to_vec(),
-            Artifact::Text(_, parts) => parts,
-        };
-        let mut text = String::new();
-        for (name, value) in &self.constants {
-            // Writing to a string cannot fail.
-            let _ = match self.format() {
-                ArtifactFormat::Wgsl => writeln!(text, "const {name} = {value};"),
-                _ => writeln!(text, "#define {name} {value}"),
-            };
-        }
-        match self.format() {
-            ArtifactFormat::Wgsl => {
-                // Without its windows, a kernel is refused when they are bound.
-                let spread = |code: String, &(region, count): &_| {
-                    windows::spread(&code, region, count).unwrap_or(code)
-                };
-                format!("{}\n{text}", self.spread.iter().fold(parts.concat(), spread)).into_bytes()
+            Artifact::Declared(declaration, source) => declaration
+                .expand(source, &self.constants.iter().map(|(_, value)| *value).collect::<Vec<_>>()),
+            Artifact::Text(ArtifactFormat::Wgsl, parts) => {
+                let constants =
+                    self.constants.iter().map(|(name, value)| format!("const {name} = {value};\n"));
+                format!("{}\n{}", parts.concat(), constants.collect::<String>())
             }
-            _ => (text + &parts.concat()).into_bytes(),
-        }
+            Artifact::Text(_, parts) => {
+                let constants =
+                    self.constants.iter().map(|(name, value)| format!("#define {name} {value}\n"));
+                constants.collect::<String>() + &parts.concat()
+            }
+        };
+        // Without its windows, a kernel is refused when they are bound.
+        let spread =
+            |code: String, &(region, count): &_| windows::spread(&code, region, count).unwrap_or(code);
+        self.spread.iter().fold(text, spread).into_bytes()
     }
 
     /// [`artifact`](Self::artifact) as text.
@@ -127,8 +160,10 @@ impl PartialEq for Kernel {
     fn eq(&self, other: &Self) -> bool {
         // Equal kernels nearly always share one static, which spares comparing the text.
         let same_artifact = || match (self.artifact, other.artifact) {
-            (Artifact::Text(f, a), Artifact::Text(g, b)) if f == g && std::ptr::eq(a, b) => true,
-            (a, b) => a == b,
+            (Artifact::Declared(_, a), Artifact::Declared(_, b)) => (a.folder, a.file) == (b.folder, b.file),
+            (Artifact::Text(f, a), Artifact::Text(g, b)) => f == g && (std::ptr::eq(a, b) || a == b),
+            (Artifact::Binary(f, a), Artifact::Binary(g, b)) => f == g && a == b,
+            _ => false,
         };
         (self.entry, self.guarded, self.neighbourly) == (other.entry, other.guarded, other.neighbourly)
             && (&self.constants, &self.spread) == (&other.constants, &other.spread)
@@ -146,8 +181,11 @@ impl Hash for Kernel {
 
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let constants: Vec<_> =
-            self.constants.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let describe = |(name, value): &(&str, i32)| match self.artifact {
+            Artifact::Declared(..) => format!("{}={value}", name.to_uppercase()),
+            _ => format!("{name}={value}"),
+        };
+        let constants: Vec<_> = self.constants.iter().map(describe).collect();
         write!(f, "{}({})", self.entry, constants.join(", "))
     }
 }
@@ -176,6 +214,12 @@ mod tests {
         let source = |format| Kernel::from_text(format, "k", &["a\n", "b"]).with("N", 4).source().unwrap();
         assert_eq!(source(ArtifactFormat::CudaSource), "#define N 4\na\nb");
         assert_eq!(source(ArtifactFormat::Wgsl), "a\nb\nconst N = 4;\n");
+    }
+
+    #[test]
+    #[expect(deprecated)]
+    fn safe_code_cannot_lift_the_checks() {
+        assert!(Kernel::from_text(ArtifactFormat::Wgsl, "k", &[]).unguarded().is_guarded());
     }
 
     #[test]

@@ -16,11 +16,14 @@ mod backend;
 mod buffer;
 mod cache;
 mod capabilities;
+#[doc(hidden)]
+pub mod declare;
 mod error;
 mod kernel;
 mod plan;
 pub mod profiles;
 mod program;
+mod scratch;
 mod windows;
 
 pub use backend::{Backend, Job, Work};
@@ -34,4 +37,6 @@ pub use error::{Error, Result};
 pub use kernel::{Kernel, cache_dir};
 pub use plan::{Launch, Plan, Region, Slot, SlotId, TensorMap, pieces};
 pub use program::Program;
+#[doc(hidden)]
+pub use scratch::Scratch;
 pub use windows::window_binding;

@@ -1,4 +1,4 @@
-// The AMD builtins that the kernels use, as AMD describes their instructions. It shares nothing with cdna.hip.
+// The AMD builtins that the kernels use, as AMD describes their instructions. It shares nothing with cdna.cuh.
 //
 // STAND_IN_FAULT makes the scaled MFMA `wrong`, or makes it `crash` or `hang`.
 

@@ -80,8 +80,9 @@ pub(super) fn plan(
         }
         None => (Portable::Multiply.kernel(caps), WGSL_TILE),
     };
-    let multiply =
-        typed(multiply, activations.element())?.with("LAYOUT", weights.layout().code() as i32).unguarded();
+    let multiply = typed(multiply, activations.element())?.with("LAYOUT", weights.layout().code() as i32);
+    // SAFETY: the kernels stay within the operands that this plan describes to them.
+    let multiply = unsafe { multiply.unchecked() };
     let (whole, staged_row) =
         ([plan.whole(slots.codes), plan.whole(slots.scales)], blocks * STAGED_BLOCK_BYTES);
     let across = bands(caps, [weights]).next().map_or(1, |band| band.len().div_ceil(tile[1]));

@@ -20,7 +20,9 @@ pub(super) struct Block {
 
 impl Block {
     pub(super) fn new((kernel, shared): (Kernel, usize), threads: usize) -> Self {
-        let kernel = kernel.with("THREADS", threads as i32).with("SHARED_BYTES", shared as i32).unguarded();
+        let kernel = kernel.with("THREADS", threads as i32).with("SHARED_BYTES", shared as i32);
+        // SAFETY: the kernels stay within the matrices and scratch that the planner describes to them.
+        let kernel = unsafe { kernel.unchecked() };
         Self { kernel, threads, shared }
     }
 

@@ -1,0 +1,237 @@
+//! Makes one text of a declared kernel's files, for compilers that have no file system.
+//!
+//! It follows `#include "path"`, which is relative to the including file and takes each file once. It also decides
+//! `#if NAME` and `#if !NAME` where NAME is one of the kernel's constants, so that an include can depend on one, in
+//! WGSL too. `SPECIALISED` is such a constant, and is 1. Every other directive is left to the compiler.
+
+use super::declaration::{Declaration, Source};
+use crate::ArtifactFormat;
+
+/// Says where the following lines come from. WGSL has no such directive, and gets it as a comment.
+const LINE: &str = "#line";
+
+impl Declaration {
+    /// The whole text of `source`, where its constants have these `values`.
+    pub(crate) fn expand(&self, source: &Source, values: &[i32]) -> String {
+        let names = self.constants.iter().map(|constant| constant.name.to_uppercase());
+        let constants: Vec<_> = names.zip(values.iter().copied()).collect();
+        let is_wgsl = source.format == ArtifactFormat::Wgsl;
+        let definitions = constants.iter().map(|(name, value)| match is_wgsl {
+            true => format!("const {name} = {value};\n"),
+            false => format!("#define {name} {value}\n"),
+        });
+        let definitions: String = definitions.collect();
+        let mut expansion = Expansion::new(self, source, constants);
+        expansion.include(source.path());
+        if !is_wgsl {
+            return definitions + &expansion.text;
+        }
+        // WGSL's directives must come first.
+        expansion.mark(1, &format!("the declaration of {}", self.entry));
+        expansion.text + &definitions + &self.bindings()
+    }
+
+    /// The text of its sources, each with every file that it may include. A change to the kernel changes these.
+    pub fn texts(&self) -> impl Iterator<Item = String> {
+        self.sources.iter().map(|source| {
+            let mut expansion = Expansion::new(self, source, Vec::new());
+            expansion.include(source.path());
+            expansion.text + &self.bindings()
+        })
+    }
+}
+
+/// The file and line that a `line` of a declared kernel's [`source`](crate::Kernel::source) comes from. Both count
+/// from 1.
+pub fn locate(source: &str, line: usize) -> Option<(&str, usize)> {
+    let earlier: Vec<_> = source.lines().take(line.checked_sub(1)?).collect();
+    earlier.iter().rev().enumerate().find_map(|(distance, text)| {
+        let (first, path) = text.trim_start_matches("// ").strip_prefix(LINE)?.trim().split_once(' ')?;
+        Some((path.trim_matches('"'), first.parse::<usize>().ok()? + distance))
+    })
+}
+
+struct Expansion<'a> {
+    declaration: &'a Declaration,
+    source: &'a Source,
+    constants: Vec<(String, i32)>,
+    included: Vec<String>,
+    text: String,
+}
+
+/// An open `#if`.
+#[derive(Clone, Copy, PartialEq)]
+enum Branch {
+    Taken,
+    Skipped,
+    /// The compiler decides it.
+    Undecided,
+}
+
+impl<'a> Expansion<'a> {
+    fn new(declaration: &'a Declaration, source: &'a Source, mut constants: Vec<(String, i32)>) -> Self {
+        constants.push(("SPECIALISED".into(), 1));
+        Self { declaration, source, constants, included: Vec::new(), text: String::new() }
+    }
+
+    fn include(&mut self, path: String) {
+        if self.included.contains(&path) {
+            return;
+        }
+        self.included.push(path.clone());
+        if path == self.source.header_path() {
+            return self.append(&path, &self.declaration.header(self.source));
+        }
+        match (self.source.read)(&path) {
+            Some(text) => self.append(&path, text),
+            None => self.text += &format!("#error there is no file {path}\n"),
+        }
+    }
+
+    /// A line that is dropped leaves an empty one, so that the rest keep their numbers.
+    fn append(&mut self, path: &str, text: &str) {
+        let mut branches = Vec::new();
+        self.mark(1, path);
+        for (index, line) in text.lines().enumerate() {
+            let (directive, operand) = line.split_once(' ').unwrap_or((line, ""));
+            let is_consumed = match directive {
+                "#if" | "#ifdef" | "#ifndef" => {
+                    let branch = if directive == "#if" { self.decide(operand) } else { Branch::Undecided };
+                    branches.push(branch);
+                    branch != Branch::Undecided
+                }
+                "#else" => match branches.last_mut() {
+                    Some(Branch::Undecided) | None => false,
+                    Some(branch) => {
+                        *branch = if *branch == Branch::Taken { Branch::Skipped } else { Branch::Taken };
+                        true
+                    }
+                },
+                "#endif" => branches.pop().is_some_and(|branch| branch != Branch::Undecided),
+                _ => line == "#pragma once",
+            };
+            if is_consumed || branches.contains(&Branch::Skipped) {
+                self.text.push('\n');
+            } else if let Some(relative) = operand.split('"').nth(1).filter(|_| directive == "#include") {
+                self.include(resolve(path, relative));
+                self.mark(index + 2, path);
+            } else {
+                self.text.extend([line, "\n"]);
+            }
+        }
+    }
+
+    fn decide(&self, condition: &str) -> Branch {
+        let (name, wanted) = condition.strip_prefix('!').map_or((condition, true), |name| (name, false));
+        match self.constants.iter().find(|(known, _)| known == name) {
+            Some((_, value)) if (*value != 0) == wanted => Branch::Taken,
+            Some(_) => Branch::Skipped,
+            None => Branch::Undecided,
+        }
+    }
+
+    fn mark(&mut self, line: usize, path: &str) {
+        let comment = if self.source.format == ArtifactFormat::Wgsl { "// " } else { "" };
+        self.text += &format!("{comment}{LINE} {line} \"{path}\"\n");
+    }
+}
+
+/// The path that `relative` means in the file `from`. Both use `/` on every system.
+fn resolve(from: &str, relative: &str) -> String {
+    let mut parts: Vec<_> = from.split('/').collect();
+    parts.pop();
+    for part in relative.split('/') {
+        if part == ".." {
+            parts.pop();
+        } else {
+            parts.push(part);
+        }
+    }
+    parts.join("/")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::declare::Specialise;
+    use crate::{Kernel, Plan, Region, profiles};
+
+    fn read(path: &str) -> Option<&'static str> {
+        Some(match path {
+            "src/a/main.cu" => {
+                "#include \"arguments/main.cuh\"\n#if WIDE\n#include \"wide.cuh\"\n#else\nnarrow\n#endif\nbody"
+            }
+            "src/a/main.wgsl" => "#if !WIDE\nnarrow\n#endif\n#include \"../common.cuh\"\nbody",
+            "src/a/wide.cuh" => "#include \"../common.cuh\"\n#if OTHER\nwide\n#else\n#endif",
+            "src/common.cuh" => "#pragma once\ncommon",
+            _ => return None,
+        })
+    }
+
+    crate::choices! {
+        enum Stage { First, SecondPass = 4 }
+    }
+
+    crate::arguments! {
+        struct Pair { stage: Stage, count: usize }
+    }
+
+    crate::arguments! {
+        struct MainArguments {
+            n: usize,
+            bias: Option<Region> as { cuda: "const float", wgsl: "f32" },
+            pair: Pair,
+            out: Region as { cuda: "float", wgsl: "f32" },
+        }
+    }
+
+    crate::kernel! {
+        struct Main { wide: bool = true }
+        entry: "main",
+        sources: [
+            Source::new(ArtifactFormat::CudaSource, "src/", "a/main.cu", read).with_types("common.cuh"),
+            Source::new(ArtifactFormat::Wgsl, "src/", "a/main.wgsl", read),
+        ],
+        arguments: MainArguments,
+    }
+
+    fn source(wide: bool, caps: crate::Capabilities) -> String {
+        Kernel::from(Main { wide }.on(&caps)).source().unwrap()
+    }
+
+    fn origins<'a>(source: &'a str, line: &str) -> Vec<(&'a str, usize)> {
+        let found = source.lines().enumerate().filter(|(_, text)| *text == line);
+        found.map(|(index, _)| locate(source, index + 1).unwrap()).collect()
+    }
+
+    #[test]
+    fn each_line_comes_once_and_knows_its_file() {
+        let wide = source(true, profiles::h100());
+        assert_eq!(origins(&wide, "common"), [("src/common.cuh", 2)]);
+        assert_eq!(origins(&wide, "#if OTHER"), [("src/a/wide.cuh", 2)]);
+        assert_eq!(origins(&wide, "body"), [("src/a/main.cu", 7)]);
+        assert_eq!(origins(&wide, "narrow"), []);
+        assert_eq!(origins(&source(false, profiles::h100()), "narrow"), [("src/a/main.cu", 5)]);
+        let wgsl = source(false, profiles::webgpu_minimum());
+        assert_eq!(origins(&wgsl, "narrow"), [("src/a/main.wgsl", 2)]);
+        assert_eq!(origins(&wgsl, "body"), [("src/a/main.wgsl", 5)]);
+    }
+
+    #[test]
+    fn both_languages_list_the_arguments_as_a_launch_passes_them() {
+        let words = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let cuda = "enum Stage : i64 { FIRST = 0, SECOND_PASS = 4 }; struct Pair { Stage stage; i64 count; }; \
+                    struct Arguments { Region<const float> bias; Region<float> out; i64 n; i64 has_bias; Pair pair; };";
+        assert!(words(source(true, profiles::h100())).contains(cuda));
+        let wgsl = "{ bias: u32, out: u32, n: u32, has_bias: u32, pair_stage: u32, pair_count: u32, }";
+        assert!(words(source(true, profiles::webgpu_minimum())).contains(wgsl));
+
+        let (mut plan, caps) = (Plan::default(), profiles::h100());
+        let out = plan.output("out", 400, 4).region(40, 360);
+        let arguments =
+            MainArguments { n: 7, bias: None, pair: Pair { stage: Stage::SecondPass, count: 9 }, out };
+        let launch = plan.call(Main { wide: true }.on(&caps), arguments, [1; 3], 32);
+        assert_eq!(launch.regions, [out.slot.region(40, 16), out]);
+        assert_eq!(launch.scalars, [7, 0, 4, 9]);
+    }
+}
