@@ -10,10 +10,11 @@ use gpu_core::{Backend, Capabilities, Error, Job, Kernel, Launch, Placement, Pla
 
 use crate::Cuda;
 use crate::capture::Capture;
-use crate::device::{Entered, Module};
+use crate::context::Entered;
 use crate::driver::During;
 use crate::graph::Recording;
 use crate::launch::{Arguments, enqueue};
+use crate::module::Function;
 use crate::nodes::Nodes;
 
 /// CUDA device memory.
@@ -33,10 +34,6 @@ impl Drop for Memory {
         }
     }
 }
-
-/// A kernel loaded onto a device.
-#[derive(Clone)]
-pub struct Function(pub(crate) Arc<Module>);
 
 /// A borrowed CUDA stream.
 pub struct Stream<'a> {
@@ -97,7 +94,7 @@ impl Backend for Cuda {
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<Function> {
-        self.load(kernel)
+        self.0.loader.load(kernel)
     }
 
     fn record(&self, plan: &Plan, kernels: &[Function]) -> Result<Option<Recording>> {

@@ -62,7 +62,7 @@ impl Recording {
         let kernel =
             Kernel::from_text(ArtifactFormat::CudaSource, "bind_addresses", &[include_str!("bind.cu")])
                 .with("SLOTS", SLOTS as i32);
-        let bind = (gpu.load(&kernel)?, Plan::default().launch(kernel, [1; 3], 1).clone());
+        let bind = (gpu.0.loader.load(&kernel)?, Plan::default().launch(kernel, [1; 3], 1).clone());
 
         let graph = Graph::new()?;
         let block = gpu.0.blocks.lend(gpu, graph.source)?;

@@ -17,16 +17,21 @@
 mod backend;
 mod block;
 mod capture;
+mod clusters;
+mod context;
 mod device;
 mod driver;
 mod graph;
 pub mod interop;
 mod launch;
+mod loader;
+mod module;
 mod nodes;
 mod nvrtc;
 
-pub use backend::{Function, Memory, Stream};
+pub use backend::{Memory, Stream};
 pub use device::Cuda;
 pub use graph::Recording;
+pub use module::Function;
 #[doc(hidden)]
 pub use nvrtc::{Listing, Nvrtc};

@@ -21,8 +21,12 @@ pub struct Capabilities {
     pub features: Features,
     /// Streaming multiprocessors or compute units; 0 if the driver does not say.
     pub multiprocessors: u32,
-    /// Size of the last-level cache; 0 if the driver does not say.
+    /// How many clusters of each size it runs at once. See [`clusters_at_once`](Self::clusters_at_once).
+    pub resident_clusters: ResidentClusters,
+    /// Size of the L2 cache; 0 if the driver does not say.
     pub l2_bytes: u64,
+    /// Size of a cache between L2 and memory, such as AMD's Infinity Cache; 0 if none is known.
+    pub l3_bytes: u64,
     /// The types that its kernels can compute in.
     pub element_types: Vec<ElementType>,
     /// Its matrix instructions.
@@ -40,6 +44,58 @@ impl Capabilities {
     /// Whether the device has the matrix instructions `unit`.
     pub fn has(&self, unit: MatrixUnit) -> bool {
         self.matrix_units.contains(&unit)
+    }
+
+    /// How much data a device can hold in cache, and so how much must pass before a read is cold again.
+    pub fn last_level_cache_bytes(&self) -> u64 {
+        self.l2_bytes.max(self.l3_bytes)
+    }
+
+    /// How many clusters of `size` blocks run at once, where a multiprocessor has room for
+    /// `blocks_per_multiprocessor` of the blocks. A launch of more takes a second wave.
+    ///
+    /// A cluster cannot span two groups of multiprocessors (NVIDIA's GPCs), so a size that does not divide
+    /// a group leaves part of it idle. Beyond two blocks to a multiprocessor the count is scaled from that of two.
+    pub fn clusters_at_once(&self, size: usize, blocks_per_multiprocessor: usize) -> usize {
+        if !(1..=self.limits.cluster as usize).contains(&size) {
+            return 0;
+        }
+        let ResidentClusters { one_block_each, two_blocks_each } = self.resident_clusters;
+        let known = |counts: [u32; ResidentClusters::LARGEST]| {
+            counts.get(size - 1).map(|&count| count as usize).filter(|&count| count > 0)
+        };
+        let most = self.multiprocessors as usize * blocks_per_multiprocessor / size;
+        let counted = match blocks_per_multiprocessor {
+            1 => known(one_block_each),
+            _ => known(two_blocks_each).map(|count| count * blocks_per_multiprocessor / 2),
+        };
+        counted.filter(|_| size > 1).map_or(most, |count| count.min(most))
+    }
+
+    /// The text that stands for the device in the keys of tuning caches and proofs.
+    ///
+    /// Users' files hold its hash, so it must never change for a given device. It leaves out the fields that
+    /// follow from those it has.
+    #[doc(hidden)]
+    pub fn key_text(&self) -> String {
+        let Self {
+            identity,
+            subgroups,
+            limits,
+            features,
+            multiprocessors,
+            l2_bytes,
+            element_types,
+            matrix_units,
+            formats,
+            resident_clusters: _,
+            l3_bytes: _,
+        } = self;
+        format!(
+            "Capabilities {{ identity: {identity:?}, subgroups: {subgroups:?}, limits: {limits:?}, \
+             features: {features:?}, multiprocessors: {multiprocessors}, l2_bytes: {l2_bytes}, \
+             element_types: {element_types:?}, matrix_units: {matrix_units:?}, formats: {formats:?} }}"
+        )
     }
 
     /// Whether it may silently end an invocation's loops, as lavapipe does after 65,535 iterations in all.
@@ -171,6 +227,22 @@ pub struct Limits {
     pub windows: u32,
 }
 
+/// How many clusters a device runs at once, as its driver counts them. Entry `size - 1` is for clusters of
+/// `size` blocks, and is 0 where the count is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct ResidentClusters {
+    /// Where each block takes a whole multiprocessor.
+    pub one_block_each: [u32; Self::LARGEST],
+    /// Where two blocks share a multiprocessor.
+    pub two_blocks_each: [u32; Self::LARGEST],
+}
+
+impl ResidentClusters {
+    /// The largest cluster that CUDA calls portable.
+    pub const LARGEST: usize = 8;
+}
+
 /// Optional ways to launch. [`Launch`](crate::Launch) describes each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -281,4 +353,45 @@ pub enum ArtifactFormat {
     Hsaco,
     /// The WebGPU shading language.
     Wgsl,
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::profiles;
+
+    /// The text is the one that version 0.1.0 hashed for this device.
+    #[test]
+    fn the_key_text_never_changes() {
+        let released = "Capabilities { identity: Identity { backend: Cuda, family: Cuda, vendor_id: Some(4318), \
+            device_id: None, name: \"NVIDIA H100\", driver: \"\", compiler: \"\", architecture: \"sm_90a\", \
+            software: false }, subgroups: Subgroups { min_size: 32, max_size: 32, operations: true }, \
+            limits: Limits { threads: 1024, grid: [2147483647, 65535, 65535], shared_bytes: 232448, cluster: 8, \
+            buffer_bytes: 9223372036854775807, region_bytes: 9223372036854775807, spread_bytes: 0, windows: 0 }, \
+            features: Features { dynamic_shared: true, cooperative_launch: true, dependent_launch: true, \
+            tensor_maps: true }, multiprocessors: 132, l2_bytes: 52428800, \
+            element_types: [U8, F16, Bf16, F32, F64], matrix_units: [MmaSync, Wgmma], \
+            formats: [CudaSource, Ptx, Cubin] }";
+        assert_eq!(profiles::h100().key_text(), released);
+    }
+
+    #[test]
+    fn clusters_that_do_not_divide_a_group_leave_multiprocessors_idle() {
+        let h100 = profiles::h100();
+        assert_eq!([1, 2, 9].map(|size| h100.clusters_at_once(size, 1)), [132, 66, 0]);
+        assert!(h100.clusters_at_once(6, 1) < 132 / 6 && h100.clusters_at_once(6, 2) < 264 / 6);
+        assert_eq!([1, 2].map(|size| profiles::a100().clusters_at_once(size, 3)), [324, 0]);
+    }
+
+    #[test]
+    fn without_the_drivers_count_every_multiprocessor_is_taken_to_serve() {
+        let mut caps = profiles::nvidia(9, 0);
+        caps.multiprocessors = 100;
+        assert_eq!(caps.clusters_at_once(6, 2), 33);
+    }
+
+    #[test]
+    fn the_last_level_of_an_instinct_is_its_infinity_cache() {
+        let sizes = [profiles::mi355x(), profiles::h100()].map(|caps| caps.last_level_cache_bytes() >> 20);
+        assert_eq!(sizes, [256, 50]);
+    }
 }

@@ -31,7 +31,7 @@ pub use buffer::{Buffer, Placement, View};
 pub use cache::KernelCache;
 pub use capabilities::{
     ArtifactFormat, BackendKind, Capabilities, ElementType, Family, Features, Identity, Limits, MatrixUnit,
-    Subgroups,
+    ResidentClusters, Subgroups,
 };
 pub use error::{Error, Result};
 pub use kernel::{Kernel, cache_dir};

@@ -2,7 +2,7 @@
 
 use crate::{
     ArtifactFormat, BackendKind, Capabilities, ElementType, Family, Features, Identity, Limits, MatrixUnit,
-    Subgroups,
+    ResidentClusters, Subgroups,
 };
 
 /// Every profile in this module.
@@ -17,17 +17,18 @@ pub fn a100() -> Capabilities {
 
 /// NVIDIA H100 SXM (sm_90a).
 pub fn h100() -> Capabilities {
-    sized(nvidia(9, 0), "NVIDIA H100", 132, 50, 227)
+    grouped(sized(nvidia(9, 0), "NVIDIA H100", 132, 50, 227), &[18, 18, 18, 18, 16, 16, 16, 12])
 }
 
 /// NVIDIA B200 (sm_100a).
 pub fn b200() -> Capabilities {
-    sized(nvidia(10, 0), "NVIDIA B200", 148, 126, 227)
+    grouped(sized(nvidia(10, 0), "NVIDIA B200", 148, 126, 227), &[20, 20, 18, 18, 18, 18, 18, 18])
 }
 
 /// NVIDIA GeForce RTX 5090 (sm_120a).
 pub fn rtx5090() -> Capabilities {
-    sized(nvidia(12, 0), "NVIDIA GeForce RTX 5090", 170, 96, 99)
+    let groups = [16, 16, 16, 16, 16, 16, 16, 16, 14, 14, 14];
+    grouped(sized(nvidia(12, 0), "NVIDIA GeForce RTX 5090", 170, 96, 99), &groups)
 }
 
 /// AMD Instinct MI300X (gfx942).
@@ -72,7 +73,7 @@ pub fn webgpu_minimum() -> Capabilities {
 pub fn nvidia(major: u32, minor: u32) -> Capabilities {
     let own_unit = match major {
         9 => Some(MatrixUnit::Wgmma),
-        10 => Some(MatrixUnit::Tcgen05),
+        10 | 11 => Some(MatrixUnit::Tcgen05),
         12 => Some(MatrixUnit::BlockScaledMma),
         _ => None,
     };
@@ -107,6 +108,9 @@ pub fn amd(architecture: &str) -> Capabilities {
         "gfx950" => vec![MatrixUnit::Mfma, MatrixUnit::ScaledMfma],
         _ => Vec::new(),
     };
+    // HIP does not report the Infinity Cache. For Radeons this is the largest in each generation.
+    let l3_mib = [("gfx94", 256), ("gfx95", 256), ("gfx103", 128), ("gfx110", 96), ("gfx120", 64)];
+    caps.l3_bytes = l3_mib.iter().find(|(start, _)| architecture.starts_with(start)).map_or(0, |(_, mib)| mib << 20);
     caps.formats.extend([ArtifactFormat::Hsaco, ArtifactFormat::CudaSource]);
     caps
 }
@@ -147,5 +151,15 @@ fn sized(
     caps.multiprocessors = multiprocessors;
     caps.l2_bytes = l2_mib << 20;
     caps.limits.shared_bytes = shared_kib << 10;
+    caps
+}
+
+/// Counts the clusters that fit GPCs of so many multiprocessors. Those differ from chip to chip, so a
+/// profile's are only typical.
+fn grouped(mut caps: Capabilities, gpc_sizes: &[u32]) -> Capabilities {
+    let counts = |blocks_each: u32| {
+        std::array::from_fn(|index| gpc_sizes.iter().map(|gpc| gpc * blocks_each / (index as u32 + 1)).sum())
+    };
+    caps.resident_clusters = ResidentClusters { one_block_each: counts(1), two_blocks_each: counts(2) };
     caps
 }

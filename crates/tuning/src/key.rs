@@ -37,8 +37,7 @@ impl Key {
     /// The key of `subject` on a device with `caps`.
     pub fn new(subject: &Subject<'_>, caps: &Capabilities) -> Self {
         Self {
-            // The derived text has every field, so none that is added later can be forgotten.
-            capabilities: Fnv::START.bytes(format!("{caps:?}")).0,
+            capabilities: Fnv::START.bytes(caps.key_text()).0,
             bucket: subject.extents.iter().map(|&extent| bucket(extent as u64)).collect(),
             operation: subject.space.operation().into(),
             settings: subject.settings.clone(),

@@ -40,7 +40,7 @@ pub struct Proof {
 impl Proof {
     /// The record for the kernels of `space` that use `unit`, on a device with `caps`.
     pub fn new(space: &Space, unit: MatrixUnit, caps: &Capabilities) -> Self {
-        let hash = Fnv::START.bytes(format!("{caps:?} {}", space.source_hash)).0;
+        let hash = Fnv::START.bytes(format!("{} {}", caps.key_text(), space.source_hash)).0;
         let name = format!("{}-{unit}-{hash:016x}", space.operation());
         Self { path: gpu_core::cache_dir().map(|folder| folder.join("proofs").join(name)) }
     }

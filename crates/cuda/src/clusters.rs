@@ -1,0 +1,67 @@
+//! Asks the driver how large a device's clusters may be, and how many fit at once.
+//!
+//! Both depend on how the chip's multiprocessors are grouped, which differs between chips of one model and
+//! between MIG slices, and which no attribute gives away.
+
+use std::ptr::null_mut;
+
+use cudarc::driver::sys;
+use gpu_core::{ArtifactFormat, Capabilities, Kernel, ResidentClusters, Result};
+
+use crate::driver::During;
+use crate::loader::Loader;
+use crate::module::Function;
+
+/// The driver answers only about a kernel. This one is never launched.
+const PROBE: &[&str] = &["extern \"C\" __global__ void probe_clusters() {}"];
+/// Few enough that shared memory alone decides how many blocks a multiprocessor holds.
+const THREADS: u32 = 128;
+/// The shared memory that the driver keeps for itself in each block.
+const RESERVED_SHARED_BYTES: u32 = 1024;
+
+/// Fills in the clusters of `caps`. The device's context must be current.
+pub(crate) fn describe(loader: &Loader, caps: &mut Capabilities) -> Result<()> {
+    let probe = loader.load(&Kernel::from_text(ArtifactFormat::CudaSource, "probe_clusters", PROBE))?;
+    let whole = caps.limits.shared_bytes;
+    let half = (whole - RESERVED_SHARED_BYTES) / 2;
+    let counts = &mut caps.resident_clusters;
+    (counts.one_block_each[0], counts.two_blocks_each[0]) = (caps.multiprocessors, 2 * caps.multiprocessors);
+    caps.limits.cluster = 1;
+    for size in 2..=ResidentClusters::LARGEST {
+        // A size counts as possible only if it is so for the largest blocks.
+        let count = at_once(&probe, size as u32, whole)?;
+        if count == 0 {
+            break;
+        }
+        caps.limits.cluster = size as u32;
+        counts.one_block_each[size - 1] = count;
+        counts.two_blocks_each[size - 1] = at_once(&probe, size as u32, half)?;
+    }
+    Ok(())
+}
+
+/// The clusters of `size` blocks, each with `shared_bytes`, that fit the device together.
+fn at_once(probe: &Function, size: u32, shared_bytes: u32) -> Result<u32> {
+    // SAFETY: all zeros is a valid attribute.
+    let mut cluster: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
+    cluster.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    (cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z) = (size, 1, 1);
+    let config = sys::CUlaunchConfig {
+        gridDimX: size,
+        gridDimY: 1,
+        gridDimZ: 1,
+        blockDimX: THREADS,
+        blockDimY: 1,
+        blockDimZ: 1,
+        sharedMemBytes: shared_bytes,
+        hStream: null_mut(),
+        attrs: &mut cluster,
+        numAttrs: 1,
+    };
+    let mut count = 0;
+    // SAFETY: the function is loaded, and the pointers are to live values.
+    match unsafe { sys::cuOccupancyMaxActiveClusters(&mut count, probe.0.function, &config) } {
+        sys::CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE => Ok(0),
+        status => status.during("counting the clusters that fit").map(|()| count as u32),
+    }
+}
