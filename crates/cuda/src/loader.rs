@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, KernelCache, Result};
+use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, KernelCache, Result, debug};
 
 use crate::module::{Function, Module};
 use crate::nvrtc::{self, Nvrtc};
@@ -42,9 +42,12 @@ impl Loader {
         let mut artifact = kernel.artifact();
         match kernel.format() {
             ArtifactFormat::CudaSource => {
+                debug::dump(kernel, &self.architecture, "cu", &artifact);
                 let options = nvrtc::options(&self.architecture).join(" ");
                 let inputs = [&artifact, options.as_bytes(), self.compiler.as_bytes()];
-                self.kernels.compiled(&inputs, || self.nvrtc.compile(kernel, &self.architecture))
+                let cubin = self.kernels.compiled(&inputs, || self.nvrtc.compile(kernel, &self.architecture))?;
+                debug::dump(kernel, &self.architecture, "cubin", &cubin);
+                Ok(cubin)
             }
             ArtifactFormat::Ptx | ArtifactFormat::Cubin => {
                 artifact.push(0);

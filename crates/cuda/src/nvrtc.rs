@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::{Mutex, PoisonError};
 
-use gpu_core::{Error, Kernel, Result};
+use gpu_core::{Error, Kernel, Result, debug};
 use libloading::Library;
 
 /// The oldest release that knows every supported architecture.
@@ -131,7 +131,7 @@ impl Nvrtc {
 
     /// Compiles a kernel in CUDA source to a cubin for `architecture`, such as `sm_90a`.
     pub fn compile(&self, kernel: &Kernel, architecture: &str) -> Result<Vec<u8>> {
-        Ok(self.run(kernel, options(architecture).into())?.cubin)
+        Ok(self.run(kernel, options(architecture))?.cubin)
     }
 
     /// As [`compile`](Self::compile), with the PTX and the assembler's report.
@@ -176,12 +176,14 @@ impl Nvrtc {
 }
 
 /// The compiler's options. They leave subnormals, division and square roots as IEEE 754 has them.
-pub(crate) fn options(architecture: &str) -> [String; 3] {
-    [
+pub(crate) fn options(architecture: &str) -> Vec<String> {
+    let mut options = vec![
         format!("--gpu-architecture={architecture}"),
         "--std=c++17".into(),
         "--device-as-default-execution-space".into(),
-    ]
+    ];
+    options.extend(debug::wants_line_info().then(|| "--generate-line-info".into()));
+    options
 }
 
 fn file_name(major: u32) -> String {

@@ -17,6 +17,8 @@ mod buffer;
 mod cache;
 mod capabilities;
 #[doc(hidden)]
+pub mod debug;
+#[doc(hidden)]
 pub mod declare;
 mod error;
 mod kernel;

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use gpu_core::{Error, Kernel, Result};
+use gpu_core::{Error, Kernel, Result, debug};
 use kernwright_kernels_hip::SHIM;
 
 use crate::Runtime;
@@ -35,7 +35,8 @@ impl Compiler {
     pub fn find(architecture: &str, runtime: Option<Runtime>) -> Result<Self> {
         let chosen = variable("KERNWRIGHT_CLANG");
         // These leave subnormals, division and square roots as IEEE 754 has them.
-        let options = vec![format!("--offload-arch={architecture}"), "-std=c++17".into(), "-O3".into()];
+        let mut options = vec![format!("--offload-arch={architecture}"), "-std=c++17".into(), "-O3".into()];
+        options.extend(debug::wants_line_info().then(|| "-gline-tables-only".into()));
         let is_known = |runtime: &Runtime| {
             runtime.version().0 >= 7 || KNOWN_TO_ROCM_6.iter().any(|start| architecture.starts_with(start))
         };
@@ -77,7 +78,7 @@ impl Compiler {
 
     /// Compiles a kernel in HIP or CUDA source to a code object.
     pub fn compile(&self, kernel: &Kernel) -> Result<Vec<u8>> {
-        let source = [SHIM[0], &kernel.source()?, SHIM[1]].concat();
+        let source = shimmed(kernel)?;
         let code = match &self.tool {
             Tool::Hiprtc(hiprtc) => hiprtc.compile(kernel.entry(), &source, &self.options),
             Tool::Clang(program) => clang(program, &source, &self.options).map_err(|error| error.to_string()),
@@ -87,8 +88,13 @@ impl Compiler {
 
     /// Everything beside a kernel's own source that decides its code.
     pub(crate) fn settings(&self) -> String {
-        format!("{} {:?} {CLANG_OPTIONS:?} {SHIM:?}", self.name, self.options)
+        format!("{} {:?} {CLANG_OPTIONS:?}", self.name, self.options)
     }
+}
+
+/// The text that is compiled for `kernel`.
+pub(crate) fn shimmed(kernel: &Kernel) -> Result<String> {
+    Ok([SHIM[0], &kernel.source()?, SHIM[1]].concat())
 }
 
 /// They ask for one bare code object, with none of ROCm's headers or libraries, that ROCm 6 can load too.

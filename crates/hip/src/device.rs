@@ -3,9 +3,10 @@
 use std::ffi::{c_char, c_int};
 use std::sync::Arc;
 
-use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, KernelCache, Result, profiles};
+use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, KernelCache, Result, debug, profiles};
 
 use crate::calls::{Context, Entered};
+use crate::compiler::shimmed;
 use crate::owned::{Module, Queue};
 use crate::recording::Pool;
 use crate::runtime::no_device;
@@ -60,12 +61,18 @@ impl Hip {
 
     pub(crate) fn load(&self, kernel: &Kernel) -> Result<Function> {
         let Device { compiler, kernels, .. } = &*self.0;
+        let architecture = &self.0.capabilities.identity.architecture;
         kernels.loaded(kernel, || {
             let image = match kernel.format() {
-                ArtifactFormat::HipSource | ArtifactFormat::CudaSource => kernels
-                    .compiled(&[&kernel.artifact(), compiler.settings().as_bytes()], || {
-                        compiler.compile(kernel)
-                    })?,
+                ArtifactFormat::HipSource | ArtifactFormat::CudaSource => {
+                    let source = shimmed(kernel)?;
+                    debug::dump(kernel, architecture, "hip", source.as_bytes());
+                    let settings = compiler.settings();
+                    let inputs = [source.as_bytes(), settings.as_bytes()];
+                    let code = kernels.compiled(&inputs, || compiler.compile(kernel))?;
+                    debug::dump(kernel, architecture, "hsaco", &code);
+                    code
+                }
                 ArtifactFormat::Hsaco => kernel.artifact(),
                 other => return Err(Error::Unsupported(format!("the HIP backend does not take {other:?}"))),
             };

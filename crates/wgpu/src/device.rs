@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use gpu_core::{
     ArtifactFormat, BackendKind, Capabilities, ElementType, Error, Family, Identity, Kernel, MatrixUnit,
-    Result,
+    Result, debug,
 };
 
 use crate::Pipeline;
@@ -137,6 +137,7 @@ fn adapters() -> Result<Vec<wgpu::Adapter>> {
     let instance = INSTANCE.get_or_init(|| {
         let mut wanted = wgpu::InstanceDescriptor::new_without_display_handle();
         wanted.flags = wgpu::InstanceFlags::empty();
+        wanted.flags.set(wgpu::InstanceFlags::DEBUG, debug::wants_line_info());
         wgpu::Instance::new(wanted.with_env())
     });
     let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));

@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::sync::{Arc, OnceLock, PoisonError};
 
-use gpu_core::{ArtifactFormat, Error, Job, Kernel, Plan, Result, require, window_binding};
+use gpu_core::{ArtifactFormat, Error, Job, Kernel, Plan, Result, debug, require, window_binding};
 
 use crate::Wgpu;
 use crate::backend::WORD;
@@ -31,7 +31,9 @@ impl Pipeline {
             return Err(Error::Unsupported(format!("the wgpu backend does not take {:?}", kernel.format())));
         }
         let (device, label) = (&gpu.0.device, Some(kernel.entry()));
-        let source = wgpu::ShaderSource::Wgsl(kernel.source()?.into());
+        let source = kernel.source()?;
+        debug::dump(kernel, "wgsl", "wgsl", source.as_bytes());
+        let source = wgpu::ShaderSource::Wgsl(source.into());
         let mut messages = Vec::new();
         let pipeline = gpu.guarded("compiling", 0, || {
             let mut checks = wgpu::ShaderRuntimeChecks::checked();
