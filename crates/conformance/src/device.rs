@@ -6,8 +6,8 @@ use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 use kernwright_tuning::{Mode, Space, Trust, Tunable, Tuner};
 
-use crate::guarded::Guarded;
-use crate::mxfp4::expert_cases::Stack;
+use crate::guarded::{Guard, Guarded};
+use crate::stack::Stack;
 use crate::suite::Checked;
 use crate::target::{Target, Way};
 
@@ -54,11 +54,11 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         options.candidate.clone_from(&way.candidate);
         let qr = qr::Geqrf::prepare(self.0, *problem, &options)?;
         let skew = |alignment: usize| alignment * usize::from(way.skewed);
-        let input = self.input("a", a, skew(4))?;
-        let tau = self.output("tau", qr.tau_bytes() as usize, skew(4))?;
-        let scratch = self.output("scratch", qr.scratch_bytes() as usize, skew(16))?;
+        let input = self.0.input("a", a, skew(4))?;
+        let tau = self.0.output("tau", qr.tau_bytes() as usize, skew(4))?;
+        let scratch = self.0.output("scratch", qr.scratch_bytes() as usize, skew(16))?;
         let h = if problem.output.is_some() {
-            let h = self.output("h", qr.h_bytes() as usize, skew(4))?;
+            let h = self.0.output("h", qr.h_bytes() as usize, skew(4))?;
             qr.run(&mut self.0.stream(), input.view()?, h.view()?, tau.view()?, scratch.view()?)?;
             input.expect_unchanged(a)?;
             h
@@ -73,14 +73,14 @@ impl<B: Backend> Target for OnDevice<'_, B> {
     fn perform(&self, routine: &qr::Routine, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
         let prepared =
             qr::Prepared::new(self.0, routine.clone(), &qr::Options::default().with_tuner(self.tuner()?))?;
-        let scratch = self.output("scratch", prepared.scratch_bytes() as usize, 16)?;
+        let scratch = self.0.output("scratch", prepared.scratch_bytes() as usize, 16)?;
         let taken = routine
             .inputs()
             .into_iter()
             .zip(inputs)
-            .map(|(array, bytes)| self.input(array.name, bytes, array.element.bytes()));
+            .map(|(array, bytes)| self.0.input(array.name, bytes, array.element.bytes()));
         let given =
-            routine.outputs().into_iter().map(|array| self.output(array.name, array.bytes() as usize, 0));
+            routine.outputs().into_iter().map(|array| self.0.output(array.name, array.bytes() as usize, 0));
         let (taken, given) = (taken.collect::<Checked<Vec<_>>>()?, given.collect::<Checked<Vec<_>>>()?);
         let [from, to] =
             [&taken, &given].map(|all| all.iter().map(Guarded::view).collect::<Checked<Vec<_>>>());
@@ -98,7 +98,7 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         rule: ScaleRule,
     ) -> Checked<Matrix<'static>> {
         let quantize = mxfp4::Quantize::prepare(self.0, rows, k, element, rule)?;
-        let (input, output) = (self.input("values", values, 16)?, self.matrix_output(quantize.format())?);
+        let (input, output) = (self.0.input("values", values, 16)?, self.0.matrix_output(quantize.format())?);
         quantize.run(&mut self.0.stream(), rows, input.view()?, output.view()?)?;
         input.expect_unchanged(values)?;
         output.content()
@@ -107,7 +107,7 @@ impl<B: Backend> Target for OnDevice<'_, B> {
     fn dequantize(&self, matrix: &Matrix<'_>, element: ElementType) -> Checked<Vec<u8>> {
         let (rows, k) = (matrix.format().rows(), matrix.format().columns());
         let (input, output) =
-            (self.matrix_input(matrix, true)?, self.output("values", rows * k * element.bytes(), 16)?);
+            (self.0.matrix_input(matrix, true)?, self.0.output("values", rows * k * element.bytes(), 16)?);
         let dequantize = mxfp4::Dequantize::prepare(self.0, rows, k, element)?;
         dequantize.run(&mut self.0.stream(), rows, input.view()?, output.view()?)?;
         output.content()
@@ -115,7 +115,7 @@ impl<B: Backend> Target for OnDevice<'_, B> {
 
     fn convert(&self, matrix: &Matrix<'_>, layout: Layout) -> Checked<Matrix<'static>> {
         let convert = mxfp4::Convert::prepare(self.0, matrix.format(), layout)?;
-        let (input, output) = (self.matrix_input(matrix, true)?, self.matrix_output(convert.format())?);
+        let (input, output) = (self.0.matrix_input(matrix, true)?, self.0.matrix_output(convert.format())?);
         convert.run(&mut self.0.stream(), input.view()?, output.view()?)?;
         output.content()
     }
@@ -124,13 +124,13 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         let (grouped, output) =
             (mxfp4::experts::Grouped::prepare(self.0, *problem)?, problem.epilogue.output.bytes());
         let (a, counts, weights) = (
-            self.input("a", a, 16)?,
-            self.input("counts", counts, 4)?,
-            self.stack(stack, problem.epilogue.bias)?,
+            self.0.input("a", a, 16)?,
+            self.0.input("counts", counts, 4)?,
+            self.0.stack(stack, problem.epilogue.bias)?,
         );
         let c =
-            self.output("c", problem.rows * problem.epilogue.columns(problem.weights) * output, output)?;
-        let scratch = self.output("scratch", grouped.scratch_bytes() as usize, 16)?;
+            self.0.output("c", problem.rows * problem.epilogue.columns(problem.weights) * output, output)?;
+        let scratch = self.0.output("scratch", grouped.scratch_bytes() as usize, 16)?;
         let counts = Some(counts.view()?).filter(|_| problem.weights.experts() > 1);
         grouped.run(
             &mut self.0.stream(),
@@ -155,14 +155,14 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         roomier.tokens += 50;
         let layer = mxfp4::experts::Layer::prepare(self.0, roomier)?;
         let (x, ids, gates) = (
-            self.input("x", x, 16)?,
-            self.input("ids", ids, 4)?,
-            self.input("gates", gates, problem.gates.bytes())?,
+            self.0.input("x", x, 16)?,
+            self.0.input("ids", ids, 4)?,
+            self.0.input("gates", gates, problem.gates.bytes())?,
         );
         let (up, down) =
-            (self.stack(&stacks[0], problem.biases[0])?, self.stack(&stacks[1], problem.biases[1])?);
-        let y = self.output("y", problem.tokens * problem.down.rows() * output, output)?;
-        let scratch = self.output("scratch", layer.scratch_bytes() as usize, 16)?;
+            (self.0.stack(&stacks[0], problem.biases[0])?, self.0.stack(&stacks[1], problem.biases[1])?);
+        let y = self.0.output("y", problem.tokens * problem.down.rows() * output, output)?;
+        let scratch = self.0.output("scratch", layer.scratch_bytes() as usize, 16)?;
         let routed = Routed { x: x.view()?, ids: ids.view()?, gates: gates.view()? };
         layer.run(
             &mut self.0.stream(),
@@ -210,9 +210,9 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         options.candidate.clone_from(&way.candidate);
         let matmul = mxfp4::Matmul::prepare(self.0, problem.clone(), &options)?;
         let skew = |alignment: usize| alignment * usize::from(way.skewed);
-        let (input, operand) = (self.input("a", a, skew(16))?, self.matrix_input(weights, way.skewed)?);
-        let c = self.output("c", 2 * m * weights.format().rows(), skew(2))?;
-        let scratch = self.output("scratch", matmul.scratch_bytes() as usize, skew(16))?;
+        let (input, operand) = (self.0.input("a", a, skew(16))?, self.0.matrix_input(weights, way.skewed)?);
+        let c = self.0.output("c", 2 * m * weights.format().rows(), skew(2))?;
+        let scratch = self.0.output("scratch", matmul.scratch_bytes() as usize, skew(16))?;
         matmul.run(&mut self.0.stream(), m, input.view()?, operand.view()?, c.view()?, scratch.view()?)?;
         input.expect_unchanged(a)?;
         scratch.content::<u8>()?;

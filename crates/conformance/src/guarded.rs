@@ -4,8 +4,7 @@ use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use gpu_core::{Backend, Buffer, ElementType, View};
 use kernwright_mxfp4::{Format, Layout, Matrix, MatrixView};
 
-use crate::device::OnDevice;
-use crate::mxfp4::expert_cases::Stack;
+use crate::stack::Stack;
 use crate::suite::{Checked, ensure};
 use crate::target::POISON;
 
@@ -19,33 +18,34 @@ pub(crate) struct Guarded<B: Backend> {
     bytes: usize,
 }
 
-impl<B: Backend> OnDevice<'_, B> {
+/// Makes guarded buffers on any backend.
+pub(crate) trait Guard: Backend {
     /// Uploads `data`, `skew` bytes past an aligned address.
-    pub(crate) fn input<T: Pod>(&self, name: &'static str, data: &[T], skew: usize) -> Checked<Guarded<B>> {
+    fn input<T: Pod>(&self, name: &'static str, data: &[T], skew: usize) -> Checked<Guarded<Self>> {
         let (start, bytes) = (GUARD_BYTES + skew, size_of_val(data));
         let mut image = vec![POISON; start + bytes + GUARD_BYTES];
         image[start..][..bytes].copy_from_slice(cast_slice(data));
-        Ok(Guarded { name, buffer: Buffer::from_slice(self.0, &image)?, start, bytes })
+        Ok(Guarded { name, buffer: Buffer::from_slice(self, &image)?, start, bytes })
     }
 
-    pub(crate) fn output(&self, name: &'static str, bytes: usize, skew: usize) -> Checked<Guarded<B>> {
+    fn output(&self, name: &'static str, bytes: usize, skew: usize) -> Checked<Guarded<Self>> {
         self.input(name, &vec![POISON; bytes], skew)
     }
 
-    pub(crate) fn matrix_input(&self, matrix: &Matrix<'_>, skewed: bool) -> Checked<GuardedMatrix<B>> {
+    fn matrix_input(&self, matrix: &Matrix<'_>, skewed: bool) -> Checked<GuardedMatrix<Self>> {
         let scales_skew = if matrix.format().layout() == Layout::Prepacked { 16 } else { 1 };
         let codes = self.input("codes", matrix.codes(), 16 * usize::from(skewed))?;
         let scales = self.input("scales", matrix.scales(), scales_skew * usize::from(skewed))?;
         Ok(GuardedMatrix { format: matrix.format(), codes, scales })
     }
 
-    pub(crate) fn stack(&self, stack: &Stack, element: Option<ElementType>) -> Checked<GuardedStack<B>> {
+    fn stack(&self, stack: &Stack, element: Option<ElementType>) -> Checked<GuardedStack<Self>> {
         let bias =
             stack.bias.as_ref().zip(element).map(|(bias, element)| self.input("bias", bias, element.bytes()));
         Ok(GuardedStack(self.matrix_input(&stack.weights, true)?, bias.transpose()?))
     }
 
-    pub(crate) fn matrix_output(&self, format: Format) -> Checked<GuardedMatrix<B>> {
+    fn matrix_output(&self, format: Format) -> Checked<GuardedMatrix<Self>> {
         let (codes, scales) = (
             self.output("codes", format.codes_bytes(), 16)?,
             self.output("scales", format.scales_bytes(), 1)?,
@@ -53,6 +53,8 @@ impl<B: Backend> OnDevice<'_, B> {
         Ok(GuardedMatrix { format, codes, scales })
     }
 }
+
+impl<B: Backend> Guard for B {}
 
 impl<B: Backend> Guarded<B> {
     pub(crate) fn view(&self) -> Checked<View<'_, B>> {

@@ -7,7 +7,7 @@ use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem, Projection, Routed
 use kernwright_mxfp4::{self as mxfp4, Activations, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 
-use crate::mxfp4::expert_cases::Stack;
+use crate::stack::Stack;
 use crate::suite::Checked;
 use crate::target::{POISON, Target, Way};
 use crate::values::{decode, encode};

@@ -1,29 +1,23 @@
-//! Compiles the suite's kernels on all cores before it starts. There are hundreds, and its cases run in turn.
+//! Finds the kernels that the cases need without running them, so that all cores can compile those first.
 
-use gpu_core::{ArtifactFormat, Backend, ElementType};
+use gpu_core::{Capabilities, ElementType, Kernel};
 use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem};
 use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
-use rayon::prelude::*;
 
+use crate::collector::Collector;
 use crate::device::OnDevice;
-use crate::mxfp4::expert_cases::Stack;
-use crate::suite::{Checked, Suite};
+use crate::operations;
+use crate::stack::Stack;
+use crate::suite::{Checked, Pass, Selection, cores};
 use crate::target::{Target, Way};
-use crate::{Collector, Selection, algorithms};
 
-/// Compiles what the selected cases need. [`run`](crate::run) does so too.
-pub fn compile_ahead<B: Backend>(backend: &B, selection: &Selection) {
-    if !backend.capabilities().accepts(ArtifactFormat::CudaSource) {
-        return;
-    }
-    let collector = Collector::new(backend.capabilities().clone());
-    algorithms(
-        Suite::new(selection, &mut |_, _| ()).rehearsing(),
-        &Rehearsal(OnDevice(&collector, selection.trust())),
-    );
-    // A kernel that does not compile fails its own cases later.
-    collector.kernels().par_iter().for_each(|kernel| drop(backend.compile(kernel)));
+/// The kernels of the selected quick cases and properties on a device with `caps`.
+pub(crate) fn kernels(caps: &Capabilities, selection: &Selection) -> Vec<Kernel> {
+    let collector = Collector::new(caps.clone());
+    let target = Rehearsal(OnDevice(&collector, selection.trust()));
+    selection.walk(Pass::Rehearse, cores(), &|suite| operations::cases(suite, &target), &mut |_, _| ());
+    collector.kernels()
 }
 
 /// Takes each case as far as preparing its operation, after which the collector refuses to go on.

@@ -1,12 +1,15 @@
 //! Selects cases, runs them and counts how they ended.
 
 use std::fmt;
+use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Sender};
 
 use kernwright_tuning::Trust;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestRng, TestRunner};
 
-use crate::Trial;
+use crate::trial::Trial;
 
 /// How much a case costs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +20,8 @@ pub enum Grade {
     Quick,
     /// For real hardware.
     Large,
+    /// The few whose data and checks take the host the longest.
+    Longest,
 }
 
 /// Which cases to run.
@@ -39,6 +44,29 @@ impl Selection {
 
     pub(crate) fn trust(&self) -> Trust {
         self.trial.map_or(Trust::Nothing, |trial| Trust::Only(trial.unit))
+    }
+
+    /// Takes the selected `cases` through a `pass`, and returns how many there are. `observer` hears of each
+    /// that is run, on the caller's thread.
+    ///
+    /// Each of the `workers` goes down the whole list, and runs the cases that it is the first to reach. So a case
+    /// may borrow what its list has made, but the list must come out the same each time.
+    pub(crate) fn walk(
+        &self,
+        pass: Pass,
+        workers: usize,
+        cases: &Cases<'_>,
+        observer: &mut dyn FnMut(&str, Outcome),
+    ) -> usize {
+        let (claimed, (sender, endings)) = (AtomicUsize::new(0), mpsc::channel());
+        std::thread::scope(|scope| {
+            for endings in std::iter::repeat_n(sender, workers) {
+                let mut suite = Suite { selection: self, pass, reached: 0, claimed: &claimed, endings };
+                scope.spawn(move || cases(&mut suite));
+            }
+            endings.into_iter().for_each(|(name, outcome): (String, _)| observer(&name, outcome));
+        });
+        claimed.into_inner()
     }
 }
 
@@ -106,7 +134,7 @@ macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Outcome::Failed(format!($($message)+)));
+            return Err($crate::suite::Outcome::Failed(format!($($message)+)));
         }
     };
 }
@@ -123,25 +151,37 @@ pub(crate) fn expect_same<T: PartialEq + fmt::Debug>(what: &str, found: &[T], ex
     }
 }
 
-pub(crate) struct Suite<'a> {
-    selection: &'a Selection,
-    observer: &'a mut dyn FnMut(&str, &Outcome),
-    report: Report,
-    rehearsing: bool,
+/// A list of cases, which it hands to [`Suite::case`] in turn.
+pub(crate) type Cases<'a> = dyn Fn(&mut Suite<'_>) + Sync + 'a;
+
+/// What is done with each case.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pass {
+    Count,
+    /// Runs the quick ones, and takes properties through all of their inputs, whether or not they hold.
+    Rehearse,
+    Run,
 }
 
-impl<'a> Suite<'a> {
-    pub(crate) fn new(selection: &'a Selection, observer: &'a mut dyn FnMut(&str, &Outcome)) -> Self {
-        Self { selection, observer, report: Report::default(), rehearsing: false }
-    }
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
 
-    /// Makes properties go through all of their inputs, whether or not they hold.
-    pub(crate) fn rehearsing(self) -> Self {
-        Self { rehearsing: true, ..self }
-    }
+/// One worker's way down a list of cases.
+pub(crate) struct Suite<'a> {
+    selection: &'a Selection,
+    pass: Pass,
+    /// The selected cases that this worker has come to.
+    reached: usize,
+    /// Those that any worker has.
+    claimed: &'a AtomicUsize,
+    endings: Sender<(String, Outcome)>,
+}
 
+impl Suite<'_> {
     pub(crate) fn wants(&self, grade: Grade) -> bool {
-        grade <= self.selection.grade
+        // Making a large case's data twice would cost more than compiling its few kernels late.
+        grade <= if self.pass == Pass::Rehearse { Grade::Quick } else { self.selection.grade }
     }
 
     pub(crate) fn case(&mut self, name: &str, body: impl FnOnce() -> Checked) {
@@ -150,9 +190,12 @@ impl<'a> Suite<'a> {
         {
             return;
         }
-        let outcome = body().err().unwrap_or(Outcome::Passed);
-        (self.observer)(name, &outcome);
-        self.report.add(name, outcome);
+        self.reached += 1;
+        let is_first = self.claimed.fetch_max(self.reached, Relaxed) < self.reached;
+        if is_first && self.pass != Pass::Count {
+            // Sending fails only if the observer has panicked.
+            let _ = self.endings.send((name.into(), body().err().unwrap_or(Outcome::Passed)));
+        }
     }
 
     /// One case that draws its inputs from a fixed seed, and shrinks any that fails.
@@ -162,7 +205,8 @@ impl<'a> Suite<'a> {
         strategy: S,
         body: impl Fn(S::Value) -> Checked,
     ) {
-        let (cases, rehearsing) = (if self.wants(Grade::Large) { 256 } else { 48 }, self.rehearsing);
+        let cases = if self.selection.grade == Grade::Quick { 48 } else { 256 };
+        let rehearsing = self.pass == Pass::Rehearse;
         self.case(name, || {
             let config =
                 Config { cases, failure_persistence: None, max_shrink_iters: 200, ..Config::default() };
@@ -174,8 +218,28 @@ impl<'a> Suite<'a> {
                 .map_err(|error| Outcome::Failed(error.to_string()))
         });
     }
+}
 
-    pub(crate) fn finish(self) -> Report {
-        self.report
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_workers_run_each_selected_case_once() {
+        let (selection, runs) = (Selection::new(Grade::Quick, "odd"), AtomicUsize::new(0));
+        let cases = |suite: &mut Suite<'_>| {
+            for index in 0..1000 {
+                suite.case(&format!("{index:03} {}", ["even", "odd"][index % 2]), || {
+                    runs.fetch_add(1, Relaxed);
+                    ensure!(index != 7, "seven");
+                    Ok(())
+                });
+            }
+        };
+        assert_eq!(selection.walk(Pass::Count, 1, &cases, &mut |name, _| panic!("{name} ran")), 500);
+        let mut report = Report::default();
+        assert_eq!(selection.walk(Pass::Run, 8, &cases, &mut |name, outcome| report.add(name, outcome)), 500);
+        assert_eq!((runs.into_inner(), report.passed), (500, 499));
+        assert_eq!(report.failed, [("007 odd".into(), "seven".into())]);
     }
 }

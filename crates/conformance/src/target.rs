@@ -5,7 +5,7 @@ use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem};
 use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 
-use crate::mxfp4::expert_cases::Stack;
+use crate::stack::Stack;
 use crate::suite::Checked;
 
 /// What outputs hold before a run. It reads as NaN in every float type, and as the NaN scale.
@@ -33,7 +33,7 @@ impl Way {
     }
 }
 
-pub(crate) trait Target {
+pub(crate) trait Target: Sync {
     fn qr_ways(&self, problem: &qr::Problem, accuracy: qr::Accuracy) -> Vec<Way>;
 
     /// Factors the storage `a`. Returns H's storage, with poison or A's values in its gaps, and tau.

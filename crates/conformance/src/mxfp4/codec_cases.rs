@@ -7,10 +7,9 @@ use proptest::prelude::*;
 
 use super::reference;
 use crate::random::{Random, normal};
-use crate::suite::{Checked, Suite, ensure, expect_same};
+use crate::suite::{Grade, Outcome, Checked, Suite, ensure, expect_same};
 use crate::target::{POISON, Target};
 use crate::values::{decode, encode};
-use crate::{Grade, Outcome};
 
 const TYPES: [ElementType; 3] = [Bf16, F16, F32];
 

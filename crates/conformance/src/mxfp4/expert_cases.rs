@@ -7,9 +7,9 @@ use kernwright_mxfp4::{Activations, Format, Layout, Matrix, ScaleRule};
 use rayon::prelude::*;
 
 use super::reference;
-use crate::Grade;
 use crate::random::{Random, normal};
-use crate::suite::{Checked, Suite, ensure};
+use crate::stack::Stack;
+use crate::suite::{Grade, Checked, Suite, ensure};
 use crate::target::Target;
 use crate::values::{decode, encode};
 
@@ -21,14 +21,8 @@ fn random(count: usize, element: ElementType, seed: u64) -> Vec<u8> {
     encode(&normal(count, seed).into_iter().map(f64::from).collect::<Vec<_>>(), element)
 }
 
-/// A stack of weights with its bias, whose sums are of a size that SwiGLU sometimes clamps.
-pub(crate) struct Stack {
-    plain: Matrix<'static>,
-    pub(crate) weights: Matrix<'static>,
-    pub(crate) bias: Option<Vec<u8>>,
-}
-
 impl Stack {
+    /// Random weights, whose sums are of a size that SwiGLU sometimes clamps.
     fn new(target: &dyn Target, format: Format, bias: Option<ElementType>, seed: u64) -> Checked<Self> {
         let (mut draw, plain) = (Random::new(seed, 0), format.with_layout(Layout::Plain)?);
         let typical = 127 - (format.columns().max(1).ilog2() / 2) as u8;

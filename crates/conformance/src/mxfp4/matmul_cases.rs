@@ -9,10 +9,10 @@ use kernwright_mxfp4::{Activations, Element, Format, Layout, Problem, ScaleRule}
 use proptest::prelude::*;
 
 use super::codec_cases::{arranged, every_value};
-use super::{measure, reference};
-use crate::Grade;
+use super::measure::measure;
+use super::reference;
 use crate::random::Random;
-use crate::suite::{Checked, Suite, ensure, expect_same};
+use crate::suite::{Grade, Checked, Suite, ensure, expect_same};
 use crate::target::{Target, Way};
 
 const W4A4: Activations = Activations::Mxfp4(ScaleRule::Even);

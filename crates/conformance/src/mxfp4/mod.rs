@@ -1,7 +1,7 @@
 //! References, checks and cases for MXFP4.
 
 mod codec_cases;
-pub(crate) mod expert_cases;
+mod expert_cases;
 mod matmul_cases;
 mod measure;
 pub mod reference;

@@ -5,9 +5,9 @@ use std::cell::LazyCell;
 use kernwright_qr::{Accuracy, Problem, Shape, Strides};
 use proptest::prelude::*;
 
-use super::{Errors, Profile, matrices, measure_sample};
-use crate::Grade;
-use crate::suite::{Checked, Suite, ensure, expect_same};
+use super::inputs::{Profile, matrices};
+use super::measure::{Errors, measure_sample};
+use crate::suite::{Grade, Checked, Suite, ensure, expect_same};
 use crate::target::{POISON, Target, Way};
 
 /// Either side of each size at which a kernel's shape changes.

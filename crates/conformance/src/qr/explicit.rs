@@ -4,8 +4,7 @@ use kernwright_qr::{Real, Shape};
 use ndarray::{Array2, ArrayView1};
 use rayon::prelude::*;
 
-use super::Errors;
-use super::measure::{length, units, worst};
+use super::measure::{Errors, length, units, worst};
 
 /// Measures A - Q R in place of R - Q^T A. All are row-major, and Q has as many columns as R has rows. An R that
 /// is not triangular has infinite errors.

@@ -3,9 +3,8 @@
 use kernwright_qr::{Accuracy, Problem, Shape};
 
 use super::cases::{bits, expect, factor};
-use super::{Profile, matrices};
-use crate::Grade;
-use crate::suite::{Suite, ensure, expect_same};
+use super::inputs::{Profile, matrices};
+use crate::suite::{Grade, Suite, ensure, expect_same};
 use crate::target::{Target, Way};
 
 /// Few matrices of the first shape pass the check, and many of the second.

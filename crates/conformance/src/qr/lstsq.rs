@@ -4,12 +4,11 @@ use bytemuck::{cast_slice, pod_collect_to_vec};
 use kernwright_qr::{Fit, Real, Routine, Shape};
 use ndarray::Array2;
 
-use super::Profile;
+use super::inputs::Profile;
 use super::measure::{length, units};
 use super::routines::{array, transposed};
-use crate::Grade;
 use crate::random::normal;
-use crate::suite::{Checked, Suite, ensure, expect_same};
+use crate::suite::{Grade, Checked, Suite, ensure, expect_same};
 use crate::target::Target;
 
 /// The shape of A, and the right-hand sides.

@@ -5,10 +5,10 @@ use half::{bf16, f16};
 use kernwright_qr::{Accuracy, Form, Matrices, Mode, Product, Real, Routine, Scalar, Shape, Strides};
 use ndarray::{Array2, ArrayView2};
 
-use super::measure::units;
-use super::{Profile, matrices, measure, measure_explicit};
-use crate::Grade;
-use crate::suite::{Checked, Suite, ensure, expect_same};
+use super::explicit::measure_explicit;
+use super::inputs::{Profile, matrices};
+use super::measure::{measure, units};
+use crate::suite::{Grade, Checked, Suite, ensure, expect_same};
 use crate::target::Target;
 
 /// Empty, packed, and either side of a strip, a block and a cluster.

@@ -1,0 +1,10 @@
+//! The list of every operation's cases.
+
+use crate::suite::Suite;
+use crate::target::Target;
+use crate::{mxfp4, qr};
+
+pub(crate) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
+    qr::cases(suite, target);
+    mxfp4::cases(suite, target);
+}
