@@ -1,10 +1,10 @@
 //! The wgpu backend on a device, buffers and encoder of the caller's.
 
-use gpu_core::{Backend, Buffer, Error};
+use gpu_core::{Backend, Buffer, ElementType, Error};
 use kernwright_conformance::{qr::measure, random};
-use kernwright_mxfp4::{self as mxfp4, ScaleRule};
+use kernwright_mxfp4::{self as mxfp4, DeviceMatrix, ScaleRule};
 use kernwright_qr::{Accuracy, Geqrf, Options, Problem, Shape};
-use kernwright_tests::own_device;
+use kernwright_tests::{own_device, record};
 use kernwright_wgpu::Wgpu;
 use kernwright_wgpu::interop::wgpu_31::{self, wgpu};
 use wgpu::util::DeviceExt;
@@ -29,6 +29,39 @@ fn runs_are_recorded_into_the_callers_encoder() {
     assert_eq!(h.to_vec::<f32>().unwrap(), a, "nothing runs before the caller submits");
     queue.submit([encoder.finish()]);
     assert!(measure(shape, &a, &h.to_vec().unwrap(), &tau.to_vec().unwrap()).meets(Accuracy::Full));
+}
+
+/// Every run waits in one encoder, which keeps alive whatever it allocated.
+#[test]
+fn runs_of_fewer_rows_allocate_nothing_and_keep_their_own_arguments() {
+    const ROWS: usize = 40;
+    let Some((device, queue, gpu)) = own_device("allocations", wgpu::Limits::default()) else { return };
+    let Some(_) = device.generate_allocator_report() else {
+        return record("wgpu interop: allocations", [0, 0, 0, 1], "this driver does not list them");
+    };
+    let allocations = || device.generate_allocator_report().unwrap().allocations.len();
+    let quantize = mxfp4::Quantize::prepare(&gpu, ROWS, 32, ElementType::F32, ScaleRule::Even).unwrap();
+    let ones = Buffer::from_slice(&gpu, &[1f32; ROWS * 32]).unwrap();
+    let zeros = mxfp4::host::quantize(&[0f32; ROWS * 32], ROWS, 32, ScaleRule::Even).unwrap();
+    for is_first in [true, false] {
+        let outputs: Vec<_> = (0..ROWS).map(|_| DeviceMatrix::upload(&gpu, &zeros).unwrap()).collect();
+        gpu.synchronize().unwrap();
+        let (before, mut encoder) = (allocations(), device.create_command_encoder(&Default::default()));
+        for (rows, output) in outputs.iter().enumerate() {
+            quantize.run(&mut wgpu_31::stream(&mut encoder), rows, ones.view(), output.view()).unwrap();
+        }
+        if is_first {
+            // wgpu stages the arguments that are new, until the next submission has ended.
+            queue.submit([]);
+            gpu.synchronize().unwrap();
+        }
+        assert!(allocations() <= before, "{} allocations became {}", before, allocations());
+        queue.submit([encoder.finish()]);
+        for (rows, output) in outputs.iter().enumerate() {
+            let written = output.download().unwrap().scales().iter().filter(|&&scale| scale != 0).count();
+            assert_eq!(written, rows);
+        }
+    }
 }
 
 #[test]

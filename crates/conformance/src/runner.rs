@@ -90,7 +90,8 @@ fn compile<B: Backend>(backend: &B, selection: &Selection, watcher: &mut dyn FnM
     if !backend.capabilities().accepts(ArtifactFormat::CudaSource) {
         return;
     }
-    let (kernels, (sender, compiled)) = (&rehearsal::kernels(backend.capabilities(), selection), mpsc::channel());
+    let (kernels, (sender, compiled)) =
+        (&rehearsal::kernels(backend.capabilities(), selection), mpsc::channel());
     std::thread::scope(|scope| {
         scope.spawn(move || {
             kernels.par_iter().with_max_len(1).for_each(|kernel| {

@@ -61,13 +61,7 @@ impl Cuda {
             clusters::describe(&loader, &mut capabilities)?;
         }
         let (_, top_priority) = result::stream::get_priority_range().during("reading stream priorities")?;
-        Ok(Self(Arc::new(Device {
-            stream,
-            capabilities,
-            top_priority,
-            blocks: Blocks::default(),
-            loader,
-        })))
+        Ok(Self(Arc::new(Device { stream, capabilities, top_priority, blocks: Blocks::default(), loader })))
     }
 
     pub(crate) fn context(&self) -> &Arc<CudaContext> {
@@ -78,7 +72,6 @@ impl Cuda {
     pub(crate) fn enter(&self) -> Result<Entered> {
         Entered::new(self.context())
     }
-
 }
 
 impl std::fmt::Debug for Cuda {

@@ -45,7 +45,8 @@ impl Loader {
                 debug::dump(kernel, &self.architecture, "cu", &artifact);
                 let options = nvrtc::options(&self.architecture).join(" ");
                 let inputs = [&artifact, options.as_bytes(), self.compiler.as_bytes()];
-                let cubin = self.kernels.compiled(&inputs, || self.nvrtc.compile(kernel, &self.architecture))?;
+                let cubin =
+                    self.kernels.compiled(&inputs, || self.nvrtc.compile(kernel, &self.architecture))?;
                 debug::dump(kernel, &self.architecture, "cubin", &cubin);
                 Ok(cubin)
             }

@@ -28,7 +28,12 @@ unsafe impl Sync for Module {}
 
 impl Module {
     /// Its launches may have up to `shared_bytes` of shared memory.
-    pub(crate) fn load(context: &Arc<CudaContext>, kernel: &Kernel, image: &[u8], shared_bytes: u32) -> Result<Self> {
+    pub(crate) fn load(
+        context: &Arc<CudaContext>,
+        kernel: &Kernel,
+        image: &[u8],
+        shared_bytes: u32,
+    ) -> Result<Self> {
         let _entered = Entered::new(context)?;
         let entry = CString::new(kernel.entry())
             .map_err(|_| Error::InvalidArgument(format!("{kernel} is no valid kernel name")))?;
@@ -68,4 +73,3 @@ impl Drop for Module {
         }
     }
 }
-

@@ -15,7 +15,9 @@ static SWITCHES: LazyLock<Switches> = LazyLock::new(|| {
     let usual_folder = cache_dir().unwrap_or_default().join("dumps");
     let (switches, unknown) = Switches::parse(&text.to_string_lossy(), &usual_folder);
     for word in unknown {
-        say(format_args!("KERNWRIGHT_DEBUG has no `{word}`; it takes lines, dump, dump=FOLDER, choices and all"));
+        say(format_args!(
+            "KERNWRIGHT_DEBUG has no `{word}`; it takes lines, dump, dump=FOLDER, choices and all"
+        ));
     }
     switches
 });

@@ -110,7 +110,8 @@ pub fn amd(architecture: &str) -> Capabilities {
     };
     // HIP does not report the Infinity Cache. For Radeons this is the largest in each generation.
     let l3_mib = [("gfx94", 256), ("gfx95", 256), ("gfx103", 128), ("gfx110", 96), ("gfx120", 64)];
-    caps.l3_bytes = l3_mib.iter().find(|(start, _)| architecture.starts_with(start)).map_or(0, |(_, mib)| mib << 20);
+    caps.l3_bytes =
+        l3_mib.iter().find(|(start, _)| architecture.starts_with(start)).map_or(0, |(_, mib)| mib << 20);
     caps.formats.extend([ArtifactFormat::Hsaco, ArtifactFormat::CudaSource]);
     caps
 }

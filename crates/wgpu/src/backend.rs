@@ -8,14 +8,12 @@ use std::time::{Duration, Instant};
 use gpu_core::{Backend, Capabilities, Job, Kernel, Placement, Plan, Result, Work};
 use wgpu::BufferUsages;
 
-use crate::device::{driver_error, lost};
-use crate::{Pipeline, Recording, Wgpu};
-
-/// wgpu copies and binds whole words only.
-pub(crate) const WORD: u64 = 4;
-
-/// A wgpu buffer.
-pub struct Memory(pub(crate) wgpu::Buffer);
+use crate::context::{Memory, WORD};
+use crate::device::Wgpu;
+use crate::dispatch::Dispatches;
+use crate::error::{driver_error, lost};
+use crate::pipeline::Pipeline;
+use crate::uniforms::Recording;
 
 /// Where a run is recorded: the caller's encoder, or else one that is submitted at once.
 pub struct Stream<'a>(pub(crate) Option<&'a mut wgpu::CommandEncoder>);
@@ -31,7 +29,7 @@ impl Backend for Wgpu {
     }
 
     fn id(&self) -> u64 {
-        fingerprint(&self.0.device)
+        fingerprint(&self.0.context.device)
     }
 
     fn stream(&self) -> Stream<'_> {
@@ -40,7 +38,7 @@ impl Backend for Wgpu {
 
     fn allocate(&self, bytes: u64) -> Result<(Memory, Placement)> {
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let buffer = self.create_buffer(bytes.max(1).next_multiple_of(WORD), usage)?;
+        let buffer = self.0.context.create_buffer(bytes.max(1).next_multiple_of(WORD), usage)?;
         let placement = Placement::new(fingerprint(&buffer), 0);
         Ok((Memory(buffer), placement))
     }
@@ -53,10 +51,10 @@ impl Backend for Wgpu {
         let (head_data, rest) = data.split_at(head);
         let (body, tail_data) = rest.split_at(rest.len() - tail);
         let put = |at: u64, bytes: &[u8]| {
-            self.guarded("copying to the device", bytes.len() as u64, || {
-                self.0.queue.write_buffer(&memory.0, at, bytes);
+            self.0.context.guarded("copying to the device", bytes.len() as u64, || {
+                self.0.context.queue.write_buffer(&memory.0, at, bytes);
                 // Without a submission the staging copy would stay allocated.
-                self.0.queue.submit([]);
+                self.0.context.queue.submit([]);
             })
         };
         for (at, part) in [(offset, head_data), (end - tail as u64, tail_data)] {
@@ -74,13 +72,13 @@ impl Backend for Wgpu {
         const OPERATION: &str = "copying from the device";
         let skip = offset % WORD;
         let size = (skip + data.len() as u64).next_multiple_of(WORD);
-        let staging = self.create_buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
-        self.submit(OPERATION, |encoder| {
+        let staging = self.0.context.create_buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
+        self.0.context.submit(OPERATION, |encoder| {
             encoder.copy_buffer_to_buffer(&memory.0, offset - skip, &staging, 0, size)
         })?;
         let (sender, mapped) = mpsc::channel();
         let map = || staging.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));
-        let asked = self.guarded(OPERATION, size, map);
+        let asked = self.0.context.guarded(OPERATION, size, map);
         self.synchronize().and(asked)?;
         let outcome = mapped.recv().map_err(|error| driver_error(OPERATION, error))?;
         outcome.map_err(|error| driver_error(OPERATION, error))?;
@@ -90,35 +88,36 @@ impl Backend for Wgpu {
     }
 
     fn clear(&self, memory: &Memory) -> Result<()> {
-        self.submit("clearing device memory", |encoder| encoder.clear_buffer(&memory.0, 0, None))
+        self.0.context.submit("clearing device memory", |encoder| encoder.clear_buffer(&memory.0, 0, None))
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<Pipeline> {
-        Pipeline::cached(self, kernel)
+        self.0.pipelines.loaded(kernel, || Pipeline::new(&self.0.context, kernel))
     }
 
     fn record(&self, plan: &Plan, _: &[Pipeline]) -> Result<Option<Recording>> {
+        self.0.uniforms.prepare(&self.0.context)?;
         if plan.launches.is_empty() {
             return Ok(None);
         }
-        Recording::new(self, plan, &vec![0; plan.slots.len()]).map(Some)
+        Recording::new(&self.0.context, plan).map(Some)
     }
 
     fn launch(&self, stream: &mut Stream<'_>, job: Job<'_, Self>) -> Result<()> {
-        let dispatches = self.bind(&job)?;
+        let dispatches = Dispatches::bind(&self.0.context, &self.0.uniforms, &job)?;
         match &mut stream.0 {
-            Some(encoder) => self.guarded("recording kernels", 0, || dispatches.encode(encoder)),
-            None => self.submit("launching kernels", |encoder| dispatches.encode(encoder)),
+            Some(encoder) => self.0.context.guarded("recording kernels", 0, || dispatches.encode(encoder)),
+            None => self.0.context.submit("launching kernels", |encoder| dispatches.encode(encoder)),
         }
     }
 
     fn synchronize(&self) -> Result<()> {
         const OPERATION: &str = "waiting for the device";
         // wgpu panics if the driver reports the loss during the wait.
-        let poll = AssertUnwindSafe(|| self.0.device.poll(wgpu::PollType::wait_indefinitely()));
+        let poll = AssertUnwindSafe(|| self.0.context.device.poll(wgpu::PollType::wait_indefinitely()));
         catch_unwind(poll).map_err(|_| lost(OPERATION))?.map_err(|error| driver_error(OPERATION, error))?;
         // A lost device drops all work in silence. Its one callback may be the caller's, so this asks instead.
-        self.filled_buffer(&[0; WORD as usize], BufferUsages::MAP_WRITE).map(drop)
+        self.0.context.filled_buffer(&[0; WORD as usize], BufferUsages::MAP_WRITE).map(drop)
     }
 
     /// Records `work` before the clock starts, and often enough that submitting and waiting count for little.
@@ -129,12 +128,12 @@ impl Backend for Wgpu {
         const WARMING: Duration = Duration::from_secs(1);
         let called = Instant::now();
         let mut sample = |repeats: u32| {
-            let mut encoder = self.0.device.create_command_encoder(&Default::default());
+            let mut encoder = self.0.context.device.create_command_encoder(&Default::default());
             (0..repeats).try_for_each(|_| work(&mut Stream(Some(&mut encoder))))?;
-            let commands = self.guarded(OPERATION, 0, || encoder.finish())?;
+            let commands = self.0.context.guarded(OPERATION, 0, || encoder.finish())?;
             self.synchronize()?;
             let start = Instant::now();
-            self.guarded(OPERATION, 0, || self.0.queue.submit([commands]))?;
+            self.0.context.guarded(OPERATION, 0, || self.0.context.queue.submit([commands]))?;
             self.synchronize().map(|()| start.elapsed() / repeats)
         };
         sample(1)?;
@@ -150,33 +149,6 @@ impl Backend for Wgpu {
         let times = (0..replays).map(|_| sample(repeats)).collect();
         *last_timed() = Some(Instant::now());
         times
-    }
-}
-
-impl Wgpu {
-    pub(crate) fn create_buffer(&self, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
-        let wanted = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
-        self.guarded("allocating device memory", size, || self.0.device.create_buffer(&wanted))
-    }
-
-    /// A new buffer that holds `contents`, which are whole words.
-    pub(crate) fn filled_buffer(&self, contents: &[u8], usage: BufferUsages) -> Result<wgpu::Buffer> {
-        const OPERATION: &str = "preparing or awaiting work";
-        let size = contents.len() as u64;
-        let wanted = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: true };
-        let buffer = self.guarded(OPERATION, size, || self.0.device.create_buffer(&wanted))?;
-        // Only a lost device gives an invalid buffer with no error.
-        buffer.get_mapped_range_mut(..).map_err(|_| lost(OPERATION))?.copy_from_slice(contents);
-        self.guarded(OPERATION, size, || buffer.unmap())?;
-        Ok(buffer)
-    }
-
-    fn submit(&self, operation: &'static str, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
-        self.guarded(operation, 0, || {
-            let mut encoder = self.0.device.create_command_encoder(&Default::default());
-            record(&mut encoder);
-            self.0.queue.submit([encoder.finish()]);
-        })
     }
 }
 

@@ -5,8 +5,9 @@ pub mod wgpu_31 {
     use gpu_core::{Buffer, Placement, Result, require};
     pub use wgpu;
 
-    use crate::backend::{WORD, fingerprint};
-    use crate::{Memory, Stream, Wgpu};
+    use crate::backend::{Stream, fingerprint};
+    use crate::context::{Memory, WORD};
+    use crate::device::Wgpu;
 
     /// A backend on the caller's device, limited to what that device enabled. It leaves cooperative matrices
     /// alone, since a device does not say which shapes it has.

@@ -10,11 +10,19 @@
 //! # Ok::<(), gpu_core::Error>(())
 //! ```
 
+mod adapters;
 mod backend;
+mod capabilities;
+mod context;
 mod device;
 mod dispatch;
+mod error;
 pub mod interop;
+mod pipeline;
+mod uniforms;
 
-pub use backend::{Memory, Stream};
+pub use backend::Stream;
+pub use context::Memory;
 pub use device::Wgpu;
-pub use dispatch::{Pipeline, Recording};
+pub use pipeline::Pipeline;
+pub use uniforms::Recording;

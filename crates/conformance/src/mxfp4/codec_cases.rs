@@ -7,7 +7,7 @@ use proptest::prelude::*;
 
 use super::reference;
 use crate::random::{Random, normal};
-use crate::suite::{Grade, Outcome, Checked, Suite, ensure, expect_same};
+use crate::suite::{Checked, Grade, Outcome, Suite, ensure, expect_same};
 use crate::target::{POISON, Target};
 use crate::values::{decode, encode};
 

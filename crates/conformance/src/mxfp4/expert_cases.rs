@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::reference;
 use crate::random::{Random, normal};
 use crate::stack::Stack;
-use crate::suite::{Grade, Checked, Suite, ensure};
+use crate::suite::{Checked, Grade, Suite, ensure};
 use crate::target::Target;
 use crate::values::{decode, encode};
 

@@ -12,7 +12,7 @@ use super::codec_cases::{arranged, every_value};
 use super::measure::measure;
 use super::reference;
 use crate::random::Random;
-use crate::suite::{Grade, Checked, Suite, ensure, expect_same};
+use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
 use crate::target::{Target, Way};
 
 const W4A4: Activations = Activations::Mxfp4(ScaleRule::Even);

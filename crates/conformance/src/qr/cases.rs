@@ -7,7 +7,7 @@ use proptest::prelude::*;
 
 use super::inputs::{Profile, matrices};
 use super::measure::{Errors, measure_sample};
-use crate::suite::{Grade, Checked, Suite, ensure, expect_same};
+use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
 use crate::target::{POISON, Target, Way};
 
 /// Either side of each size at which a kernel's shape changes.

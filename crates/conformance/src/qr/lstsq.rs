@@ -8,7 +8,7 @@ use super::inputs::Profile;
 use super::measure::{length, units};
 use super::routines::{array, transposed};
 use crate::random::normal;
-use crate::suite::{Grade, Checked, Suite, ensure, expect_same};
+use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
 use crate::target::Target;
 
 /// The shape of A, and the right-hand sides.

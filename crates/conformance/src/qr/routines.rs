@@ -8,7 +8,7 @@ use ndarray::{Array2, ArrayView2};
 use super::explicit::measure_explicit;
 use super::inputs::{Profile, matrices};
 use super::measure::{measure, units};
-use crate::suite::{Grade, Checked, Suite, ensure, expect_same};
+use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
 use crate::target::Target;
 
 /// Empty, packed, and either side of a strip, a block and a cluster.
