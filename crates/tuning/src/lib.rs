@@ -13,6 +13,7 @@
 pub mod accy;
 mod choice;
 mod error;
+mod family;
 mod hash;
 mod key;
 mod measure;
@@ -27,6 +28,8 @@ mod wire;
 
 pub use choice::{Choice, Mode, Origin, Tuned};
 pub use error::Error;
+#[doc(hidden)]
+pub use family::{Families, Family};
 pub use key::{Key, bucket};
 pub use measure::{Control, Progress, Trial, Tunable, Verdict};
 pub use proof::{Proof, Trust};
