@@ -39,6 +39,14 @@ impl Checkpoint {
         self.0.quantized().into_iter().filter_map(|entry| Some((entry.name, entry.shape.ok()?))).collect()
     }
 
+    /// The name of each quantised tensor, MXFP4 or not, and those of the stored tensors that hold it.
+    fn parts(&self) -> Vec<(&str, Vec<&str>)> {
+        let entries = self.0.quantized().into_iter();
+        entries
+            .map(|entry| (entry.name, entry.parts.iter().map(|part| part.name.as_str()).collect()))
+            .collect()
+    }
+
     /// The shape, codes and scales.
     fn mxfp4<'py>(
         &self,

@@ -1,15 +1,20 @@
-//! Mixtures of experts on NumPy arrays. Inputs and results are the bits of their values.
+//! Mixtures of experts: calls on NumPy arrays, which hold the bits of their values, and plans for a
+//! framework's GPU tensors.
 
 use bytemuck::{cast_slice, cast_vec};
 use kernwright::Device;
 use kernwright::gpu_core::ElementType;
-use kernwright::mxfp4::experts::{Projection, Routed};
-use kernwright::mxfp4::{Activations, Matrix, bf16, f16};
+use kernwright::mxfp4::experts::{
+    Epilogue, Grouped, GroupedProblem, Layer, LayerProblem, Projection, Routed,
+};
+use kernwright::mxfp4::{Activations, Matrix, MatrixView, bf16, f16};
 use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
 use crate::error::exception;
-use crate::host::{Input, borrow, job};
+use crate::host::{Input, job};
+use crate::lend::{Gpu, Plan, Takes, prepare};
+use crate::mxfp4::borrow;
 use crate::settings::{self, ExpertsName};
 
 /// The shape of prepacked experts, and their codes, scales and bias.
@@ -74,4 +79,73 @@ pub(crate) fn expert_layer<'py>(
         let routed = Routed { x: cast_slice(x), ids, gates };
         device.expert_layer::<T, _>(routed, top_k, weights, activations, swiglu.unwrap_or_default())
     }))
+}
+
+/// The shape of prepacked experts, and the type of their bias.
+type StackName = ([usize; 3], Option<String>);
+
+/// A grouped multiplication of so many rows. It takes A, the counts, the codes, scales and bias, C and scratch.
+#[pyfunction]
+pub(crate) fn plan_grouped(
+    py: Python<'_>,
+    gpu: Gpu,
+    rows: usize,
+    counts: Option<&str>,
+    stack: StackName,
+    how: ExpertsName,
+) -> PyResult<Plan> {
+    let (shape, bias) = stack;
+    prepare!(py, gpu, |backend| {
+        let ((activations, swiglu, output), is_counted) = (settings::experts(&how)?, counts.is_some());
+        let bias = bias.as_deref().map(settings::element).transpose()?;
+        let mut problem = GroupedProblem::new(rows, settings::stack(shape)?)
+            .with_activations(activations)
+            .with_epilogue(Epilogue::new(output).with_bias(bias).with_swiglu(swiglu));
+        problem.counts = counts.map_or(Ok(problem.counts), settings::element)?;
+        let grouped = Grouped::prepare(backend, problem)?;
+        Plan::new(
+            (backend, &gpu),
+            Takes::Packed,
+            grouped.scratch_bytes(),
+            move |stream, [a, counts, codes, scales, added, c], scratch| {
+                let weights = (MatrixView::new(codes, scales), bias.map(|_| added));
+                grouped.run(stream, rows, (a, is_counted.then_some(counts)), weights, c, scratch)
+            },
+        )
+    })
+}
+
+/// A layer of experts. It takes x, the ids and gates, the codes, scales and bias of up and of down, y and scratch.
+#[pyfunction]
+pub(crate) fn plan_layer(
+    py: Python<'_>,
+    gpu: Gpu,
+    routing: (usize, usize, String, String),
+    stacks: [StackName; 2],
+    how: ExpertsName,
+) -> PyResult<Plan> {
+    let ((tokens, top_k, ids, gates), [up, down]) = (routing, stacks);
+    prepare!(py, gpu, |backend| {
+        let mut problem = LayerProblem::new(tokens, top_k, settings::stack(up.0)?, settings::stack(down.0)?);
+        let (activations, swiglu, output) = settings::experts(&how)?;
+        let bias = |stack: &StackName| stack.1.as_deref().map(settings::element).transpose();
+        (problem.activations, problem.swiglu, problem.output) =
+            (activations, swiglu.unwrap_or_default(), output);
+        (problem.ids, problem.gates) = (settings::element(&ids)?, settings::element(&gates)?);
+        problem.biases = [bias(&up)?, bias(&down)?];
+        let layer = Layer::prepare(backend, problem)?;
+        Plan::new(
+            (backend, &gpu),
+            Takes::Packed,
+            layer.scratch_bytes(),
+            move |stream, views: [_; 10], scratch| {
+                let [x, ids, gates, stacks @ .., y] = views;
+                let weights = [0, 1].map(|which| {
+                    let parts = &stacks[3 * which..];
+                    (MatrixView::new(parts[0], parts[1]), problem.biases[which].map(|_| parts[2]))
+                });
+                layer.run(stream, tokens, Routed { x, ids, gates }, weights, y, scratch)
+            },
+        )
+    })
 }

@@ -4,12 +4,14 @@
 //! wait or compute does so without the GIL.
 
 mod checkpoint;
+mod dense;
 mod dlpack;
 mod error;
 mod experts;
 mod host;
 mod lend;
-mod plans;
+mod mxfp4;
+mod qr;
 mod settings;
 
 use pyo3::prelude::*;
@@ -25,16 +27,19 @@ mod native {
     #[pymodule_export]
     use crate::checkpoint::Checkpoint;
     #[pymodule_export]
-    use crate::experts::{expert_layer, grouped};
+    use crate::dense::Dense;
     #[pymodule_export]
-    use crate::host::{convert, dequantize, device, matmul, quantize, routine};
+    use crate::experts::{expert_layer, grouped, plan_grouped, plan_layer};
+    #[pymodule_export]
+    use crate::host::device;
     #[pymodule_export]
     use crate::lend::Plan;
     #[pymodule_export]
-    use crate::plans::{
-        plan_convert, plan_dequantize, plan_geqrf, plan_grouped, plan_layer, plan_matmul, plan_quantize,
-        plan_routine,
+    use crate::mxfp4::{
+        convert, dequantize, matmul, plan_convert, plan_dequantize, plan_matmul, plan_quantize, quantize,
     };
+    #[pymodule_export]
+    use crate::qr::{geqrf, lstsq, orgqr, ormqr, plan_geqrf, qr};
     #[pymodule_export]
     use crate::settings::sizes;
 

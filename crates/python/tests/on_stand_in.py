@@ -6,11 +6,15 @@ Its device memory is the host's, so a tensor can pose as a ROCm one by a change 
 import ctypes
 import os
 
+import numpy as np
 import pytest
 import torch
 
 import kernwright
 from kernwright import _cuda, _native, _torch, experts, mxfp4
+from kernwright._dense import batch
+from kernwright._operation import Gpu
+from kernwright._ops.mxfp4_convert import ConvertOp
 from kernwright.torch import Linear
 
 ROCM, CUDA = 10, 2
@@ -28,8 +32,9 @@ def on_device(x, kind=ROCM, index=1):
 
 def test_a_run_is_queued_on_the_callers_stream():
     a, h, tau = torch.randn(70, 100), torch.zeros(100, 70).mT, torch.zeros(70)
-    plan = _native.plan_geqrf(("hip", 1), (1, 70, 100), (0, 100, 1), "full", (False, False))
-    tensors = [a, h, tau, torch.zeros(plan.scratch_bytes, dtype=torch.uint8)]
+    plan = _native.geqrf(batch(a), "full", False).plan(Gpu("hip", 1, is_capturing=False))
+    scratch = [torch.zeros(plan.scratch_bytes, dtype=torch.uint8)] if plan.scratch_bytes else []
+    tensors = [a, h, tau, *scratch]
     assert plan.run(stream.value, *map(on_device, tensors))
     assert not tau.any(), "the call waited"
     assert hip.hipStreamSynchronize(stream) == 0
@@ -56,8 +61,13 @@ def everything():
     )
     h, tau = kernwright.geqrf(a)
     yield from (h, tau, kernwright.ormqr(h, tau, b), *kernwright.qr(a.double()), *kernwright.lstsq(a, b))
+    yield kernwright.orgqr(h, tau[..., :4])
     up, down = mxfp4.quantize(torch.randn(3, 64, 65)[..., 1:]), mxfp4.quantize(torch.randn(3, 64, 32))
-    yield from (*up, mxfp4.dequantize(*up), *_torch.convert(*down, (192, 32, "plain"), "prepacked"))
+    yield from (
+        *up,
+        mxfp4.dequantize(*up),
+        *_torch.call(ConvertOp, None, *down, 192, 32, "plain", "prepacked"),
+    )
     yield Linear.from_linear(torch.nn.Linear(64, 50))(x)
     up, down = experts.Weights(*up, torch.randn(3, 64).bfloat16()), experts.Weights(*down)
     yield experts.grouped_matmul(x, torch.tensor([2, 0, 3]), up, swiglu=experts.SwiGlu(), dtype=torch.float32)
@@ -72,14 +82,17 @@ def test_every_operation_agrees_with_the_host(monkeypatch):
         "_stream": lambda _: stream.value,
         "_capturing": lambda _: False,
         "_runner": waiting,
-        "_empty": lambda _, layout: torch.empty_strided(*layout[:2], dtype=layout[2]),
+        "_current_device": lambda: 1,
+        "_empty_here": lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype),
     }
     for name, replacement in replacements.items():
         monkeypatch.setattr(_cuda, name, replacement)
     monkeypatch.setattr(torch.Tensor, "get_device", lambda _: 1)
     monkeypatch.setattr(_torch, "_is_direct", lambda *_: True)
-    monkeypatch.setattr(_torch, "convert", _cuda.convert)
-    monkeypatch.setattr(_torch, "_ops", None)
+    monkeypatch.setattr(_torch, "_OPS", None)
     for found, right in zip(everything(), expected, strict=True):
         within = {"rtol": 1e-4, "atol": 1e-4} if found.dtype == torch.float32 else {}
         torch.testing.assert_close(found, right, check_stride=True, **within)
+    weights = mxfp4.Weights(*mxfp4.quantize(np.ones((4, 32), np.float32)))
+    with pytest.raises(TypeError, match="codes must be too"):
+        mxfp4.matmul(torch.ones(1, 32).bfloat16(), weights)

@@ -12,6 +12,7 @@ import torch
 
 import kernwright
 from kernwright import _cuda, mxfp4
+from kernwright._ops.geqrf import GeqrfOp
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA GPU")
 
@@ -102,14 +103,14 @@ def test_a_captured_graph_follows_its_input(operation):
 
 
 def test_plans_may_be_made_and_dropped_during_capture():
-    a, graph = torch.randn(_cuda.QR_PLANS + 9, 130, 130, device="cuda"), torch.cuda.CUDAGraph()
+    a, graph = torch.randn(GeqrfOp.plans_kept + 9, 130, 130, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         results = [kernwright.geqrf(a[: batch + 1], reproducible=True).tau[-1] for batch in range(len(a))]
         with pytest.raises(ValueError, match="full or fast"):
             kernwright.geqrf(a, accuracy="exact")
     graph.replay()
     assert torch.equal(torch.stack(results), kernwright.geqrf(a, reproducible=True).tau)
-    assert _cuda._geqrf_plan.cache_info().currsize == _cuda.QR_PLANS
+    assert _cuda.PLANS[GeqrfOp].cache_info().currsize == GeqrfOp.plans_kept
 
 
 def test_plans_may_be_made_while_another_thread_waits_for_the_device():

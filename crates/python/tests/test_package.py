@@ -1,11 +1,14 @@
 """The installed package as a whole."""
 
+import ast
+import graphlib
 import json
 import logging
 import os
 import subprocess
 import sys
 import threading
+from importlib.util import resolve_name
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +43,36 @@ kernwright.geqrf(numpy.eye(2, dtype="f"))
 print("torch" in sys.modules)
 """
     assert python("-c", program).stdout == "False\n"
+
+
+def test_torch_may_be_imported_later_and_first_used_by_the_compiler():
+    program = """
+import kernwright, torch
+factor = torch.compile(lambda a: kernwright.qr(a).R, fullgraph=True, backend="eager")
+print(factor(torch.eye(2)).abs().tolist(), kernwright.qr(torch.eye(1)).R.abs().item())
+"""
+    done = python("-c", program)
+    assert done.stdout == "[[1.0, 0.0], [0.0, 1.0]] 1.0\n", done.stderr
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    root = Path(kernwright.__file__).parents[1]
+    files = {
+        ".".join(path.relative_to(root).with_suffix("").parts): path
+        for path in root.glob("kernwright/**/*.py")
+    }
+
+    def imported(module):
+        for node in ast.walk(ast.parse(files[module].read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                source = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+                yield from (source, *(f"{source}.{alias.name}" for alias in node.names))
+
+    graph = {module: files.keys() & imported(module) for module in files}
+    assert "kernwright._torch" in graph["kernwright._arrays"]
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_the_chosen_device_is_logged(caplog):

@@ -103,6 +103,12 @@ def test_the_routines_compile(normal):
         torch.compiler.reset()
         compiled = torch.compile(program, fullgraph=True, dynamic=dynamic, backend="aot_eager")
         assert_close(compiled(*inputs), program(*inputs), rtol=0, atol=0)
+    ops, (a, b), (h, tau) = torch.ops.kernwright, inputs, kernwright.geqrf(inputs[0])
+    torch.library.opcheck(ops.geqrf, (a, "full", False, None))
+    torch.library.opcheck(ops.qr, (a, "r", True, "full", False, None))
+    torch.library.opcheck(ops.orgqr, (h, tau, None))
+    torch.library.opcheck(ops.ormqr, (h, tau, b, True, False, None))
+    torch.library.opcheck(ops.lstsq, (a, b, 0.5, None, False, None))
     for name, some, settings in [("qr", inputs[:1], [0.0, 1.0]), ("lstsq", inputs, [0.5])]:
         torch.library.opcheck(torch.ops.kernwright.routine, (name, list(some), settings, "full", False, None))
 

@@ -4,10 +4,16 @@ import importlib
 import sys
 from types import ModuleType
 
-from . import _native, experts, mxfp4
+from . import _arrays, _native, experts, mxfp4
 from ._checkpoint import Checkpoint
 from ._native import __version__
-from ._qr import QR, Geqrf, Lstsq, Status, geqrf, lstsq, orgqr, ormqr, qr
+from ._ops import routine as _routine  # noqa: F401 (it declares its op)
+from ._ops.geqrf import geqrf
+from ._ops.lstsq import lstsq
+from ._ops.orgqr import orgqr
+from ._ops.ormqr import ormqr
+from ._ops.qr import qr
+from ._qr import QR, Geqrf, Lstsq, Status
 
 __all__ = [
     "QR",
@@ -30,7 +36,7 @@ _native.also_search([folder for folder in sys.path if isinstance(folder, str)])
 
 # Importing torch takes seconds, so it is left to programs that use it.
 if sys.modules.get("torch") is not None:
-    from . import _torch  # noqa: F401
+    _arrays.torch_library()
 
 
 def device(name: str | None = None) -> str:

@@ -13,19 +13,31 @@ if TYPE_CHECKING:
 
 Array = TypeVar("Array", NDArray[Any], "torch.Tensor")
 
-
-# That module sets this, since even a repeated import would be a tenth of a call.
+# `_torch` and torch.Tensor, once the program uses them. Even a repeated import would be a tenth of a call.
 _torch: Any = None
+_tensor: type | None = None
+
+
+def torch_library() -> Any:
+    """`_torch`, whose import registers the ops."""
+    global _torch, _tensor
+    import torch
+
+    import kernwright._torch
+
+    if not torch.compiler.is_compiling():
+        _torch = kernwright._torch
+        _tensor = torch.Tensor
+    return kernwright._torch
 
 
 def library(array: object, name: str) -> Any:
+    """The module that serves `array`, which errors call `name`."""
+    if type(array) is _tensor:
+        return _torch
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
-        if _torch is not None:
-            return _torch
-        import kernwright._torch
-
-        return kernwright._torch
+        return torch_library() if _torch is None else _torch
     if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
         return _numpy
     hint = "; torch.from_dlpack shares it with no copy" if hasattr(array, "__cuda_array_interface__") else ""

@@ -1,59 +1,142 @@
-"""Launches on CUDA tensors: on their device's current stream, with results and scratch from torch.
+"""Runs operations on CUDA tensors: on their device's current stream, with results and scratch from torch.
 
-A call of a few microseconds spends most of its time here, so whatever follows from types and
-shapes is checked and worked out once, with the plan.
+A call of a few microseconds spends most of its time here, so whatever follows from types, shapes and
+settings is checked and worked out once, with the plan. Nothing else goes into a plan, so a model's layers
+share theirs.
 """
 
-import math
 import os
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from . import _checks, _native, _routines
-from ._checks import BLOCK
+from . import _native
+from ._operation import Gpu, NeedsCopy, Operation, Result
 
-Format: TypeAlias = tuple[int, int, str]
 Sizes: TypeAlias = tuple[int, ...]
+# A tensor's shape, strides and type.
 Layout: TypeAlias = tuple[Sizes, Sizes, torch.dtype]
+Arguments: TypeAlias = tuple[Any, ...]
 Run: TypeAlias = Callable[..., bool]
+# What runs it, and the layouts of its results and of any scratch.
+Plan: TypeAlias = tuple[Run, list[Layout], Layout | None]
+
+# Each operation's cache of plans.
+PLANS: dict[type[Operation], Callable[..., Plan | None]] = {}
 
 # PyTorch for ROCm calls its tensors cuda too, and brings its own runtime.
 BACKEND = "hip" if torch.version.hip else "cuda"
 if torch.version.hip:
     _native.prefer_rocm(os.path.join(os.path.dirname(torch.__file__), "lib"))
 
-# A QR plan may own a CUDA graph; the others are a few hundred bytes.
-QR_PLANS = 256
-OTHER_PLANS = 4096
+# What vector loads need of an address.
+_ALIGNMENT = 16
 
 # The code that torch.compile generates uses these, since the public ones take several times as long.
 _C: Any = torch._C
 _stream = getattr(_C, "_cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream)
 _current_device = getattr(_C, "_cuda_getDevice", torch.cuda.current_device)
-_empty_here = getattr(_C._dynamo.guards, "_empty_strided_cuda", None)
+_empty_here: Any = getattr(_C._dynamo.guards, "_empty_strided_cuda", None)
 
 
-def _empty(device: int, layout: Layout) -> Tensor:
-    if _empty_here and device == _current_device():
-        result: Tensor = _empty_here(*layout)
-        return result
-    return torch.empty_strided(layout[0], layout[1], dtype=layout[2], device=f"cuda:{device}")
+def launcher(operation: type[Operation]) -> Callable[[Arguments], list[Tensor]]:
+    """A function that queues `operation` and returns its results. It keeps the latest plans."""
+    plans = PLANS[operation] = lru_cache(operation.plans_kept)(partial(_plan, operation))
+    tensors_of, settings_of = _picker(operation.tensors), _picker(operation.settings)
+    further, walks_strides = operation.further_operands, operation.walks_strides
+
+    # Each comprehension or further call in here would add a twentieth to the time of a call.
+    def launch(arguments: Arguments) -> list[Tensor]:
+        first = arguments[0]
+        device = first.get_device()
+        plan = plans(
+            device,
+            first.shape,
+            first.stride() if walks_strides else None,
+            first.dtype,
+            further and _layouts(arguments, further),
+            settings_of(arguments),
+        )
+        if plan is None:
+            return launch(tuple(map(_contiguous, arguments)))
+        run, layouts, scratch = plan
+        empty = _empty_here if _empty_here and device == _current_device() else partial(_empty_on, device)
+        tensors, results = tensors_of(arguments), []
+        for like in layouts:
+            results.append(empty(*like))
+        written = [*results, empty(*scratch)] if scratch else results
+        if not run(_stream(device), *tensors, *written):
+            run(_stream(device), *map(_contiguous, tensors), *written)
+        return results
+
+    return launch
 
 
-def _meta(shape: Sizes, dtype: torch.dtype) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device="meta")
+def layout(result: Result) -> Layout:
+    """How a tensor holds `result`."""
+    shape, dtype = result.shape, getattr(torch, result.dtype)
+    if result.column_major:
+        *leading, columns, rows = _contiguous_strides((*shape[:-2], shape[-1], shape[-2]))
+        return shape, (*leading, rows, columns), dtype
+    return shape, _contiguous_strides(shape), dtype
 
 
-def _layout(shape: Sizes, dtype: torch.dtype = torch.uint8) -> Layout:
-    return shape, _meta(shape, dtype).stride(), dtype
+def _contiguous_strides(shape: Sizes) -> Sizes:
+    return torch.empty(shape, device="meta").stride()
 
 
-def _scratch(size: int) -> Layout | None:
-    return _layout((size,)) if size else None
+def _plan(
+    operation: type[Operation],
+    device: int,
+    shape: Sizes,
+    strides: Sizes | None,
+    dtype: torch.dtype,
+    further: Sequence[Layout | None],
+    settings: Arguments,
+) -> Plan | None:
+    """The plan for a first operand of that layout, unless it needs contiguous copies."""
+    values = dict(zip(operation.settings, settings, strict=True))
+    first = (shape, _contiguous_strides(shape) if strides is None else strides, dtype)
+    for at, like in zip((0, *operation.further_operands), (first, *further), strict=True):
+        values[at] = like and torch.empty_strided(like[0], like[1], dtype=like[2], device="meta")
+    work = operation(*map(values.get, range(len(operation.fields))))
+    results = work.results()
+    try:
+        plan = work.plan(Gpu(BACKEND, device, _capturing(device)))
+    except NeedsCopy:
+        return None
+    scratch = layout(Result((plan.scratch_bytes,), "uint8")) if plan.scratch_bytes else None
+    return _runner(plan.run), [layout(x) for x in results], scratch
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Arguments], Arguments]:
+    """A function in C that takes these of a tuple's items."""
+    start = min(positions, default=0)
+    stop = start + len(positions)
+    return itemgetter(slice(start, stop)) if max(positions, default=-1) < stop else itemgetter(*positions)
+
+
+def _layouts(arguments: Arguments, positions: Sequence[int]) -> tuple[Layout | None, ...]:
+    layouts: tuple[Layout | None, ...] = ()
+    for at in positions:
+        x = arguments[at]
+        layouts += (None if x is None else (x.shape, x.stride(), x.dtype),)
+    return layouts
+
+
+def _empty_on(device: int, shape: Sizes, strides: Sizes, dtype: torch.dtype) -> Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=f"cuda:{device}")
+
+
+def _contiguous(x: Any) -> Any:
+    """An argument, or a copy of a tensor that has gaps or is not aligned."""
+    if not isinstance(x, torch.Tensor) or (x.is_contiguous() and x.data_ptr() % _ALIGNMENT == 0):
+        return x
+    return x.clone(memory_format=torch.contiguous_format)
 
 
 def _runner(run: Run) -> Run:
@@ -63,156 +146,6 @@ def _runner(run: Run) -> Run:
     return lambda stream, *tensors: run(stream, *(x if x is None else _C._to_dlpack(x) for x in tensors))
 
 
-def _packed(*tensors: Tensor) -> list[Tensor]:
-    """The tensors, or copies of those that have gaps or are not aligned for vector loads."""
-    return [
-        x if x.is_contiguous() and x.data_ptr() % 16 == 0 else x.clone(memory_format=torch.contiguous_format)
-        for x in tensors
-    ]
-
-
 def _capturing(device: int) -> bool:
     with torch.cuda.device(device):
         return torch.cuda.is_current_stream_capturing()
-
-
-def result_layouts(name: str, inputs: list[Tensor], settings: Sequence[float]) -> list[Layout]:
-    """The results of a routine. Matrices are column-major, as torch's own are."""
-    real = torch.float64 if _routines.check(name, inputs) == "float64" else torch.float32
-    leading, layouts = inputs[0].shape[:-2], []
-    for last in _routines.results(name, [x.shape for x in inputs], settings, torch.sym_min):
-        like = _meta((*leading, *last[::-1]), real if last else torch.int32)
-        like = like.mT if len(last) == 2 else like
-        layouts.append((tuple(like.shape), like.stride(), like.dtype))
-    return layouts
-
-
-@lru_cache(QR_PLANS)
-def _routine_plan(
-    device: int,
-    name: str,
-    layouts: tuple[Layout, ...],
-    settings: tuple[float, ...],
-    accuracy: str,
-    reproducible: bool,
-) -> tuple[Run, list[Layout], Layout] | None:
-    inputs = [_meta(shape, dtype) for shape, _, dtype in layouts]
-    dtype = _routines.check(name, inputs)
-    batches = [
-        _routines.operand(x[0], x[1], _routines.is_tau(name, index)) for index, x in enumerate(layouts)
-    ]
-    operands = [batch for batch in batches if batch]
-    if len(operands) < len(layouts):
-        return None
-    how = (reproducible, _capturing(device))
-    plan = _native.plan_routine((BACKEND, device), (name, dtype, operands, settings), accuracy, how)
-    return _runner(plan.run), result_layouts(name, inputs, settings), _layout((plan.scratch_bytes,))
-
-
-def routine(
-    name: str, inputs: list[Tensor], settings: tuple[float, ...], accuracy: str, reproducible: bool
-) -> list[Tensor]:
-    device, layouts = inputs[0].get_device(), tuple((x.shape, x.stride(), x.dtype) for x in inputs)
-    plan = _routine_plan(device, name, layouts, settings, accuracy, reproducible)
-    if plan is None:
-        return routine(name, [x.contiguous() for x in inputs], settings, accuracy, reproducible)
-    results = [_empty(device, layout) for layout in plan[1]]
-    plan[0](_stream(device), *[*inputs, None, None][:3], *[*results, None, None][:3], _empty(device, plan[2]))
-    return results
-
-
-@lru_cache(QR_PLANS)
-def _geqrf_plan(
-    device: int, dtype: torch.dtype, shape: Sizes, strides: Sizes, accuracy: str, reproducible: bool
-) -> tuple[Run, Layout, Layout, Layout | None] | None:
-    layouts, operand = (
-        result_layouts("geqrf", [_meta(shape, dtype)], ()),
-        _routines.operand(shape, strides, False),
-    )
-    if operand is None:
-        return None
-    plan = _native.plan_geqrf((BACKEND, device), *operand, accuracy, (reproducible, _capturing(device)))
-    return _runner(plan.run), layouts[0], layouts[1], _scratch(plan.scratch_bytes)
-
-
-def geqrf(a: Tensor, accuracy: str, reproducible: bool) -> Sequence[Tensor]:
-    """In float32 this is `routine` with less work for each call."""
-    if a.dtype is not torch.float32:
-        return routine("geqrf", [a], (), accuracy, reproducible)
-    device = a.get_device()
-    plan = _geqrf_plan(device, a.dtype, a.shape, a.stride(), accuracy, reproducible)
-    if plan is None:
-        return geqrf(a.contiguous(), accuracy, reproducible)
-    run, h_layout, tau_layout, scratch = plan
-    h, tau = _empty(device, h_layout), _empty(device, tau_layout)
-    run(_stream(device), a, h, tau, scratch and _empty(device, scratch))
-    return h, tau
-
-
-@lru_cache(OTHER_PLANS)
-def _quantize_plan(device: int, dtype: torch.dtype, shape: Sizes, rule: str) -> tuple[Run, Layout, Layout]:
-    name = _checks.quantize(_meta(shape, dtype))
-    *leading, k = shape
-    plan = _native.plan_quantize((BACKEND, device), math.prod(shape) // BLOCK, name, rule)
-    return _runner(plan.run), _layout((*leading, k // 2)), _layout((*leading, k // BLOCK))
-
-
-def quantize(x: Tensor, rule: str) -> tuple[Tensor, Tensor]:
-    device = x.get_device()
-    run, codes_layout, scales_layout = _quantize_plan(device, x.dtype, x.shape, rule)
-    codes, scales = _empty(device, codes_layout), _empty(device, scales_layout)
-    if not run(_stream(device), x, codes, scales):
-        run(_stream(device), *_packed(x), codes, scales)
-    return codes, scales
-
-
-@lru_cache(OTHER_PLANS)
-def _dequantize_plan(device: int, scales: Sizes, dtype: torch.dtype) -> tuple[Run, Layout]:
-    plan = _native.plan_dequantize(
-        (BACKEND, device), math.prod(scales), _checks.dtype(dtype, _checks.FLOATS, "dtype")
-    )
-    return _runner(plan.run), _layout((*scales[:-1], scales[-1] * BLOCK), dtype)
-
-
-def dequantize(codes: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
-    device = codes.get_device()
-    run, layout = _dequantize_plan(device, scales.shape, dtype)
-    values = _empty(device, layout)
-    if not run(_stream(device), codes, scales, values):
-        run(_stream(device), *_packed(codes, scales), values)
-    return values
-
-
-def convert(codes: Tensor, scales: Tensor, matrix: Format, layout: str) -> tuple[Tensor, Tensor]:
-    device = codes.get_device()
-    run = _runner(_native.plan_convert((BACKEND, device), matrix, layout).run)
-    new_codes, new_scales = map(codes.new_empty, _native.sizes((matrix[0], matrix[1], layout)))
-    run(_stream(device), *_packed(codes, scales), new_codes, new_scales)
-    return new_codes, new_scales
-
-
-@lru_cache(OTHER_PLANS)
-def _matmul_plan(
-    device: int,
-    dtype: torch.dtype,
-    shape: Sizes,
-    weights: Format,
-    activations: str,
-    rule: str,
-    reproducible: bool,
-) -> tuple[Run, Layout, Layout | None]:
-    _checks.matmul(_meta(shape, dtype), weights[1], activations)
-    how = (reproducible, _capturing(device))
-    plan = _native.plan_matmul((BACKEND, device), math.prod(shape[:-1]), weights, activations, rule, how)
-    return _runner(plan.run), _layout((*shape[:-1], weights[0]), dtype), _scratch(plan.scratch_bytes)
-
-
-def matmul(
-    a: Tensor, codes: Tensor, scales: Tensor, weights: Format, activations: str, rule: str, reproducible: bool
-) -> Tensor:
-    device = a.get_device()
-    run, layout, scratch = _matmul_plan(device, a.dtype, a.shape, weights, activations, rule, reproducible)
-    c, room = _empty(device, layout), scratch and _empty(device, scratch)
-    if not run(_stream(device), a, codes, scales, c, room):
-        run(_stream(device), *_packed(a, codes, scales), c, room)
-    return c

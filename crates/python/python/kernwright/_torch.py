@@ -1,60 +1,46 @@
-"""The operations on torch tensors.
+"""Runs operations on torch tensors, and registers each as a custom op, `torch.ops.kernwright.*`.
 
 Ordinary CUDA tensors go straight to `_cuda`, since the dispatcher would triple the cost of a call.
-Everything else, and anything that a compiler or tracer may be watching, goes through `_ops`.
+Everything else, and anything that a compiler or tracer may be watching, goes through the op. That has a
+kernel for CUDA tensors, one that hands CPU tensors to `_numpy`, and one that only gives the results' shapes.
 """
 
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, strided
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
-from . import _arrays, _checks, _cuda, _cuda_experts, _ops, _routines
-from ._checks import How, Stack
-from ._cuda import Format
+from . import _checks, _cuda, _numpy
+from ._cuda import Arguments
+from ._operation import OPERATIONS, TORCH_OPS, Operation, TorchOp
 
-_arrays._torch = sys.modules[__name__]
-
-
-def _is_direct(x: Tensor, device: str | None) -> bool:
-    return (
-        not torch.compiler.is_compiling()
-        and device is None
-        and type(x) is Tensor
-        and x.is_cuda
-        and x.layout is torch.strided
-        and not (x.requires_grad or x.is_neg() or x.is_nested)
-        and forward_ad._current_level < 0
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._get_tracing_state()
-    )
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_LAUNCH = {operation: _cuda.launcher(operation) for operation in OPERATIONS}
 
 
-def _is_plain(x: Tensor) -> bool:
-    """What `_is_direct` asks of a tensor itself, for further operands."""
-    return (
-        type(x) is Tensor and x.layout is torch.strided and not (x.requires_grad or x.is_neg() or x.is_nested)
-    )
-
-
-def _check(x: Tensor, name: str, device: str | None, *, differentiable: bool) -> None:
-    if x.layout is not torch.strided or x.is_nested:
-        raise TypeError(f"{name} must be a dense tensor")
-    if x.device.type not in ("cpu", "cuda", "meta"):
-        raise ValueError(f"{name} must be on a cuda or cpu device, not {x.device}")
-    if device is not None and x.is_cuda:
-        raise ValueError(f"`device` is for host data, but {name} is on {x.device}")
-    unpack: Any = forward_ad.unpack_dual
-    has_tangent = forward_ad._current_level >= 0 and unpack(x).tangent is not None
-    if differentiable and ((x.requires_grad and torch.is_grad_enabled()) or has_tangent):
-        raise RuntimeError(
-            f"{name} needs a gradient, which this operation does not have; "
-            f"pass {name}.detach(), or call it under torch.no_grad()"
-        )
+def call(operation: type[Operation], device: str | None, *arguments: Any) -> Sequence[Tensor]:
+    """The results of `operation`, whose fields are `arguments`."""
+    if _is_direct(arguments[0], device) and (
+        not operation.further_operands or _are_plain(operation, arguments)
+    ):
+        try:
+            return _LAUNCH[operation](arguments)
+        except Exception:
+            # The plan refuses weights that are no tensors of its device, but cannot name them.
+            _check(operation, device, arguments)
+            raise
+    _check(operation, device, arguments)
+    if operation.detaches:
+        arguments = tuple(x.detach() if isinstance(x, Tensor) else x for x in arguments)
+    op = _OPS[operation.name]
+    results = op(*arguments, device) if operation.takes_where else op(*arguments)
+    return [results] if operation.outputs == 1 else list(results)
 
 
 def as_bytes(codes: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,120 +51,129 @@ def as_bytes(codes: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
     return codes, scales
 
 
-stack, broadcast = torch.stack, torch.broadcast_to
+stack, broadcast, type_name = torch.stack, torch.broadcast_to, _checks.type_name
 
 
-def routine(
-    name: str,
-    inputs: list[Tensor],
-    settings: tuple[float, ...],
-    accuracy: str,
-    reproducible: bool,
-    device: str | None,
-) -> list[Tensor]:
-    if all(_is_direct(x, device) for x in inputs):
-        return _cuda.routine(name, inputs, settings, accuracy, reproducible)
-    for x in inputs:
-        _check(x, "a" if x is inputs[0] else "operand", device, differentiable=True)
-        if x.device != inputs[0].device:
-            raise ValueError(f"every operand must be on {inputs[0].device} with a, not on {x.device}")
-    _routines.check(name, inputs)
-    results: list[Tensor] = _ops.routine(name, inputs, list(settings), accuracy, reproducible, device)
-    return results
-
-
-def geqrf(a: Tensor, accuracy: str, reproducible: bool, device: str | None) -> Sequence[Tensor]:
-    if _is_direct(a, device):
-        return _cuda.geqrf(a, accuracy, reproducible)
-    return routine("geqrf", [a], (), accuracy, reproducible, device)
-
-
-def quantize(x: Tensor, rule: str, device: str | None) -> tuple[Tensor, Tensor]:
-    if _is_direct(x, device):
-        return _cuda.quantize(x, rule)
-    # Integer results never carry a gradient, so a model's parameters can be passed as they are.
-    _check(x, "x", device, differentiable=False)
-    _checks.quantize(x)
-    quantized: tuple[Tensor, Tensor] = _ops.quantize(x.detach(), rule, device)
-    return quantized
-
-
-def dequantize(codes: Tensor, scales: Tensor, dtype: Any, device: str | None) -> Tensor:
-    dtype = getattr(torch, _checks.dtype(torch.float32 if dtype is None else dtype, _checks.FLOATS, "dtype"))
-    if _is_direct(codes, device):
-        return _cuda.dequantize(codes, scales, dtype)
-    _check(codes, "codes", device, differentiable=False)
-    values: Tensor = _ops.dequantize(codes, scales, dtype, device)
-    return values
-
-
-def convert(codes: Tensor, scales: Tensor, matrix: Format, layout: str) -> tuple[Tensor, Tensor]:
-    _check(codes, "codes", None, differentiable=False)
-    converted: tuple[Tensor, Tensor] = _ops.convert(codes, scales, *matrix, layout)
-    return converted
-
-
-def matmul(
-    a: Tensor,
-    codes: object,
-    scales: Tensor,
-    weights: Format,
-    activations: str,
-    rule: str,
-    reproducible: bool,
-    device: str | None,
-) -> Tensor:
-    if not isinstance(codes, Tensor):
-        raise TypeError("a is a torch tensor, so the weights must be made from torch tensors too")
-    if _is_direct(a, device) and codes.get_device() == a.get_device():
-        return _cuda.matmul(a, codes, scales, weights, activations, rule, reproducible)
-    _check(a, "a", device, differentiable=True)
-    if a.device != codes.device:
-        raise ValueError(f"a must be on {codes.device} with the weights, not on {a.device}")
-    _checks.matmul(a, weights[1], activations)
-    c: Tensor = _ops.matmul(a, codes, scales, *weights, activations, rule, reproducible, device)
-    return c
-
-
-type_name = _checks.type_name
+def float_type(given: Any) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, _checks.dtype(given, _checks.FLOATS, "dtype"))
+    return dtype
 
 
 def pad_rows(x: Tensor, rows: int) -> Tensor:
     return torch.nn.functional.pad(x, (0, 0, 0, rows)) if rows else x
 
 
-def _check_together(device: str | None, **operands: object) -> bool:
-    """Checks the operands of a mixture of experts, and says whether they can go straight to the GPU."""
-    tensors = {name: x for name, x in operands.items() if isinstance(x, Tensor)}
-    if len(tensors) < sum(x is not None for x in operands.values()):
-        raise TypeError("the input is a torch tensor, so the routing and the weights must be too")
-    first = next(iter(tensors.values()))
-    if _is_direct(first, device) and all(
-        _is_plain(x) and x.get_device() == first.get_device() for x in tensors.values()
-    ):
-        return True
-    for name, x in tensors.items():
-        _check(x, name, device, differentiable=True)
+def _is_direct(x: Tensor, device: str | None) -> bool:
+    """Whether nothing would miss the op, going by the first operand."""
+    return (
+        not is_dynamo_compiling()
+        and device is None
+        and type(x) is Tensor
+        and x.is_cuda
+        and x.layout is strided
+        and not (x.requires_grad or x.is_neg() or x.is_nested)
+        and forward_ad._current_level < 0
+        and not _len_torch_dispatch_stack()
+        and not _are_functorch_transforms_active()
+        and not _is_tracing()
+    )
+
+
+def _are_plain(operation: type[Operation], arguments: Arguments) -> bool:
+    """What `_is_direct` asks of a tensor itself, for the further operands. A frozen parameter will do."""
+    for at in operation.further_operands:
+        x = arguments[at]
+        if x is None and at in operation.optional:
+            continue
+        if type(x) not in _PLAIN_TYPES or x.layout is not strided:
+            return False
+        if x.requires_grad or x.is_neg() or x.is_nested:
+            return False
+    return True
+
+
+def _check(operation: type[Operation], device: str | None, arguments: Arguments) -> None:
+    """Checks where and how the tensors are stored, and that no gradient is lost."""
+    first, first_name = arguments[0], operation.fields[0]
+    for at in operation.tensors:
+        x, name = arguments[at], operation.fields[at]
+        if x is None and at in operation.optional:
+            continue
+        if not isinstance(x, Tensor):
+            raise _checks.mixed_libraries(first_name, "a torch tensor", name)
+        if x.layout is not strided or x.is_nested:
+            raise TypeError(f"{name} must be a dense tensor")
+        if x.device.type not in ("cpu", "cuda", "meta"):
+            raise ValueError(f"{name} must be on a cuda or cpu device, not {x.device}")
+        if device is not None and x.is_cuda:
+            raise ValueError(f"`device` is for host data, but {name} is on {x.device}")
+        if x.device != first.device and at in operation.packed:
+            raise ValueError(f"{first_name} must be on {x.device} with the weights, not on {first.device}")
         if x.device != first.device:
-            raise ValueError(f"{name} must be on {first.device} with the input, not on {x.device}")
-    return False
+            raise ValueError(f"{name} must be on {first.device} with {first_name}, not on {x.device}")
+        unpack: Any = forward_ad.unpack_dual
+        has_tangent = forward_ad._current_level >= 0 and unpack(x).tangent is not None
+        if not operation.detaches and ((x.requires_grad and torch.is_grad_enabled()) or has_tangent):
+            raise RuntimeError(
+                f"{name} needs a gradient, which this operation does not have; "
+                f"pass {name}.detach(), or call it under torch.no_grad()"
+            )
 
 
-def grouped(a: Tensor, counts: Tensor | None, stack: Stack, how: How, device: str | None) -> Tensor:
-    if _check_together(device, a=a, counts=counts, weights=stack.codes, bias=stack.bias):
-        return _cuda_experts.grouped(a, counts, stack, how)
-    _checks.grouped(a, counts, stack, how)
-    c: Tensor = _ops.grouped(a, counts, *stack, *how, device)
-    return c
+def _array(x: Tensor) -> NDArray[Any]:
+    x = x.detach()
+    return x.view(torch.int16).numpy().view("bfloat16") if x.dtype == torch.bfloat16 else x.numpy()
 
 
-def expert_layer(
-    x: Tensor, ids: Tensor, gates: Tensor, up: Stack, down: Stack, how: How, device: str | None
-) -> Tensor:
-    if _check_together(
-        device, x=x, ids=ids, gates=gates, up=up.codes, up_bias=up.bias, down=down.codes, down_bias=down.bias
-    ):
-        return _cuda_experts.layer(x, ids, gates, up, down, how)
-    _checks.layer(x, ids, gates, up, down, how)
-    y: Tensor = _ops.expert_layer(x, ids, gates, *up, *down, *how, device)
-    return y
+def _tensor(x: NDArray[Any]) -> Tensor:
+    if x.dtype.name == "bfloat16":
+        return torch.from_numpy(x.view(np.int16)).view(torch.bfloat16).detach()
+    return torch.from_numpy(x)
+
+
+def _compute(work: Operation, where: str | None) -> Sequence[Tensor]:
+    arguments = work.arguments()
+    if arguments[0].is_cuda:
+        return _LAUNCH[type(work)](arguments)
+    arrays = _numpy.call(type(work), where, *(_array(x) if isinstance(x, Tensor) else x for x in arguments))
+    return [
+        _empty(arguments[0], _cuda.layout(like)).copy_(x) if like.column_major else x
+        for x, like in zip(map(_tensor, arrays), work.results(), strict=True)
+    ]
+
+
+def _describe(work: Operation, where: str | None) -> Sequence[Tensor]:
+    return [_empty(work.arguments()[0], _cuda.layout(like)) for like in work.results()]
+
+
+def _empty(beside: Tensor, layout: _cuda.Layout) -> Tensor:
+    shape, strides, dtype = layout
+    return beside.new_empty_strided(shape, strides, dtype=dtype)
+
+
+def _kernel(op: TorchOp, give: Callable[[Operation, str | None], Sequence[Tensor]]) -> Callable[..., Any]:
+    """`give`, with the arguments and results of the op's schema."""
+    returns = op.schema.rpartition(" -> ")[2]
+
+    def kernel(*given: Any) -> Any:
+        *arguments, where = given if op.takes_where else (*given, None)
+        results = give(op.build(*(tuple(x) if isinstance(x, list) else x for x in arguments)), where)
+        return results[0] if returns == "Tensor" else results if returns == "Tensor[]" else tuple(results)
+
+    return kernel
+
+
+def _register(name: str, op: TorchOp) -> Callable[..., Any]:
+    definition = torch.library.custom_op(
+        f"kernwright::{name}",
+        _kernel(op, _compute),
+        mutates_args=(),
+        device_types=("cpu", "cuda"),
+        schema=op.schema,
+    )
+    definition.register_fake(_kernel(op, _describe))
+    overload: Callable[..., Any] = getattr(torch.ops.kernwright, name).default
+    return overload
+
+
+_OPS = {name: _register(name, op) for name, op in TORCH_OPS.items()}

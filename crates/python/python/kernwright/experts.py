@@ -7,7 +7,10 @@ from typing import Any, Generic, Literal, NamedTuple, Self
 
 from . import _checks
 from ._arrays import Array, as_bytes, library
-from ._checks import BLOCK, How, Stack
+from ._checks import BLOCK
+from ._ops.expert_layer import ExpertLayerOp
+from ._ops.grouped_matmul import GroupedMatmulOp
+from ._ops.mxfp4_convert import ConvertOp
 from .mxfp4 import Quantized, Rule
 
 __all__ = ["SwiGlu", "Weights", "grouped_matmul", "layer"]
@@ -26,11 +29,20 @@ class SwiGlu(NamedTuple):
     limit: float = 7.0
 
 
+class _Stack(NamedTuple):
+    """Prepacked experts [E, N, K], in the order that the ops take them."""
+
+    shape: tuple[int, int, int]
+    codes: Any
+    scales: Any
+    bias: Any
+
+
 class Weights(Generic[Array]):
     """A stack of MXFP4 matrices [E, N, K], with its bias if it has one. A pickle holds plain MXFP4."""
 
     __slots__ = ("_stack",)
-    _stack: Stack
+    _stack: _Stack
 
     def __init__(self, codes: Array, scales: Array, bias: Array | None = None) -> None:
         """Copies plain codes (E, N, K/2) and scales (E, N, K/32), and shares a bias (E, N).
@@ -53,8 +65,8 @@ class Weights(Generic[Array]):
             module.pad_rows(x, padding)
             for x in (codes.reshape(count, n, k // 2), scales.reshape(count, n, blocks))
         ]
-        codes, scales = module.convert(*plain, (count * (n + padding), k, "plain"), "prepacked")
-        self._stack = Stack((count, n, k), codes, scales, None if bias is None else bias.reshape(count, n))
+        codes, scales = module.call(ConvertOp, None, *plain, count * (n + padding), k, "plain", "prepacked")
+        self._stack = _Stack((count, n, k), codes, scales, None if bias is None else bias.reshape(count, n))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -73,15 +85,15 @@ class Weights(Generic[Array]):
 
         parts = (x if x is None else torch.as_tensor(x, device=torch.device(device)) for x in self._stack[1:])
         moved: Weights[Any] = Weights.__new__(Weights)
-        moved._stack = Stack(self.shape, *parts)
+        moved._stack = _Stack(self.shape, *parts)
         return moved
 
     def unpack(self) -> Quantized[Array]:
         """A copy as plain MXFP4."""
         (count, n, k), codes, scales, _ = self._stack
         rows = n + -n % _TILE_ROWS
-        codes, scales = library(codes, "codes").convert(
-            codes, scales, (count * rows, k, "prepacked"), "plain"
+        codes, scales = library(codes, "codes").call(
+            ConvertOp, None, codes, scales, count * rows, k, "prepacked", "plain"
         )
         return Quantized(
             codes.reshape(count, rows, k // 2)[:, :n], scales.reshape(count, rows, k // BLOCK)[:, :n]
@@ -111,8 +123,9 @@ def grouped_matmul(
     The bias and then `swiglu` are applied to the float32 sums, which are rounded once, to `dtype` or
     else to the type of `a`. The other settings are those of `mxfp4.matmul`.
     """
-    how = _how(a, activations, rule, swiglu, dtype)
-    c: Array = library(a, "a").grouped(a, counts, _stack(weights), how, device)
+    module = library(a, "a")
+    settings = (activations, rule, _pair(swiglu), module.type_name(a.dtype if dtype is None else dtype))
+    c: Array = module.call(GroupedMatmulOp, device, a, counts, *_stack(weights), *settings)[0]
     return c
 
 
@@ -137,19 +150,19 @@ def layer(
     """
     if swiglu is None:
         raise TypeError("a layer needs a SwiGlu")
-    how = _how(x, activations, rule, swiglu, dtype)
-    y: Array = library(x, "x").expert_layer(x, ids, gates, _stack(up), _stack(down), how, device)
+    module = library(x, "x")
+    settings = (activations, rule, _pair(swiglu), module.type_name(x.dtype if dtype is None else dtype))
+    y: Array = module.call(ExpertLayerOp, device, x, ids, gates, *_stack(up), *_stack(down), *settings)[0]
     return y
 
 
-def _stack(weights: Weights[Array]) -> Stack:
+def _stack(weights: Weights[Array]) -> _Stack:
     if not isinstance(weights, Weights):
         raise TypeError(f"weights must be a kernwright.experts.Weights, not {type(weights).__name__}")
     return weights._stack
 
 
-def _how(x: Array, activations: str, rule: str, swiglu: SwiGlu | None, dtype: Any) -> How:
+def _pair(swiglu: SwiGlu | None) -> tuple[float, float] | None:
     if swiglu is not None and not isinstance(swiglu, tuple):
         raise TypeError(f"swiglu must be a SwiGlu, such as experts.SwiGlu(), not {swiglu!r}")
-    name = library(x, "the input").type_name(x.dtype if dtype is None else dtype)
-    return activations, rule, None if swiglu is None else (float(swiglu[0]), float(swiglu[1])), name
+    return None if swiglu is None else (float(swiglu[0]), float(swiglu[1]))

@@ -10,6 +10,10 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeAlias
 from . import _checks, _native
 from ._arrays import Array, as_bytes, library
 from ._checks import BLOCK
+from ._ops.mxfp4_convert import ConvertOp
+from ._ops.mxfp4_dequantize import DequantizeOp
+from ._ops.mxfp4_matmul import MatmulOp
+from ._ops.mxfp4_quantize import QuantizeOp
 
 __all__ = ["Quantized", "Rule", "Weights", "dequantize", "matmul", "quantize"]
 
@@ -27,14 +31,15 @@ class Quantized(NamedTuple, Generic[Array]):
 
 def quantize(x: Array, *, rule: Rule = "even", device: str | None = None) -> Quantized[Array]:
     """Quantises bfloat16, float16 or float32 values along their last axis, a multiple of 32 long."""
-    return Quantized(*library(x, "x").quantize(x, rule, device))
+    codes, scales = library(x, "x").call(QuantizeOp, device, x, rule)
+    return Quantized(codes, scales)
 
 
 def dequantize(codes: Array, scales: Array, *, dtype: Any = None, device: str | None = None) -> Array:
     """Decodes plain MXFP4 to float32, or to the `dtype` bfloat16 or float16."""
     module, codes, scales = as_bytes(codes, scales)
-    _checks.plain(codes, scales)
-    values: Array = module.dequantize(codes, scales, dtype, device)
+    scalar = module.float_type("float32" if dtype is None else dtype)
+    values: Array = module.call(DequantizeOp, device, codes, scales, scalar)[0]
     return values
 
 
@@ -53,7 +58,7 @@ class Weights(Generic[Array]):
         if scales.ndim != 2:
             raise ValueError(f"scales must have shape (N, K/32), not {tuple(scales.shape)}")
         n, k = scales.shape[0], scales.shape[1] * BLOCK
-        self._codes, self._scales = module.convert(codes, scales, (n, k, "plain"), "prepacked")
+        self._codes, self._scales = module.call(ConvertOp, None, codes, scales, n, k, "plain", "prepacked")
         self._format = (n, k, "prepacked")
 
     @classmethod
@@ -93,7 +98,7 @@ class Weights(Generic[Array]):
         """A copy as plain MXFP4."""
         n, k, _ = self._format
         module = library(self._codes, "codes")
-        codes, scales = module.convert(self._codes, self._scales, self._format, "plain")
+        codes, scales = module.call(ConvertOp, None, self._codes, self._scales, *self._format, "plain")
         return Quantized(codes.reshape(n, k // 2), scales.reshape(n, k // BLOCK))
 
     def __reduce__(self) -> tuple[type[Self], tuple[Array, Array]]:
@@ -121,7 +126,8 @@ def matmul(
     """
     if not isinstance(weights, Weights):
         raise TypeError(f"weights must be a kernwright.mxfp4.Weights, not {type(weights).__name__}")
-    c: Array = library(a, "a").matmul(
-        a, weights._codes, weights._scales, weights._format, activations, rule, reproducible, device
-    )
+    n, k, layout = weights._format
+    c: Array = library(a, "a").call(
+        MatmulOp, device, a, weights._codes, weights._scales, n, k, layout, activations, rule, reproducible
+    )[0]
     return c

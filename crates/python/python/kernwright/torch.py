@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from . import _checks, _native, _torch, mxfp4
 from ._checks import BLOCK
+from ._ops.mxfp4_convert import ConvertOp
+from ._ops.mxfp4_matmul import MatmulOp
 
 __all__ = ["Linear"]
 
@@ -81,8 +83,8 @@ class Linear(nn.Module):
             x = x.to(torch.get_autocast_dtype(x.device.type))
         is_half = x.dtype is torch.float16 and self.activations == "bf16"
         a, activations = (x, "f16") if is_half else (x.to(torch.bfloat16), self.activations)
-        how = (self._format("prepacked"), activations, self.rule, False, None)
-        y = _torch.matmul(a, self._codes, self._scales, *how).to(x.dtype)
+        settings = (*self._format("prepacked"), activations, self.rule, False)
+        y = _torch.call(MatmulOp, None, a, self._codes, self._scales, *settings)[0].to(x.dtype)
         return y if self.bias is None else y.add_(self.bias)
 
     def extra_repr(self) -> str:
@@ -99,7 +101,8 @@ class Linear(nn.Module):
         return self.out_features, self.in_features, layout
 
     def _plain(self) -> tuple[Tensor, Tensor]:
-        codes, scales = _torch.convert(self._codes, self._scales, self._format("prepacked"), "plain")
+        stored = (self._codes, self._scales, *self._format("prepacked"))
+        codes, scales = _torch.call(ConvertOp, None, *stored, "plain")
         shape = (self.out_features, self.in_features // BLOCK)
         return codes.view(*shape, BLOCK // 2), scales.view(shape)
 

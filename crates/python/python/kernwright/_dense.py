@@ -1,0 +1,93 @@
+"""What the operations on batches of dense matrices share. Their operands have the same leading axes."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _checks, _native
+from ._numpy import flat
+from ._operation import Gpu, NeedsCopy, Operation, Result
+
+REALS = ("float32", "float64")
+ANY_FLOAT = (*REALS, "bfloat16", "float16")
+
+
+class Dense(Operation):
+    """An operation that the native module describes once, for host data and for tensors alike."""
+
+    # A plan may own a CUDA graph, where other operations' are a few hundred bytes.
+    plans_kept = 256
+    walks_strides = True
+
+    def native(self) -> _native.Dense:
+        """Its description, from the `batch` or `vectors` of each operand."""
+        raise NotImplementedError
+
+    def on_host(self, device: str | None) -> list[NDArray[Any]]:
+        arguments = self.arguments()
+        return self.native().perform([flat(arguments[at]).view(np.uint8) for at in self.tensors], device)
+
+    def plan(self, gpu: Gpu) -> _native.Plan:
+        return self.native().plan(gpu)
+
+
+class Batch(NamedTuple):
+    """An operand whose leading axes are merged into one. Strides count elements."""
+
+    dtype: str
+    shape: tuple[int, int, int]
+    strides: tuple[int, int, int]
+
+
+def check(a: Any, allowed: Sequence[str]) -> str:
+    """Checks the first operand, and returns the type of the results."""
+    dtype = _checks.dtype(a.dtype, allowed, "a")
+    if a.ndim < 2:
+        raise ValueError(f"a must have shape (..., m, n), not {tuple(a.shape)}")
+    return "float64" if dtype == "float64" else "float32"
+
+
+def check_beside(a: Any, x: Any, name: str, *, axes: int) -> None:
+    """Checks that `x` has the type and the leading axes of `a`, and so many `axes` after them."""
+    _checks.dtype(x.dtype, [_checks.type_name(a.dtype)], f"like a, {name}")
+    if x.ndim != a.ndim - 2 + axes or x.shape[: a.ndim - 2] != a.shape[:-2]:
+        raise ValueError(f"{name} of shape {tuple(x.shape)} does not go with a of shape {tuple(a.shape)}")
+
+
+def least(m: Any, n: Any) -> Any:
+    """The lesser of two sizes. Comparing symbolic ones would tie a compiled program to their order."""
+    return min(m, n) if isinstance(m, int) and isinstance(n, int) else sys.modules["torch"].sym_min(m, n)
+
+
+def matrices(leading: Sequence[int], rows: int, columns: int, dtype: str) -> Result:
+    """A result that holds matrices. Those of a tensor are column-major, as torch's own are."""
+    return Result((*leading, rows, columns), dtype, column_major=True)
+
+
+def batch(x: Any) -> Batch:
+    """Matrices (..., m, n). One stride must walk a tensor's leading axes; an array is passed in C order."""
+    *leading, m, n = x.shape
+    dtype = _checks.type_name(x.dtype)
+    if isinstance(x, np.ndarray):
+        return Batch(dtype, (math.prod(leading), m, n), (m * n, n, 1))
+    *leading_strides, row_stride, column_stride = x.stride()
+    step, count = 0, 1
+    for extent, stride in zip(reversed(leading), reversed(leading_strides), strict=True):
+        if count == 1:
+            step = stride
+        elif extent > 1 and stride != step * count and all(x.shape):
+            raise NeedsCopy
+        count *= extent
+    return Batch(dtype, (count, m, n), (step, row_stride, column_stride))
+
+
+def vectors(x: Any) -> Batch:
+    """Vectors (..., n), as matrices of one row. They must have no gaps."""
+    if not isinstance(x, np.ndarray) and not x.is_contiguous():
+        raise NeedsCopy
+    *leading, n = x.shape
+    return Batch(_checks.type_name(x.dtype), (math.prod(leading), 1, n), (n, n, 1))

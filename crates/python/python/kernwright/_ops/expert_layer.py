@@ -1,0 +1,61 @@
+"""A routed layer of experts: for each token, the sum over its choices of gate times down(swiglu(up(x)))."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _checks, _native
+from .._checks import type_name
+from .._numpy import flat
+from .._operation import Gpu, Operand, Operation, OptionalOperand, Packed, Result
+from .grouped_matmul import host_stack, type_of
+
+
+class ExpertLayerOp(Operation, name="expert_layer"):
+    x: Operand
+    ids: Operand
+    gates: Operand
+    up_shape: tuple[int, int, int]
+    up_codes: Packed
+    up_scales: Packed
+    up_bias: OptionalOperand
+    down_shape: tuple[int, int, int]
+    down_codes: Packed
+    down_scales: Packed
+    down_bias: OptionalOperand
+    activations: str
+    rule: str
+    swiglu: tuple[float, float] | None
+    dtype: str
+
+    def results(self) -> list[Result]:
+        x, ids, gates = self.x, self.ids, self.gates
+        _checks.activations(x, self.up_shape[2], self.activations)
+        _checks.dtype(self.dtype, _checks.FLOATS, "dtype")
+        _checks.dtype(ids.dtype, _checks.INDICES, "ids")
+        _checks.dtype(gates.dtype, _checks.FLOATS, "gates")
+        if ids.ndim != x.ndim or ids.shape[:-1] != x.shape[:-1] or gates.shape != ids.shape:
+            raise ValueError(
+                f"with x of shape {tuple(x.shape)}, ids and gates must be (..., top_k) with its leading "
+                f"axes, not {tuple(ids.shape)} and {tuple(gates.shape)}"
+            )
+        return [Result((*x.shape[:-1], self.down_shape[1]), self.dtype)]
+
+    def on_host(self, device: str | None) -> list[NDArray[Any]]:
+        # An id that names no expert must not come to name one when it is narrowed.
+        ids = self.ids.clip(-1, self.up_shape[0]).astype(np.int32)
+        gates = self.gates.astype(np.float32, copy=False)
+        routed = (flat(self.x).view(np.uint16), flat(ids), flat(gates), ids.shape[-1])
+        up = host_stack(self.up_shape, self.up_codes, self.up_scales, self.up_bias)
+        down = host_stack(self.down_shape, self.down_codes, self.down_scales, self.down_bias)
+        how = (self.activations, self.rule, self.swiglu, self.dtype)
+        return [_native.expert_layer(routed, (up, down), how, device)]
+
+    def plan(self, gpu: Gpu) -> _native.Plan:
+        *tokens, top_k = self.ids.shape
+        routing = (math.prod(tokens), top_k, type_name(self.ids.dtype), type_name(self.gates.dtype))
+        up, down = (self.up_shape, type_of(self.up_bias)), (self.down_shape, type_of(self.down_bias))
+        how = (self.activations, self.rule, self.swiglu, self.dtype)
+        return _native.plan_layer(gpu, routing, (up, down), how)
