@@ -91,3 +91,21 @@ pub(crate) fn advice(space: &Space, unit: MatrixUnit, caps: &Capabilities) -> St
         ),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// They unlock nothing in a later release, whose proofs have other names, but their form stays.
+    #[test]
+    fn the_proofs_that_release_0_1_0_wrote_are_understood() {
+        let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/cache-v1/proofs");
+        let verdict =
+            |unit| Proof { path: Some(folder.join(format!("qr-{unit}-fd415802192c49a8"))) }.verdict();
+        assert_eq!(verdict("mfma"), Some(Ok(())));
+        assert_eq!(
+            verdict("tcgen05"),
+            Some(Err("qr/known/exchange: it hung, and its process was stopped".into()))
+        );
+    }
+}
