@@ -5,7 +5,7 @@ use std::fmt;
 use half::{bf16, f16};
 use safetensors::Dtype;
 
-use crate::gguf;
+use crate::ggml;
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +81,7 @@ impl DataType {
         let count = if shape.contains(&0) { 0 } else { bits / 64 };
         match self.0 {
             Kind::Plain(dtype) => Some(count * dtype.bitsize() / 8),
-            Kind::Ggml(gguf::MXFP4) => Some(count / 32 * gguf::MXFP4_BYTES),
+            Kind::Ggml(ggml::MXFP4) => Some(count / 32 * ggml::MXFP4_BYTES),
             Kind::Ggml(_) => None,
         }
     }
@@ -92,7 +92,7 @@ impl fmt::Display for DataType {
         match self.0 {
             Kind::Plain(Dtype::C64) => f.pad("complex64"),
             Kind::Plain(other) => f.pad(&other.to_string().to_lowercase()),
-            Kind::Ggml(number) => f.pad(&gguf::type_name(number)),
+            Kind::Ggml(number) => f.pad(&ggml::type_name(number)),
         }
     }
 }

@@ -1,17 +1,12 @@
 //! Opens a tensor file or a checkpoint, and hands out its tensors.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
 
-use crate::{DataType, Error, Result, Tensor, gguf, npy, npz, safetensors, shards};
-
-/// The free text in a safetensors header.
-pub type Metadata = BTreeMap<String, String>;
+use crate::{Entry, Error, Metadata, Result, Tensor, gguf, npy, npz, safetensors, shards};
 
 /// An open npy, npz, safetensors or GGUF file, or all the shards of a checkpoint.
 #[derive(Debug)]
@@ -37,35 +32,6 @@ impl Shard {
     /// Whether it is GGUF.
     pub fn is_gguf(&self) -> bool {
         self.alignment.is_some()
-    }
-}
-
-/// What a file says of one tensor.
-#[derive(Clone, Debug)]
-pub struct Entry {
-    /// Its name. That of an npy file's array is the file's stem.
-    pub name: String,
-    /// Its element type.
-    pub data_type: DataType,
-    /// Its extents, outermost first.
-    pub shape: Vec<usize>,
-    /// Which of the [shards](TensorFile::shards) holds it.
-    pub shard: usize,
-    pub(crate) storage: Storage,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Storage {
-    /// The member of a zip archive that `range` is within, if not the file itself.
-    pub(crate) member: Option<usize>,
-    pub(crate) range: Range<usize>,
-    pub(crate) big_endian: bool,
-    pub(crate) column_major: bool,
-}
-
-impl Entry {
-    pub(crate) fn new(name: String, data_type: DataType, shape: Vec<usize>, range: Range<usize>) -> Self {
-        Self { name, data_type, shape, shard: 0, storage: Storage { range, ..Storage::default() } }
     }
 }
 

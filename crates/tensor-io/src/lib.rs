@@ -15,8 +15,10 @@
 //! ```
 
 mod data_type;
+mod entry;
 mod error;
 mod file;
+mod ggml;
 mod gguf;
 mod mxfp4;
 mod npy;
@@ -28,9 +30,10 @@ mod tensor;
 mod write;
 
 pub use data_type::DataType;
+pub use entry::{Declaration, Entry, Metadata};
 pub use error::{Error, Result};
-pub use file::{Entry, Metadata, Shard, TensorFile};
+pub use file::{Shard, TensorFile};
 pub use mxfp4::{Mxfp4, Slice};
 pub use quantized::QuantizedEntry;
 pub use tensor::Tensor;
-pub use write::{Declaration, Destination, FileFormat, Writer};
+pub use write::{Destination, FileFormat, Writer};

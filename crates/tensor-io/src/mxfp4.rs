@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::{DataType, Declaration, Entry, Error, QuantizedEntry, Result, TensorFile, gguf};
+use crate::{DataType, Declaration, Entry, Error, QuantizedEntry, Result, TensorFile, ggml};
 
 const BLOCK: usize = 32;
 const BLOCK_BYTES: usize = 16;
@@ -196,9 +196,9 @@ impl TensorFile {
             (gather(data(0)?, &runs, BLOCK_BYTES), gather(data(1)?, &runs, 1))
         } else {
             let data = data(0)?;
-            let stored = data.as_chunks::<{ gguf::MXFP4_BYTES }>().0;
+            let stored = data.as_chunks::<{ ggml::MXFP4_BYTES }>().0;
             let blocks = || runs.iter().flat_map(|run| &stored[run.clone()]);
-            let codes: Vec<_> = blocks().map(|block| gguf::plain_codes(block)).collect();
+            let codes: Vec<_> = blocks().map(|block| ggml::plain_codes(block)).collect();
             (codes.into_flattened().into(), blocks().map(|block| block[0]).collect())
         };
         Ok([codes, scales])

@@ -3,7 +3,7 @@
 use safetensors::Dtype;
 
 use crate::data_type::Kind;
-use crate::{Entry, TensorFile, gguf};
+use crate::{Entry, TensorFile, ggml};
 
 /// The endings of the codes and of the scales: gpt-oss's two namings, compressed-tensors, and Quark.
 const PAIRS: [(&str, &str); 5] = [
@@ -47,7 +47,7 @@ impl TensorFile {
 
     fn with_codes<'a>(&'a self, codes: &'a Entry) -> Option<QuantizedEntry<'a>> {
         if let Kind::Ggml(number) = codes.data_type.0 {
-            let shape = if number == gguf::MXFP4 {
+            let shape = if number == ggml::MXFP4 {
                 Ok(codes.shape.clone())
             } else {
                 Err(codes.data_type.to_string())

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::{DataType, Error, Metadata, Result, Tensor, npy, safetensors};
+use crate::{Declaration, Error, Metadata, Result, Tensor, npy, safetensors};
 
 /// A kind of tensor file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,25 +114,6 @@ fn persist(file: NamedTempFile, path: &Path) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())
-}
-
-/// A tensor that is yet to be written.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Declaration {
-    /// Its name.
-    pub name: String,
-    /// Its element type.
-    pub data_type: DataType,
-    /// Its extents, outermost first.
-    pub shape: Vec<usize>,
-}
-
-impl Declaration {
-    /// One with these fields.
-    pub fn new(name: &str, data_type: DataType, shape: &[usize]) -> Self {
-        Self { name: name.into(), data_type, shape: shape.into() }
-    }
 }
 
 /// A safetensors file in the making. Dropping it unfinished leaves nothing behind.
