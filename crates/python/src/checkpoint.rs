@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use kernwright_tensor_io::{Error, Slice, TensorFile};
 use numpy::{IntoPyArray, PyArray1};
-use pyo3::exceptions::{PyFileNotFoundError, PyValueError};
+use pyo3::exceptions::{PyFileNotFoundError, PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
 type Bytes<'py> = Bound<'py, PyArray1<u8>>;
@@ -15,6 +15,7 @@ type Ranges = [Option<(usize, usize)>; 3];
 fn reading<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T, Error> + Send) -> PyResult<T> {
     py.detach(work).map_err(|error| match &error {
         Error::Read { path, .. } if !path.exists() => PyFileNotFoundError::new_err(error.to_string()),
+        Error::OutOfMemory { .. } => PyMemoryError::new_err(error.to_string()),
         _ => PyValueError::new_err(error.to_string()),
     })
 }

@@ -195,6 +195,7 @@ def test_what_cannot_be_opened_is_named(tmp_path):
     )
     torch.save({"w": torch.ones(2)}, tmp_path / "model.pt")
     write_sharded(tmp_path / "twice", [{"a": BIAS, "b": BIAS}, {"a": BIAS}])
+    (tmp_path / "twice/model.safetensors.index.json").unlink()
     (tmp_path / "far.json").write_text('{"weight_map": {"w": "../model.safetensors"}}')
     for name, cause in [
         ("model.pt", "PyTorch .pt"),

@@ -16,6 +16,8 @@ pub(crate) enum Kind {
     Plain(Dtype),
     /// One of GGUF's block formats, by its number.
     Ggml(u32),
+    /// Something in an npz file that is not read, by what it is.
+    Opaque(&'static str),
 }
 
 impl DataType {
@@ -82,7 +84,7 @@ impl DataType {
         match self.0 {
             Kind::Plain(dtype) => Some(count * dtype.bitsize() / 8),
             Kind::Ggml(ggml::MXFP4) => Some(count / 32 * ggml::MXFP4_BYTES),
-            Kind::Ggml(_) => None,
+            Kind::Ggml(_) | Kind::Opaque(_) => None,
         }
     }
 }
@@ -91,6 +93,8 @@ impl fmt::Display for DataType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Kind::Plain(Dtype::C64) => f.pad("complex64"),
+            Kind::Plain(Dtype::BOOL) => f.pad("booleans"),
+            Kind::Opaque(what) => f.pad(what),
             Kind::Plain(other) => f.pad(&other.to_string().to_lowercase()),
             Kind::Ggml(number) => f.pad(&ggml::type_name(number)),
         }

@@ -11,7 +11,7 @@ pub type Metadata = BTreeMap<String, String>;
 /// What a file says of one tensor.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// Its name. That of an npy file's array is the file's stem.
+    /// Its name. That of the one array of an npy or text file is the file's stem.
     pub name: String,
     /// Its element type.
     pub data_type: DataType,

@@ -28,6 +28,13 @@ pub enum Error {
     /// A tensor has the wrong type or size for what was asked of it.
     #[error("{0}")]
     Tensor(String),
+
+    /// There is no memory for a tensor, or for the map of a file.
+    #[error("out of memory while allocating {bytes} bytes; free some memory or load a smaller part")]
+    OutOfMemory {
+        /// The size asked for.
+        bytes: u64,
+    },
 }
 
 impl Error {

@@ -1,14 +1,17 @@
 //! Opens a tensor file or a checkpoint, and hands out its tensors.
 
 use std::borrow::Cow;
-use std::fs::File;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
+use crate::listing::{self, Listing};
+use crate::{Entry, Error, Result, Shard, Tensor, memory};
 
-use crate::{Entry, Error, Metadata, Result, Tensor, gguf, npy, npz, safetensors, shards};
-
-/// An open npy, npz, safetensors or GGUF file, or all the shards of a checkpoint.
+/// An open npy, npz, safetensors, GGUF, CSV or Matrix Market file, or all the shards of a checkpoint.
+///
+/// Binary files are mapped, and nobody may write into one while it is open; replacing it by renaming another is
+/// safe. A file that has been cut short is an error when a tensor is next asked for, but a cut under a tensor
+/// that is still in use ends the process with `SIGBUS`.
 #[derive(Debug)]
 pub struct TensorFile {
     path: PathBuf,
@@ -16,53 +19,71 @@ pub struct TensorFile {
     entries: Vec<Entry>,
 }
 
-/// One of the files that a [`TensorFile`] is made of.
-#[derive(Debug)]
-pub struct Shard {
-    /// Where it is.
-    pub path: PathBuf,
-    /// Its metadata, if it is safetensors.
-    pub metadata: Metadata,
-    map: Mmap,
-    /// The alignment that its header gives, if it is GGUF.
-    alignment: Option<usize>,
-}
-
-impl Shard {
-    /// Whether it is GGUF.
-    pub fn is_gguf(&self) -> bool {
-        self.alignment.is_some()
-    }
-}
-
 impl TensorFile {
     /// Opens `path` and checks each header against its file's size.
     ///
     /// A sharded checkpoint is opened by its folder or its `.index.json`, and split GGUF by any of its files.
+    /// Every file and tensor that the index or the files' names promise must be there. Where there is an index,
+    /// it decides which tensors there are, and which shard each is taken from.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let (mut shards, mut entries) = (Vec::new(), Vec::new());
-        for (shard, path) in shards::list(path)?.into_iter().enumerate() {
-            let map = map(&path)?;
-            let (own, metadata, alignment) =
-                parse(&path, &map).map_err(|reason| Error::read(&path, reason))?;
-            entries.extend(own.into_iter().map(|entry| Entry { shard, ..entry }));
-            shards.push(Shard { path, metadata, map, alignment });
+        let Listing { files, places } = listing::list(path.as_ref())?;
+        let mut file = Self { path: path.as_ref().into(), shards: Vec::new(), entries: Vec::new() };
+        for (place, path) in files.into_iter().enumerate() {
+            let (shard, own) = Shard::open(path)?;
+            file.entries.extend(own.into_iter().map(|entry| Entry { shard: place, ..entry }));
+            file.shards.push(shard);
         }
-        // Some writers pad every part as the first says, and say so only there. Others start afresh in each.
-        if shards.iter().any(|shard| shard.alignment != shards[0].alignment) {
-            return Err(Error::read(
-                path,
-                "its GGUF parts differ in alignment, so their data cannot be located",
-            ));
+        file.entries.sort_by(|a, b| a.name.cmp(&b.name));
+        if let Some(places) = &places {
+            file.follow_index(places)?;
         }
-        entries.sort_by(|a, b| a.name.cmp(&b.name));
-        if let Some(pair) = entries.windows(2).find(|pair| pair[0].name == pair[1].name) {
-            let [first, second] = [0, 1].map(|which| shards[pair[which].shard].path.display());
+        if let Some(pair) = file.entries.windows(2).find(|pair| pair[0].name == pair[1].name) {
+            let [first, second] = [0, 1].map(|which| file.shards[pair[which].shard].path.display());
             let name = &pair[0].name;
-            return Err(Error::read(path, format!("it holds {name:?} twice, in {first} and in {second}")));
+            return Err(file.error(format!("it holds {name:?} twice, in {first} and in {second}")));
         }
-        Ok(Self { path: path.into(), shards, entries })
+        file.expect_whole_gguf()?;
+        Ok(file)
+    }
+
+    /// Keeps just the tensors that lie in the `places` that an index gives them.
+    fn follow_index(&mut self, places: &BTreeMap<String, usize>) -> Result<()> {
+        let unlisted: Vec<_> =
+            self.entries.iter().filter(|entry| !places.contains_key(&entry.name)).collect();
+        if let [Entry { name, .. }, ..] = unlisted[..] {
+            log::warn!(
+                "{} tensors that the index does not list are left out, such as {name:?}",
+                unlisted.len()
+            );
+        }
+        self.entries.retain(|entry| places.get(&entry.name) == Some(&entry.shard));
+        let missing: Vec<_> = places.iter().filter(|(name, _)| self.entry(name).is_none()).collect();
+        let Some(&(name, &place)) = missing.first() else { return Ok(()) };
+        let (count, all) = (missing.len(), places.len());
+        Err(Error::read(
+            &self.shards[place].path,
+            format!("it lacks {name:?}, which the index places there; {count} of {all} tensors are missing"),
+        ))
+    }
+
+    fn expect_whole_gguf(&self) -> Result<()> {
+        let sets = || self.shards.iter().map(|shard| shard.gguf);
+        let Some(Some(first)) = sets().next() else { return Ok(()) };
+        // Some writers pad every part as the first says, and say so only there. Others start afresh in each.
+        if sets().any(|set| set.map(|set| set.alignment) != Some(first.alignment)) {
+            return Err(
+                self.error("its GGUF parts differ in alignment, so their data cannot be located".into())
+            );
+        }
+        let (parts, tensors) = (self.shards.len(), self.entries.len());
+        match sets().flatten().find(|set| set.parts > parts || set.tensors > tensors) {
+            None => Ok(()),
+            Some(whole) => Err(self.error(format!(
+                "it is GGUF with {} tensors in {} parts, of which {tensors} in {parts} are here; \
+                 the parts must keep their names, such as model-00001-of-{:05}.gguf",
+                whole.tensors, whole.parts, whole.parts
+            ))),
+        }
     }
 
     /// Where it is.
@@ -91,13 +112,16 @@ impl TensorFile {
         let entry = self.entry(name).ok_or_else(|| self.error(format!("it has no tensor {name:?}")))?;
         let Entry { data_type, shape, storage, .. } = entry;
         if data_type.bytes(shape).is_none() {
-            return Err(self.error(format!("{name:?} is {data_type}, which is not supported")));
+            return Err(self.error(format!("{name:?} holds {data_type}, which cannot be read")));
         }
-        let mut data = self.stored(entry)?;
+        let mut data = self.shards[entry.shard].stored(storage)?;
         if storage.column_major {
-            data = to_row_major(&data, shape, data_type.size()).into();
+            data = to_row_major(&data, shape, data_type.size())?.into();
         }
         if storage.big_endian {
+            if let Cow::Borrowed(mapped) = data {
+                data = memory::joined(std::iter::once(mapped))?.into();
+            }
             data.to_mut().chunks_exact_mut(data_type.size()).for_each(<[u8]>::reverse);
         }
         Tensor::new(name, *data_type, shape, data)
@@ -106,22 +130,7 @@ impl TensorFile {
     /// Lets go of the pages read so far, so that a pass over a large checkpoint takes little memory.
     /// Tensors stay valid: what is touched again is read again.
     pub fn release(&self) {
-        #[cfg(unix)]
-        for shard in &self.shards {
-            // SAFETY: the map is shared and read-only, so its pages come back with the same content.
-            // It is only advice, and a refusal costs nothing but memory.
-            let _ = unsafe { shard.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
-        }
-    }
-
-    fn stored(&self, entry: &Entry) -> Result<Cow<'_, [u8]>> {
-        let (shard, range) = (&self.shards[entry.shard], entry.storage.range.clone());
-        Ok(match entry.storage.member {
-            Some(member) => npz::read(&shard.map, member, range)
-                .map_err(|reason| Error::read(&shard.path, reason))?
-                .into(),
-            None => shard.map[range].into(),
-        })
+        self.shards.iter().for_each(Shard::release);
     }
 
     pub(crate) fn error(&self, reason: String) -> Error {
@@ -129,42 +138,8 @@ impl TensorFile {
     }
 }
 
-fn map(path: &Path) -> Result<Mmap> {
-    let failed = |error| Error::read(path, error);
-    if !std::fs::metadata(path).map_err(failed)?.is_file() {
-        return Err(Error::read(path, "it is a folder, pipe or device, not a file"));
-    }
-    // SAFETY: the map is only read. As with any mapped file, nobody may shorten it meanwhile;
-    // this crate's own writes replace a file and never change one.
-    unsafe { Mmap::map(&File::open(path).map_err(failed)?) }.map_err(failed)
-}
-
-/// Describes the tensors of `file`, or says what it is instead.
-fn parse(path: &Path, file: &[u8]) -> Result<(Vec<Entry>, Metadata, Option<usize>), String> {
-    let entries = match file {
-        [] => return Err("it is empty".into()),
-        // A header's length can start with any of the other formats' first bytes, but none of them goes on like this.
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
-            return safetensors::parse(file).map(|(entries, metadata)| (entries, metadata, None));
-        }
-        _ if file.starts_with(npy::MAGIC) => {
-            vec![npy::parse(&path.file_stem().unwrap_or_default().to_string_lossy(), file, file.len())?]
-        }
-        _ if file.starts_with(gguf::MAGIC) => {
-            return gguf::parse(file).map(|(entries, alignment)| (entries, Metadata::new(), Some(alignment)));
-        }
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => npz::parse(file)?,
-        [0x80, 2..=5, ..] => return Err("it is a Python pickle; save it as npy or safetensors".into()),
-        _ if file.starts_with(b"version https://git-lfs") => {
-            return Err("it is a Git LFS pointer; run `git lfs pull`".into());
-        }
-        _ => return Err("it is not an npy, npz, safetensors or GGUF file".into()),
-    };
-    Ok((entries, Metadata::new(), None))
-}
-
-fn to_row_major(data: &[u8], shape: &[usize], size: usize) -> Vec<u8> {
-    let mut out = Vec::with_capacity(data.len());
+fn to_row_major(data: &[u8], shape: &[usize], size: usize) -> Result<Vec<u8>> {
+    let mut out = memory::room(data.len())?;
     for index in 0..data.len() / size {
         // Row-major digits come off from the last axis, which is the outermost in the source.
         let (_, source) = shape
@@ -173,5 +148,5 @@ fn to_row_major(data: &[u8], shape: &[usize], size: usize) -> Vec<u8> {
             .fold((index, 0), |(rest, source), &extent| (rest / extent, source * extent + rest % extent));
         out.extend_from_slice(&data[source * size..][..size]);
     }
-    out
+    Ok(out)
 }

@@ -10,6 +10,11 @@ use crate::{DataType, Entry};
 
 pub(crate) const MAGIC: &[u8] = b"GGUF";
 
+/// The numbers of some types of a header's values.
+const U16: u32 = 2;
+const U32: u32 = 4;
+const I32: u32 = 5;
+
 const MOST_AXES: u32 = 8;
 const MOST_NESTING: usize = 8;
 const CUT_SHORT: &str = "it is cut short within its GGUF header; it may be an unfinished download";
@@ -28,21 +33,35 @@ fn data_type(number: u32) -> DataType {
     })
 }
 
-/// The file's tensors, and the alignment of their data.
-pub(crate) fn parse(file: &[u8]) -> Result<(Vec<Entry>, usize), String> {
+/// What a file's header says of the set of parts that it belongs to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Set {
+    /// The alignment of the tensors' data.
+    pub(crate) alignment: usize,
+    /// The number of files, or 0 if it does not say.
+    pub(crate) parts: usize,
+    /// The number of tensors in all of them, or 0.
+    pub(crate) tensors: usize,
+}
+
+pub(crate) fn parse(file: &[u8]) -> Result<(Vec<Entry>, Set), String> {
     let mut header = Reader(&file[MAGIC.len()..]);
     match header.word()? {
         2 | 3 => {}
         version if version.trailing_zeros() >= 24 => return Err("big-endian GGUF is not supported".into()),
         version => return Err(format!("it is GGUF version {version}, and only 2 and 3 are supported")),
     }
-    let (tensors, pairs, mut alignment) = (header.count()?, header.count()?, 32);
+    let (tensors, pairs) = (header.count()?, header.count()?);
+    let mut set = Set { alignment: 32, parts: 0, tensors: 0 };
     for _ in 0..pairs {
         match (header.string()?, header.word()?) {
-            (b"general.alignment", 4) => alignment = header.word()? as usize,
+            (b"general.alignment", U32) => set.alignment = header.word()? as usize,
+            (b"split.count", U16) => set.parts = bytemuck::pod_read_unaligned::<u16>(header.take(2)?).into(),
+            (b"split.tensors.count", U32 | I32) => set.tensors = header.word()? as usize,
             (_, kind) => header.skip(kind, 1, 0)?,
         }
     }
+    let alignment = set.alignment;
     if !alignment.is_power_of_two() {
         return Err(format!("its alignment, {alignment}, is not a power of two"));
     }
@@ -56,7 +75,7 @@ pub(crate) fn parse(file: &[u8]) -> Result<(Vec<Entry>, usize), String> {
         }
         Ok(Entry::new(name, data_type, shape, first..end))
     };
-    Ok((described.into_iter().map(place).collect::<Result<_, _>>()?, alignment))
+    Ok((described.into_iter().map(place).collect::<Result<_, _>>()?, set))
 }
 
 /// A tensor's name, type, shape and offset.

@@ -1,6 +1,7 @@
-//! Reads tensor files and checkpoints (npy, npz, safetensors and GGUF), and writes npy and safetensors.
+//! Reads tensor files and checkpoints (npy, npz, safetensors, GGUF, CSV and Matrix Market), and writes npy and
+//! safetensors.
 //!
-//! A file is recognised by its content and mapped, not read whole. Whatever its own order, a tensor
+//! A file is recognised by its content. A binary one is mapped, not read whole. Whatever its own order, a tensor
 //! comes out row-major and little-endian, and MXFP4 as plain codes and scales. A file is written aside
 //! and renamed, so a failure leaves neither a partial file nor a damaged earlier one.
 //!
@@ -18,22 +19,32 @@ mod data_type;
 mod entry;
 mod error;
 mod file;
+mod foreign;
 mod ggml;
 mod gguf;
+mod listing;
+mod memory;
 mod mxfp4;
 mod npy;
 mod npz;
+mod partial;
 mod quantized;
 mod safetensors;
-mod shards;
+mod scales;
+mod shard;
+mod slice;
 mod tensor;
 mod write;
 
 pub use data_type::DataType;
 pub use entry::{Declaration, Entry, Metadata};
 pub use error::{Error, Result};
-pub use file::{Shard, TensorFile};
-pub use mxfp4::{Mxfp4, Slice};
+pub use file::TensorFile;
+pub use mxfp4::Mxfp4;
+#[doc(hidden)]
+pub use partial::Partial;
 pub use quantized::QuantizedEntry;
+pub use shard::Shard;
+pub use slice::Slice;
 pub use tensor::Tensor;
 pub use write::{Destination, FileFormat, Writer};

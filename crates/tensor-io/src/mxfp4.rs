@@ -3,62 +3,11 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::{DataType, Declaration, Entry, Error, QuantizedEntry, Result, TensorFile, ggml};
-
-const BLOCK: usize = 32;
-const BLOCK_BYTES: usize = 16;
-
-/// The part of weights `[experts, N, K]` or `[N, K]` to load. By default, all of them.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Slice {
-    /// A range of the first of three axes.
-    pub experts: Option<Range<usize>>,
-    /// A range of N.
-    pub rows: Option<Range<usize>>,
-    /// A range of K, whose ends are multiples of 32.
-    pub columns: Option<Range<usize>>,
-}
-
-impl Slice {
-    /// Sets [`experts`](Self::experts).
-    #[must_use]
-    pub fn with_experts(self, experts: impl Into<Option<Range<usize>>>) -> Self {
-        Self { experts: experts.into(), ..self }
-    }
-
-    /// Sets [`rows`](Self::rows).
-    #[must_use]
-    pub fn with_rows(self, rows: impl Into<Option<Range<usize>>>) -> Self {
-        Self { rows: rows.into(), ..self }
-    }
-
-    /// Sets [`columns`](Self::columns).
-    #[must_use]
-    pub fn with_columns(self, columns: impl Into<Option<Range<usize>>>) -> Self {
-        Self { columns: columns.into(), ..self }
-    }
-
-    /// The range of each axis of `name`, which has `shape`.
-    fn ranges(&self, name: &str, shape: &[usize]) -> Result<Vec<Range<usize>>> {
-        let mut ranges: Vec<_> = shape.iter().map(|&extent| 0..extent).collect();
-        let axes = [("columns", &self.columns), ("rows", &self.rows), ("experts", &self.experts)];
-        for (from_last, (kind, range)) in axes.into_iter().enumerate() {
-            let Some(range) = range else { continue };
-            let axis = shape.len().checked_sub(from_last + 1).filter(|&axis| from_last < 2 || axis == 0);
-            let axis = axis.filter(|&axis| range.start <= range.end && range.end <= shape[axis]).ok_or_else(
-                || Error::Tensor(format!("{name:?} has shape {shape:?}, so it has no {kind} {range:?}")),
-            )?;
-            ranges[axis] = range.clone();
-        }
-        match &self.columns {
-            Some(columns) if (columns.start | columns.end) % BLOCK != 0 => Err(Error::Tensor(format!(
-                "columns {columns:?} split a block of {name:?}; both ends must be multiples of {BLOCK}"
-            ))),
-            _ => Ok(ranges),
-        }
-    }
-}
+use crate::scales::{self, BLOCK, BLOCK_BYTES};
+use crate::slice::{gather, runs};
+use crate::{
+    DataType, Declaration, Entry, Error, QuantizedEntry, Result, Slice, TensorFile, ggml, listing, memory,
+};
 
 /// Plain MXFP4. It borrows from the file where the bytes lie together there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,13 +52,19 @@ impl TensorFile {
     /// Where each expert is a tensor of its own, a `*` in `name` stands for the numbers from 0, and stacks them.
     pub fn mxfp4(&self, name: &str, slice: &Slice) -> Result<Mxfp4<'_>> {
         let Picked { entries, within, shape } = self.pick(name, slice)?;
-        let mut parts = entries.iter().map(|entry| self.load(entry, &within));
-        let [mut codes, mut scales] = parts.next().transpose()?.unwrap_or_default();
-        for part in parts {
-            let part = part?;
-            codes.to_mut().extend_from_slice(&part[0]);
-            scales.to_mut().extend_from_slice(&part[1]);
-        }
+        let [codes, scales] = if let [only] = &entries[..] {
+            self.load(only, &within)?
+        } else {
+            let blocks = shape.iter().product::<usize>() / BLOCK;
+            let mut stack = [memory::room(blocks * BLOCK_BYTES)?, memory::room(blocks)?];
+            for entry in &entries {
+                stack
+                    .iter_mut()
+                    .zip(self.load(entry, &within)?)
+                    .for_each(|(all, own)| all.extend_from_slice(&own));
+            }
+            stack.map(Cow::Owned)
+        };
         let name = self.quantized_entry(name).map_or(name, |entry| entry.name).into();
         Ok(Mxfp4 { name, shape, codes, scales })
     }
@@ -162,13 +117,10 @@ impl TensorFile {
             let name = format!("{before}{number}{after}");
             self.quantized_entry(&name).ok_or_else(|| missing(&name))
         };
-        // An expert that was left unquantised counts too, so that it is missed and not dropped.
-        let number = |entry: &Entry| {
-            let rest = entry.name.strip_prefix(before)?;
-            let ending = rest.trim_start_matches(|digit: char| digit.is_ascii_digit());
-            rest[..rest.len() - ending.len()].parse::<u32>().ok().filter(|_| ending.starts_with(after))
-        };
-        let count = self.entries().iter().filter_map(number).max().ok_or_else(|| missing(name))? as usize + 1;
+        let count = self.count_experts(before, after).ok_or_else(|| missing(name))?;
+        if slice.experts.is_none() {
+            self.expect_all_experts(before, after, count)?;
+        }
         let first = expert(slice.experts.as_ref().map_or(0, |experts| experts.start.min(count - 1)))?;
         let ranges = slice.ranges(name, &[&[count], self.shape_of(&first)?].concat())?;
         let entries = ranges[0].clone().map(expert).collect::<Result<Vec<_>>>()?;
@@ -180,6 +132,33 @@ impl TensorFile {
         Ok(Picked { entries, within: ranges[1..].into(), shape: lengths(&ranges) })
     }
 
+    /// One more than the highest number that follows `before` in the name of any tensor of a module like `after`.
+    fn count_experts(&self, before: &str, after: &str) -> Option<usize> {
+        // An expert that is unquantised, or of which only a part is left, counts too: it is missed and not dropped.
+        let module = after.strip_suffix("weight").unwrap_or(after);
+        let number = |entry: &Entry| {
+            let rest = entry.name.strip_prefix(before)?;
+            let ending = rest.trim_start_matches(|digit: char| digit.is_ascii_digit());
+            rest[..rest.len() - ending.len()].parse::<u32>().ok().filter(|_| ending.starts_with(module))
+        };
+        Some(self.entries().iter().filter_map(number).max()? as usize + 1)
+    }
+
+    /// A shard that was opened alone may hold only the first `count` experts of a layer.
+    fn expect_all_experts(&self, before: &str, after: &str, count: usize) -> Result<()> {
+        let is_alone = matches!(self.shards(), [only] if only.path == self.path());
+        let others = listing::numbered_set(self.path()).filter(|_| is_alone).unwrap_or_default();
+        for other in others.iter().filter(|&other| other != self.path()) {
+            if TensorFile::open(other)?.count_experts(before, after) > Some(count) {
+                return Err(self.error(format!(
+                    "it is one shard, and {} holds further experts; open their folder",
+                    other.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
     fn shape_of<'a>(&self, entry: &'a QuantizedEntry<'_>) -> Result<&'a [usize]> {
         entry
             .shape
@@ -189,43 +168,29 @@ impl TensorFile {
 
     /// The codes and the scales.
     fn load(&self, entry: &QuantizedEntry<'_>, ranges: &[Range<usize>]) -> Result<[Cow<'_, [u8]>; 2]> {
-        let mut runs = runs(self.shape_of(entry)?, ranges);
+        let shape = self.shape_of(entry)?;
+        let mut runs = runs(shape, ranges);
         runs.iter_mut().for_each(|run| *run = run.start / BLOCK..run.end / BLOCK);
-        let data = |part: usize| Ok::<_, Error>(self.tensor(&entry.parts[part].name)?.into_data());
-        let (codes, scales) = if entry.parts.len() > 1 {
-            (gather(data(0)?, &runs, BLOCK_BYTES), gather(data(1)?, &runs, 1))
-        } else {
-            let data = data(0)?;
-            let stored = data.as_chunks::<{ ggml::MXFP4_BYTES }>().0;
-            let blocks = || runs.iter().flat_map(|run| &stored[run.clone()]);
-            let codes: Vec<_> = blocks().map(|block| ggml::plain_codes(block)).collect();
-            (codes.into_flattened().into(), blocks().map(|block| block[0]).collect())
+        let (blocks, count) = (|| runs.iter().cloned().flatten(), runs.iter().map(Range::len).sum());
+        let codes = self.tensor(&entry.parts[0].name)?.into_data();
+        let Some(scales) = entry.parts.get(1) else {
+            let stored = codes.as_chunks::<{ ggml::MXFP4_BYTES }>().0;
+            let (mut codes, mut scales) = (memory::room(count)?, memory::room(count)?);
+            codes.extend(blocks().map(|block| ggml::plain_codes(&stored[block])));
+            scales.extend(blocks().map(|block| stored[block][0]));
+            return Ok([codes.into_flattened().into(), scales.into()]);
         };
-        Ok([codes, scales])
-    }
-}
-
-/// The stretches of consecutive elements that `ranges` pick from a tensor of `shape`.
-fn runs(shape: &[usize], ranges: &[Range<usize>]) -> Vec<Range<usize>> {
-    if ranges.iter().any(Range::is_empty) {
-        return Vec::new();
-    }
-    let mut runs = Vec::from_iter(Some(0..1));
-    for (&extent, range) in shape.iter().zip(ranges) {
-        runs = if range.len() == extent {
-            runs.into_iter().map(|run| run.start * extent..run.end * extent).collect()
-        } else {
-            runs.into_iter().flatten().map(|at| at * extent + range.start..at * extent + range.end).collect()
-        };
-    }
-    runs
-}
-
-/// The `runs` of `data`, whose items have `size` bytes.
-fn gather<'a>(data: Cow<'a, [u8]>, runs: &[Range<usize>], size: usize) -> Cow<'a, [u8]> {
-    let bytes = |run: &Range<usize>| run.start * size..run.end * size;
-    match (data, runs) {
-        (Cow::Borrowed(data), [run]) => data[bytes(run)].into(),
-        (data, _) => runs.iter().map(|run| &data[bytes(run)]).collect::<Vec<_>>().concat().into(),
+        let (codes, stored) = (gather(codes, &runs, BLOCK_BYTES)?, self.tensor(&scales.name)?);
+        if !entry.is_swizzled && !stored.data_type().is_float() {
+            return Ok([codes, gather(stored.into_data(), &runs, 1)?]);
+        }
+        let mut scales = memory::room(count)?;
+        for block in blocks() {
+            let place = if entry.is_swizzled { scales::swizzled_place(shape, block) } else { block };
+            scales.push(scales::e8m0(&stored, place).ok_or_else(|| {
+                self.error(format!("{:?} is not MXFP4: its scale {block} is no power of two", entry.name))
+            })?);
+        }
+        Ok([codes, scales.into()])
     }
 }

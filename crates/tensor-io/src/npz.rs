@@ -1,11 +1,11 @@
 //! NumPy's npz format: a zip archive of npy files, compressed or not.
 
-use std::io::{Cursor, Read};
+use std::io::{self, Cursor, Read};
 use std::ops::Range;
 
 use zip::ZipArchive;
 
-use crate::{Entry, npy};
+use crate::{Entry, foreign, npy};
 
 /// Deflate cannot expand its input by more than this.
 const MOST_EXPANSION: u64 = 1032;
@@ -26,7 +26,13 @@ pub(crate) fn parse(file: &[u8]) -> Result<Vec<Entry>, String> {
         if name.ends_with("data.pkl") {
             return Err("it is a PyTorch .pt file, which is a pickle; save it as safetensors".into());
         }
-        let Some(stem) = name.strip_suffix(".npy") else { continue };
+        if name == "[Content_Types].xml" || name == "META-INF/manifest.xml" {
+            return Err(foreign::SPREADSHEET.into());
+        }
+        // The folder of macOS has files of the same names, which hold no arrays.
+        let Some(stem) = name.strip_suffix(".npy").filter(|_| !name.starts_with("__MACOSX/")) else {
+            continue;
+        };
         if size / MOST_EXPANSION > member.compressed_size().min(file.len() as u64) {
             return Err(format!("{name:?} claims {size} bytes, which is more than the archive can hold"));
         }
@@ -38,22 +44,37 @@ pub(crate) fn parse(file: &[u8]) -> Result<Vec<Entry>, String> {
         entries.push(entry);
     }
     if entries.is_empty() && !archive.is_empty() {
-        return Err("it is a zip archive with no npy file in it".into());
+        return Err("it is a zip archive with no npy file in it; unpack it first".into());
+    }
+    let has = |name| entries.iter().any(|entry| entry.name == name);
+    if has("format")
+        && has("shape")
+        && has("data")
+        && ["indptr", "row", "coords", "offsets"].into_iter().any(has)
+    {
+        return Err("it is a sparse matrix of SciPy's; save it with `scipy.io.mmwrite`, \
+            or its `toarray()` with `numpy.save`"
+            .into());
     }
     Ok(entries)
 }
 
-/// The bytes `range` of a member, once its checksum has been seen to hold.
-pub(crate) fn read(file: &[u8], member: usize, range: Range<usize>) -> Result<Vec<u8>, String> {
+/// Adds the bytes `range` of a member to `data`, and sees that the member's checksum holds.
+pub(crate) fn read(
+    file: &[u8],
+    member: usize,
+    range: Range<usize>,
+    data: &mut Vec<u8>,
+) -> Result<(), String> {
     let mut archive = ZipArchive::new(Cursor::new(file)).map_err(damaged)?;
-    let (member, mut data) = (archive.by_index(member).map_err(damaged)?, Vec::new());
-    // The checksum is compared by the read that finds the end.
+    let mut member = archive.by_index(member).map_err(damaged)?;
     let size = member.size();
-    member.take(size.saturating_add(1)).read_to_end(&mut data).map_err(damaged)?;
-    if data.len() as u64 != size {
-        return Err(damaged("a member's size is wrong"));
-    }
-    data.truncate(range.end);
-    data.drain(..range.start);
-    Ok(data)
+    let mut read = || {
+        let head = io::copy(&mut (&mut member).take(range.start as u64), &mut io::sink())?;
+        let own = (&mut member).take(range.len() as u64).read_to_end(data)? as u64;
+        // The checksum is compared by the read that finds the end.
+        let rest = size.saturating_sub(head + own).saturating_add(1);
+        io::Result::Ok(head + own + io::copy(&mut (&mut member).take(rest), &mut io::sink())?)
+    };
+    if read().map_err(damaged)? == size { Ok(()) } else { Err(damaged("a member's size is wrong")) }
 }

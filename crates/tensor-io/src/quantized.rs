@@ -3,35 +3,71 @@
 use safetensors::Dtype;
 
 use crate::data_type::Kind;
+use crate::scales::{self, BLOCK, BLOCK_BYTES};
 use crate::{Entry, TensorFile, ggml};
 
-/// The endings of the codes and of the scales: gpt-oss's two namings, compressed-tensors, and Quark.
-const PAIRS: [(&str, &str); 5] = [
-    ("_blocks", "_scales"),
-    (".blocks", ".scales"),
-    ("_packed", "_scale"),
-    ("", "_scale"),
-    ("", "_scale_inv"),
+/// How a writer ends the names of some weights, of their codes and of their scales, after a common stem.
+struct Naming {
+    weights: &'static str,
+    codes: &'static str,
+    scales: &'static str,
+}
+
+const NAMINGS: [Naming; 9] = [
+    // gpt-oss on Hugging Face, and the original.
+    Naming { weights: "", codes: "_blocks", scales: "_scales" },
+    Naming { weights: "", codes: ".blocks", scales: ".scales" },
+    // compressed-tensors.
+    Naming { weights: "", codes: "_packed", scales: "_scale" },
+    // torchao, whose stem for `X.weight` is `X._weight`.
+    Naming { weights: "", codes: TORCHAO, scales: "_scale" },
+    // Quark and ModelOpt, and ModelOpt's fused experts.
+    Naming { weights: "", codes: "", scales: "_scale" },
+    Naming { weights: "", codes: "", scales: "_weight_scale" },
+    // DeepSeek as published, and as transformers renames it.
+    Naming { weights: "weight", codes: "weight", scales: "scale" },
+    Naming { weights: "", codes: "", scales: "_scale_inv" },
+    // MLX.
+    Naming { weights: "weight", codes: "weight", scales: "scales" },
 ];
-/// Endings that only other formats use: of the weights, and of a tensor beside them.
-const OTHERS: [(&str, &str, &str); 3] = [
-    (".qweight", ".scales", "GPTQ or AWQ integers"),
-    ("", ".absmax", "bitsandbytes' NF4 or FP4"),
-    (".weight", ".biases", "MLX's integers"),
+const TORCHAO: &str = "_qdata";
+
+/// A format that is told by the tensors `beside` its codes. Each name is a common stem and an ending.
+struct Other {
+    codes: &'static str,
+    beside: &'static [&'static str],
+    format: &'static str,
+}
+
+const OTHERS: [Other; 3] = [
+    Other { codes: ".qweight", beside: &[".scales"], format: "GPTQ or AWQ integers" },
+    Other { codes: "", beside: &[".absmax"], format: "bitsandbytes' NF4 or FP4" },
+    Other { codes: "weight", beside: &["scales", "biases"], format: "MLX's integers" },
 ];
-/// What other formats add to a weight's name for their further parts.
-const EXTRAS: [&str; 4] = ["_global_scale", "_scale_2", "_zero_point", "_shape"];
+/// What formats add to a stem for NVFP4's scale of the whole tensor, and for other parts.
+const TENSOR_SCALES: [&str; 4] = ["_global_scale", "_scale_2", "_weight_scale_2", "_per_tensor_scale"];
+const EXTRAS: [&str; 2] = ["_zero_point", "_shape"];
+/// How many scales are looked at to tell whether floats are powers of two. Loading looks at all.
+const SAMPLED_SCALES: usize = 64;
 
 /// Quantised weights in a file, in any format.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct QuantizedEntry<'a> {
-    /// Its name: that of its codes, less any `_blocks`, `.blocks` or `_packed`.
+    /// Its name: that of its codes, less any `_blocks`, `.blocks` or `_packed`, or the one in torchao's metadata.
     pub name: &'a str,
     /// The tensors that hold it: its codes, then its scales unless they lie among the codes, then any others.
     pub parts: Vec<&'a Entry>,
     /// If it is MXFP4, the shape of its values. If not, what it is instead.
     pub shape: Result<Vec<usize>, String>,
+    /// Whether its scales lie in NVIDIA's tiles.
+    pub(crate) is_swizzled: bool,
+}
+
+impl<'a> QuantizedEntry<'a> {
+    fn new(name: &'a str, parts: Vec<&'a Entry>, shape: Result<Vec<usize>, String>) -> Self {
+        Self { name, parts, shape, is_swizzled: false }
+    }
 }
 
 impl TensorFile {
@@ -42,66 +78,131 @@ impl TensorFile {
 
     /// The quantised weights called `name`, or whose codes are.
     pub fn quantized_entry(&self, name: &str) -> Option<QuantizedEntry<'_>> {
-        PAIRS.iter().find_map(|(ending, _)| self.with_codes(self.entry(&format!("{name}{ending}"))?))
+        let (module, own) = split_module(name);
+        let named = NAMINGS.iter().filter(|naming| naming.weights.is_empty());
+        let mut codes =
+            named.map(|naming| format!("{name}{}", naming.codes)).chain([format!("{module}_{own}{TORCHAO}")]);
+        codes.find_map(|codes| self.with_codes(self.entry(&codes)?))
     }
 
     fn with_codes<'a>(&'a self, codes: &'a Entry) -> Option<QuantizedEntry<'a>> {
-        if let Kind::Ggml(number) = codes.data_type.0 {
-            let shape = if number == ggml::MXFP4 {
-                Ok(codes.shape.clone())
-            } else {
-                Err(codes.data_type.to_string())
-            };
-            return Some(QuantizedEntry { name: &codes.name, parts: vec![codes], shape });
-        }
-        if codes.data_type.is_float() {
-            return None;
-        }
-        let beside = |own, other| {
-            let name = codes.name.strip_suffix(own)?;
-            Some((name, self.entry(&format!("{name}{other}"))?))
+        let dtype = match codes.data_type.0 {
+            Kind::Ggml(ggml::MXFP4) => {
+                return Some(QuantizedEntry::new(&codes.name, vec![codes], Ok(codes.shape.clone())));
+            }
+            Kind::Ggml(_) => {
+                return Some(QuantizedEntry::new(&codes.name, vec![codes], Err(codes.data_type.to_string())));
+            }
+            Kind::Plain(dtype) if !codes.data_type.is_float() && dtype.bitsize() <= 32 => dtype,
+            _ => return None,
         };
-        if let Some((name, scales)) = PAIRS.iter().find_map(|&(own, other)| beside(own, other)) {
-            let extras = EXTRAS.iter().filter_map(|ending| self.entry(&format!("{name}{ending}")));
-            let parts: Vec<_> = [codes, scales].into_iter().chain(extras).collect();
-            return Some(QuantizedEntry { name, shape: mxfp4_shape(codes, scales, &parts[2..]), parts });
+        let beside =
+            |own: &str, other: &str| self.entry(&format!("{}{other}", codes.name.strip_suffix(own)?));
+        for other in &OTHERS {
+            let parts = other.beside.iter().map(|ending| beside(other.codes, ending));
+            if let Some(parts) = [Some(codes)].into_iter().chain(parts).collect() {
+                return Some(QuantizedEntry::new(&codes.name, parts, Err(other.format.into())));
+            }
         }
-        OTHERS.iter().find_map(|&(own, other, format)| {
-            let parts = vec![codes, beside(own, other)?.1];
-            Some(QuantizedEntry { name: &codes.name, parts, shape: Err(format.into()) })
-        })
+        let name =
+            |naming: &Naming| &codes.name[..codes.name.len() - naming.codes.len() + naming.weights.len()];
+        let Some((naming, scales)) = NAMINGS.iter().find_map(|it| Some((it, beside(it.codes, it.scales)?)))
+        else {
+            // Some endings show that these are codes, even alone.
+            let is_telling =
+                |naming: &&Naming| naming.codes != naming.weights && codes.name.ends_with(naming.codes);
+            let naming =
+                NAMINGS.iter().find(is_telling).filter(|_| matches!(dtype, Dtype::U8 | Dtype::F4))?;
+            let lack =
+                format!("codes that lack their scales, {:?}", format!("{}{}", name(naming), naming.scales));
+            return Some(QuantizedEntry::new(name(naming), vec![codes], Err(lack)));
+        };
+        let extras = TENSOR_SCALES.iter().chain(&EXTRAS).filter_map(|ending| beside(naming.codes, ending));
+        let parts: Vec<_> = [codes, scales].into_iter().chain(extras).collect();
+        let shape = self.mxfp4_shape(codes, scales, &parts[2..]);
+        let entry = QuantizedEntry::new(name(naming), parts, shape);
+        Some(if naming.codes == TORCHAO { self.described_by_torchao(entry) } else { entry })
+    }
+
+    fn mxfp4_shape(&self, codes: &Entry, scales: &Entry, extras: &[&Entry]) -> Result<Vec<usize>, String> {
+        use Dtype::{F4, F6_E2M3, F6_E3M2, F8_E4M3, F8_E5M2, F8_E8M0, I8, I32, U8, U32};
+        let has = |ending: &str| extras.iter().any(|extra| extra.name.ends_with(ending));
+        let (leading, blocks) =
+            scales.shape.split_last().map_or((&[][..], 0), |(&blocks, rest)| (rest, blocks));
+        let bytes = |items| codes.data_type.bytes(&[items]);
+        let bytes_per_scale = match codes.shape.strip_prefix(leading).filter(|_| !scales.shape.is_empty()) {
+            Some(&[items]) if blocks > 0 && items.is_multiple_of(blocks) => bytes(items / blocks),
+            Some(&[0]) if blocks == 0 => Some(BLOCK_BYTES),
+            Some(&[groups, items]) if groups == blocks => bytes(items),
+            _ => None,
+        };
+        let format = match (codes.data_type.plain(), scales.data_type.plain(), bytes_per_scale) {
+            (Some(U8 | F4), ..) if TENSOR_SCALES.into_iter().any(has) => "NVFP4",
+            (Some(U8 | F4), Some(F8_E4M3), _) | (Some(U8 | U32), Some(U8), Some(8)) => "NVFP4",
+            (Some(U8 | I8 | U32 | F4), Some(stored), Some(BLOCK_BYTES))
+                if !has("_zero_point")
+                    && (matches!(stored, U8 | F8_E8M0) || self.are_powers_of_two(scales)) =>
+            {
+                return Ok([leading, &[BLOCK * blocks]].concat());
+            }
+            (Some(U8), Some(U8 | F8_E8M0), Some(24)) | (Some(F6_E2M3 | F6_E3M2), ..) => "MXFP6",
+            (Some(U8 | U32 | F8_E4M3 | F8_E5M2), Some(U8 | F8_E8M0), Some(32)) => "MXFP8",
+            (Some(F8_E4M3 | F8_E5M2), ..) => "FP8",
+            (Some(I8 | I32), ..) => "scaled integers",
+            (.., Some(BLOCK_BYTES)) if scales.data_type.is_float() => {
+                "4-bit codes whose scales are not powers of two"
+            }
+            _ => {
+                return Err(format!(
+                    "{} of shape {:?} with {} scales of shape {:?}",
+                    codes.data_type, codes.shape, scales.data_type, scales.shape
+                ));
+            }
+        };
+        Err(format.into())
+    }
+
+    fn are_powers_of_two(&self, scales: &Entry) -> bool {
+        let sampled = scales.shape.iter().product::<usize>().min(SAMPLED_SCALES);
+        // If they cannot be read, loading will say why.
+        scales.data_type.is_float()
+            && (self.tensor(&scales.name).ok())
+                .is_none_or(|stored| (0..sampled).all(|place| scales::e8m0(&stored, place).is_some()))
+    }
+
+    /// Only torchao's metadata has the weights' name, and says whether their scales are swizzled.
+    fn described_by_torchao<'a>(&'a self, mut entry: QuantizedEntry<'a>) -> QuantizedEntry<'a> {
+        let (module, own) = split_module(entry.name);
+        let key = format!("{module}{}", own.strip_prefix('_').unwrap_or(own));
+        let found = self.shards().iter().find_map(|shard| shard.metadata.get_key_value(&key));
+        let json = found.and_then(|(_, text)| serde_json::from_str(text).ok());
+        let json: serde_json::Value = json.unwrap_or_default();
+        let (described, codes, scales) = (&json["_data"], entry.parts[0], entry.parts[1]);
+        entry.name = found.map_or(entry.name, |(name, _)| name);
+        let is_mxfp4 =
+            described["elem_dtype"]["_data"] == "float4_e2m1fn_x2" && described["block_size"] == BLOCK;
+        match (is_mxfp4, described["is_swizzled_scales"] == true, codes.shape.split_last()) {
+            (true, true, Some((&bytes, leading))) => {
+                let shape = [leading, &[2 * bytes]].concat();
+                let fits = codes.data_type.plain() == Some(Dtype::U8)
+                    && bytes.is_multiple_of(BLOCK_BYTES)
+                    && scales.data_type.bytes(&[1]) == Some(1)
+                    && scales::swizzled_count(&shape) == Some(scales.shape.iter().product());
+                entry.shape =
+                    if fits { Ok(shape) } else { Err("swizzled scales that do not fit their codes".into()) };
+                entry.is_swizzled = true;
+            }
+            (false, ..) if entry.shape.is_ok() => {
+                entry.shape =
+                    Err("torchao's codes without the metadata that says how their scales lie".into());
+            }
+            _ => {}
+        }
+        entry
     }
 }
 
-fn mxfp4_shape(codes: &Entry, scales: &Entry, extras: &[&Entry]) -> Result<Vec<usize>, String> {
-    use Dtype::{F4, F6_E2M3, F6_E3M2, F8_E4M3, F8_E5M2, F8_E8M0, I8, I32, U8};
-    let has = |ending| extras.iter().any(|extra| extra.name.ends_with(ending));
-    let (leading, blocks) = scales.shape.split_last().map_or((&[][..], 0), |(&blocks, rest)| (rest, blocks));
-    // The items along the codes' last axes that go with one scale.
-    let per_scale = match codes.shape.strip_prefix(leading).filter(|_| !scales.shape.is_empty()) {
-        Some(&[items]) if blocks > 0 && items.is_multiple_of(blocks) => Some(items / blocks),
-        Some(&[0]) if blocks == 0 => Some(if codes.data_type.plain() == Some(F4) { 32 } else { 16 }),
-        Some(&[groups, items]) if groups == blocks => Some(items),
-        _ => None,
-    };
-    let format = match (codes.data_type.plain(), scales.data_type.plain(), per_scale) {
-        (Some(U8 | F4), ..) if has("_global_scale") || has("_scale_2") => "NVFP4",
-        (Some(U8 | F4), Some(F8_E4M3), _) | (Some(U8), Some(U8), Some(8)) => "NVFP4",
-        (Some(U8), Some(U8 | F8_E8M0), Some(16)) | (Some(F4), Some(U8 | F8_E8M0), Some(32))
-            if !has("_zero_point") =>
-        {
-            return Ok([leading, &[32 * blocks]].concat());
-        }
-        (Some(U8), Some(U8 | F8_E8M0), Some(24)) | (Some(F6_E2M3 | F6_E3M2), ..) => "MXFP6",
-        (Some(U8 | F8_E4M3 | F8_E5M2), Some(U8 | F8_E8M0), Some(32)) => "MXFP8",
-        (Some(F8_E4M3 | F8_E5M2), ..) => "FP8",
-        (Some(I8 | I32), ..) => "scaled integers",
-        _ => {
-            return Err(format!(
-                "{} of shape {:?} with {} scales of shape {:?}",
-                codes.data_type, codes.shape, scales.data_type, scales.shape
-            ));
-        }
-    };
-    Err(format.into())
+/// A name up to and with its last dot, and the rest.
+fn split_module(name: &str) -> (&str, &str) {
+    name.split_at(name.rfind('.').map_or(0, |dot| dot + 1))
 }

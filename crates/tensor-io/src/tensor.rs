@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use crate::{DataType, Error, Result};
+use crate::{DataType, Error, Result, memory};
 
 // Tensors pass between files and memory as they are.
 const _: () = assert!(cfg!(target_endian = "little"));
@@ -37,7 +37,7 @@ impl<'a> Tensor<'a> {
         Ok(Self { name: name.into(), data_type, shape: shape.into(), data })
     }
 
-    /// Its name. That of an npy file's array is the file's stem.
+    /// Its name. That of the one array of an npy or text file is the file's stem.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -69,7 +69,7 @@ impl<'a> Tensor<'a> {
         let [ref leading @ .., rows, columns] = shape[..] else {
             return Err(Error::Tensor(format!("{name:?} has shape {shape:?}, so it cannot be transposed")));
         };
-        let (size, mut data) = (data_type.size(), vec![0; self.data.len()]);
+        let (size, mut data) = (data_type.size(), memory::zeros(self.data.len())?);
         let each = (rows * columns * size).max(1);
         for (to, from) in data.chunks_mut(each).zip(self.data.chunks(each)) {
             for first in (0..rows).step_by(TILE) {
@@ -111,7 +111,9 @@ impl<'a> Tensor<'a> {
 
     /// Its values as f64, and whether any may have been rounded, as only huge integers are.
     pub fn to_f64(&self) -> Result<(Vec<f64>, bool)> {
-        let values: Vec<_> = self.data.chunks_exact(self.data_type.size()).map(self.reader()?).collect();
+        let (read, stored) = (self.reader()?, self.data.chunks_exact(self.data_type.size()));
+        let mut values = memory::room(stored.len())?;
+        values.extend(stored.map(read));
         let rounded = values.iter().any(|&x| self.may_be_rounded(x));
         Ok((values, rounded))
     }
@@ -119,26 +121,36 @@ impl<'a> Tensor<'a> {
     /// Its values as f32, and whether any may have been rounded. One too large for f32 is an error.
     pub fn to_f32(&self) -> Result<(Vec<f32>, bool)> {
         let (Self { name, data_type, .. }, read) = (self, self.reader()?);
-        match *data_type {
-            DataType::F32 => return Ok((bytemuck::pod_collect_to_vec(&self.data), false)),
-            DataType::F16 => {
-                return Ok((bytemuck::pod_collect_to_vec::<_, f16>(&self.data).to_f32_vec(), false));
-            }
-            DataType::BF16 => {
-                return Ok((bytemuck::pod_collect_to_vec::<_, bf16>(&self.data).to_f32_vec(), false));
-            }
-            _ => {}
-        }
+        let mut values = memory::zeros(self.data.len() / data_type.size())?;
         let mut rounded = false;
-        let narrow = |bytes| {
-            let (wide, narrow) = (read(bytes), read(bytes) as f32);
-            if wide.is_finite() && !narrow.is_finite() {
-                return Err(Error::Tensor(format!("{name:?} holds {wide:e}, which is too large for f32")));
+        match *data_type {
+            DataType::F32 => bytemuck::cast_slice_mut(&mut values).copy_from_slice(&self.data),
+            DataType::F16 => widen::<f16>(&self.data, &mut values),
+            DataType::BF16 => widen::<bf16>(&self.data, &mut values),
+            _ => {
+                for (value, wide) in values.iter_mut().zip(self.data.chunks_exact(data_type.size()).map(read))
+                {
+                    *value = wide as f32;
+                    if wide.is_finite() && !value.is_finite() {
+                        return Err(Error::Tensor(format!(
+                            "{name:?} holds {wide:e}, which is too large for f32"
+                        )));
+                    }
+                    rounded |= (wide.is_finite() && f64::from(*value) != wide) || self.may_be_rounded(wide);
+                }
             }
-            rounded |= (wide.is_finite() && f64::from(narrow) != wide) || self.may_be_rounded(wide);
-            Ok(narrow)
-        };
-        let values = self.data.chunks_exact(data_type.size()).map(narrow).collect::<Result<_>>()?;
+        }
         Ok((values, rounded))
+    }
+}
+
+/// Converts halves that may have any alignment, a few at a time.
+fn widen<T: bytemuck::Pod>(halves: &[u8], values: &mut [f32])
+where
+    [T]: HalfFloatSliceExt,
+{
+    const AT_A_TIME: usize = 1 << 14;
+    for (halves, values) in halves.chunks(2 * AT_A_TIME).zip(values.chunks_mut(AT_A_TIME)) {
+        bytemuck::pod_collect_to_vec::<_, T>(halves).convert_to_f32_slice(values);
     }
 }

@@ -1,14 +1,12 @@
 //! Writes a tensor file whole or not at all.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
-use crate::{Declaration, Error, Metadata, Result, Tensor, npy, safetensors};
+use crate::{Declaration, Error, Metadata, Partial, Result, Tensor, npy, safetensors};
 
 /// A kind of tensor file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +38,7 @@ impl Destination {
             return Err(Error::write(path, "it is a folder"));
         }
         let destination = Self { path: path.into(), format };
-        destination.aside().map_err(|error| Error::write(path, error.kind()))?;
+        destination.aside().map_err(|error| Error::write(path, error))?;
         Ok(destination)
     }
 
@@ -79,9 +77,9 @@ impl Destination {
         }
         let (header, entries) = safetensors::lay_out(tensors, metadata).map_err(failed)?;
         missing.extend(entries.into_iter().map(|entry| (entry.name, entry.storage.range)));
-        let mut file = self.aside().map_err(failed)?;
-        file.as_file_mut().write_all(&header).map_err(failed)?;
-        Ok(Writer { path: self.path.clone(), file, missing })
+        let (partial, mut file) = self.aside().map_err(failed)?;
+        file.write_all(&header).map_err(failed)?;
+        Ok(Writer { path: self.path.clone(), file, partial, missing })
     }
 
     fn write_npy(&self, tensors: &[Tensor<'_>]) -> io::Result<()> {
@@ -92,35 +90,36 @@ impl Destination {
             )));
         };
         let missing = || io::Error::other(format!("npy has no {}; use .safetensors", tensor.data_type()));
-        let (code, mut file) = (npy::type_code(tensor.data_type()).ok_or_else(missing)?, self.aside()?);
-        npy::write(file.as_file_mut(), code, tensor)?;
-        persist(file, &self.path)
+        let code = npy::type_code(tensor.data_type()).ok_or_else(missing)?;
+        let (partial, file) = self.aside()?;
+        npy::write(&file, code, tensor)?;
+        persist(file, partial, &self.path)
     }
 
     /// A new file beside the destination, which is removed unless it is persisted.
-    fn aside(&self) -> io::Result<NamedTempFile> {
+    fn aside(&self) -> io::Result<(Partial, File)> {
         let folder =
             self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // `File::create_new` follows the umask, as an ordinary output should.
-        tempfile::Builder::new().prefix(".kernwright-").make_in(folder, |path| File::create_new(path))
+        Partial::file(folder, self.path.file_name().unwrap_or_default())
     }
 }
 
-fn persist(file: NamedTempFile, path: &Path) -> io::Result<()> {
+fn persist(file: File, partial: Partial, path: &Path) -> io::Result<()> {
     if let Ok(earlier) = path.metadata() {
         // Some file systems have no permissions to set.
-        let _ = file.as_file().set_permissions(earlier.permissions());
+        let _ = file.set_permissions(earlier.permissions());
     }
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    file.sync_all()?;
+    drop(file);
+    partial.finish(|aside| fs::rename(aside, path))
 }
 
 /// A safetensors file in the making. Dropping it unfinished leaves nothing behind.
 #[derive(Debug)]
 pub struct Writer {
     path: PathBuf,
-    file: NamedTempFile,
+    file: File,
+    partial: Partial,
     /// The bytes of the file that each tensor has yet to fill.
     missing: HashMap<String, Range<usize>>,
 }
@@ -131,7 +130,7 @@ impl Writer {
         let room = self.missing.get_mut(name).filter(|room| bytes.len() <= room.len());
         let room =
             room.ok_or_else(|| Error::write(&self.path, format!("{name:?} has no room for its data")))?;
-        let file = self.file.as_file_mut();
+        let file = &mut self.file;
         (file.seek(SeekFrom::Start(room.start as u64)).and_then(|_| file.write_all(bytes)))
             .map_err(|error| Error::write(&self.path, error))?;
         room.start += bytes.len();
@@ -143,6 +142,6 @@ impl Writer {
         if let Some((name, room)) = self.missing.iter().find(|(_, room)| !room.is_empty()) {
             return Err(Error::write(&self.path, format!("{name:?} lacks {} bytes", room.len())));
         }
-        persist(self.file, &self.path).map_err(|error| Error::write(&self.path, error))
+        persist(self.file, self.partial, &self.path).map_err(|error| Error::write(&self.path, error))
     }
 }

@@ -1,9 +1,27 @@
 //! Files as NumPy and safetensors write them, and as they arrive damaged.
 
+use std::io::{Cursor, Write};
+
 use kernwright_tensor_io::{DataType, Destination, Tensor, TensorFile};
 
 fn npy(version: u8, descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
-    let header = format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n");
+    with_header(
+        version,
+        &format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n"),
+        data,
+    )
+}
+
+fn npz(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, bytes) in members {
+        archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(bytes).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+fn with_header(version: u8, header: &str, data: &[u8]) -> Vec<u8> {
     let length = (header.len() as u32).to_le_bytes();
     [b"\x93NUMPY", &[version, 0][..], &length[..if version == 1 { 2 } else { 4 }], header.as_bytes(), data]
         .concat()
@@ -14,7 +32,7 @@ fn read(bytes: &[u8]) -> Result<(Vec<usize>, Vec<f32>, bool), String> {
     let path = folder.path().join("donn\u{e9}es 1.NPY");
     std::fs::write(&path, bytes).unwrap();
     let file = TensorFile::open(&path).map_err(|error| error.to_string())?;
-    let tensor = file.tensor(&file.entries()[0].name).unwrap();
+    let tensor = file.tensor(&file.entries()[0].name).map_err(|error| error.to_string())?;
     let (values, rounded) = tensor.to_f32().map_err(|error| error.to_string())?;
     Ok((tensor.shape().into(), values, rounded))
 }
@@ -40,6 +58,36 @@ fn every_way_of_saving_an_array_reads_the_same() {
 }
 
 #[test]
+fn every_spelling_of_a_header_that_numpy_reads_loads() {
+    let data = [1.5f64, -2.0].map(f64::to_le_bytes).concat();
+    let types = ["f8", "=f8", "|f8", "d", "<d", "float64", "double", "float"];
+    let shapes = ["(2L, 1L)", "( 2 ,1, )", "(0x2, +1)", "(2,\n 1)"];
+    let headers = [
+        r#"{"shape":(2,1),"fortran_order":False,"descr":"<f8"}"#.into(),
+        " {u'descr': u'<f8', u'fortran_order': False, u'shape': (2L, 1L)} # by hand (twice)\r\n".into(),
+        format!("{{'descr': ('<f8', ()), 'fortran_order': False, 'shape': (2, 1)}}{:9000}\n", ""),
+    ];
+    let files = (types.iter().map(|descr| npy(1, descr, "False", "(2, 1)", &data)))
+        .chain(shapes.iter().map(|shape| npy(1, "<f8", "False", shape, &data)))
+        .chain(headers.iter().map(|header: &String| with_header(1, header, &data)));
+    for file in files {
+        assert_eq!(read(&file), Ok((vec![2, 1], vec![1.5, -2.0], false)), "{}", file.escape_ascii());
+    }
+}
+
+#[test]
+fn an_npzs_other_members_are_no_obstacle() {
+    let records = with_header(1, "{'descr': [('x', '<f4')], 'fortran_order': False, 'shape': (1,)}", &[0; 4]);
+    let others = ["<U2", "|O", "<c8", "<M8[D]", "|b1"].map(|descr| npy(1, descr, "False", "(1,)", &[0; 8]));
+    for other in others.iter().chain([&records]) {
+        let a = npy(1, "|u1", "False", "(1, 2)", &[3, 4]);
+        let both = npz(&[("z.npy", other), ("a.npy", &a), ("__MACOSX/._a.npy", b"\0"), ("notes.txt", b"")]);
+        assert_eq!(read(&both), Ok((vec![1, 2], vec![3.0, 4.0], false)));
+        assert!(read(&npz(&[("z.npy", other)])).unwrap_err().contains("\"z\" holds "));
+    }
+}
+
+#[test]
 fn narrowing_is_reported() {
     assert_eq!(read(&npy(1, "<f8", "False", "(1,)", &0.1f64.to_le_bytes())), Ok((vec![1], vec![0.1], true)));
     // The last of these loses its low bit on the way, in f64, and is then exact in f32.
@@ -53,9 +101,19 @@ fn narrowing_is_reported() {
 fn a_bad_file_is_named_for_what_it_is() {
     let header = br#"{"a":{"dtype":"F32","shape":[4],"data_offsets":[0,16]}}"#;
     let cut_safetensors = [&(header.len() as u64).to_le_bytes()[..], header, &[0; 9]].concat();
-    let files: [(&[u8], &str); 14] = [
+    let (number, text) = (npy(1, "|u1", "False", "(1,)", &[0]), npy(1, "|S3", "False", "()", b"csr"));
+    let sparse =
+        [("indptr.npy", &number[..]), ("format.npy", &text), ("shape.npy", &number), ("data.npy", &number)];
+    let files: [(&[u8], &str); 21] = [
         (b"", "empty"),
-        (b"1,2\n3,4\n", "not an npy, npz"),
+        (b"\x01\x02", "not an npy, npz"),
+        (b"MATLAB 5.0 MAT-file, Platform: posix\0", "MATLAB .mat file; save the matrix as CSV"),
+        (b"\x1f\x8b\x08", "gzip; unpack it"),
+        (b"<!DOCTYPE html>", "a web page"),
+        (&[0; 5000], "unfinished download"),
+        (&npz(&[("[Content_Types].xml", b"")]), "spreadsheet; save the sheet as CSV"),
+        (&npz(&sparse), "sparse matrix of SciPy's; save it with"),
+        (&npy(1, "<V2", "False", "(1,)", &[0; 2]), "as NumPy saves bf16"),
         (b"PK\x03\x04....", "unfinished download"),
         (b"\x80\x04\x95....", "pickle"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
