@@ -159,6 +159,100 @@ fn a_spent_budget_measures_only_the_incumbent_and_a_stop_records_nothing() {
 }
 
 #[test]
+fn a_race_that_its_budget_cut_short_is_taken_up_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, problem) = (Store::in_folder(&folder), fake([900, 950, 800, 100]));
+    let open = |mode| Tuner::new(mode, Some(store.clone()));
+    let mut control = Control::default();
+    control.budget = Some(Duration::ZERO);
+    let step = || {
+        let tuned = open(Mode::Frozen).tune(&h100(), &problem, control).unwrap().unwrap();
+        (tuned.winner.candidate, tuned.is_finished)
+    };
+    assert_eq!(step(), (0, false));
+    assert_eq!(chosen(&open(Mode::RequireHit), &problem, None), (0, Origin::Cache));
+    assert_eq!(chosen(&open(Mode::Tune), &problem, None), (3, Origin::Cache));
+    problem.timed.lock().unwrap().clear();
+    assert_eq!(chosen(&open(Mode::Tune), &problem, None), (3, Origin::Cache));
+    assert!(problem.timed.lock().unwrap().is_empty(), "a finished race is not run again");
+
+    // However small the budget, each race gets further than the last.
+    store.update(|records| records.retain(|_, _| false)).unwrap();
+    assert_eq!([step(), step(), step(), step()], [(0, false), (0, false), (2, false), (3, true)]);
+    assert_eq!(store.read().unwrap().len(), 1);
+}
+
+#[test]
+fn a_cached_winner_that_is_found_wrong_is_dropped() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = || Tuner::new(Mode::Frozen, Some(Store::in_folder(&folder)));
+    let (tuner, problem) = (open(), fake([900, 500, 800, 700]));
+    assert_eq!(winner(&tuner, &problem), 1);
+    assert!(tuner.tune(&h100(), &fake([WRONG, WRONG, BROKEN, WRONG]), Control::default()).is_err());
+    assert_eq!(
+        [chosen(&tuner, &problem, None), chosen(&open(), &problem, None)],
+        [(0, Origin::Heuristic); 2]
+    );
+}
+
+#[test]
+fn a_shipped_line_on_wgpu_serves_only_its_own_model_of_gpu() {
+    let on = |ids: Option<(u32, u32)>, name: &str| {
+        let mut caps = Capabilities::default();
+        (caps.identity.vendor_id, caps.identity.device_id) = ids.unzip();
+        (caps.identity.architecture, caps.identity.name) = ("vulkan".into(), name.into());
+        caps
+    };
+    let devices =
+        [on(Some((0x10de, 0x2330)), "a"), on(Some((0x10de, 0x2684)), "a"), on(None, "a"), on(None, "b")];
+    for (place, measured) in devices.iter().enumerate() {
+        let mut problem = fake([9; 4]);
+        let line = Space::shipped_line_on(
+            measured,
+            &Key::new(&Subject::new(&problem.space, &[1000]), measured),
+            "d",
+        );
+        problem.space = problem.space.with_shipped(line.leak());
+        for (other, caps) in devices.iter().enumerate() {
+            let choice = Tuner::new(Mode::Frozen, None).choose(&Collector::new(caps.clone()), &problem, None);
+            assert_eq!(choice.unwrap().origin == Origin::Shipped, other == place);
+        }
+    }
+}
+
+#[test]
+fn records_are_exported_imported_and_reloaded() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, problem) = (Store::in_folder(&folder), fake([900, 500, 800, 700]));
+    let (elsewhere, open) =
+        (Tuner::new(Mode::Frozen, None), || Tuner::new(Mode::Frozen, Some(store.clone())));
+    let (importer, running) = (open(), open());
+    assert_eq!(chosen(&running, &problem, None).1, Origin::Heuristic);
+    winner(&elsewhere, &problem);
+    importer.import(elsewhere.export());
+    assert_eq!(chosen(&importer, &problem, None), (1, Origin::Cache));
+    assert_eq!(chosen(&running, &problem, None).1, Origin::Heuristic);
+    running.reload().unwrap();
+    assert_eq!(chosen(&running, &problem, None), (1, Origin::Cache));
+    store.update(|records| records.retain(|_, _| false)).unwrap();
+    assert!(running.reload().is_ok() && running.export().is_empty());
+}
+
+#[test]
+fn waiting_for_a_lock_is_told_of_and_what_was_not_saved_can_be_later() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::in_folder(&folder).with_patience(Duration::from_millis(500));
+    let (tuner, problem) = (Tuner::new(Mode::Frozen, Some(store.clone())), fake([900, 500, 800, 700]));
+    let seen = store.update(|_| warnings(|| assert_eq!(winner(&tuner, &problem), 1))).unwrap();
+    assert!(
+        matches!(&seen[..], [first, last] if first.contains("waiting") && last.contains("memory only")),
+        "{seen:?}"
+    );
+    tuner.reload().and_then(|()| tuner.save()).unwrap();
+    assert_eq!((tuner.export().len(), store.read().unwrap()), (1, tuner.export()));
+}
+
+#[test]
 fn a_retune_replaces_a_lucky_result_and_pruned_ones_stay_gone() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::in_folder(&folder);

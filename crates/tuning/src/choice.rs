@@ -16,7 +16,7 @@ pub enum Mode {
     /// Looks up the cache and the shipped table, and never measures.
     #[default]
     Frozen,
-    /// Measures where neither has an answer.
+    /// Measures where neither has an answer, and takes up a race that its budget cut short.
     Tune,
     /// Fails where neither has an answer.
     RequireHit,
@@ -87,4 +87,7 @@ pub struct Tuned {
     pub default: Trial,
     /// Every candidate, those two included.
     pub trials: Vec<Trial>,
+    /// Whether every candidate has had its turn, in this race or in those that it took up. If not, the next race for
+    /// this key starts with those that have not.
+    pub is_finished: bool,
 }

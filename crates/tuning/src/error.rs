@@ -30,3 +30,8 @@ pub enum Error {
 pub(crate) fn rule(holds: bool, rule: &'static str) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(Error::Invalid(rule)) }
 }
+
+pub(crate) fn no_cache_folder() -> Error {
+    let cause = std::io::Error::other("there is no home folder to keep it in; set KERNWRIGHT_CACHE_DIR");
+    Error::File { path: "the cache".into(), cause }
+}

@@ -50,6 +50,12 @@ impl Key {
         }
     }
 
+    /// The key of the *bookmark* that a race for this one leaves if it is cut short. That is a record of the winner's
+    /// generation, whose candidate is the first that had no turn.
+    pub(crate) fn of_bookmark(&self) -> Self {
+        Self { settings: format!("{} (untried from)", self.settings), ..self.clone() }
+    }
+
     /// The bucket as text, such as `640x512x512`.
     pub fn shape(&self) -> String {
         self.bucket.iter().map(u64::to_string).collect::<Vec<_>>().join("x")

@@ -11,7 +11,9 @@
 //! `examples/own_kernel.rs` tunes a small WGSL kernel. [`accy`] reads and writes tiny.accy's artifacts.
 
 pub mod accy;
+mod cache;
 mod choice;
+mod disk;
 mod error;
 mod family;
 mod hash;
@@ -27,6 +29,8 @@ mod tuner;
 mod wire;
 
 pub use choice::{Choice, Mode, Origin, Tuned};
+#[doc(hidden)]
+pub use disk::replace_file;
 pub use error::Error;
 #[doc(hidden)]
 pub use family::{Families, Family};
@@ -37,7 +41,5 @@ pub use record::{Record, Records};
 pub use selection::{Measurement, Pin, select};
 pub use space::{Space, Subject};
 pub use store::Store;
-#[doc(hidden)]
-pub use store::replace_file;
 pub use table::{Ranked, Table};
 pub use tuner::Tuner;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use gpu_core::{Backend, Capabilities, Error, Result};
 
-use crate::Subject;
+use crate::{Measurement, Space, Subject};
 
 /// Every candidate still in the race is timed once a round, so that drift affects all alike.
 const ROUNDS: usize = 11;
@@ -50,7 +50,7 @@ pub trait Tunable<B: Backend>: Sync {
 #[non_exhaustive]
 pub struct Control<'a> {
     /// The time that compiling and measuring may take together. Once it is spent nothing new starts,
-    /// except that the incumbent is always measured once.
+    /// except that the incumbent is always measured once, and one more candidate if an earlier race was cut short.
     pub budget: Option<Duration>,
     /// When this is set, the race is abandoned and nothing is recorded for it.
     pub stop: Option<&'a AtomicBool>,
@@ -97,9 +97,22 @@ pub enum Verdict {
 }
 
 impl Trial {
+    pub(crate) fn untried(candidate: usize) -> Self {
+        Self { candidate, verdict: Verdict::Untried, times: Vec::new() }
+    }
+
     /// Its median time, if it has any.
     pub fn median(&self) -> Option<Duration> {
         self.times.get(self.times.len() / 2).copied()
+    }
+
+    pub(crate) fn measurement(&self, space: &Space) -> Measurement {
+        Measurement {
+            kernel: space.id,
+            candidate: self.candidate as u64,
+            median_ns: self.median().unwrap_or_default().as_nanos() as u64,
+            samples: self.times.len() as u32,
+        }
     }
 
     /// Whether `self` is faster by more than the noise in either's times.
@@ -115,26 +128,27 @@ impl Trial {
 struct Race<'a> {
     control: Control<'a>,
     start: Instant,
+    /// How many candidates get their turn whatever the budget.
+    least: usize,
 }
 
-/// Tries `candidates`, of which the first is the incumbent. Returns `None` if it was stopped.
+/// Tries the candidates of `trials`, of which the first is the incumbent, and at `least` so many of them. What has been
+/// found stays in `trials` even if the race is stopped or fails. Returns whether it ran to its end.
 pub(crate) fn race<B: Backend, T: Tunable<B>>(
     backend: &B,
     tunable: &T,
-    candidates: &[usize],
+    trials: &mut [Trial],
+    least: usize,
     control: Control<'_>,
-) -> Result<Option<Vec<Trial>>> {
-    let race = Race { control, start: Instant::now() };
+) -> Result<bool> {
+    let race = Race { control, start: Instant::now(), least };
+    let candidates: &[_] = &trials.iter().map(|trial| trial.candidate).collect::<Vec<_>>();
     let compiled = race.compile(backend, tunable, candidates);
     let data = tunable.data(backend)?;
-    let mut trials: Vec<_> = candidates
-        .iter()
-        .map(|&candidate| Trial { candidate, verdict: Verdict::Untried, times: Vec::new() })
-        .collect();
     let mut running = Vec::new();
     for (place, prepared) in compiled {
         race.report("checking", place, candidates.len());
-        if race.stopped() || (race.spent(1.0) && !running.is_empty()) {
+        if race.stopped() || (race.spent(1.0) && place >= least && !running.is_empty()) {
             break;
         }
         let first_time = |prepared: T::Prepared| match tunable.check(backend, &prepared, &data)? {
@@ -166,7 +180,7 @@ pub(crate) fn race<B: Backend, T: Tunable<B>>(
             times.sort_unstable();
         }
     }
-    Ok((!race.stopped()).then_some(trials))
+    Ok(!race.stopped())
 }
 
 impl Race<'_> {
@@ -180,7 +194,7 @@ impl Race<'_> {
         let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
         let work = || -> Vec<_> {
             let wanted = |&place: &usize| {
-                place < candidates.len() && (place == 0 || !(self.stopped() || self.spent(0.5)))
+                place < candidates.len() && (place < self.least || !(self.stopped() || self.spent(0.5)))
             };
             let compile = |place: usize| {
                 let prepared = tunable.prepare(backend, candidates[place]);

@@ -9,6 +9,8 @@ use std::path::PathBuf;
 
 use gpu_core::{Capabilities, MatrixUnit};
 
+use crate::disk::{create_subfolder, folder_of};
+use crate::error::no_cache_folder;
 use crate::hash::Fnv;
 use crate::{Error, Space, replace_file};
 
@@ -30,8 +32,9 @@ pub enum Trust {
 
 /// The record of a trial of one operation's kernels for one matrix unit.
 ///
-/// It is a small text file under `proofs` in [`gpu_core::cache_dir`], named for the device's capabilities
-/// and the kernels' source. Another driver, compiler or release therefore needs another trial.
+/// It is a small text file under `proofs` in [`gpu_core::cache_dir`], named for the device's capabilities,
+/// the kernels' source, their candidates and their [planner](Space::with_planner), and this crate's version. Another
+/// driver, compiler or release therefore needs another trial.
 #[derive(Clone, Debug)]
 pub struct Proof {
     path: Option<PathBuf>,
@@ -40,7 +43,13 @@ pub struct Proof {
 impl Proof {
     /// The record for the kernels of `space` that use `unit`, on a device with `caps`.
     pub fn new(space: &Space, unit: MatrixUnit, caps: &Capabilities) -> Self {
-        let hash = Fnv::START.bytes(format!("{} {}", caps.key_text(), space.source_hash)).0;
+        let texts = [&caps.key_text(), space.planner, env!("CARGO_PKG_VERSION")];
+        let hash = texts
+            .iter()
+            .fold(Fnv::START, Fnv::bytes)
+            .number(space.source_hash)
+            .number(space.candidates_hash)
+            .0;
         let name = format!("{}-{unit}-{hash:016x}", space.operation());
         Self { path: gpu_core::cache_dir().map(|folder| folder.join("proofs").join(name)) }
     }
@@ -55,11 +64,9 @@ impl Proof {
 
     /// Keeps `verdict` in place of any earlier one.
     pub fn record(&self, verdict: Result<(), &str>) -> Result<(), Error> {
-        let Some((path, folder)) = self.path.as_ref().and_then(|path| Some((path, path.parent()?))) else {
-            let cause = std::io::Error::other("there is no cache folder; set KERNWRIGHT_CACHE_DIR");
-            return Err(Error::File { path: "proofs".into(), cause });
-        };
-        fs::create_dir_all(folder).map_err(|cause| Error::File { path: folder.into(), cause })?;
+        let path = self.path.as_ref().ok_or_else(no_cache_folder)?;
+        let folder = folder_of(path);
+        create_subfolder(folder).map_err(|cause| Error::File { path: folder.into(), cause })?;
         let text = verdict.map_or_else(|reason| format!("{FAILED}{reason}\n"), |()| PASSED.into());
         replace_file(path, text.as_bytes())
     }
@@ -95,6 +102,16 @@ pub(crate) fn advice(space: &Space, unit: MatrixUnit, caps: &Capabilities) -> St
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn another_planner_needs_another_trial() {
+        let path = |edition| {
+            let space = Space::new("qr", ["the same kernel"], ["a"]).with_planner(edition);
+            Proof::new(&space, MatrixUnit::Mfma, &gpu_core::profiles::amd("gfx950")).path
+        };
+        assert_eq!(path("1"), path("1"));
+        assert_ne!(path("1"), path("2"));
+    }
 
     /// They unlock nothing in a later release, whose proofs have other names, but their form stays.
     #[test]

@@ -1,6 +1,6 @@
 //! A kernel's candidates, and one problem that they compete on.
 
-use gpu_core::{Capabilities, MatrixUnit};
+use gpu_core::{Capabilities, Identity, MatrixUnit};
 
 use crate::Key;
 use crate::hash::Fnv;
@@ -12,6 +12,7 @@ pub struct Space {
     candidates: Vec<String>,
     shipped: &'static str,
     unproven: &'static [MatrixUnit],
+    pub(crate) planner: &'static str,
     /// The id that this kernel's measurements carry.
     pub(crate) id: u64,
     pub(crate) source_hash: u64,
@@ -30,6 +31,7 @@ impl Space {
             operation: operation.into(),
             shipped: "",
             unproven: &[],
+            planner: "",
             id: Fnv::START.bytes(operation).0,
             source_hash: sources.into_iter().fold(Fnv::START, Fnv::bytes).0,
             candidates_hash: candidates.iter().fold(Fnv::START, Fnv::bytes).0,
@@ -37,7 +39,7 @@ impl Space {
         }
     }
 
-    /// Adds a table of results to ship with the kernel, in lines as [`Space::shipped_line`] makes them.
+    /// Adds a table of results to ship with the kernel, in lines as [`Space::shipped_line_on`] makes them.
     /// Lines that start with `#` are comments.
     #[must_use]
     pub fn with_shipped(self, table: &'static str) -> Self {
@@ -49,6 +51,13 @@ impl Space {
     #[must_use]
     pub fn with_unproven(self, units: &'static [MatrixUnit]) -> Self {
         Self { unproven: units, ..self }
+    }
+
+    /// Names the edition of the code that plans the launches, by a version or a hash of its source. A wrong launch
+    /// faults as a wrong kernel does, so a [`Proof`](crate::Proof) holds for one edition only.
+    #[must_use]
+    pub fn with_planner(self, edition: &'static str) -> Self {
+        Self { planner: edition, ..self }
     }
 
     /// Those of the unproven units that a device with `caps` has.
@@ -82,11 +91,23 @@ impl Space {
             && (key.source, key.candidates) != (self.source_hash, self.candidates_hash)
     }
 
-    /// The line of a shipped table that gives `candidate` for `key`. It leaves out the driver, the
-    /// compiler and the source, so that it survives their updates.
+    /// The line of a shipped table that gives `candidate` for `key` on a device with `caps`. It leaves out the driver,
+    /// the compiler and the source, so that it survives their updates.
+    pub fn shipped_line_on(caps: &Capabilities, key: &Key, candidate: &str) -> String {
+        let Identity { architecture, vendor_id, device_id, name, .. } = &caps.identity;
+        // wgpu counts no multiprocessors, and its architecture is only the API, which every vendor has.
+        let model = match (caps.multiprocessors, vendor_id, device_id) {
+            (1.., ..) => architecture.clone(),
+            (0, Some(vendor), Some(device)) => format!("{architecture} {vendor:04x}:{device:04x}"),
+            (0, ..) => format!("{architecture} {name}"),
+        };
+        line(&model, key, candidate)
+    }
+
+    /// As [`shipped_line_on`](Self::shipped_line_on), for CUDA and HIP.
+    #[deprecated(note = "on wgpu its line names no device, and is never matched; use `shipped_line_on`")]
     pub fn shipped_line(key: &Key, candidate: &str) -> String {
-        let Key { architecture, multiprocessors, operation, settings, .. } = key;
-        format!("{architecture}\t{multiprocessors}\t{operation}\t{settings}\t{}\t{candidate}", key.shape())
+        line(&key.architecture, key, candidate)
     }
 
     /// The name of the candidate on each line of the shipped table.
@@ -95,10 +116,15 @@ impl Space {
         self.shipped.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit('\t').next())
     }
 
-    pub(crate) fn shipped(&self, key: &Key) -> Option<usize> {
-        let start = Self::shipped_line(key, "");
+    pub(crate) fn shipped(&self, caps: &Capabilities, key: &Key) -> Option<usize> {
+        let start = Self::shipped_line_on(caps, key, "");
         self.find(self.shipped.lines().find_map(|line| line.strip_prefix(&start))?)
     }
+}
+
+fn line(model: &str, key: &Key, candidate: &str) -> String {
+    let Key { multiprocessors, operation, settings, .. } = key;
+    format!("{model}\t{multiprocessors}\t{operation}\t{settings}\t{}\t{candidate}", key.shape())
 }
 
 /// One problem for an operation.

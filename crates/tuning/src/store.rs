@@ -3,17 +3,25 @@
 //! Every change is made under a lock, to the file as it is at that moment, and is written aside,
 //! synced and renamed. Readers take no lock, and see the old file or the new one, whole.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
+use crate::disk::{create_file, folder_of, write_synced};
 use crate::record::VERSION;
 use crate::{Error, Records};
+
+/// How long a lock that another process holds is waited for. A save takes some milliseconds.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// How often it is tried meanwhile.
+const RETRY: Duration = Duration::from_millis(2);
 
 /// A file of [`Records`].
 #[derive(Clone, Debug)]
 pub struct Store {
     path: PathBuf,
+    patience: Duration,
 }
 
 impl Store {
@@ -24,7 +32,13 @@ impl Store {
 
     /// The file `path`, which need not exist yet.
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into() }
+        Self { path: path.into(), patience: PATIENCE }
+    }
+
+    /// Sets how long a change waits for another process's lock before it fails. The default is 20 s.
+    #[must_use]
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     /// Where it is.
@@ -63,8 +77,10 @@ impl Store {
         let mut records = self.read_or_move_aside()?;
         let outcome = change(&mut records);
         // One name serves, under the lock, so a writer that was killed leaves no litter for long.
+        // That may be another user's, which can be removed but not written to.
         let aside = self.sibling("new");
-        let written = File::create(&aside).and_then(|file| write_synced(&file, &records.encode()));
+        let _ = fs::remove_file(&aside);
+        let written = create_file(&aside).and_then(|file| write_synced(&file, &records.encode()));
         written.and_then(|()| fs::rename(&aside, &self.path)).map_err(|cause| {
             let _ = fs::remove_file(&aside);
             self.failed(cause)
@@ -74,13 +90,36 @@ impl Store {
 
     /// Holds the lock until the result is dropped. The system releases that of a killed process.
     fn lock(&self) -> Result<File, Error> {
-        let lock = || {
-            fs::create_dir_all(folder_of(&self.path))?;
-            let file = File::options().create(true).append(true).open(self.sibling("lock"))?;
-            file.lock()?;
-            Ok(file)
+        let path = self.sibling("lock");
+        let failed = |cause| Error::File { path: path.clone(), cause };
+        fs::create_dir_all(folder_of(&path)).map_err(|cause| self.failed(cause))?;
+        let file = match create_file(&path) {
+            // Only NFS needs a file to be writable for it to be locked, and another user's may not be.
+            Err(_) if path.is_file() => {
+                File::options().append(true).open(&path).or_else(|_| File::open(&path))
+            }
+            other => other,
         };
-        lock().map_err(|cause| self.failed(cause))
+        let (file, start, mut has_warned) = (file.map_err(failed)?, Instant::now(), false);
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::Error(cause)) => return Err(failed(cause)),
+                Err(TryLockError::WouldBlock) if start.elapsed() >= self.patience => {
+                    let held = format!("another process has held it for {:.0?}", self.patience);
+                    return Err(failed(io::Error::new(ErrorKind::TimedOut, held)));
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(RETRY),
+            }
+            if !has_warned && start.elapsed() >= self.patience / 10 {
+                log::warn!(
+                    "waiting up to {:.0?} for another process to let go of {}",
+                    self.patience,
+                    path.display()
+                );
+                has_warned = true;
+            }
+        }
     }
 
     fn read_or_move_aside(&self) -> Result<Records, Error> {
@@ -109,25 +148,4 @@ impl Store {
     fn failed(&self, cause: io::Error) -> Error {
         Error::File { path: self.path.clone(), cause }
     }
-}
-
-/// Replaces `path` by `bytes`, whole or not at all. This is for exports, which need no lock.
-pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<(), Error> {
-    let replace = || {
-        // `File::create_new` follows the umask, as an ordinary output should.
-        let aside = tempfile::Builder::new().make_in(folder_of(path), |path| File::create_new(path))?;
-        write_synced(aside.as_file(), bytes)?;
-        aside.persist(path)?;
-        Ok(())
-    };
-    replace().map_err(|cause| Error::File { path: path.into(), cause })
-}
-
-fn write_synced(mut file: &File, bytes: &[u8]) -> io::Result<()> {
-    file.write_all(bytes)?;
-    file.sync_all()
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

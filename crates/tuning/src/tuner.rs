@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use gpu_core::{Backend, Capabilities, Error, Result, require};
+use gpu_core::{Backend, Capabilities, Error, Result, debug, require};
 
+use crate::cache::{Cache, Change, Home};
 use crate::error::rule;
 use crate::measure::race;
 use crate::{
@@ -27,27 +27,20 @@ pub struct Tuner {
     cache: Arc<Cache>,
 }
 
-struct Cache {
-    store: Option<Store>,
-    /// Loaded on first use.
-    records: OnceLock<RwLock<Records>>,
-    warned: AtomicBool,
-}
-
 impl fmt::Debug for Tuner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tuner({:?}, {:?})", self.mode, self.cache.store)
+        write!(f, "Tuner({:?}, {:?})", self.mode, self.cache.home)
     }
 }
 
 impl Tuner {
     /// A tuner that keeps its results in `store`, or only in memory.
     pub fn new(mode: Mode, store: Option<Store>) -> Self {
-        Self {
-            mode,
-            trust: Trust::default(),
-            cache: Arc::new(Cache { store, records: OnceLock::new(), warned: AtomicBool::new(false) }),
-        }
+        Self::at(mode, store.map_or(Home::Memory, Home::File))
+    }
+
+    fn at(mode: Mode, home: Home) -> Self {
+        Self { mode, trust: Trust::default(), cache: Arc::new(Cache::new(home)) }
     }
 
     /// The process's own tuner, on the cache in [`gpu_core::cache_dir`], in the mode that
@@ -58,7 +51,7 @@ impl Tuner {
             let name = std::env::var("KERNWRIGHT_TUNING").ok().filter(|name| !name.is_empty());
             let mode = name.map_or(Ok(Mode::default()), |name| name.parse());
             let mode = mode.map_err(|error| Error::InvalidArgument(format!("KERNWRIGHT_TUNING: {error}")))?;
-            Ok(Self::new(mode, gpu_core::cache_dir().map(Store::in_folder)))
+            Ok(Self::at(mode, gpu_core::cache_dir().map(Store::in_folder).map_or(Home::Missing, Home::File)))
         };
         SHARED.get_or_init(make).clone()
     }
@@ -115,10 +108,58 @@ impl Tuner {
         pin: Option<&str>,
     ) -> Result<Choice> {
         let (subject, caps) = self.pose(backend, tunable);
-        let caps = &*caps;
-        let (space, guess) = (subject.space, best_guess(&subject)?);
+        let choice = self.decide(backend, tunable, &subject, &caps, pin)?;
+        if debug::wants_choices() {
+            let Subject { space, extents, settings, .. } = &subject;
+            let shape = extents.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
+            let (name, reason) =
+                (&space.candidates()[choice.candidate], self.reason(choice, &subject, &caps));
+            debug::log_choice(format_args!(
+                "{} {shape} ({settings}) takes {name}: {reason}",
+                space.operation()
+            ));
+        }
+        Ok(choice)
+    }
+
+    /// Why `choice` was made, for a person.
+    fn reason(&self, choice: Choice, subject: &Subject<'_>, caps: &Capabilities) -> String {
+        let (key, count) = (Key::new(subject, caps), subject.shortlist.len());
+        let (bucket, cached) = (key.shape(), self.lookup(subject.space, &key));
+        match (choice.origin, cached) {
+            (Origin::Pin, _) => "it is pinned".into(),
+            (Origin::Cache, Some(Measurement { median_ns, .. })) => {
+                let unfinished =
+                    self.first_untried(subject, &key).map_or("", |_| ", in a race that was cut short");
+                format!(
+                    "the cache has it for {bucket}, at {:.2?}{unfinished}",
+                    Duration::from_nanos(median_ns)
+                )
+            }
+            (Origin::Shipped, _) => format!("the shipped table has it for {bucket}"),
+            _ if self.mode == Mode::Off => {
+                format!("it is the planner's first of {count}, and nothing is looked up")
+            }
+            _ if cached.is_some() || subject.space.shipped(caps, &key).is_some() => {
+                format!(
+                    "it is the planner's first of {count}, and the winner for {bucket} cannot run this problem"
+                )
+            }
+            _ => format!("it is the planner's first of {count}, and {bucket} has not been tuned"),
+        }
+    }
+
+    fn decide<B: Backend>(
+        &self,
+        backend: &B,
+        tunable: &impl Tunable<B>,
+        subject: &Subject<'_>,
+        caps: &Capabilities,
+        pin: Option<&str>,
+    ) -> Result<Choice> {
+        let (space, guess) = (subject.space, best_guess(subject)?);
         if let Some(name) = pin {
-            let candidate = space.find(name).filter(|&candidate| usable(tunable, &subject, caps, candidate));
+            let candidate = space.find(name).filter(|&candidate| usable(tunable, subject, caps, candidate));
             return candidate.map(|candidate| Choice { candidate, origin: Origin::Pin }).ok_or_else(|| {
                 let names: Vec<_> =
                     subject.shortlist.iter().map(|&candidate| &*space.candidates()[candidate]).collect();
@@ -132,17 +173,19 @@ impl Tuner {
         if self.mode == Mode::Off {
             return Ok(guess);
         }
-        let key = Key::new(&subject, caps);
-        if let Some(hit) = self.hit(tunable, &subject, caps, &key) {
-            return Ok(hit);
+        let key = Key::new(subject, caps);
+        match self.hit(tunable, subject, caps, &key) {
+            Some(hit) if self.mode != Mode::Tune || self.first_untried(subject, &key).is_none() => {
+                return Ok(hit);
+            }
+            _ => require!(
+                self.mode != Mode::RequireHit,
+                "{} of shape {} has not been tuned on {}, and the tuning mode is require-hit",
+                key.operation,
+                key.shape(),
+                caps.identity.name
+            ),
         }
-        require!(
-            self.mode != Mode::RequireHit,
-            "{} of shape {} has not been tuned on {}, and the tuning mode is require-hit",
-            key.operation,
-            key.shape(),
-            caps.identity.name
-        );
         let control = Control { budget: Some(MISS_BUDGET), ..Control::default() };
         let tuned = if self.mode == Mode::Tune { self.tune(backend, tunable, control)? } else { None };
         Ok(tuned.map_or(guess, |tuned| Choice { candidate: tuned.winner.candidate, origin: Origin::Cache }))
@@ -162,55 +205,66 @@ impl Tuner {
         let caps = &*caps;
         let (space, key, guess) = (subject.space, Key::new(&subject, caps), best_guess(&subject)?);
         let incumbent = self.hit(tunable, &subject, caps, &key).unwrap_or(guess).candidate;
-        let mut candidates = vec![incumbent];
-        candidates.extend(subject.shortlist.iter().filter(|&&candidate| candidate != incumbent));
-        let Some(trials) = race(backend, tunable, &candidates, control)? else { return Ok(None) };
+        let bookmark = self.first_untried(&subject, &key);
+        let (tried, untried) = subject.shortlist.split_at(bookmark.unwrap_or(0));
+        let challengers = untried.iter().chain(tried).copied().filter(|&candidate| candidate != incumbent);
+        let mut trials: Vec<_> = [incumbent].into_iter().chain(challengers).map(Trial::untried).collect();
+        // A race that is taken up always gets further, so that it ends however small its budget is.
+        let ran_to_its_end =
+            race(backend, tunable, &mut trials, 1 + usize::from(bookmark.is_some()), control);
+        let generation = self.cache.next_generation(&key);
+        self.drop_wrong(space, &key, &trials);
+        if !ran_to_its_end? {
+            return Ok(None);
+        }
+        let winner = winner(space, &trials)?.clone();
+        let is_left =
+            |trial: &&Trial| trial.verdict == Verdict::Untried && untried.contains(&trial.candidate);
+        let left = trials.iter().find(is_left);
+        let add = |key, measurement| new_record(space, key, &caps.identity.name, generation, measurement);
+        let bookmark = match left {
+            Some(left) => add(key.of_bookmark(), Measurement { samples: 1, ..left.measurement(space) }),
+            None => Ok(Change::Remove(key.of_bookmark(), generation)),
+        };
+        let changes = [add(key.clone(), winner.measurement(space)), bookmark];
+        self.cache.change(changes.into_iter().collect::<Result<Vec<_>, _>>().map_err(invalid)?);
+        let default =
+            trials.iter().find(|trial| trial.candidate == guess.candidate).unwrap_or(&trials[0]).clone();
+        Ok(Some(Tuned { key, winner, default, is_finished: left.is_none(), trials }))
+    }
+
+    /// The place in the shortlist of the first candidate that had no turn, if the race for `key` was cut short.
+    fn first_untried(&self, subject: &Subject<'_>, key: &Key) -> Option<usize> {
+        let records = self.cache.records();
+        let (winner, bookmark) = (records.get(key)?, records.get(&key.of_bookmark())?);
+        let is_marked = |&candidate: &usize| candidate as u64 == bookmark.measurement.candidate;
+        // A neighbour in the same bucket may have had another shortlist.
+        (bookmark.generation == winner.generation)
+            .then(|| subject.shortlist.iter().position(is_marked).unwrap_or(0))
+    }
+
+    /// Warns of each candidate that gave a wrong result, and drops the record of `key` if it names one.
+    fn drop_wrong(&self, space: &Space, key: &Key, trials: &[Trial]) {
         for trial in trials.iter().filter(|trial| trial.verdict == Verdict::Wrong) {
             log::warn!(
                 "{} gave a wrong result with candidate {}",
                 key.operation,
                 space.candidates()[trial.candidate]
             );
+            let cached =
+                self.cache.records().get(key).map(|record| (record.measurement.candidate, record.generation));
+            if let Some((_, generation)) =
+                cached.filter(|&(candidate, _)| candidate == trial.candidate as u64)
+            {
+                self.cache
+                    .change([key.clone(), key.of_bookmark()].map(|key| Change::Remove(key, generation)));
+            }
         }
-
-        let measurement = |trial: &Trial| Measurement {
-            kernel: space.id,
-            candidate: trial.candidate as u64,
-            median_ns: trial.median().unwrap_or_default().as_nanos() as u64,
-            samples: trial.times.len() as u32,
-        };
-        let measurements: Vec<_> = trials.iter().map(measurement).collect();
-        let invalid = |error: crate::Error| Error::InvalidArgument(error.to_string());
-        let fastest = select(space.id, space.candidates().len(), &[], &measurements).map_err(invalid)?;
-        let trial_of = |candidate| {
-            trials.iter().find(|trial| trial.candidate == candidate).unwrap_or(&trials[0]).clone()
-        };
-        let winner = Some(trial_of(fastest))
-            .filter(|fastest| fastest.clearly_beats(&trials[0]))
-            .unwrap_or(trial_of(incumbent));
-        if winner.times.is_empty() {
-            return Err(match &trials[0].verdict {
-                Verdict::Failed(error) => error.clone(),
-                _ => Error::Unsupported(format!(
-                    "no candidate of {} that was tried gave a right result",
-                    key.operation
-                )),
-            });
-        }
-        // Another process may have retuned since this one loaded the cache.
-        let on_disk = self.cache.store.as_ref().and_then(|store| store.read().ok()).unwrap_or_default();
-        let earlier =
-            [&*self.records(), &on_disk].map(|records| records.get(&key).map(|record| record.generation));
-        let generation =
-            earlier.into_iter().flatten().max().map_or(0, |generation| generation.saturating_add(1));
-        self.record(space, key.clone(), &caps.identity.name, generation, measurement(&winner))
-            .map_err(invalid)?;
-        Ok(Some(Tuned { key, winner, default: trial_of(guess.candidate), trials }))
     }
 
     /// The cached result for `key`, under the id of the kernel that asks.
     pub fn lookup(&self, space: &Space, key: &Key) -> Option<Measurement> {
-        self.records().get(key).map(|record| Measurement { kernel: space.id, ..record.measurement })
+        self.cache.records().get(key).map(|record| Measurement { kernel: space.id, ..record.measurement })
     }
 
     /// Keeps a `measurement` of `space`'s kernel on `device`, unless `key` has a better one or one of a
@@ -223,19 +277,29 @@ impl Tuner {
         generation: u32,
         measurement: Measurement,
     ) -> Result<(), crate::Error> {
-        rule(measurement.kernel == space.id, "a result names another kernel")?;
-        let candidate = space.candidates().get(measurement.candidate as usize).cloned().unwrap_or_default();
-        let candidates = space.candidates().len() as u32;
-        let mut new = Records::default();
-        new.record(key, Record { generation, measurement, candidates, candidate, device: device.into() })?;
-        self.table().write().unwrap_or_else(PoisonError::into_inner).merge(new.clone());
-        // Only what is new is saved, so that nothing pruned by another process comes back.
-        if let Some(Err(error)) = self.cache.store.as_ref().map(|store| store.merge(new))
-            && !self.cache.warned.swap(true, Relaxed)
-        {
-            log::warn!("tuning results are kept in memory only: {error}");
-        }
+        self.cache.change([new_record(space, key, device, generation, measurement)?]);
         Ok(())
+    }
+
+    /// A copy of all its records. [`Records::encode`] makes a file of them.
+    pub fn export(&self) -> Records {
+        self.cache.records().clone()
+    }
+
+    /// Adds `records`, keeping the better for each key. If the file cannot be written, they are kept in memory only.
+    pub fn import(&self, records: Records) {
+        self.cache.change([Change::Add(records)]);
+    }
+
+    /// Reads its file again, to see what other processes have tuned or pruned since. Results that could not be saved
+    /// stay. If the file cannot be read, nothing changes.
+    pub fn reload(&self) -> Result<(), crate::Error> {
+        self.cache.reload()
+    }
+
+    /// Writes any results that could not be saved when they were found, or says why its file cannot be written.
+    pub fn save(&self) -> Result<(), crate::Error> {
+        self.cache.save()
     }
 
     /// The first answer of the cache and the shipped table that can run this very problem.
@@ -247,21 +311,45 @@ impl Tuner {
         key: &Key,
     ) -> Option<Choice> {
         let cached = self.lookup(subject.space, key).map(|found| found.candidate as usize);
-        [(cached, Origin::Cache), (subject.space.shipped(key), Origin::Shipped)]
+        [(cached, Origin::Cache), (subject.space.shipped(caps, key), Origin::Shipped)]
             .into_iter()
             .filter_map(|(candidate, origin)| Some(Choice { candidate: candidate?, origin }))
             .find(|choice| usable(tunable, subject, caps, choice.candidate))
     }
+}
 
-    fn table(&self) -> &RwLock<Records> {
-        self.cache
-            .records
-            .get_or_init(|| RwLock::new(self.cache.store.as_ref().map(Store::load).unwrap_or_default()))
-    }
+fn new_record(
+    space: &Space,
+    key: Key,
+    device: &str,
+    generation: u32,
+    measurement: Measurement,
+) -> Result<Change, crate::Error> {
+    rule(measurement.kernel == space.id, "a result names another kernel")?;
+    let candidate = space.candidates().get(measurement.candidate as usize).cloned().unwrap_or_default();
+    let (candidates, mut new) = (space.candidates().len() as u32, Records::default());
+    new.record(key, Record { generation, measurement, candidates, candidate, device: device.into() })?;
+    Ok(Change::Add(new))
+}
 
-    fn records(&self) -> RwLockReadGuard<'_, Records> {
-        self.table().read().unwrap_or_else(PoisonError::into_inner)
+/// The fastest of `trials` if it clearly beats the incumbent, which is the first, and otherwise that.
+fn winner<'a>(space: &Space, trials: &'a [Trial]) -> Result<&'a Trial> {
+    let measurements: Vec<_> = trials.iter().map(|trial| trial.measurement(space)).collect();
+    let fastest = select(space.id, space.candidates().len(), &[], &measurements).map_err(invalid)?;
+    let incumbent = &trials[0];
+    let challenger = trials.iter().find(|trial| trial.candidate == fastest && trial.clearly_beats(incumbent));
+    match (challenger.unwrap_or(incumbent), &incumbent.verdict) {
+        (winner, _) if !winner.times.is_empty() => Ok(winner),
+        (_, Verdict::Failed(error)) => Err(error.clone()),
+        _ => Err(Error::Unsupported(format!(
+            "no candidate of {} that was tried gave a right result",
+            space.operation()
+        ))),
     }
+}
+
+fn invalid(error: crate::Error) -> Error {
+    Error::InvalidArgument(error.to_string())
 }
 
 fn best_guess(subject: &Subject<'_>) -> Result<Choice> {
