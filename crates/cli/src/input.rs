@@ -1,17 +1,20 @@
 //! Finds the tensor that a command is to work on, in a file or at random.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kernwright::mxfp4::Element;
 use kernwright_conformance::random;
-use kernwright_tensor_io::{DataType, Destination, Tensor, TensorFile};
+use kernwright_tensor_io::{DataType, Destination, Entry, Tensor, TensorFile};
 
 use crate::session::Usage;
 
 /// The most names that a message lists.
 const LISTED: usize = 8;
+/// The most empty matrices or rows in a tensor. They take no bytes of a file, but each takes time.
+const MOST_EMPTY: usize = 1 << 24;
 
 /// Extents written as `64x256x256`.
 #[derive(Clone, Debug)]
@@ -32,7 +35,7 @@ impl FromStr for Extents {
 /// A command's one input.
 #[derive(clap::Args)]
 pub(crate) struct Source {
-    /// An npy, npz, safetensors or GGUF file, or a checkpoint's folder
+    /// An npy, npz, safetensors, GGUF, CSV or Matrix Market file, or a checkpoint's folder
     #[arg(required_unless_present = "random", conflicts_with = "random")]
     input: Option<PathBuf>,
     /// The tensor to take, where the file holds several
@@ -78,16 +81,88 @@ pub(crate) fn open(path: &Path, output: Option<&PathBuf>) -> Result<TensorFile> 
             shard.path.display()
         )));
     }
+    file.entries().iter().try_for_each(|entry| expect_few_empty(&entry.name, &entry.shape))?;
     Ok(file)
 }
 
-/// The tensor called `name`, or else the file's only matrix.
+fn expect_few_empty(name: &str, shape: &[usize]) -> Result<()> {
+    let leading = shape.iter().take_while(|&&extent| extent > 0);
+    let count = leading.fold(1usize, |count, &extent| count.saturating_mul(extent));
+    ensure!(
+        !shape.contains(&0) || count <= MOST_EMPTY,
+        "{name:?} of shape {shape:?} is {count} times nothing, and the limit is {MOST_EMPTY}"
+    );
+    Ok(())
+}
+
+/// The tensor called `name`, or else the file's only matrix. It is never a part of quantised weights.
 pub(crate) fn select<'a>(file: &'a TensorFile, name: Option<&str>) -> Result<Tensor<'a>> {
-    Ok(match (name, file.entries()) {
-        (Some(name), _) if file.entry(name).is_some() => file.tensor(name)?,
-        (None, [only]) => file.tensor(&only.name)?,
-        _ => file.tensor(pick(file, &matrices(file), name, "matrix of real numbers")?)?,
+    let (matrices, parts) = (matrices(file), quantized_parts(file));
+    let name = match (name, file.entries()) {
+        (None, [only]) => Some(&*only.name),
+        // If all that it has is quantised, that is the thing to say.
+        (None, _) if matrices.is_empty() => parts.keys().min().copied(),
+        _ => name,
+    };
+    let owner = |name| match file.entry(name) {
+        Some(_) => file.quantized_entry(parts.get(name)?),
+        None => file.quantized_entry(name),
+    };
+    if let Some(weights) = name.and_then(owner) {
+        let (path, own) = (file.path().display(), weights.name);
+        match weights.shape {
+            Ok(_) => {
+                bail!("{own:?} of {path} is quantised to MXFP4; `kernwright dequantize` gives its values")
+            }
+            Err(format) => {
+                bail!("{own:?} of {path} is quantised ({format}), and its bytes are not its values")
+            }
+        }
+    }
+    Ok(match name {
+        Some(name) if file.entry(name).is_some() => file.tensor(name)?,
+        _ => file.tensor(pick(file, &matrices, name, "matrix of real numbers")?)?,
     })
+}
+
+/// As [`select`], for an operand that may be a vector. The tensor `taken` of the file `other` is the operand before it,
+/// and serves twice only if it is named or there is nothing else.
+pub(crate) fn select_beside<'a>(
+    file: &'a TensorFile,
+    name: Option<&str>,
+    other: &TensorFile,
+    taken: &str,
+) -> Result<Tensor<'a>> {
+    let is_shared = is_same(file, other);
+    if name.is_some() || !is_shared && !matrices(file).is_empty() {
+        return select(file, name);
+    }
+    let mut rest = plain(file, |entry| entry.data_type.is_real() && !entry.shape.is_empty());
+    rest.retain(|&name| !is_shared || name != taken);
+    match rest[..] {
+        [] => select(file, None),
+        _ => Ok(file.tensor(pick(file, &rest, None, "tensor")?)?),
+    }
+}
+
+pub(crate) fn is_same(file: &TensorFile, other: &TensorFile) -> bool {
+    file.path().canonicalize().ok() == other.path().canonicalize().ok()
+}
+
+/// For each tensor that is a part of quantised weights, the name of their codes.
+pub(crate) fn quantized_parts(file: &TensorFile) -> HashMap<&str, &str> {
+    let mut parts = HashMap::new();
+    for weights in file.quantized() {
+        parts.extend(weights.parts.iter().map(|&part| (&*part.name, &*weights.parts[0].name)));
+    }
+    parts
+}
+
+/// The names of the tensors that are `wanted`, and no part of quantised weights.
+pub(crate) fn plain(file: &TensorFile, wanted: impl Fn(&Entry) -> bool) -> Vec<&str> {
+    let parts = quantized_parts(file);
+    let entries = file.entries().iter().filter(|entry| wanted(entry) && !parts.contains_key(&*entry.name));
+    entries.map(|entry| &*entry.name).collect()
 }
 
 /// A tensor of real numbers.
@@ -101,6 +176,7 @@ pub(crate) struct Values {
 impl Values {
     pub(crate) fn random(shape: &[usize], seed: u64) -> Result<Self> {
         let count = shape.iter().product();
+        expect_few_empty("random", shape)?;
         expect_room::<f32>(count)?;
         Ok(Self {
             name: "random".into(),
@@ -158,10 +234,12 @@ pub(crate) fn expect_room<T>(count: usize) -> Result<()> {
     Vec::<T>::new().try_reserve_exact(count).map_err(|_| anyhow!("{count} values do not fit in memory"))
 }
 
-/// The names of a file's floating-point tensors with two axes or more.
+/// The names of a file's tensors with two axes or more: those of floats, or if there are none, those of integers.
 pub(crate) fn matrices(file: &TensorFile) -> Vec<&str> {
-    let entries = file.entries().iter().filter(|entry| entry.data_type.is_float() && entry.shape.len() >= 2);
-    entries.map(|entry| &*entry.name).collect()
+    let of = |is_wanted: fn(DataType) -> bool| {
+        plain(file, |entry| is_wanted(entry.data_type) && entry.shape.len() >= 2)
+    };
+    Some(of(DataType::is_float)).filter(|floats| !floats.is_empty()).unwrap_or_else(|| of(DataType::is_real))
 }
 
 /// The candidate called `name`, or else the only one.

@@ -10,7 +10,7 @@ use kernwright_tensor_io::{DataType, Destination, FileFormat, Tensor};
 use serde_json::json;
 
 use crate::batches::{Batch, Float, Precision, perform, values};
-use crate::input::{open, select};
+use crate::input::{open, select, select_beside};
 use crate::session::{Session, Summary, Usage};
 
 #[derive(clap::Args)]
@@ -42,9 +42,8 @@ impl Arguments {
             Destination::new(&self.output)?,
             [open(&self.a, Some(&self.output))?, open(&self.b, Some(&self.output))?],
         );
-        let [a, b] =
-            [0, 1].map(|operand| select(&files[operand], self.tensor.get(operand).map(String::as_str)));
-        let (a, b) = (a?, b?);
+        let a = select(&files[0], self.tensor.first().map(String::as_str))?;
+        let b = select_beside(&files[1], self.tensor.get(1).map(String::as_str), &files[0], a.name())?;
         match self.precision.of(&[&a, &b]) {
             ElementType::F64 => self.solve::<f64>(session, &Batch::of(&a)?, &b, &destination),
             _ => self.solve::<f32>(session, &Batch::of(&a)?, &b, &destination),

@@ -9,7 +9,7 @@ use kernwright_conformance::mxfp4::{Errors, measure};
 use kernwright_tensor_io::{Destination, Slice, TensorFile};
 use serde_json::{Value, json};
 
-use crate::input::{Extents, Values, matrices, open};
+use crate::input::{Extents, Values, is_same, matrices, open, plain};
 use crate::output;
 use crate::quantize::rule_parser;
 use crate::session::{Session, Summary, Usage};
@@ -121,6 +121,12 @@ impl Arguments {
                 Ok((Values::random(shape, 0)?, self.weights(weights, names.first().copied())?))
             }
             (None, [a, weights], [] | [_] | [_, _]) => {
+                // Its one matrix would be both operands, though a vector beside it may be meant for A.
+                let has_others = || plain(a, |entry| entry.data_type.is_float()).len() > 1;
+                ensure!(
+                    !(names.is_empty() && is_same(a, weights) && quantized(a).is_empty() && has_others()),
+                    Usage("A and the weights are in one file; name each with --tensor".into())
+                );
                 let mut names = [names.first().copied(), names.last().copied()];
                 // One name serves each file that has a choice to make.
                 let choices = [matrices(a).len(), quantized(weights).len() + matrices(weights).len()];
