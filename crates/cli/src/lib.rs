@@ -9,12 +9,14 @@ mod experts;
 mod input;
 mod lstsq;
 mod matmul;
+mod memory;
 mod output;
 mod qr;
 mod quantize;
 mod reflect;
 mod session;
 mod shapes;
+mod signals;
 mod trial;
 mod tune;
 mod verify;
@@ -24,6 +26,8 @@ mod weights;
 use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
+#[doc(hidden)]
+pub use memory::Allocator;
 use session::{Session, Usage};
 
 /// Batched QR and MXFP4 on GPUs.
@@ -85,13 +89,17 @@ pub fn run_as(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsStri
     let Cli { command, mut session } = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(error) => {
-            // Nothing can be done about a closed terminal.
-            let _ = error.print();
-            return if error.use_stderr() { 2 } else { 0 };
+            let is_lost = error.print().is_err_and(|error| session::is_loss(&error));
+            return if error.use_stderr() { 2 } else { is_lost.into() };
         }
     };
     session.program = program;
     session::show_warnings();
+    // The suite asks for too much memory on purpose, and may run within a program that has its own signals.
+    let _guard = (!matches!(command, Command::Verify(_) | Command::Devices)).then(|| {
+        signals::guard_outputs();
+        memory::Guard::new()
+    });
     let outcome = match command {
         Command::Devices => devices::run(&session),
         Command::Qr(arguments) => arguments.run(&session),
@@ -109,7 +117,7 @@ pub fn run_as(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsStri
         Command::Cache(command) => command.run(&session),
         Command::Verify(arguments) => arguments.run(&session),
     };
-    let Err(error) = outcome else { return 0 };
-    eprintln!("error: {error:#}");
+    let Err(error) = outcome.and_then(|()| session.expect_printed()) else { return 0 };
+    session::complain(format_args!("error: {error:#}"));
     if error.is::<Usage>() { 2 } else { 1 }
 }

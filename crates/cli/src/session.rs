@@ -2,11 +2,11 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::io::{self, Write};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use kernwright::{BackendChoice, Device};
 use serde_json::{Map, Value};
@@ -27,22 +27,9 @@ pub(crate) struct Session {
     /// What starts this command again.
     #[arg(skip)]
     pub(crate) program: Vec<OsString>,
-}
-
-pub(crate) static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-/// From now on the first Ctrl-C only sets [`INTERRUPTED`].
-pub(crate) fn catch_interrupt() {
-    // Setting a handler fails only if there is one already.
-    let _ = ctrlc::set_handler(|| {
-        if INTERRUPTED.swap(true, Relaxed) {
-            std::process::exit(1);
-        }
-    });
-}
-
-pub(crate) fn is_interrupted() -> bool {
-    INTERRUPTED.load(Relaxed)
+    /// Why a line of the result could not be printed.
+    #[arg(skip)]
+    unprinted: OnceLock<io::Error>,
 }
 
 pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -80,21 +67,39 @@ impl Session {
     /// Prints a line, unless the result is to be JSON.
     pub(crate) fn say(&self, line: impl fmt::Display) {
         if !self.json {
-            print_line(line);
+            self.print_line(line);
         }
     }
 
     /// Prints `value`, if the result is to be JSON.
     pub(crate) fn say_json(&self, value: impl Into<Value>) {
         if self.json {
-            print_line(format_args!("{:#}", value.into()));
+            self.print_line(format_args!("{:#}", value.into()));
         }
+    }
+
+    /// A failure is no reason to abandon the work, which may write a file too, so it is kept until the end.
+    fn print_line(&self, line: impl fmt::Display) {
+        if let Some(error) = writeln!(io::stdout(), "{line}").err().filter(is_loss) {
+            self.unprinted.get_or_init(|| error);
+        }
+    }
+
+    /// Fails if some of the result could not be printed.
+    pub(crate) fn expect_printed(&self) -> Result<()> {
+        let Some(error) = self.unprinted.get() else { return Ok(()) };
+        bail!("cannot print the result: {error}")
     }
 }
 
-/// A reader that has gone, such as `head`, is no reason to abandon the work.
-fn print_line(line: impl fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{line}");
+/// A reader that has gone, such as `head`, wanted no more. Any other failure to print loses a result.
+pub(crate) fn is_loss(error: &io::Error) -> bool {
+    error.kind() != io::ErrorKind::BrokenPipe
+}
+
+/// Prints a line to standard error. Nothing can be done if that fails, where `eprintln!` would panic.
+pub(crate) fn complain(line: impl fmt::Display) {
+    let _ = writeln!(io::stderr(), "{line}");
 }
 
 /// A command's result: labelled lines, or one JSON object.
@@ -149,7 +154,7 @@ pub(crate) fn show_warnings() {
 
         fn log(&self, record: &log::Record<'_>) {
             if self.enabled(record.metadata()) {
-                eprintln!("warning: {}", record.args());
+                complain(format_args!("warning: {}", record.args()));
             }
         }
 

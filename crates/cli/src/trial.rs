@@ -85,7 +85,7 @@ impl Court<'_> {
         let ending = end(&mut child, followed.is_err_and(|stop| stop == RecvTimeoutError::Timeout));
         if followed.is_err() {
             // Ctrl-C reaches the child too, and says nothing about its kernels.
-            anyhow::ensure!(!crate::session::is_interrupted(), "interrupted during the trial of {trial}");
+            anyhow::ensure!(!crate::signals::is_interrupted(), "interrupted during the trial of {trial}");
             note(&format!("trial of {trial}"), Outcome::Failed(ending));
         }
         let Some(proof) = self.device.capabilities().map(|caps| trial.proof(caps)) else { return Ok(report) };

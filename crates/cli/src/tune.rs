@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use kernwright::tuning::{Control, Progress, Space, Trial, Tunable, Tuned, Tuner, Verdict, replace_file};
 use kernwright::{Backend, Device, Task, mxfp4, qr};
 use serde_json::{Value, json};
 
-use crate::session::{INTERRUPTED, Session, catch_interrupt, is_interrupted, seconds};
+use crate::session::{Session, seconds};
 use crate::shapes::Operation;
+use crate::signals::{INTERRUPTED, catch_interrupt, is_interrupted};
 use crate::trial::{Court, Patience};
 
 const TABLE_HEADER: &str = "# Made by `kernwright tune --table`: architecture, multiprocessors, operation, settings, bucket, candidate.";
@@ -39,6 +40,12 @@ impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
         let device = session.open(Device::best)?;
         session.say(&device);
+        // Results are of use only if they are kept, in the cache or in a table. That is tried before the work too.
+        let expect_kept = || match self.table {
+            Some(_) => Ok(()),
+            None => Tuner::shared()?.save().context("the results cannot be kept"),
+        };
+        expect_kept()?;
         let run = Run { limits: &self.limits, session, device: &device };
         let (rows, lines): (Vec<_>, Vec<_>) = match &self.operation {
             Operation::Qr(shapes) => run.qr(&shapes.problems()?, shapes.bound.accuracy)?,
@@ -50,7 +57,7 @@ impl Arguments {
         if let Some(path) = &self.table {
             replace_file(path, format!("{TABLE_HEADER}\n{}\n", lines.join("\n")).as_bytes())?;
         }
-        Ok(())
+        expect_kept()
     }
 }
 
@@ -136,7 +143,8 @@ impl Run<'_> {
             control.stop = Some(&INTERRUPTED);
             control.progress = Some(&progress);
             let Some(tuned) = tuner.tune(backend, tunable, control)? else { break };
-            let line = Space::shipped_line(&tuned.key, &space.candidates()[tuned.winner.candidate]);
+            let winner = &space.candidates()[tuned.winner.candidate];
+            let line = Space::shipped_line_on(backend.capabilities(), &tuned.key, winner);
             winners.push((bar.suspend(|| self.report(shape, space, &tuned)), line));
             bar.inc(1);
         }
@@ -161,6 +169,11 @@ impl Run<'_> {
         let (default, winner) = (timed(&tuned.default), timed(&tuned.winner));
         let shown = gain.map_or("-".into(), |gain| format!("{:.1}%", 100.0 * gain));
         self.session.say(format_args!("{shape:<18} default {default}   winner {winner}   gain {shown}"));
+        if !tuned.is_finished {
+            log::warn!(
+                "the budget cut the race for {shape} short; tuning it again starts with the candidates left"
+            );
+        }
         let trial = |trial: &Trial| {
             let verdict = match &trial.verdict {
                 Verdict::Failed(error) => format!("failed: {error}"),
@@ -173,6 +186,7 @@ impl Run<'_> {
             "default": trial(&tuned.default),
             "winner": trial(&tuned.winner),
             "gain": gain,
+            "finished": tuned.is_finished,
             "trials": tuned.trials.iter().map(trial).collect::<Vec<_>>(),
         })
     }

@@ -16,6 +16,10 @@ mod settings;
 
 use pyo3::prelude::*;
 
+/// It is the system's, except while the command runs.
+#[global_allocator]
+static ALLOCATOR: kernwright_cli::Allocator = kernwright_cli::Allocator;
+
 #[pymodule(name = "_native")]
 mod native {
     use std::ffi::OsString;
@@ -47,7 +51,14 @@ mod native {
     fn start(module: &Bound<'_, PyModule>) -> PyResult<()> {
         // Levels are asked for each time, so that logging may be configured after the import.
         let logger = pyo3_log::Logger::new(module.py(), pyo3_log::Caching::Loggers)?;
-        let targets = ["gpu_core", "kernwright", "kernwright_cli", "kernwright_hip", "kernwright_tuning"];
+        let targets = [
+            "gpu_core",
+            "kernwright",
+            "kernwright_cli",
+            "kernwright_hip",
+            "kernwright_tensor_io",
+            "kernwright_tuning",
+        ];
         let logger = targets.into_iter().fold(logger.filter(LevelFilter::Off), |logger, target| {
             logger.filter_target(target.into(), LevelFilter::Info)
         });

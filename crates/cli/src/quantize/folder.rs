@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use kernwright_tensor_io::{Declaration, Destination, Shard, TensorFile};
-use serde_json::{Value, json};
-use tempfile::TempDir;
+use anyhow::{Context, Result, bail, ensure};
+use kernwright_tensor_io::{Declaration, Destination, Partial, Shard, TensorFile};
+use serde_json::{Map, Value, json};
 
 use crate::input::listing;
 
@@ -16,7 +15,7 @@ const WEIGHTS: &str = ".safetensors .index.json .gguf .bin .pt .pth .ckpt .h5 .m
 
 /// A folder that is filled aside, and put in place once it is whole.
 pub(super) struct Folder {
-    aside: TempDir,
+    aside: Partial,
     output: PathBuf,
     index_name: String,
     index: Value,
@@ -34,14 +33,19 @@ impl Folder {
             return Ok(None);
         };
         let context = || format!("cannot write {}", output.display());
-        let is_free = output.read_dir().map_or(!output.exists(), |mut files| files.next().is_none());
-        ensure!(is_free, "{}: it exists, and is not an empty folder", context());
+        ensure!(output.is_dir() || !output.exists(), "{}: it exists, and is not an empty folder", context());
+        // Making it clears away what a killed run left, so only then can it be told whether the output is empty.
+        let aside = match output.is_dir() {
+            true => Partial::folder(output, "".as_ref()),
+            false => Partial::folder(parent(output), output.file_name().unwrap_or_default()),
+        };
+        let aside = aside.with_context(context)?;
+        let mut held = output.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+        if let Some(name) = held.find(|name| !aside.path().ends_with(name)) {
+            bail!("{}: it exists, and is not an empty folder; it holds {name:?}", context());
+        }
         let mut folder = Self {
-            aside: tempfile::Builder::new()
-                .prefix(".kernwright-")
-                .tempdir_in(if output.exists() { output } else { parent(output) })
-                .map_err(|error| std::io::Error::from(error.kind()))
-                .with_context(context)?,
+            aside,
             output: output.into(),
             index_name: "model.safetensors.index.json".into(),
             index: Value::Null,
@@ -71,6 +75,23 @@ impl Folder {
         Ok(Some(folder))
     }
 
+    /// Adds a `quantization_config` to the copy of the model's config.json.
+    pub(super) fn configure(&self, quantization: Value) -> Result<()> {
+        let path = self.aside.path().join("config.json");
+        let text =
+            fs::read(&path).context("the model's folder has no config.json to say that it is quantised")?;
+        let mut config: Map<_, _> =
+            serde_json::from_slice(&text).context("the model's config.json is broken")?;
+        let earlier = config.insert("quantization_config".into(), quantization);
+        ensure!(
+            earlier.is_none_or(|earlier| earlier.is_null()),
+            "by its config.json, the model is quantised already"
+        );
+        // The copy has the original's permissions, which may forbid writing.
+        (fs::remove_file(&path).and_then(|()| fs::write(&path, format!("{:#}\n", Value::Object(config)))))
+            .with_context(|| format!("cannot write {}", self.output.display()))
+    }
+
     /// Adds the file that takes the place of `shard`. `write` says what it put there.
     pub(super) fn add(
         &mut self,
@@ -98,16 +119,15 @@ impl Folder {
             let text = format!("{:#}\n", self.index);
             fs::write(self.aside.path().join(&self.index_name), text).with_context(context)?;
         }
-        if self.output.exists() {
-            // It may be a link or a mount, and has its own permissions, so it stays and the files move up into it.
-            for file in self.aside.path().read_dir()?.collect::<Result<Vec<_>, _>>()? {
-                fs::rename(file.path(), self.output.join(file.file_name())).with_context(context)?;
+        let put_in_place = |aside: &Path| {
+            if !self.output.exists() {
+                return fs::rename(aside, &self.output);
             }
-        } else {
-            fs::rename(self.aside.path(), &self.output).with_context(context)?;
-            self.aside.disable_cleanup(true);
-        }
-        Ok(())
+            // It may be a link or a mount, and has its own permissions, so it stays and the files move up into it.
+            let files = aside.read_dir()?.collect::<Result<Vec<_>, _>>()?;
+            files.iter().try_for_each(|file| fs::rename(file.path(), self.output.join(file.file_name())))
+        };
+        self.aside.finish(put_in_place).with_context(context)
     }
 }
 

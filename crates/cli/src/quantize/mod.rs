@@ -1,8 +1,10 @@
 //! `kernwright quantize`: a checkpoint goes through piece by piece, so that little of it is in memory.
 
 mod folder;
+mod layout;
 mod report;
 mod selection;
+mod usual;
 
 use std::path::{Path, PathBuf};
 
@@ -11,13 +13,15 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use kernwright::Device;
 use kernwright::mxfp4::{self, BLOCK, ScaleRule};
-use kernwright_tensor_io::{Declaration, Destination, Entry, Metadata, Mxfp4, Tensor, TensorFile, Writer};
+use kernwright_tensor_io::{Declaration, Destination, Entry, Metadata, Tensor, TensorFile, Writer};
 
 use self::folder::Folder;
+use self::layout::{Layout, compressed_tensors_config};
 use self::report::Row;
 use self::selection::{Selection, Step};
 use crate::input::{Source, safetensors_destination};
-use crate::session::{Session, Summary, catch_interrupt, is_interrupted};
+use crate::session::{Session, Summary, Usage};
+use crate::signals::{catch_interrupt, is_interrupted};
 
 /// The values, or the copied bytes, of one piece.
 const PIECE: usize = 1 << 22;
@@ -36,6 +40,9 @@ pub(crate) struct Arguments {
     /// How a block's scale follows from its largest value
     #[arg(long, default_value_t, value_parser = rule_parser())]
     rule: ScaleRule,
+    /// The names and shapes to store the result under
+    #[arg(long, value_enum, default_value = "gpt-oss", conflicts_with_all = ["tensor", "random"])]
+    layout: Layout,
     #[command(flatten)]
     selection: Selection,
 }
@@ -48,11 +55,13 @@ impl Arguments {
         let mut summary = Summary::new(session, &device);
         let bar = ProgressBar::no_length();
         bar.set_style(ProgressStyle::with_template("{bar:24} {bytes}/{total_bytes}, {eta} left")?);
-        let mut pass = Pass { device, rule: self.rule, file: file.as_ref(), bar, rows: Vec::new() };
+        let mut pass =
+            Pass { device, rule: self.rule, layout: self.layout, file: file.as_ref(), bar, rows: Vec::new() };
         catch_interrupt();
         let outcome = summary.timed(|| match &file {
             Some(file) if !self.source.names_a_tensor() => {
-                pass.checkpoint(file, &self.selection.steps(file)?, &self.output)
+                let steps = self.selection.steps(file, self.layout == Layout::CompressedTensors)?;
+                pass.checkpoint(file, &steps, &self.output)
             }
             _ => {
                 let tensor = self.source.tensor(&file)?;
@@ -64,6 +73,8 @@ impl Arguments {
         outcome?;
         report::print(&mut summary, &pass.rows);
         summary.wrote(&self.output);
+        let advice = self.layout.advice(&self.output);
+        summary.add("load", &advice, advice.clone());
         summary.finish();
         Ok(())
     }
@@ -72,6 +83,7 @@ impl Arguments {
 struct Pass<'a> {
     device: Device,
     rule: ScaleRule,
+    layout: Layout,
     file: Option<&'a TensorFile>,
     bar: ProgressBar,
     rows: Vec<Row>,
@@ -81,7 +93,7 @@ impl Pass<'_> {
     fn single(&mut self, tensor: &Tensor<'_>, output: &Path) -> Result<()> {
         let destination = safetensors_destination(output, "blocks and scales")?;
         let mut writer =
-            destination.begin(&Mxfp4::declare(tensor.name(), tensor.shape())?, &Metadata::new())?;
+            destination.begin(&self.layout.declare(tensor.name(), tensor.shape())?, &Metadata::new())?;
         self.bar.set_length(tensor.data().len() as u64);
         self.quantize(tensor, &mut writer)?;
         Ok(writer.finish()?)
@@ -90,10 +102,16 @@ impl Pass<'_> {
     fn checkpoint(&mut self, file: &TensorFile, steps: &[Step<'_>], output: &Path) -> Result<()> {
         let bytes = steps.iter().filter_map(|step| step.entry.data_type.bytes(&step.entry.shape));
         self.bar.set_length(bytes.sum::<usize>() as u64);
+        let config = (self.layout == Layout::CompressedTensors).then(|| compressed_tensors_config(steps));
         let Some(mut folder) = Folder::new(file, output)? else {
+            ensure!(
+                config.is_none(),
+                Usage("--layout compressed-tensors takes a model's folder, and writes a folder".into())
+            );
             let destination = safetensors_destination(output, "blocks and scales")?;
             return self.shard(file, steps, &merged_metadata(file)?, &destination).map(drop);
         };
+        config.map(|config| folder.configure(config)).transpose()?;
         for (index, shard) in file.shards().iter().enumerate() {
             let own: Vec<_> = steps.iter().filter(|step| step.entry.shard == index).cloned().collect();
             folder.add(shard, |destination| self.shard(file, &own, &shard.metadata, destination))?;
@@ -113,7 +131,7 @@ impl Pass<'_> {
         for step @ Step { entry: Entry { name, data_type, shape, .. }, skipped, .. } in steps {
             match skipped {
                 Some(_) => declared.push(Declaration::new(name, *data_type, shape)),
-                None => declared.extend(Mxfp4::declare(name, &step.shape())?),
+                None => declared.extend(self.layout.declare(name, &step.shape())?),
             }
         }
         let mut writer = destination.begin(&declared, metadata)?;
@@ -140,7 +158,7 @@ impl Pass<'_> {
 
     fn quantize(&mut self, tensor: &Tensor<'_>, writer: &mut Writer) -> Result<()> {
         let ([blocks, scales], mut row) =
-            (Mxfp4::declare(tensor.name(), tensor.shape())?, Row::new(tensor, None));
+            (self.layout.declare(tensor.name(), tensor.shape())?, Row::new(tensor, None));
         for piece in tensor.pieces(PIECE)? {
             let (values, rounded) = piece.to_f32()?;
             let matrix = self.device.quantize(&values, [values.len() / BLOCK, BLOCK], self.rule)?;

@@ -7,11 +7,19 @@ use glob::Pattern;
 use kernwright::mxfp4::BLOCK;
 use kernwright_tensor_io::{Entry, TensorFile};
 
-use crate::input::listing;
+use super::usual::{self, Conventions};
+use crate::input::{listing, quantized_parts};
 use crate::session::Usage;
+
+/// Words in the names of the floats that other formats keep beside their codes.
+const SCALE_WORDS: [&str; 6] = ["scale", "zero", "shift", "biases", "absmax", "codebook"];
 
 #[derive(clap::Args)]
 pub(super) struct Selection {
+    /// Quantise what people usually do: the layers and experts of a transformer's blocks, turned where they are
+    /// stored as [.., K, N], and not its embeddings, heads or routers
+    #[arg(long, conflicts_with_all = ["tensor", "random"])]
+    usual: bool,
     /// Quantise only tensors whose whole names match one of these, such as '*.mlp.*.weight'
     #[arg(long, value_name = "PATTERN", conflicts_with_all = ["tensor", "random"])]
     include: Vec<Pattern>,
@@ -54,7 +62,8 @@ impl Selection {
         self.transpose.iter().any(|pattern| pattern.matches(name))
     }
 
-    pub(super) fn steps<'a>(&self, file: &'a TensorFile) -> Result<Vec<Step<'a>>> {
+    /// With `is_for_linear`, only the usual weights that a `torch.nn.Linear` holds are taken.
+    pub(super) fn steps<'a>(&self, file: &'a TensorFile, is_for_linear: bool) -> Result<Vec<Step<'a>>> {
         let path = file.path().display();
         if file.shards().iter().any(|shard| shard.is_gguf()) {
             bail!(Usage(format!(
@@ -66,14 +75,25 @@ impl Selection {
                 log::warn!("no tensor's whole name matches {:?}", pattern.as_str());
             }
         }
-        let parts: HashSet<_> =
-            file.quantized().into_iter().flat_map(|entry| entry.parts).map(|part| &part.name).collect();
-        let is_alone = file.entries().len() == 1;
+        let (parts, is_alone) = (parts_of_any_format(file), file.entries().len() == 1);
+        let conventions = (self.usual || is_for_linear).then(|| Conventions::of(file));
         let step = |entry: &'a Entry| {
-            let step = Step { entry, skipped: None, is_transposed: self.transposes(&entry.name) };
-            Step { skipped: self.reason(&step, parts.contains(&entry.name), is_alone), ..step }
+            let is_turned = conventions.as_ref().is_some_and(|conventions| conventions.is_transposed(entry));
+            let step =
+                Step { entry, skipped: None, is_transposed: is_turned || self.transposes(&entry.name) };
+            let is_linear = !step.is_transposed && entry.shape.len() == 2 && entry.name.ends_with(".weight");
+            let unusual = conventions.as_ref().and_then(|_| usual::reason_to_leave(entry));
+            let unusual = unusual
+                .or((is_for_linear && !is_linear).then_some("compressed-tensors takes only Linear layers"));
+            let reason = self.reason(&step, parts.contains(&*entry.name), is_alone);
+            Step { skipped: reason.or(unusual.map(Into::into)), ..step }
         };
-        let steps: Vec<_> = file.entries().iter().map(step).collect();
+        let (readable, lost): (Vec<_>, Vec<_>) =
+            file.entries().iter().partition(|entry| entry.data_type.bytes(&entry.shape).is_some());
+        for Entry { name, data_type, .. } in lost {
+            log::warn!("{name:?} is left out, since safetensors cannot hold {data_type}");
+        }
+        let steps: Vec<_> = readable.into_iter().map(step).collect();
         if steps.iter().all(|step| step.skipped.is_some()) {
             let line = |step: &Step<'_>| Some(format!("{}: {}", step.entry.name, step.skipped.as_ref()?));
             bail!(
@@ -113,4 +133,19 @@ impl Selection {
             () => return None,
         })
     }
+}
+
+/// The tensors that hold quantised weights. Besides those of known formats, they are any that are named like scales, in
+/// a module that has a matrix of codes.
+fn parts_of_any_format(file: &TensorFile) -> HashSet<&str> {
+    fn split(entry: &Entry) -> (&str, &str) {
+        entry.name.rsplit_once('.').unwrap_or(("", &entry.name))
+    }
+    let codes = file.entries().iter().filter(|entry| !entry.data_type.is_float() && entry.shape.len() >= 2);
+    let modules: HashSet<_> = codes.map(|entry| split(entry).0).filter(|module| !module.is_empty()).collect();
+    let is_scale = |(module, own): (&str, &str)| {
+        modules.contains(module) && SCALE_WORDS.iter().any(|word| own.contains(word))
+    };
+    let scales = file.entries().iter().filter(|&entry| is_scale(split(entry))).map(|entry| &*entry.name);
+    quantized_parts(file).into_keys().chain(scales).collect()
 }

@@ -1,5 +1,11 @@
 //! The `kernwright` command from end to end.
 
+#[cfg(unix)]
+mod endings;
+mod inputs;
+mod quantize;
+
+use std::path::PathBuf;
 use std::process::Command;
 
 use kernwright_tensor_io::{DataType, Destination, Tensor, TensorFile};
@@ -23,7 +29,17 @@ impl Folder {
             Tensor::new(name, DataType::F32, shape, bytemuck::cast_slice::<f32, u8>(values))
         };
         let tensors: Result<Vec<_>, _> = tensors.iter().map(tensor).collect();
-        Destination::new(self.0.path().join(file)).unwrap().write(&tensors.unwrap()).unwrap();
+        self.save_tensors(file, &tensors.unwrap());
+    }
+
+    fn save_tensors(&self, file: &str, tensors: &[Tensor<'_>]) {
+        Destination::new(self.0.path().join(file)).unwrap().write(tensors).unwrap();
+    }
+
+    fn write(&self, file: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.0.path().join(file);
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(&path, bytes)).unwrap();
+        path
     }
 
     fn load(&self, file: &str, name: &str) -> (Vec<usize>, Vec<f32>) {
@@ -46,6 +62,17 @@ impl Folder {
         Ran { status: output.status.code().unwrap(), out: text(output.stdout), errors: text(output.stderr) }
     }
 
+    #[track_caller]
+    fn assert_fails(&self, line: &str, status: i32, cause: &str) {
+        let ran = self.run(line);
+        assert!(
+            ran.status == status && ran.errors.contains(cause),
+            "{line} gave {}: {}",
+            ran.status,
+            ran.errors
+        );
+    }
+
     fn json(&self, line: &str) -> Value {
         let ran = self.run(&format!("{line} --json"));
         assert_eq!(ran.status, 0, "{line}: {}", ran.errors);
@@ -55,7 +82,7 @@ impl Folder {
 
 #[test]
 fn the_readmes_first_command_prints_the_device_time_and_errors() {
-    let readme = include_str!("../../../README.md");
+    let readme = include_str!("../../../../README.md");
     let first = readme.lines().find(|line| line.starts_with("cargo run")).unwrap();
     let ran = Folder::new().run(first.split_once(" -- ").unwrap().1);
     assert_eq!(ran.status, 0, "{}", ran.errors);
@@ -156,13 +183,13 @@ fn a_mistake_is_named_and_leaves_no_output() {
         "two.safetensors",
         &[("first", &[2, 40], &[1.0; 80]), ("second\u{1b}[31m", &[1, 32], &[1.0; 32])],
     );
-    std::fs::write(folder.0.path().join("text.npy"), "1 2 3").unwrap();
+    folder.write("text.npy", "Not found");
     let complex = b"\x93NUMPY\x01\x00\x3a\x00{'descr': '<c8', 'fortran_order': False, 'shape': (0, 1)}\n";
     std::fs::write(folder.0.path().join("complex.npy"), complex).unwrap();
     let files = folder.0.path().read_dir().unwrap().count();
     for (line, status, cause) in [
         ("qr missing.npy", 1, "cannot read missing.npy"),
-        ("qr text.npy", 1, "not an npy, npz, safetensors or GGUF file"),
+        ("qr text.npy", 1, "not an npy, npz"),
         ("qr complex.npy", 1, "complex numbers"),
         ("qr vector.npy", 1, "has shape [4]"),
         ("qr nan.npy --check", 1, "outside the error bound"),
@@ -171,7 +198,7 @@ fn a_mistake_is_named_and_leaves_no_output() {
         ("qr --random 4x4 --backend cuda", 1, "device: "),
         ("qr --random 4x4 --backend cpu --device 1", 1, "device 0, not 1"),
         ("qr --random 4by4", 2, "joined by x"),
-        ("qr --random 1000000x1000000x100000", 1, "do not fit in memory"),
+        ("qr --random 1000000x1000000x100000", 1, "out of memory"),
         ("quantize two.safetensors --tensor first", 1, "multiple of 32, but it is 40"),
         ("dequantize two.safetensors", 1, "holds no MXFP4 tensor"),
         ("matmul --random 2x3x40", 1, "multiple of 32, but it is 40"),
@@ -182,26 +209,14 @@ fn a_mistake_is_named_and_leaves_no_output() {
             "does not fit weights whose K is 32",
         ),
     ] {
-        let ran = folder.run(&format!("{line} -o out.safetensors"));
-        assert!(
-            ran.status == status && ran.errors.contains(cause),
-            "{line} gave {}: {}",
-            ran.status,
-            ran.errors
-        );
+        folder.assert_fails(&format!("{line} -o out.safetensors"), status, cause);
     }
     for (output, status, cause) in [
         ("out.npy", 2, "npy holds one array"),
         ("out.csv", 2, "must end in"),
         ("no/out.safetensors", 1, "not found"),
     ] {
-        let ran = folder.run(&format!("qr --random 4x4 -o {output}"));
-        assert!(
-            ran.status == status && ran.errors.contains(cause),
-            "{output} gave {}: {}",
-            ran.status,
-            ran.errors
-        );
+        folder.assert_fails(&format!("qr --random 4x4 -o {output}"), status, cause);
     }
     assert_eq!(folder.0.path().read_dir().unwrap().count(), files);
 }
@@ -315,6 +330,18 @@ fn a_tuned_winner_is_what_later_runs_use() {
         );
         let table = std::fs::read_to_string(folder.0.path().join("table.tsv")).unwrap();
         assert!(table.ends_with(&format!("\tqr\tfull, rows to columns\t2x320x8\t{winner}\n")), "{table}");
+    }
+}
+
+#[test]
+fn the_debug_switch_shows_each_choice_and_its_reason() {
+    let folder = Folder::new();
+    if has_wgpu(&folder) {
+        let mut command = folder.command("qr --random 1x17x8 --backend wgpu");
+        let errors =
+            String::from_utf8(command.env("KERNWRIGHT_DEBUG", "choices").output().unwrap().stderr).unwrap();
+        let line = errors.lines().find(|line| line.starts_with("kernwright: qr 1x17x8 (")).expect(&errors);
+        assert!(line.contains(") takes ") && line.ends_with("1x18x8 has not been tuned"), "{line}");
     }
 }
 
