@@ -34,70 +34,9 @@ pub mod headers {
     pub const COMMON: &str = include_str!("common.cuh");
     /// Blackwell's instructions, which tests swap for twins.
     pub const BLACKWELL: &str = include_str!("blackwell.cuh");
-    /// What the portable QR kernels share.
-    pub const QR: &str = concat!(include_str!("qr/real.cuh"), include_str!("qr/portable.cuh"));
     /// MXFP4's numbers and layouts.
     pub const MXFP4: &str = include_str!("mxfp4/format.cuh");
 }
-
-/// Portable: scales columns on the way in, and R on the way out.
-pub static QR_SCALE: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/scale.cu");
-/// Portable: factors a panel.
-pub static QR_PANEL: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/weights.cuh", "qr/panel.cu");
-/// Portable: makes the T of finished reflectors.
-pub static QR_GRAM: Source =
-    source!("qr/real.cuh", "qr/portable.cuh", "qr/weights.cuh", "qr/slabs.cuh", "qr/gram.cu");
-/// Portable: adds up the shares of many chunks.
-pub static QR_GATHER: Source = source!("qr/real.cuh", "qr/gather.cu");
-/// Portable: applies a block reflector.
-pub static QR_UPDATE: Source = source!("qr/real.cuh", "qr/portable.cuh", "qr/slabs.cuh", "qr/update.cu");
-/// Portable: factors tiny matrices, and forms their Q.
-pub static QR_PACKED: Source = source!("qr/real.cuh", "qr/packed.cu");
-/// Portable: applies the Q of tiny matrices.
-pub static QR_TINY: Source = source!("qr/real.cuh", "qr/tiny.cu");
-/// Portable: fills matrices from others.
-pub static QR_COPY: Source = source!("qr/real.cuh", "qr/copy.cu");
-/// Portable: judges R and solves by it.
-pub static QR_TRIANGLE: Source = source!("qr/real.cuh", "qr/triangle.cu");
-
-macro_rules! strip {
-    ($($file:literal),+) => { source!("ptx.cuh", "qr/published.cuh", "qr/strip_state.cuh", "qr/strip_columns.cuh", $($file),+) };
-}
-
-/// Matrix tier: updates and factors a strip of columns held in registers.
-pub static QR_STRIP: Source = strip!(
-    "qr/strip_triple.cuh",
-    "qr/strip_apply.cuh",
-    "qr/strip_publish.cuh",
-    "qr/strip_factor.cuh",
-    "qr/strip.cu"
-);
-/// Matrix tier: the same with single f16 products.
-pub static QR_STRIP_SINGLE: Source = strip!(
-    "qr/strip_single.cuh",
-    "qr/strip_apply.cuh",
-    "qr/strip_publish.cuh",
-    "qr/strip_factor.cuh",
-    "qr/strip.cu"
-);
-/// Matrix tier: lays out the reflectors of a finished factorisation for [`QR_REFLECT`].
-pub static QR_PUBLISH: Source = strip!("qr/strip_publish.cuh", "qr/publish.cu");
-/// Matrix tier: applies Q or its transpose.
-pub static QR_REFLECT: Source = strip!("qr/strip_triple.cuh", "qr/strip_apply.cuh", "qr/reflect.cu");
-/// Matrix tier: takes random probes through Q.
-pub static QR_PROBE: Source =
-    strip!("qr/strip_triple.cuh", "qr/strip_apply.cuh", "qr/probes.cuh", "qr/probe.cu");
-/// Matrix tier: judges a factorisation by the probes.
-pub static QR_CHECK: Source = strip!("qr/probes.cuh", "qr/check.cu");
-/// B200: updates four strips at once with tcgen05.
-pub static QR_WIDE: Source = source!(
-    "ptx.cuh",
-    "hopper.cuh",
-    "blackwell.cuh",
-    "tcgen05_pipeline.cuh",
-    "qr/published.cuh",
-    "qr/wide.cu"
-);
 
 /// Portable: quantises.
 pub static MXFP4_QUANTIZE: Source = source!("mxfp4/format.cuh", "mxfp4/quantize.cu");

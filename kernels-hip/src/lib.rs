@@ -34,8 +34,6 @@ macro_rules! source {
     };
 }
 
-/// Matrix tier: applies a block reflector.
-pub static QR_UPDATE: Source = source!(headers::QR, "qr/update.hip");
 /// Matrix tier: multiplies by weights widened to bf16.
 pub static MXFP4_WIDENED: Source =
     source!(headers::MXFP4, "mxfp4/operands.hip", "mxfp4/widened.hip", "mxfp4/multiply.hip");

@@ -28,36 +28,6 @@ macro_rules! source {
 /// A kernel's files, in the order in which they are joined.
 pub type Source = &'static [&'static str];
 
-/// A QR kernel in f32 and in f64. The second needs 64-bit floats and integers.
-macro_rules! real {
-    ($($file:literal),+) => {
-        [
-            source!("qr/f32.wgsl", "qr/real.wgsl", $($file),+),
-            // Its directive must come first.
-            &[include_str!("qr/f64.wgsl"), include_str!("common.wgsl"), include_str!("qr/real.wgsl"), $(include_str!($file)),+],
-        ]
-    };
-}
-
-/// Scales columns on the way in, and R on the way out.
-pub static QR_SCALE: [Source; 2] = real!("qr/place.wgsl", "qr/scale.wgsl");
-/// Factors a panel.
-pub static QR_PANEL: [Source; 2] = real!("qr/place.wgsl", "qr/weights.wgsl", "qr/panel.wgsl");
-/// Makes the T of finished reflectors.
-pub static QR_GRAM: [Source; 2] = real!("qr/place.wgsl", "qr/weights.wgsl", "qr/slabs.wgsl", "qr/gram.wgsl");
-/// Adds up the shares of many chunks.
-pub static QR_GATHER: [Source; 2] = real!("qr/gather.wgsl");
-/// Applies a block reflector.
-pub static QR_UPDATE: [Source; 2] = real!("qr/place.wgsl", "qr/slabs.wgsl", "qr/update.wgsl");
-/// Factors tiny matrices, and forms their Q.
-pub static QR_PACKED: [Source; 2] = real!("qr/packed.wgsl");
-/// Applies the Q of tiny matrices.
-pub static QR_TINY: [Source; 2] = real!("qr/tiny.wgsl");
-/// Fills matrices from others.
-pub static QR_COPY: [Source; 2] = real!("qr/copy.wgsl");
-/// Judges R and solves by it.
-pub static QR_TRIANGLE: [Source; 2] = real!("qr/triangle.wgsl");
-
 /// Quantises.
 pub static MXFP4_QUANTIZE: Source = source!("mxfp4/format.wgsl", "mxfp4/quantize.wgsl");
 /// Dequantises.

@@ -91,12 +91,12 @@ fn sm_90a() {
 #[test]
 fn sm_100a() {
     let Some(compiled) = nvidia(profiles::b200()) else { return };
-    let conveyor = ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "cp.async.bulk"];
+    let pipeline = ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "cp.async.bulk"];
     compiled.expect(&["mxfp4_tcgen05"], &["kind::mxf4.block_scale", "tcgen05.cp", "cp.async.bulk.tensor"]);
     compiled.expect(&["mxfp4_native_image"], &["cvt.rn.satfinite.e2m1x2"]);
-    compiled.expect(&["qr_wide"], &["tcgen05.mma.cta_group::1.kind::f16"]);
-    for entry in ["mxfp4_tcgen05", "qr_wide"] {
-        compiled.expect(&[entry], &conveyor);
+    compiled.expect(&["qr_update_tcgen05"], &["tcgen05.mma.cta_group::1.kind::f16"]);
+    for entry in ["mxfp4_tcgen05", "qr_update_tcgen05"] {
+        compiled.expect(&[entry], &pipeline);
         compiled.expect_no_spill(|one| one.kernel.entry() == entry);
     }
 }
@@ -117,9 +117,11 @@ fn the_twins_of_blackwell_assemble_for_hopper() {
     let Some(toolchain) = present("cuda (compiled only): twins", Toolchain::find(&profiles::h100())) else {
         return;
     };
-    for (caps, name) in
-        [(profiles::b200(), "mxfp4_tcgen05"), (profiles::b200(), "qr_wide"), (profiles::rtx5090(), "FP4=1")]
-    {
+    for (caps, name) in [
+        (profiles::b200(), "mxfp4_tcgen05"),
+        (profiles::b200(), "qr_update_tcgen05"),
+        (profiles::rtx5090(), "FP4=1"),
+    ] {
         let entry = kernels(&caps)
             .unwrap()
             .into_iter()

@@ -159,7 +159,9 @@ fn blackwell_gets_its_own_instructions_on_every_ranking_shape_and_never_wgmma() 
 fn single_products_are_never_offered_for_full_or_in_place() {
     let (problem, caps) = (qr::Problem::new([64, 2048, 2048]), profiles::h100());
     let offers = |problem, accuracy| {
-        qr::candidates(&problem, accuracy, &caps).iter().any(|way| !way.meets(qr::Accuracy::Full))
+        qr::candidates(&problem, accuracy, &caps)
+            .iter()
+            .any(|way| !way.fits(&problem, qr::Accuracy::Full, &caps))
     };
     assert!(offers(problem, qr::Accuracy::Fast));
     assert!(!offers(problem, qr::Accuracy::Full) && !offers(problem.in_place(), qr::Accuracy::Fast));

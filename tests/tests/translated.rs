@@ -35,9 +35,7 @@ fn to_msl_and_hlsl() {
             .into_iter()
             .filter(|entry| entry.kernel.source().unwrap().contains("enable f16")),
     );
-    entries.retain(|entry| {
-        !entry.kernel.source().unwrap().contains(include_str!("../../kernels-wgsl/src/qr/f64.wgsl"))
-    });
+    entries.retain(|entry| !entry.kernel.source().unwrap().contains("enable wgpu_f64"));
     for kernel in entries.iter().map(|entry| &entry.kernel) {
         let module = naga::front::wgsl::parse_str(&kernel.source().unwrap()).unwrap();
         let is_plain = !kernel.source().unwrap().contains("enable f16");

@@ -1,10 +1,10 @@
-//! What the QR commands share: their types, and taking a batch through a device in chunks.
+//! What the commands for dense matrices share: their types, and taking a batch through a device in chunks.
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use kernwright::Device;
+use kernwright::dense::{Operation, Real, Shape, Status};
 use kernwright::gpu_core::{ElementType, pieces};
-use kernwright::qr::{Options, Real, Routine, Shape, Status};
 use kernwright_tensor_io::{DataType, Tensor};
 
 /// A chunk has about this many arithmetic operations, and no more than this many entries.
@@ -81,7 +81,7 @@ pub(crate) fn shape_of(tensor: &Tensor<'_>) -> Result<Shape> {
     Ok(Shape::new(leading.iter().product(), rows, columns))
 }
 
-/// The first input of a routine.
+/// The first input of an operation.
 pub(crate) struct Batch<T> {
     pub(crate) name: String,
     pub(crate) leading: Vec<usize>,
@@ -110,14 +110,14 @@ impl<T: Float> Batch<T> {
         )?)
     }
 
-    /// The outputs of `routine`, under their own names.
+    /// The outputs of `operation`, under their own names.
     pub(crate) fn results(
         &self,
         prefix: &str,
-        routine: &Routine,
+        operation: &impl Operation,
         arrays: &[Vec<T>],
     ) -> Result<Vec<Tensor<'static>>> {
-        let named = routine.outputs().into_iter().zip(arrays).map(|(array, values)| {
+        let named = operation.outputs().into_iter().zip(arrays).map(|(array, values)| {
             let last = [array.shape.rows, array.shape.columns];
             self.result(&format!("{prefix}{}", array.name), &last[usize::from(array.name == "tau")..], values)
         });
@@ -125,28 +125,28 @@ impl<T: Float> Batch<T> {
     }
 }
 
-/// Runs `routine` on contiguous `inputs`, with a progress bar if it takes several chunks.
-pub(crate) fn perform<T: Real>(
+/// Runs `operation` on contiguous `inputs`, with a progress bar if it takes several chunks.
+pub(crate) fn perform<T: Real, O: Operation>(
     device: &Device,
-    routine: &Routine,
+    operation: &O,
     inputs: &[&[T]],
-    options: &Options,
+    options: &O::Options,
 ) -> Result<(Vec<Vec<T>>, Vec<Status>)> {
-    routine.check()?;
-    let (one, batch) = (routine.clone().with_batch(1), routine.inputs()[0].shape.batch);
+    operation.check()?;
+    let (one, batch) = (operation.clone().with_batch(1), operation.batch());
     let sizes: Vec<_> = one.inputs().iter().map(|array| array.shape.len()).collect();
     let chunk = ((CHUNK.0 / one.operations()) as usize).min(CHUNK.1 / sizes[0].max(1)).max(1);
     let bar = if batch > chunk { ProgressBar::new(batch as u64) } else { ProgressBar::hidden() };
     bar.set_style(ProgressStyle::with_template("{bar:24} {pos}/{len} matrices, {eta} left")?);
     let mut all =
-        device.perform(&routine.clone().with_batch(0), &vec![&[] as &[T]; inputs.len()], options)?;
+        device.execute(&operation.clone().with_batch(0), &vec![&[] as &[T]; inputs.len()], options)?;
     for piece in pieces(0..batch, chunk) {
         let inputs: Vec<_> = inputs
             .iter()
             .zip(&sizes)
             .map(|(input, size)| &input[piece.start * size..piece.end * size])
             .collect();
-        let outputs = device.perform(&routine.clone().with_batch(piece.len()), &inputs, options)?;
+        let outputs = device.execute(&operation.clone().with_batch(piece.len()), &inputs, options)?;
         all.arrays.iter_mut().zip(outputs.arrays).for_each(|(all, more)| all.extend(more));
         all.status.extend(outputs.status);
         bar.inc(piece.len() as u64);

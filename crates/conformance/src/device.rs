@@ -6,7 +6,8 @@ use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 use kernwright_tuning::{Mode, Space, Trust, Tunable, Tuner};
 
-use crate::guarded::{Guard, Guarded};
+use crate::dense_operation::DenseOperation;
+use crate::guarded::Guard;
 use crate::stack::Stack;
 use crate::suite::Checked;
 use crate::target::{Target, Way};
@@ -70,24 +71,8 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         Ok((h.content()?, tau.content()?))
     }
 
-    fn perform(&self, routine: &qr::Routine, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
-        let prepared =
-            qr::Prepared::new(self.0, routine.clone(), &qr::Options::default().with_tuner(self.tuner()?))?;
-        let scratch = self.0.output("scratch", prepared.scratch_bytes() as usize, 16)?;
-        let taken = routine
-            .inputs()
-            .into_iter()
-            .zip(inputs)
-            .map(|(array, bytes)| self.0.input(array.name, bytes, array.element.bytes()));
-        let given =
-            routine.outputs().into_iter().map(|array| self.0.output(array.name, array.bytes() as usize, 0));
-        let (taken, given) = (taken.collect::<Checked<Vec<_>>>()?, given.collect::<Checked<Vec<_>>>()?);
-        let [from, to] =
-            [&taken, &given].map(|all| all.iter().map(Guarded::view).collect::<Checked<Vec<_>>>());
-        prepared.run(&mut self.0.stream(), &from?, &to?, scratch.view()?)?;
-        taken.iter().zip(inputs).try_for_each(|(buffer, input)| buffer.expect_unchanged(input))?;
-        scratch.content::<u8>()?;
-        given.iter().map(Guarded::content).collect()
+    fn perform(&self, operation: DenseOperation, way: &Way, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
+        operation.on_device(self.0, self.tuner()?, way.candidate.clone(), inputs)
     }
 
     fn quantize(

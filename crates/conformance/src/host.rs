@@ -7,6 +7,7 @@ use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem, Projection, Routed
 use kernwright_mxfp4::{self as mxfp4, Activations, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 
+use crate::dense_operation::DenseOperation;
 use crate::stack::Stack;
 use crate::suite::Checked;
 use crate::target::{POISON, Target, Way};
@@ -32,20 +33,8 @@ impl Target for OnHost {
         Ok((h, tau))
     }
 
-    fn perform(&self, routine: &qr::Routine, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
-        fn typed<T: qr::Scalar>(routine: &qr::Routine, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
-            let inputs: Vec<Vec<T>> = inputs.iter().map(|bytes| pod_collect_to_vec(bytes)).collect();
-            let outputs = qr::host::perform(routine, &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
-            let status = outputs.status.iter().flat_map(|&status| (status as i32).to_ne_bytes()).collect();
-            let arrays = outputs.arrays.iter().map(|array| pod_collect_to_vec(array)).chain([status]);
-            Ok(arrays.take(routine.outputs().len()).collect())
-        }
-        match routine.inputs()[0].element {
-            ElementType::Bf16 => typed::<bf16>(routine, inputs),
-            ElementType::F16 => typed::<f16>(routine, inputs),
-            ElementType::F64 => typed::<f64>(routine, inputs),
-            _ => typed::<f32>(routine, inputs),
-        }
+    fn perform(&self, operation: DenseOperation, _: &Way, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
+        operation.on_host(inputs)
     }
 
     fn quantize(

@@ -7,6 +7,7 @@
 //! and scratch start poisoned, and every buffer lies between guard bytes.
 
 mod collector;
+mod dense_operation;
 mod device;
 mod guarded;
 mod host;

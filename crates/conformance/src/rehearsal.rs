@@ -6,6 +6,7 @@ use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 
 use crate::collector::Collector;
+use crate::dense_operation::DenseOperation;
 use crate::device::OnDevice;
 use crate::operations;
 use crate::stack::Stack;
@@ -33,9 +34,10 @@ impl Target for Rehearsal<'_> {
     }
 
     /// Zeros let a case go on to its next routine.
-    fn perform(&self, routine: &qr::Routine, _: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
-        let _ = self.0.perform(routine, &[]);
-        Ok(routine.outputs().iter().map(|array| vec![0; array.bytes() as usize]).collect())
+    fn perform(&self, operation: DenseOperation, way: &Way, _: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
+        let outputs = operation.outputs();
+        let _ = self.0.perform(operation, way, &[]);
+        Ok(outputs.iter().map(|array| vec![0; array.bytes() as usize]).collect())
     }
 
     fn quantize(

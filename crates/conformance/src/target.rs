@@ -5,6 +5,7 @@ use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem};
 use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
 use kernwright_qr as qr;
 
+use crate::dense_operation::DenseOperation;
 use crate::stack::Stack;
 use crate::suite::Checked;
 
@@ -40,7 +41,7 @@ pub(crate) trait Target: Sync {
     fn geqrf(&self, problem: &qr::Problem, way: &Way, a: &[f32]) -> Checked<(Vec<f32>, Vec<f32>)>;
 
     /// Inputs and outputs pass as their bytes.
-    fn perform(&self, routine: &qr::Routine, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>>;
+    fn perform(&self, operation: DenseOperation, way: &Way, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>>;
 
     fn quantize(
         &self,

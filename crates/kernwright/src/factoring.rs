@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use gpu_core::{Error, Result, require};
+use gpu_core::{Result, require};
 use kernwright_qr::{
     Factors, Fit, Form, Options, Outputs, Product, Qr, Real, Routine, Scalar, Shape, Solution,
 };
 
 use crate::Device;
-use crate::device::dispatch;
 
 /// Factors matrices of shape `[batch, rows, columns]` into H and tau, as LAPACK's `geqrf` does.
 pub fn geqrf<T: Scalar>(a: &[T], shape: impl Into<Shape>) -> Result<Factors<T::Real>> {
@@ -46,36 +45,25 @@ fn pair<T>(outputs: Outputs<T>) -> (Vec<T>, Vec<T>) {
 }
 
 impl Device {
-    /// The device that the functions here choose: as [`for_job`](Self::for_job), or the host if that cannot run it.
+    /// [`for_operation`](Self::for_operation), for a routine.
     pub fn for_routine(routine: &Routine) -> Self {
-        Self::for_job(routine.operations()).or_host(routine)
+        Self::for_operation(routine)
     }
 
-    /// This device, or the host if this one [cannot run](Routine::check_on) `routine`.
+    /// [`or_host_for`](Self::or_host_for), for a routine.
     #[must_use]
     pub fn or_host(self, routine: &Routine) -> Self {
-        // Any other error is the routine's own, and running it says so.
-        let Some(Err(Error::Unsupported(reason))) = self.capabilities().map(|caps| routine.check_on(caps))
-        else {
-            return self;
-        };
-        log::info!("the host serves: {reason}");
-        Self::Host
+        self.or_host_for(routine)
     }
 
-    /// Runs any routine on this device.
-    #[cfg_attr(not(any(feature = "cuda", feature = "hip", feature = "wgpu")), allow(unused_variables))]
+    /// [`execute`](Self::execute), for a routine.
     pub fn perform<T: Scalar>(
         &self,
         routine: &Routine,
         inputs: &[&[T]],
         options: &Options,
     ) -> Result<Outputs<T::Real>> {
-        dispatch!(
-            self,
-            |gpu| kernwright_qr::perform(gpu, routine, inputs, options),
-            kernwright_qr::host::perform(routine, inputs)
-        )
+        self.execute(routine, inputs, options)
     }
 
     /// [`geqrf`] on this device.

@@ -21,6 +21,7 @@
 mod device;
 mod experts;
 mod factoring;
+mod operations;
 mod quantized;
 
 pub use device::{BackendChoice, Device, Task};
@@ -28,6 +29,7 @@ pub use factoring::{geqrf, lstsq, qr};
 pub use gpu_core::{self, Backend, Buffer, Error, Result, View};
 #[cfg(feature = "cuda")]
 pub use kernwright_cuda as cuda;
+pub use kernwright_dense as dense;
 #[cfg(feature = "hip")]
 pub use kernwright_hip as hip;
 pub use kernwright_mxfp4 as mxfp4;

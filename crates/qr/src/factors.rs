@@ -2,7 +2,7 @@
 
 use gpu_core::{Result, require};
 
-use crate::{Outputs, Shape};
+use crate::{Outputs, Shape, Status};
 
 /// A batch in LAPACK's compact form.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,30 +57,8 @@ pub struct Solution<T = f32> {
 
 /// From the outputs of [`Routine::lstsq`](crate::Routine::lstsq).
 impl<T> From<Outputs<T>> for Solution<T> {
-    fn from(Outputs { arrays, status }: Outputs<T>) -> Self {
+    fn from(Outputs { arrays, status, .. }: Outputs<T>) -> Self {
         let mut arrays = arrays.into_iter();
         Self { x: arrays.next().unwrap_or_default(), residuals: arrays.next().unwrap_or_default(), status }
-    }
-}
-
-/// What became of one matrix of a least-squares problem. On a device it is an i32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Status {
-    /// It was solved.
-    Solved = 0,
-    /// Its columns, or its rows if it is wide, are dependent to within `rcond`.
-    IllConditioned = 1,
-    /// It holds NaN or Inf.
-    NotFinite = 2,
-}
-
-impl Status {
-    pub(crate) fn from_code(code: i32) -> Self {
-        match code {
-            0 => Self::Solved,
-            1 => Self::IllConditioned,
-            _ => Self::NotFinite,
-        }
     }
 }

@@ -1,21 +1,21 @@
 //! The factorisation, prepared for a device.
 
-use gpu_core::{Backend, Program, Result, View, require};
-
+use gpu_core::{Backend, Capabilities, Plan, Result, View, require};
+use kernwright_dense::algorithm::Recipe;
+use kernwright_dense::{Operation, Prepared};
 use kernwright_tuning::Origin;
 
+use crate::steps::Factoring;
 use crate::tuning::choose;
-use crate::{Candidate, Options, Problem, plan};
+use crate::{Candidate, Options, Problem};
 
 /// A batched QR factorisation, compiled for one shape on one device.
 ///
 /// A run compiles nothing and never waits. Runs that may be in flight together need their own
 /// scratch, unless they are on the same stream. The same input gives the same bits every time.
 pub struct Geqrf<B: Backend> {
-    problem: Problem,
-    candidate: Candidate,
+    prepared: Prepared<B, Factoring>,
     origin: Origin,
-    program: Program<B>,
 }
 
 impl<B: Backend> Geqrf<B> {
@@ -32,18 +32,17 @@ impl<B: Backend> Geqrf<B> {
         candidate: Candidate,
         origin: Origin,
     ) -> Result<Self> {
-        let program = Program::prepare(backend, plan(&problem, backend.capabilities(), candidate)?)?;
-        Ok(Self { problem, candidate, origin, program })
+        Ok(Self { prepared: Prepared::new(backend, Factoring { problem, candidate }, &())?, origin })
     }
 
     /// What it was prepared for.
     pub fn problem(&self) -> &Problem {
-        &self.problem
+        &self.prepared.routine().problem
     }
 
     /// The way it runs.
     pub fn candidate(&self) -> Candidate {
-        self.candidate
+        self.prepared.routine().candidate
     }
 
     /// Why it runs that way.
@@ -53,22 +52,17 @@ impl<B: Backend> Geqrf<B> {
 
     /// The size of H.
     pub fn h_bytes(&self) -> u64 {
-        self.slot_bytes(3)
+        self.problem().h().bytes()
     }
 
     /// The size of tau: min(m, n) values for each matrix.
     pub fn tau_bytes(&self) -> u64 {
-        self.slot_bytes(2)
+        self.problem().tau().bytes()
     }
 
     /// The scratch that a run needs. It must start at a multiple of 16 bytes, and may hold anything.
     pub fn scratch_bytes(&self) -> u64 {
-        self.slot_bytes(1)
-    }
-
-    fn slot_bytes(&self, from_end: usize) -> u64 {
-        let slots = &self.program.plan().slots;
-        slots[slots.len() - from_end].bytes
+        self.prepared.scratch_bytes()
     }
 
     /// Queues the factorisation of `a` into `h` and `tau`.
@@ -80,7 +74,7 @@ impl<B: Backend> Geqrf<B> {
         tau: View<'_, B>,
         scratch: View<'_, B>,
     ) -> Result<()> {
-        self.run_batch(stream, self.problem.shape.batch, Some(a), h, tau, scratch)
+        self.run_batch(stream, self.problem().shape.batch, Some(a), h, tau, scratch)
     }
 
     /// Queues the factorisation of `a` into itself and `tau`.
@@ -91,7 +85,7 @@ impl<B: Backend> Geqrf<B> {
         tau: View<'_, B>,
         scratch: View<'_, B>,
     ) -> Result<()> {
-        self.run_batch(stream, self.problem.shape.batch, None, a, tau, scratch)
+        self.run_batch(stream, self.problem().shape.batch, None, a, tau, scratch)
     }
 
     /// Queues the factorisation of the first `batch` matrices. In place, `a` is `None` and `h` holds
@@ -105,21 +99,23 @@ impl<B: Backend> Geqrf<B> {
         tau: View<'_, B>,
         scratch: View<'_, B>,
     ) -> Result<()> {
-        let most = self.problem.shape.batch;
-        require!(batch <= most, "this factorisation was prepared for up to {most} matrices, not {batch}");
-        let in_place = self.problem.output.is_none();
+        let in_place = self.problem().output.is_none();
         require!(
             a.is_none() == in_place,
             "this factorisation was prepared to run {}",
             if in_place { "in place" } else { "into a separate H" }
         );
-        let views = [a.unwrap_or(h), h, tau, scratch];
-        let views = &views[usize::from(in_place)..];
-        if batch == most {
-            return self.program.run(stream, views);
-        }
-        let smaller =
-            plan(&self.problem.with_batch(batch), self.program.backend().capabilities(), self.candidate)?;
-        self.program.run_variant(stream, &smaller, views)
+        self.prepared.run_batch(stream, batch, a.as_slice(), &[h, tau], scratch)
     }
+}
+
+/// The plan by which `candidate` factors `problem` on a device with `caps`.
+///
+/// Its slots are A (unless the problem is in place), H, tau and scratch.
+pub fn plan(problem: &Problem, caps: &Capabilities, candidate: Candidate) -> Result<Plan> {
+    let factoring = Factoring { problem: *problem, candidate };
+    factoring.check()?;
+    let mut recipe = Recipe::new(&factoring.inputs(), &factoring.outputs(), Some(caps));
+    factoring.write(&mut recipe)?;
+    kernwright_dense::algorithm::plan(&recipe, caps, problem.shape.batch)
 }

@@ -23,26 +23,25 @@
 
 mod candidates;
 mod factors;
+mod families;
 mod geqrf;
 pub mod host;
-mod plan;
 mod problem;
 mod routine;
-mod scalar;
-mod shape;
+mod steps;
 mod tuning;
 
 pub use candidates::Candidate;
 #[doc(hidden)]
 pub use candidates::candidates;
-pub use factors::{Factors, Qr, Solution, Status};
-pub use geqrf::Geqrf;
-pub use gpu_core;
-pub use half::{bf16, f16};
+pub use factors::{Factors, Qr, Solution};
 #[doc(hidden)]
-pub use plan::plan;
+pub use families::kernels;
+pub use geqrf::Geqrf;
+#[doc(hidden)]
+pub use geqrf::plan;
+pub use gpu_core;
+pub use kernwright_dense::{Array, Matrices, Outputs, Real, Scalar, Shape, Status, Strides, bf16, f16};
 pub use problem::{Accuracy, Options, Problem};
-pub use routine::{Array, Fit, Form, Matrices, Mode, Outputs, Prepared, Product, Routine, perform};
-pub use scalar::{Real, Scalar};
-pub use shape::{Shape, Strides};
+pub use routine::{Fit, Form, Mode, Prepared, Product, Routine, perform};
 pub use tuning::Tuning;

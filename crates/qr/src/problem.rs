@@ -6,7 +6,7 @@ use std::str::FromStr;
 use gpu_core::{ElementType, Error, Result, require};
 use kernwright_tuning::Tuner;
 
-use crate::{Shape, Strides};
+use crate::{Array, Matrices, Shape, Strides};
 
 /// How close to exact a factorisation must be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -109,18 +109,28 @@ impl Problem {
         Self { shape: Shape { batch, ..self.shape }, ..self }
     }
 
+    pub(crate) fn a(&self) -> Array {
+        Array::new("a", Matrices { shape: self.shape, strides: self.input }, self.element)
+    }
+
+    /// In place, this is A too.
+    pub(crate) fn h(&self) -> Array {
+        let name = if self.output.is_some() { "h" } else { "a" };
+        Array::new(name, Matrices { shape: self.shape, strides: self.h_strides() }, self.element)
+    }
+
+    pub(crate) fn tau(&self) -> Array {
+        Array::new("tau", [self.shape.batch, 1, self.shape.reflectors()].into(), self.element)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
-        // Leaves room for byte counts and scratch sizes to be computed without overflow.
-        const MOST_ELEMENTS: usize = usize::MAX >> if usize::BITS == 64 { 16 } else { 3 };
         let (shape, h, element) = (self.shape, self.h_strides(), self.element);
         require!(
             matches!(element, ElementType::F32 | ElementType::F64),
             "a problem is in f32 or f64, not {element}; `Routine::geqrf` takes f16 and bf16"
         );
-        require!(
-            shape.len().max(self.input.span(shape)).max(h.span(shape)) <= MOST_ELEMENTS,
-            "{shape} matrices with these strides span more memory than can be addressed"
-        );
+        self.a().check()?;
+        self.h().check()?;
         require!(
             shape.is_empty() || h.is_nested(shape),
             "the entries of H would overlap or interleave: {shape} matrices with {h:?}"

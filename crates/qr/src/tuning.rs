@@ -4,12 +4,9 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use gpu_core::{Backend, Buffer, Capabilities, ElementType, MatrixUnit, Result, require};
-use kernwright_kernels_cuda as cuda;
-use kernwright_kernels_hip as hip;
 use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable, Tuner};
 
-use crate::candidates::ALL;
-use crate::plan::kernels::{GATHER, GRAM, PACKED, PANEL, SCALE, UPDATE};
+use crate::families::FAMILIES;
 use crate::{Accuracy, Candidate, Geqrf, Options, Problem, Shape, Strides, candidates};
 
 /// The batch that reproducible runs are planned for.
@@ -45,18 +42,8 @@ impl Tuning {
     pub fn space() -> &'static Space {
         static SPACE: OnceLock<Space> = OnceLock::new();
         SPACE.get_or_init(|| {
-            let sources = [
-                cuda::QR_STRIP,
-                cuda::QR_STRIP_SINGLE,
-                cuda::QR_PROBE,
-                cuda::QR_CHECK,
-                cuda::QR_WIDE,
-                &hip::SHIM,
-                hip::QR_UPDATE,
-            ];
-            let portable =
-                [&SCALE, &PANEL, &GRAM, &GATHER, &UPDATE, &PACKED].map(|source| [*source.1, source.2[0]]);
-            Space::new("qr", sources.into_iter().chain(portable.concat()).flatten(), ALL)
+            FAMILIES
+                .space("qr", &kernwright_kernels_hip::SHIM)
                 .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::Tcgen05])
                 .with_shipped(include_str!("tuned.tsv"))
         })
@@ -80,7 +67,7 @@ pub(crate) fn choose<B: Backend>(
     let problem = if options.reproducible { problem.with_batch(NOMINAL_BATCH) } else { *problem };
     let choice =
         tuner.choose(backend, &Tuning::new(&problem, options.accuracy), options.candidate.as_deref())?;
-    Ok((ALL[choice.candidate], choice.origin))
+    Ok((Candidate(choice.candidate), choice.origin))
 }
 
 /// The buffers of a trial.
@@ -99,7 +86,6 @@ impl<B: Backend> Tunable<B> for Tuning {
     fn subject(&self, caps: &Capabilities) -> Subject<'_> {
         let Shape { batch, rows, columns } = self.problem.shape;
         let order = |strides| if by_rows(strides) { "rows" } else { "columns" };
-        let place = |candidate: &Candidate| ALL.iter().position(|known| known == candidate);
         Subject::new(Self::space(), &[batch, rows, columns])
             .with_settings(format!(
                 "{}, {} to {}",
@@ -107,15 +93,17 @@ impl<B: Backend> Tunable<B> for Tuning {
                 order(self.problem.input),
                 order(self.problem.h_strides())
             ))
-            .with_shortlist(candidates(&self.problem, self.accuracy, caps).iter().filter_map(place).collect())
+            .with_shortlist(
+                candidates(&self.problem, self.accuracy, caps).iter().map(|candidate| candidate.0).collect(),
+            )
     }
 
     fn fits(&self, candidate: usize, caps: &Capabilities) -> bool {
-        ALL[candidate].meets(self.accuracy) && ALL[candidate].fitted(&self.problem, caps).is_some()
+        Candidate(candidate).fits(&self.problem, self.accuracy, caps)
     }
 
     fn prepare(&self, backend: &B, candidate: usize) -> Result<Geqrf<B>> {
-        Geqrf::compile(backend, self.problem, ALL[candidate], Origin::Pin)
+        Geqrf::compile(backend, self.problem, Candidate(candidate), Origin::Pin)
     }
 
     fn data(&self, backend: &B) -> Result<Data<B>> {

@@ -3,6 +3,10 @@
 // A block takes one strip, and its warps take tiles in turn, laid out as in strip_state.cuh. Q's own
 // orthogonality needs no check, since panels are always factored in f32.
 
+#include "arguments/check.cuh"
+#include "probes.cuh"
+#include "strip_columns.cuh"
+
 constexpr float EPS = 0x1p-23f;
 // The estimate is a chi-squared of 32 degrees. It falls short by this factor 5 times in a million,
 // and by twice this less than once in 10^13.
@@ -33,12 +37,13 @@ DEVICE float quad_sum(float x) {
     return x + __shfl_xor_sync(ALL_LANES, x, 2);
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_check(const StripArguments args) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_check(const Arguments args) {
     auto& shared = *reinterpret_cast<StripShared*>(shared_memory());
     const int lane = threadIdx.x % 32, warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), g = lane / 4, t = lane % 4;
     const i64 matrix = blockIdx.x / u32(args.strips), column = i64(WIDTH) * (blockIdx.x % u32(args.strips));
-    const Columns a = a_columns(args, matrix, column), h = h_columns(args, matrix, column);
-    const int* exponents = args.exponents(matrix) + column;
+    const Columns a = strip_of(args.a, args.a_strides, args.m, args.n, matrix, column),
+                  h = strip_of(args.h, args.h_strides, args.m, args.n, matrix, column);
+    const int* exponents = exponents_of(args, matrix) + column;
     const int by[4] = {exponents[g], exponents[g + 8], exponents[g + 16], exponents[g + 24]};
 
     float sums[2][4][4] = {}, norms[2][4] = {};  // norms: magnitudes, then squares
@@ -110,7 +115,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_che
     const double unit = __longlong_as_double(i64(1023 - exponents[own]) << 52);
     const double least_norm = unit * (error * sqrtf(float(args.m)) / (20 * length * EPS));
     if (t != 0) return;
-    Verdict* verdict = args.verdict(matrix);
+    Verdict* verdict = verdict_of(args, matrix);
     atomicMax(&verdict->least_norm, column_passes ? u64(__double_as_longlong(least_norm)) : ~0ull);
     if (column_passes) atomicMax(&verdict->norm, u64(__double_as_longlong(unit * one_norm)));
 }

@@ -1,13 +1,10 @@
 // Adds up the chunks' shares of each strip, in order, into the first. A block takes 32 of a share's values.
 
+#include "arguments/gather.cuh"
+
 constexpr int LANES = THREADS / 32;
 
-struct GatherArguments {
-    Region<real> shares;  // [strip][chunk][value]
-    i64 strips, chunks, values;
-};
-
-extern "C" __global__ void __launch_bounds__(THREADS) qr_gather(const GatherArguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS) qr_gather(const Arguments args) {
     const i64 strip = folded_block() / (args.values / 32);
     if (strip >= args.strips) return;
     real* first = args.shares.get() + strip * args.chunks * args.values + folded_block() % (args.values / 32) * 32 +

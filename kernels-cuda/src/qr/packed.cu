@@ -3,15 +3,7 @@
 // A thread has one column in shared memory, with its tau after it. Q later grows in the same place, from the
 // last reflector to the first.
 
-struct PackedArguments {
-    Region<const real> a;
-    Region<real> h, second;  // H and tau, or R and Q
-    i64 batch, m, n;
-    Strides a_strides, h_strides, q_strides;
-    i64 h_rows, q_columns;
-    i64 compact, nonnegative;
-    i64 width, together;  // the threads of a matrix, and the matrices of a block
-};
+#include "arguments/packed.cuh"
 
 DEVICE real dot_below(const real* x, const real* y, int j, int m) {
     real sum = 0;
@@ -65,7 +57,7 @@ DEVICE void each_entry(const Strides& strides, int rows, int columns, int own, i
     }
 }
 
-extern "C" __global__ void __launch_bounds__(128) qr_packed(const PackedArguments args) {
+extern "C" __global__ void __launch_bounds__(128) qr_packed(const Arguments args) {
     const int m = args.m, n = args.n, k = min(m, n), pitch = (m + 1) | 1, q_columns = args.q_columns,
               width = args.width;
     const int place = threadIdx.x / u32(width), column = threadIdx.x % u32(width);
@@ -100,12 +92,12 @@ extern "C" __global__ void __launch_bounds__(128) qr_packed(const PackedArgument
     auto sign = [&](int j) -> real {
         return args.nonnegative && j < k && top_word(columns[j * pitch + j]) >> 31 ? -1 : 1;
     };
-    real *const h = args.h.get() + matrix * args.h_strides.matrix, *const second = args.second.get();
+    real* const h = args.h.get() + matrix * args.h_strides.matrix;
     auto store_h = [&](int i, int j, i64 at) {
-        h[at] = i <= j ? sign(i) * columns[j * pitch + i] : args.compact ? columns[j * pitch + i] : 0;
+        h[at] = i <= j ? sign(i) * columns[j * pitch + i] : args.has_tau ? columns[j * pitch + i] : 0;
     };
     if (live) each_entry(args.h_strides, args.h_rows, n, column, width, store_h);
-    if (args.compact && live && column < k) second[matrix * k + column] = own[m];
+    if (args.has_tau && live && column < k) args.tau.get()[matrix * k + column] = own[m];
     if (q_columns == 0) return;
 
     const real own_sign = live ? sign(column) : 1;
@@ -125,7 +117,7 @@ extern "C" __global__ void __launch_bounds__(128) qr_packed(const PackedArgument
         }
     }
     __syncthreads();
-    real* const q = second + matrix * args.q_strides.matrix;
+    real* const q = args.q.get() + matrix * args.q_strides.matrix;
     if (live)
         each_entry(args.q_strides, m, q_columns, column, width,
                    [&](int i, int j, i64 at) { q[at] = columns[j * pitch + i]; });

@@ -1,11 +1,14 @@
-// Factors a panel of up to COLUMNS columns. A thread holds 32 entries of one column: every LANES-th row of a slab.
+// Factors a panel of up to COLUMNS columns. A thread holds 32 entries of one column: every LANES-th row of a slice.
 //
 // For each reflector, the column's threads publish it in shared memory, all sum its products with their own, and all
-// then reflect. A RESIDENT panel is one slab, which stays in registers throughout, and it can make its T.
+// then reflect. A RESIDENT panel is one slice, which stays in registers throughout, and it can make its T.
 // A taller one takes a launch for each `step`, as the barrier between blocks: that reflects by the sums of the
 // launch before, and leaves those of the next column.
 
-constexpr int LANES = THREADS / COLUMNS, VECTORS = 8, SLAB = 4 * VECTORS * LANES;
+#include "arguments/panel.cuh"
+#include "t_factor.cuh"
+
+constexpr int LANES = THREADS / COLUMNS, VECTORS = 8, SLICE = 4 * VECTORS * LANES;
 // The lanes' sums are added up in two stages, of which the first leaves this many.
 constexpr int SHARES = 8;
 
@@ -18,19 +21,12 @@ struct alignas(2 * sizeof(real)) Pair {
     DEVICE void operator+=(Pair other) { x += other.x, y += other.y; }
 };
 
-struct PanelArguments {
-    Region<real> h, tau;
-    Region<real> out;  // T, or [matrix][step % 2][chunk, then the pivot row][column] of Pair
-    Grid grid;
-    i64 reflectors, step, needs_t;
-};
-
 struct PanelShared {
     // Each is [step % 2]. A lane whose squares would underflow publishes its part of the column times BOOST.
     Four x[2][VECTORS][LANES];
     real boosts[2][LANES], pivots[2][COLUMNS];
     Pair sums[LANES][COLUMNS + 4];
-    Weights<COLUMNS> weights;
+    TFactor<COLUMNS> t_factor;
 };
 
 static_assert(sizeof(PanelShared) == SHARED_BYTES, "the planner's size is out of date");
@@ -42,7 +38,7 @@ struct Reflector {
 };
 
 struct Panel {
-    const PanelArguments& args;
+    const Arguments& args;
     const Grid& grid = args.grid;
     PanelShared& shared = *reinterpret_cast<PanelShared*>(shared_memory());
     const Place at{grid, folded_block()};
@@ -51,13 +47,13 @@ struct Panel {
     // This thread's first row in the panel, or anything that lies below the diagonal.
     int head = lane;
 
-    // Calls visit(held, stored) on this thread's entries of the slab from row `start`.
+    // Calls visit(held, stored) on this thread's entries of the slice from row `start`.
     template <typename Visit>
     DEVICE void each_entry(i64 start, Visit visit) {
-        const int rows = grid.top + column < grid.n ? int(min(at.end_row - start, i64(SLAB))) : 0;
+        const int rows = grid.top + column < grid.n ? int(min(at.end_row - start, i64(SLICE))) : 0;
         real* stored = &Matrix(args.h.get(), grid, at.matrix)(start + lane, grid.top + column);
 #pragma unroll
-        for (int i = 0; i < 4 * VECTORS; ++i, stored += LANES * grid.row_stride)
+        for (int i = 0; i < 4 * VECTORS; ++i, stored += LANES * grid.strides.row)
             if (lane + i * LANES < rows) visit(c[i / 4][i % 4], *stored);
     }
 
@@ -179,15 +175,15 @@ struct Panel {
             add_up(products(step));
             const Reflector made = decide(step, shared.pivots[step % 2][step], shared.pivots[step % 2][column]);
             if (lane == 0 && column <= step)
-                shared.weights.entries[step][column] = column == step ? made.tau : made.v_dot_c;
+                shared.t_factor.entries[step][column] = column == step ? made.tau : made.v_dot_c;
             reflect(step, made);
         }
         store(grid.top);
-        if (args.needs_t) shared.weights.make(args.reflectors, args.out.get() + at.matrix * WIDTH * WIDTH);
+        if (args.needs_t) shared.t_factor.make(args.reflectors, args.t.get() + at.matrix * WIDTH * WIDTH);
     }
 
     DEVICE Pair* passed(int step, i64 chunk) const {
-        return reinterpret_cast<Pair*>(args.out.get()) +
+        return reinterpret_cast<Pair*>(args.t.get()) +
                ((2 * at.matrix + step % 2) * (grid.chunks + 1) + chunk) * COLUMNS;
     }
 
@@ -204,8 +200,8 @@ struct Panel {
         }
         Pair part = {};
 #pragma unroll 1
-        for (i64 start = at.first_row; start < at.end_row; start += SLAB) {
-            head = start == grid.top ? lane : SLAB;
+        for (i64 start = at.first_row; start < at.end_row; start += SLICE) {
+            head = start == grid.top ? lane : SLICE;
 #pragma unroll
             for (int k = 0; k < VECTORS; ++k)
                 c[k] = {};
@@ -228,7 +224,7 @@ struct Panel {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) qr_panel(const __grid_constant__ PanelArguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS) qr_panel(const __grid_constant__ Arguments args) {
     if (folded_block() >= args.grid.blocks) return;
     Panel panel{args};
     if (RESIDENT)

@@ -2,16 +2,12 @@
 //
 // A block works on one strip of columns and one chunk of rows. Sums over chunks pass through scratch and are
 // added in order.
+#pragma once
+
+#include "../dense/real.cuh"
 
 // The most reflectors in a block of them.
 constexpr int WIDTH = 32;
-
-// The scalars that open every portable QR kernel's arguments.
-struct Grid {
-    i64 m, n, matrix_stride, row_stride, column_stride;  // of H
-    i64 top;                                             // the first row, and the first reflector
-    i64 chunk_rows, chunks, strips, blocks;
-};
 
 // The part of a matrix that this block has.
 struct Place {
@@ -30,7 +26,7 @@ struct Matrix {
     i64 row_stride, column_stride;
 
     DEVICE Matrix(real* h, const Grid& grid, i64 matrix)
-        : first(h + matrix * grid.matrix_stride), row_stride(grid.row_stride), column_stride(grid.column_stride) {}
+        : first(h + matrix * grid.strides.matrix), row_stride(grid.strides.row), column_stride(grid.strides.column) {}
 
     DEVICE real& operator()(i64 row, i64 column) const { return first[row * row_stride + column * column_stride]; }
 };

@@ -2,14 +2,18 @@
 //
 // Preconditions: the cluster holds all rows, and the grid has a cluster for each matrix.
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_probe(const StripArguments args) {
+#include "arguments/probe.cuh"
+#include "probes.cuh"
+#include "strip_apply.cuh"
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_probe(const Arguments args) {
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
     const i64 matrix = blockIdx.x / s.cluster_blocks;
     s.first_tile = s.start_tile = 0;
     s.end_tile = (args.m + 15) / 16;
 #pragma unroll
     for (int i = 0; i < TILES; ++i) {
-        fetch_tile(s, i, args.reflectors(matrix), 0, args.end_block);
+        fetch_tile(s, i, reflectors_of(args, matrix), 0, args.end_block);
         const Signs signs(s.tile(i), s.lane, args.top_exponent);
 #pragma unroll
         for (int at = 0; at < 8; ++at) {
@@ -19,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pro
         }
     }
     s.join();
-    apply(s, args.reflectors(matrix), 0, args.end_block, true);
+    apply(s, reflectors_of(args, matrix), 0, args.end_block, true);
 #pragma unroll
     for (int i = 0; i < TILES; ++i) {
         if (s.tile(i) < 0) continue;
@@ -31,6 +35,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pro
                 make_uint4(first.high, second.high, first.low, second.low);
         }
     }
-    if (s.rank == 0 && threadIdx.x == 0) *args.verdict(matrix) = {};
+    if (s.rank == 0 && threadIdx.x == 0) *verdict_of(args, matrix) = {};
     s.leave();
 }

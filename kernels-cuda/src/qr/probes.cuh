@@ -2,14 +2,17 @@
 //
 // With E = R - Q^T A, Y^T R - Z^T A is Y^T E. Its 32 entries for a column of E have that column's
 // squared norm as their mean square, whatever the matrix.
+#pragma once
+
+#include "factoring.cuh"
 
 // A lane's part of a probe tile as the tensor cores' B operand: [8 probes][high, high, low, low].
 struct ProbeTile {
     uint4 operands[4][32];
 };
 
-DEVICE ProbeTile* probe_tiles(const StripArguments& args, i64 matrix) {
-    return reinterpret_cast<ProbeTile*>(args.verdict(matrix) + 1);
+DEVICE ProbeTile* probe_tiles(const Arguments& args, i64 matrix) {
+    return reinterpret_cast<ProbeTile*>(verdict_of(args, matrix) + 1);
 }
 
 // The signs of one lane's part of one tile of Z.

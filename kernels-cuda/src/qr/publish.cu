@@ -5,21 +5,18 @@
 //
 // Preconditions: the cluster holds all rows, and the grid has a cluster for each block of each matrix.
 
-struct PublishArguments {
-    Region<float> h;
-    Region<const float> tau;
-    Region<char> published;
-    i64 m, reflectors, matrix_stride, row_stride, column_stride, published_stride, reversed;
-};
+#include "arguments/publish.cuh"
+#include "strip_columns.cuh"
+#include "strip_publish.cuh"
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_publish(const PublishArguments args) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_publish(const Arguments args) {
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
     const u32 job = blockIdx.x / s.cluster_blocks, blocks = (args.reflectors + WIDTH - 1) / WIDTH;
     const i64 matrix = job / blocks;
     const int m = args.m, block = job % blocks, count = min(int(args.reflectors) - WIDTH * block, WIDTH);
     const int first = WIDTH * block + (args.reversed ? count - 1 : 0), step = args.reversed ? -1 : 1;
-    const Columns h = {args.h.get() + matrix * args.matrix_stride + first * args.column_stride, args.row_stride,
-                       step * args.column_stride, m, count};
+    const Columns h = {args.h.get() + matrix * args.h_strides.matrix + first * args.h_strides.column,
+                       args.h_strides.row, step * args.h_strides.column, m, count};
     s.first_tile = s.start_tile = 2 * block;
     s.end_tile = (m + 15) / 16;
     char* published = args.published.get() + matrix * args.published_stride + reflector_offset(block, s.end_tile);

@@ -2,22 +2,19 @@
 //
 // Preconditions: the cluster holds all rows, and the grid has a cluster for each strip of each matrix.
 
-struct ReflectArguments {
-    Region<float> c;
-    Region<const char> published;
-    i64 m, n, matrix_stride, row_stride, column_stride, published_stride, blocks, top_exponent;
-    i64 identity;  // whether C starts as the identity, whatever it holds
-};
+#include "arguments/reflect.cuh"
+#include "strip_apply.cuh"
+#include "strip_columns.cuh"
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_reflect(const ReflectArguments args) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_reflect(const Arguments args) {
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
     const u32 job = blockIdx.x / s.cluster_blocks, strips = (args.n + WIDTH - 1) / WIDTH;
     // The last strips of the identity have the most to do, and so go first.
     const int m = args.m, strip = strips - 1 - job % strips, columns = min(args.n - i64(WIDTH) * strip, i64(WIDTH));
     const int end = args.identity ? min(int(args.blocks), strip + 1) : int(args.blocks);
     const char* reflectors = args.published.get() + job / strips * args.published_stride;
-    const Columns c = {args.c.get() + job / strips * args.matrix_stride + i64(WIDTH) * strip * args.column_stride,
-                       args.row_stride, args.column_stride, m, columns};
+    const Columns c = {args.c.get() + job / strips * args.c_strides.matrix + i64(WIDTH) * strip * args.c_strides.column,
+                       args.c_strides.row, args.c_strides.column, m, columns};
     s.first_tile = s.start_tile = 0;
     s.end_tile = (m + 15) / 16;
 #pragma unroll

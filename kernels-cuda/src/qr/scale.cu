@@ -3,19 +3,12 @@
 //
 // A block has 32 columns. Thread i has column i / 8, and every eighth row from i % 8.
 
+#include "arguments/scale.cuh"
+#include "portable.cuh"
+
 constexpr int LANES = THREADS / WIDTH;
 // The loads that a thread has in flight.
 constexpr int BATCH = 8;
-
-enum Stage { MEASURE, LOAD, RESTORE };
-
-struct ScaleArguments {
-    Region<const real> a;
-    Region<real> h;
-    Region<u32> peaks;  // [matrix][chunk][column]: the magnitude bits of the largest entry
-    Grid grid;
-    i64 a_matrix_stride, a_row_stride, a_column_stride, stage;
-};
 
 // Calls visit(row, value) on every LANES-th entry of `column`, from `first` to `end`.
 template <typename Visit>
@@ -31,19 +24,19 @@ DEVICE void each_row(const real* column, i64 stride, i64 first, i64 end, Visit v
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) qr_scale(const ScaleArguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS) qr_scale(const Arguments args) {
     const Grid& grid = args.grid;
     if (folded_block() >= grid.blocks) return;
     const Place at(grid, folded_block());
     const int lane = threadIdx.x % LANES;
     const i64 column = at.strip * WIDTH + threadIdx.x / LANES, first = at.first_row + lane;
     const bool live = column < grid.n;
-    const real* a = args.a.get() + at.matrix * args.a_matrix_stride + column * args.a_column_stride;
+    const real* a = args.a.get() + at.matrix * args.a_strides.matrix + column * args.a_strides.column;
     u32* peaks = args.peaks.get() + at.matrix * grid.chunks * grid.n + column;
 
     u32 peak = 0;
     if (live && args.stage == MEASURE) {
-        each_row(a, args.a_row_stride, first, at.end_row, [&](i64, real x) { peak = max(peak, magnitude_bits(x)); });
+        each_row(a, args.a_strides.row, first, at.end_row, [&](i64, real x) { peak = max(peak, magnitude_bits(x)); });
     } else if (live) {
         for (i64 chunk = lane; chunk < grid.chunks; chunk += LANES)
             peak = max(peak, peaks[chunk * grid.n]);
@@ -61,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_scale(const ScaleArgume
     if (args.stage == MEASURE) {
         if (lane == 0) peaks[at.chunk * grid.n] = peak;
     } else {
-        each_row(loads ? a : &h(0, column), loads ? args.a_row_stride : grid.row_stride, first,
+        each_row(loads ? a : &h(0, column), loads ? args.a_strides.row : grid.strides.row, first,
                  loads ? at.end_row : min(at.end_row, column + 1),
                  [&](i64 row, real x) { h(row, column) = scale_by(x, exponent); });
     }

@@ -7,6 +7,11 @@
 // Preconditions: the cluster holds the rows from block `first_block` down, and the grid has a cluster for
 // each of `strips` strips of each matrix. A may be H itself.
 
+#include "arguments/strip.cuh"
+#include "factoring.cuh"
+#include "strip_apply.cuh"
+#include "strip_factor.cuh"
+
 // Parks and zeroes the tiles before `end`, unscaling those before `finished`.
 DEVICE void retire_tiles(Strip& s, int finished, int end) {
 #pragma unroll
@@ -32,25 +37,26 @@ DEVICE void retire_tiles(Strip& s, int finished, int end) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_strip(const StripArguments args) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_strip(const Arguments args) {
 #if CLUSTERED
     const u32 job = blockIdx.x / cluster_size();
 #else
     const u32 job = blockIdx.x;
 #endif
     const i64 matrix = job / u32(args.strips);
-    if (args.pass == REPAIR && args.verdict(matrix)->passed()) return;
+    if (args.pass == REPAIR && verdict_of(args, matrix)->passed()) return;
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
     const i64 column = WIDTH * (args.first_strip + job % u32(args.strips) * args.strip_step);
     const int m = args.m, first_block = args.first_block, end_block = args.end_block;
     s.first_tile = 2 * first_block;
     s.start_tile = args.factor ? 2 * end_block : s.first_tile;
     s.end_tile = (m + 15) / 16;
-    int* exponents = args.exponents(matrix) + column;
-    char* reflectors = args.reflectors(matrix);
+    int* exponents = exponents_of(args, matrix) + column;
+    char* reflectors = reflectors_of(args, matrix);
 
     const bool first_visit = first_block == 0, checked = args.pass == ATTEMPT;
-    const Columns source = first_visit ? a_columns(args, matrix, column) : h_columns(args, matrix, column);
+    const Columns source = first_visit ? strip_of(args.a, args.a_strides, args.m, args.n, matrix, column)
+                                       : strip_of(args.h, args.h_strides, args.m, args.n, matrix, column);
 #pragma unroll
     for (int i = 0; i < TILES; ++i)
         source.load(s.c[i], s.tile(i) < 0 ? m : 16 * s.tile(i));
@@ -81,7 +87,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
             args.tau.get()[matrix * diagonal + column + s.own_column()] = own.tau;
     }
     // One rolled loop stores every tile, since code that runs only once is slow to fetch.
-    const Columns h = h_columns(args, matrix, column);
+    const Columns h = strip_of(args.h, args.h_strides, args.m, args.n, matrix, column);
     __syncwarp();
 #pragma unroll 1
     for (int i = 0; i < TILES && s.tile(i) >= 0; ++i)

@@ -1,13 +1,20 @@
 // Applies block reflectors to a strip on the tensor cores: C -= V (T^T (V^T C)).
 //
 // The large products come from strip_triple.cuh or strip_single.cuh. The small one is always split.
+#pragma once
+
+#if SINGLE
+#include "strip_single.cuh"
+#else
+#include "strip_triple.cuh"
+#endif
 
 // Sums the shares of V^T C, multiplies by T^T, and gives the result to every warp of the cluster. One
 // warp does this for each quarter of the columns. `step` counts the reflectors applied so far.
 //
 // Each buffer here is next written only after every reader has passed the following barrier or
 // mbarrier, which it reaches only after reading.
-DEVICE void weigh(Strip& s, const uint4* t_factor, int step) {
+DEVICE void multiply_by_t(Strip& s, const uint4* t_factor, int step) {
     // Left unset in the other warps, this would hold its registers through the whole loop.
     uint4 t[T_FRAGMENTS];
 #pragma unroll
@@ -87,18 +94,18 @@ DEVICE void weigh(Strip& s, const uint4* t_factor, int step) {
     __syncthreads();
 }
 
-// Applies blocks first..end, of which the first to come is already being fetched. Unless the strip is `wide`,
+// Applies blocks first..end, of which the first to come is already being fetched. Unless the strip `is_full`,
 // its last 16 columns lie beyond the matrix, and a pass that has only those is left out.
-DEVICE void apply(Strip& s, const char* reflectors, int first, int end, bool wide) {
+DEVICE void apply(Strip& s, const char* reflectors, int first, int end, bool is_full) {
 #pragma unroll 1
     for (int block = DESCENDS ? end - 1 : first; DESCENDS ? block >= first : block < end; block += ONWARDS) {
         project<0>(s, block);
         if constexpr (HALVES == 1)
-            if (wide) project<2>(s, block);
-        weigh(s, reinterpret_cast<const uint4*>(reflectors + reflector_offset(block, s.end_tile)),
-              DESCENDS ? end - 1 - block : block - first);
+            if (is_full) project<2>(s, block);
+        multiply_by_t(s, reinterpret_cast<const uint4*>(reflectors + reflector_offset(block, s.end_tile)),
+                      DESCENDS ? end - 1 - block : block - first);
         if constexpr (HALVES == 1)
-            if (wide) subtract<2>(s, reflectors, block, end);
+            if (is_full) subtract<2>(s, reflectors, block, end);
         subtract<0>(s, reflectors, block, end);
     }
 }

@@ -1,4 +1,7 @@
 // Moves a strip's tiles between global memory and registers, and scales them.
+#pragma once
+
+#include "strip_state.cuh"
 
 // A tile is parked in 2 KiB of shared memory, column after column.
 DEVICE void park(const float (&tile)[4][4], void* room) {
@@ -103,15 +106,11 @@ struct Columns {
     }
 };
 
-// The strips of A and of H that start at `column`.
-DEVICE Columns a_columns(const StripArguments& args, i64 matrix, i64 column) {
-    return {const_cast<float*>(args.a.get()) + matrix * args.a_matrix_stride + column * args.a_column_stride,
-            args.a_row_stride, args.a_column_stride, int(args.m), int(min(args.n - column, i64(WIDTH)))};
-}
-
-DEVICE Columns h_columns(const StripArguments& args, i64 matrix, i64 column) {
-    return {args.h.get() + matrix * args.h_matrix_stride + column * args.h_column_stride, args.h_row_stride,
-            args.h_column_stride, int(args.m), int(min(args.n - column, i64(WIDTH)))};
+// The strip of one of some m x n matrices that starts at `column`.
+template <typename Float>
+DEVICE Columns strip_of(const Region<Float>& matrices, const Strides& strides, i64 m, i64 n, i64 matrix, i64 column) {
+    return {const_cast<float*>(matrices.get()) + matrix * strides.matrix + column * strides.column, strides.row,
+            strides.column, int(m), int(min(n - column, i64(WIDTH)))};
 }
 
 // Multiplies each column by two to the `exponent` of the lane that speaks for it.

@@ -3,6 +3,10 @@
 // One reduction serves each column. With x the column below the diagonal, it gives x . c for every
 // column c at once: the norm, the products that the update needs, and those with the finished
 // columns, from which T is made. A finished column stays as x, and becomes v only when stored.
+#pragma once
+
+#include "strip_columns.cuh"
+#include "strip_publish.cuh"
 
 // The tiles of a warp that can hold rows of the diagonal block.
 constexpr int DIAGONAL_TILES = WARPS == 1 ? 2 : 1;

@@ -1,4 +1,7 @@
 // Publishes a strip's block reflector, in the form that published.cuh describes.
+#pragma once
+
+#include "strip_state.cuh"
 
 // This thread's four entries of column quarter q of tile i.
 DEVICE void publish_v(const Strip& s, char* published, int i, int q, const float (&v)[4]) {

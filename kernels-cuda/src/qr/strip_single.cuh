@@ -2,6 +2,9 @@
 //
 // That leaves about three digits, so check.cu must judge the result. The functions are those of
 // strip_triple.cuh.
+#pragma once
+
+#include "strip_state.cuh"
 
 // With V's own scaling and the sign folded into Y, the tensor cores add straight into C.
 constexpr float Y_SCALE = -1 / FACTOR_SCALE;

@@ -1,13 +1,14 @@
-// The strip kernel's data: 32 columns of one matrix, held in the registers of a cluster of blocks.
-//
-// Constants: WARPS in a block; TILES of 16 rows in a warp; CLUSTERED if the cluster is a cluster
-// (which needs WARPS >= 4) and not one block.
+// The strip kernel's data: 32 columns of one matrix, held in the registers of a block or, if CLUSTERED, of
+// a cluster of blocks, which needs WARPS >= 4.
 //
 // With g = lane / 4 and t = lane % 4, c[i][q][e] is row 4t + e of the warp's tile i, in column
 // g + 8q. That is the tensor cores' layout for the transposed strip, as accumulator and as operand,
 // so nothing moves between updating and factoring. Tiles are dealt to the cluster's warps in turn,
 // starting at the diagonal and wrapping round to the rows above it. The diagonal block thus always
 // lies in the same registers, and all warps lose rows at the same rate as the work moves down.
+#pragma once
+
+#include "published.cuh"
 
 constexpr int MAX_CLUSTER = 8;
 

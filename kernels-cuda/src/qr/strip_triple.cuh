@@ -2,6 +2,9 @@
 //
 // Each takes three f16 multiplications: high x high, high x low and low x high. Tensor cores truncate
 // as they accumulate, so C itself is never their accumulator.
+#pragma once
+
+#include "strip_state.cuh"
 
 // What `subtract` wants Y multiplied by.
 constexpr float Y_SCALE = 1;

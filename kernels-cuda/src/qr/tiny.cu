@@ -1,19 +1,14 @@
 // Applies the few short reflectors of tiny matrices one by one, with a thread for each column of C.
 
-struct TinyArguments {
-    Region<const real> h, tau;
-    Region<real> c;
-    i64 batch, m, columns, reflectors, transposed;
-    Strides h_strides, c_strides;
-};
+#include "arguments/tiny.cuh"
 
-extern "C" __global__ void __launch_bounds__(256) qr_tiny(const TinyArguments args) {
+extern "C" __global__ void __launch_bounds__(256) qr_tiny(const Arguments args) {
     const i64 index = folded_block() * 256 + threadIdx.x, matrix = index / args.columns;
     if (matrix >= args.batch) return;
-    real* c = args.c.get() + args.c_strides(matrix, 0, index % args.columns);
+    real* c = args.c.get() + place_of(args.c_strides, matrix, 0, index % args.columns);
     for (int step = 0; step < args.reflectors; ++step) {
         const int j = args.transposed ? step : args.reflectors - 1 - step;
-        const real* v = args.h.get() + args.h_strides(matrix, 0, j);
+        const real* v = args.h.get() + place_of(args.h_strides, matrix, 0, j);
         real sum = c[j * args.c_strides.row];
         for (int i = j + 1; i < args.m; ++i)
             sum = fused(v[i * args.h_strides.row], c[i * args.c_strides.row], sum);

@@ -1,13 +1,10 @@
 // Applies a panel's reflectors to strips of 64 columns of C, which may be H itself: C -= V (T^T (V^T C)), or the same
 // with T.
 
-constexpr int STRIP = 64;
+#include "arguments/update.cuh"
+#include "slices.cuh"
 
-struct UpdateArguments {
-    SlabArguments slabs;
-    Strides strides;  // of C
-    i64 first_column, end_column, transposed;
-};
+constexpr int STRIP = 64;
 
 struct UpdateShared {
     Column v[WIDTH], c[STRIP];
@@ -15,17 +12,16 @@ struct UpdateShared {
 
 static_assert(sizeof(UpdateShared) == SHARED_BYTES, "the planner's size is out of date");
 
-struct Update : Slabs {
-    const UpdateArguments& own;
+struct Update : Slices {
     Column* const staged = v + WIDTH;
-    const i64 first_column = own.first_column + at.strip * STRIP + 4 * group;
+    const i64 first_column = args.first_column + at.strip * STRIP + 4 * group;
     // How many of this thread's columns exist.
-    const int columns = max(min(own.end_column - first_column, i64(4)), i64(0));
-    real* const c = args.other.get() + own.strides(at.matrix, 0, first_column);
+    const int columns = max(min(args.end_column - first_column, i64(4)), i64(0));
+    real* const c = args.c.get() + place_of(args.c_strides, at.matrix, 0, first_column);
 
-    DEVICE explicit Update(const UpdateArguments& own) : Slabs{own.slabs}, own(own) {}
+    DEVICE explicit Update(const Arguments& args) : Slices{args} {}
 
-    DEVICE real& entry(i64 start, int i) const { return c[own.strides(0, row(start, i % 4), i / 4)]; }
+    DEVICE real& entry(i64 start, int i) const { return c[place_of(args.c_strides, 0, row(start, i % 4), i / 4)]; }
 
     DEVICE Tile fetch_c(i64 start) const {
         Tile tile;
@@ -44,25 +40,25 @@ struct Update : Slabs {
     DEVICE Tile project() {
         Tile sum, coming = fetch_c(at.first_row);
         fetch_v(at.first_row);
-        for (i64 start = at.first_row; start < at.end_row; start += SLAB) {
+        for (i64 start = at.first_row; start < at.end_row; start += SLICE) {
             stage_v(start);
             stage_c(coming);
             __syncthreads();
-            fetch_v(start + SLAB);
-            coming = fetch_c(start + SLAB);
+            fetch_v(start + SLICE);
+            coming = fetch_c(start + SLICE);
             if (columns > 0) sum += product<true>(staged);
-            __syncthreads();  // the slabs have been read
+            __syncthreads();  // the slices have been read
         }
         return sum;
     }
 
     // Stages -T^T W, or -T W.
-    DEVICE void weigh(const Tile& w) {
+    DEVICE void multiply_by_t(const Tile& w) {
         const real* t = args.t.get() + at.matrix * WIDTH * WIDTH;
 #pragma unroll
         for (int at = 0; at < 8; ++at) {
             const int i = quad + QUADS * (at % 4), j = group + at / 4 * 16;
-            v[j][quad][at % 4] = -t[own.transposed ? j * WIDTH + i : i * WIDTH + j];
+            v[j][quad][at % 4] = -t[args.transposed ? j * WIDTH + i : i * WIDTH + j];
         }
         stage_c(w);
         __syncthreads();
@@ -72,25 +68,25 @@ struct Update : Slabs {
     }
 
     DEVICE void subtract() {
-        for (i64 start = at.first_row; start < at.end_row; start += SLAB) {
+        for (i64 start = at.first_row; start < at.end_row; start += SLICE) {
             Tile tile = fetch_c(start);
             stage_v(start);
             __syncthreads();
-            fetch_v(start + SLAB);
+            fetch_v(start + SLICE);
             if (columns > 0) tile += product<false>(staged);
 #pragma unroll
             for (int i = 0; i < 16; ++i)
                 if (i / 4 < columns && start + quad + QUADS * (i % 4) < at.end_row)
                     entry(start, i) = tile.columns[i / 4][i % 4];
-            __syncthreads();  // the slab has been read
+            __syncthreads();  // the slice has been read
         }
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) qr_update(const __grid_constant__ UpdateArguments own) {
-    const int stages = own.slabs.stages;
-    if (folded_block() >= own.slabs.grid.blocks) return;
-    Update update(own);
+extern "C" __global__ void __launch_bounds__(THREADS) qr_update(const __grid_constant__ Arguments args) {
+    const int stages = args.stages;
+    if (folded_block() >= args.grid.blocks) return;
+    Update update(args);
     Tile w;
     if (stages & PROJECT)
         w = update.project();
@@ -98,7 +94,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_update(const __grid_con
         w = update.gather();
     if (stages & FINISH) {
         update.fetch_v(update.at.first_row);
-        update.weigh(w);
+        update.multiply_by_t(w);
         update.subtract();
     } else if (update.columns > 0) {
         update.leave(w);

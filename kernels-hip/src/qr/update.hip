@@ -1,19 +1,12 @@
 // C -= V (T^T (V^T C)) on the matrix cores, with the stages of the portable qr_update.
 //
 // The two large products are in f32, or if SPLIT in three bf16 products of high and low parts, which keep 16 bits.
-// The four waves take slabs of 16 rows in turn, straight from memory, and each holds all four tiles of a 32 x 32 sum.
+// The four waves take slices of 16 rows in turn, straight from memory, and each holds all four tiles of a 32 x 32 sum.
 
-enum Stage { PROJECT = 1, FINISH = 2 };
+#include "arguments/update.cuh"
+#include "../../../kernels-cuda/src/qr/portable.cuh"
 
 constexpr int WAVES = THREADS / WAVE;
-
-struct UpdateArguments {
-    Region<float> h;
-    Region<const Floats> t;  // [matrix][column][row]
-    Region<Floats> shares;   // [matrix][strip][chunk][thread]
-    Grid grid;
-    i64 reflectors, stages, unsummed;
-};
 
 // A 32 x 32 matrix is [tile of reflectors][tile of columns], each as the matrix cores leave it.
 struct UpdateShared {
@@ -47,7 +40,7 @@ DEVICE Floats product(Operand a, Operand b) { return mfma_f32(a, b, Floats{}); }
 #endif
 
 struct Update {
-    const UpdateArguments& args;
+    const Arguments& args;
     UpdateShared& shared = *reinterpret_cast<UpdateShared*>(shared_memory());
     const Place at{args.grid, folded_block()};
     const Matrix h{args.h.get(), args.grid, at.matrix};
@@ -63,14 +56,14 @@ struct Update {
 
     DEVICE bool in_c(i64 row, i64 column) const { return row < at.end_row && column < args.grid.n; }
 
-    // This thread's part of the chunk's V^T C. Each slab's product starts from zero, so no long sum is the cores'.
+    // This thread's part of the chunk's V^T C. Each slice's product starts from zero, so no long sum is the cores'.
     DEVICE Floats project() const {
         Floats sums[2][2] = {};
-        for (i64 slab = first_slab; slab < at.end_row; slab += 16 * WAVES) {
+        for (i64 slice = first_slab; slice < at.end_row; slice += 16 * WAVES) {
             Floats reflectors[2], columns[2];
 #pragma unroll
             for (int e = 0; e < 8; ++e) {
-                const i64 row = slab + 4 * g + e % 4, column = own_column + e / 4 * 16;
+                const i64 row = slice + 4 * g + e % 4, column = own_column + e / 4 * 16;
                 reflectors[e / 4][e % 4] = v(row, r + e / 4 * 16);
                 columns[e / 4][e % 4] = in_c(row, column) ? h(row, column) : 0;
             }
@@ -93,32 +86,32 @@ struct Update {
         shared.total[wave_index() / 2][wave_index() % 2][lane] = projected;
         __syncthreads();
         // A product leaves its rows where the next needs its K.
-        Operand weights[2][2];
+        Operand y[2][2];
 #pragma unroll
         for (int tile = 0; tile < 4; ++tile) {
             const Floats* t = args.t.get() + (at.matrix * WIDTH + tile / 2 * 16 + r) * (WIDTH / 4) + g;
-            weights[tile / 2][tile % 2] = operand(mfma_f32(t[4], shared.total[1][tile % 2][lane],
-                                                           mfma_f32(t[0], shared.total[0][tile % 2][lane], Floats{})));
+            y[tile / 2][tile % 2] = operand(mfma_f32(t[4], shared.total[1][tile % 2][lane],
+                                                     mfma_f32(t[0], shared.total[0][tile % 2][lane], Floats{})));
         }
-        for (i64 slab = first_slab; slab < at.end_row; slab += 16 * WAVES) {
+        for (i64 slice = first_slab; slice < at.end_row; slice += 16 * WAVES) {
             Floats reflectors[2];
 #pragma unroll
             for (int e = 0; e < 8; ++e)
-                reflectors[e / 4][e % 4] = v(slab + r, e / 4 * 16 + 4 * g + e % 4);
+                reflectors[e / 4][e % 4] = v(slice + r, e / 4 * 16 + 4 * g + e % 4);
 #pragma unroll
             for (int half = 0; half < 2; ++half) {
-                const Floats change = product(operand(reflectors[0]), weights[0][half]) +
-                                      product(operand(reflectors[1]), weights[1][half]);
+                const Floats change =
+                    product(operand(reflectors[0]), y[0][half]) + product(operand(reflectors[1]), y[1][half]);
 #pragma unroll
                 for (int i = 0; i < 4; ++i)
-                    if (in_c(slab + 4 * g + i, own_column + 16 * half))
-                        h(slab + 4 * g + i, own_column + 16 * half) -= change[i];
+                    if (in_c(slice + 4 * g + i, own_column + 16 * half))
+                        h(slice + 4 * g + i, own_column + 16 * half) -= change[i];
             }
         }
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) qr_update_mfma(const UpdateArguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS) qr_update_mfma(const Arguments args) {
     if (folded_block() >= args.grid.blocks) return;
     const Update update{args};
     Floats* shares = args.shares.get() + (folded_block() - update.at.chunk) * THREADS + threadIdx.x;

@@ -1,12 +1,8 @@
 // Adds up the chunks' shares of each strip, in order, into the first. A workgroup takes 32 of a share's values.
 
+#include "../dense/real.wgsl"
+
 const LANES = THREADS / 32;
-
-struct Arguments { shares: u32, strips: u32, chunks: u32, values: u32 }
-
-@group(0) @binding(0) var<uniform> args: Arguments;
-// [strip][chunk][value]
-@group(0) @binding(1) var<storage, read_write> shares: array<real>;
 
 var<workgroup> lanes: array<real, THREADS>;
 

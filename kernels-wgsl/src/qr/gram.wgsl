@@ -1,15 +1,9 @@
 // Makes the T of finished reflectors, from V^T V and tau.
 
+#include "slices.wgsl"
+#include "t_factor.wgsl"
+
 const COLUMNS = 32;
-
-struct Arguments {
-    h: u32, t: u32, shares: u32, tau: u32,
-    m: u32, n: u32, matrix_stride: u32, row_stride: u32, column_stride: u32,
-    top: u32, chunk_rows: u32, chunks: u32, strips: u32, blocks: u32,
-    reflectors: u32, stages: u32, unsummed: u32, tau_stride: u32,
-}
-
-@group(0) @binding(4) var<storage, read_write> taus: array<real>;
 
 fn product() -> Tile {
     var sum = Tile();
@@ -25,9 +19,9 @@ fn keep(j: u32, products: Four) {
     for (var e = 0u; e < 4u && j < args.reflectors; e++) {
         let i = quad + 8u * e;
         if i < j {
-            weights[j][i] = products[e];
+            t_factor[j][i] = products[e];
         } else if i == j {
-            weights[j][j] = taus[args.tau / REAL_BYTES + at.matrix * args.tau_stride + args.top + j];
+            t_factor[j][j] = tau[args.tau / REAL_BYTES + at.matrix * args.tau_stride + args.grid_top + j];
         }
     }
 }
@@ -36,22 +30,23 @@ fn keep(j: u32, products: Four) {
 fn qr_gram(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) groups: vec3u,
            @builtin(local_invocation_index) thread: u32) {
     let block = folded_block(id, groups);
+    let own = place(block);
     take_place(block, thread);
-    if block >= args.blocks || (args.stages == FINISH && at.chunk > 0u) {
+    if block >= args.grid_blocks || (args.stages == FINISH && own.chunk > 0u) {
         return;
     }
     let live = 4u * group < args.reflectors;
     var gram = Tile();
     if args.stages != FINISH {
         fetch_v(at.first_row);
-        for (var start = at.first_row; start < at.end_row; start += SLAB) {
+        for (var start = own.first_row; start < own.end_row; start += SLICE) {
             stage_v(start);
             workgroupBarrier();
-            fetch_v(start + SLAB);
+            fetch_v(start + SLICE);
             if live {
                 gram += product();
             }
-            workgroupBarrier();  // the slab has been read
+            workgroupBarrier();  // the slice has been read
         }
     } else if live {
         gram = gather();

@@ -3,18 +3,7 @@
 // An invocation has one column in workgroup memory, with its tau after it. Q later grows in the same place, from
 // the last reflector to the first. A column that is not finite is factored as zeros, and its part of R set to NaN.
 
-struct Arguments {
-    a: u32, h: u32, second: u32,
-    batch: u32, m: u32, n: u32,
-    a_matrix: u32, a_row: u32, a_column: u32, h_matrix: u32, h_row: u32, h_column: u32, q_matrix: u32, q_row: u32, q_column: u32,
-    h_rows: u32, q_columns: u32, compact: u32, nonnegative: u32, width: u32, together: u32,
-}
-
-@group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> a: array<Stored>;
-// H and tau, or R and Q.
-@group(0) @binding(2) var<storage, read_write> h: array<Stored>;
-@group(0) @binding(3) var<storage, read_write> second: array<real>;
+#include "../dense/real.wgsl"
 
 var<workgroup> x: array<real, CAPACITY>;
 
@@ -78,12 +67,12 @@ fn qr_packed(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) group
     let own = thread * pitch;
 
     var peak = 0u;
-    let source = args.a / REAL_BYTES + matrix * args.a_matrix + column * args.a_column;
+    let source = args.a / REAL_BYTES + matrix * args.a_strides_matrix + column * args.a_strides_column;
     for (var i = 0u; in_a && i < args.m; i++) {
-        peak = max(peak, magnitude_bits(a[source + i * args.a_row]));
+        peak = max(peak, magnitude_bits(a[source + i * args.a_strides_row]));
     }
     for (var i = 0u; in_a && i < args.m; i++) {
-        x[own + i] = bitcast<real>(select(Stored(), scale_stored(a[source + i * args.a_row], unit_exponent(peak)), is_finite(peak)));
+        x[own + i] = bitcast<real>(select(Stored(), scale_stored(a[source + i * args.a_strides_row], unit_exponent(peak)), is_finite(peak)));
     }
     for (var j = 0u; j < k; j++) {
         if in_a && column == j {
@@ -96,14 +85,14 @@ fn qr_packed(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) group
     }
 
     for (var i = 0u; in_a && i < args.h_rows; i++) {
-        var value = select(Stored(), bitcast<Stored>(x[own + i]), args.compact == 1u || i <= column);
+        var value = select(Stored(), bitcast<Stored>(x[own + i]), args.has_tau == 1u || i <= column);
         if i <= column {
             value = select(not_a_number(), signed_by(scale_stored(value, -unit_exponent(peak)), sign_of(columns, i)), is_finite(peak));
         }
-        h[args.h / REAL_BYTES + matrix * args.h_matrix + i * args.h_row + column * args.h_column] = value;
+        h[args.h / REAL_BYTES + matrix * args.h_strides_matrix + i * args.h_strides_row + column * args.h_strides_column] = value;
     }
-    if args.compact == 1u && live && column < k {
-        second[args.second / REAL_BYTES + matrix * k + column] = x[own + args.m];
+    if args.has_tau == 1u && live && column < k {
+        tau[args.tau / REAL_BYTES + matrix * k + column] = x[own + args.m];
     }
     if args.q_columns == 0u {
         return;
@@ -124,12 +113,12 @@ fn qr_packed(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) group
         }
         workgroupBarrier();  // reflector j has been read
         for (var i = 0u; in_q && column == j && i < args.m; i++) {
-            let tau = x[own + args.m];
-            x[own + i] = select(select(-tau * x[own + i], ONE - tau, i == j), ZERO, i < j);
+            let own_tau = x[own + args.m];
+            x[own + i] = select(select(-own_tau * x[own + i], ONE - own_tau, i == j), ZERO, i < j);
         }
     }
     for (var i = 0u; in_q && i < args.m; i++) {
-        let at = args.second / REAL_BYTES + matrix * args.q_matrix + i * args.q_row + column * args.q_column;
-        second[at] = bitcast<real>(signed_by(bitcast<Stored>(x[own + i]), sign));
+        let at = args.q / REAL_BYTES + matrix * args.q_strides_matrix + i * args.q_strides_row + column * args.q_strides_column;
+        q[at] = bitcast<real>(signed_by(bitcast<Stored>(x[own + i]), sign));
     }
 }

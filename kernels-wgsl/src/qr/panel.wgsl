@@ -1,27 +1,16 @@
-// Factors a panel of up to COLUMNS columns. An invocation holds 32 entries of one column: every LANES-th row of a slab.
+// Factors a panel of up to COLUMNS columns. An invocation holds 32 entries of one column: every LANES-th row of a slice.
 //
 // For each reflector, the column's invocations publish it, all sum its products with their own, and all then reflect.
-// A RESIDENT panel is one slab, which stays in registers throughout, and it can make its T. A taller one takes a
+// A RESIDENT panel is one slice, which stays in registers throughout, and it can make its T. A taller one takes a
 // dispatch for each `step`: that reflects by the sums of the dispatch before, and leaves those of the next column.
 
+#include "t_factor.wgsl"
+
 const LANES = u32(THREADS / COLUMNS);
-const SLAB = 32u * LANES;
+const SLICE = 32u * LANES;
 // The lanes' sums are added up in two stages, of which the first leaves this many.
 const SHARES = 8u;
 const SPREAD = vec4u(0u, 1u, 2u, 3u) * LANES;
-
-struct Arguments {
-    h: u32, tau: u32, t: u32,
-    m: u32, n: u32, matrix_stride: u32, row_stride: u32, column_stride: u32,
-    top: u32, chunk_rows: u32, chunks: u32, strips: u32, blocks: u32,
-    reflectors: u32, step: u32, needs_t: u32,
-}
-
-@group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> h: array<real>;
-@group(0) @binding(2) var<storage, read_write> taus: array<real>;
-// T, or [matrix][step % 2][chunk, then the pivot row][column] of pairs.
-@group(0) @binding(3) var<storage, read_write> t: array<real>;
 
 // Each is [step % 2]. A lane whose squares would underflow publishes its part of the column times 2^BOOST, with the
 // factor that undoes that.
@@ -31,6 +20,7 @@ var<workgroup> pivots: array<array<real, COLUMNS>, 2>;
 // A pair is a sum, and the same with the column boosted, which serves where the first has underflowed.
 var<workgroup> sums: array<array<array<Pair, COLUMNS + 4>, SHARES>, LANES / SHARES>;
 
+// No barrier may depend on this: WGSL takes every private variable to differ among invocations.
 var<private> at: Place;
 var<private> lane: u32;
 var<private> column: u32;
@@ -45,12 +35,12 @@ struct Reflector { beta: real, tau: real, inverse: real, v_dot_c: real, boosted:
 
 fn load_four(first: u32) -> Four {
     let rows = first + SPREAD;
-    let index = entry(at.matrix, 0u, args.top + column) + min(rows, vec4u(at.end_row - 1u)) * args.row_stride;
+    let index = entry(at.matrix, 0u, args.grid_top + column) + min(rows, vec4u(at.end_row - 1u)) * args.grid_strides_row;
     return select(Four(), Four(h[index.x], h[index.y], h[index.z], h[index.w]), rows < vec4u(at.end_row));
 }
 
 fn load_tile(first: u32) -> Tile {
-    if args.top + column >= args.n || first >= at.end_row {
+    if args.grid_top + column >= args.grid_n || first >= at.end_row {
         return Tile();
     }
     return Tile(load_four(first), load_four(first + 4u * LANES), load_four(first + 8u * LANES), load_four(first + 12u * LANES));
@@ -58,7 +48,7 @@ fn load_tile(first: u32) -> Tile {
 
 fn store_four(first: u32, values: Four) {
     let rows = first + SPREAD;
-    let index = entry(at.matrix, 0u, args.top + column) + rows * args.row_stride;
+    let index = entry(at.matrix, 0u, args.grid_top + column) + rows * args.grid_strides_row;
     if rows.x < at.end_row { h[index.x] = values.x; }
     if rows.y < at.end_row { h[index.y] = values.y; }
     if rows.z < at.end_row { h[index.z] = values.z; }
@@ -66,7 +56,7 @@ fn store_four(first: u32, values: Four) {
 }
 
 fn store_tile(first: u32, values: Tile) {
-    if args.top + column < args.n {
+    if args.grid_top + column < args.grid_n {
         store_four(first, values[0]);
         store_four(first + 4u * LANES, values[1]);
         store_four(first + 8u * LANES, values[2]);
@@ -185,7 +175,7 @@ fn decide(step: u32, alpha: real, pivot: real) -> Reflector {
     return reflector(alpha, squares, dots, pivot);
 }
 
-fn tau_index(step: u32) -> u32 { return args.tau / REAL_BYTES + at.matrix * min(args.m, args.n) + args.top + step; }
+fn tau_index(step: u32) -> u32 { return args.tau / REAL_BYTES + at.matrix * min(args.grid_m, args.grid_n) + args.grid_top + step; }
 
 fn add_multiple(c: Tile, factor: Four, x: Tile) -> Tile {
     return Tile(fma(factor, x[0], c[0]), fma(factor, x[1], c[1]), fma(factor, x[2], c[2]), fma(factor, x[3], c[3]));
@@ -203,19 +193,19 @@ fn reflect_column(step: u32, by: Reflector) {
 
 fn factor_whole(thread: u32) {
     head = lane + SPREAD;
-    load(args.top);
+    load(args.grid_top);
     for (var step = 0u; step < args.reflectors; step++) {
         add_up(publish_and_multiply(step));
         let made = decide(step, pivots[step % 2u][step], pivots[step % 2u][column]);
         if lane == 0u && column <= step {
-            weights[step][column] = select(made.v_dot_c, made.tau, column == step);
+            t_factor[step][column] = select(made.v_dot_c, made.tau, column == step);
         }
         reflect_column(step, made);
     }
-    store(args.top);
+    store(args.grid_top);
     workgroupBarrier();
     if thread < args.reflectors {
-        taus[tau_index(thread)] = weights[thread][thread];
+        tau[tau_index(thread)] = t_factor[thread][thread];
     }
     if args.needs_t == 1u {
         make_t(at.matrix, thread);
@@ -223,26 +213,26 @@ fn factor_whole(thread: u32) {
 }
 
 fn passed(step: u32, chunk: u32, j: u32) -> u32 {
-    return args.t / REAL_BYTES + 2u * (((2u * at.matrix + step % 2u) * (args.chunks + 1u) + chunk) * COLUMNS + j);
+    return args.t / REAL_BYTES + 2u * (((2u * at.matrix + step % 2u) * (args.grid_chunks + 1u) + chunk) * COLUMNS + j);
 }
 
-fn take_step(step: u32) {
+fn take_step(own: Place, step: u32) {
     let last = step - 1u;
     var made: Reflector;
     if step > 0u {
         var part = Pair();
-        for (var chunk = lane; chunk < args.chunks; chunk += LANES) {
+        for (var chunk = lane; chunk < args.grid_chunks; chunk += LANES) {
             part += Pair(t[passed(last, chunk, column)], t[passed(last, chunk, column) + 1u]);
         }
         add_up(part);
-        made = decide(last, t[passed(last, args.chunks, last)], t[passed(last, args.chunks, column)]);
+        made = decide(last, t[passed(last, args.grid_chunks, last)], t[passed(last, args.grid_chunks, column)]);
         if at.chunk == 0u && lane == 0u && column == last {
-            taus[tau_index(last)] = made.tau;
+            tau[tau_index(last)] = made.tau;
         }
     }
     var part = Pair();
-    for (var start = at.first_row; start < at.end_row; start += SLAB) {
-        head = select(SLAB, lane, start == args.top) + SPREAD;
+    for (var start = own.first_row; start < own.end_row; start += SLICE) {
+        head = select(SLICE, lane, start == args.grid_top) + SPREAD;
         // A finished column is taken to lie beyond the end.
         let own_start = select(at.end_row, start, column + 1u >= step);
         load(own_start);
@@ -261,7 +251,7 @@ fn take_step(step: u32) {
         t[passed(step, at.chunk, column)] = total(column, 0u);
         t[passed(step, at.chunk, column) + 1u] = total(column, 1u);
         if at.chunk == 0u {
-            t[passed(step, args.chunks, column)] = pivots[step % 2u][column];
+            t[passed(step, args.grid_chunks, column)] = pivots[step % 2u][column];
         }
     }
 }
@@ -270,7 +260,7 @@ fn take_step(step: u32) {
 fn qr_panel(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
             @builtin(local_invocation_index) thread: u32) {
     let block = folded_block(group, groups);
-    if block >= args.blocks {
+    if block >= args.grid_blocks {
         return;
     }
     at = place(block);
@@ -279,6 +269,6 @@ fn qr_panel(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups
     if RESIDENT == 1 {
         factor_whole(thread);
     } else {
-        take_step(args.step);
+        take_step(place(block), args.step);
     }
 }

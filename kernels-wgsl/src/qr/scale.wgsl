@@ -4,34 +4,21 @@
 // A column that holds NaN or Inf is factored as zeros, and its part of R is then set to NaN.
 // A workgroup has 32 columns. Invocation i has column i / 8, and every eighth row from i % 8, four at a time.
 
+#include "portable.wgsl"
+
 const LANES = 8u;
 const SPREAD = vec4u(0u, 8u, 16u, 24u);
-const MEASURE = 0u;
-const LOAD = 1u;
-
-struct Arguments {
-    a: u32, h: u32, peaks: u32,
-    m: u32, n: u32, matrix_stride: u32, row_stride: u32, column_stride: u32,
-    top: u32, chunk_rows: u32, chunks: u32, strips: u32, blocks: u32,
-    a_matrix_stride: u32, a_row_stride: u32, a_column_stride: u32, stage: u32,
-}
-
-@group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> a: array<Stored>;
-@group(0) @binding(2) var<storage, read_write> h: array<Stored>;
-// [matrix][chunk][column]: the magnitude bits of the largest entry.
-@group(0) @binding(3) var<storage, read_write> peaks: array<u32>;
 
 var<workgroup> lanes: array<u32, THREADS>;
 
 // Rows beyond the `end` repeat the last one.
 fn from_a(first: u32, row: u32, end: u32) -> vec4<Stored> {
-    let index = first + min(row + SPREAD, vec4u(end - 1u)) * args.a_row_stride;
+    let index = first + min(row + SPREAD, vec4u(end - 1u)) * args.a_strides_row;
     return vec4(a[index.x], a[index.y], a[index.z], a[index.w]);
 }
 
 fn from_h(first: u32, row: u32, end: u32) -> vec4<Stored> {
-    let index = first + min(row + SPREAD, vec4u(end - 1u)) * args.row_stride;
+    let index = first + min(row + SPREAD, vec4u(end - 1u)) * args.grid_strides_row;
     return vec4(h[index.x], h[index.y], h[index.z], h[index.w]);
 }
 
@@ -39,15 +26,15 @@ fn from_h(first: u32, row: u32, end: u32) -> vec4<Stored> {
 fn qr_scale(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
             @builtin(local_invocation_index) thread: u32) {
     let block = folded_block(group, groups);
-    if block >= args.blocks {
+    if block >= args.grid_blocks {
         return;
     }
     let at = place(block);
     let lane = thread % LANES;
     let column = at.strip * WIDTH + thread / LANES;
-    let live = column < args.n;
-    let source = args.a / REAL_BYTES + at.matrix * args.a_matrix_stride + column * args.a_column_stride;
-    let first_peak = args.peaks / 4u + at.matrix * args.chunks * args.n + column;
+    let live = column < args.grid_n;
+    let source = args.a / REAL_BYTES + at.matrix * args.a_strides_matrix + column * args.a_strides_column;
+    let first_peak = args.peaks / 4u + at.matrix * args.grid_chunks * args.grid_n + column;
 
     var peak = 0u;
     if live && args.stage == MEASURE {
@@ -56,8 +43,8 @@ fn qr_scale(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups
             peak = max(peak, max(max(magnitude_bits(x.x), magnitude_bits(x.y)), max(magnitude_bits(x.z), magnitude_bits(x.w))));
         }
     } else if live {
-        for (var chunk = lane; chunk < args.chunks; chunk += LANES) {
-            peak = max(peak, peaks[first_peak + chunk * args.n]);
+        for (var chunk = lane; chunk < args.grid_chunks; chunk += LANES) {
+            peak = max(peak, peaks[first_peak + chunk * args.grid_n]);
         }
     }
     lanes[thread] = peak;
@@ -71,7 +58,7 @@ fn qr_scale(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups
 
     if args.stage == MEASURE {
         if lane == 0u {
-            peaks[first_peak + at.chunk * args.n] = peak;
+            peaks[first_peak + at.chunk * args.grid_n] = peak;
         }
         return;
     }
@@ -89,7 +76,7 @@ fn qr_scale(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups
         }
         for (var e = 0u; e < 4u; e++) {
             if row + e * LANES < end {
-                h[first + (row + e * LANES) * args.row_stride] = select(instead, scale_stored(x[e], exponent), is_finite(peak));
+                h[first + (row + e * LANES) * args.grid_strides_row] = select(instead, scale_stored(x[e], exponent), is_finite(peak));
             }
         }
     }

@@ -1,17 +1,9 @@
 // Applies a panel's reflectors to strips of 64 columns of C, which may be H itself: C -= V (T^T (V^T C)), or the same
 // with T.
 
+#include "slices.wgsl"
+
 const STRIP = 64u;
-
-struct Arguments {
-    h: u32, t: u32, shares: u32, c: u32,
-    m: u32, n: u32, matrix_stride: u32, row_stride: u32, column_stride: u32,
-    top: u32, chunk_rows: u32, chunks: u32, strips: u32, blocks: u32,
-    reflectors: u32, stages: u32, unsummed: u32,
-    c_matrix: u32, c_row: u32, c_column: u32, first_column: u32, end_column: u32, transposed: u32,
-}
-
-@group(0) @binding(4) var<storage, read_write> c: array<real>;
 
 var<workgroup> staged: array<array<Column, 4>, STRIP / 4>;
 
@@ -25,13 +17,13 @@ fn fetch_c(start: u32) -> Tile {
     if columns == 0u {
         return Tile();
     }
-    let rows = rows_from(start) * args.c_row;
+    let rows = rows_from(start) * args.c_strides_row;
     return Tile(four_of_c(starts.x + rows), four_of_c(starts.y + rows), four_of_c(starts.z + rows), four_of_c(starts.w + rows));
 }
 
 fn store_column(start: u32, first: u32, values: Four) {
     let rows = start + quad + SPREAD;
-    let index = first + rows * args.c_row;
+    let index = first + rows * args.c_strides_row;
     if rows.x < at.end_row { c[index.x] = values.x; }
     if rows.y < at.end_row { c[index.y] = values.y; }
     if rows.z < at.end_row { c[index.z] = values.z; }
@@ -65,20 +57,20 @@ fn product(transposed: bool) -> Tile {
     return sum;
 }
 
-fn project() -> Tile {
+fn project(own: Place) -> Tile {
     var sum = Tile();
     var coming = fetch_c(at.first_row);
     fetch_v(at.first_row);
-    for (var start = at.first_row; start < at.end_row; start += SLAB) {
+    for (var start = own.first_row; start < own.end_row; start += SLICE) {
         stage_v(start);
         stage_c(coming);
         workgroupBarrier();
-        fetch_v(start + SLAB);
-        coming = fetch_c(start + SLAB);
+        fetch_v(start + SLICE);
+        coming = fetch_c(start + SLICE);
         if columns > 0u {
             sum += product(true);
         }
-        workgroupBarrier();  // the slabs have been read
+        workgroupBarrier();  // the slices have been read
     }
     return sum;
 }
@@ -90,7 +82,7 @@ fn stage_t(j: u32) {
 }
 
 // Stages -T^T W, or -T W.
-fn weigh(w: Tile) {
+fn multiply_by_t(w: Tile) {
     stage_t(group);
     stage_t(group + 16u);
     stage_c(w);
@@ -100,12 +92,12 @@ fn weigh(w: Tile) {
     stage_c(y);
 }
 
-fn subtract() {
-    for (var start = at.first_row; start < at.end_row; start += SLAB) {
+fn subtract(own: Place) {
+    for (var start = own.first_row; start < own.end_row; start += SLICE) {
         var tile = fetch_c(start);
         stage_v(start);
         workgroupBarrier();
-        fetch_v(start + SLAB);
+        fetch_v(start + SLICE);
         if columns > 0u {
             tile += product(false);
             store_column(start, starts.x, tile[0]);
@@ -113,7 +105,7 @@ fn subtract() {
             if columns > 2u { store_column(start, starts.z, tile[2]); }
             if columns > 3u { store_column(start, starts.w, tile[3]); }
         }
-        workgroupBarrier();  // the slab has been read
+        workgroupBarrier();  // the slice has been read
     }
 }
 
@@ -121,23 +113,23 @@ fn subtract() {
 fn qr_update(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) groups: vec3u,
              @builtin(local_invocation_index) thread: u32) {
     let block = folded_block(id, groups);
-    if block >= args.blocks {
+    if block >= args.grid_blocks {
         return;
     }
     take_place(block, thread);
     let first = args.first_column + at.strip * STRIP + 4u * group;
     columns = args.end_column - min(first, args.end_column);
-    starts = args.c / REAL_BYTES + at.matrix * args.c_matrix + min(first + vec4u(0u, 1u, 2u, 3u), vec4u(args.end_column - 1u)) * args.c_column;
+    starts = args.c / REAL_BYTES + at.matrix * args.c_strides_matrix + min(first + vec4u(0u, 1u, 2u, 3u), vec4u(args.end_column - 1u)) * args.c_strides_column;
     var w = Tile();
     if args.stages != FINISH {
-        w = project();
+        w = project(place(block));
     } else if columns > 0u {
         w = gather();
     }
     if args.stages != PROJECT {
         fetch_v(at.first_row);
-        weigh(w);
-        subtract();
+        multiply_by_t(w);
+        subtract(place(block));
     } else if columns > 0u {
         leave(w);
     }

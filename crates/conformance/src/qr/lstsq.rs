@@ -9,7 +9,7 @@ use super::measure::{length, units};
 use super::routines::{array, transposed};
 use crate::random::normal;
 use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
-use crate::target::Target;
+use crate::target::{Target, Way};
 
 /// The shape of A, and the right-hand sides.
 const QUICK: &[([usize; 3], usize)] = &[
@@ -42,7 +42,7 @@ fn solve<T: Real>(
     fit: Fit,
 ) -> Checked<Solved<T>> {
     let routine = Routine::lstsq(shape, Shape { columns: sides, ..shape }, fit).with_element(T::TYPE);
-    let outputs = target.perform(&routine, &[cast_slice(a), cast_slice(b)])?;
+    let outputs = target.perform(routine.into(), &Way::default(), &[cast_slice(a), cast_slice(b)])?;
     Ok(Solved {
         x: pod_collect_to_vec(&outputs[0]),
         residuals: pod_collect_to_vec(&outputs[1]),

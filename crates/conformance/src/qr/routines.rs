@@ -9,7 +9,7 @@ use super::explicit::measure_explicit;
 use super::inputs::{Profile, matrices};
 use super::measure::{measure, units};
 use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
-use crate::target::Target;
+use crate::target::{Target, Way};
 
 /// Empty, packed, and either side of a strip, a block and a cluster.
 const QUICK: &[[usize; 3]] = &[
@@ -38,7 +38,7 @@ pub(super) fn perform<T: Scalar>(
 ) -> Checked<Vec<Vec<T::Real>>> {
     let inputs: Vec<_> = inputs.iter().map(|input| cast_slice(input)).collect();
     Ok(target
-        .perform(&routine.with_element(T::TYPE), &inputs)?
+        .perform(routine.with_element(T::TYPE).into(), &Way::default(), &inputs)?
         .iter()
         .map(|bytes| pod_collect_to_vec(bytes))
         .collect())

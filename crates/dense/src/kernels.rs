@@ -1,0 +1,50 @@
+//! What the declarations of kernels in f32 and f64 share.
+
+use gpu_core::declare::Source;
+use gpu_core::{Capabilities, ElementType, Error, Result};
+
+/// What the largest tiles of a portable kernel take in f64, with room to spare.
+const DOUBLE_SHARED_BYTES: u32 = 28 << 10;
+
+/// A CUDA kernel whose regions may be of `real`, which its constant `double` chooses.
+pub const fn cuda(file: &'static str) -> Source {
+    kernwright_kernels_cuda::source(file).with_types("dense/real.cuh")
+}
+
+pub use kernwright_kernels_wgsl::source as wgsl;
+
+/// The dynamic shared memory of a kernel that needs `bytes`. WGSL has none, and declares its own.
+pub fn dynamic_shared(caps: &Capabilities, bytes: usize) -> usize {
+    if caps.features.dynamic_shared { bytes } else { 0 }
+}
+
+/// Fails unless a device with `caps` can work in `real`.
+pub fn expect_type(caps: &Capabilities, real: ElementType) -> Result<()> {
+    if caps.element_types.contains(&real)
+        && (real == ElementType::F32 || caps.limits.shared_bytes >= DOUBLE_SHARED_BYTES)
+    {
+        return Ok(());
+    }
+    Err(Error::Unsupported(format!("{} cannot compute in {real}; use f32, or the host", caps.identity.name)))
+}
+
+gpu_core::arguments! {
+    /// A real number, for the kernels' `from_words`.
+    #[derive(Clone, Copy, Debug)]
+    pub struct Words {
+        /// The low half of an f64.
+        low: u32,
+        /// Its high half, or an f32.
+        high: u32,
+    }
+}
+
+impl Words {
+    /// `value`, in the type `real`.
+    pub fn new(value: f64, real: ElementType) -> Self {
+        match real {
+            ElementType::F64 => Self { low: value.to_bits() as u32, high: (value.to_bits() >> 32) as u32 },
+            _ => Self { low: 0, high: (value as f32).to_bits() },
+        }
+    }
+}

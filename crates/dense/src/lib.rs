@@ -1,0 +1,37 @@
+//! Batches of dense matrices, and the means to run an algorithm on them on any device.
+//!
+//! An [`Operation`] says what it takes and gives, and writes a *recipe*: a list of steps on parts of one matrix's
+//! arrays. [`Prepared`] turns that list into launches, and [`host::perform`] runs the same list on the CPU, so the two
+//! cannot drift apart. The steps that every factorisation needs are here. A factorisation adds its own.
+
+mod array;
+pub mod host;
+#[doc(hidden)]
+pub mod kernels;
+mod operation;
+mod part;
+mod prepared;
+mod recipe;
+mod scalar;
+mod schedule;
+mod shape;
+mod steps;
+mod wave;
+
+pub use array::{Array, Matrices, Outputs, Status};
+pub use gpu_core;
+pub use half::{bf16, f16};
+pub use operation::Operation;
+pub use prepared::{Prepared, check_on, perform};
+pub use scalar::{Element, Real, Scalar};
+pub use shape::{Shape, Strides};
+
+/// What an [`Operation`] writes its recipe with. Like the kernels, it may change between releases.
+#[doc(hidden)]
+pub mod algorithm {
+    pub use crate::part::Part;
+    pub use crate::recipe::{Recipe, Step};
+    pub use crate::schedule::{SOFTWARE_ROWS, plan};
+    pub use crate::steps::*;
+    pub use crate::wave::Wave;
+}

@@ -1,0 +1,168 @@
+//! The portable tier: right-looking blocked QR in global memory, for any height on any device.
+//!
+//! Columns are scaled on their way from A to H. Each panel is then factored and applied to the
+//! columns after it, and at the end R is unscaled. A panel too tall for one block's registers is made of
+//! narrower ones. Updates cut the rows into chunks, which different blocks work on.
+//!
+//! AMD's matrix tier is the same plan with another kernel for the updates.
+
+pub(crate) mod grid;
+pub(crate) mod kernels;
+mod panel;
+pub(crate) mod update;
+
+use std::fmt;
+use std::ops::Range;
+
+use gpu_core::declare::Declaration;
+use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, pieces};
+use kernwright_tuning::Family;
+
+use self::grid::{Batch, Blocks, chunk_rows};
+use self::kernels::{ScaleArguments, ScaleKernel, ScaleStage};
+use self::panel::Panel;
+use self::update::{Target, Updates};
+use super::planner::{Operands, Planner, Request, WIDTH};
+use crate::{Accuracy, Shape};
+
+const SCALING_THREADS: usize = 256;
+const SCALED_CHUNK: usize = 512;
+const MOST_SCALED_CHUNKS: usize = 256;
+/// A split product is off by up to 2^-15, which Fast's 20 m eps covers with room to spare from this height.
+const LEAST_SPLIT_ROWS: usize = 128;
+/// Short chunks spread the updates of a few matrices over more blocks, at the cost of a second launch. They are made as
+/// long as leaves this many blocks, halfway through a factorisation.
+const ENOUGH_BLOCKS: usize = 400;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Portable {
+    chunk_rows: usize,
+    products: Products,
+}
+
+/// What makes an update's products.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Products {
+    Plain,
+    /// MFMA in f32.
+    Mfma,
+    /// MFMA on high and low bf16 parts, which meets only `Accuracy::Fast`.
+    SplitMfma,
+}
+
+impl fmt::Display for Portable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.products {
+            Products::Plain => "portable",
+            Products::Mfma => "mfma",
+            Products::SplitMfma => "mfma-bf16",
+        };
+        write!(f, "{kind}-{}", self.chunk_rows)
+    }
+}
+
+impl Family<Request> for Portable {
+    fn candidates() -> Vec<Self> {
+        let chunked = |products, sizes: &'static [usize]| {
+            sizes.iter().map(move |&chunk_rows| Self { chunk_rows, products })
+        };
+        let on_matrix_cores =
+            [Products::SplitMfma, Products::Mfma].map(|products| chunked(products, &[1024, 256]));
+        on_matrix_cores
+            .into_iter()
+            .flatten()
+            .chain(chunked(Products::Plain, &[1024, 512, 256, 128]))
+            .collect()
+    }
+
+    fn kernels() -> Vec<&'static Declaration> {
+        kernels::ALL.into()
+    }
+
+    fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
+        let shape = request.problem.shape;
+        let has_updates = caps.has(MatrixUnit::Mfma) && request.is_f32() && shape.columns > WIDTH;
+        match self.products {
+            Products::Plain => true,
+            Products::Mfma => has_updates,
+            Products::SplitMfma => {
+                has_updates && shape.rows >= LEAST_SPLIT_ROWS && request.accuracy == Accuracy::Fast
+            }
+        }
+    }
+
+    fn is_first_guess(&self, request: &Request, _: &Capabilities) -> bool {
+        let Shape { batch, rows, columns } = request.problem.shape;
+        let blocks = |chunk_rows: usize| {
+            batch.saturating_mul(columns.div_ceil(128)).saturating_mul(rows.div_ceil(2 * chunk_rows))
+        };
+        let chunk_rows =
+            [1024, 512, 256].into_iter().find(|&rows| blocks(rows) >= ENOUGH_BLOCKS).unwrap_or(128);
+        match self.products {
+            Products::Plain => self.chunk_rows == chunk_rows,
+            _ => self.chunk_rows == if chunk_rows > 256 { 1024 } else { 256 },
+        }
+    }
+
+    fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
+        let (mut planner, real) = (Planner::new(problem, caps), problem.element);
+        let Shape { batch, rows, columns } = problem.shape;
+        let scaled_rows = chunk_rows(SCALED_CHUNK, rows, MOST_SCALED_CHUNKS);
+        // For each matrix: the column peaks, and a streamed panel's sums.
+        let sizes = [rows.div_ceil(scaled_rows) * columns, Panel::passed_values(rows)]
+            .map(|values| (values * real.bytes()).next_multiple_of(16));
+        let each = sizes.iter().sum::<usize>() + Updates::bytes_each(real, problem.shape, self.chunk_rows);
+        for matrices in pieces(0..batch, planner.at_once(each)) {
+            let Operands { shape, a, h, tau, a_strides, h_strides } = planner.operands(&matrices);
+            let (plan, mut scratch) = (&mut planner.plan, planner.scratch);
+            let [peaks, sums] = sizes.map(|each| scratch.take(plan, each * shape.batch));
+            let updates = Updates::new(plan, &mut scratch, real, shape, self.chunk_rows);
+            let mut batch = Batch { plan, caps, real, shape, strides: h_strides, h, tau };
+            let scale = |batch: &mut Batch<'_>, stage| {
+                let (grid, threads) = (batch.grid(0, scaled_rows, columns.div_ceil(WIDTH)), SCALING_THREADS);
+                let blocks = Blocks { count: grid.blocks, threads, shared_bytes: threads * size_of::<u32>() };
+                let arguments = ScaleArguments { a, h, peaks, grid, a_strides, stage };
+                batch.launch(ScaleKernel { double: batch.is_double(), threads }, arguments, blocks);
+            };
+            scale(&mut batch, ScaleStage::Measure);
+            scale(&mut batch, ScaleStage::Load);
+            for reflectors in pieces(0..shape.reflectors(), WIDTH) {
+                self.step(&mut batch, reflectors, sums, updates);
+            }
+            scale(&mut batch, ScaleStage::Restore);
+        }
+        Ok(planner.plan)
+    }
+}
+
+impl Portable {
+    /// Factors one strip, and updates the columns after it.
+    fn step(self, batch: &mut Batch<'_>, reflectors: Range<usize>, sums: Region, updates: Updates) {
+        let (Shape { rows, columns, .. }, top) = (batch.shape, reflectors.start);
+        let (region, strides, end) = (batch.h, batch.strides, columns.min(top + WIDTH));
+        let panel = Panel::new([rows - top, columns - top], batch.real, batch.caps);
+        let made_with_t = panel.is_resident && panel.columns == WIDTH;
+        for part in pieces(reflectors.clone(), panel.columns) {
+            let rest = part.start + panel.columns..end;
+            let out = if panel.is_resident { updates.t } else { sums };
+            panel.launch(batch, &part, out, !rest.is_empty() || (made_with_t && end < columns));
+            if !rest.is_empty() {
+                if !panel.is_resident {
+                    updates.make_t(batch, &part);
+                }
+                updates.apply(batch, &part, Target { region, strides, columns: rest }, true);
+            }
+        }
+        if end < columns {
+            if !made_with_t {
+                updates.make_t(batch, &reflectors);
+            }
+            match self.products {
+                Products::Plain => {
+                    updates.apply(batch, &reflectors, Target { region, strides, columns: end..columns }, true)
+                }
+                products => updates.apply_by_mfma(batch, &reflectors, products == Products::SplitMfma),
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The thread blocks that hold a strip in their registers.
+
+use std::fmt;
+
+use gpu_core::Capabilities;
+
+use crate::families::planner::WIDTH;
+
+// These mirror kernels-cuda/src/qr/strip_state.cuh.
+pub(crate) const TILE_ROWS: usize = 16;
+pub(crate) const TILE_BYTES: usize = 2048;
+pub(crate) const MAX_CLUSTER: usize = 8;
+const FEWEST_CLUSTERED_WARPS: usize = 4;
+
+/// The size of a thread block: its warps, and the tiles of 16 rows that each holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Block {
+    pub(crate) warps: usize,
+    pub(crate) tiles: usize,
+}
+
+impl fmt::Display for Block {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}", self.warps, self.tiles)
+    }
+}
+
+/// The blocks that hold one strip between them. On a device without clusters, that is one block.
+#[derive(Clone, Copy)]
+pub(crate) struct Cluster {
+    pub(crate) block: Block,
+    pub(crate) size: usize,
+}
+
+/// How a block shrinks for a strip that would not fill it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shrink {
+    /// As far as it can.
+    Snug,
+    /// By halves, so that the many heights of one plan need few kernels.
+    Loose,
+}
+
+impl Block {
+    pub(crate) fn warp_rows(self) -> usize {
+        self.tiles * TILE_ROWS
+    }
+
+    /// The warps whose registers fit a multiprocessor: 128, 168 or 255 a thread.
+    pub(crate) fn resident_warps(self) -> usize {
+        match self.tiles {
+            0..=4 => 16,
+            5..=6 => 12,
+            _ => 8,
+        }
+    }
+
+    /// The cluster for `rows` rows that is nearest to blocks of this size, if the device has any.
+    pub(crate) fn cluster(self, rows: usize, shrink: Shrink, caps: &Capabilities) -> Option<Cluster> {
+        let others = [(8, 4), (8, 8), (4, 8), (8, 6)].map(|(warps, tiles)| Self { warps, tiles });
+        let needed = rows.div_ceil(TILE_ROWS).max(1);
+        let cluster = |largest: Self| {
+            let tiles = largest.tiles.min(needed.next_power_of_two().max(2));
+            let warps = needed.div_ceil(tiles);
+            let size = warps.div_ceil(largest.warps);
+            let block = match shrink {
+                Shrink::Loose => Self { warps: warps.next_power_of_two().min(largest.warps), tiles },
+                Shrink::Snug => {
+                    let warps = warps.div_ceil(size).max(if size > 1 { FEWEST_CLUSTERED_WARPS } else { 1 });
+                    Self { warps, tiles: needed.div_ceil(size * warps).max(2) }
+                }
+            };
+            let cluster = Cluster { block, size };
+            let fits = size <= MAX_CLUSTER.min(caps.limits.cluster as usize)
+                && cluster.shared_bytes() <= caps.limits.shared_bytes as usize;
+            fits.then_some(cluster)
+        };
+        let usual = [self].into_iter().chain(others).find_map(cluster)?;
+        // Two of either block fit a multiprocessor, but one holds an eighth more, which can spare a block.
+        let roomier = cluster(Self { warps: 6, tiles: 6 })
+            .filter(|_| shrink == Shrink::Loose && self == Self { warps: 8, tiles: 4 });
+        Some(roomier.filter(|roomier| roomier.size < usual.size && roomier.size <= 2).unwrap_or(usual))
+    }
+}
+
+impl Cluster {
+    pub(crate) fn shared_bytes(self) -> usize {
+        let Block { warps, tiles } = self.block;
+        let row = WIDTH * 4;
+        let alone = warps * tiles * TILE_BYTES + (warps + 1) * WIDTH * row + (2 * (warps + 1) + 1) * row;
+        let clustered = MAX_CLUSTER * 8 * row + 2 * (MAX_CLUSTER + 1) * row + 64;
+        if self.size > 1 { alone + clustered } else { alone }
+    }
+
+    /// The blocks whose registers fit a multiprocessor.
+    pub(crate) fn resident_blocks(self) -> usize {
+        self.block.resident_warps() / self.block.warps
+    }
+
+    pub(crate) fn threads(self) -> usize {
+        32 * self.block.warps
+    }
+}

@@ -1,0 +1,161 @@
+//! The kernels that hold a strip in registers, and the B200's kernel for their updates.
+
+use gpu_core::Region;
+use gpu_core::declare::{Declaration, Specialise};
+use kernwright_kernels_cuda::source;
+
+use crate::Strides;
+
+pub(crate) const ALL: &[&Declaration] = &[
+    StripKernel::DECLARATION,
+    ProbeKernel::DECLARATION,
+    CheckKernel::DECLARATION,
+    Tcgen05Kernel::DECLARATION,
+    PublishKernel::DECLARATION,
+    ReflectKernel::DECLARATION,
+];
+
+/// Declares a kernel on kernels-cuda/src/qr/strip_state.cuh, with a constructor that takes its cluster.
+macro_rules! strip_kernel {
+    ($(#[$doc:meta])* $name:ident { $($(#[doc = $flag_doc:literal])* $flag:ident),* }, $entry:literal, $file:literal, $arguments:ty) => {
+        gpu_core::kernel! {
+            $(#[$doc])*
+            pub(crate) struct $name {
+                warps: usize = 8,
+                /// The tiles of 16 rows in a warp.
+                tiles: usize = 4,
+                clustered: bool = false,
+                resident_blocks: usize = 2,
+                shared_bytes: usize = 104_832,
+                /// Whether H's columns are contiguous, but do not start at multiples of 16 bytes.
+                unaligned: bool = false,
+                $($(#[doc = $flag_doc])* $flag: bool = false,)*
+            }
+            entry: $entry,
+            sources: [source($file)],
+            arguments: $arguments,
+        }
+
+        impl $name {
+            /// With every flag off.
+            pub(crate) fn of(cluster: super::cluster::Cluster) -> Self {
+                Self {
+                    warps: cluster.block.warps,
+                    tiles: cluster.block.tiles,
+                    clustered: cluster.size > 1,
+                    resident_blocks: cluster.resident_blocks(),
+                    shared_bytes: cluster.shared_bytes(),
+                    unaligned: false,
+                    $($flag: false,)*
+                }
+            }
+        }
+    };
+}
+
+gpu_core::choices! {
+    pub(crate) enum Pass { Only, Attempt, Repair }
+}
+
+gpu_core::arguments! {
+    pub(crate) struct StripArguments {
+        a: Region as { cuda: "const float" },
+        h: Region as { cuda: "float" },
+        tau: Region as { cuda: "float" },
+        /// A lone strip needs none.
+        scratch: Option<Region> as { cuda: "char" },
+        m: usize,
+        n: usize,
+        a_strides: Strides,
+        h_strides: Strides,
+        scratch_stride: usize,
+        first_strip: usize,
+        strip_step: usize,
+        strips: usize,
+        /// The block reflectors to apply.
+        first_block: usize,
+        end_block: usize,
+        /// Whether to factor the strip afterwards. It is then `end_block`.
+        factor: bool,
+        /// Columns are scaled to magnitudes below 2 to this power.
+        top_exponent: usize,
+        pass: Pass,
+        verdict_offset: usize,
+    }
+}
+
+strip_kernel! {
+    /// Updates and factors a strip.
+    StripKernel {
+        /// Whether updates take the high f16 parts alone.
+        single
+    },
+    "qr_strip", "qr/strip.cu", StripArguments
+}
+
+strip_kernel! {
+    /// Takes random probes through Q.
+    ProbeKernel { single }, "qr_probe", "qr/probe.cu", StripArguments
+}
+
+strip_kernel! {
+    /// Judges a factorisation by the probes.
+    CheckKernel {}, "qr_check", "qr/check.cu", StripArguments
+}
+
+gpu_core::kernel! {
+    /// Updates four strips at once with tcgen05.
+    pub(crate) struct Tcgen05Kernel {
+        cluster: usize = 1,
+        stages: usize = 4,
+        /// Of tensor memory.
+        columns: usize = 128,
+        shared_bytes: usize = 98_400,
+    }
+    entry: "qr_update_tcgen05",
+    sources: [source("qr/update_tcgen05.cu")],
+    arguments: StripArguments,
+}
+
+gpu_core::arguments! {
+    pub(crate) struct PublishArguments {
+        h: Region as { cuda: "float" },
+        tau: Region as { cuda: "const float" },
+        published: Region as { cuda: "char" },
+        m: usize,
+        reflectors: usize,
+        h_strides: Strides,
+        published_stride: usize,
+        reversed: bool,
+    }
+}
+
+strip_kernel! {
+    /// Lays out the reflectors of a finished factorisation for [`ReflectKernel`].
+    PublishKernel {}, "qr_publish", "qr/publish.cu", PublishArguments
+}
+
+gpu_core::arguments! {
+    pub(crate) struct ReflectArguments {
+        c: Region as { cuda: "float" },
+        published: Region as { cuda: "const char" },
+        m: usize,
+        n: usize,
+        c_strides: Strides,
+        published_stride: usize,
+        blocks: usize,
+        top_exponent: usize,
+        /// Whether C starts as the identity, whatever it holds.
+        identity: bool,
+    }
+}
+
+strip_kernel! {
+    /// Applies Q or its transpose.
+    ReflectKernel {
+        /// Whether block reflectors are applied from the last to the first.
+        descends,
+        single
+    },
+    "qr_reflect", "qr/reflect.cu", ReflectArguments
+}

@@ -1,0 +1,69 @@
+//! The choices that make one way of taking a matrix through the strip kernel.
+
+use std::fmt;
+
+use gpu_core::{ArtifactFormat, Capabilities, MatrixUnit};
+
+use super::cluster::{Block, Shrink};
+use super::tcgen05;
+use crate::Shape;
+use crate::families::planner::WIDTH;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Strips {
+    /// The largest block to prefer for launches that factor.
+    pub(crate) factor: Block,
+    /// The same for those that only update.
+    pub(crate) update: Block,
+    /// The blocks of reflectors that a visit applies, or `None` for the left-looking order.
+    pub(crate) depth: Option<usize>,
+    /// The parts of the batch that run independently, so that one fills the gaps of another.
+    pub(crate) branches: usize,
+    /// Whether it starts with an attempt. That needs A to stay, and meets only `Accuracy::Fast`.
+    pub(crate) single: bool,
+    /// Whether launches that only update use tcgen05.
+    pub(crate) tcgen05: bool,
+}
+
+impl fmt::Display for Strips {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self { factor, update, .. }, kind) = (self, if self.single { "single-" } else { "" });
+        match self.depth {
+            None => write!(f, "{kind}left-{factor}")?,
+            Some(depth) if self.tcgen05 => write!(f, "tcgen05-ahead{depth}-{factor}")?,
+            Some(depth) => write!(f, "{kind}ahead{depth}-{factor}-{update}")?,
+        }
+        if self.branches > 1 { write!(f, "-split{}", self.branches) } else { Ok(()) }
+    }
+}
+
+impl Strips {
+    /// This method without the choices that make no difference to `shape`, if the device can run it.
+    pub(crate) fn fitted(self, shape: Shape, caps: &Capabilities) -> Option<Self> {
+        if !caps.has(MatrixUnit::MmaSync) || !caps.accepts(ArtifactFormat::CudaSource) {
+            return None;
+        }
+        if self.tcgen05 && !tcgen05::fits(shape, caps) {
+            return None;
+        }
+        let method = match shape.columns.div_ceil(WIDTH) {
+            0..=2 => Self { update: self.factor, depth: None, branches: 1, single: false, ..self },
+            _ => self,
+        };
+        let fitted = |block: Block| {
+            let cluster = block.cluster(shape.rows, method.shrink(), caps)?;
+            // A block that the strip fills stays as asked, for the shorter strips that come later.
+            Some(if method.shrink() == Shrink::Loose && shape.rows >= block.warps * block.warp_rows() {
+                block
+            } else {
+                cluster.block
+            })
+        };
+        Some(Self { factor: fitted(method.factor)?, update: fitted(method.update)?, ..method })
+    }
+
+    /// A left-looking launch always holds all the rows.
+    pub(super) fn shrink(self) -> Shrink {
+        if self.depth.is_none() { Shrink::Snug } else { Shrink::Loose }
+    }
+}

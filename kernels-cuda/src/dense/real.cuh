@@ -1,0 +1,51 @@
+// The type that the dense kernels work in: f64 if DOUBLE, and otherwise f32.
+//
+// A column whose squares sum to less than TINY_SQUARES, under a diagonal entry below DOMINANT, has lost accuracy to
+// underflow. Times BOOST it has not. Many values up to VAST can be squared and summed.
+#pragma once
+
+#include "../common.cuh"
+
+#if DOUBLE
+using real = double;
+constexpr real TINY_SQUARES = 0x1p-900, DOMINANT = 0x1p-400, BOOST = 0x1p800, VAST = 0x1p400;
+constexpr int FRACTION_BITS = 20, EXPONENT_BIAS = 1023;  // of the top word
+
+DEVICE real from_words(i64 low, i64 high) { return __longlong_as_double(u64(high) << 32 | low); }
+DEVICE u32 top_word(real x) { return u64(__double_as_longlong(x)) >> 32; }
+DEVICE u32 magnitude_bits(real x) { return top_word(x) & 0x7fffffffu; }
+
+DEVICE real scale_by(real x, int exponent) {
+    return x * from_words(0, exponent / 2 + EXPONENT_BIAS << FRACTION_BITS) *
+           from_words(0, exponent - exponent / 2 + EXPONENT_BIAS << FRACTION_BITS);
+}
+
+DEVICE real fused(real a, real b, real c) { return fma(a, b, c); }
+DEVICE real absolute(real x) { return fabs(x); }
+DEVICE real root(real x) { return sqrt(x); }
+DEVICE real with_sign(real x, real sign) { return copysign(x, sign); }
+#else
+using real = float;
+constexpr real TINY_SQUARES = 0x1p-100f, DOMINANT = 0x1p-36f, BOOST = 0x1p96f, VAST = 0x1p50f;
+constexpr int FRACTION_BITS = 23, EXPONENT_BIAS = 127;
+
+DEVICE real from_words(i64, i64 high) { return __uint_as_float(high); }
+DEVICE u32 top_word(real x) { return __float_as_uint(x); }
+
+DEVICE real fused(real a, real b, real c) { return fmaf(a, b, c); }
+DEVICE real absolute(real x) { return fabsf(x); }
+DEVICE real root(real x) { return sqrtf(x); }
+DEVICE real with_sign(real x, real sign) { return copysignf(x, sign); }
+#endif
+
+// These take the `magnitude_bits` of a value. The exponent is the one that brings it between 1 and 2.
+DEVICE int unit_exponent(u32 bits) { return EXPONENT_BIAS - max(int(bits >> FRACTION_BITS), 1); }
+DEVICE bool is_finite(u32 bits) { return bits >> FRACTION_BITS <= 2 * EXPONENT_BIAS; }
+
+DEVICE real not_a_number() { return from_words(0, 0x7fff0000); }
+
+// The place of entry (i, j) of matrix `b`. The kernel's own header declares `Strides`, after this one.
+template <typename Strides>
+DEVICE i64 place_of(const Strides& strides, i64 b, i64 i, i64 j) {
+    return b * strides.matrix + i * strides.row + j * strides.column;
+}
