@@ -34,14 +34,6 @@ DEVICE void mbarrier_arrive(u64* mbarrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(mbarrier)) : "memory");
 }
 
-// Byte i of the result is the one of the table that nibble i of `selectors` names. If that nibble's
-// top bit is set, the byte's own top bit fills it instead.
-DEVICE u32 prmt(u32 low, u32 high, u32 selectors) {
-    u32 bytes;
-    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
-    return bytes;
-}
-
 // ---- A whole warpgroup changes its registers a thread, within what the block was launched with.
 
 template <int COUNT>
@@ -54,7 +46,7 @@ DEVICE void setmaxnreg_increase() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-// ---- Warpgroup products: D (64 x 8 TILES) += A B, for 32 bytes of K in bf16 or int8.
+// ---- Warpgroup products: D (64 x 8 TILES) += A B, for 32 bytes of K in bf16.
 //
 // Each of four warps has 16 rows of A and D, laid out as for `mma_bf16`; B is in shared memory. A
 // product runs in the background, and neither its registers nor B may change until it has been waited for.
@@ -93,14 +85,11 @@ DEVICE void wgmma_wait() {
 #define NAMES_24 NAMES_22 ",%88,%89,%90,%91,%92,%93,%94,%95"
 #define NAMES_32 NAMES_24 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108" \
     ",%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define WGMMA_OF(type, constraint, tiles, instruction, operands) \
-    DEVICE void wgmma(type (&d)[tiles][4], const u32 (&a)[4], u64 b) { \
-        asm volatile("wgmma.mma_async.sync.aligned." instruction " {" NAMES_##tiles "}, " operands ";" \
-                     : SUMS_##tiles(constraint, 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
-    }
 #define WGMMA(tiles, n, operands) \
-    WGMMA_OF(float, "+f", tiles, "m64n" #n "k16.f32.bf16.bf16", operands ", 1, 1, 1, 0") \
-    WGMMA_OF(int, "+r", tiles, "m64n" #n "k32.s32.s8.s8", operands ", 1")
+    DEVICE void wgmma(float (&d)[tiles][4], const u32 (&a)[4], u64 b) { \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##tiles "}, " operands ", 1, 1, 1, 0;" \
+                     : SUMS_##tiles("+f", 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
+    }
 WGMMA(1, 8, "{%4,%5,%6,%7}, %8")
 WGMMA(2, 16, "{%8,%9,%10,%11}, %12")
 WGMMA(4, 32, "{%16,%17,%18,%19}, %20")

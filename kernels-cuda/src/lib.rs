@@ -133,20 +133,8 @@ pub static MXFP4_TCGEN05: Source = tensor!(
     "mxfp4/native.cu"
 );
 
-/// Hopper tier: finds whether the weights fit int8.
-pub static MXFP4_SURVEY: Source = source!("ptx.cuh", "mxfp4/route.cuh", "mxfp4/survey.cu");
-/// Hopper tier: quantises A to int8 for [`MXFP4_PIPELINED`], if it fits.
-pub static MXFP4_IMAGE_INT8: Source = tensor!("mxfp4/route.cuh", "mxfp4/image.cuh", "mxfp4/image_int8.cu");
-/// Hopper tier: the same in bf16.
-pub static MXFP4_IMAGE_BF16: Source =
-    tensor!("hopper.cuh", "mxfp4/route.cuh", "mxfp4/image.cuh", "mxfp4/image_bf16.cu");
+/// Hopper tier: stages A for [`MXFP4_PIPELINED`].
+pub static MXFP4_IMAGE_BF16: Source = tensor!("hopper.cuh", "mxfp4/image.cuh", "mxfp4/image_bf16.cu");
 /// Hopper tier: multiplies with wgmma.
-pub static MXFP4_PIPELINED: Source = tensor!(
-    "hopper.cuh",
-    "mxfp4/route.cuh",
-    "mxfp4/weights.cuh",
-    "mxfp4/weights_int8.cuh",
-    "mxfp4/sums.cuh",
-    "mxfp4/pipeline.cuh",
-    "mxfp4/pipelined.cu"
-);
+pub static MXFP4_PIPELINED: Source =
+    tensor!("hopper.cuh", "mxfp4/weights.cuh", "mxfp4/sums.cuh", "mxfp4/pipeline.cuh", "mxfp4/pipelined.cu");

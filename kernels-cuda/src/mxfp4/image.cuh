@@ -1,24 +1,22 @@
 // The image: activations exactly as the pipelined kernel wants them in shared memory.
 //
 // It is [group of rows][step][plane][row of the group][128 bytes], swizzled as `swizzled_operand` says.
-// A step is two planes in bf16, and one in int8. Its 16-byte piece 4p + v holds, from each of the four
-// blocks in turn, pair p of elements 8v to 8v + 7; or in int8, their first or second four.
+// A step is two planes. Its 16-byte piece 4p + v holds, from each of the four
+// blocks in turn, pair p of elements 8v to 8v + 7.
 
 struct ImageArguments {
     Region<const uint4> a;
     Region<uint4> image;
-    Region<Route> route;
     Region<const char> codes, scales;
     i64 m, n, blocks, group_rows, bias;
-    i64 routed;      // whether there is a route to obey
     i64 prefetched;  // blocks of weights to bring into L2
 
     DEVICE u32 steps() const { return (blocks + STEP_BLOCKS - 1) / STEP_BLOCKS; }
 
     // Where `piece` of a step of a row goes.
-    DEVICE uint4* place(int planes, u32 row, u32 step, int piece) const {
+    DEVICE uint4* place(u32 row, u32 step, int piece) const {
         const u32 rows = group_rows, group = row / rows;
-        const i64 plane = (i64(group) * steps() + step) * planes + piece / 8;
+        const i64 plane = (i64(group) * steps() + step) * 2 + piece / 8;
         return image.get() + (plane * rows + (row - group * rows)) * 8 + (piece ^ row) % 8;
     }
 };

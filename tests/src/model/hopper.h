@@ -35,13 +35,6 @@ inline void tma_prefetch(const void* from, unsigned bytes) {
 
 inline void mbarrier_arrive(unsigned long long* mbarrier) { reinterpret_cast<model::Mbarrier*>(mbarrier)->count(0, true); }
 
-inline unsigned prmt(unsigned low, unsigned high, unsigned selectors) {
-    unsigned bytes = __byte_perm(low, high, selectors);
-    for (int i = 0; i < 4; ++i)
-        if (selectors >> 4 * i & 8) bytes = bytes >> 8 * i & 0x80 ? bytes | 0xffu << 8 * i : bytes & ~(0xffu << 8 * i);
-    return bytes;
-}
-
 namespace model {
 
 // The first or second 16 bytes of K in a column of B, as the PTX manual's matrix descriptor lays them out.
@@ -55,10 +48,8 @@ inline const char* described(uint64_t descriptor, unsigned column, unsigned half
 inline void finish(const Product& product) {
     struct Words { unsigned a[4]; };
     const Exchange<Words> lanes(*reinterpret_cast<const Words*>(product.a));
-    const int count = product.integer ? 16 : 8;  // elements in 16 bytes
-    auto element = [&](const void* at, int k) -> double {
-        return product.integer ? static_cast<const int8_t*>(at)[k] : from_bf16(static_cast<const uint16_t*>(at)[k]);
-    };
+    constexpr int count = 8;  // elements in 16 bytes
+    auto element = [&](const void* at, int k) -> double { return from_bf16(static_cast<const uint16_t*>(at)[k]); };
     double rows[2][2][16];
     for (int at = 0; at < 4 * count; ++at) {
         const int word = at / count, k = at % count;
@@ -70,19 +61,18 @@ inline void finish(const Product& product) {
             const char* b = described(product.b, at / 4 * 8 + lane() % 4 * 2 + at % 2, half);
             for (int k = 0; k < count; ++k) sum += rows[at / 2 % 2][half][k] * element(b, k);
         }
-        if (product.integer) static_cast<int*>(product.d)[at] += int(sum);
-        else add_truncating(static_cast<float*>(product.d)[at], sum);
+        add_truncating(static_cast<float*>(product.d)[at], sum);
     }
 }
 
 }  // namespace model
 
 // A product reads shared memory as late as it may: when it is waited for.
-template <typename Total, int TILES>
-void wgmma(Total (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
+template <int TILES>
+void wgmma(float (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
     model::Thread& thread = *model::self;
     if (thread.end_product - thread.first_product == model::MOST_PRODUCTS) abort();
-    thread.products[thread.end_product++ % model::MOST_PRODUCTS] = {d, {a[0], a[1], a[2], a[3]}, TILES, thread.product_groups, Total(0.5) == 0, b};
+    thread.products[thread.end_product++ % model::MOST_PRODUCTS] = {d, {a[0], a[1], a[2], a[3]}, TILES, thread.product_groups, b};
 }
 
 template <int COUNT> void setmaxnreg_decrease() {}

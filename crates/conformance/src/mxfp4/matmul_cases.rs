@@ -70,22 +70,6 @@ impl<T: Element> Operands<T> {
         Self { a, codes, scales }
     }
 
-    /// Each row has a unit of its own, and blocks within a factor of 8 of it, so that int8 can hold it.
-    fn narrow(size @ (m, n, k, _): Size, seed: u64) -> Self {
-        let (mut operands, mut random) = (Self::random(size, 0, 0, seed), Random::new(seed, 1));
-        let mut exponents = |rows: usize| -> Vec<i32> {
-            let units: Vec<_> = (0..rows).map(|_| random.0.i32(-30..30)).collect();
-            (0..rows * k / 32).map(|block| units[block / (k / 32)] + random.0.i32(0..=3)).collect()
-        };
-        for (block, exponent) in operands.a.chunks_mut(32).zip(exponents(m)) {
-            block[0] = T::nearest(3.0);
-            let fitted = |x: T| T::nearest((2.0 * x.into()).clamp(-6.0, 6.0) * (exponent as f32).exp2());
-            block.iter_mut().for_each(|x| *x = fitted(*x));
-        }
-        operands.scales = exponents(n).into_iter().map(|exponent| (127 + exponent) as u8).collect();
-        operands
-    }
-
     fn ones((m, n, k, _): Size) -> Self {
         Self { a: vec![T::nearest(1.0); m * k], codes: vec![0x22; n * k / 2], scales: vec![127; n * k / 32] }
     }
@@ -188,30 +172,11 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     for (name, exponent) in [("least scale", 124), ("largest scale", -124)] {
         accuracy(name, Activations::Bf16, size, &|| Operands::random(size, exponent, 1, 8));
     }
-    // What fits int8, and what would but for one block at the very end.
-    for size @ (m, n, k, _) in
-        [(9, 21, 352, Layout::Prepacked)].into_iter().chain(large.iter().copied().skip(8))
-    {
-        type Edit<'a> = &'a dyn Fn(&mut Operands);
-        let edits: [(&str, Edit); 5] = [
-            ("narrow", &|_| ()),
-            ("narrow with a zero row", &|operands| operands.a[..k + 32].fill(bf16::ZERO)),
-            ("narrow but for A", &|operands| {
-                operands.a[m * k - 1] = operands.a[m * k - 64] * bf16::from_f32(16.0)
-            }),
-            ("narrow but for a scale", &|operands| {
-                operands.scales[n * k / 32 - 1] = operands.scales[n * k / 32 - 2] + 4
-            }),
-            ("narrow but for NaN", &|operands| operands.a[m * k - 1] = bf16::NAN),
-        ];
-        for (name, edit) in edits {
-            accuracy(name, W4A4, size, &|| {
-                let mut operands = Operands::narrow(size, 9);
-                edit(&mut operands);
-                operands
-            });
-        }
-    }
+    accuracy("zero blocks", W4A4, size, &|| {
+        let mut operands = Operands::random(size, 0, 3, 9);
+        operands.a[..352 + 32].fill(bf16::ZERO);
+        operands
+    });
     for size in [size].into_iter().chain(large.iter().copied().skip(7).take(2)) {
         let operands = || {
             // Small values are subnormal, and the weights' scales beyond f16's range.
@@ -257,7 +222,7 @@ fn any_candidate(suite: &mut Suite<'_>, target: &dyn Target) {
     let Ok(format) = Format::new(n, k, layout) else { return };
     let (problem, each) = (Problem::new(m..=m, format), if suite.wants(Grade::Large) { 16 } else { 4 });
     let (mut ways, operands) =
-        (target.every_matmul_way(&problem), LazyCell::new(|| Operands::<bf16>::narrow(size, 11)));
+        (target.every_matmul_way(&problem), LazyCell::new(|| Operands::<bf16>::random(size, 0, 3, 11)));
     ways.sort_by_key(Way::kernel);
     for tilings in ways.chunk_by(|a, b| a.kernel() == b.kernel()) {
         for way in tilings.iter().rev().step_by((tilings.len() / each) | 1) {

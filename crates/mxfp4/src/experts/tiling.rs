@@ -139,8 +139,7 @@ impl Tiling {
             }
             Self::Pipelined { m_tiles } => {
                 let (n_warps, resident) = if m_tiles > 8 { (8, 1) } else { (4, 3) };
-                let pipeline =
-                    Pipeline { split: Split { n_warps, ..split(2, m_tiles, 1) }, resident, routed: false };
+                let pipeline = Pipeline { split: Split { n_warps, ..split(2, m_tiles, 1) }, resident };
                 let kernel = kernel("experts_pipelined", EXPERTS_PIPELINED);
                 let (kernel, threads, ring) = pipeline.block(kernel, [JOBS_BYTES, 56 + 8 * m_tiles], caps);
                 Block {

@@ -94,11 +94,6 @@ impl Candidate {
         }
     }
 
-    /// Whether a row's result can depend, in its last bit, on the rows that come with it.
-    pub(super) fn couples_rows(self) -> bool {
-        matches!(self.0, Method::Pipelined(pipeline) if pipeline.routed)
-    }
-
     /// The name of its kernel, with which its own starts.
     fn kernel(self) -> &'static str {
         match self.0 {

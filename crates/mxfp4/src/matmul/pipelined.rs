@@ -1,26 +1,20 @@
 //! The Hopper tier: a launch writes an image of A, and the next multiplies it by prepacked weights
 //! with wgmma. Weights in another layout are prepacked into scratch first.
-//!
-//! A *routed* plan opens with two more launches, which try to hold both operands in int8. That is
-//! exact where it succeeds, and twice as fast; kernels-cuda/src/mxfp4/route.cuh has the rule.
 
 use std::fmt;
 
 use gpu_core::{ArtifactFormat, Capabilities, Kernel, MatrixUnit, Plan, Result, pieces};
-use kernwright_kernels_cuda::{MXFP4_IMAGE_BF16, MXFP4_IMAGE_INT8, MXFP4_PIPELINED, MXFP4_SURVEY};
+use kernwright_kernels_cuda::{MXFP4_IMAGE_BF16, MXFP4_PIPELINED};
 
 use super::split::{MOST_STAGED, ROW_STEP_BYTES, Split, TILE_STEP_BYTES, reader, steps};
 use super::{Problem, Slots, VALUE};
 use crate::kernels::items;
 use crate::{Format, Layout};
 
-// These mirror kernels-cuda/src/mxfp4/pipeline.cuh and route.cuh.
+// These mirror kernels-cuda/src/mxfp4/pipeline.cuh.
 const GROUP_WARPS: usize = 4;
-const ROUTE_BYTES: usize = 16;
 const FEEDER_REGISTERS: usize = 32;
 const IMAGE_THREADS: usize = 128;
-/// The longest sum of products of 96 x 96 that int32 holds.
-const MOST_INTEGER_COLUMNS: usize = i32::MAX as usize / (96 * 96);
 
 const STAGES: (usize, usize) = (3, 8);
 /// What the driver takes of a multiprocessor's shared memory for each block.
@@ -32,7 +26,6 @@ pub(crate) struct Pipeline {
     pub(crate) split: Split,
     /// The blocks that must fit a multiprocessor together.
     pub(crate) resident: usize,
-    pub(crate) routed: bool,
 }
 
 impl fmt::Display for Pipeline {
@@ -62,26 +55,14 @@ impl Pipeline {
             (1, 24),
             (1, 32),
         ];
-        let variants = |split| {
-            [(1, false), (2, false), (3, false), (1, true)].map(|(resident, routed)| Self {
-                split,
-                resident,
-                routed,
-            })
-        };
+        let variants = |split| [1, 2, 3].map(|resident| Self { split, resident });
         Split::all(TILES, [&[4, 8, 12, 16], &[1, 2, 4], &[1, 2, 3, 4, 6, 8]]).flat_map(variants).filter(
-            |pipeline| {
-                let Split { m_tiles, k_warps, team, .. } = pipeline.split;
-                let is_large = m_tiles >= 16 && k_warps * team == 1;
-                pipeline.split.warps() <= 16
-                    && pipeline.claimed(pipeline.registers()).is_some()
-                    && (is_large || !pipeline.routed)
-            },
+            |pipeline| pipeline.split.warps() <= 16 && pipeline.claimed(pipeline.registers()).is_some(),
         )
     }
 
     pub(super) fn name(self) -> &'static str {
-        if self.routed { "routed" } else { "wgmma" }
+        "wgmma"
     }
 
     /// The registers that a multiplying thread needs.
@@ -114,12 +95,9 @@ impl Pipeline {
     }
 
     pub(super) fn fits(self, problem: &Problem, caps: &Capabilities) -> bool {
-        let can_route =
-            problem.activations.rule().is_some() && problem.weights.columns() <= MOST_INTEGER_COLUMNS;
         caps.has(MatrixUnit::Wgmma)
             && self.split.fits(problem.weights, caps)
             && self.stages(self.split.sums_bytes(), caps) >= STAGES.0
-            && (can_route || !self.routed)
     }
 
     /// `kernel` with its constants, a block's threads, and the size of its ring, if the kernel needs `other` bytes of
@@ -135,7 +113,6 @@ impl Pipeline {
             .with("STAGES", stages as i32)
             .with("RESIDENT_BLOCKS", self.resident as i32)
             .with("CLAIMED", claimed as i32)
-            .with("ROUTED", self.routed.into())
             .with("RING_BYTES", (stages * self.stage_bytes()) as i32);
         let feeders = if claimed == 0 { 1 } else { GROUP_WARPS };
         (kernel, 32 * (self.split.warps() + feeders), stages * self.stage_bytes())
@@ -170,27 +147,14 @@ impl Pipeline {
             // Whole lines of the image copy fastest, and scratch is usually aligned for them.
             used = used.next_multiple_of(ROW_STEP_BYTES);
             let image = slots.reserve(plan, used, grid[1] * group_bytes);
-            let units = if self.routed { weights.padded().0 + grid[1] * split.rows() } else { 0 };
-            let route = slots.reserve(plan, used + grid[1] * group_bytes, ROUTE_BYTES + 4 * units);
-            let regions = [a, image, route, codes, scales];
-            let scalars =
-                [m, n, weights.blocks(), split.rows(), activations.bias(), self.routed.into(), prefetched];
-            if self.routed {
-                let survey = Kernel::from_text(ArtifactFormat::CudaSource, "mxfp4_survey", MXFP4_SURVEY);
-                plan.launch(survey, [n.div_ceil(16), 1, 1], 256)
-                    .shared(1024)
-                    .regions([scales, route])
-                    .scalars([weights.blocks()]);
-                let threads = (4 * steps).next_multiple_of(32).min(512);
-                let kernel = reader("mxfp4_image_int8", MXFP4_IMAGE_INT8, activations);
-                plan.launch(kernel, [m, 1, 1], threads).shared(128).regions(regions).scalars(scalars);
-            }
+            let regions = [a, image, codes, scales];
+            let scalars = [m, n, weights.blocks(), split.rows(), activations.bias(), prefetched];
             let blocks = (4 * m * steps).div_ceil(IMAGE_THREADS).clamp(multiprocessors, 10 * multiprocessors);
             let kernel = reader("mxfp4_image_bf16", MXFP4_IMAGE_BF16, activations);
             plan.launch(kernel, [blocks, 1, 1], IMAGE_THREADS).regions(regions).scalars(scalars);
             plan.launch(multiply.clone(), grid, threads)
                 .shared(ring_bytes + split.sums_bytes())
-                .regions([image, codes, scales, items(slots.c, &rows, n * VALUE), route])
+                .regions([image, codes, scales, items(slots.c, &rows, n * VALUE)])
                 .scalars(split.extents(weights, m, ring_bytes))
                 .cluster = split.team as u32;
         }
@@ -206,15 +170,14 @@ impl Pipeline {
         let waves = (blocks_each / self.resident as f64).ceil();
         let rounds = split.block_steps(weights).div_ceil(k_warps) as f64;
         let (groups, tiles) = ((split.warps() / GROUP_WARPS) as f64, (n_tiles * m_tiles) as f64);
-        let step = (0.191 * n_tiles as f64 + 0.043).hypot(tiles * if self.routed { 0.00775 } else { 0.0155 });
+        let step = (0.191 * n_tiles as f64 + 0.043).hypot(tiles * 0.0155);
         let gather = split.sums_bytes() as f64 / 65_536.0;
         let busy = blocks_each * (groups * (rounds * step + 0.06 * tiles) + 1.36 * gather);
         let latency =
             waves * (rounds * (0.383 * step + 0.323) + 2.39 * gather + if team > 1 { 0.93 } else { 0.0 });
         // Room for blocks that never come costs stages, and lets two land on one multiprocessor.
         let crowding = if self.resident as f64 > blocks_each { 1.066 } else { 1.0 };
-        let image =
-            1.77 + m as f64 * weights.columns() as f64 / 1.22e6 + if self.routed { 3.67 } else { 0.0 };
+        let image = 1.77 + m as f64 * weights.columns() as f64 / 1.22e6;
         let convert = if weights.layout() == Layout::Prepacked {
             0.0
         } else {

@@ -10,7 +10,7 @@ use kernwright_kernels_hip as hip;
 use kernwright_kernels_wgsl as wgsl;
 use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable, Tuner};
 
-use super::candidates::{Method, all};
+use super::candidates::all;
 use super::{Activations, Candidate, Matmul, Options, Problem, VALUE, candidates, rung};
 use crate::{DeviceMatrix, Element, Format, Matrix, host};
 
@@ -53,8 +53,7 @@ impl Tuning {
                 [cuda::MXFP4_NATIVE_IMAGE, cuda::MXFP4_TCGEN05],
             ]
             .concat();
-            let hopper =
-                [cuda::MXFP4_SURVEY, cuda::MXFP4_IMAGE_INT8, cuda::MXFP4_IMAGE_BF16, cuda::MXFP4_PIPELINED];
+            let hopper = [cuda::MXFP4_IMAGE_BF16, cuda::MXFP4_PIPELINED];
             let portable = [
                 cuda::MXFP4_QUANTIZE,
                 cuda::MXFP4_MULTIPLY,
@@ -88,8 +87,7 @@ pub(super) fn choose<B: Backend>(
     if options.reproducible && options.candidate.is_none() {
         let listed =
             candidates(problem, NOMINAL_ROWS, &tuner.permitted(Tuning::space(), backend.capabilities()));
-        let first = listed.into_iter().find(|candidate| !candidate.couples_rows());
-        return Ok((first.unwrap_or(Candidate(Method::Portable)), Origin::Heuristic));
+        return Ok((listed[0], Origin::Heuristic));
     }
     if problem.weights.scales_bytes() == 0 {
         tuner = tuner.with_mode(Mode::Off);
