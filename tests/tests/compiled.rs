@@ -57,7 +57,7 @@ fn nvidia(caps: Capabilities) -> Option<Compiled> {
     }
     compiled.expect(&["mxfp4_fused"], &["mma.sync"]);
     compiled.expect(&["experts_fused"], &["mma.sync"]);
-    compiled.expect(&["experts_lone"], &["mma.sync", "cp.async"]);
+    compiled.expect(&["experts_gemv"], &["mma.sync", "cp.async"]);
     compiled.expect_no_spill(|one| one.kernel.entry().starts_with("experts"));
     compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
     compiled.expect(&["qr_panel", "DOUBLE=1"], &["sqrt.rn.f64"]);
@@ -93,7 +93,7 @@ fn sm_100a() {
     let Some(compiled) = nvidia(profiles::b200()) else { return };
     let pipeline = ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "cp.async.bulk"];
     compiled.expect(&["mxfp4_tcgen05"], &["kind::mxf4.block_scale", "tcgen05.cp", "cp.async.bulk.tensor"]);
-    compiled.expect(&["mxfp4_native_image"], &["cvt.rn.satfinite.e2m1x2"]);
+    compiled.expect(&["mxfp4_stage_fp4"], &["cvt.rn.satfinite.e2m1x2"]);
     compiled.expect(&["qr_update_tcgen05"], &["tcgen05.mma.cta_group::1.kind::f16"]);
     for entry in ["mxfp4_tcgen05", "qr_update_tcgen05"] {
         compiled.expect(&[entry], &pipeline);

@@ -63,7 +63,7 @@ impl ScaleRule {
     pub const ALL: &[Self] = &[Self::Even, Self::Floor, Self::Rceil, Self::Ceil];
 
     /// Added to the bits of an f32, this carries into the exponent just where the rule doubles.
-    pub(crate) fn bias(self) -> u32 {
+    pub(crate) fn carry(self) -> u32 {
         match self {
             Self::Even => 0x20_0000,
             Self::Floor => 0,

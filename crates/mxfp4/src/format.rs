@@ -1,14 +1,15 @@
 //! The shape of an MXFP4 matrix and the order of its bytes.
 
 use std::fmt;
-use std::ops::Range;
 
-use gpu_core::{Region, Result, require};
+use gpu_core::{Result, require};
 
 /// The elements that share a scale.
 pub const BLOCK: usize = 32;
 /// The size of a block's codes. Element k is in byte k / 2, in the low nibble if k is even.
 pub(crate) const BLOCK_BYTES: usize = BLOCK / 2;
+/// The blocks of a *step*: the part of K that the kernels take at a time.
+pub(crate) const STEP_BLOCKS: usize = 4;
 /// In every layout, so many rows lie together, and are a matrix of that layout.
 pub(crate) const BAND_ROWS: usize = 256;
 
@@ -32,11 +33,6 @@ pub enum Layout {
 impl Layout {
     /// Every layout.
     pub const ALL: &[Self] = &[Self::Plain, Self::AiterShuffled, Self::NvidiaTiled, Self::Prepacked];
-
-    /// Its number in the kernels.
-    pub(crate) fn code(self) -> usize {
-        self as usize
-    }
 }
 
 /// The shape and layout of an MXFP4 matrix, or of a stack of them. For weights, the rows are N and the columns K.
@@ -84,7 +80,7 @@ impl Format {
         self.experts
     }
 
-    /// Its rows.
+    /// The rows of one matrix, without padding.
     pub fn rows(self) -> usize {
         self.rows
     }
@@ -94,7 +90,7 @@ impl Format {
         self.columns
     }
 
-    /// Its layout.
+    /// The order of its codes and scales.
     pub fn layout(self) -> Layout {
         self.layout
     }
@@ -120,16 +116,14 @@ impl Format {
         Self { rows, experts: 1, ..self }
     }
 
-    /// Where `rows`, which start at a multiple of [`BAND_ROWS`], lie within a matrix's codes and scales.
-    pub(crate) fn band(self, [codes, scales]: [Region; 2], rows: &Range<usize>) -> [Region; 2] {
-        let (before, own) = (self.with_rows(rows.start), self.with_rows(rows.len()));
-        [(codes, Self::codes_bytes as fn(Self) -> usize), (scales, Self::scales_bytes)]
-            .map(|(whole, bytes)| whole.slot.region(whole.offset + bytes(before) as u64, bytes(own) as u64))
-    }
-
     /// The blocks in a row.
     pub(crate) fn blocks(self) -> usize {
         self.columns / BLOCK
+    }
+
+    /// The steps in a row.
+    pub(crate) fn steps(self) -> usize {
+        self.blocks().div_ceil(STEP_BLOCKS)
     }
 
     /// The rows and blocks that the scales have room for.

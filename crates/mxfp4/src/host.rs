@@ -151,7 +151,7 @@ fn encode_block<T: Element>(values: &[T], rule: ScaleRule, codes: &mut [u8]) -> 
     if largest >= f32::INFINITY.to_bits() {
         return NAN_SCALE;
     }
-    let scale = ((largest + rule.bias()) >> 23).saturating_sub(2).min(LARGEST_SCALE);
+    let scale = ((largest + rule.carry()) >> 23).saturating_sub(2).min(LARGEST_SCALE);
     let inverse = f32::from_bits((254 - scale) << 23);
     let code = |x: f32| {
         // At each midpoint, the comparison sends a tie to the even code.

@@ -17,23 +17,42 @@
 //! # Ok::<(), gpu_core::Error>(())
 //! ```
 
+mod activations;
 mod codec;
 mod element;
 pub mod experts;
 mod format;
 pub mod host;
 mod kernels;
+mod ladder;
 mod matmul;
 mod matrix;
+mod memory;
+mod options;
+mod portable;
 mod transfer;
+mod trial;
 
+pub use activations::Activations;
 pub use codec::{Convert, Dequantize, Quantize};
 pub use element::{Element, ScaleRule};
 pub use format::{BLOCK, Format, Layout};
 pub use gpu_core;
 pub use half::{bf16, f16};
-pub use matmul::{Activations, Candidate, Matmul, Options, Problem, Tuning};
+pub use matmul::{Candidate, Matmul, Problem, Tuning};
 #[doc(hidden)]
-pub use matmul::{candidates, plan};
+pub use matmul::{Rates, candidates, estimate, plan};
 pub use matrix::{DeviceMatrix, Matrix, MatrixView};
+pub use options::Options;
 pub use transfer::{dequantize, matmul, quantize};
+#[doc(hidden)]
+pub use trial::cold_copies;
+
+/// The declaration of every kernel.
+#[doc(hidden)]
+pub fn kernels() -> Vec<&'static gpu_core::declare::Declaration> {
+    let mut all = [matmul::kernels(), experts::kernels()].concat();
+    all.sort_by_key(|kernel| (kernel.entry, kernel.sources[0].path()));
+    all.dedup_by(|a, b| std::ptr::eq(*a, *b));
+    all
+}

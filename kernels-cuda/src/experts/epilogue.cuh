@@ -1,4 +1,7 @@
-// What happens to an expert's sums on their way to C, which is of type C_TYPE.
+// What happens to an expert's sums on their way to C, which is of type C_TYPE. A kernel's arguments must come first.
+#pragma once
+
+#include "../mxfp4/values.cuh"
 
 // These use NVIDIA's own instructions where there are any. They keep NaN.
 #ifdef __CUDA_ARCH__
@@ -48,7 +51,6 @@ DEVICE void store_if(bool wanted, T* to, T x) {
 
 // Turns sums into outputs: the bias, then if GATED the clamped SwiGLU of neighbouring columns, and then the type.
 // It works on a pair of columns, of which the first is even.
-template <typename Arguments>
 struct Epilogue {
     const Arguments& args;
     const i64 expert;
@@ -59,19 +61,22 @@ struct Epilogue {
 
     // Columns beyond the edge repeat the last.
     DEVICE uint2 bias_bits(i64 column) const {
-        auto one = [&](i64 at) { return load_bits(bias, args.bias_type, expert * args.n + min(at, args.n - 1)); };
-        return args.bias_type == NO_TYPE ? uint2{} : uint2{one(column), one(column + 1)};
+        auto one = [&](i64 at) {
+            return load_bits(bias, args.epilogue.bias_type, expert * args.n + min(at, args.n - 1));
+        };
+        return args.has_bias ? uint2{one(column), one(column + 1)} : uint2{};
     }
 
     DEVICE float2 bias_of(uint2 bits) const {
-        return make_float2(value_of(bits.x, args.bias_type), value_of(bits.y, args.bias_type));
+        return make_float2(value_of(bits.x, args.epilogue.bias_type), value_of(bits.y, args.epilogue.bias_type));
     }
     DEVICE float2 bias_at(i64 column) const { return bias_of(bias_bits(column)); }
 
     DEVICE float activate(float first, float second) const {
-        const float limit = __uint_as_float(args.limit), gate = at_most(first, limit),
-                    linear = -at_most(-at_most(second, limit), limit);
-        return gate * logistic(-1.442695041f * __uint_as_float(args.alpha) * gate) * (linear + 1);
+        const float limit = __uint_as_float(args.epilogue.limit);
+        const float gate = at_most(first, limit);
+        const float linear = -at_most(-at_most(second, limit), limit);
+        return gate * logistic(-1.442695041f * __uint_as_float(args.epilogue.alpha) * gate) * (linear + 1);
     }
 
     DEVICE void store(bool wanted, u32 row, i64 column, float first, float second) const {

@@ -3,28 +3,20 @@
 //
 // Within an expert the order may differ from run to run, which changes no result.
 
-// What `routing` holds: nothing, since there is one expert; each expert's count of consecutive rows; or each row's
-// expert.
-enum Kind { SINGLE, COUNTS, IDS };
+#include "arguments/route.cuh"
 
-struct RouteArguments {
-    Region<const u32> routing;
-    Region<Group> groups;
-    Region<u16> c;
-    i64 kind, words, rows, experts, group_rows, group_count;
-    i64 c_halves;  // in a row of C; those rows that the counts leave out are zeroed
-};
-
-extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const RouteArguments args) {
-    const u32 rows = args.rows, experts = args.experts, each = args.group_rows;
+extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const Arguments args) {
+    const u32 rows = args.rows, experts = args.experts, group_rows = args.group_rows;
     // For each expert, and then for their end.
-    u32 *const first_row = reinterpret_cast<u32*>(shared_memory()), *const first_group = first_row + experts + 1;
+    u32* const first_row = reinterpret_cast<u32*>(shared_memory());
+    u32* const first_group = first_row + experts + 1;
     u32* const earlier = first_group + experts + 1;  // each one's rows before this block's
     const u32* routing = args.routing.get();
     Group* groups = args.groups.get();
     u32* order = reinterpret_cast<u32*>(groups + args.group_count);
 
-    const u32 own_start = u64(rows) * blockIdx.x / gridDim.x, own_end = u64(rows) * (blockIdx.x + 1) / gridDim.x;
+    const u32 own_start = u64(rows) * blockIdx.x / gridDim.x;
+    const u32 own_end = u64(rows) * (blockIdx.x + 1) / gridDim.x;
 
     // Calls visit(row, expert) on this thread's rows that name one. Their loads overlap.
     auto each_id = [&](u32 start, u32 end, auto visit) {
@@ -32,7 +24,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const RouteA
             u32 ids[8];
 #pragma unroll
             for (int i = 0; i < 8; ++i)
-                ids[i] = expert_of(routing, min(first + i * blockDim.x, rows - 1), args.words);
+                ids[i] = expert_of(routing, min(first + i * blockDim.x, rows - 1), args.index_words);
 #pragma unroll
             for (int i = 0; i < 8; ++i)
                 if (first + i * blockDim.x < end && ids[i] < experts) visit(first + i * blockDim.x, ids[i]);
@@ -42,9 +34,9 @@ extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const RouteA
     grid_dependency_wait();
     launch_dependents();
     for (u32 e = threadIdx.x; e < experts; e += blockDim.x) {
-        const bool is_negative = args.kind == COUNTS && routing[args.words * (e + 1) - 1] >> 31;
+        const bool is_negative = args.kind == COUNTS && routing[args.index_words * (e + 1) - 1] >> 31;
         first_row[e] = args.kind == SINGLE                   ? rows
-                       : args.kind == COUNTS && !is_negative ? expert_of(routing, e, args.words)
+                       : args.kind == COUNTS && !is_negative ? expert_of(routing, e, args.index_words)
                                                              : 0;
         earlier[e] = 0;
     }
@@ -57,14 +49,14 @@ extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const RouteA
         first_row[e] = row;
         first_group[e] = group;
         row += count;
-        group += (count + each - 1) / each;
+        group += (count + group_rows - 1) / group_rows;
     }
     __syncthreads();
     for (u32 e = threadIdx.x; blockIdx.x == 0 && e < experts; e += blockDim.x) {
         // An expert's groups are about equal, in whole tiles of 16.
         for (u32 row = first_row[e], left = first_group[e + 1] - first_group[e]; left > 0; --left) {
-            const u32 rest = first_row[e + 1] - row,
-                      count = min(min((rest + 16 * left - 1) / (16 * left) * 16, each), rest);
+            const u32 rest = first_row[e + 1] - row;
+            const u32 count = min(min((rest + 16 * left - 1) / (16 * left) * 16, group_rows), rest);
             groups[first_group[e + 1] - left] = {e, row, count, 0};
             row += count;
         }

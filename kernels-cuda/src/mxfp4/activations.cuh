@@ -1,19 +1,21 @@
-// Turns activations into bf16 values for the tensor cores.
+// Turns activations into bf16 values for the tensor cores, and rounds them to MXFP4.
 //
-// Constants: QUANTIZED if they are rounded to MXFP4 on the way; F16_ROWS if they are f16. bf16 is three
-// bits short of f16, so such a row becomes two, its leading bits and the rest, whose results are added.
-//
-// K advances in steps of four blocks. Eight elements make four pairs, element p with element p + 4,
-// which is the order in which a word of weight codes widens most cheaply.
+// Eight elements make four pairs, element p with element p + 4, which is the order in which a word of weight codes
+// widens most cheaply.
+#pragma once
 
-constexpr int STEP_BLOCKS = 4;
+#include "format.cuh"
+#include "../ptx.cuh"
+
 constexpr u32 SIGNS = 0x80008000u, EXPONENTS = 0x7f807f80u;
 
 DEVICE u32 both_halves(u32 half) { return half * 0x10001u; }
 
-// Eight elements as bf16, for a `row` that counts the two parts of an f16 row.
+// Eight elements as bf16. That is three bits short of f16, so if IS_F16 a row becomes two, its leading bits and the
+// rest, whose results are added. `row` counts both.
+template <bool IS_F16>
 DEVICE uint4 part_for(u32 row, uint4 x) {
-    if (!F16_ROWS) return x;
+    if (!IS_F16) return x;
     auto part = [&](float whole) {
         const float leading = __uint_as_float(__float_as_uint(whole) & 0xffff0000u);
         // The comparison keeps an infinity from leaving NaN behind.
@@ -32,7 +34,7 @@ DEVICE uint4 in_pairs(uint4 x) {
 DEVICE u32 peaks_of(uint4 x) { return max_bf16(peak_bf16(x.x, x.y), peak_bf16(x.z, x.w)); }
 
 // The scale byte of a block whose largest magnitude is in both halves of `peak`.
-DEVICE u32 scale_of(u32 peak, u32 bias) { return scale_byte(peak << 16, bias); }
+DEVICE u32 scale_of(u32 peak, u32 scale_carry) { return scale_byte(peak << 16, scale_carry); }
 
 template <typename Map>
 DEVICE uint4 each_pair(uint4 x, Map map) {
@@ -44,7 +46,8 @@ DEVICE uint4 each_pair(uint4 x, Map map) {
 DEVICE uint4 nearest(uint4 x, u32 one) {
     constexpr u32 NINETY_SIX = 0x42c042c0u;
     return each_pair(x, [&](u32 pair) {
-        const u32 y = clamp_bf16(pair, one + both_halves(0x140)), power = max_bf16(y & EXPONENTS, one);
+        const u32 y = clamp_bf16(pair, one + both_halves(0x140));
+        const u32 power = max_bf16(y & EXPONENTS, one);
         return fma_bf16(power, NINETY_SIX | SIGNS, fma_bf16(power, NINETY_SIX, y));
     });
 }
@@ -57,7 +60,7 @@ DEVICE uint4 on_grid(uint4 x, u32 scale) {
 
 // Replaces each `x`, from a block with that peak, by what its codes would decode to.
 template <int COUNT>
-DEVICE void round_to_mxfp4(uint4 (&x)[COUNT], const u32 (&peaks)[COUNT], u32 bias) {
+DEVICE void round_to_mxfp4(uint4 (&x)[COUNT], const u32 (&peaks)[COUNT], u32 scale_carry) {
     // Between these peaks, and for zeros, the sums in `nearest` are normal and finite with no scaling.
     constexpr u32 LEAST = 0x01800180u, BEYOND = 0x7b807b80u;
     u32 lowest = ~0u, highest = 0;
@@ -69,13 +72,14 @@ DEVICE void round_to_mxfp4(uint4 (&x)[COUNT], const u32 (&peaks)[COUNT], u32 bia
     if (__builtin_expect(lowest >= LEAST - 1 && highest < BEYOND, 1)) {
 #pragma unroll
         for (int i = 0; i < COUNT; ++i)
-            x[i] = nearest(x[i], max((peaks[i] + both_halves(bias >> 16)) & EXPONENTS, LEAST) - both_halves(2 << 7));
+            x[i] = nearest(x[i],
+                           max((peaks[i] + both_halves(scale_carry >> 16)) & EXPONENTS, LEAST) - both_halves(2 << 7));
         return;
     }
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
-        const u32 scale = scale_of(peaks[i], bias),
-                  up = both_halves(scale == NAN_SCALE ? 0x7fc0 : max(scale << 7, 0x40u));
+        const u32 scale = scale_of(peaks[i], scale_carry);
+        const u32 up = both_halves(scale == NAN_SCALE ? 0x7fc0 : max(scale << 7, 0x40u));
         x[i] = each_pair(on_grid(x[i], scale), [&](u32 pair) { return mul_bf16(pair, up); });
     }
 }

@@ -1,27 +1,23 @@
-// Decodes plain MXFP4 to values of type TYPE. A thread takes four words of codes, a block of threads apart.
+// Decodes plain MXFP4 to values of type VALUE_TYPE. A thread takes four words of codes, a block of threads apart.
 
-struct DequantizeArguments {
-    Region<uint4> values;
-    Region<const u32> codes;
-    Region<const u8> scales;
-    i64 blocks;
-};
+#include "arguments/dequantize.cuh"
+#include "format.cuh"
 
 DEVICE void decode_word(uint4* to, u32 codes, u32 scale) {
     u32 out[8] = {};
 #pragma unroll
     for (int k = 0; k < 8; ++k) {
         const float x = decode(codes >> 4 * k, scale);
-        if constexpr (TYPE == F32) out[k] = __float_as_uint(x);
+        if constexpr (VALUE_TYPE == F32) out[k] = __float_as_uint(x);
         // Every value is a bf16 already.
         else
-            out[k / 2] |= (TYPE == BF16 ? __float_as_uint(x) >> 16 : narrow_16<TYPE>(x)) << k % 2 * 16;
+            out[k / 2] |= (VALUE_TYPE == BF16 ? __float_as_uint(x) >> 16 : narrow_16<VALUE_TYPE>(x)) << k % 2 * 16;
     }
     to[0] = make_uint4(out[0], out[1], out[2], out[3]);
-    if (TYPE == F32) to[1] = make_uint4(out[4], out[5], out[6], out[7]);
+    if (VALUE_TYPE == F32) to[1] = make_uint4(out[4], out[5], out[6], out[7]);
 }
 
-extern "C" __global__ void mxfp4_dequantize(const DequantizeArguments args) {
+extern "C" __global__ void mxfp4_dequantize(const Arguments args) {
     const i64 first = 4 * folded_block() * blockDim.x + threadIdx.x, words = 4 * args.blocks;
     u32 codes[4], scales[4];
 #pragma unroll
@@ -33,6 +29,6 @@ extern "C" __global__ void mxfp4_dequantize(const DequantizeArguments args) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
         const i64 word = first + i * blockDim.x;
-        if (word < words) decode_word(args.values.get() + word * (TYPE == F32 ? 2 : 1), codes[i], scales[i]);
+        if (word < words) decode_word(args.values.get() + word * (VALUE_TYPE == F32 ? 2 : 1), codes[i], scales[i]);
     }
 }

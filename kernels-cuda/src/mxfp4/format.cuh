@@ -1,14 +1,17 @@
-// MXFP4's numbers and layouts. docs/mxfp4.md defines both.
+// MXFP4's numbers, which docs/mxfp4.md defines.
+#pragma once
+
+#include "../common.cuh"
 
 constexpr int BLOCK = 32;  // elements that share a scale; their codes are 16 bytes
+// K advances in *steps* of so many blocks.
+constexpr int STEP_BLOCKS = 4;
 constexpr u32 NAN_SCALE = 255, LARGEST_SCALE = 252, UNIT_SCALE = 127;
 
-enum Layout { PLAIN, AITER, NVIDIA, PREPACKED };
-
-// The scale byte for a block whose largest magnitude has these f32 bits. A rule is the `bias` that
+// The scale byte for a block whose largest magnitude has these f32 bits. A rule's `scale_carry`
 // carries into the exponent for just the fractions that the rule rounds up.
-DEVICE u32 scale_byte(u32 largest, u32 bias) {
-    return largest >= 0x7f800000u ? NAN_SCALE : min(max((largest + bias) >> 23, 2u) - 2, LARGEST_SCALE);
+DEVICE u32 scale_byte(u32 largest, u32 scale_carry) {
+    return largest >= 0x7f800000u ? NAN_SCALE : min(max((largest + scale_carry) >> 23, 2u) - 2, LARGEST_SCALE);
 }
 
 // The code of x in a block with a finite scale. The code grows by 2, 1 and then 1/2 for each unit
@@ -25,24 +28,4 @@ DEVICE u32 encode(float x, u32 scale) {
 DEVICE float decode(u32 code, u32 scale) {
     const float factor = __uint_as_float(scale == NAN_SCALE ? 0x7fc00000u : max(scale << 23, 0x400000u));
     return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126f * factor;
-}
-
-// Which 16 bytes of the codes hold block g of row r, where a row has `blocks` blocks.
-DEVICE i64 codes_index(int layout, i64 r, i64 g, i64 blocks) {
-    if (layout == AITER) return ((r >> 4) * blocks + g) * 16 + (r & 15);
-    if (layout == PREPACKED)
-        return ((r >> 6) * ((blocks + 3) >> 2) + (g >> 2)) * 256 + (r & 48) * 4 + (r & 1) * 32 + (r & 14) * 2 + (g & 3);
-    return r * blocks + g;
-}
-
-// Which byte of the scales is that block's.
-DEVICE i64 scale_index(int layout, i64 r, i64 g, i64 blocks) {
-    if (layout == AITER)
-        return ((r >> 5) * ((blocks + 7) >> 3) + (g >> 3)) * 256 + (g & 3) * 64 + (r & 15) * 4 + (g >> 2 & 1) * 2 +
-               (r >> 4 & 1);
-    if (layout == NVIDIA)
-        return ((r >> 7) * ((blocks + 3) >> 2) + (g >> 2)) * 512 + (r & 31) * 16 + (r >> 5 & 3) * 4 + (g & 3);
-    if (layout == PREPACKED)
-        return ((r >> 6) * ((blocks + 3) >> 2) + (g >> 2)) * 256 + (r & 48) * 4 + (r & 14) * 4 + (g & 3) * 2 + (r & 1);
-    return r * blocks + g;
 }

@@ -1,4 +1,7 @@
 // How lanes share the making of a *fragment*: one step of eight rows of A, ready for mma.sync.
+#pragma once
+
+#include "activations.cuh"
 
 // Half a warp fills one row of a fragment. A lane has eight elements of this block of the step.
 DEVICE u32 own_block() { return threadIdx.x % 4; }

@@ -1,4 +1,8 @@
 // Activations as the B operand of `mma_fp4`, and the product of a step.
+#pragma once
+
+#include "fragment.cuh"
+#include "narrow.cuh"
 
 // One step of eight rows: lane 4g + t has word t of each block of row g.
 struct Fragment {
@@ -7,13 +11,14 @@ struct Fragment {
 };
 
 // Turns elements of rows into their codes and their scale. The whole warp must call this.
-template <int COUNT>
-DEVICE void prepare(uint4 (&x)[COUNT], u32 bias) {
+template <bool ROUNDS, int COUNT>
+DEVICE void prepare(uint4 (&x)[COUNT], u32 scale_carry) {
+    static_assert(ROUNDS, "FP4 fragments hold only quantised A");
     u32 peaks[COUNT];
     find_peaks(peaks, x);
 #pragma unroll
     for (int i = 0; i < COUNT; ++i)
-        x[i] = make_uint4(codes_of(x[i], scale_of(peaks[i], bias)), scale_of(peaks[i], bias), 0, 0);
+        x[i] = make_uint4(codes_of(x[i], scale_of(peaks[i], scale_carry)), scale_of(peaks[i], scale_carry), 0, 0);
 }
 
 // Stores what was prepared, at an `own_place` that counts on through the fragments.
@@ -43,7 +48,8 @@ DEVICE uint4 across_blocks(uint4 x) {
 template <int COUNT>
 DEVICE void add_fp4_products(float (&sums)[COUNT][4], const uint4 (&rows)[2], u32 scales, const Fragment* a) {
     const uint4 even = across_blocks(rows[0]), odd = across_blocks(rows[1]);
-    const u32 first[4] = {even.x, odd.x, even.y, odd.y}, second[4] = {even.z, odd.z, even.w, odd.w};
+    const u32 first[4] = {even.x, odd.x, even.y, odd.y};
+    const u32 second[4] = {even.z, odd.z, even.w, odd.w};
     // Lane t speaks for row t % 2, in blocks t and t ^ 1.
     const u32 pair = __byte_perm(scales, __shfl_xor_sync(ALL_LANES, scales, 1), threadIdx.x % 2 ? 0x15 : 0x40);
 #pragma unroll

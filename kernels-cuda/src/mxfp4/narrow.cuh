@@ -1,4 +1,9 @@
 // Quantises with Blackwell's conversion.
+#pragma once
+
+#include "activations.cuh"
+#include "../hopper.cuh"
+#include "../blackwell.cuh"
 
 // The codes of eight bf16 elements in a block with this scale. Under the NaN scale they do not matter.
 DEVICE u32 codes_of(uint4 x, u32 scale) {

@@ -1,50 +1,46 @@
-// C = A B^T on wgmma, from an image of A and prepacked weights.
+// C = A B^T on wgmma, from staged A and prepacked weights.
 
-struct PipelinedArguments {
-    Region<const char> image;
-    Region<const SlabCodes> codes;
-    Region<const SlabScales> scales;
-    Region<u16> c;
-    Extents size;
-};
+#include "arguments/pipelined.cuh"
+#include "pipeline.cuh"
 
-// The work of one thread.
-DEVICE void feed(Pipeline& pipeline, const PipelinedArguments& args) {
-    Ring& ring = pipeline.ring;
+// The producer's work, which one thread does.
+DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
+    Stages& stages = pipeline.stages;
     auto fetch_weights = [&](int step, int to) {
-        pipeline.fetch_weights(args.codes.get(), args.scales.get(), pipeline.block_n, step, to);
+        pipeline.fetch_weights(args.codes.get(), args.scales.get(), pipeline.first_n, step, to);
     };
-    // This launch starts only once all before the image's have ended, so the weights are there.
+    // This launch starts only once all before the one that stages A have ended, so the weights are there.
 #pragma unroll 1
     for (int to = 0; to < STAGES && to * K_WARPS < pipeline.steps; ++to)
         fetch_weights(to * K_WARPS, to);
     grid_dependency_wait();
-    constexpr int step_bytes = 2 * PLANE_BYTES;
-    const char* image = args.image.get() + (i64(blockIdx.y) * pipeline.all_steps + pipeline.first_step) * step_bytes;
+    constexpr int step_bytes = STEP_SLICES * SLICE_BYTES;
+    const char* staged = args.staged.get() + (i64(blockIdx.y) * pipeline.all_steps + pipeline.first_step) * step_bytes;
 #pragma unroll 1
     for (int step = 0; step < pipeline.steps; step += K_WARPS, pipeline.advance()) {
         const bool refill = step >= STAGES * K_WARPS;
-        const int slot = pipeline.slot, bytes = min(K_WARPS, pipeline.steps - step) * step_bytes;
-        if (refill) mbarrier_wait(&ring.emptied[slot], pipeline.lap ^ 1);
-        mbarrier_expect_bytes(&ring.filled[slot], bytes);
-        tma_copy(ring.images[slot], image + i64(step) * step_bytes, bytes, &ring.filled[slot]);
-        if (refill) fetch_weights(step, slot);
+        const int stage = pipeline.stage;
+        const int bytes = min(K_WARPS, pipeline.steps - step) * step_bytes;
+        if (refill) mbarrier_wait(&stages.empty[stage], pipeline.phase ^ 1);
+        mbarrier_expect_bytes(&stages.full[stage], bytes);
+        tma_copy(stages.a[stage], staged + i64(step) * step_bytes, bytes, &stages.full[stage]);
+        if (refill) fetch_weights(step, stage);
     }
 }
 
-extern "C" __global__ void __launch_bounds__(32 * (WARPS + FEEDING_WARPS), RESIDENT_BLOCKS)
-    mxfp4_pipelined(const __grid_constant__ PipelinedArguments args) {
-    Pipeline pipeline(args.c, args.size);
+extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESIDENT_BLOCKS)
+    mxfp4_pipelined(const __grid_constant__ Arguments args) {
+    Pipeline pipeline(args.c.get(), extents_of(args));
     if (pipeline.warp >= WARPS) {
-        if constexpr (CLAIMED > 0) setmaxnreg_decrease<32>();
-        if (pipeline.warp == WARPS && pipeline.lane == 0) feed(pipeline, args);
+        if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_decrease<PRODUCER_REGISTERS>();
+        if (pipeline.warp == WARPS && pipeline.lane == 0) produce(pipeline, args);
         __syncwarp();
         pipeline.stand_by();
     } else {
-        if constexpr (CLAIMED > 0) setmaxnreg_increase<CLAIMED>();
+        if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_increase<CONSUMER_REGISTERS>();
         grid_dependency_wait();
         launch_dependents();
-        pipeline.multiply_bf16();
+        pipeline.multiply();
         pipeline.finish();
     }
 }

@@ -1,16 +1,12 @@
-// Quantises values of type TYPE to plain MXFP4, a block to a thread.
+// Quantises values of type VALUE_TYPE to plain MXFP4, a block to a thread.
 
-struct QuantizeArguments {
-    Region<const uint4> values;
-    Region<uint4> codes;
-    Region<u8> scales;
-    i64 blocks, bias;
-};
+#include "arguments/quantize.cuh"
+#include "format.cuh"
 
-extern "C" __global__ void mxfp4_quantize(const QuantizeArguments args) {
+extern "C" __global__ void mxfp4_quantize(const Arguments args) {
     const i64 block = folded_block() * blockDim.x + threadIdx.x;
     if (block >= args.blocks) return;
-    constexpr int VECTORS = TYPE == F32 ? 8 : 4;
+    constexpr int VECTORS = VALUE_TYPE == F32 ? 8 : 4;
     float x[BLOCK];
 #pragma unroll
     for (int i = 0; i < VECTORS; ++i) {
@@ -18,11 +14,11 @@ extern "C" __global__ void mxfp4_quantize(const QuantizeArguments args) {
         const u32 words[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
 #pragma unroll
         for (int w = 0; w < 4; ++w) {
-            if constexpr (TYPE == F32) {
+            if constexpr (VALUE_TYPE == F32) {
                 x[4 * i + w] = __uint_as_float(words[w]);
             } else {
-                x[8 * i + 2 * w] = widen_16<TYPE>(words[w] & 0xffff);
-                x[8 * i + 2 * w + 1] = widen_16<TYPE>(words[w] >> 16);
+                x[8 * i + 2 * w] = widen_16<VALUE_TYPE>(words[w] & 0xffff);
+                x[8 * i + 2 * w + 1] = widen_16<VALUE_TYPE>(words[w] >> 16);
             }
         }
     }
@@ -30,7 +26,7 @@ extern "C" __global__ void mxfp4_quantize(const QuantizeArguments args) {
 #pragma unroll
     for (int k = 0; k < BLOCK; ++k)
         largest = max(largest, magnitude_bits(x[k]));
-    const u32 scale = scale_byte(largest, args.bias);
+    const u32 scale = scale_byte(largest, args.scale_carry);
     if (scale != NAN_SCALE) {
 #pragma unroll
         for (int k = 0; k < BLOCK; ++k)

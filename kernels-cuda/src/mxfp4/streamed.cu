@@ -1,17 +1,25 @@
-// C = A B^T for many rows of A, which the stage kernel has already turned into fragments.
+// C = A B^T for many rows of A, which stage_fragments.cu has already turned into fragments.
 //
-// In each round the warps along K take one step each. Fragments pass through a ring of STAGES rounds
+// In each round the warps along K take one step each. Fragments pass through a pipeline of STAGES rounds
 // in shared memory, and weights through registers, one round ahead.
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_streamed(const __grid_constant__ MatmulArguments args) {
+#include "arguments/streamed.cuh"
+#if FP4
+#include "fragment_fp4.cuh"
+#else
+#include "fragment_bf16.cuh"
+#endif
+#include "tile.cuh"
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_streamed(const __grid_constant__ Arguments args) {
     constexpr int STEP_VECTORS = M_TILES * sizeof(Fragment) / sizeof(uint4);
-    Tile tile(args);
+    Tile tile(args.codes.get(), args.scales.get(), args.c.get(), extents_of(args));
     constexpr int round_vectors = K_WARPS * STEP_VECTORS;
-    uint4* ring = reinterpret_cast<uint4*>(shared_memory());
+    uint4* stages = reinterpret_cast<uint4*>(shared_memory());
     const uint4* a = args.a.get() + (i64(blockIdx.y) * tile.all_steps + tile.first_step) * STEP_VECTORS;
     auto fetch = [&](int round) {
         const int count = min(K_WARPS, tile.steps - round * K_WARPS) * STEP_VECTORS - int(threadIdx.x);
-        uint4* to = ring + round % STAGES * round_vectors + threadIdx.x;
+        uint4* to = stages + round % STAGES * round_vectors + threadIdx.x;
         const uint4* from = a + i64(round) * round_vectors + threadIdx.x;
 #pragma unroll
         for (int i = 0; i < round_vectors; i += 32 * WARPS)
@@ -19,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_streamed(const __
         cp_async_commit();
     };
 
-    for (int round = 0; round < min(tile.rounds, int(args.lead)); ++round)
+    for (int round = 0; round < min(tile.rounds, int(args.prefetch_rounds)); ++round)
         tile.prefetch(round);
     grid_dependency_wait();
     launch_dependents();
@@ -30,11 +38,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_streamed(const __
     for (int round = 0; round * K_WARPS < tile.steps; ++round) {
         const Weights current = next;
         tile.load(next, round + 1);
-        tile.prefetch(round + int(args.lead));
+        tile.prefetch(round + int(args.prefetch_rounds));
         cp_async_wait<STAGES - 2>();
         __syncthreads();  // this round has arrived, and the one before it has been read
         fetch(round + STAGES - 1);
-        const uint4* fragments = ring + round % STAGES * round_vectors + tile.k_warp * STEP_VECTORS;
+        const uint4* fragments = stages + round % STAGES * round_vectors + tile.k_warp * STEP_VECTORS;
         if (round < tile.rounds) tile.multiply(current, reinterpret_cast<const Fragment*>(fragments), [] {});
     }
     tile.finish();

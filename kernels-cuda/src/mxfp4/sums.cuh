@@ -1,32 +1,45 @@
-// A warp's tile of C^T, and the sum over the warps and blocks that split K.
+// A warp's tile of C^T, and the split-K reduction over warps and blocks.
 //
 // Constants: a warp has N_TILES tiles of 16 weight rows by M_TILES of 8 rows of A; a block has N_WARPS
 // by K_WARPS warps; the CLUSTER blocks of a cluster split K further.
+#pragma once
+
+#include "activations.cuh"
 
 #define CLUSTERED (CLUSTER > 1)
 constexpr int WARPS = N_WARPS * K_WARPS;
 
+// The sizes of a product. The dense kernels' arguments describe each.
 struct Extents {
-    i64 m, n, blocks;  // m counts both parts of an f16 row
-    i64 block_steps;   // steps of K that a block takes
-    i64 sums_offset;   // where in shared memory the partial sums go
+    i64 m;  // it counts both parts of an f16 row
+    i64 n;
+    i64 k_blocks;
+    i64 split_steps;
+    i64 reduction_offset;
 };
+
+template <typename DenseArguments>
+DEVICE Extents extents_of(const DenseArguments& args) {
+    return {args.m, args.n, args.k_blocks, args.split_steps, args.reduction_offset};
+}
 
 struct Sums {
     u16* const c;
-    const Extents& size;
+    const Extents size;
     const int lane = threadIdx.x % 32;
     // The shuffle tells the compiler that a whole warp takes each branch on this.
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
     const int rank = blockIdx.x % CLUSTER;
     const int k_warp = u32(warp) / N_WARPS, n_warp = warp - k_warp * N_WARPS;
-    const int blocks = size.blocks, all_steps = (blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
-    const int first_step = rank * int(size.block_steps);
-    const int steps = min(int(size.block_steps), all_steps - first_step);  // of this block
-    const i64 block_n = i64(blockIdx.x / CLUSTER) * N_WARPS * N_TILES * 16, first_m = i64(blockIdx.y) * M_TILES * 8;
+    const int k_blocks = size.k_blocks;
+    const int all_steps = (k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+    const int first_step = rank * int(size.split_steps);
+    const int steps = min(int(size.split_steps), all_steps - first_step);  // of this block
+    const i64 first_n = i64(blockIdx.x / CLUSTER) * N_WARPS * N_TILES * 16;
+    const i64 first_m = i64(blockIdx.y) * M_TILES * 8;
     float sums[N_TILES][M_TILES][4] = {};
 
-    DEVICE Sums(const Region<u16>& c, const Extents& size) : c(c.get()), size(size) {
+    DEVICE Sums(u16* c, const Extents& size) : c(c), size(size) {
 #if CLUSTERED
         if (threadIdx.x == 0) mbarrier_init(mbarrier());
         __syncwarp();
@@ -34,12 +47,12 @@ struct Sums {
 #endif
     }
 
-    DEVICE u64* mbarrier() const { return reinterpret_cast<u64*>(shared_memory() + size.sums_offset); }
+    DEVICE u64* mbarrier() const { return reinterpret_cast<u64*>(shared_memory() + size.reduction_offset); }
 
     // This lane's first row of the weights in tile i. Rows beyond N repeat real ones, and their
     // outputs are dropped.
     DEVICE i64 weight_row(int i) const {
-        return min(block_n + (n_warp * N_TILES + i) * 16 + lane / 4 * 2, (size.n - 1) & ~1ll);
+        return min(first_n + (n_warp * N_TILES + i) * 16 + lane / 4 * 2, (size.n - 1) & ~1ll);
     }
 
     DEVICE bool pairs_are_aligned() const { return (u64(c) / 2 | size.n) % 2 == 0; }
@@ -48,7 +61,7 @@ struct Sums {
     // it is INSIDE, it lies whole in C and its pairs are aligned.
     template <bool INSIDE>
     DEVICE void store(int n_tile, int m_tile, float4 sum) const {
-        const i64 n = block_n + 16 * n_tile + lane / 4 * 2, m = first_m + lane % 4 * 2;
+        const i64 n = first_n + 16 * n_tile + lane / 4 * 2, m = first_m + lane % 4 * 2;
         u16* first = c + (m >> F16_ROWS) * size.n + n;
 #pragma unroll
         for (int e = 0; e < 2 - F16_ROWS; ++e) {
@@ -88,24 +101,24 @@ struct Sums {
     }
 
     // Adds up the warps and blocks that split K, in a fixed order, and stores the result. MMA tiles
-    // are dealt in turn to the blocks of the cluster, and each share goes straight to its tile's owner.
+    // are dealt in turn to the blocks of the cluster, and each partial sum goes straight to its tile's owner.
     DEVICE void finish() {
-        constexpr int shares = K_WARPS * CLUSTER, tiles = N_WARPS * N_TILES * M_TILES;
-        if constexpr (shares == 1) {
-            if (block_n + 16 * N_TILES * (n_warp + 1) <= size.n && first_m + 8 * M_TILES <= size.m &&
+        constexpr int splits = K_WARPS * CLUSTER, tiles = N_WARPS * N_TILES * M_TILES;
+        if constexpr (splits == 1) {
+            if (first_n + 16 * N_TILES * (n_warp + 1) <= size.n && first_m + 8 * M_TILES <= size.m &&
                 pairs_are_aligned())
                 each_tile([&](int n_tile, int m_tile, float4 sum) { store<true>(n_tile, m_tile, sum); });
             else
                 each_tile([&](int n_tile, int m_tile, float4 sum) { store<false>(n_tile, m_tile, sum); });
             return;
         }
-        float4* gathered = reinterpret_cast<float4*>(mbarrier() + 2) + lane;  // [owned tile][share][lane]
+        float4* partial_sums = reinterpret_cast<float4*>(mbarrier() + 2) + lane;  // [owned tile][split][lane]
 #if CLUSTERED
         cluster_wait();  // every block's mbarrier exists
 #endif
         each_tile([&](int n_tile, int m_tile, float4 sum) {
             const u32 tile = n_tile * M_TILES + m_tile;
-            float4* to = gathered + 32 * (tile / CLUSTER * shares + rank * K_WARPS + k_warp);
+            float4* to = partial_sums + 32 * (tile / CLUSTER * splits + rank * K_WARPS + k_warp);
 #if CLUSTERED
             store_remote(tile % CLUSTER, to, mbarrier(), bits_of(sum));
 #else
@@ -114,7 +127,7 @@ struct Sums {
         });
         const int owned = u32(tiles - rank + CLUSTER - 1) / CLUSTER;
 #if CLUSTERED
-        if (threadIdx.x == 0) mbarrier_expect_bytes(mbarrier(), owned * shares * 32 * sizeof(float4));
+        if (threadIdx.x == 0) mbarrier_expect_bytes(mbarrier(), owned * splits * 32 * sizeof(float4));
         mbarrier_wait(mbarrier(), 0);
         cluster_arrive();
 #else
@@ -122,10 +135,10 @@ struct Sums {
 #endif
 #pragma unroll 1
         for (int index = warp; index < owned; index += WARPS) {
-            float4 sum = gathered[32 * index * shares];
+            float4 sum = partial_sums[32 * index * splits];
 #pragma unroll
-            for (int share = 1; share < shares; ++share)
-                sum = plus(sum, gathered[32 * (index * shares + share)]);
+            for (int split = 1; split < splits; ++split)
+                sum = plus(sum, partial_sums[32 * (index * splits + split)]);
             const u32 tile = index * CLUSTER + rank;
             store<false>(tile / M_TILES, tile % M_TILES, sum);
         }

@@ -1,15 +1,12 @@
 // What the mma.sync kernels share: weights in layout LAYOUT go from global memory straight to registers. If FP4,
 // they are multiplied as they are, and otherwise widened to bf16.
+//
+// The header of one kind of `Fragment` must come first.
+#pragma once
 
-struct MatmulArguments {
-    Region<const uint4> a;  // rows for the fused kernel, fragments for the streamed one
-    Region<const uint4> codes;
-    Region<const u8> scales;
-    Region<u16> c;
-    Extents size;
-    i64 bias;
-    i64 lead;  // how many rounds ahead a warp asks L2 for its weights, from before the last launch has ended
-};
+#include "layouts.cuh"
+#include "sums.cuh"
+#include "weights.cuh"
 
 struct Tile : Sums {
     // In each round, the warps along K take one step each.
@@ -19,22 +16,22 @@ struct Tile : Sums {
     const uint4* codes[N_TILES][2];
     const u8* scales[N_TILES][2];
 
-    DEVICE explicit Tile(const MatmulArguments& args) : Sums(args.c, args.size) {
+    DEVICE Tile(const uint4* all_codes, const u8* all_scales, u16* c, const Extents& size) : Sums(c, size) {
 #pragma unroll
         for (int at = 0; at < 2 * N_TILES; ++at) {
             const int i = at / 2, second = at % 2;
             if (LAYOUT == PREPACKED && at > 0) {
-                // A warp's tiles lie in one slab, which is padded, so one address serves them all.
+                // A warp's tiles lie in one warpgroup tile, which is padded, so one address serves them all.
                 codes[i][second] = codes[0][0] + 64 * i + 32 * second;
                 scales[i][second] = scales[0][0] + 64 * i;
                 continue;
             }
             const i64 row = LAYOUT == PREPACKED
-                                ? min(block_n + 16 * N_TILES * n_warp, (size.n - 1) & -16 * N_TILES) + lane / 4 * 2
+                                ? min(first_n + 16 * N_TILES * n_warp, (size.n - 1) & -16 * N_TILES) + lane / 4 * 2
                                 : min(weight_row(i) + second, size.n - 1);
             const int g = LAYOUT == PREPACKED ? first_block : 0;
-            codes[i][second] = args.codes.get() + codes_index(LAYOUT, row, g, blocks);
-            scales[i][second] = args.scales.get() + scale_index(LAYOUT, row, g, blocks);
+            codes[i][second] = all_codes + codes_index(LAYOUT, row, g, k_blocks);
+            scales[i][second] = all_scales + scale_index(LAYOUT, row, g, k_blocks);
         }
     }
 
@@ -43,10 +40,10 @@ struct Tile : Sums {
     template <typename Visit>
     DEVICE void each_block(int round, Visit visit) const {
         const int g = first_block + round * K_WARPS * STEP_BLOCKS;
-        if (round >= rounds || (LAYOUT != PREPACKED && g >= blocks)) return;
+        if (round >= rounds || (LAYOUT != PREPACKED && g >= k_blocks)) return;
         const i64 packed = i64(round) * (K_WARPS * 256);
-        const i64 to_codes = LAYOUT == PREPACKED ? packed : codes_index(LAYOUT, 0, g, blocks);
-        const i64 to_scale = LAYOUT == PREPACKED ? packed : scale_index(LAYOUT, 0, g, blocks);
+        const i64 to_codes = LAYOUT == PREPACKED ? packed : codes_index(LAYOUT, 0, g, k_blocks);
+        const i64 to_scale = LAYOUT == PREPACKED ? packed : scale_index(LAYOUT, 0, g, k_blocks);
 #pragma unroll
         for (int at = 0; at < 2 * N_TILES; ++at)
             visit(at / 2, at % 2, codes[at / 2][at % 2] + to_codes, scales[at / 2][at % 2] + to_scale);

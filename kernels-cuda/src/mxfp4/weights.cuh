@@ -3,6 +3,9 @@
 // The weights take the A side, since they are the long one when M is small. A warp has N_TILES tiles
 // of 16 rows. Lane 4g + t has block t of rows 2g and 2g + 1 of each, so it widens whole blocks and
 // stores neighbouring outputs. Both operands are exact in bf16, so the products are those of FP4 hardware.
+#pragma once
+
+#include "activations.cuh"
 
 struct Weights {
     uint4 codes[N_TILES][2];

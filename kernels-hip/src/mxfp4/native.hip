@@ -1,5 +1,8 @@
 // Products on gfx950's FP4 matrix cores, which apply the scales themselves.
 
+#include "arguments/native.cuh"
+#include "operands.cuh"
+
 #define MULTIPLY mxfp4_native
 
 using Weights = Codes;
@@ -20,8 +23,8 @@ DEVICE Words narrowed(const Values& x, float unit, Pair pair) {
     return codes;
 }
 
-// Quantises bf16 by the rule with this `bias`.
-DEVICE Activations activations_of(const Values& x, u32 bias) {
+// Quantises bf16 by the rule with this `scale_carry`.
+DEVICE Activations activations_of(const Values& x, u32 scale_carry) {
     using Pair = Vector<u16, 2>;
     Pair peaks = {};
 #pragma unroll
@@ -29,7 +32,7 @@ DEVICE Activations activations_of(const Values& x, u32 bias) {
         peaks = __builtin_elementwise_max(peaks, __builtin_bit_cast(Pair, x.eights[i / 4][i % 4] & 0x7fff7fffu));
     const u32 largest = u32(max(peaks.x, peaks.y)) << 16;
     // Any scale serves for zeros, and any codes under the NaN scale.
-    const u32 scale = largest ? scale_byte(largest, bias) : UNIT_SCALE;
+    const u32 scale = largest ? scale_byte(largest, scale_carry) : UNIT_SCALE;
     // Below this scale, subnormals round to more than zero. The conversion is spared them, and a unit that is one.
     constexpr u32 LEAST_PLAIN = 3, LIFT = 64;
     if (__builtin_expect(scale < LEAST_PLAIN, 0)) {
@@ -45,3 +48,5 @@ DEVICE Activations activations_of(const Values& x, u32 bias) {
 DEVICE Floats product(const Weights& w, const Activations& a, Floats sums) {
     return mfma_mxfp4(w.words, w.scale, a.words, a.scale, sums);
 }
+
+#include "multiply.cuh"

@@ -1,8 +1,11 @@
 // Products on the bf16 matrix cores: every MXFP4 value is a bf16. An f16 is the sum of two.
 
+#include "arguments/widened.cuh"
+#include "operands.cuh"
+
 #define MULTIPLY mxfp4_widened
 
-constexpr int PARTS = TYPE == F16 ? 2 : 1;
+constexpr int PARTS = A_TYPE == F16 ? 2 : 1;
 
 using Weights = Values;
 struct Activations {
@@ -34,7 +37,8 @@ DEVICE Weights weights_of(Codes codes) {
     }
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-        const u32 word = codes.words[i / 2], four = pick_bytes(word, word >> 4, i % 2 ? 0x07030602 : 0x05010400);
+        const u32 word = codes.words[i / 2];
+        const u32 four = pick_bytes(word, word >> 4, i % 2 ? 0x07030602 : 0x05010400);
         const u32 lows = pick_bytes(low[0], low[1], four & 0x07070707u);
         const u32 highs = pick_bytes(high[0], high[1], four & 0x07070707u) | (four << 4 & 0x80808080u);
         x.eights[i / 2][i % 2 * 2] = pick_bytes(lows, highs, 0x05010400);
@@ -47,7 +51,7 @@ DEVICE Activations activations_of(Codes codes, u32) { return {{weights_of(codes)
 
 DEVICE Activations activations_of(const Values& x, u32) {
     Activations a = {{x}};
-    if constexpr (TYPE == F16) {
+    if constexpr (A_TYPE == F16) {
         auto rest = [](float whole) {
             const float leading = __uint_as_float(__float_as_uint(whole) & 0xffff0000u);
             return whole == leading ? 0 : whole - leading;  // an infinity leaves no NaN behind
@@ -69,3 +73,5 @@ DEVICE Floats product(const Weights& w, const Activations& a, Floats sums) {
         sums = mfma_bf16(w.eights[i % 4], a.parts[i / 4].eights[i % 4], sums);
     return sums;
 }
+
+#include "multiply.cuh"

@@ -1,38 +1,25 @@
 // The grouped multiplication: a workgroup has one group of rows, and 16 rows of its expert's weights. Its epilogue
 // is the bias, then if GATED the clamped SwiGLU of neighbouring columns, and then the type C_TYPE.
 
-struct Arguments {
-    staged: u32, codes: u32, scales: u32, bias: u32, c: u32, groups: u32,
-    n: u32, blocks: u32, group_count: u32, first_expert: u32, experts: u32, codes_stride: u32, scales_stride: u32, sharing: u32,
-    bias_type: u32, alpha: u32, limit: u32,
-    // The `n` rows of weights are a band, from this row of so many.
-    first_row: u32, all_rows: u32,
-}
-
-@group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> staged: array<vec4u>;
-@group(0) @binding(2) var<storage, read_write> codes: array<vec4u>;
-@group(0) @binding(3) var<storage, read_write> scales: array<u32>;
-@group(0) @binding(4) var<storage, read_write> bias: array<u32>;
-@group(0) @binding(5) var<storage, read_write> c: array<atomic<u32>>;
-@group(0) @binding(6) var<storage, read_write> groups: array<u32>;
+#include "values.wgsl"
+#include "../mxfp4/products.wgsl"
 
 // The group's expert, first place in the order, and count.
 var<workgroup> own_group: vec3u;
 
 fn with_bias(sum: u32, expert: u32, column: u32) -> u32 {
-    if args.bias_type == NO_TYPE {
+    if args.has_bias == 0u {
         return sum;
     }
     let index = expert * args.all_rows + args.first_row + column;
-    let more = value_in(bias[word_of(args.bias, args.bias_type, index)], args.bias, args.bias_type, index);
+    let more = value_in(bias[word_of(args.bias, args.epilogue_bias_type, index)], args.bias, args.epilogue_bias_type, index);
     return select(NAN, bitcast<u32>(bitcast<f32>(sum) + bitcast<f32>(more)), is_finite(sum) && is_finite(more));
 }
 
 fn swiglu(first: u32, second: u32) -> u32 {
-    let limit = bitcast<f32>(args.limit);
+    let limit = bitcast<f32>(args.epilogue_limit);
     let gate = min(bitcast<f32>(first), limit);
-    let exponent = -1.442695041f * bitcast<f32>(args.alpha) * gate;
+    let exponent = -1.442695041f * bitcast<f32>(args.epilogue_alpha) * gate;
     let value = select(gate / (1f + exp2(min(exponent, 125f))), 0f, exponent > 125f) * (clamp(bitcast<f32>(second), -limit, limit) + 1f);
     return select(NAN, bitcast<u32>(value), is_finite(first) && is_finite(second));
 }
@@ -58,7 +45,7 @@ fn experts_portable(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) g
     // Rows beyond the edges repeat the last one, and their outputs are dropped.
     let place = thread / B_ROWS;
     let row = groups[args.groups / 4u + 4u * args.group_count + group.y + min(place, group.z - 1u)];
-    multiply(thread, row / args.sharing, group.z, first_n, held * vec2u(args.codes_stride, args.scales_stride));
+    multiply(thread, row / args.fan_out, group.z, first_n, held * vec2u(args.codes_stride, args.scales_stride));
     let column = first_n + thread % B_ROWS;
     if place >= group.z || column >= args.n {
         return;

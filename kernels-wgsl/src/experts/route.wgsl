@@ -1,23 +1,10 @@
 // Sorts rows by their experts, and cuts each expert's into groups. It is one workgroup.
 //
-// Within an expert the order may differ from run to run, which changes no result.
+// Within an expert the order may differ from run to run, which changes no result. kernels-cuda/src/experts/groups.cuh
+// describes the groups and the order.
 
-// What `routing` holds: nothing, since there is one expert; each expert's count of consecutive rows; or each row's expert.
-const SINGLE = 0u;
-const COUNTS = 1u;
-const IDS = 2u;
-
-struct Arguments {
-    routing: u32, groups: u32, c: u32,
-    kind: u32, words: u32, rows: u32, experts: u32, group_rows: u32, group_count: u32, c_halves: u32,
-    // The counted rows that come before these.
-    taken: u32,
-}
-
-@group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> routing: array<u32>;
-@group(0) @binding(2) var<storage, read_write> groups: array<u32>;
-@group(0) @binding(3) var<storage, read_write> c: array<atomic<u32>>;
+#include "ids.wgsl"
+#include "values.wgsl"
 
 // For each expert, and then for their end.
 var<workgroup> next_row: array<atomic<u32>, MOST_EXPERTS + 1>;
@@ -33,7 +20,7 @@ fn set_group(group: u32, expert: u32, first: u32, count: u32) {
 @compute @workgroup_size(256)
 fn experts_route(@builtin(local_invocation_index) thread: u32) {
     for (var e = thread; e < args.experts; e += 256u) {
-        let is_counted = args.kind == COUNTS && routing[args.routing / 4u + args.words * (e + 1u) - 1u] < SIGN;
+        let is_counted = args.kind == COUNTS && routing[args.routing / 4u + args.index_words * (e + 1u) - 1u] < SIGN;
         atomicStore(&next_row[e], select(select(0u, expert_of(e), is_counted), args.rows, args.kind == SINGLE));
     }
     workgroupBarrier();
@@ -45,7 +32,7 @@ fn experts_route(@builtin(local_invocation_index) thread: u32) {
     workgroupBarrier();
     var rows = 0u;
     var group_count = 0u;
-    var taken = args.taken;
+    var taken = args.earlier_rows;
     for (var e = 0u; thread == 0u && e <= args.experts; e++) {
         let counted = atomicExchange(&next_row[e], rows);
         let earlier = min(counted, taken);

@@ -1,17 +1,7 @@
 // Copies MXFP4 from one layout to another, a block to an invocation, and zeroes the new padding.
 
-struct Arguments {
-    codes: u32, scales: u32, new_codes: u32, new_scales: u32,
-    rows: u32, blocks: u32, old_layout: u32, new_layout: u32,
-    padded_rows: u32, padded_blocks: u32,  // of the new scales
-}
-
-@group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> codes: array<vec4u>;
-@group(0) @binding(2) var<storage, read_write> scales: array<u32>;
-@group(0) @binding(3) var<storage, read_write> new_codes: array<vec4u>;
-// Atomic, because four invocations share each word.
-@group(0) @binding(4) var<storage, read_write> new_scales: array<atomic<u32>>;
+#include "format.wgsl"
+#include "layouts.wgsl"
 
 @compute @workgroup_size(THREADS)
 fn mxfp4_convert(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
@@ -22,19 +12,19 @@ fn mxfp4_convert(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) g
     if r >= args.padded_rows {
         return;
     }
-    let real = r < args.rows && g < args.blocks;
+    let real = r < args.rows && g < args.k_blocks;
     var block = vec4u();
     var scale = 0u;
     if real {
-        let at = args.scales + scale_index(args.old_layout, r, g, args.blocks);
+        let at = args.scales + scale_index(args.old_layout, r, g, args.k_blocks);
         scale = byte_of(scales[at / 4u], at);
-        block = codes[args.codes / 16u + codes_index(args.old_layout, r, g, args.blocks)];
+        block = codes[args.codes / 16u + codes_index(args.old_layout, r, g, args.k_blocks)];
     }
-    let at = args.new_scales + scale_index(args.new_layout, r, g, args.blocks);
+    let at = args.new_scales + scale_index(args.new_layout, r, g, args.k_blocks);
     atomicAnd(&new_scales[at / 4u], ~(0xffu << (at % 4u * 8u)));
     atomicOr(&new_scales[at / 4u], scale << (at % 4u * 8u));
     // Only the prepacked layout pads its codes, and it pads them as it does its scales.
     if real || args.new_layout == PREPACKED {
-        new_codes[args.new_codes / 16u + codes_index(args.new_layout, r, g, args.blocks)] = block;
+        new_codes[args.new_codes / 16u + codes_index(args.new_layout, r, g, args.k_blocks)] = block;
     }
 }

@@ -1,19 +1,13 @@
-// C = A B^T on cooperative matrices, from an image of A and prepacked weights. A workgroup makes 16 rows of C, and has
+// C = A B^T on cooperative matrices, from A staged in f16 and prepacked weights. A workgroup makes 16 rows of C, and has
 // one or two SIDES of TILES tiles of 16 columns. A side's subgroups take steps of four blocks in turn. Everything goes
 // through workgroup memory, whose rate bounds the kernel, so two sides share the work of putting A there.
 //
 // Both operands are exact in f16 once each row has lost a power of two, if the row's values span little enough. One
 // that spans more is a *stray*, and its outputs are made again by products.wgsl.
 
-struct Arguments { staged: u32, codes: u32, scales: u32, c: u32, image: u32, notes: u32, m: u32, n: u32, blocks: u32, stride: u32 }
-
-@group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> staged: array<vec4u>;
-@group(0) @binding(2) var<storage, read_write> codes: array<vec4u>;
-@group(0) @binding(3) var<storage, read_write> scales: array<u32>;
-@group(0) @binding(4) var<storage, read_write> c: array<atomic<u32>>;
-@group(0) @binding(5) var<storage, read_write> image: array<vec4u>;
-@group(0) @binding(6) var<storage, read_write> notes: array<i32>;
+#include "matrices.wgsl"
+#include "halves.wgsl"
+#include "products.wgsl"
 
 // The tiles whose sums `shares` holds at once. On NVIDIA's driver, workgroups share only 48 KiB of a multiprocessor.
 const AT_ONCE = min(TILES, 2u);
@@ -29,7 +23,7 @@ const SPAN = 14u;
 var<workgroup> widened: array<vec4<f16>, 4u * 16u * PITCH>;
 // Row 4 (t % 2) + s of `shares` gets subgroup s's sums of tile t, and this the top scale bytes of their pairs of rows.
 var<workgroup> row_tops: array<array<vec2u, 8>, A_ROWS>;
-// The notes of the rows of A.
+// The exponents of the rows of A.
 var<workgroup> exponents: array<i32, 16>;
 // For each tile, a bit for each of its rows that is a stray. After those the same for A, and whether any is set.
 var<workgroup> strays: array<atomic<u32>, 12>;
@@ -79,7 +73,7 @@ fn put_eight(at: u32, word: u32, factor: u32) {
 
 fn is_zero(block: vec4u) -> bool { return ((block.x | block.y | block.z | block.w) & 0x77777777u) == 0u; }
 
-// Works out the factors of the step in hand, which are zero beyond the end, and notes the rows that it makes strays.
+// Works out the factors of the step in hand, which are zero beyond the end, and marks the rows that it makes strays.
 fn weighed(tile: Tile, step: u32) -> Tile {
     let bytes = scales_of(tile.blocks);
     let gaps = tile.tops - bytes;
@@ -92,19 +86,19 @@ fn weighed(tile: Tile, step: u32) -> Tile {
 
 fn moved_on(tile: Tile, next: Blocks) -> Tile { return Tile(next, vec2u(), tile.tops, tile.is_stray); }
 
-// Half a step of the first ROWS rows of the image, a row to a quarter of the subgroup. Rows beyond the edge reach only
+// Half a step of the first ROWS rows of staged A, a row to a quarter of the subgroup. Rows beyond the edge reach only
 // outputs that are dropped.
 fn fetch_half(first: u32, half: u32) -> array<vec4u, 4> {
     let at = first + 128u * half + lane;
     if ROWS == 8 {
-        return array(image[at], image[at + 32u], vec4u(), vec4u());
+        return array(staged_f16[at], staged_f16[at + 32u], vec4u(), vec4u());
     }
-    return array(image[at], image[at + 32u], image[at + 64u], image[at + 96u]);
+    return array(staged_f16[at], staged_f16[at + 32u], staged_f16[at + 64u], staged_f16[at + 96u]);
 }
 
 // Both halves, or with two sides just this side's.
-fn fetch_image(first_m: u32, step: u32) -> array<array<vec4u, 4>, 2> {
-    let first = args.image / 16u + (first_m / 16u * steps + min(step, steps - 1u)) * 256u;
+fn fetch_a(first_m: u32, step: u32) -> array<array<vec4u, 4>, 2> {
+    let first = args.staged_f16 / 16u + (first_m / 16u * steps + min(step, steps - 1u)) * 256u;
     if SIDES == 2 {
         return array(fetch_half(first, subgroup % 2u), array<vec4u, 4>());
     }
@@ -125,7 +119,7 @@ fn meet_sides() {
     }
 }
 
-// The image goes through `widened`, since NVIDIA's driver loads matrices from storage an element at a time.
+// Staged A goes through `widened`, since NVIDIA's driver loads matrices from storage an element at a time.
 fn put_half(vectors: array<vec4u, 4>) {
     meet_subgroup();  // what was there has been read
     put_row(lane / 8u, vectors[0]);
@@ -157,8 +151,8 @@ fn keeps_subnormals() -> bool {
 }
 
 fn store_pair(m: u32, column: u32, bits: vec2u) {
-    let at = args.c / 2u + m * args.stride + column;
-    let halves = vec2u(narrow_16(TYPE, bits.x), narrow_16(TYPE, bits.y));
+    let at = args.c / 2u + m * args.c_stride + column;
+    let halves = vec2u(narrow_16(C_TYPE, bits.x), narrow_16(C_TYPE, bits.y));
     if at % 2u == 0u && column + 1u < args.n {
         atomicStore(&c[at / 2u], halves.x | (halves.y << 16u));
         return;
@@ -218,7 +212,7 @@ fn repair(thread: u32, first_m: u32, first_n: u32, rows: u32, columns: u32) {
     let column = first_n + thread % B_ROWS;
     multiply(thread, m, min(args.m - first_m, A_ROWS), first_n, vec2u());
     if m < args.m && column < args.n && (((rows >> (thread / B_ROWS)) | (columns >> (thread % B_ROWS))) & 1u) == 1u {
-        store_16(args.c / 2u + m * args.stride + column, narrow_16(TYPE, sum_of(thread / B_ROWS, thread % B_ROWS)));
+        store_16(args.c / 2u + m * args.c_stride + column, narrow_16(C_TYPE, sum_of(thread / B_ROWS, thread % B_ROWS)));
     }
 }
 
@@ -235,12 +229,12 @@ fn mxfp4_cooperative(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroup
     let thread = in_subgroup_order(index, own_subgroup, own_lane);
     lane = thread % 32u;
     subgroup = thread / 32u;
-    steps = (args.blocks + 3u) / 4u;
+    steps = (args.k_blocks + 3u) / 4u;
     // A side beyond the edge repeats the last one.
     let own_n = min(first_n + subgroup % SIDES * 16u * TILES, (args.n - 1u) / (16u * TILES) * 16u * TILES);
     origin = own_n / 64u * steps * 256u + own_n % 64u * 4u;
-    var coming = fetch_image(first_m, subgroup / SIDES);
-    let exponent = notes[args.notes / 4u + min(first_m + thread % 16u, args.m - 1u)];
+    var coming = fetch_a(first_m, subgroup / SIDES);
+    let exponent = row_exponents[args.row_exponents / 4u + min(first_m + thread % 16u, args.m - 1u)];
 
     // Cooperative matrices cannot be in arrays or structs.
     var tiles = array(begin(0u), begin(1u), begin(2u), begin(3u));
@@ -254,7 +248,7 @@ fn mxfp4_cooperative(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroup
         // compiler from moving them down to their first use.
         let halves = coming;
         let next = array(fetch(0u, step + K_SUBGROUPS), fetch(1u, step + K_SUBGROUPS), fetch(2u, step + K_SUBGROUPS), fetch(3u, step + K_SUBGROUPS));
-        coming = fetch_image(first_m, step + K_SUBGROUPS);
+        coming = fetch_a(first_m, step + K_SUBGROUPS);
         put_half(halves[0]);
         let low = 16u * (subgroup - subgroup % SIDES) * PITCH;
         let a_0 = load_operand(low);

@@ -1,23 +1,21 @@
-// MXFP4's numbers and layouts. docs/mxfp4.md defines both. Values pass as the bits of an f32.
+// MXFP4's numbers, which docs/mxfp4.md defines. Values pass as the bits of an f32.
+
+#include "../common.wgsl"
 
 const THREADS = 256u;
 const NAN_SCALE = 255u;
 const LARGEST_SCALE = 252u;
 
-// A staged row has nine planes, each with a vec4 for every block. Eight hold the block's values as f32. The ninth
+// A staged row has nine parts, each with a vec4 for every block. Eight hold the block's values as f32. The ninth
 // is not zero if one of them is neither zero nor within 2^-100 to 2^100, so that sums before scaling may leave f32.
-const PLANES = 9u;
-// The note of a row of A that f16 cannot hold.
+const STAGED_PARTS = 9u;
+// What stands for the exponent of a row of A that f16 cannot hold.
 const STRAY = 1000;
 
-const AITER = 1u;
-const NVIDIA = 2u;
-const PREPACKED = 3u;
-
-// The scale byte for a block with this largest magnitude. A rule is the `bias` that carries into
+// The scale byte for a block with this largest magnitude. A rule's `scale_carry` carries into
 // the exponent for just the fractions that the rule rounds up.
-fn scale_byte(largest: u32, bias: u32) -> u32 {
-    return select(min(max((largest + bias) >> 23u, 2u) - 2u, LARGEST_SCALE), NAN_SCALE, largest >= INFINITY);
+fn scale_byte(largest: u32, scale_carry: u32) -> u32 {
+    return select(min(max((largest + scale_carry) >> 23u, 2u) - 2u, LARGEST_SCALE), NAN_SCALE, largest >= INFINITY);
 }
 
 // The code of a value in a block with a finite scale. Times 2^-126, an E2M1 number is an f32 with
@@ -40,25 +38,3 @@ fn decode(code: u32, scale: u32) -> u32 {
 fn byte_of(word: u32, index: u32) -> u32 {
     return (word >> (index % 4u * 8u)) & 0xffu;
 }
-
-// Which 16 bytes of the codes hold block g of row r, where a row has `blocks` blocks.
-fn codes_index(kind: u32, r: u32, g: u32, blocks: u32) -> u32 {
-    switch kind {
-        case AITER: { return (r / 16u * blocks + g) * 16u + r % 16u; }
-        case PREPACKED: { return (r / 64u * ((blocks + 3u) / 4u) + g / 4u) * 256u + (r & 48u) * 4u + r % 2u * 32u + (r & 14u) * 2u + g % 4u; }
-        default: { return r * blocks + g; }
-    }
-}
-
-// Which byte of the scales is that block's.
-fn scale_index(kind: u32, r: u32, g: u32, blocks: u32) -> u32 {
-    switch kind {
-        case AITER: {
-            return (r / 32u * ((blocks + 7u) / 8u) + g / 8u) * 256u + g % 4u * 64u + r % 16u * 4u + g / 4u % 2u * 2u + r / 16u % 2u;
-        }
-        case NVIDIA: { return (r / 128u * ((blocks + 3u) / 4u) + g / 4u) * 512u + r % 32u * 16u + r / 32u % 4u * 4u + g % 4u; }
-        case PREPACKED: { return (r / 64u * ((blocks + 3u) / 4u) + g / 4u) * 256u + (r & 48u) * 4u + (r & 14u) * 4u + g % 4u * 2u + r % 2u; }
-        default: { return r * blocks + g; }
-    }
-}
-

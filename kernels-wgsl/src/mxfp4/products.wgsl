@@ -5,6 +5,9 @@
 // for all the rows of A, and scales each block's sum.
 // A value that is not finite counts as zero, and turns its outputs to NaN at the end.
 
+#include "format.wgsl"
+#include "layouts.wgsl"
+
 const WORKGROUP = 128u;
 const A_ROWS = 8u;
 const B_ROWS = 16u;
@@ -26,8 +29,8 @@ fn scales_of(b: Blocks) -> vec2u { return vec2u(byte_of(b.words.x, b.places.x), 
 // The weights start so many bytes `on` in each binding.
 fn load_blocks(rows: vec2u, g: u32, on: vec2u) -> Blocks {
     let first = (args.codes + on.x) / 16u;
-    let at = args.scales + on.y + vec2u(scale_index(u32(LAYOUT), rows.x, g, args.blocks), scale_index(u32(LAYOUT), rows.y, g, args.blocks));
-    return Blocks(codes[first + codes_index(u32(LAYOUT), rows.x, g, args.blocks)], codes[first + codes_index(u32(LAYOUT), rows.y, g, args.blocks)],
+    let at = args.scales + on.y + vec2u(scale_index(u32(LAYOUT), rows.x, g, args.k_blocks), scale_index(u32(LAYOUT), rows.y, g, args.k_blocks));
+    return Blocks(codes[first + codes_index(u32(LAYOUT), rows.x, g, args.k_blocks)], codes[first + codes_index(u32(LAYOUT), rows.y, g, args.k_blocks)],
                   vec2u(scales[at.x / 4u], scales[at.y / 4u]), at);
 }
 
@@ -43,7 +46,7 @@ fn eight(even: u32, odd: u32) -> Eight {
 }
 
 fn eight_products(b: Eight, at: u32) -> vec2f {
-    return bitcast<vec4f>(staged[at]) * b.low + bitcast<vec4f>(staged[at + args.blocks]) * b.high;
+    return bitcast<vec4f>(staged[at]) * b.low + bitcast<vec4f>(staged[at + args.k_blocks]) * b.high;
 }
 
 fn is_not_finite(bits: vec4u) -> bool { return any((bits & vec4u(INFINITY)) == vec4u(INFINITY)); }
@@ -65,7 +68,7 @@ fn multiply(thread: u32, m: u32, count: u32, first_n: u32, on: vec2u) {
         meanings[thread] = bitcast<f32>(decode(thread, 127u));
     }
     if thread % B_ROWS == 0u {
-        starts[thread / B_ROWS] = args.staged / 16u + m * PLANES * args.blocks;
+        starts[thread / B_ROWS] = args.staged / 16u + m * STAGED_PARTS * args.k_blocks;
         atomicStore(&spoiled[thread / B_ROWS], 0u);
     }
     for (var r = 0u; r < count; r++) {
@@ -77,25 +80,25 @@ fn multiply(thread: u32, m: u32, count: u32, first_n: u32, on: vec2u) {
     let rows = min(first_n + 2u * pair + vec2u(0u, 1u), vec2u(args.n - 1u));
     var g = thread / 32u * 4u + thread % 4u;
     var next: Blocks;
-    if g < args.blocks {
+    if g < args.k_blocks {
         next = load_blocks(rows, g, on);
     }
-    for (; g < args.blocks; g += 16u) {
+    for (; g < args.k_blocks; g += 16u) {
         let b = next;
         let bytes = scales_of(b);
-        next = load_blocks(rows, min(g + 16u, args.blocks - 1u), on);
+        next = load_blocks(rows, min(g + 16u, args.k_blocks - 1u), on);
         let values = array(eight(b.even.x, b.odd.x), eight(b.even.y, b.odd.y), eight(b.even.z, b.odd.z), eight(b.even.w, b.odd.w));
         let factors = bitcast<vec2f>(clamp(bytes, vec2u(1u), vec2u(LARGEST_SCALE)) << vec2u(23u));
         let halves = select(vec2f(1f), vec2f(0.5f), bytes == vec2u());
         for (var r = 0u; r < count; r++) {
             let at = starts[r] + g;
             var sums = vec2f();
-            if staged[at + 8u * args.blocks].x == 0u && all(bytes <= vec2u(LARGEST_SCALE)) {
-                sums = (eight_products(values[0], at) + eight_products(values[1], at + 2u * args.blocks)
-                    + eight_products(values[2], at + 4u * args.blocks) + eight_products(values[3], at + 6u * args.blocks)) * halves * factors;
+            if staged[at + 8u * args.k_blocks].x == 0u && all(bytes <= vec2u(LARGEST_SCALE)) {
+                sums = (eight_products(values[0], at) + eight_products(values[1], at + 2u * args.k_blocks)
+                    + eight_products(values[2], at + 4u * args.k_blocks) + eight_products(values[3], at + 6u * args.k_blocks)) * halves * factors;
             } else {
                 for (var part = 0u; part < 8u; part++) {
-                    let x = staged[at + part * args.blocks];
+                    let x = staged[at + part * args.k_blocks];
                     let even = careful_products(x, b.even[part / 2u] >> (part % 2u * 16u), bytes.x);
                     let odd = careful_products(x, b.odd[part / 2u] >> (part % 2u * 16u), bytes.y);
                     sums += vec2f(even.x, odd.x);

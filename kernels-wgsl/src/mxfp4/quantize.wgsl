@@ -1,18 +1,12 @@
-// Quantises values of type TYPE to plain MXFP4, a block to an invocation.
+// Quantises values of type VALUE_TYPE to plain MXFP4, a block to an invocation.
 
-struct Arguments { values: u32, codes: u32, scales: u32, blocks: u32, bias: u32 }
-
-@group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> values: array<u32>;
-@group(0) @binding(2) var<storage, read_write> codes: array<u32>;
-// Atomic, because four invocations share each word.
-@group(0) @binding(3) var<storage, read_write> scales: array<atomic<u32>>;
+#include "format.wgsl"
 
 fn value(index: u32) -> u32 {
-    if TYPE == F32 {
+    if VALUE_TYPE == F32 {
         return values[args.values / 4u + index];
     }
-    return widen_16(TYPE, values[args.values / 4u + index / 2u] >> (index % 2u * 16u));
+    return widen_16(VALUE_TYPE, values[args.values / 4u + index / 2u] >> (index % 2u * 16u));
 }
 
 @compute @workgroup_size(THREADS)
@@ -26,7 +20,7 @@ fn mxfp4_quantize(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) 
     for (var k = 0u; k < 32u; k++) {
         largest = max(largest, value(32u * block + k) & ~SIGN);
     }
-    let scale = scale_byte(largest, args.bias);
+    let scale = scale_byte(largest, args.scale_carry);
     for (var word = 4u * block; word < 4u * block + 4u; word++) {
         var packed = 0u;
         for (var k = 0u; k < 8u && scale != NAN_SCALE; k++) {

@@ -1,8 +1,6 @@
 // Widens A to f32, through MXFP4 if QUANTIZED, in the order that products.wgsl reads.
 
-@group(0) @binding(0) var<uniform> args: Arguments;
-@group(0) @binding(1) var<storage, read_write> a: array<vec4u>;
-@group(0) @binding(2) var<storage, read_write> staged: array<vec4u>;
+#include "format.wgsl"
 
 // The largest magnitude of eight 16-bit values, and one less than the least. A zero wraps round, and so is passed over.
 fn extremes(words: vec4u) -> vec2u {
@@ -14,7 +12,7 @@ fn extremes(words: vec4u) -> vec2u {
 }
 
 fn widened(bits: u32, scale: u32) -> u32 {
-    let value = widen_16(TYPE, bits);
+    let value = widen_16(A_TYPE, bits);
     if QUANTIZED == 1 {
         return decode(encode(value, scale), scale);
     }
@@ -31,16 +29,16 @@ fn block_extremes(block: u32) -> vec2u {
 // Stages one of the eight parts of a block, and returns its values.
 fn stage(block: u32, part: u32) -> vec4u {
     let both = block_extremes(block);
-    let largest = widen_16(TYPE, both.x);
-    let scale = scale_byte(largest, args.bias);
+    let largest = widen_16(A_TYPE, both.x);
+    let scale = scale_byte(largest, args.scale_carry);
     let eight = a[args.a / 16u + 4u * block + part / 2u];
     let words = select(eight.xy, eight.zw, part % 2u == 1u);
-    let at = args.staged / 16u + (block / args.blocks * PLANES + part) * args.blocks + block % args.blocks;
+    let at = args.staged / 16u + (block / args.k_blocks * STAGED_PARTS + part) * args.k_blocks + block % args.k_blocks;
     let values = vec4u(widened(words.x, scale), widened(words.x >> 16u, scale), widened(words.y, scale), widened(words.y >> 16u, scale));
     staged[at] = values;
     if part == 7u {
-        let least = widen_16(TYPE, both.y + 1u);
-        staged[at + args.blocks] = vec4u(u32(largest >= 227u << 23u || (largest != 0u && least < 27u << 23u)));
+        let least = widen_16(A_TYPE, both.y + 1u);
+        staged[at + args.k_blocks] = vec4u(u32(largest >= 227u << 23u || (largest != 0u && least < 27u << 23u)));
     }
     return values;
 }

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 
 use gpu_core::{Backend, Buffer, Capabilities, Job, Kernel, Placement, Plan, Program, Result};
 use kernwright_kernels_cuda::headers::BLACKWELL;
-use kernwright_kernels_wgsl::MXFP4_COOPERATIVE;
 
 /// A backend that poses as another device.
 #[derive(Clone)]
@@ -36,7 +35,11 @@ impl<B: Backend> Twinned<B> {
         let source = kernel.source()?;
         let twins = [
             (BLACKWELL, include_str!("blackwell.cuh")),
-            (MXFP4_COOPERATIVE[0], include_str!("matrices.wgsl")),
+            (
+                kernwright_kernels_wgsl::read("kernels-wgsl/src/mxfp4/matrices.wgsl")
+                    .expect("it is a header"),
+                include_str!("matrices.wgsl"),
+            ),
         ];
         let found = twins.into_iter().find_map(|(header, twin)| Some((source.split_once(header)?, twin)));
         let Some(((before, after), twin)) = found else { return Ok(kernel.clone()) };

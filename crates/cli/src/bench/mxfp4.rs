@@ -12,7 +12,7 @@ use crate::input::{Extents, expect_room};
 use crate::matmul::Quantization;
 use crate::shapes::{Set, triples};
 
-/// A sample walks enough copies of the weights to fill three times an H100's L2, within these bounds.
+/// A sample walks these, or enough copies of the weights to pass a larger cache. wgpu does not say how large that is.
 const WALKED_BYTES: usize = 150 << 20;
 const COPIES: (usize, usize) = (6, 256);
 /// The check takes the last rows of C, as many as make about this many products.
@@ -108,7 +108,9 @@ impl<T: Element + PartialEq> Task for Case<'_, T> {
             // A software device takes seconds over one copy, and has no cache to defeat.
             Method::Replayed if backend.capabilities().identity.software => (Layout::Prepacked, 1),
             Method::Replayed => {
-                (Layout::Prepacked, (WALKED_BYTES / self.weights.codes().len()).clamp(COPIES.0, COPIES.1))
+                let bytes = self.weights.codes().len();
+                let usual = (WALKED_BYTES / bytes).clamp(COPIES.0, COPIES.1);
+                (Layout::Prepacked, usual.max(mxfp4::cold_copies(bytes, backend.capabilities())))
             }
             Method::Contest => (Layout::AiterShuffled, 1),
         };

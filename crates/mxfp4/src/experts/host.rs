@@ -2,7 +2,8 @@
 
 use gpu_core::Result;
 
-use super::{GroupedProblem, LayerProblem, Projection, Routed, SwiGlu};
+use super::epilogue::{Projection, SwiGlu};
+use super::problem::{GroupedProblem, LayerProblem, Routed};
 use crate::host::products;
 use crate::{Activations, Element};
 

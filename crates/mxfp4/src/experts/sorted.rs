@@ -1,236 +1,369 @@
-//! The launches that sort rows by their experts, and multiply them in groups. They mirror kernels-cuda/src/experts.
+//! The plan of every family that sorts rows by their experts: route, multiply in groups, and in a layer combine.
 
-use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, Region, Result, pieces};
-use kernwright_kernels_cuda::EXPERTS_IMAGE;
+use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::{ArtifactFormat, Capabilities, Plan, Region, Result, Scratch, pieces};
+use kernwright_kernels_cuda as cuda;
+use kernwright_kernels_wgsl as wgsl;
 
-use super::MOST_EXPERTS;
-use super::plan::{Planner, Stack};
-use super::tiling::{Block, Tiling};
-use crate::kernels::{
-    MOST_ITERATIONS, Portable, STAGED_BLOCK_BYTES, THREADS, WGSL_TILE, bands, expect_short_products, items,
-    most_items,
-};
-use crate::matmul::split::steps;
-use crate::{Activations, Format};
+use super::epilogue::MOST_EXPERTS;
+use super::planner::{EpilogueScalars, Piece, Planner, Stack, plan_layer};
+use super::problem::{GroupedProblem, LayerProblem, Work, index_words};
+use crate::kernels::{MOST_ITERATIONS, THREADS, Type, VALUE_BYTES, VECTOR, items, most_items, present};
+use crate::portable::{STAGED_BLOCK_BYTES, WGSL_ROWS};
 
+/// The size of `Group` in kernels-cuda/src/experts/groups.cuh.
 const GROUP_BYTES: usize = 16;
-/// A row of a plane of the image, which has two blocks.
-const LINE_BYTES: usize = 128;
+/// A line of L2, at whose start copies and stores are fastest.
+pub(super) const LINE_BYTES: u64 = 128;
 
-/// Fails if the kernels' 32-bit indices could not count so many `rows`.
-pub(super) fn expect_countable(rows: usize) -> Result<()> {
-    if rows > 1 << 30 {
-        return Err(Error::Unsupported(format!("{rows} rows are too many for one call; split them")));
+gpu_core::choices! {
+    /// What says where the rows go: nothing, since there is one expert; each expert's count of consecutive rows; or
+    /// each row's expert.
+    enum RoutingKind { Single, Counts, Ids }
+}
+
+gpu_core::arguments! {
+    pub(super) struct RouteArguments {
+        /// The counts or the ids.
+        routing: Option<Region> as { cuda: "const u32", wgsl: "u32" },
+        /// The groups, and then the order.
+        groups: Region as { cuda: "Group", wgsl: "u32" },
+        /// Where counts may leave rows out, the result, in which those are zeroed.
+        c: Option<Region> as { cuda: "u16", wgsl: "atomic<u32>" },
+        kind: RoutingKind,
+        /// The 32-bit words of a count or an id.
+        index_words: usize,
+        rows: usize,
+        experts: usize,
+        /// The most rows in a group.
+        group_rows: usize,
+        group_count: usize,
+        /// The 16-bit halves in a row of `c`, or 0.
+        c_halves: usize,
+        /// The counted rows that earlier launches have taken. CUDA takes all rows at once, so there it is 0.
+        earlier_rows: usize,
     }
+}
+
+gpu_core::kernel! {
+    pub(super) struct Route {
+        most_experts: usize = MOST_EXPERTS,
+    }
+    entry: "experts_route",
+    sources: [cuda::source("experts/route.cu").with_types("experts/groups.cuh"), wgsl::source("experts/route.wgsl")],
+    arguments: RouteArguments,
+}
+
+gpu_core::arguments! {
+    pub(super) struct CombineArguments {
+        /// By token, then by choice, and then by column.
+        outputs: Region as { cuda: "const float", wgsl: "u32" },
+        /// The ids.
+        routing: Region as { cuda: "const u32", wgsl: "u32" },
+        gates: Region as { cuda: "const char", wgsl: "u32" },
+        c: Region as { cuda: "char", wgsl: "atomic<u32>" },
+        tokens: usize,
+        columns: usize,
+        top_k: usize,
+        experts: usize,
+        /// The 32-bit words of an id.
+        index_words: usize,
+        gates_type: Type,
+        c_type: Type,
+    }
+}
+
+gpu_core::kernel! {
+    pub(super) struct Combine {}
+    entry: "experts_combine",
+    sources: [cuda::source("experts/combine.cu"), wgsl::source("experts/combine.wgsl")],
+    arguments: CombineArguments,
+}
+
+pub(super) const ROUTE: &Declaration = Route::DECLARATION;
+pub(super) const COMBINE: &Declaration = Combine::DECLARATION;
+
+gpu_core::arguments! {
+    /// Those of every grouped multiplication in CUDA.
+    pub(super) struct GroupedArguments {
+        /// Its rows, or their K-slices for `wgmma`. It and the weights are absent if K is 0.
+        a: Option<Region> as { cuda: "const char" },
+        codes: Option<Region> as { cuda: "const char" },
+        scales: Option<Region> as { cuda: "const char" },
+        bias: Option<Region> as { cuda: "const char" },
+        c: Region as { cuda: "char" },
+        /// The groups, and then the order.
+        groups: Region as { cuda: "Group" },
+        n: usize,
+        k_blocks: usize,
+        group_count: usize,
+        /// The bytes from one expert's codes to the next's.
+        codes_stride: usize,
+        scales_stride: usize,
+        /// The consecutive rows of C that come from one row of A.
+        fan_out: usize,
+        epilogue: EpilogueScalars,
+        /// Whether the launch before this one may have made the groups.
+        waits_for_routing: bool,
+        /// How many products have had these groups before: 0 or 1.
+        earlier_products: usize,
+    }
+}
+
+/// Rows in groups, each of which has one expert.
+#[derive(Clone, Copy)]
+pub(super) struct Groups {
+    pub(super) region: Region,
+    pub(super) rows: usize,
+    /// The groups along a grid's y and z. The last may be empty.
+    pub(super) grid: [usize; 2],
+}
+
+impl Groups {
+    pub(super) fn count(self) -> usize {
+        self.grid[0] * self.grid[1]
+    }
+}
+
+/// One grouped multiplication.
+#[derive(Clone, Copy)]
+pub(super) struct Product {
+    pub(super) groups: Groups,
+    pub(super) a: Region,
+    /// The consecutive rows of C that come from one row of A.
+    pub(super) fan_out: usize,
+    pub(super) stack: Stack,
+    pub(super) c: Region,
+    /// Whether it is a layer's second.
+    pub(super) is_second: bool,
+}
+
+impl Product {
+    /// The same with A as the kernels multiply it.
+    pub(super) fn rounded(self, planner: &mut Planner<'_>) -> Self {
+        Self {
+            a: planner.rounded(self.a, self.groups.rows / self.fan_out, self.stack.format.blocks()),
+            ..self
+        }
+    }
+
+    pub(super) fn arguments(&self, planner: &Planner<'_>) -> GroupedArguments {
+        let Stack { format, weights, bias, epilogue, .. } = self.stack;
+        let one = format.with_rows(format.rows());
+        GroupedArguments {
+            a: present(self.a),
+            codes: present(weights.codes),
+            scales: present(weights.scales),
+            bias,
+            c: self.c,
+            groups: self.groups.region,
+            n: format.rows(),
+            k_blocks: format.blocks(),
+            group_count: self.groups.count(),
+            codes_stride: one.codes_bytes(),
+            scales_stride: one.scales_bytes(),
+            fan_out: self.fan_out,
+            epilogue,
+            waits_for_routing: !planner.routing_is_ready,
+            earlier_products: self.is_second.into(),
+        }
+    }
+}
+
+/// A kernel that multiplies groups of rows by their experts.
+pub(super) trait Multiplier {
+    /// The groups that it needs even where there are fewer rows.
+    const FEWEST_GROUPS: usize = 1;
+
+    /// The most rows in a group.
+    fn group_rows(&self, caps: &Capabilities) -> usize;
+
+    /// Launches it, after whatever A must go through.
+    fn multiply(&self, planner: &mut Planner<'_>, product: Product) -> Result<()>;
+
+    /// Launches a layer's two products, of which the first has no `c` yet and the second no `a`.
+    fn multiply_twice(&self, planner: &mut Planner<'_>, up: Product, down: Product) -> Result<()> {
+        through_rows(self, planner, up, down)
+    }
+}
+
+/// Both of a layer's products, with the hidden values between them as plain rows in scratch.
+pub(super) fn through_rows<M: Multiplier + ?Sized>(
+    multiplier: &M,
+    planner: &mut Planner<'_>,
+    up: Product,
+    down: Product,
+) -> Result<()> {
+    let hidden = planner.take(down.groups.rows * down.stack.format.columns() * VALUE_BYTES);
+    if up.stack.format.rows() > 0 {
+        multiplier.multiply(planner, Product { c: hidden, ..up })?;
+    }
+    multiplier.multiply(planner, Product { a: hidden, ..down })
+}
+
+pub(super) fn plan(multiplier: &impl Multiplier, work: &Work, caps: &Capabilities) -> Result<Plan> {
+    match work {
+        Work::Grouped { problem, is_counted } => plan_grouped(multiplier, problem, *is_counted, caps),
+        Work::Layer(problem) => {
+            plan_layer(problem, caps, |planner, piece| launch_layer(multiplier, planner, problem, piece))
+        }
+    }
+}
+
+/// The slots are A, the counts, the codes, scales and bias, C, and scratch.
+fn plan_grouped(
+    multiplier: &impl Multiplier,
+    problem: &GroupedProblem,
+    is_counted: bool,
+    caps: &Capabilities,
+) -> Result<Plan> {
+    let (GroupedProblem { rows, weights, epilogue, .. }, index_words) =
+        (*problem, index_words(problem.counts)?);
+    let (a_bytes, c_bytes) =
+        (VALUE_BYTES * weights.columns(), epilogue.columns(weights) * epilogue.output.bytes());
+    let counts_bytes = if is_counted { size_of::<u32>() * index_words * weights.experts() } else { 0 };
+    let mut plan = Plan::default();
+    let a = plan.input("a", (rows * a_bytes) as u64, VECTOR);
+    let counts = plan.input("counts", counts_bytes as u64, size_of::<u32>() as u64);
+    let stack = Stack::declare(&mut plan, weights, epilogue)?;
+    let c = plan.output("c", (rows * c_bytes) as u64, epilogue.output.bytes() as u64);
+    let (scratch, counts) = (Scratch::new(&mut plan), present(plan.whole(counts)));
+    let rows = if c_bytes > 0 { rows } else { 0 };
+    for rows in pieces(0..rows, most_rows(caps, weights.blocks(), c_bytes)) {
+        let (a, c) = (items(a, &rows, a_bytes), items(c, &rows, c_bytes));
+        let planner = &mut Planner::new(&mut plan, scratch, caps, problem.activations);
+        let routing = Routing {
+            kind: if is_counted { RoutingKind::Counts } else { RoutingKind::Single },
+            indices: counts,
+            index_words,
+            rows: rows.len(),
+            earlier_rows: rows.start,
+            experts: weights.experts(),
+            c: Some(c),
+        };
+        let groups = routing.launch(multiplier, planner)?;
+        multiplier.multiply(planner, Product { groups, a, fan_out: 1, stack, c, is_second: false })?;
+    }
+    Ok(plan)
+}
+
+fn launch_layer(
+    multiplier: &impl Multiplier,
+    planner: &mut Planner<'_>,
+    problem: &LayerProblem,
+    piece: Piece,
+) -> Result<()> {
+    /// In CUDA, the columns that a thread combines.
+    const THREAD_COLUMNS: usize = 4;
+    let (Piece { tokens, routed, y, up, down }, top_k, caps) = (piece, problem.top_k, planner.caps);
+    let (rows, experts, columns) = (tokens * top_k, up.format.experts(), down.format.rows());
+    let (kind, index_words) = (RoutingKind::Ids, index_words(problem.ids)?);
+    let routing =
+        Routing { kind, indices: Some(routed.ids), index_words, rows, earlier_rows: 0, experts, c: None };
+    let groups = routing.launch(multiplier, planner)?;
+    let outputs = planner.take_aligned(rows * columns * size_of::<f32>(), LINE_BYTES);
+    let first = Product { groups, a: routed.x, fan_out: top_k, stack: up, c: outputs, is_second: false };
+    multiplier.multiply_twice(
+        planner,
+        first,
+        Product { fan_out: 1, stack: down, is_second: true, ..first },
+    )?;
+
+    let arguments = CombineArguments {
+        outputs,
+        routing: routed.ids,
+        gates: routed.gates,
+        c: y,
+        tokens,
+        columns,
+        top_k,
+        experts,
+        index_words,
+        gates_type: Type::of(problem.gates)?,
+        c_type: Type::of(problem.output)?,
+    };
+    let blocks = match caps.accepts(ArtifactFormat::CudaSource) {
+        true => tokens * columns.div_ceil(THREAD_COLUMNS * THREADS),
+        false => (tokens * columns).div_ceil(THREADS),
+    };
+    let launch = planner.plan.call(Combine {}.on(caps), arguments, caps.folded_grid(blocks), THREADS);
+    launch.dependent = caps.features.dependent_launch;
     Ok(())
 }
 
-/// What says where the rows go, with the words of its integers.
-pub(super) enum Routing {
-    Single,
-    /// The last is the rows that earlier pieces have taken, which only WGSL needs.
-    Counts(Region, usize, usize),
-    Ids(Region, usize),
-}
-
-/// The most rows that can be sorted at once, where each has so many `blocks` in A and `c_bytes` in C.
-pub(super) fn most_rows(caps: &Capabilities, blocks: usize, c_bytes: usize) -> usize {
+/// The most rows that can be sorted at once, where each has `k_blocks` in A and `c_bytes` in C.
+fn most_rows(caps: &Capabilities, k_blocks: usize, c_bytes: usize) -> usize {
     if caps.accepts(ArtifactFormat::CudaSource) {
         return usize::MAX;
     }
     // A row's group and its place in the order take less than three groups, with all padding.
-    let scratch = blocks * STAGED_BLOCK_BYTES + 3 * GROUP_BYTES;
-    let routed = if caps.cuts_loops_short() {
-        MOST_ITERATIONS * THREADS / routing_steps(c_bytes / 2)
-    } else {
-        usize::MAX
+    let scratch_bytes = k_blocks * STAGED_BLOCK_BYTES + 3 * GROUP_BYTES;
+    let in_loops = match caps.cuts_loops_short() {
+        true => MOST_ITERATIONS * THREADS / routing_iterations(c_bytes / 2),
+        false => usize::MAX,
     };
-    most_items(caps, scratch.max(c_bytes)).min(routed).max(1)
+    most_items(caps, scratch_bytes.max(c_bytes)).min(in_loops).max(1)
 }
 
 /// The loop iterations that routing a row can take, over all threads, if it has so many `halves` in C.
-fn routing_steps(halves: usize) -> usize {
-    2 + halves + THREADS / WGSL_TILE[0]
+fn routing_iterations(halves: usize) -> usize {
+    2 + halves + THREADS / WGSL_ROWS
 }
 
-/// Some rows of C, in groups of one expert each.
-pub(super) struct Sorted {
+/// Where some rows go. [`RouteArguments`] describes the fields.
+struct Routing {
+    kind: RoutingKind,
+    indices: Option<Region>,
+    index_words: usize,
     rows: usize,
-    tiling: Tiling,
-    groups: Region,
-    /// The groups, along the grid's y and z.
-    grid: [usize; 2],
-    /// The products that have been planned.
-    products: usize,
+    earlier_rows: usize,
+    experts: usize,
+    c: Option<Region>,
 }
 
-impl Sorted {
-    /// Launches the routing of so many `rows` for all of `stacks`. Where counts leave rows out, it zeroes those of `c`.
-    pub(super) fn new(
-        planner: &mut Planner<'_>,
-        (rows, stacks): (usize, &[Format]),
-        routing: Routing,
-        c: Option<Region>,
-    ) -> Result<Self> {
-        expect_countable(rows)?;
-        let (caps, halves) = (planner.caps, c.map_or(0, |c| c.bytes as usize / 2 / rows));
-        caps.expect_short_loops(rows * routing_steps(halves) / THREADS, MOST_ITERATIONS)?;
-        let (tiling, experts) = (Tiling::new(rows, stacks, planner.activations, caps), stacks[0].experts());
-        let (group_rows, is_cuda) = (tiling.group_rows(caps), caps.accepts(ArtifactFormat::CudaSource));
-        // Each of a layer's pipelined products counts its tiles in a group of its own.
-        let count = rows.min(rows / group_rows + experts).max(1 + usize::from(tiling.is_pipelined()));
+impl Routing {
+    fn launch<M: Multiplier>(self, multiplier: &M, planner: &mut Planner<'_>) -> Result<Groups> {
+        /// In CUDA, many rows go to up to so many blocks of so many threads.
+        const LARGE_GRID: (usize, usize) = (32, 1024);
+        /// Each expert's first row, first group, and rows in earlier blocks.
+        const EXPERT_BYTES: usize = 3 * size_of::<u32>();
+        let Self { kind, indices, index_words, rows, earlier_rows, experts, c } = self;
+        let (caps, c_halves) = (planner.caps, c.map_or(0, |c| c.bytes as usize / 2 / rows));
+        caps.expect_short_loops(rows * routing_iterations(c_halves) / THREADS, MOST_ITERATIONS)?;
+        let group_rows = multiplier.group_rows(caps);
+        let count = rows.min(rows / group_rows + experts).max(M::FEWEST_GROUPS);
         let depth = count.div_ceil(caps.limits.grid[1] as usize);
-        let grid = [count.div_ceil(depth), depth];
         // Room for the smallest groups, so that scratch never shrinks as the rows grow.
-        let groups = planner.reserve((rows + depth) * GROUP_BYTES + 4 * rows);
-        let (kind, routing, words, taken) = match routing {
-            Routing::Single => (0, groups, 1, 0),
-            Routing::Counts(counts, words, taken) => (1, counts, words, taken),
-            Routing::Ids(ids, words) => (2, ids, words, 0),
+        let region = planner.take((rows + depth) * GROUP_BYTES + rows * size_of::<u32>());
+        let groups = Groups { region, rows, grid: [count.div_ceil(depth), depth] };
+        let arguments = RouteArguments {
+            routing: indices,
+            groups: region,
+            c,
+            kind,
+            index_words,
+            rows,
+            experts,
+            group_rows,
+            group_count: groups.count(),
+            c_halves,
+            earlier_rows,
         };
-        let scalars = [kind, words, rows, experts, group_rows, grid[0] * depth, halves];
-        let kernel = Portable::Route.kernel(caps).with("MOST_EXPERTS", MOST_EXPERTS as i32);
-        let (blocks, threads) =
-            if is_cuda && rows > 4 * THREADS { (rows.div_ceil(1024).min(32), 1024) } else { (1, THREADS) };
-        (planner.plan.launch(kernel, [blocks, 1, 1], threads))
-            .shared(if is_cuda { 12 * (experts + 1) } else { 0 })
-            .regions([routing, groups, c.unwrap_or(groups)])
-            .scalars(scalars.into_iter().chain((!is_cuda).then_some(taken)))
-            .dependent = caps.features.dependent_launch;
-        Ok(Self { rows, tiling, groups, grid, products: 0 })
-    }
-
-    fn reserve_image(&self, planner: &mut Planner<'_>, weights: Format) -> Region {
-        // Whole lines copy fastest, and scratch is usually aligned for them.
-        planner.reserve_aligned(self.rows * weights.blocks().div_ceil(2) * LINE_BYTES, LINE_BYTES)
-    }
-
-    /// Gathers the groups' rows of `a` as wgmma reads them.
-    fn image(&self, planner: &mut Planner<'_>, a: Region, sharing: usize, weights: Format) -> Region {
-        let image = self.reserve_image(planner, weights);
-        let kernel = Kernel::from_text(ArtifactFormat::CudaSource, "experts_image", EXPERTS_IMAGE);
-        let ([across, depth], quarters) =
-            (self.grid, 4 * self.tiling.group_rows(planner.caps) * steps(weights));
-        let grid = [quarters.div_ceil(THREADS) * across * depth, 1, 1];
-        (planner.plan.launch(kernel, grid, THREADS))
-            .regions([a, image, self.groups])
-            .scalars([weights.blocks(), across * depth, sharing])
-            .dependent = true;
-        image
-    }
-
-    /// `a` as the kernel reads it. Each of its rows serves `sharing` consecutive rows of C.
-    fn operand(
-        &self,
-        planner: &mut Planner<'_>,
-        a: Region,
-        sharing: usize,
-        weights: Format,
-    ) -> Result<Region> {
-        let a = planner.rounded(a, weights.blocks())?;
-        Ok(if self.tiling.is_pipelined() { self.image(planner, a, sharing, weights) } else { a })
-    }
-
-    /// Multiplies `a`, which has a row for each of `c`.
-    pub(super) fn multiply(
-        &mut self,
-        planner: &mut Planner<'_>,
-        a: Region,
-        stack: Stack,
-        c: Region,
-    ) -> Result<()> {
-        let a = self.operand(planner, a, 1, stack.format)?;
-        self.product(planner, (a, 1), stack, (c, false))
-    }
-
-    /// Takes each token of `x` through both stacks, for each of its `top_k` choices.
-    pub(super) fn multiply_twice(
-        &mut self,
-        planner: &mut Planner<'_>,
-        (x, top_k): (Region, usize),
-        [up, down]: [Stack; 2],
-        c: Region,
-    ) -> Result<()> {
-        // Unless its result must be rounded again, the first product writes the second's image.
-        let is_imaged = self.tiling.is_pipelined() && planner.activations == Activations::Bf16;
-        let hidden = match is_imaged {
-            true => self.reserve_image(planner, down.format),
-            false => planner.reserve(2 * self.rows * down.format.columns()),
-        };
-        if up.format.rows() > 0 {
-            let x = self.operand(planner, x, top_k, up.format)?;
-            self.product(planner, (x, top_k), up, (hidden, is_imaged))?;
-        }
-        if is_imaged {
-            self.product(planner, (hidden, 1), down, (c, false))
-        } else {
-            self.multiply(planner, hidden, down, c)
-        }
-    }
-
-    fn product(
-        &mut self,
-        planner: &mut Planner<'_>,
-        (a, sharing): (Region, usize),
-        stack @ Stack { format, slots, .. }: Stack,
-        (c, is_imaged): (Region, bool),
-    ) -> Result<()> {
-        let (caps, one, n, [across, depth]) =
-            (planner.caps, format.with_experts(1)?, format.rows(), self.grid);
-        expect_short_products(caps, format.blocks())?;
-        let Block { kernel, columns, threads, shared, staying } =
-            self.tiling.block(format, planner.activations, caps)?;
-        let is_portable = self.tiling == Tiling::Portable;
-        let grid = |n: usize| {
-            let grid = [n.div_ceil(columns), across, depth];
-            match staying {
-                Some(each) => {
-                    [(each * caps.multiprocessors.max(1) as usize).min(grid.iter().product()), 1, 1]
-                }
-                None if is_portable => caps.folded_grid(grid.iter().product()),
-                None => grid,
+        let is_cuda = caps.accepts(ArtifactFormat::CudaSource);
+        let (blocks, threads) = match LARGE_GRID {
+            (most_blocks, threads) if is_cuda && rows > threads => {
+                (rows.div_ceil(threads).min(most_blocks), threads)
             }
+            _ => (1, THREADS),
         };
-        let (kernel, finish) = stack.finishing(
-            kernel
-                .with("LAYOUT", format.layout().code() as i32)
-                .with("QUANTIZED", 0)
-                .with("IMAGED", is_imaged.into()),
-        )?;
-        let strides = [one.codes_bytes(), one.scales_bytes()];
-        let stacks = pieces(0..format.experts(), most_items(caps, strides[0]));
-        for (experts, band) in
-            stacks.flat_map(|experts| bands(caps, [one]).map(move |band| (experts.clone(), band)))
-        {
-            // From the band of the first of these experts to that of the last.
-            let [mut codes, mut scales] =
-                one.band([0, 1].map(|part| items(slots[part], &experts, strides[part])), &band);
-            codes.bytes += ((experts.len() - 1) * strides[0]) as u64;
-            scales.bytes += ((experts.len() - 1) * strides[1]) as u64;
-            // What is empty is never read, but the kernel must still be given a region.
-            let regions = [a, codes, scales, planner.plan.whole(slots[2]), c, self.groups];
-            let own = [
-                band.len(),
-                format.blocks(),
-                across * depth,
-                experts.start,
-                experts.len(),
-                strides[0],
-                strides[1],
-                sharing,
-            ];
-            // Only bindings make more than one band.
-            let last = match caps.accepts(ArtifactFormat::CudaSource) {
-                true => vec![(!planner.routing_is_ready).into(), self.products],
-                false => vec![band.start, n],
-            };
-            let launch = planner.plan.launch(kernel.clone(), grid(band.len()), threads);
-            launch.shared(shared).scalars(own.into_iter().chain(finish).chain(last));
-            launch.regions(regions.map(|region| if region.bytes == 0 { self.groups } else { region }));
-            launch.dependent = !is_portable && caps.features.dependent_launch;
-        }
-        planner.routing_is_ready = !is_portable;
-        self.products += 1;
-        Ok(())
+        let launch = planner.plan.call(
+            Route { most_experts: MOST_EXPERTS }.on(caps),
+            arguments,
+            [blocks, 1, 1],
+            threads,
+        );
+        launch.shared(if is_cuda { EXPERT_BYTES * (experts + 1) } else { 0 }).dependent =
+            caps.features.dependent_launch;
+        Ok(groups)
     }
 }

@@ -1,17 +1,20 @@
-//! AMD's tiers: one launch multiplies on the matrix cores, from weights in any layout as they are.
+//! AMD's family: one launch multiplies on the matrix cores, from weights in any layout as they are.
 
 use std::fmt;
 
-use gpu_core::{ArtifactFormat, Capabilities, Kernel, MatrixUnit, Plan, Result, pieces};
-use kernwright_kernels_hip::{MXFP4_GATHER, MXFP4_NATIVE, MXFP4_WIDENED};
+use gpu_core::declare::{Declaration, Specialise, Specialised};
+use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, pieces};
+use kernwright_kernels_hip as hip;
+use kernwright_tuning::Family;
 
-use super::{Problem, Slots, VALUE};
-use crate::kernels::{items, launch_flat, typed};
+use super::planner::Planner;
+use super::problem::Product;
+use crate::kernels::{KernelLayout, Type, launch_flat, multiprocessors};
 
-// These mirror kernels-hip/src/mxfp4/multiply.hip.
+// These mirror kernels-hip/src/mxfp4/multiply.cuh.
 const WAVE: usize = 64;
+/// The rows of each operand in an MFMA tile.
 const SIDE: usize = 16;
-const STEP_BLOCKS: usize = 4;
 const F32: usize = size_of::<f32>();
 
 /// A wave's tiles along M and N, and a block's waves along N and K.
@@ -28,8 +31,69 @@ const BLOCKS: &[[usize; 4]] = &[
     [4, 4, 4, 1],
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Kind {
+gpu_core::arguments! {
+    struct MultiplyArguments {
+        /// Its values, or if STAGED its codes.
+        a: Region as { cuda: "const Words" },
+        a_scales: Option<Region> as { cuda: "const u8" },
+        codes: Region as { cuda: "const Words" },
+        scales: Region as { cuda: "const u8" },
+        c: Region as { cuda: "u16" },
+        /// Where blocks split K, the sums of each split, which are as large as C.
+        partial_sums: Option<Region> as { cuda: "float" },
+        m: usize,
+        n: usize,
+        k_blocks: usize,
+        /// The blocks that split K.
+        splits: usize,
+        scale_carry: u32,
+    }
+}
+
+macro_rules! multiply {
+    ($name:ident, $entry:literal, $file:literal) => {
+        gpu_core::kernel! {
+            struct $name {
+                layout: KernelLayout = KernelLayout::Aiter,
+                a_type: Type = Type::Bf16,
+                /// Whether A is plain MXFP4.
+                staged: bool = false,
+                m_tiles: usize = 2,
+                n_tiles: usize = 2,
+                n_waves: usize = 1,
+                k_waves: usize = 4,
+            }
+            entry: $entry,
+            sources: [hip::source($file)],
+            arguments: MultiplyArguments,
+        }
+    };
+}
+
+multiply!(Native, "mxfp4_native", "mxfp4/native.hip");
+multiply!(Widened, "mxfp4_widened", "mxfp4/widened.hip");
+
+gpu_core::arguments! {
+    struct ReduceArguments {
+        /// By split, and then by output.
+        partial_sums: Region as { cuda: "const float" },
+        c: Region as { cuda: "u16" },
+        outputs: usize,
+        splits: usize,
+    }
+}
+
+gpu_core::kernel! {
+    struct Reduce {
+        c_type: Type = Type::Bf16,
+    }
+    entry: "mxfp4_reduce",
+    sources: [hip::source("mxfp4/reduce.hip")],
+    arguments: ReduceArguments,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
     /// The scaled MFMA, with A quantised in the same kernel.
     Native,
     /// The same, with A quantised by a launch before.
@@ -38,156 +102,177 @@ enum Kind {
     Widened,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub(super) struct Mfma {
-    kind: Kind,
+    form: Form,
     m_tiles: usize,
     n_tiles: usize,
     n_waves: usize,
     k_waves: usize,
-    /// The blocks that share K. More than one take another launch to add their parts.
+    /// The blocks that split K. More than one take another launch to add their partial sums.
     splits: usize,
 }
 
 impl fmt::Display for Mfma {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { m_tiles, n_tiles, n_waves, k_waves, splits, .. } = self;
-        write!(f, "{}-m{}-n{}x{n_waves}-k{k_waves}x{splits}", self.name(), SIDE * m_tiles, SIDE * n_tiles)
+        let Self { form, m_tiles, n_tiles, n_waves, k_waves, splits } = self;
+        let name = match form {
+            Form::Native => "fp4",
+            Form::Staged => "fp4staged",
+            Form::Widened => "mfma",
+        };
+        write!(f, "{name}-m{}-n{}x{n_waves}-k{k_waves}x{splits}", SIDE * m_tiles, SIDE * n_tiles)
     }
 }
 
 impl Mfma {
-    pub(super) fn all() -> impl Iterator<Item = Self> {
-        [Kind::Native, Kind::Staged, Kind::Widened].into_iter().flat_map(|kind| {
-            BLOCKS.iter().flat_map(move |&[m_tiles, n_tiles, n_waves, k_waves]| {
-                [1, 2, 4, 7, 14].map(|splits| Self { kind, m_tiles, n_tiles, n_waves, k_waves, splits })
-            })
-        })
+    fn is_staged(self, product: &Product) -> bool {
+        self.form != Form::Native && product.activations.is_quantized()
     }
 
-    pub(super) fn name(self) -> &'static str {
-        match self.kind {
-            Kind::Native => "fp4",
-            Kind::Staged => "fp4staged",
-            Kind::Widened => "mfma",
+    fn grid(self, product: &Product, m: usize) -> [usize; 3] {
+        let columns = SIDE * self.n_tiles * self.n_waves;
+        [product.weights.rows().div_ceil(columns), m.div_ceil(SIDE * self.m_tiles), self.splits]
+    }
+
+    fn kernel(self, product: &Product, caps: &Capabilities) -> Specialised<MultiplyArguments> {
+        let Self { m_tiles, n_tiles, n_waves, k_waves, .. } = self;
+        let (layout, a_type) = (product.weights.layout().into(), product.activations.a_type());
+        let staged = self.is_staged(product);
+        match self.form {
+            Form::Widened => Widened { layout, a_type, staged, m_tiles, n_tiles, n_waves, k_waves }.on(caps),
+            _ => Native { layout, a_type, staged, m_tiles, n_tiles, n_waves, k_waves }.on(caps),
+        }
+    }
+}
+
+impl Family<Product> for Mfma {
+    fn candidates() -> Vec<Self> {
+        let blocks = |form| {
+            BLOCKS.iter().flat_map(move |&[m_tiles, n_tiles, n_waves, k_waves]| {
+                [1, 2, 4, 7, 14].map(|splits| Self { form, m_tiles, n_tiles, n_waves, k_waves, splits })
+            })
+        };
+        [Form::Native, Form::Staged, Form::Widened].into_iter().flat_map(blocks).collect()
+    }
+
+    fn kernels() -> Vec<&'static Declaration> {
+        vec![Native::DECLARATION, Widened::DECLARATION, Reduce::DECLARATION]
+    }
+
+    /// The estimate was never fitted, so those with a block for every compute unit are a kind of their own.
+    fn kind(&self, product: &Product, caps: &Capabilities) -> &'static str {
+        let blocks = self.grid(product, product.m).into_iter().fold(1, usize::saturating_mul);
+        match (self.form, blocks >= multiprocessors(caps)) {
+            (Form::Native, false) => "fp4",
+            (Form::Native, true) => "fp4, filling",
+            (Form::Staged, false) => "fp4staged",
+            (Form::Staged, true) => "fp4staged, filling",
+            (Form::Widened, false) => "mfma",
+            (Form::Widened, true) => "mfma, filling",
         }
     }
 
-    fn is_staged(self, problem: &Problem) -> bool {
-        self.kind != Kind::Native && problem.activations.rule().is_some()
-    }
-
-    pub(super) fn fits(self, problem: &Problem, caps: &Capabilities) -> bool {
-        let has_cores = match self.kind {
-            Kind::Widened => caps.has(MatrixUnit::Mfma),
-            _ => caps.has(MatrixUnit::ScaledMfma) && problem.activations.rule().is_some(),
+    fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
+        let has_cores = match self.form {
+            Form::Widened => caps.has(MatrixUnit::Mfma),
+            _ => caps.has(MatrixUnit::ScaledMfma) && product.activations.is_quantized(),
         };
-        let steps = problem.weights.blocks().div_ceil(STEP_BLOCKS);
         // Two steps of four tiles of A in both parts of f16 would not fit the registers.
         has_cores
-            && steps > (self.splits - 1) * self.k_waves
-            && self.m_tiles * problem.activations.parts() <= 4
-            && self.grid(problem, 1)[0] <= caps.limits.grid[0] as usize
+            && product.weights.steps() > (self.splits - 1) * self.k_waves
+            && self.m_tiles * product.activations.parts() <= 4
+            && self.grid(product, 1)[0] <= caps.limits.grid[0] as usize
     }
 
-    fn grid(self, problem: &Problem, m: usize) -> [usize; 3] {
-        let columns = SIDE * self.n_tiles * self.n_waves;
-        [problem.weights.rows().div_ceil(columns), m.div_ceil(SIDE * self.m_tiles), self.splits]
-    }
+    /// A compute unit's instructions, its loads and their latency are added in quadrature. The rates are an MI355X's on
+    /// paper, and have not been fitted to one.
+    fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
+        const CYCLES_PER_US: f64 = 2400.0;
+        const LOAD_LATENCY: f64 = 0.6;
+        const LAUNCH: f64 = 2.0;
+        // For one compute unit.
+        const MEMORY_BYTES_PER_US: f64 = 25e3;
+        const CACHE_BYTES_PER_US: f64 = 120e3;
+        const SIMDS: f64 = 4.0;
+        const RESIDENT_WAVES: f64 = 16.0;
+        // For a step of one tile.
+        const TILE_BYTES: f64 = 17.0 * WAVE as f64;
+        const QUANTIZE_CYCLES: f64 = 220.0;
+        const FP4_PRODUCT_CYCLES: f64 = 16.0;
+        /// To widen, and to multiply in bf16.
+        const GFX950_CYCLES: (f64, f64) = (70.0, 64.0);
+        const GFX942_CYCLES: (f64, f64) = (330.0, 128.0);
+        /// Staging reads bf16 and writes MXFP4.
+        const STAGED_VALUE_BYTES: f64 = 2.5;
 
-    pub(super) fn fills(self, problem: &Problem, m: usize, caps: &Capabilities) -> bool {
-        self.grid(problem, m).into_iter().fold(1, usize::saturating_mul) >= caps.multiprocessors as usize
-    }
-
-    fn kernel(self, problem: &Problem) -> Result<Kernel> {
-        let (entry, source) = match self.kind {
-            Kind::Widened => ("mxfp4_widened", MXFP4_WIDENED),
-            _ => ("mxfp4_native", MXFP4_NATIVE),
-        };
-        let kernel = Kernel::from_text(ArtifactFormat::HipSource, entry, source)
-            .with("LAYOUT", problem.weights.layout().code() as i32)
-            .with("STAGED", self.is_staged(problem).into())
-            .with("M_TILES", self.m_tiles as i32)
-            .with("N_TILES", self.n_tiles as i32)
-            .with("N_WAVES", self.n_waves as i32)
-            .with("K_WAVES", self.k_waves as i32);
-        typed(kernel, problem.activations.element())
-    }
-
-    pub(super) fn plan(
-        self,
-        plan: &mut Plan,
-        slots: &Slots,
-        problem: &Problem,
-        m: usize,
-        caps: &Capabilities,
-    ) -> Result<()> {
-        let (weights, activations) = (problem.weights, problem.activations);
-        let (n, waves) = (weights.rows(), self.n_waves * self.k_waves);
-        let sums = if self.k_waves > 1 { waves * self.m_tiles * self.n_tiles * SIDE * SIDE * F32 } else { 0 };
-        for rows in pieces(0..m, caps.limits.grid[1] as usize * SIDE * self.m_tiles) {
-            let (a, c) = (items(slots.a, &rows, weights.columns() * VALUE), items(slots.c, &rows, n * VALUE));
-            let (mut operand, mut used, outputs) = ([a, a], 0, rows.len() * n);
-            if let Some(rule) = activations.rule().filter(|_| self.is_staged(problem)) {
-                operand = slots.quantize(plan, caps, a, rule)?;
-                used = ((operand[1].offset + operand[1].bytes) as usize).next_multiple_of(F32);
+        let Product { m, weights, activations, .. } = *product;
+        let ([across, down, splits], units) =
+            (self.grid(product, m).map(|n| n as f64), multiprocessors(caps) as f64);
+        let waves = (across * down * splits / units).ceil() * (self.n_waves * self.k_waves) as f64;
+        let steps = weights.steps().div_ceil(self.k_waves * self.splits) as f64;
+        let (m_tiles, n_tiles, staged) = (self.m_tiles as f64, self.n_tiles as f64, self.is_staged(product));
+        let (widen, multiply) = if caps.has(MatrixUnit::ScaledMfma) { GFX950_CYCLES } else { GFX942_CYCLES };
+        let cycles = match self.form {
+            Form::Native => m_tiles * (QUANTIZE_CYCLES + n_tiles * FP4_PRODUCT_CYCLES),
+            Form::Staged => m_tiles * n_tiles * FP4_PRODUCT_CYCLES,
+            Form::Widened => {
+                let widened_tiles = n_tiles + f64::from(staged) * m_tiles;
+                widened_tiles * widen + m_tiles * n_tiles * multiply * activations.parts() as f64
             }
-            let parts =
-                if self.splits > 1 { slots.reserve(plan, used, self.splits * outputs * F32) } else { c };
-            let regions =
-                [operand[0], operand[1], plan.whole(slots.codes), plan.whole(slots.scales), c, parts];
-            plan.launch(self.kernel(problem)?, self.grid(problem, rows.len()), WAVE * waves)
-                .shared(sums)
-                .regions(regions)
-                .scalars([rows.len(), n, weights.blocks(), self.splits, activations.bias()]);
-            if self.splits > 1 {
-                let gather = Kernel::from_text(ArtifactFormat::HipSource, "mxfp4_gather", MXFP4_GATHER);
-                let gather = typed(gather, activations.element())?;
-                launch_flat(plan, caps, gather, outputs, [parts, c], [outputs, self.splits]);
+        };
+        let issue = (waves / SIMDS).ceil() * steps * cycles / CYCLES_PER_US;
+        // A tile of bf16 is as large as four of MXFP4.
+        let a_tiles = m_tiles * if staged { 1.0 } else { 4.0 };
+        let step_loads = n_tiles / down / MEMORY_BYTES_PER_US + (n_tiles + a_tiles) / CACHE_BYTES_PER_US;
+        let loads = waves * steps * TILE_BYTES * step_loads;
+        let latency = (waves / RESIDENT_WAVES).ceil() * (steps + 1.0) / 2.0 * LOAD_LATENCY;
+        let pass = |bytes: f64| LAUNCH + bytes / (units * MEMORY_BYTES_PER_US);
+        let staging =
+            if staged { pass(STAGED_VALUE_BYTES * m as f64 * weights.columns() as f64) } else { 0.0 };
+        // Partial sums are written and read.
+        let partial_bytes = 2.0 * F32 as f64 * splits * m as f64 * weights.rows() as f64;
+        let reduction = if self.splits > 1 { pass(partial_bytes) } else { 0.0 };
+        Some(staging + issue.hypot(loads).hypot(latency) + reduction)
+    }
+
+    fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
+        let (Product { weights, activations, .. }, splits) = (*product, self.splits);
+        let (mut planner, waves) = (Planner::new(product, caps), self.n_waves * self.k_waves);
+        let wave_sums_bytes = self.m_tiles * self.n_tiles * SIDE * SIDE * F32;
+        for rows in pieces(0..product.m, caps.limits.grid[1] as usize * SIDE * self.m_tiles) {
+            let (a, c, mut scratch) = (planner.a(&rows), planner.c(&rows), planner.scratch);
+            let rule = activations.rule().filter(|_| self.is_staged(product));
+            let staged = rule.map(|rule| planner.quantize(&mut scratch, a, rule));
+            let outputs = rows.len() * weights.rows();
+            let partial_sums = (splits > 1).then(|| scratch.take(&mut planner.plan, splits * outputs * F32));
+            let arguments = MultiplyArguments {
+                a: staged.map_or(a, |a| a.codes),
+                a_scales: staged.map(|a| a.scales),
+                codes: planner.weights.codes,
+                scales: planner.weights.scales,
+                c,
+                partial_sums,
+                m: rows.len(),
+                n: weights.rows(),
+                k_blocks: weights.blocks(),
+                splits,
+                scale_carry: activations.scale_carry(),
+            };
+            let (kernel, grid) = (self.kernel(product, caps), self.grid(product, rows.len()));
+            let shared_bytes = if self.k_waves > 1 { waves * wave_sums_bytes } else { 0 };
+            planner.plan.call(kernel, arguments, grid, WAVE * waves).shared(shared_bytes);
+            if let Some(partial_sums) = partial_sums {
+                let reduce = Reduce { c_type: activations.a_type() }.on(caps);
+                launch_flat(
+                    &mut planner.plan,
+                    caps,
+                    reduce,
+                    ReduceArguments { partial_sums, c, outputs, splits },
+                    outputs,
+                );
             }
         }
-        Ok(())
-    }
-
-    /// An estimate of the time: a compute unit's instructions, its loads and their latency, added in
-    /// quadrature. The rates are an MI355X's on paper, and have not been fitted to one.
-    pub(super) fn microseconds(self, problem: &Problem, m: usize, caps: &Capabilities) -> f64 {
-        const CYCLES: f64 = 2400.0;
-        const LATENCY: f64 = 0.6;
-        const LAUNCH: f64 = 2.0;
-        // In bytes a microsecond, for one compute unit.
-        const FROM_MEMORY: f64 = 25e3;
-        const FROM_CACHE: f64 = 120e3;
-        const TILE_BYTES: f64 = 17.0 * WAVE as f64;
-
-        let ([across, down, splits], units) = (self.grid(problem, m), f64::from(caps.multiprocessors.max(1)));
-        let waves = (across as f64 * down as f64 * splits as f64 / units).ceil()
-            * (self.n_waves * self.k_waves) as f64;
-        let steps = problem.weights.blocks().div_ceil(STEP_BLOCKS).div_ceil(self.k_waves * splits) as f64;
-        let (m_tiles, n_tiles, staged) = (self.m_tiles as f64, self.n_tiles as f64, self.is_staged(problem));
-        let (widen, product) = if caps.has(MatrixUnit::ScaledMfma) { (70.0, 64.0) } else { (330.0, 128.0) };
-        let cycles = match self.kind {
-            Kind::Native => m_tiles * (220.0 + 16.0 * n_tiles),
-            Kind::Staged => m_tiles * n_tiles * 16.0,
-            Kind::Widened => {
-                (n_tiles + f64::from(staged) * m_tiles) * widen
-                    + m_tiles * n_tiles * product * problem.activations.parts() as f64
-            }
-        };
-        let issue = (waves / 4.0).ceil() * steps * cycles / CYCLES;
-        let a_tiles = m_tiles * if staged { 1.0 } else { 4.0 };
-        let loads = waves
-            * steps
-            * TILE_BYTES
-            * (n_tiles / down as f64 / FROM_MEMORY + (n_tiles + a_tiles) / FROM_CACHE);
-        let latency = (waves / 16.0).ceil() * (steps + 1.0) / 2.0 * LATENCY;
-        let pass = |bytes: f64| LAUNCH + bytes / (units * FROM_MEMORY);
-        let before = if staged { pass(2.5 * m as f64 * problem.weights.columns() as f64) } else { 0.0 };
-        let after = if splits > 1 {
-            pass(8.0 * splits as f64 * m as f64 * problem.weights.rows() as f64)
-        } else {
-            0.0
-        };
-        before + issue.hypot(loads).hypot(latency) + after
+        Ok(planner.plan)
     }
 }

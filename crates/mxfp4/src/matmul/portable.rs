@@ -1,30 +1,97 @@
-//! The portable tier in CUDA: A is quantised into scratch, and a kernel in plain f32 multiplies.
+//! The portable family, which multiplies in plain f32 on any device. In CUDA, A is first quantised into scratch.
 
-use gpu_core::{Capabilities, Plan, Result};
+use std::fmt;
 
-use super::{Problem, Slots};
-use crate::kernels::{PORTABLE_SHARED_BYTES, PORTABLE_SIDE, Portable, THREADS};
+use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::{ArtifactFormat, Capabilities, Plan, Region, Result};
+use kernwright_kernels_cuda as cuda;
+use kernwright_tuning::Family;
 
-pub(super) fn plan(
-    plan: &mut Plan,
-    slots: &Slots,
-    problem: &Problem,
-    m: usize,
-    caps: &Capabilities,
-) -> Result<()> {
-    let (weights, activations) = (problem.weights, problem.activations);
-    let (n, blocks) = (weights.rows(), weights.blocks());
-    let [a, codes, scales, c] = [slots.a, slots.codes, slots.scales, slots.c].map(|slot| plan.whole(slot));
-    let rule = activations.rule().filter(|_| blocks > 0);
-    let [a, a_scales] = rule.map_or(Ok([a, a]), |rule| slots.quantize(plan, caps, a, rule))?;
-    let kernel = (Portable::Multiply.typed(caps, activations.element())?)
-        .with("LAYOUT", weights.layout().code() as i32)
-        .with("QUANTIZED", rule.is_some().into())
-        .with("SHARED_BYTES", PORTABLE_SHARED_BYTES as i32);
-    // With K = 0 nothing is read, but the kernel must still be given regions.
-    plan.launch(kernel, caps.folded_grid(m.div_ceil(PORTABLE_SIDE) * n.div_ceil(PORTABLE_SIDE)), THREADS)
-        .shared(PORTABLE_SHARED_BYTES)
-        .regions(if blocks == 0 { [c; 5] } else { [a, a_scales, codes, scales, c] })
-        .scalars([m, n, blocks]);
-    Ok(())
+use super::planner::Planner;
+use super::problem::Product;
+use super::wgsl;
+use crate::codec::launches::QuantizeKernel;
+use crate::kernels::{KernelLayout, THREADS, Type, present};
+use crate::portable::{CUDA_SHARED_BYTES, CUDA_SIDE};
+
+gpu_core::arguments! {
+    struct MultiplyArguments {
+        /// Its values, or if QUANTIZED its codes. It and the weights are absent if K is 0.
+        a: Option<Region> as { cuda: "const u16" },
+        a_scales: Option<Region> as { cuda: "const u8" },
+        codes: Option<Region> as { cuda: "const u16" },
+        scales: Option<Region> as { cuda: "const u8" },
+        c: Region as { cuda: "u16" },
+        m: usize,
+        n: usize,
+        k_blocks: usize,
+    }
+}
+
+gpu_core::kernel! {
+    struct Multiply {
+        a_type: Type = Type::Bf16,
+        layout: KernelLayout = KernelLayout::Plain,
+        /// Whether A is plain MXFP4.
+        quantized: bool = true,
+        shared_bytes: usize = CUDA_SHARED_BYTES,
+    }
+    entry: "mxfp4_multiply",
+    sources: [cuda::source("mxfp4/multiply.cu")],
+    arguments: MultiplyArguments,
+}
+
+pub(super) struct Portable;
+
+impl fmt::Display for Portable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("portable")
+    }
+}
+
+impl Family<Product> for Portable {
+    fn candidates() -> Vec<Self> {
+        vec![Self]
+    }
+
+    fn kernels() -> Vec<&'static Declaration> {
+        [vec![QuantizeKernel::DECLARATION, Multiply::DECLARATION], wgsl::kernels()].concat()
+    }
+
+    fn kind(&self, _: &Product, _: &Capabilities) -> &'static str {
+        "portable"
+    }
+
+    fn fits(&self, _: &Product, _: &Capabilities) -> bool {
+        true
+    }
+
+    fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
+        if !caps.accepts(ArtifactFormat::CudaSource) {
+            return wgsl::plan(product, caps);
+        }
+        let Product { m, weights, activations, .. } = *product;
+        let (mut planner, n, k_blocks) = (Planner::new(product, caps), weights.rows(), weights.blocks());
+        let (a, mut scratch) = (present(planner.a(&(0..m))), planner.scratch);
+        let quantized = a.zip(activations.rule()).map(|(a, rule)| planner.quantize(&mut scratch, a, rule));
+        let kernel = Multiply {
+            a_type: activations.a_type(),
+            layout: weights.layout().into(),
+            quantized: quantized.is_some(),
+            shared_bytes: CUDA_SHARED_BYTES,
+        };
+        let arguments = MultiplyArguments {
+            a: quantized.map(|a| a.codes).or(a),
+            a_scales: quantized.map(|a| a.scales),
+            codes: present(planner.weights.codes),
+            scales: present(planner.weights.scales),
+            c: planner.c(&(0..m)),
+            m,
+            n,
+            k_blocks,
+        };
+        let grid = caps.folded_grid(m.div_ceil(CUDA_SIDE) * n.div_ceil(CUDA_SIDE));
+        planner.plan.call(kernel.on(caps), arguments, grid, THREADS).shared(CUDA_SHARED_BYTES);
+        Ok(planner.plan)
+    }
 }

@@ -1,125 +1,220 @@
-//! The B200's tier: a launch quantises A into an image, and the next multiplies FP4 by FP4 with tcgen05.
-//! Weights in aiter's layout are prepacked into scratch first.
+//! The B200's family: a launch quantises A into scratch, and the next multiplies FP4 by FP4 with tcgen05. Weights in
+//! aiter's layout are prepacked into scratch first.
 
 use std::fmt;
 
+use gpu_core::declare::{Declaration, Specialise};
 use gpu_core::{Capabilities, ElementType, MatrixUnit, Plan, Region, Result, TensorMap, pieces};
-use kernwright_kernels_cuda::{MXFP4_NATIVE_IMAGE, MXFP4_TCGEN05};
+use kernwright_kernels_cuda as cuda;
+use kernwright_tuning::Family;
 
-use super::split::{MOST_STAGED, reader, steps};
-use super::{Problem, Slots, VALUE};
-use crate::kernels::items;
+use super::planner::{MOST_STAGED_BYTES, Planner};
+use super::problem::Product;
+use crate::codec::launches::ConvertKernel;
+use crate::format::STEP_BLOCKS;
+use crate::kernels::{KernelLayout, multiprocessors};
 use crate::{Format, Layout};
 
-// These mirror kernels-cuda/src/conveyor.cuh and mxfp4/native.cu.
+// These mirror kernels-cuda/src/tcgen05_pipeline.cuh and mxfp4/tcgen05.cu.
+/// A block's rows of the weights, and its worker threads.
 const SIDE: usize = 128;
 const THREADS: usize = SIDE + 64;
+/// The codes of one step of a row.
 const LINE_BYTES: usize = 64;
-const IMAGE_THREADS: usize = 128;
+/// The columns of tensor memory that the scales of a step of 128 rows take.
+const SCALE_COLUMNS: usize = 4;
+const STAGING_THREADS: usize = 128;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Native {
+gpu_core::arguments! {
+    struct StageArguments {
+        a: Region as { cuda: "const uint4" },
+        /// By a block's rows of A, and then by step.
+        staged: Region as { cuda: "Fp4Step<ROWS>" },
+        m: usize,
+        k_blocks: usize,
+        scale_carry: u32,
+    }
+}
+
+gpu_core::kernel! {
+    struct StageFp4 {
+        /// The rows of A that a block multiplies.
+        rows: usize = 64,
+    }
+    entry: "mxfp4_stage_fp4",
+    sources: [cuda::source("mxfp4/stage_fp4.cu").with_types("mxfp4/fp4_step.cuh")],
+    arguments: StageArguments,
+}
+
+gpu_core::arguments! {
+    struct MultiplyArguments {
+        /// Tiles of 128 lines of 64 bytes, with zeros beyond the edges.
+        codes: TensorMap,
+        staged: Region as { cuda: "const Fp4Step<ROWS>" },
+        scales: Region as { cuda: "const u8" },
+        c: Region as { cuda: "u16" },
+        m: usize,
+        n: usize,
+        k_blocks: usize,
+        /// The steps of K that a block takes.
+        split_steps: usize,
+    }
+}
+
+gpu_core::kernel! {
+    struct Multiply {
+        layout: KernelLayout = KernelLayout::Prepacked,
+        /// A block's rows of A.
+        rows: usize = EXAMPLE.rows,
+        cluster: usize = EXAMPLE.cluster,
+        stages: usize = EXAMPLE.stages(),
+        /// The columns of tensor memory.
+        columns: usize = EXAMPLE.columns(),
+        shared_bytes: usize = EXAMPLE.shared_bytes(),
+    }
+    entry: "mxfp4_tcgen05",
+    sources: [cuda::source("mxfp4/tcgen05.cu").with_types("mxfp4/tcgen05_operands.cuh")],
+    arguments: MultiplyArguments,
+}
+
+const EXAMPLE: Tcgen05 = Tcgen05 { rows: 64, cluster: 2 };
+
+#[derive(Clone, Copy)]
+pub(super) struct Tcgen05 {
     /// A block's rows of A.
     rows: usize,
     /// The blocks of a cluster, which split K.
-    team: usize,
+    cluster: usize,
 }
 
-impl fmt::Display for Native {
+impl fmt::Display for Tcgen05 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "tcgen05-m{}-k{}", self.rows, self.team)
+        write!(f, "tcgen05-m{}-k{}", self.rows, self.cluster)
     }
 }
 
 /// The codes and scales of one step of so many rows.
 fn step_bytes(rows: usize) -> usize {
-    rows * LINE_BYTES + rows.next_multiple_of(SIDE) * 4
+    rows * LINE_BYTES + rows.next_multiple_of(SIDE) * STEP_BLOCKS
 }
 
-impl Native {
-    pub(super) fn all() -> impl Iterator<Item = Self> {
-        let teams = |rows| [1, 2, 4, 8].map(|team| Self { rows, team });
-        // Larger teams would spend more on gathering the sums than they save.
-        [16, 32, 64, 128, 256].into_iter().flat_map(teams).filter(|native| native.rows * native.team <= 256)
-    }
-
+impl Tcgen05 {
     /// Short of the largest tile, two blocks fit a multiprocessor, and one's stores hide behind the other's products.
     fn stages(self) -> usize {
         if self.rows == 128 { 6 } else { 8 }
     }
 
-    fn shared_bytes(self) -> usize {
-        let shares = if self.team > 1 { (self.rows / 4).next_multiple_of(self.team) * SIDE * 16 } else { 0 };
-        self.stages() * (step_bytes(SIDE) + step_bytes(self.rows) + 16) + shares + 32
+    /// The sums, and then the scales of each stage.
+    fn columns(self) -> usize {
+        (self.rows + self.stages() * SCALE_COLUMNS * (1 + self.rows.div_ceil(SIDE))).next_power_of_two()
     }
 
-    pub(super) fn fits(self, problem: &Problem, caps: &Capabilities) -> bool {
-        let weights = problem.weights;
+    fn shared_bytes(self) -> usize {
+        const STAGE_MBARRIERS_BYTES: usize = 16;
+        const OTHER_SIGNALS_BYTES: usize = 32;
+        let partial_sums =
+            if self.cluster > 1 { (self.rows / 4).next_multiple_of(self.cluster) * SIDE * 16 } else { 0 };
+        let stage = step_bytes(SIDE) + step_bytes(self.rows) + STAGE_MBARRIERS_BYTES;
+        self.stages() * stage + partial_sums + OTHER_SIGNALS_BYTES
+    }
+}
+
+impl Family<Product> for Tcgen05 {
+    fn candidates() -> Vec<Self> {
+        let clusters = |rows| [1, 2, 4, 8].map(|cluster| Self { rows, cluster });
+        // Larger clusters would spend more on adding the partial sums than they save.
+        [16, 32, 64, 128, 256]
+            .into_iter()
+            .flat_map(clusters)
+            .filter(|one| one.rows * one.cluster <= 256)
+            .collect()
+    }
+
+    fn kernels() -> Vec<&'static Declaration> {
+        vec![ConvertKernel::DECLARATION, StageFp4::DECLARATION, Multiply::DECLARATION]
+    }
+
+    fn kind(&self, _: &Product, _: &Capabilities) -> &'static str {
+        "tcgen05"
+    }
+
+    fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
+        let (weights, steps) = (product.weights, product.weights.steps());
         caps.has(MatrixUnit::Tcgen05)
             && caps.features.tensor_maps
-            && problem.activations.rule().is_some()
-            // The copy engine's coordinates are 32 bits.
+            && product.activations.is_quantized()
+            // TMA's coordinates are 32 bits.
             && weights.rows().max(weights.columns()) <= i32::MAX as usize / 2
-            && self.team <= caps.limits.cluster as usize
-            && (self.team - 1) * steps(weights).div_ceil(self.team) < steps(weights)
+            && self.cluster <= caps.limits.cluster as usize
+            && (self.cluster - 1) * steps.div_ceil(self.cluster) < steps
             && self.shared_bytes() <= caps.limits.shared_bytes as usize
     }
 
-    pub(super) fn plan(
-        self,
-        plan: &mut Plan,
-        slots: &Slots,
-        problem: &Problem,
-        m: usize,
-        caps: &Capabilities,
-    ) -> Result<()> {
-        let (given, activations) = (problem.weights, problem.activations);
-        let layout = if given.layout() == Layout::AiterShuffled { Layout::Prepacked } else { given.layout() };
-        let weights = given.with_layout(layout)?;
-        let ([codes, scales], used) = slots.weights_as(plan, caps, given, weights);
-        let (n, steps, first_dependent) = (weights.rows(), steps(weights), plan.launches.len());
-        let columns = self.rows + self.stages() * 4 * (1 + self.rows.div_ceil(SIDE));
-        let quantize =
-            reader("mxfp4_native_image", MXFP4_NATIVE_IMAGE, activations).with("ROWS", self.rows as i32);
-        let multiply = reader("mxfp4_tcgen05", MXFP4_TCGEN05, activations)
-            .with("LAYOUT", layout.code() as i32)
-            .with("ROWS", self.rows as i32)
-            .with("CLUSTER", self.team as i32)
-            .with("STAGES", self.stages() as i32)
-            .with("COLUMNS", columns.next_power_of_two() as i32)
-            .with("SHARED_BYTES", self.shared_bytes() as i32);
-        let group_bytes = steps * step_bytes(self.rows);
-        let most_groups = (MOST_STAGED / group_bytes).clamp(1, caps.limits.grid[1] as usize);
-        for rows in pieces(0..m, most_groups * self.rows) {
-            let (m, groups) = (rows.len(), rows.len().div_ceil(self.rows));
-            let image = slots.reserve(plan, used, groups * group_bytes);
-            plan.launch(quantize.clone(), [(4 * m * steps).div_ceil(IMAGE_THREADS), 1, 1], IMAGE_THREADS)
-                .regions([items(slots.a, &rows, weights.columns() * VALUE), image])
-                .scalars([m, weights.blocks(), activations.bias()]);
-            let launch = plan.launch(multiply.clone(), [self.team * n.div_ceil(SIDE), groups, 1], THREADS);
-            launch.shared(self.shared_bytes()).regions([image, scales, items(slots.c, &rows, n * VALUE)]);
-            launch.scalars([m, n, weights.blocks(), steps.div_ceil(self.team)]);
-            (launch.cluster, launch.tensor_maps) = (self.team as u32, vec![lines(weights, codes)]);
-        }
-        plan.launches[first_dependent..].iter_mut().for_each(|launch| launch.dependent = true);
-        Ok(())
+    /// The rates are a B200's on paper, in microseconds, and have not been fitted to one.
+    fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
+        const MULTIPROCESSOR_BYTES_PER_US: f64 = 60e3;
+        const PRODUCTS_OF_A_ROW_STEP: f64 = 3e-4;
+        const STORES_OF_A_ROW: f64 = 0.004;
+        const BLOCK_LATENCY: f64 = 0.2;
+        const CLUSTER_LATENCY: f64 = 0.8;
+        const LAUNCHES: f64 = 2.2;
+        const STAGED_VALUES_PER_US: f64 = 2.5e6;
+
+        let (Product { m, weights, ref rates, .. }, rows) = (*product, self.rows as f64);
+        let blocks = (self.cluster * weights.rows().div_ceil(SIDE)) as f64 * m.div_ceil(self.rows) as f64;
+        let loads = (step_bytes(SIDE) + step_bytes(self.rows)) as f64 / MULTIPROCESSOR_BYTES_PER_US;
+        let steps = weights.steps().div_ceil(self.cluster) as f64 * loads.max(rows * PRODUCTS_OF_A_ROW_STEP);
+        let block =
+            steps + rows * STORES_OF_A_ROW + if self.cluster > 1 { CLUSTER_LATENCY } else { BLOCK_LATENCY };
+        let staging = LAUNCHES + m as f64 * weights.columns() as f64 / STAGED_VALUES_PER_US;
+        let is_converted = weights.layout() == Layout::AiterShuffled;
+        let conversion = if is_converted { rates.conversion(weights.codes_bytes()) } else { 0.0 };
+        Some((blocks / multiprocessors(caps) as f64).ceil() * block + staging + conversion)
     }
 
-    /// An estimate of the time from the B200's published rates: a multiprocessor loads about 60 bytes a
-    /// nanosecond, and its tensor cores take 0.3 ns for a step of a row.
-    pub(super) fn microseconds(self, weights: Format, m: usize, caps: &Capabilities) -> f64 {
-        let blocks = (self.team * weights.rows().div_ceil(SIDE)) as f64 * m.div_ceil(self.rows) as f64;
-        let step = ((step_bytes(SIDE) + step_bytes(self.rows)) as f64 / 60e3).max(3e-4 * self.rows as f64);
-        let block = steps(weights).div_ceil(self.team) as f64 * step
-            + 0.004 * self.rows as f64
-            + if self.team > 1 { 0.8 } else { 0.2 };
-        let convert = if weights.layout() == Layout::AiterShuffled {
-            2.0 + weights.codes_bytes() as f64 / 2e6
-        } else {
-            0.0
+    fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
+        let (given, mut planner) = (product.weights.layout(), Planner::new(product, caps));
+        let layout = if given == Layout::AiterShuffled { Layout::Prepacked } else { given };
+        let weights = product.weights.with_layout(layout)?;
+        planner.convert_weights(layout)?;
+        let (n, k_blocks, steps) = (weights.rows(), weights.blocks(), weights.steps());
+        let multiply = Multiply {
+            layout: layout.into(),
+            rows: self.rows,
+            cluster: self.cluster,
+            stages: self.stages(),
+            columns: self.columns(),
+            shared_bytes: self.shared_bytes(),
         };
-        let image = 2.2 + m as f64 * weights.columns() as f64 / 2.5e6;
-        (blocks / f64::from(caps.multiprocessors.max(1))).ceil() * block + image + convert
+        let tile_bytes = steps * step_bytes(self.rows);
+        let most_tiles = (MOST_STAGED_BYTES / tile_bytes).clamp(1, caps.limits.grid[1] as usize);
+        for rows in pieces(0..product.m, most_tiles * self.rows) {
+            let (m, tiles, mut scratch) = (rows.len(), rows.len().div_ceil(self.rows), planner.scratch);
+            let staged = scratch.take(&mut planner.plan, tiles * tile_bytes);
+            let scale_carry = product.activations.scale_carry();
+            let arguments = StageArguments { a: planner.a(&rows), staged, m, k_blocks, scale_carry };
+            let grid = [(STEP_BLOCKS * m * steps).div_ceil(STAGING_THREADS), 1, 1];
+            planner
+                .plan
+                .call(StageFp4 { rows: self.rows }.on(caps), arguments, grid, STAGING_THREADS)
+                .dependent = true;
+
+            let arguments = MultiplyArguments {
+                codes: lines(weights, planner.weights.codes),
+                staged,
+                scales: planner.weights.scales,
+                c: planner.c(&rows),
+                m,
+                n,
+                k_blocks,
+                split_steps: steps.div_ceil(self.cluster),
+            };
+            let grid = [self.cluster * n.div_ceil(SIDE), tiles, 1];
+            let launch = planner.plan.call(multiply.on(caps), arguments, grid, THREADS);
+            launch.shared(self.shared_bytes()).cluster = self.cluster as u32;
+            launch.dependent = true;
+        }
+        Ok(planner.plan)
     }
 }
 
@@ -127,8 +222,8 @@ impl Native {
 fn lines(weights: Format, codes: Region) -> TensorMap {
     let (line, side) = (LINE_BYTES as u64, SIDE as u32);
     let axes = if weights.layout() == Layout::Prepacked {
-        // A slab of 64 rows has one step after another.
-        let lines = 64 * steps(weights) as u64;
+        // Each 64 rows have one step after another.
+        let lines = 64 * weights.steps() as u64;
         vec![
             (line, 1, line as u32),
             (lines, line, 64),

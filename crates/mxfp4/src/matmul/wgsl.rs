@@ -1,133 +1,102 @@
-//! Multiplication in WGSL: one dispatch stages A, and the next multiplies in plain f32 or on cooperative matrices.
+//! The portable multiplication in WGSL: one dispatch stages A, and the next multiplies in plain f32. Also the cutting
+//! of a product to fit wgpu's bindings and grids, which the cooperative family shares.
 
-use std::fmt;
+use std::ops::Range;
 
-use gpu_core::{ArtifactFormat, Capabilities, Kernel, MatrixUnit, Plan, Result, pieces};
-use kernwright_kernels_wgsl::{MXFP4_COOPERATIVE, MXFP4_IMAGE};
+use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::{Capabilities, Plan, Region, Result, pieces};
+use kernwright_kernels_wgsl as wgsl;
 
-use super::split::steps;
-use super::{Problem, Slots, VALUE};
-use crate::kernels::{
-    Portable, STAGED_BLOCK_BYTES, THREADS, VECTOR, WGSL_THREADS, WGSL_TILE, bands, expect_short_products,
-    items, launch_stage, most_items, typed,
+use super::planner::Planner;
+use super::problem::Product;
+use crate::kernels::{KernelLayout, Type, VALUE_BYTES, VECTOR, bands, most_items, present};
+use crate::portable::{
+    STAGED_BLOCK_BYTES, Stage, WGSL_COLUMNS, WGSL_ROWS, WGSL_THREADS, expect_short_products, launch_stage,
 };
-use crate::{Format, Layout};
 
 /// The most scratch that staged rows take, unless one row is larger.
-const MOST_STAGED: usize = 64 << 20;
-// These mirror kernels-wgsl/src/mxfp4/cooperative.wgsl.
-const SIDE: usize = 16;
-const MOST_TILES: usize = 4;
-const IMAGE_STEP_BYTES: usize = SIDE * 128 * 2;
-const SHARED_BYTES: u32 = 19 << 10;
+const MOST_STAGED_BYTES: usize = 64 << 20;
 
-/// The kernel on cooperative matrices, with a workgroup's tiles of weights.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Cooperative(usize);
-
-impl fmt::Display for Cooperative {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cooperative-n{}", SIDE * self.0)
+gpu_core::arguments! {
+    struct MultiplyArguments {
+        staged: Region as { wgsl: "vec4u" },
+        /// They are absent if K is 0.
+        codes: Option<Region> as { wgsl: "vec4u" },
+        scales: Option<Region> as { wgsl: "u32" },
+        c: Region as { wgsl: "atomic<u32>" },
+        m: usize,
+        /// The rows of the weights in this band.
+        n: usize,
+        k_blocks: usize,
+        /// The elements from one row of C to the next.
+        c_stride: usize,
     }
 }
 
-impl Cooperative {
-    pub(super) const ALL: [Self; 4] = [Self(1), Self(2), Self(4), Self(8)];
-
-    pub(super) fn fits(self, weights: Format, caps: &Capabilities) -> bool {
-        caps.has(MatrixUnit::Cooperative)
-            && caps.limits.shared_bytes >= SHARED_BYTES
-            && weights.layout() == Layout::Prepacked
-            && weights.blocks() > 0
+gpu_core::kernel! {
+    struct Multiply {
+        c_type: Type = Type::Bf16,
+        layout: KernelLayout = KernelLayout::Prepacked,
     }
-
-    /// Its sides, and the tiles of each.
-    fn sides(self) -> [usize; 2] {
-        let sides = self.0.div_ceil(MOST_TILES);
-        [sides, self.0 / sides]
-    }
-
-    /// An estimate of the time on an H100, since wgpu does not say how large a device is. More tiles share the
-    /// loads of A, but leave fewer workgroups.
-    pub(super) fn microseconds(self, weights: Format, m: usize) -> f64 {
-        let [sides, tiles] = self.sides().map(|count| count as f64);
-        let groups = (m.div_ceil(SIDE) as f64 * weights.rows().div_ceil(SIDE * self.0) as f64 / 132.0).ceil();
-        let (alone, among_others) = (0.6 + 0.3 * tiles, 0.2 + 0.06 / sides + 0.235 * tiles);
-        let rounds = (steps(weights) as f64 * sides / 4.0).ceil();
-        16.0 + (rounds + 1.5) * alone.max(groups * among_others)
-    }
+    entry: "mxfp4_multiply",
+    sources: [wgsl::source("mxfp4/multiply.wgsl")],
+    arguments: MultiplyArguments,
+    // SAFETY: the kernel stays within the operands that `plan` describes to it.
+    finish: |kernel| unsafe { kernel.unchecked() },
 }
 
-pub(super) fn plan(
-    plan: &mut Plan,
-    slots: &Slots,
-    (problem, m): (&Problem, usize),
+pub(super) fn kernels() -> Vec<&'static Declaration> {
+    vec![Stage::DECLARATION, Multiply::DECLARATION]
+}
+
+/// The rows of A in pieces that one dispatch can take, where a workgroup makes a `tile` of rows and columns of C.
+pub(super) fn row_pieces(
+    product: &Product,
+    (tile_rows, tile_columns): (usize, usize),
     caps: &Capabilities,
-    cooperative: Option<Cooperative>,
-) -> Result<()> {
-    let (weights, activations) = (problem.weights, problem.activations);
-    let (n, k, blocks) = (weights.rows(), weights.columns(), weights.blocks());
-    expect_short_products(caps, blocks)?;
-    let kernel = |entry, source| Kernel::from_text(ArtifactFormat::Wgsl, entry, source);
-    let (multiply, tile) = match cooperative {
-        Some(cooperative) => {
-            let [sides, tiles] = cooperative.sides();
-            let multiply = (kernel("mxfp4_cooperative", MXFP4_COOPERATIVE))
-                .with("SIDES", sides as i32)
-                .with("TILES", tiles as i32)
-                .with("ROWS", if *problem.rows.end() <= 8 { 8 } else { 16 });
-            (multiply, [SIDE, SIDE * sides * tiles])
-        }
-        None => (Portable::Multiply.kernel(caps), WGSL_TILE),
-    };
-    let multiply = typed(multiply, activations.element())?.with("LAYOUT", weights.layout().code() as i32);
-    // SAFETY: the kernels stay within the operands that this plan describes to them.
-    let multiply = unsafe { multiply.unchecked() };
-    let (whole, staged_row) =
-        ([plan.whole(slots.codes), plan.whole(slots.scales)], blocks * STAGED_BLOCK_BYTES);
-    let across = bands(caps, [weights]).next().map_or(1, |band| band.len().div_ceil(tile[1]));
-    let in_grid = (caps.limits.grid[0] as usize).saturating_mul(caps.limits.grid[1] as usize) / across;
-    let at_once = most_items(caps, staged_row.max(n * VALUE))
-        .min(MOST_STAGED / staged_row.max(1))
-        .min(in_grid.saturating_mul(tile[0]))
-        .max(1);
-    for rows in pieces(0..m, at_once) {
-        let (count, a, c) = (rows.len(), items(slots.a, &rows, k * VALUE), items(slots.c, &rows, n * VALUE));
-        let mut more = Vec::new();
-        // The image comes first, since its matrices load fastest from whole lines.
-        if cooperative.is_some() {
-            let image = count.div_ceil(SIDE) * steps(weights) * IMAGE_STEP_BYTES;
-            more = vec![
-                slots.reserve(plan, 0, image),
-                slots.reserve(plan, image, (4 * count).next_multiple_of(16)),
-            ];
-        }
+) -> impl Iterator<Item = Range<usize>> + use<> {
+    let (weights, [width, height, _]) = (product.weights, caps.limits.grid);
+    let staged_row_bytes = weights.blocks() * STAGED_BLOCK_BYTES;
+    let across = bands(caps, [weights]).next().map_or(1, |band| band.len().div_ceil(tile_columns));
+    let down = (width as usize).saturating_mul(height as usize) / across;
+    let at_once = most_items(caps, staged_row_bytes.max(weights.rows() * VALUE_BYTES))
+        .min(MOST_STAGED_BYTES / staged_row_bytes.max(1))
+        .min(down.saturating_mul(tile_rows));
+    pieces(0..product.m, at_once.max(1))
+}
+
+/// `c` from the first column of a `band` on.
+pub(super) fn from_column(c: Region, band: &Range<usize>) -> Region {
+    let skipped = (band.start * VALUE_BYTES) as u64;
+    c.slot.region(c.offset + skipped, c.bytes - skipped)
+}
+
+pub(super) fn plan(product: &Product, caps: &Capabilities) -> Result<Plan> {
+    let Product { weights, activations, .. } = *product;
+    let (mut planner, k_blocks) = (Planner::new(product, caps), weights.blocks());
+    expect_short_products(caps, k_blocks)?;
+    let multiply = Multiply { c_type: activations.a_type(), layout: weights.layout().into() };
+    for rows in row_pieces(product, (WGSL_ROWS, WGSL_COLUMNS), caps) {
+        let (m, a, mut scratch) = (rows.len(), planner.a(&rows), planner.scratch);
+        // Even with K = 0, wgpu binds no less than one vector.
         let staged =
-            slots.reserve(plan, more.iter().map(|region| region.bytes as usize).sum(), count * staged_row);
-        if cooperative.is_some() {
-            let image = typed(kernel("mxfp4_image", MXFP4_IMAGE), activations.element())?
-                .with("QUANTIZED", activations.rule().is_some().into());
-            plan.launch(image, caps.folded_grid(count * blocks.div_ceil(THREADS / 8)), THREADS)
-                .regions([&[a, staged], &more[..]].concat())
-                .scalars([count, blocks, activations.bias()]);
-        } else {
-            launch_stage(plan, caps, activations, blocks, [a, staged])?;
-        }
+            scratch.take(&mut planner.plan, (m * k_blocks * STAGED_BLOCK_BYTES).max(VECTOR as usize));
+        launch_stage(&mut planner.plan, caps, activations, (a, staged), (m, k_blocks));
         for band in bands(caps, [weights]) {
-            let ([codes, scales], skipped) = (weights.band(whole, &band), (band.start * VALUE) as u64);
-            let c = c.slot.region(c.offset + skipped, c.bytes - skipped);
-            // With K = 0 nothing is read, but the kernel must still be given regions that hold a vector.
-            let regions = if k == 0 {
-                let unread = slots.reserve(plan, 0, VECTOR as usize);
-                [unread, unread, unread, c]
-            } else {
-                [staged, codes, scales, c]
+            let own = planner.weights.band(weights, &(0..1), &band);
+            let arguments = MultiplyArguments {
+                staged,
+                codes: present(own.codes),
+                scales: present(own.scales),
+                c: from_column(planner.c(&rows), &band),
+                m,
+                n: band.len(),
+                k_blocks,
+                c_stride: weights.rows(),
             };
-            let grid = caps.folded_grid(count.div_ceil(tile[0]) * band.len().div_ceil(tile[1]));
-            plan.launch(multiply.clone(), grid, WGSL_THREADS)
-                .regions([&regions, &more[..]].concat())
-                .scalars([count, band.len(), blocks, n]);
+            let grid = caps.folded_grid(m.div_ceil(WGSL_ROWS) * band.len().div_ceil(WGSL_COLUMNS));
+            planner.plan.call(multiply.on(caps), arguments, grid, WGSL_THREADS);
         }
     }
-    Ok(())
+    Ok(planner.plan)
 }

@@ -1,0 +1,65 @@
+//! What happens to A on its way into a multiplication.
+
+use gpu_core::ElementType;
+
+use crate::ScaleRule;
+use crate::kernels::Type;
+
+/// What happens to A before it is multiplied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Activations {
+    /// It is bf16, and is quantised to MXFP4 by this rule (W4A4). The default, with [`ScaleRule::Even`].
+    Mxfp4(ScaleRule),
+    /// It is bf16, and is used as it is (W4A16).
+    Bf16,
+    /// It is f16, as C then is, and is used as it is. On tensor cores a row costs as much as two of bf16.
+    F16,
+}
+
+impl Default for Activations {
+    fn default() -> Self {
+        Self::Mxfp4(ScaleRule::default())
+    }
+}
+
+impl Activations {
+    /// The type of A and of C.
+    pub fn element(self) -> ElementType {
+        if self == Self::F16 { ElementType::F16 } else { ElementType::Bf16 }
+    }
+
+    pub(crate) fn a_type(self) -> Type {
+        if self == Self::F16 { Type::F16 } else { Type::Bf16 }
+    }
+
+    /// The bf16 rows that hold a row of A.
+    pub(crate) fn parts(self) -> usize {
+        if self == Self::F16 { 2 } else { 1 }
+    }
+
+    pub(crate) fn rule(self) -> Option<ScaleRule> {
+        match self {
+            Self::Mxfp4(rule) => Some(rule),
+            Self::Bf16 | Self::F16 => None,
+        }
+    }
+
+    pub(crate) fn is_quantized(self) -> bool {
+        self.rule().is_some()
+    }
+
+    /// The rule, as kernels take it.
+    pub(crate) fn scale_carry(self) -> u32 {
+        self.rule().map_or(0, ScaleRule::carry)
+    }
+
+    /// What the tuner's keys call it. The rules all cost the same.
+    pub(crate) fn setting(self) -> &'static str {
+        match self {
+            Self::Mxfp4(_) => "w4a4",
+            Self::Bf16 => "w4a16",
+            Self::F16 => "w4a16 f16",
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The grouped multiplications on `mma.sync`, which are the dense fused and streamed kernels with rows gathered.
+
+use std::fmt;
+
+use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::{Capabilities, Plan, Result};
+use kernwright_kernels_cuda as cuda;
+use kernwright_tuning::Family;
+
+use super::planner::{Planner, Stack, has_tensor_cores};
+use super::problem::Work;
+use super::sorted::{self, GroupedArguments, Multiplier, Product};
+use crate::Format;
+use crate::kernels::{KernelLayout, Type};
+use crate::matmul::tiling::{ROW_STEP_BYTES, TILE_M, TILE_SUMS_BYTES, Tiling, WARP};
+
+const WARPS: usize = 8;
+const N_TILES: usize = 2;
+/// One step of 8 rows of A.
+const FRAGMENT_BYTES: usize = TILE_M * ROW_STEP_BYTES;
+
+macro_rules! grouped {
+    ($name:ident, $entry:literal, $file:literal) => {
+        gpu_core::kernel! {
+            struct $name {
+                n_tiles: usize = N_TILES,
+                m_tiles: usize = 1,
+                n_warps: usize = 4,
+                k_warps: usize = 2,
+                layout: KernelLayout = KernelLayout::Prepacked,
+                /// Whether SwiGLU is applied.
+                gated: bool = true,
+                c_type: Type = Type::Bf16,
+            }
+            entry: $entry,
+            sources: [cuda::source($file).with_types("experts/groups.cuh")],
+            arguments: GroupedArguments,
+        }
+    };
+}
+
+grouped!(Fused, "experts_fused", "experts/fused.cu");
+grouped!(Streamed, "experts_streamed", "experts/streamed.cu");
+
+pub(super) struct MmaSync {
+    fused: bool,
+    tiling: Tiling,
+    /// The most rows of an average expert for which it is the first guess.
+    most_rows: usize,
+}
+
+impl fmt::Display for MmaSync {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", if self.fused { "fused" } else { "streamed" }, self.tiling)
+    }
+}
+
+impl Family<Work> for MmaSync {
+    fn kernels() -> Vec<&'static Declaration> {
+        vec![Fused::DECLARATION, Streamed::DECLARATION]
+    }
+
+    fn candidates() -> Vec<Self> {
+        let tiling = |m_tiles, k_warps| Tiling {
+            n_tiles: N_TILES,
+            m_tiles,
+            n_warps: WARPS / k_warps,
+            k_warps,
+            cluster: 1,
+        };
+        vec![
+            Self { fused: true, tiling: tiling(1, 2), most_rows: 4 },
+            Self { fused: false, tiling: tiling(1, 4), most_rows: 4 },
+            Self { fused: false, tiling: tiling(2, 2), most_rows: 10 },
+            Self { fused: false, tiling: tiling(4, 2), most_rows: 24 },
+            Self { fused: false, tiling: tiling(8, 1), most_rows: usize::MAX },
+        ]
+    }
+
+    fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
+        // Two blocks of the fused kernel must fit a multiprocessor.
+        let room = 1..=caps.limits.shared_bytes as usize / 2;
+        let holds_a = |weights: &Format| room.contains(&(weights.steps() * FRAGMENT_BYTES));
+        has_tensor_cores(work.activations(), caps) && (!self.fused || work.stacks().iter().all(holds_a))
+    }
+
+    fn is_first_guess(&self, work: &Work, caps: &Capabilities) -> bool {
+        work.average_rows(caps) <= self.most_rows
+    }
+
+    fn plan(&self, work: &Work, caps: &Capabilities) -> Result<Plan> {
+        sorted::plan(self, work, caps)
+    }
+}
+
+impl Multiplier for MmaSync {
+    fn group_rows(&self, _: &Capabilities) -> usize {
+        self.tiling.rows()
+    }
+
+    fn multiply(&self, planner: &mut Planner<'_>, product: Product) -> Result<()> {
+        let (product, caps) = (product.rounded(planner), planner.caps);
+        let tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, .. } = self.tiling;
+        let (Stack { format, gated, c_type, .. }, [down, deep]) = (product.stack, product.groups.grid);
+        let layout = format.layout().into();
+        let (kernel, held_steps) = match self.fused {
+            true => {
+                (Fused { n_tiles, m_tiles, n_warps, k_warps, layout, gated, c_type }.on(caps), format.steps())
+            }
+            false => {
+                (Streamed { n_tiles, m_tiles, n_warps, k_warps, layout, gated, c_type }.on(caps), 2 * k_warps)
+            }
+        };
+        // The fragments, and then in their place the warps' partial sums.
+        let shared_bytes = m_tiles * (held_steps * FRAGMENT_BYTES).max(WARPS * n_tiles * TILE_SUMS_BYTES);
+        let (arguments, grid) =
+            (product.arguments(planner), [format.rows().div_ceil(tiling.columns()), down, deep]);
+        let launch = planner.plan.call(kernel, arguments, grid, WARP * WARPS);
+        launch.shared(shared_bytes).dependent = caps.features.dependent_launch;
+        planner.routing_is_ready = true;
+        Ok(())
+    }
+}

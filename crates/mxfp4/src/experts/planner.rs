@@ -1,0 +1,156 @@
+//! What the launches for experts share: their slots, their epilogue, and the rounding of A.
+
+use gpu_core::{
+    ArtifactFormat, Capabilities, ElementType, MatrixUnit, Plan, Region, Result, Scratch, pieces,
+};
+
+use super::epilogue::Epilogue;
+use super::problem::{LayerProblem, Routed, index_words};
+use crate::codec::launches::{launch_decode, launch_encode};
+use crate::format::BLOCK_BYTES;
+use crate::kernels::{Encoded, Type, VALUE_BYTES, VECTOR, items, present};
+use crate::portable::{STAGED_BLOCK_BYTES, launch_stage};
+use crate::{Activations, BLOCK, Format};
+
+gpu_core::arguments! {
+    /// What kernels-cuda/src/experts/epilogue.cuh needs at run time.
+    #[derive(Clone, Copy)]
+    pub(super) struct EpilogueScalars {
+        bias_type: Type,
+        /// SwiGLU's alpha, as the bits of an f32.
+        alpha: u32,
+        /// And its limit.
+        limit: u32,
+    }
+}
+
+/// A stack of weights among a plan's slots, with its epilogue.
+#[derive(Clone, Copy)]
+pub(super) struct Stack {
+    pub(super) format: Format,
+    pub(super) weights: Encoded,
+    pub(super) bias: Option<Region>,
+    /// Whether SwiGLU is applied.
+    pub(super) gated: bool,
+    pub(super) c_type: Type,
+    pub(super) epilogue: EpilogueScalars,
+}
+
+impl Stack {
+    /// Adds the slots of its codes, scales and bias.
+    pub(super) fn declare(plan: &mut Plan, format: Format, epilogue: Epilogue) -> Result<Self> {
+        let (weights, size) = (Encoded::declare(plan, format), epilogue.bias.map_or(0, ElementType::bytes));
+        let bias = plan.input("bias", (format.experts() * format.rows() * size) as u64, size.max(1) as u64);
+        let swiglu = epilogue.swiglu.unwrap_or_default();
+        Ok(Self {
+            format,
+            weights,
+            bias: present(plan.whole(bias)),
+            gated: epilogue.swiglu.is_some(),
+            c_type: Type::of(epilogue.output)?,
+            epilogue: EpilogueScalars {
+                bias_type: epilogue.bias.map_or(Ok(Type::F32), Type::of)?,
+                alpha: swiglu.alpha.to_bits(),
+                limit: swiglu.limit.to_bits(),
+            },
+        })
+    }
+}
+
+/// Whether more than the portable kernel can multiply such `activations`.
+pub(super) fn has_tensor_cores(activations: Activations, caps: &Capabilities) -> bool {
+    caps.has(MatrixUnit::MmaSync)
+        && caps.accepts(ArtifactFormat::CudaSource)
+        && activations != Activations::F16
+}
+
+/// Plans the work on some rows of C, in scratch that it takes from the start.
+pub(super) struct Planner<'a> {
+    pub(super) plan: &'a mut Plan,
+    pub(super) caps: &'a Capabilities,
+    pub(super) activations: Activations,
+    /// Whether the last launch lets the next one start only once the ids or the groups are there.
+    pub(super) routing_is_ready: bool,
+    scratch: Scratch,
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn new(
+        plan: &'a mut Plan,
+        scratch: Scratch,
+        caps: &'a Capabilities,
+        activations: Activations,
+    ) -> Self {
+        Self { plan, caps, activations, routing_is_ready: false, scratch }
+    }
+
+    pub(super) fn take(&mut self, bytes: usize) -> Region {
+        self.take_aligned(bytes, Scratch::ALIGNMENT)
+    }
+
+    /// Even what is empty holds one vector, or wgpu would not bind it.
+    pub(super) fn take_aligned(&mut self, bytes: usize, alignment: u64) -> Region {
+        self.scratch.take_aligned(self.plan, bytes.max(VECTOR as usize), alignment)
+    }
+
+    /// So many `rows` of `a` as the kernels multiply them: as they are, as the bf16 values of their codes, or in WGSL
+    /// staged.
+    pub(super) fn rounded(&mut self, a: Region, rows: usize, k_blocks: usize) -> Region {
+        let blocks = rows * k_blocks;
+        if !self.caps.accepts(ArtifactFormat::CudaSource) {
+            let staged = self.take(blocks * STAGED_BLOCK_BYTES);
+            launch_stage(self.plan, self.caps, self.activations, (a, staged), (rows, k_blocks));
+            return staged;
+        }
+        let Some(rule) = self.activations.rule().filter(|_| blocks > 0) else { return a };
+        let values = self.take(blocks * BLOCK * VALUE_BYTES);
+        let codes = self.take(blocks * BLOCK_BYTES);
+        let quantized = Encoded { codes, scales: self.scratch.take(self.plan, blocks) };
+        launch_encode(self.plan, self.caps, (a, Type::Bf16), rule, quantized);
+        launch_decode(self.plan, self.caps, (values, Type::Bf16), quantized);
+        self.routing_is_ready = false;
+        values
+    }
+}
+
+/// Some of a layer's tokens, among a plan's slots.
+pub(super) struct Piece {
+    pub(super) tokens: usize,
+    pub(super) routed: Routed<Region>,
+    pub(super) y: Region,
+    pub(super) up: Stack,
+    /// Its result is f32.
+    pub(super) down: Stack,
+}
+
+/// Declares a layer's slots, and has `launch` plan each piece of its tokens.
+///
+/// The slots are x, the ids and the gates; the codes, scales and bias of up and then of down; y; and scratch.
+pub(super) fn plan_layer(
+    problem: &LayerProblem,
+    caps: &Capabilities,
+    launch: impl Fn(&mut Planner<'_>, Piece) -> Result<()>,
+) -> Result<Plan> {
+    let (LayerProblem { tokens, top_k, up, down, .. }, [first, second]) = (*problem, problem.epilogues()?);
+    let (x_bytes, ids_bytes) =
+        (VALUE_BYTES * up.columns(), size_of::<u32>() * index_words(problem.ids)? * top_k);
+    let (gates_bytes, y_bytes) = (problem.gates.bytes() * top_k, problem.output.bytes() * down.rows());
+    let mut plan = Plan::default();
+    let x = plan.input("x", (tokens * x_bytes) as u64, VECTOR);
+    let ids = plan.input("ids", (tokens * ids_bytes) as u64, size_of::<u32>() as u64);
+    let gates = plan.input("gates", (tokens * gates_bytes) as u64, problem.gates.bytes() as u64);
+    let up = Stack::declare(&mut plan, up, first)?;
+    let down = Stack::declare(&mut plan, down, second)?;
+    let y = plan.output("y", (tokens * y_bytes) as u64, problem.output.bytes() as u64);
+    let scratch = Scratch::new(&mut plan);
+    for tokens in pieces(0..tokens, problem.piece(caps)).filter(|_| y_bytes > 0) {
+        let routed = Routed {
+            x: items(x, &tokens, x_bytes),
+            ids: items(ids, &tokens, ids_bytes),
+            gates: items(gates, &tokens, gates_bytes),
+        };
+        let piece = Piece { tokens: tokens.len(), routed, y: items(y, &tokens, y_bytes), up, down };
+        launch(&mut Planner::new(&mut plan, scratch, caps, problem.activations), piece)?;
+    }
+    Ok(plan)
+}

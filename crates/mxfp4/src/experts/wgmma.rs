@@ -1,0 +1,187 @@
+//! The grouped multiplication on Hopper: a launch gathers each group's rows as K-slices, and a persistent kernel
+//! multiplies them with `wgmma`.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result};
+use kernwright_kernels_cuda as cuda;
+use kernwright_tuning::Family;
+
+use super::planner::{Planner, Stack, has_tensor_cores};
+use super::problem::Work;
+use super::sorted::{self, GroupedArguments, Groups, LINE_BYTES, Multiplier, Product, through_rows};
+use crate::kernels::{THREADS, Type, multiprocessors};
+use crate::matmul::pipeline::Pipeline;
+use crate::matmul::tiling::{BASE_REGISTERS, Tiling};
+use crate::{Format, Layout};
+
+const N_TILES: usize = 2;
+/// The producer's notes of its tiles.
+const JOBS_BYTES: usize = 256;
+/// The blocks of K in a K-slice.
+const SLICE_BLOCKS: usize = 2;
+/// Four threads stage a step of a row.
+const STEP_THREADS: usize = 4;
+
+gpu_core::arguments! {
+    struct StageArguments {
+        a: Region as { cuda: "const uint4" },
+        staged: Region as { cuda: "uint4" },
+        /// The groups, and then the order.
+        groups: Region as { cuda: "const Group" },
+        k_blocks: usize,
+        group_count: usize,
+        /// The consecutive rows of C that come from one row of A.
+        fan_out: usize,
+    }
+}
+
+gpu_core::kernel! {
+    struct StageSlices {}
+    entry: "experts_stage_slices",
+    sources: [cuda::source("experts/stage_slices.cu").with_types("experts/groups.cuh")],
+    arguments: StageArguments,
+}
+
+gpu_core::kernel! {
+    struct Pipelined {
+        m_tiles: usize = 22,
+        n_warps: usize = 8,
+        stages: usize = 3,
+        stages_bytes: usize = 187_440,
+        resident_blocks: usize = 1,
+        /// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
+        consumer_registers: usize = 232,
+        /// Whether SwiGLU is applied.
+        gated: bool = true,
+        c_type: Type = Type::Bf16,
+        /// Whether C is the next product's staged A.
+        stages_c: bool = true,
+    }
+    entry: "experts_pipelined",
+    sources: [cuda::source("experts/pipelined.cu").with_types("experts/groups.cuh")],
+    arguments: GroupedArguments,
+}
+
+pub(super) struct Wgmma {
+    pipeline: Pipeline,
+    /// The rows of an average expert for which it is the first guess.
+    guessed_for: RangeInclusive<usize>,
+}
+
+impl fmt::Display for Wgmma {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "wgmma-{}-r{}", self.pipeline.tiling, self.pipeline.resident_blocks)
+    }
+}
+
+impl Family<Work> for Wgmma {
+    fn kernels() -> Vec<&'static Declaration> {
+        vec![StageSlices::DECLARATION, Pipelined::DECLARATION]
+    }
+
+    fn candidates() -> Vec<Self> {
+        let pipeline = |m_tiles, n_warps, resident_blocks| Pipeline {
+            tiling: Tiling { n_tiles: N_TILES, m_tiles, n_warps, k_warps: 1, cluster: 1 },
+            resident_blocks,
+            registers: BASE_REGISTERS + 4 * N_TILES * m_tiles,
+            other_bytes: JOBS_BYTES,
+        };
+        vec![
+            Self { pipeline: pipeline(8, 4, 3), guessed_for: 5..=60 },
+            Self { pipeline: pipeline(22, 8, 1), guessed_for: 61..=usize::MAX },
+        ]
+    }
+
+    fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
+        let is_readable = |weights: &Format| weights.layout() == Layout::Prepacked && weights.blocks() > 0;
+        has_tensor_cores(work.activations(), caps)
+            && caps.has(MatrixUnit::Wgmma)
+            && work.stacks().iter().all(is_readable)
+    }
+
+    fn is_first_guess(&self, work: &Work, caps: &Capabilities) -> bool {
+        self.guessed_for.contains(&work.average_rows(caps))
+    }
+
+    fn plan(&self, work: &Work, caps: &Capabilities) -> Result<Plan> {
+        sorted::plan(self, work, caps)
+    }
+}
+
+impl Multiplier for Wgmma {
+    /// Each of a layer's products counts its tiles in a group of its own.
+    const FEWEST_GROUPS: usize = 2;
+
+    fn group_rows(&self, _: &Capabilities) -> usize {
+        self.pipeline.tiling.rows()
+    }
+
+    fn multiply(&self, planner: &mut Planner<'_>, product: Product) -> Result<()> {
+        let product = self.staged(planner, product);
+        self.launch(planner, product, false);
+        Ok(())
+    }
+
+    /// Unless its result must be rounded again, the first product stages the second's A.
+    fn multiply_twice(&self, planner: &mut Planner<'_>, up: Product, down: Product) -> Result<()> {
+        if planner.activations.is_quantized() {
+            return through_rows(self, planner, up, down);
+        }
+        let hidden = take_slices(planner, down.groups, down.stack.format);
+        let up = self.staged(planner, up);
+        self.launch(planner, Product { c: hidden, ..up }, true);
+        self.launch(planner, Product { a: hidden, ..down }, false);
+        Ok(())
+    }
+}
+
+/// Room for the staged A of a product by such `weights`.
+fn take_slices(planner: &mut Planner<'_>, groups: Groups, weights: Format) -> Region {
+    planner
+        .take_aligned(groups.rows * weights.blocks().div_ceil(SLICE_BLOCKS) * LINE_BYTES as usize, LINE_BYTES)
+}
+
+impl Wgmma {
+    /// `product` with its rows gathered as `wgmma` reads them.
+    fn staged(&self, planner: &mut Planner<'_>, product: Product) -> Product {
+        let Product { groups, a, fan_out, stack: Stack { format, .. }, .. } = product.rounded(planner);
+        let (staged, group_count) = (take_slices(planner, groups, format), groups.count());
+        let arguments = StageArguments {
+            a,
+            staged,
+            groups: groups.region,
+            k_blocks: format.blocks(),
+            group_count,
+            fan_out,
+        };
+        let group_blocks = (STEP_THREADS * self.pipeline.tiling.rows() * format.steps()).div_ceil(THREADS);
+        let kernel = StageSlices {}.on(planner.caps);
+        planner.plan.call(kernel, arguments, [group_blocks * group_count, 1, 1], THREADS).dependent = true;
+        Product { a: staged, ..product }
+    }
+
+    fn launch(&self, planner: &mut Planner<'_>, product: Product, stages_c: bool) {
+        let (pipeline @ Pipeline { tiling, resident_blocks, .. }, caps) = (self.pipeline, planner.caps);
+        let Stack { format, gated, c_type, .. } = product.stack;
+        let kernel = Pipelined {
+            m_tiles: tiling.m_tiles,
+            n_warps: tiling.n_warps,
+            stages: pipeline.stages(caps),
+            stages_bytes: pipeline.stages_bytes(caps),
+            resident_blocks,
+            consumer_registers: pipeline.consumer_registers().unwrap_or(0),
+            gated,
+            c_type,
+            stages_c,
+        };
+        let tiles = format.rows().div_ceil(tiling.columns()) * product.groups.count();
+        let (arguments, blocks) =
+            (product.arguments(planner), tiles.min(resident_blocks * multiprocessors(caps)));
+        let launch = planner.plan.call(kernel.on(caps), arguments, [blocks, 1, 1], pipeline.threads());
+        launch.shared(pipeline.shared_bytes(caps)).dependent = true;
+        planner.routing_is_ready = true;
+    }
+}

@@ -1,0 +1,322 @@
+//! The `mma.sync` family: weights are widened to bf16 in registers.
+//!
+//! The *fused* kernel quantises A itself and keeps it in shared memory. The *streamed* kernel reads A from scratch,
+//! where a launch before it has staged it. On sm_120a each has an FP4 form for W4A4, which widens nothing.
+
+use std::fmt;
+
+use gpu_core::declare::{Declaration, Specialise, Specialised};
+use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, pieces};
+use kernwright_kernels_cuda as cuda;
+use kernwright_tuning::Family;
+
+use super::planner::{MOST_STAGED_BYTES, Planner};
+use super::problem::Product;
+use super::tiling::{BASE_REGISTERS, Counts, RESERVED_SHARED_BYTES, TILE_M, TILE_STEP_BYTES, Tiling, WARP};
+use crate::kernels::{KernelLayout, multiprocessors};
+use crate::{Activations, Format};
+
+// These mirror kernels-cuda/src/mxfp4/fragment_bf16.cuh, fragment_fp4.cuh and stage_fragments.cu.
+const FRAGMENT_BYTES: usize = 2048;
+const FP4_FRAGMENT_BYTES: usize = 544;
+/// Half a warp stages one step of so many rows.
+const STAGED_ROWS: usize = 4;
+const STAGING_WARPS: usize = 4;
+/// The rounds of staged A that the streamed kernel has in shared memory.
+const STAGES: usize = 3;
+/// More loads of A in flight would not fit the fused kernel's registers.
+const MOST_LOADS: usize = 4;
+
+gpu_core::arguments! {
+    struct MultiplyArguments {
+        /// Its rows for the fused kernel, and its fragments for the streamed one.
+        a: Region as { cuda: "const uint4" },
+        codes: Region as { cuda: "const uint4" },
+        scales: Region as { cuda: "const u8" },
+        c: Region as { cuda: "u16" },
+        m: usize,
+        n: usize,
+        k_blocks: usize,
+        /// The steps of K that a block takes.
+        split_steps: usize,
+        /// Where in shared memory the partial sums go.
+        reduction_offset: usize,
+        scale_carry: u32,
+        /// How many rounds ahead a warp asks L2 for its weights, from before the last launch has ended.
+        prefetch_rounds: usize,
+    }
+}
+
+gpu_core::kernel! {
+    struct Fused {
+        n_tiles: usize = 2,
+        m_tiles: usize = 2,
+        n_warps: usize = 4,
+        k_warps: usize = 2,
+        cluster: usize = 2,
+        layout: KernelLayout = KernelLayout::Prepacked,
+        /// Whether both operands are multiplied in FP4.
+        fp4: bool = false,
+        /// Whether A is rounded to MXFP4.
+        quantized: bool = true,
+        f16_rows: bool = false,
+        /// The loads of A that a thread has in flight.
+        loads: usize = 2,
+    }
+    entry: "mxfp4_fused",
+    sources: [cuda::source("mxfp4/fused.cu")],
+    arguments: MultiplyArguments,
+}
+
+gpu_core::kernel! {
+    struct Streamed {
+        n_tiles: usize = 2,
+        m_tiles: usize = 8,
+        n_warps: usize = 4,
+        k_warps: usize = 2,
+        cluster: usize = 2,
+        layout: KernelLayout = KernelLayout::Prepacked,
+        /// Whether both operands are multiplied in FP4.
+        fp4: bool = false,
+        f16_rows: bool = false,
+        stages: usize = STAGES,
+    }
+    entry: "mxfp4_streamed",
+    sources: [cuda::source("mxfp4/streamed.cu")],
+    arguments: MultiplyArguments,
+}
+
+gpu_core::arguments! {
+    struct StageArguments {
+        a: Region as { cuda: "const uint4" },
+        /// By a block's rows of A, then by step, and then by tile.
+        fragments: Region as { cuda: "char" },
+        m: usize,
+        k_blocks: usize,
+        /// The MMA tiles along M of a block that multiplies.
+        m_tiles: usize,
+        scale_carry: u32,
+    }
+}
+
+gpu_core::kernel! {
+    struct StageFragments {
+        /// Whether the fragments are in FP4.
+        fp4: bool = false,
+        /// Whether A is rounded to MXFP4.
+        quantized: bool = true,
+        f16_rows: bool = false,
+    }
+    entry: "mxfp4_stage_fragments",
+    sources: [cuda::source("mxfp4/stage_fragments.cu")],
+    arguments: StageArguments,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct MmaSync {
+    fused: bool,
+    fp4: bool,
+    tiling: Tiling,
+}
+
+impl fmt::Display for MmaSync {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.kernel_name(), self.tiling)
+    }
+}
+
+impl MmaSync {
+    fn widened() -> impl Iterator<Item = Self> {
+        const FUSED: Counts = Counts {
+            tiles: &[(1, 1), (1, 2), (1, 4), (2, 1), (2, 2), (2, 4), (4, 1), (4, 2)],
+            n_warps: &[1, 2, 3, 4, 6, 8, 12, 16],
+            k_warps: &[1, 2, 4, 8],
+            clusters: &[1, 2, 3, 4, 6, 8],
+        };
+        const STREAMED: Counts =
+            Counts { tiles: &[(2, 2), (1, 4), (2, 4), (1, 8), (2, 8), (2, 16)], ..FUSED };
+        let has_registers = |&Self { fused, tiling, .. }: &Self| {
+            let most_warps = if fused && tiling.n_tiles < 4 { 16 } else { 8 };
+            // The largest tile has none to spare for a cluster.
+            tiling.warps() <= most_warps && (tiling.m_tiles < 16 || tiling.cluster == 1)
+        };
+        let each = |fused, counts: Counts| {
+            counts.tilings().into_iter().map(move |tiling| Self { fused, fp4: false, tiling })
+        };
+        let all = each(true, FUSED).chain(each(false, STREAMED));
+        all.filter(has_registers).filter(|candidate| candidate.tiling.warps().is_multiple_of(4))
+    }
+
+    /// These are few, so that each can be assembled and run on its twins.
+    fn in_fp4() -> impl Iterator<Item = Self> {
+        const FUSED: Counts = Counts {
+            tiles: &[(1, 1), (1, 2), (2, 4)],
+            n_warps: &[1, 4],
+            k_warps: &[2, 8],
+            clusters: &[1, 4],
+        };
+        const STREAMED: Counts =
+            Counts { tiles: &[(2, 4), (2, 8), (2, 16)], n_warps: &[4, 8], k_warps: &[1], clusters: &[1] };
+        let each = |fused, counts: Counts| {
+            counts.tilings().into_iter().map(move |tiling| Self { fused, fp4: true, tiling })
+        };
+        let is_kept =
+            |&Self { tiling, .. }: &Self| tiling.warps() == 8 && (tiling.cluster == 1 || tiling.n_warps > 1);
+        each(true, FUSED).filter(is_kept).chain(each(false, STREAMED))
+    }
+
+    fn kernel_name(self) -> &'static str {
+        match (self.fp4, self.fused) {
+            (false, true) => "fused",
+            (false, false) => "streamed",
+            (true, true) => "fp4fused",
+            (true, false) => "fp4streamed",
+        }
+    }
+
+    fn fragment_bytes(self) -> usize {
+        if self.fp4 { FP4_FRAGMENT_BYTES } else { FRAGMENT_BYTES }
+    }
+
+    /// The shared memory that holds A.
+    fn a_bytes(self, weights: Format) -> usize {
+        let steps = if self.fused { self.tiling.split_steps(weights) } else { STAGES * self.tiling.k_warps };
+        steps * self.tiling.m_tiles * self.fragment_bytes()
+    }
+
+    fn shared_bytes(self, weights: Format) -> usize {
+        self.a_bytes(weights) + self.tiling.reduction_bytes()
+    }
+
+    /// The rounds of weights, for all running warps, that take an eighth of L2. More would evict each other.
+    fn prefetch_rounds(self, grid: [usize; 3], caps: &Capabilities) -> usize {
+        let warps = (grid[0] * self.tiling.warps()).min(16 * multiprocessors(caps));
+        (caps.l2_bytes as usize / 8 / (warps * self.tiling.n_tiles * TILE_STEP_BYTES)).clamp(2, 16)
+    }
+
+    fn kernel(self, product: &Product, caps: &Capabilities) -> Specialised<MultiplyArguments> {
+        let Self { fused, fp4, tiling: tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } } =
+            self;
+        let (layout, f16_rows) = (product.weights.layout().into(), product.activations == Activations::F16);
+        if !fused {
+            return Streamed {
+                n_tiles,
+                m_tiles,
+                n_warps,
+                k_warps,
+                cluster,
+                layout,
+                fp4,
+                f16_rows,
+                stages: STAGES,
+            }
+            .on(caps);
+        }
+        // Half a warp loads a step of a row.
+        let loads = (tiling.split_steps(product.weights) * tiling.rows())
+            .div_ceil(2 * tiling.warps())
+            .min(MOST_LOADS);
+        let quantized = product.activations.is_quantized();
+        Fused { n_tiles, m_tiles, n_warps, k_warps, cluster, layout, fp4, quantized, f16_rows, loads }
+            .on(caps)
+    }
+}
+
+impl Family<Product> for MmaSync {
+    fn candidates() -> Vec<Self> {
+        Self::widened().chain(Self::in_fp4()).collect()
+    }
+
+    fn kernels() -> Vec<&'static Declaration> {
+        vec![Fused::DECLARATION, Streamed::DECLARATION, StageFragments::DECLARATION]
+    }
+
+    fn kind(&self, _: &Product, _: &Capabilities) -> &'static str {
+        self.kernel_name()
+    }
+
+    fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
+        caps.has(MatrixUnit::MmaSync)
+            && (!self.fp4 || caps.has(MatrixUnit::BlockScaledMma) && product.activations.is_quantized())
+            && self.tiling.fits(product.weights, caps)
+            && self.shared_bytes(product.weights) <= caps.limits.shared_bytes as usize
+    }
+
+    /// Instruction issue, one warp's latency and memory overlap in part, so they are added in quadrature.
+    fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
+        /// The registers of a multiprocessor, for each lane of a warp.
+        const REGISTERS: usize = 2048;
+        const SCHEDULERS: f64 = 4.0;
+        /// In FP4 a step has a quarter of the products and of the copying, and some shuffles.
+        const FP4_STEP: f64 = 0.3;
+        let Self { fused, fp4, tiling: tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } } =
+            *self;
+        let (Product { weights, ref rates, .. }, m) =
+            (*product, product.m.saturating_mul(product.activations.parts()));
+        let blocks_each = tiling.blocks_each(weights, m, caps);
+        let by_registers = REGISTERS / (BASE_REGISTERS + n_tiles * (4 * m_tiles + 16)) / tiling.warps();
+        let by_shared =
+            caps.limits.shared_bytes as usize / (self.shared_bytes(weights) + RESERVED_SHARED_BYTES);
+        let waves = (blocks_each / by_shared.min(by_registers).max(1) as f64).ceil();
+
+        let steps = tiling.split_steps(weights);
+        let rounds = steps.div_ceil(k_warps) as f64;
+        let copy = if fused { 0.0 } else { rates.mma_copy_issue * m_tiles as f64 / n_warps as f64 };
+        let tile_step = rates.mma_widen_issue + rates.mma_product_issue * m_tiles as f64;
+        let step = (n_tiles as f64 * tile_step + copy) * if fp4 { FP4_STEP } else { 1.0 };
+        let loads =
+            if fused { (steps * m.min(tiling.rows())).div_ceil(TILE_M * tiling.warps()) as f64 } else { 0.0 };
+
+        let warp_issue = rounds * step + loads * rates.mma_load_a_issue + rates.mma_warp_issue;
+        let reduction = tiling.reduction_bytes() as f64 / rates.mma_reduction_bytes_per_us;
+        let issue = blocks_each * (tiling.warps() as f64 / SCHEDULERS * warp_issue + reduction);
+        let round = rates.mma_step_stretch * step + rates.mma_round_latency;
+        let latency = waves * (rounds * round + loads * rates.mma_load_a_latency + rates.mma_block_latency);
+        let memory = weights.codes_bytes() as f64 / rates.memory_bytes_per_us;
+        let clusters = if cluster > 1 { waves * rates.mma_cluster_latency } else { 0.0 };
+        let launches = if fused { rates.fused_launch } else { rates.streamed_launches };
+        Some(issue.hypot(latency).hypot(memory) + clusters + launches)
+    }
+
+    fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
+        let (Product { weights, activations, .. }, tiling) = (*product, self.tiling);
+        let (mut planner, multiply) = (Planner::new(product, caps), self.kernel(product, caps));
+        let (k_blocks, scale_carry) = (weights.blocks(), activations.scale_carry());
+        let block_fragments = weights.steps() * tiling.m_tiles;
+        let most_blocks =
+            (MOST_STAGED_BYTES / FRAGMENT_BYTES / block_fragments).clamp(1, caps.limits.grid[1] as usize);
+        for rows in pieces(0..product.m, most_blocks * tiling.rows() / activations.parts()) {
+            let m = rows.len() * activations.parts();
+            let (grid, mut a, mut scratch) = (tiling.grid(weights, m), planner.a(&rows), planner.scratch);
+            if !self.fused {
+                let fragments =
+                    scratch.take(&mut planner.plan, grid[1] * block_fragments * self.fragment_bytes());
+                let (quantized, f16_rows) = (activations.is_quantized(), activations == Activations::F16);
+                let stage = StageFragments { fp4: self.fp4, quantized, f16_rows }.on(caps);
+                let arguments =
+                    StageArguments { a, fragments, m, k_blocks, m_tiles: tiling.m_tiles, scale_carry };
+                let blocks = (m.div_ceil(STAGED_ROWS) * weights.steps()).div_ceil(2 * STAGING_WARPS);
+                let launch = planner.plan.call(stage, arguments, [blocks, 1, 1], WARP * STAGING_WARPS);
+                launch.dependent = caps.features.dependent_launch;
+                a = fragments;
+            }
+            let arguments = MultiplyArguments {
+                a,
+                codes: planner.weights.codes,
+                scales: planner.weights.scales,
+                c: planner.c(&rows),
+                m,
+                n: weights.rows(),
+                k_blocks,
+                split_steps: tiling.split_steps(weights),
+                reduction_offset: self.a_bytes(weights),
+                scale_carry,
+                prefetch_rounds: self.prefetch_rounds(grid, caps),
+            };
+            let launch = planner.plan.call(multiply.clone(), arguments, grid, WARP * tiling.warps());
+            launch.shared(self.shared_bytes(weights)).cluster = tiling.cluster as u32;
+            launch.dependent = caps.features.dependent_launch;
+        }
+        Ok(planner.plan)
+    }
+}

@@ -1,0 +1,142 @@
+//! The rates behind the estimates for `mma.sync` and `wgmma`, for each architecture.
+//!
+//! `rates.tsv` holds them. `cargo xtask refit` writes the lines of each architecture that has measurements in
+//! `crates/mxfp4/measurements`. Any other has its published memory rate, and Hopper's for the rest.
+
+use std::sync::LazyLock;
+
+use gpu_core::Capabilities;
+
+/// Whose rates serve where an architecture has none of its own.
+const FALLBACK: &str = "sm_90a";
+
+macro_rules! rates {
+    ($($(#[$doc:meta])+ $name:ident,)+) => {
+        /// Times are in microseconds. A *step* is 128 of K, and a *round* one step of each warp along K.
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
+        pub struct Rates {
+            $($(#[$doc])+ pub(super) $name: f64,)+
+        }
+
+        impl Rates {
+            /// Each rate after its name.
+            pub fn named(&mut self) -> Vec<(&'static str, &mut f64)> {
+                vec![$((stringify!($name), &mut self.$name)),+]
+            }
+        }
+    };
+}
+
+rates! {
+    /// Weights from device memory.
+    memory_bytes_per_us,
+
+    /// Issuing the widening of a step of one tile of weights.
+    mma_widen_issue,
+    /// Issuing the products of a step of one MMA tile.
+    mma_product_issue,
+    /// Issuing the copy of a step of 8 rows of staged A, over all warps along N.
+    mma_copy_issue,
+    /// Issuing the fused kernel's load of a step of 8 rows of A.
+    mma_load_a_issue,
+    /// Issuing the start and the end of a warp.
+    mma_warp_issue,
+    /// Partial sums through shared memory.
+    mma_reduction_bytes_per_us,
+    /// How many times longer a warp alone takes over a step than its instructions take to issue.
+    mma_step_stretch,
+    /// The wait for a round's weights.
+    mma_round_latency,
+    /// The wait for the fused kernel's load of A.
+    mma_load_a_latency,
+    /// The start and the end of a block.
+    mma_block_latency,
+    /// Those of a cluster, on top.
+    mma_cluster_latency,
+    /// The fused kernel's launch.
+    fused_launch,
+    /// The streamed kernel's, with the one that stages A.
+    streamed_launches,
+
+    /// A warpgroup's widening of a step of one tile for each warp.
+    wgmma_widen,
+    /// The rest of its step, but for the products.
+    wgmma_step_overhead,
+    /// Its products for a step of one MMA tile for each warp.
+    wgmma_product,
+    /// Its stores of one MMA tile for each warp.
+    wgmma_store,
+    /// Partial sums through shared memory, where other blocks hide the wait.
+    wgmma_reduction_bytes_per_us,
+    /// The same for a block alone.
+    wgmma_lone_reduction_bytes_per_us,
+    /// The share of a step that a warpgroup alone cannot overlap with its next.
+    wgmma_step_exposed,
+    /// The wait for a round's stage.
+    wgmma_round_latency,
+    /// The start and the end of a cluster.
+    wgmma_cluster_latency,
+    /// How many times slower a kernel is that leaves room for blocks that never come.
+    wgmma_crowding,
+    /// The launches that stage A and multiply.
+    wgmma_launches,
+    /// Elements of A through the staging kernel.
+    staged_values_per_us,
+}
+
+impl Rates {
+    /// Those of a device with `caps`.
+    pub fn of(caps: &Capabilities) -> Self {
+        static KNOWN: LazyLock<Vec<(&str, Rates)>> = LazyLock::new(|| {
+            let mut known = vec![(FALLBACK, Rates::default())];
+            for [architecture, name, value] in lines() {
+                if known.iter().all(|(other, _)| *other != architecture) {
+                    known.push((architecture, known[0].1));
+                }
+                let own = known.iter_mut().filter(|(other, _)| *other == architecture);
+                for (_, rate) in own.flat_map(|(_, rates)| rates.named()).filter(|rate| rate.0 == name) {
+                    *rate = value.parse().expect("a rate is a number");
+                }
+            }
+            known
+        });
+        KNOWN
+            .iter()
+            .find(|(architecture, _)| *architecture == caps.identity.architecture)
+            .unwrap_or(&KNOWN[0])
+            .1
+    }
+
+    /// A launch that reads and writes weights of so many `bytes`.
+    pub(super) fn conversion(&self, bytes: usize) -> f64 {
+        const LAUNCH: f64 = 2.0;
+        /// Its scattered accesses move each byte twice, at about half the memory's rate.
+        const PASSES: f64 = 4.0;
+        LAUNCH + PASSES * bytes as f64 / self.memory_bytes_per_us
+    }
+}
+
+/// The table's architectures, names and values. The fallback's come first.
+fn lines() -> impl Iterator<Item = [&'static str; 3]> {
+    let lines = include_str!("rates.tsv").lines().filter(|line| !line.starts_with('#'));
+    lines.map(|line| line.split('\t').collect::<Vec<_>>().try_into().expect("a line has three fields"))
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_core::profiles;
+
+    use super::*;
+
+    #[test]
+    fn the_table_names_only_rates_that_exist_and_every_device_has_all() {
+        let names: Vec<_> = Rates::default().named().into_iter().map(|(name, _)| name).collect();
+        assert_eq!(lines().find(|[_, name, _]| !names.contains(name)), None);
+        for caps in profiles::all() {
+            assert_eq!(Rates::of(&caps).named().into_iter().find(|(_, rate)| **rate <= 0.0), None);
+        }
+        let memory = |caps| Rates::of(&caps).memory_bytes_per_us;
+        assert!(memory(profiles::a100()) < memory(profiles::h100()));
+        assert!(memory(profiles::h100()) < memory(profiles::b200()));
+    }
+}

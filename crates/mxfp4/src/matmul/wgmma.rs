@@ -1,0 +1,239 @@
+//! Hopper's family: a launch stages A, and the next multiplies it by prepacked weights with `wgmma`. Weights in
+//! another layout are prepacked into scratch first.
+
+use std::fmt;
+
+use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, pieces};
+use kernwright_kernels_cuda as cuda;
+use kernwright_tuning::Family;
+
+use super::pipeline::{Pipeline, WARPGROUP_WARPS};
+use super::planner::{MOST_STAGED_BYTES, Planner};
+use super::problem::Product;
+use super::tiling::{BASE_REGISTERS, Counts, ROW_STEP_BYTES, Tiling};
+use crate::codec::launches::ConvertKernel;
+use crate::kernels::multiprocessors;
+use crate::{Activations, Layout};
+
+const STAGING_THREADS: usize = 128;
+/// Four threads stage a step of a row.
+const STEP_THREADS: usize = 4;
+/// The most blocks of the staging kernel for each multiprocessor. They stride over the rest.
+const MOST_STAGING_BLOCKS: usize = 10;
+const FEWEST_STAGES: usize = 3;
+
+gpu_core::arguments! {
+    struct StageArguments {
+        a: Region as { cuda: "const uint4" },
+        staged: Region as { cuda: "uint4" },
+        /// The weights, if they are to be brought into L2 meanwhile.
+        codes: Option<Region> as { cuda: "const char" },
+        scales: Option<Region> as { cuda: "const char" },
+        m: usize,
+        k_blocks: usize,
+        /// The rows of A that a block multiplies.
+        tile_rows: usize,
+        scale_carry: u32,
+        /// The size of `scales`.
+        prefetched_blocks: usize,
+    }
+}
+
+gpu_core::kernel! {
+    struct StageSlices {
+        /// Whether A is rounded to MXFP4.
+        quantized: bool = true,
+        f16_rows: bool = false,
+    }
+    entry: "mxfp4_stage_slices",
+    sources: [cuda::source("mxfp4/stage_slices.cu")],
+    arguments: StageArguments,
+}
+
+gpu_core::arguments! {
+    struct PipelinedArguments {
+        staged: Region as { cuda: "const char" },
+        codes: Region as { cuda: "const char" },
+        scales: Region as { cuda: "const char" },
+        c: Region as { cuda: "u16" },
+        m: usize,
+        n: usize,
+        k_blocks: usize,
+        /// The steps of K that a block takes.
+        split_steps: usize,
+        /// Where in shared memory the partial sums go.
+        reduction_offset: usize,
+    }
+}
+
+gpu_core::kernel! {
+    struct Pipelined {
+        n_tiles: usize = 1,
+        m_tiles: usize = 32,
+        n_warps: usize = 8,
+        k_warps: usize = 1,
+        cluster: usize = 1,
+        f16_rows: bool = false,
+        stages: usize = 3,
+        stages_bytes: usize = 222_768,
+        resident_blocks: usize = 1,
+        /// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
+        consumer_registers: usize = 232,
+    }
+    entry: "mxfp4_pipelined",
+    sources: [cuda::source("mxfp4/pipelined.cu")],
+    arguments: PipelinedArguments,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Wgmma(Pipeline);
+
+impl fmt::Display for Wgmma {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "wgmma-{}-r{}", self.0.tiling, self.0.resident_blocks)
+    }
+}
+
+impl Family<Product> for Wgmma {
+    fn candidates() -> Vec<Self> {
+        const COUNTS: Counts = Counts {
+            tiles: &[
+                (1, 1),
+                (1, 2),
+                (2, 2),
+                (1, 4),
+                (2, 4),
+                (1, 8),
+                (2, 8),
+                (1, 12),
+                (1, 16),
+                (2, 16),
+                (1, 24),
+                (1, 32),
+            ],
+            n_warps: &[4, 8, 12, 16],
+            k_warps: &[1, 2, 4],
+            clusters: &[1, 2, 3, 4, 6, 8],
+        };
+        let pipelines = |tiling: Tiling| {
+            let registers = BASE_REGISTERS + tiling.n_tiles * (4 * tiling.m_tiles + 12);
+            let other_bytes = tiling.reduction_bytes();
+            [1, 2, 3].map(|resident_blocks| Pipeline { tiling, resident_blocks, registers, other_bytes })
+        };
+        let tilings = COUNTS.tilings().into_iter().filter(|tiling| tiling.warps() <= 16);
+        tilings
+            .flat_map(pipelines)
+            .filter(|pipeline| pipeline.consumer_registers().is_some())
+            .map(Self)
+            .collect()
+    }
+
+    fn kernels() -> Vec<&'static Declaration> {
+        vec![ConvertKernel::DECLARATION, StageSlices::DECLARATION, Pipelined::DECLARATION]
+    }
+
+    fn kind(&self, _: &Product, _: &Capabilities) -> &'static str {
+        "wgmma"
+    }
+
+    fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
+        caps.has(MatrixUnit::Wgmma)
+            && self.0.tiling.fits(product.weights, caps)
+            && self.0.stages(caps) >= FEWEST_STAGES
+    }
+
+    /// A multiprocessor's work and one block's latency overlap in part, so they are added in quadrature.
+    fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
+        let Pipeline {
+            tiling: tiling @ Tiling { n_tiles, m_tiles, k_warps, cluster, .. },
+            resident_blocks,
+            ..
+        } = self.0;
+        let (Product { weights, ref rates, .. }, m) =
+            (*product, product.m.saturating_mul(product.activations.parts()));
+        let blocks_each = tiling.blocks_each(weights, m, caps);
+        let waves = (blocks_each / resident_blocks as f64).ceil();
+        let rounds = tiling.split_steps(weights).div_ceil(k_warps) as f64;
+        let (warpgroups, tiles) = ((tiling.warps() / WARPGROUP_WARPS) as f64, (n_tiles * m_tiles) as f64);
+        let step = (rates.wgmma_widen * n_tiles as f64 + rates.wgmma_step_overhead)
+            .hypot(tiles * rates.wgmma_product);
+        let reduced = tiling.reduction_bytes() as f64;
+
+        let work = warpgroups * (rounds * step + tiles * rates.wgmma_store);
+        let busy = blocks_each * (work + reduced / rates.wgmma_reduction_bytes_per_us);
+        let round = rates.wgmma_step_exposed * step + rates.wgmma_round_latency;
+        let clusters = if cluster > 1 { rates.wgmma_cluster_latency } else { 0.0 };
+        let latency = waves * (rounds * round + reduced / rates.wgmma_lone_reduction_bytes_per_us + clusters);
+        // Room for blocks that never come costs stages, and lets two land on one multiprocessor.
+        let crowding = if resident_blocks as f64 > blocks_each { rates.wgmma_crowding } else { 1.0 };
+        let staging = rates.wgmma_launches + m as f64 * weights.columns() as f64 / rates.staged_values_per_us;
+        let conversion =
+            if weights.layout() == Layout::Prepacked { 0.0 } else { rates.conversion(weights.codes_bytes()) };
+        Some(crowding * busy.hypot(latency) + staging + conversion)
+    }
+
+    fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
+        let (Product { weights, activations, .. }, pipeline) = (*product, self.0);
+        let tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } = pipeline.tiling;
+        let mut planner = Planner::new(product, caps);
+        planner.convert_weights(Layout::Prepacked)?;
+        // Weights that L2 can hold beside the last call's are fetched while A is being staged.
+        let is_small =
+            weights.layout() == Layout::Prepacked && weights.codes_bytes() as u64 <= caps.l2_bytes / 3;
+        let prefetched = is_small.then_some(planner.weights);
+        let f16_rows = activations == Activations::F16;
+        let stage = StageSlices { quantized: activations.is_quantized(), f16_rows }.on(caps);
+        let multiply = Pipelined {
+            n_tiles,
+            m_tiles,
+            n_warps,
+            k_warps,
+            cluster,
+            f16_rows,
+            stages: pipeline.stages(caps),
+            stages_bytes: pipeline.stages_bytes(caps),
+            resident_blocks: pipeline.resident_blocks,
+            consumer_registers: pipeline.consumer_registers().unwrap_or(0),
+        };
+
+        let tile_bytes = weights.steps() * tiling.rows() * ROW_STEP_BYTES;
+        let most_tiles = (MOST_STAGED_BYTES / tile_bytes).clamp(1, caps.limits.grid[1] as usize);
+        for rows in pieces(0..product.m, most_tiles * tiling.rows() / activations.parts()) {
+            let m = rows.len() * activations.parts();
+            let (grid, mut scratch) = (tiling.grid(weights, m), planner.scratch);
+            // Whole lines copy fastest, and scratch is usually aligned for them.
+            let staged = scratch.take_aligned(&mut planner.plan, grid[1] * tile_bytes, ROW_STEP_BYTES as u64);
+            let arguments = StageArguments {
+                a: planner.a(&rows),
+                staged,
+                codes: prefetched.map(|weights| weights.codes),
+                scales: prefetched.map(|weights| weights.scales),
+                m,
+                k_blocks: weights.blocks(),
+                tile_rows: tiling.rows(),
+                scale_carry: activations.scale_carry(),
+                prefetched_blocks: prefetched.map_or(0, |weights| weights.scales.bytes as usize),
+            };
+            let blocks = (STEP_THREADS * m * weights.steps()).div_ceil(STAGING_THREADS);
+            let blocks = blocks.clamp(multiprocessors(caps), MOST_STAGING_BLOCKS * multiprocessors(caps));
+            planner.plan.call(stage.clone(), arguments, [blocks, 1, 1], STAGING_THREADS).dependent = true;
+
+            let arguments = PipelinedArguments {
+                staged,
+                codes: planner.weights.codes,
+                scales: planner.weights.scales,
+                c: planner.c(&rows),
+                m,
+                n: weights.rows(),
+                k_blocks: weights.blocks(),
+                split_steps: tiling.split_steps(weights),
+                reduction_offset: pipeline.stages_bytes(caps),
+            };
+            let launch = planner.plan.call(multiply.on(caps), arguments, grid, pipeline.threads());
+            launch.shared(pipeline.shared_bytes(caps)).cluster = cluster as u32;
+            launch.dependent = true;
+        }
+        Ok(planner.plan)
+    }
+}

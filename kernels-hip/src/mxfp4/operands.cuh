@@ -1,0 +1,16 @@
+// What a lane holds of each operand for a step of K: one block of one row.
+#pragma once
+
+#include "../common.cuh"
+#include "../../../kernels-cuda/src/mxfp4/format.cuh"
+
+// As MXFP4.
+struct Codes {
+    Words words;
+    u32 scale;
+};
+
+// As 32 values of 16 bits.
+struct Values {
+    Words eights[4];
+};
