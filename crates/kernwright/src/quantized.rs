@@ -45,7 +45,7 @@ impl Device {
 
     /// [`dequantize`] on this device.
     pub fn dequantize<T: Element>(&self, matrix: &Matrix<'_>) -> Result<Vec<T>> {
-        dispatch!(self, |gpu| mxfp4::dequantize(gpu, matrix), Ok(mxfp4::host::dequantize(matrix)))
+        dispatch!(self, |gpu| mxfp4::dequantize(gpu, matrix), mxfp4::host::try_dequantize(matrix))
     }
 
     /// [`matmul`] on this device. `T` is the [`element`](Activations::element) of `activations`.

@@ -1,11 +1,13 @@
 //! The same operations on the CPU, on all cores.
 
-use gpu_core::{Error, Result, require};
-use ndarray::{Array2, ArrayView2, Axis};
+use gpu_core::{Result, require};
+use ndarray::linalg::general_mat_mul;
+use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
 pub use crate::experts::host::{grouped, layer};
 use crate::format::BLOCK_BYTES;
+use crate::memory::{collect, zeros};
 use crate::{Activations, BLOCK, Element, Format, Layout, Matrix, ScaleRule};
 
 const NAN_SCALE: u8 = 255;
@@ -25,28 +27,37 @@ pub fn quantize<T: Element>(
 ) -> Result<Matrix<'static>> {
     let format = Format::new(rows, columns, Layout::Plain)?;
     check_values(values, rows, columns)?;
-    let (mut codes, mut scales) = (vec![0; format.codes_bytes()], vec![0; format.scales_bytes()]);
+    let (mut codes, mut scales) = (zeros(format.codes_bytes())?, zeros(format.scales_bytes())?);
     (values.par_chunks(BLOCK), codes.par_chunks_mut(BLOCK_BYTES), &mut scales)
         .into_par_iter()
         .for_each(|(values, codes, scale)| *scale = encode_block(values, rule, codes));
     Matrix::new(format, codes, scales)
 }
 
-/// Decodes `matrix` to row-major values.
+/// As [`try_dequantize`], for a matrix whose values are sure to fit in memory.
+///
+/// # Panics
+///
+/// If they do not.
 pub fn dequantize<T: Element>(matrix: &Matrix<'_>) -> Vec<T> {
+    try_dequantize(matrix).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// Decodes `matrix` to row-major values. It fails only if memory runs out.
+pub fn try_dequantize<T: Element>(matrix: &Matrix<'_>) -> Result<Vec<T>> {
     let format = matrix.format();
-    let mut values = vec![T::zeroed(); format.experts() * format.rows() * format.columns()];
+    let mut values = zeros(format.experts() * format.rows() * format.columns())?;
     values
         .par_chunks_mut(format.columns().max(1))
         .enumerate()
         .for_each(|(r, row)| decode_row(matrix, r, row));
-    values
+    Ok(values)
 }
 
 /// Copies `matrix` to `layout`. Padding is never read, and is written as zeros.
 pub fn convert(matrix: &Matrix<'_>, layout: Layout) -> Result<Matrix<'static>> {
     let format = matrix.format().with_layout(layout)?;
-    let (mut codes, mut scales) = (vec![0; format.codes_bytes()], vec![0; format.scales_bytes()]);
+    let (mut codes, mut scales) = (zeros(format.codes_bytes())?, zeros(format.scales_bytes())?);
     for index in 0..format.experts() * format.rows() * format.blocks() {
         let (r, g) = (index / format.blocks(), index % format.blocks());
         let ((block, scale), (block_at, scale_at)) = (matrix.block(r, g), format.locate(r, g));
@@ -85,21 +96,21 @@ pub(crate) fn products<T: Element, C: Send>(
         let rows = c.len() / columns;
         let a = &a[task * TASK_ROWS * k..][..rows * k];
         let a: Vec<f32> = match activations {
-            Activations::Mxfp4(rule) => dequantize(&quantize(a, rows, k, rule)?),
-            Activations::Bf16 | Activations::F16 => a.iter().map(|&x| x.into()).collect(),
+            Activations::Mxfp4(rule) => try_dequantize(&quantize(a, rows, k, rule)?)?,
+            Activations::Bf16 | Activations::F16 => collect(a.len(), a.iter().map(|&x| x.into()))?,
         };
-        let mut sums = Array2::zeros((rows, n));
-        let tiles: Vec<_> =
-            sums.axis_chunks_iter_mut(Axis(1), TASK_WEIGHTS).enumerate().filter(|_| k > 0).collect();
-        tiles.into_par_iter().for_each(|(index, mut tile)| {
-            let mut decoded = vec![0.0; tile.ncols() * k];
+        let mut sums = zeros(rows * n)?;
+        let mut all = ArrayViewMut2::from_shape((rows, n), &mut sums).expect("the rows are whole");
+        let tiles = all.axis_chunks_iter_mut(Axis(1), TASK_WEIGHTS).enumerate().filter(|_| k > 0);
+        tiles.par_bridge().try_for_each(|(index, mut tile)| {
+            let mut decoded = zeros(tile.ncols() * k)?;
             decoded
                 .chunks_mut(k)
                 .zip(index * TASK_WEIGHTS..)
                 .for_each(|(row, r)| decode_row(weights, r, row));
-            tile.assign(&as_rows(&a, k).dot(&as_rows(&decoded, k).t()));
-        });
-        let (mut sums, _) = sums.into_raw_vec_and_offset();
+            general_mat_mul(1.0, &as_rows(&a, k), &as_rows(&decoded, k).t(), 0.0, &mut tile);
+            Result::<()>::Ok(())
+        })?;
         sums.chunks_mut(n).zip(c.chunks_mut(columns)).for_each(|(sums, row)| finish(sums, row));
         Ok(())
     })
@@ -139,9 +150,7 @@ pub(crate) fn room_for<T: Element, C: Element>(
     let expected = activations.element();
     require!(T::TYPE == expected, "with {activations:?} activations A must be {expected}, not {}", T::TYPE);
     check_values(a, rows, k)?;
-    let count = rows.saturating_mul(columns);
-    bytemuck::allocation::try_zeroed_vec(count)
-        .map_err(|()| Error::OutOfMemory { bytes: (count as u64).saturating_mul(size_of::<C>() as u64) })
+    zeros(rows.saturating_mul(columns))
 }
 
 /// Fills `codes`, which start as zeros, and returns the scale.

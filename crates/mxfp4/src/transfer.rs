@@ -4,6 +4,7 @@ use gpu_core::{Backend, Buffer, Result};
 
 use crate::format::BLOCK_BYTES;
 use crate::host::{self, check_values};
+use crate::memory::zeros;
 use crate::{
     Activations, Dequantize, DeviceMatrix, Element, Format, Layout, Matmul, Matrix, Options, Problem,
     Quantize, ScaleRule,
@@ -27,7 +28,7 @@ pub fn quantize<B: Backend, T: Element>(
 ) -> Result<Matrix<'static>> {
     let format = Format::new(rows, columns, Layout::Plain)?;
     check_values(values, rows, columns)?;
-    let (mut codes, mut scales) = (vec![0; format.codes_bytes()], vec![0; format.scales_bytes()]);
+    let (mut codes, mut scales) = (zeros(format.codes_bytes())?, zeros(format.scales_bytes())?);
     if !values.is_empty() {
         let piece = piece_rows(backend, rows, columns * size_of::<T>());
         let quantize = Quantize::prepare(backend, piece, columns, T::TYPE, rule)?;
@@ -52,7 +53,7 @@ pub fn dequantize<B: Backend, T: Element>(backend: &B, matrix: &Matrix<'_>) -> R
         return dequantize(backend, &host::convert(matrix, Layout::Plain)?);
     }
     let (rows, columns) = (format.experts() * format.rows(), format.columns());
-    let mut values = vec![T::zeroed(); rows * columns];
+    let mut values = zeros(rows * columns)?;
     if !values.is_empty() {
         let piece = piece_rows(backend, rows, columns * size_of::<T>());
         let dequantize = Dequantize::prepare(backend, piece, columns, T::TYPE)?;

@@ -164,7 +164,7 @@ impl Pass<'_> {
             let matrix = self.device.quantize(&values, [values.len() / BLOCK, BLOCK], self.rule)?;
             writer.append(&blocks.name, matrix.codes())?;
             writer.append(&scales.name, matrix.scales())?;
-            row.add(&values, &mxfp4::host::dequantize(&matrix), rounded);
+            row.add(&values, &mxfp4::host::try_dequantize(&matrix)?, rounded);
             self.advance(piece.data().len())?;
         }
         self.rows.push(row);

@@ -5,6 +5,7 @@ use gpu_core::Result;
 use super::epilogue::{Projection, SwiGlu};
 use super::problem::{GroupedProblem, LayerProblem, Routed};
 use crate::host::products;
+use crate::memory::{collect, zeros};
 use crate::{Activations, Element};
 
 /// Multiplies the rows `a` by one expert, and applies the epilogue.
@@ -69,16 +70,16 @@ pub fn layer<T: Element, Y: Element>(
 ) -> Result<Vec<Y>> {
     let (LayerProblem { up, down, .. }, mut y) =
         LayerProblem::of_host_data(routed, top_k, weights, activations, swiglu)?;
-    let mut rows = vec![Vec::new(); up.experts()];
-    for (row, &id) in ids.iter().enumerate() {
-        usize::try_from(id).ok().and_then(|id| rows.get_mut(id)).into_iter().for_each(|own| own.push(row));
-    }
-    let (counts, order): (Vec<_>, _) = (rows.iter().map(Vec::len).collect(), rows.concat());
-    let gathered: Vec<T> =
-        order.iter().flat_map(|row| &x[row / top_k * up.columns()..][..up.columns()]).copied().collect();
+    let expert_of = |row: usize| usize::try_from(ids[row]).ok().filter(|&id| id < up.experts());
+    let mut counts = vec![0; up.experts()];
+    (0..ids.len()).filter_map(expert_of).for_each(|expert| counts[expert] += 1);
+    let mut order = collect(counts.iter().sum(), (0..ids.len()).filter(|&row| expert_of(row).is_some()))?;
+    order.sort_unstable_by_key(|&row| (ids[row], row));
+    let token = |row: &usize| &x[row / top_k * up.columns()..][..up.columns()];
+    let gathered = collect(order.len().saturating_mul(up.columns()), order.iter().flat_map(token).copied())?;
     let activated: Vec<T> = grouped(&gathered, &counts, weights[0], activations, Some(swiglu))?;
     let parts: Vec<f32> = grouped(&activated, &counts, weights[1], activations, None)?;
-    let mut sums = vec![0.0; y.len()];
+    let mut sums = zeros::<f32>(y.len())?;
     for (&row, part) in order.iter().zip(parts.chunks(down.rows().max(1))) {
         sums[row / top_k * down.rows()..]
             .iter_mut()
