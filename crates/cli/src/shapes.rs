@@ -1,6 +1,7 @@
 //! The shapes that `bench`, `tune` and `warm` work on.
 
 use anyhow::Result;
+use kernwright::mxfp4::experts::LayerProblem;
 use kernwright::mxfp4::{Format, Layout};
 use kernwright::qr::{Problem, Strides};
 use kernwright_conformance::qr::Profile;
@@ -72,6 +73,8 @@ pub(crate) enum Operation {
     Qr(QrShapes),
     /// MXFP4 multiplication
     Mxfp4(MatmulShapes),
+    /// A routed layer of MXFP4 experts
+    Experts(LayerShapes),
 }
 
 #[derive(clap::Args)]
@@ -148,5 +151,36 @@ impl MatmulShapes {
             WeightsLayout::Nvidia => Layout::NvidiaTiled,
         };
         shapes.into_iter().map(|[m, n, k]| Ok((m, Format::new(n, k, layout)?))).collect()
+    }
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("activations", |argument| argument.default_value("bf16")))]
+pub(crate) struct LayerShapes {
+    /// TOKENSxHIDDENxINTERMEDIATE; repeat it for more. Every smaller number of tokens is covered too
+    #[arg(long, default_value = "4096x2880x2880")]
+    shape: Vec<Extents>,
+    /// The experts of a layer
+    #[arg(long, default_value_t = 32)]
+    experts: usize,
+    /// The experts of each token
+    #[arg(long, default_value_t = 4)]
+    top_k: usize,
+    #[command(flatten)]
+    quantization: Quantization,
+}
+
+impl LayerShapes {
+    /// Layers of prepacked weights, whose result has the type of their input.
+    pub(crate) fn problems(&self) -> Result<Vec<LayerProblem>> {
+        let stack = |n, k| Format::new(n, k, Layout::Prepacked)?.with_experts(self.experts);
+        let problem = |[tokens, hidden, inner]: [usize; 3]| {
+            let (up, down) = (stack(inner.saturating_mul(2), hidden)?, stack(hidden, inner)?);
+            let mut problem = LayerProblem::new(tokens, self.top_k, up, down);
+            problem.activations = self.quantization.activations();
+            problem.output = problem.activations.element();
+            Ok(problem)
+        };
+        triples(&self.shape, "TOKENSxHIDDENxINTERMEDIATE")?.into_iter().map(problem).collect()
     }
 }

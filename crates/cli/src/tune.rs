@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use kernwright::mxfp4::experts::{self, LayerProblem};
 use kernwright::tuning::{Control, Progress, Space, Trial, Tunable, Tuned, Tuner, Verdict, replace_file};
 use kernwright::{Backend, Device, Task, mxfp4, qr};
 use serde_json::{Value, json};
@@ -50,6 +51,7 @@ impl Arguments {
         let (rows, lines): (Vec<_>, Vec<_>) = match &self.operation {
             Operation::Qr(shapes) => run.qr(&shapes.problems()?, shapes.bound.accuracy)?,
             Operation::Mxfp4(shapes) => run.mxfp4(&shapes.problems()?, shapes.quantization.activations())?,
+            Operation::Experts(shapes) => run.experts(&shapes.problems()?)?,
         }
         .into_iter()
         .unzip();
@@ -75,6 +77,7 @@ pub(crate) struct Run<'a> {
 enum Problems {
     Qr(Vec<(String, qr::Tuning)>),
     Mxfp4(Vec<(String, mxfp4::Tuning)>),
+    Experts(Vec<(String, experts::Tuning)>),
 }
 
 struct Job<'a>(Run<'a>, Problems);
@@ -86,6 +89,7 @@ impl Task for Job<'_> {
         match self.1 {
             Problems::Qr(problems) => self.0.tune_all(backend, qr::Tuning::space(), problems),
             Problems::Mxfp4(problems) => self.0.tune_all(backend, mxfp4::Tuning::space(), problems),
+            Problems::Experts(problems) => self.0.tune_all(backend, experts::Tuning::space(), problems),
         }
     }
 
@@ -113,6 +117,16 @@ impl Run<'_> {
             )
         };
         self.device.run(Job(self, Problems::Mxfp4(problems.iter().map(tuning).collect())))
+    }
+
+    fn experts(self, problems: &[LayerProblem]) -> Result<Winners> {
+        let tunings = |problem: &LayerProblem| {
+            let (hidden, inner) = (problem.up.columns(), problem.down.columns());
+            let named =
+                move |tuning: experts::Tuning| (format!("{}x{hidden}x{inner}", tuning.size()), tuning);
+            experts::Tuning::layer(problem).into_iter().map(named)
+        };
+        self.device.run(Job(self, Problems::Experts(problems.iter().flat_map(tunings).collect())))
     }
 
     fn tune_all<B: Backend>(

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use kernwright::gpu_core::{ElementType, cache_dir};
+use kernwright::mxfp4::experts::Layer;
 use kernwright::mxfp4::{self, Convert, Dequantize, Layout, Matmul, Quantize, ScaleRule};
 use kernwright::qr::{Geqrf, Options};
 use kernwright::{Backend, BackendChoice, Device, Task};
@@ -50,13 +51,13 @@ impl Task for Arguments {
                         .with_activations(shapes.quantization.activations());
                     Matmul::prepare(backend, problem, &Default::default())?;
                 }
-                // These kernels serve every shape.
-                for element in [ElementType::Bf16, ElementType::F16, ElementType::F32] {
-                    let format =
-                        Quantize::prepare(backend, 1, mxfp4::BLOCK, element, ScaleRule::default())?.format();
-                    Dequantize::prepare(backend, 1, mxfp4::BLOCK, element)?;
-                    Convert::prepare(backend, format, Layout::Prepacked)?;
+                warm_codecs(backend)?;
+            }
+            Operation::Experts(shapes) => {
+                for problem in shapes.problems()? {
+                    Layer::prepare(backend, problem)?;
                 }
+                warm_codecs(backend)?;
             }
         }
         Ok(())
@@ -65,4 +66,14 @@ impl Task for Arguments {
     fn on_host(self) -> Result<()> {
         Ok(())
     }
+}
+
+/// These kernels serve every shape.
+fn warm_codecs<B: Backend>(backend: &B) -> Result<()> {
+    for element in [ElementType::Bf16, ElementType::F16, ElementType::F32] {
+        let format = Quantize::prepare(backend, 1, mxfp4::BLOCK, element, ScaleRule::default())?.format();
+        Dequantize::prepare(backend, 1, mxfp4::BLOCK, element)?;
+        Convert::prepare(backend, format, Layout::Prepacked)?;
+    }
+    Ok(())
 }
