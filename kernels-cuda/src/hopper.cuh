@@ -46,7 +46,7 @@ DEVICE void setmaxnreg_increase() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-// ---- Warpgroup products: D (64 x 8 TILES) += A B, for 32 bytes of K in bf16.
+// ---- Warpgroup products: D (64 x 8 TILES) += A B, for 16 of K in bf16, or if IS_F16 in f16.
 //
 // Each of four warps has 16 rows of A and D, laid out as for `mma_bf16`; B is in shared memory. A
 // product runs in the background, and neither its registers nor B may change until it has been waited for.
@@ -85,10 +85,14 @@ DEVICE void wgmma_wait() {
 #define NAMES_24 NAMES_22 ",%88,%89,%90,%91,%92,%93,%94,%95"
 #define NAMES_32 NAMES_24 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108" \
     ",%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define WGMMA_IN(types, tiles, n, operands) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." types " {" NAMES_##tiles "}, " operands ", 1, 1, 1, 0;" \
+                 : SUMS_##tiles("+f", 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 #define WGMMA(tiles, n, operands) \
+    template <bool IS_F16> \
     DEVICE void wgmma(float (&d)[tiles][4], const u32 (&a)[4], u64 b) { \
-        asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##tiles "}, " operands ", 1, 1, 1, 0;" \
-                     : SUMS_##tiles("+f", 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
+        if constexpr (IS_F16) WGMMA_IN("f16.f16", tiles, n, operands); \
+        else WGMMA_IN("bf16.bf16", tiles, n, operands); \
     }
 WGMMA(1, 8, "{%4,%5,%6,%7}, %8")
 WGMMA(2, 16, "{%8,%9,%10,%11}, %12")

@@ -32,6 +32,12 @@ DEVICE u32 pack_bf16(float first, float second) {
     return pair;
 }
 
+DEVICE u32 mul_f16(u32 a, u32 b) {
+    u32 d;
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(d) : "r"(a), "r"(b));
+    return d;
+}
+
 DEVICE u32 fma_bf16(u32 a, u32 b, u32 c) {
     u32 d;
     asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));

@@ -13,7 +13,7 @@ pub enum Activations {
     Mxfp4(ScaleRule),
     /// It is bf16, and is used as it is (W4A16).
     Bf16,
-    /// It is f16, as C then is, and is used as it is. On tensor cores a row costs as much as two of bf16.
+    /// It is f16, as C then is, and is used as it is.
     F16,
 }
 
@@ -31,11 +31,6 @@ impl Activations {
 
     pub(crate) fn a_type(self) -> Type {
         if self == Self::F16 { Type::F16 } else { Type::Bf16 }
-    }
-
-    /// The bf16 rows that hold a row of A.
-    pub(crate) fn parts(self) -> usize {
-        if self == Self::F16 { 2 } else { 1 }
     }
 
     pub(crate) fn rule(self) -> Option<ScaleRule> {

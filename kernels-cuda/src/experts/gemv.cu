@@ -69,15 +69,17 @@ struct LoaderOfA {
 };
 
 // Every column of B is the row.
-template <typename Widen>
-DEVICE void add_products(float (&sums)[2][4], const Widen& widen, const RowStep& row) {
-#pragma unroll
+template <bool USUAL>
+DEVICE void add_products(float (&sums)[2][4], const Weights& w, const RowStep& row) {
+// Unrolled, the two parts of f16 would not fit the registers.
+#pragma unroll(IS_F16 && !USUAL ? 1 : 4)
     for (int v = 0; v < 4; ++v) {
         const uint4 b = row.vectors[v][threadIdx.x % 4];
 #pragma unroll
         for (int p = 0; p < 4; p += 2) {
-            const u32 operand[4] = {widen(0, 0, v, p), widen(0, 1, v, p), widen(0, 0, v, p + 1), widen(0, 1, v, p + 1)};
-            mma_bf16(sums[p / 2], operand, p ? b.z : b.x, p ? b.w : b.y);
+            auto pair = [&](int own_row, int at) { return widen<USUAL>(w, 0, own_row, v, at); };
+            const u32 operand[4] = {pair(0, p), pair(1, p), pair(0, p + 1), pair(1, p + 1)};
+            mma_widened<USUAL>(sums[p / 2], operand, p ? b.z : b.x, p ? b.w : b.y);
         }
     }
 }
@@ -157,13 +159,13 @@ extern "C" __global__ void __maxnreg__(REGISTERS) experts_gemv(const __grid_cons
         cp_async_wait<STAGES - 1>();
         __syncwarp();  // other lanes copied the scales
         const Weights w = {{{stage->codes[0][lane], stage->codes[1][lane]}}, {stage->scales[lane]}};
-        const bool has_large = __any_sync(ALL_LANES, max(w.scale(0, 0), w.scale(0, 1)) > LARGEST_FOLDED);
+        const bool has_unusual = w.has_unusual();
         __syncwarp();  // all have read them
         fetch_next(*stage, left > STAGES);
-        if (__builtin_expect(has_large, 0))
-            add_products(sums, Widener<true>(w), *own_row);
+        if (__builtin_expect(has_unusual, 0))
+            add_products<false>(sums, w, *own_row);
         else
-            add_products(sums, Widener<false>(w), *own_row);
+            add_products<true>(sums, w, *own_row);
         stage = stage + 1 == stages + STAGES ? stages : stage + 1;
     }
 

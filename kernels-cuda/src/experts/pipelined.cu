@@ -82,34 +82,52 @@ struct SliceWeights {
     const u8* scales;
     uint2 words[4];
     u32 factors[4];
-    bool has_large;
+    bool has_unusual;
 
     DEVICE SliceWeights(const Pipeline& pipeline, u32 half) {
         const u32 pair = own_pair(pipeline.warp, pipeline.lane / 4), t = pipeline.lane % 4;
         const uint2* codes = reinterpret_cast<const uint2*>(pipeline.stages.codes[pipeline.stage]) + pair / 8 * 128 +
                              pair % 8 * 8 + 4 * half + t;
         scales = reinterpret_cast<const u8*>(pipeline.stages.scales[pipeline.stage]) + 8 * pair + 4 * half + t / 2 * 2;
-        u32 largest = 0;
+        u32 largest = 0, all_four = 0;
 #pragma unroll
         for (int row = 0; row < 4; ++row) {
             words[row] = codes[row / 2 * (STAGES_C ? 32 : 128) + row % 2 * 64];
-            factors[row] = folded_factor(min(scale(row), LARGEST_FOLDED));
             largest = max(largest, scale(row));
+            all_four |= scale(row) << 8 * row;
         }
-        has_large = __any_sync(ALL_LANES, largest > LARGEST_FOLDED);
+        has_unusual =
+            __any_sync(ALL_LANES, IS_F16 ? (unusual_scales(all_four) & TOP_BITS) != 0 : largest > LARGEST_FOLDED);
+        // In f16 such a warp gives `wgmma` zeros, and adds its products apart.
+#pragma unroll
+        for (int row = 0; row < 4; ++row)
+            factors[row] = IS_F16 && has_unusual ? 0 : usual_factor(min(scale(row), LARGEST_FOLDED));
     }
 
     DEVICE u32 scale(int row) const { return scales[row / 2 * 8 * PAIRS_APART + row % 2]; }
 
-    DEVICE Operands widen(int k) const {
+    DEVICE u32 word(int row, int k) const { return k / 2 ? words[row].y : words[row].x; }
+
+    // The operands of product k in bf16, whatever their scales.
+    DEVICE Operands in_bf16(int k) const {
         Operands a;
 #pragma unroll
         for (int at = 0; at < 8; ++at) {
             const int row = at / 4 * 2 + at % 2;
-            a.pairs[at / 4][at % 4] =
-                widen_pair(k / 2 ? words[row].y : words[row].x, k % 2 * 2 + at / 2 % 2, factors[row]);
+            a.pairs[at / 4][at % 4] = widen<false>(word(row, k), k % 2 * 2 + at / 2 % 2, scale(row));
         }
-        if (__builtin_expect(has_large, 0)) {
+        return a;
+    }
+
+    // The operands of product k for `wgmma`.
+    DEVICE Operands operands(int k) const {
+        Operands a;
+#pragma unroll
+        for (int at = 0; at < 8; ++at) {
+            const int row = at / 4 * 2 + at % 2;
+            a.pairs[at / 4][at % 4] = widen_usual(word(row, k), k % 2 * 2 + at / 2 % 2, factors[row]);
+        }
+        if (!IS_F16 && __builtin_expect(has_unusual, 0)) {
 #pragma unroll
             for (int at = 0; at < 8; ++at)
                 a.pairs[at / 4][at % 4] = mul_bf16(a.pairs[at / 4][at % 4], second_factor(scale(at / 4 * 2 + at % 2)));
@@ -123,17 +141,30 @@ struct SliceWeights {
 template <int TILES>
 DEVICE void add_slices(Pipeline& pipeline, float (&sums)[2][TILES][4], u32 slices) {
     SliceWeights weights(pipeline, 0);
-    Operands a = weights.widen(0);
+    Operands a = weights.operands(0);
     pin_all(sums);
 #pragma unroll 1
     for (u32 index = 0; index < slices; ++index) {
-        const u64 staged = swizzled_operand(pipeline.stages.a[pipeline.stage] + index % 2 * SLICE_BYTES);
+        const char* slice = pipeline.stages.a[pipeline.stage] + index % 2 * SLICE_BYTES;
+        if (IS_F16 && __builtin_expect(weights.has_unusual, 0)) {
+            pin_all(sums);
+#pragma unroll 1
+            for (int k = 0; k < 4; ++k)
+                add_unusual(sums, weights.in_bf16(k).pairs, slice, k);
+            pin_all(sums);
+            // They are zeros already. Saying so frees their registers above.
+            a = {};
+#pragma unroll
+            for (int row = 0; row < 4; ++row)
+                weights.factors[row] = 0;
+        }
+        const u64 staged = swizzled_operand(slice);
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
-            if (k > 0) a = weights.widen(k);
+            if (k > 0) a = weights.operands(k);
             wgmma_fence();
-            wgmma(sums[0], a.pairs[0], staged + 2 * k);
-            wgmma(sums[1], a.pairs[1], staged + 2 * k);
+            wgmma<IS_F16>(sums[0], a.pairs[0], staged + 2 * k);
+            wgmma<IS_F16>(sums[1], a.pairs[1], staged + 2 * k);
             wgmma_commit();
             if (k > 0) wgmma_wait<1>();
         }
@@ -144,7 +175,7 @@ DEVICE void add_slices(Pipeline& pipeline, float (&sums)[2][TILES][4], u32 slice
         }
         // After the last slice these go unused.
         weights = SliceWeights(pipeline, 1 - index % 2);
-        a = weights.widen(0);
+        a = weights.operands(0);
         if (is_last) pipeline.advance();
         wgmma_wait<0>();
         if (ends_step) pipeline.release();
@@ -173,7 +204,7 @@ DEVICE void store(const Arguments& args, const Job& job, const float (&sums)[2][
         auto sum = [&](int i, int row) { return sums[i][j][2 * row + e] + (row ? biases[i].y : biases[i].x); };
         if constexpr (STAGES_C) {
             const u32 pair =
-                pack_bf16(epilogue.activate(sum(0, 0), sum(0, 1)), epilogue.activate(sum(1, 0), sum(1, 1)));
+                pack<C_TYPE>(epilogue.activate(sum(0, 0), sum(0, 1)), epilogue.activate(sum(1, 0), sum(1, 1)));
             store_if(8 * j + e < places,
                      slice + 4 * piece_in_slice(first_place + e, warp % 4 * 2 + lane / 4 % 2) + 256 * j,
                      column < args.n ? pair : 0);

@@ -1,4 +1,4 @@
-// The grouped multiplication on mma.sync: a block has one group of rows of bf16 A, and a tile of its expert's weights.
+// The grouped multiplication on mma.sync: a block has one group of rows of A, and a tile of its expert's weights.
 //
 // In each round the warps along K take one step each, as in mxfp4/streamed.cu. Rows are gathered through registers into
 // two buffers of fragments, a round ahead.

@@ -5,4 +5,3 @@
 #define CLUSTER 1
 #define FP4 0
 #define QUANTIZED 0
-#define F16_ROWS 0

@@ -1,4 +1,4 @@
-// Turns activations into bf16 values for the tensor cores, and rounds them to MXFP4.
+// Orders activations for the tensor cores, and rounds those in bf16 to MXFP4.
 //
 // Eight elements make four pairs, element p with element p + 4, which is the order in which a word of weight codes
 // widens most cheaply.
@@ -11,18 +11,9 @@ constexpr u32 SIGNS = 0x80008000u, EXPONENTS = 0x7f807f80u;
 
 DEVICE u32 both_halves(u32 half) { return half * 0x10001u; }
 
-// Eight elements as bf16. That is three bits short of f16, so if IS_F16 a row becomes two, its leading bits and the
-// rest, whose results are added. `row` counts both.
-template <bool IS_F16>
-DEVICE uint4 part_for(u32 row, uint4 x) {
-    if (!IS_F16) return x;
-    auto part = [&](float whole) {
-        const float leading = __uint_as_float(__float_as_uint(whole) & 0xffff0000u);
-        // The comparison keeps an infinity from leaving NaN behind.
-        return row % 2 == 0 ? leading : whole == leading ? 0 : whole - leading;
-    };
-    auto parts = [&](u32 pair) { return pack_bf16(part(unpack_f16(pair).x), part(unpack_f16(pair).y)); };
-    return make_uint4(parts(x.x), parts(x.y), parts(x.z), parts(x.w));
+template <int TYPE>
+DEVICE u32 pack(float first, float second) {
+    return TYPE == F16 ? pack_f16(first, second) : pack_bf16(first, second);
 }
 
 DEVICE uint4 in_pairs(uint4 x) {

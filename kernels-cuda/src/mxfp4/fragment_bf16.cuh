@@ -1,4 +1,4 @@
-// Activations as the B operand of `mma_bf16`.
+// Activations as the B operand of `mma_bf16` or `mma_f16`.
 #pragma once
 
 #include "fragment.cuh"

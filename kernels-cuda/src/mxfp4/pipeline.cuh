@@ -11,7 +11,9 @@
 #include "../hopper.cuh"
 
 constexpr int PRODUCER_WARPS = CONSUMER_REGISTERS ? 4 : 1;
-constexpr int PRODUCER_REGISTERS = 32;
+// What the consumers leave of the registers that the block is launched with.
+constexpr int WARPGROUPS = WARPS / 4 + 1;
+constexpr int PRODUCER_REGISTERS = 512 / WARPGROUPS / 8 * 8 * WARPGROUPS - (WARPGROUPS - 1) * CONSUMER_REGISTERS;
 // A K-slice is half a step: 128 bytes of each row of A.
 constexpr int STEP_SLICES = 2;
 constexpr int SLICE_BYTES = 8 * M_TILES * 128;
@@ -34,14 +36,25 @@ struct Stages {
 
 static_assert(sizeof(Stages) == STAGES_BYTES, "the planner's size is out of date");
 
-// Sets the top bit of each byte that is above LARGEST_FOLDED.
-DEVICE u32 large_scales(u32 four) { return ((four & 0x7f7f7f7fu) + 0x7f7f7f7fu) & four; }
-
 template <int TILES>
 DEVICE void pin_all(float (&sums)[N_TILES][TILES][4]) {
 #pragma unroll
     for (int at = 0; at < 4 * N_TILES * TILES; ++at)
         pin(sums[at / 4 / TILES][at / 4 % TILES][at % 4]);
+}
+
+// Does the work of a `wgmma` on product k of a K-slice of f16, for weights whose scales are not usual. It is about four
+// times as slow, and no `wgmma` may be running on the sums.
+template <int TILES>
+DEVICE void add_unusual(float (&sums)[N_TILES][TILES][4], const u32 (&weights)[N_TILES][4], const char* slice, int k) {
+    const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    const u32* line = reinterpret_cast<const u32*>(slice + 128 * g) + t;
+#pragma unroll
+    for (int at = 0; at < N_TILES * TILES; ++at) {
+        const u32* own = line + 256 * (at / N_TILES);
+        mma_widened<false>(sums[at % N_TILES][at / N_TILES], weights[at % N_TILES], own[4 * (2 * k ^ g)],
+                           own[4 * ((2 * k + 1) ^ g)]);
+    }
 }
 
 struct Pipeline : Sums {
@@ -89,25 +102,28 @@ struct Pipeline : Sums {
         last_stage = -1;
     }
 
-    // Adds a step. It has two parts for each slice, and a part is two products for each tile: one of the
-    // operands in each of a block's four words. Batches of parts alternate between two sets of registers.
-    template <typename Widen>
-    DEVICE void add_step(const Widen& widen) {
-        constexpr int BATCH = N_TILES == 1 ? STEP_SLICES : 1;
-        const u64 slices = swizzled_operand(stages.a[stage] + k_warp * STEP_SLICES * SLICE_BYTES);
+    DEVICE const char* own_slices() const { return stages.a[stage] + k_warp * STEP_SLICES * SLICE_BYTES; }
+
+    // Adds a step, which has four parts of 32 of K. A part is two products for each tile, and operand(i, row, v, part)
+    // gives the v-th pair of a lane's weights in it. Batches of parts alternate between two sets of registers.
+    template <typename Operand>
+    DEVICE void add_step(Operand operand) {
+        constexpr int BATCH = N_TILES == 1 ? 2 : 1;
+        const u64 slices = swizzled_operand(own_slices());
 #pragma unroll
-        for (int first = 0; first < 2 * STEP_SLICES; first += BATCH) {
+        for (int first = 0; first < STEP_BLOCKS; first += BATCH) {
             u32 a[BATCH][2][N_TILES][4];
 #pragma unroll
             for (int at = 0; at < 8 * BATCH * N_TILES; ++at) {
                 const int e = at % 4, i = at / 4 % N_TILES, product = at / 4 / N_TILES;
-                a[product / 2][product % 2][i][e] = widen(i, e % 2, product % 2 * 2 + e / 2, first + product / 2);
+                a[product / 2][product % 2][i][e] = operand(i, e % 2, product % 2 * 2 + e / 2, first + product / 2);
             }
             wgmma_fence();
 #pragma unroll
             for (int at = 0; at < 2 * BATCH * N_TILES; ++at) {
                 const int i = at % N_TILES, product = at / N_TILES, k = 2 * first + product;
-                wgmma(sums[i], a[product / 2][product % 2][i], slices + (k / 4 * SLICE_BYTES + k % 4 * 32) / 16);
+                wgmma<IS_F16>(sums[i], a[product / 2][product % 2][i],
+                              slices + (k / 4 * SLICE_BYTES + k % 4 * 32) / 16);
             }
             wgmma_commit();
             wgmma_wait<1>();  // the batch before is done, and with the first so is the last round
@@ -115,41 +131,71 @@ struct Pipeline : Sums {
         }
     }
 
-    // Calls add(weights) on each of this warp's steps, and waits for the sums.
-    template <typename Add>
-    DEVICE void each_step(Add add) {
+    // The same for f16 activations and weights in bf16.
+    template <typename Operand>
+    DEVICE void add_unusual_step(Operand operand) {
+        wgmma_wait<0>();
+        pin_all(sums);
+        if (last_stage >= 0) mbarrier_arrive(&stages.empty[last_stage]);
+#pragma unroll 1
+        for (int part = 0; part < STEP_BLOCKS; ++part) {
+#pragma unroll
+            for (int half = 0; half < 2; ++half) {
+                u32 a[N_TILES][4];
+#pragma unroll
+                for (int at = 0; at < 4 * N_TILES; ++at)
+                    a[at / 4][at % 4] = operand(at / 4, at % 2, 2 * half + at / 2 % 2, part);
+                add_unusual(sums, a, own_slices() + part / 2 * SLICE_BYTES, part % 2 * 2 + half);
+            }
+        }
+        pin_all(sums);
+    }
+
+    // The warps of a warpgroup must take the same branch, so each looks at all of its scales.
+    DEVICE bool has_unusual() const {
+        u32 tops = 0;
+#pragma unroll
+        for (int i = 0; i < N_TILES; ++i) {
+            const uint2 eight =
+                reinterpret_cast<const uint2*>(&stages.scales[stage][u32(n_warp) / 4 * N_TILES + i][k_warp])[lane];
+            tops |= unusual_scales(eight.x) | unusual_scales(eight.y);
+        }
+        return __any_sync(ALL_LANES, tops & TOP_BITS);
+    }
+
+    // The 32 blocks of this warp's first row, and then of its second, in tile i of the step in hand.
+    DEVICE const uint4* own_codes(int i) const {
+        return stages.codes[stage][u32(n_warp * N_TILES) / 4][k_warp].tiles[u32(n_warp * N_TILES) % 4 + i][0];
+    }
+
+    // For each of those places, the scales of both rows.
+    DEVICE const u16* own_scales(int i) const {
+        return stages.scales[stage][u32(n_warp * N_TILES) / 4][k_warp].tiles[u32(n_warp * N_TILES) % 4 + i];
+    }
+
+    // Adds each of this warp's steps, and waits for the sums. A `Reader` is made of the pipeline for each step, and
+    // gives the weights in the order of K that A has in shared memory.
+    template <typename Reader>
+    DEVICE void multiply() {
         pin_all(sums);
 #pragma unroll 1
         for (int step = k_warp; step < steps; step += K_WARPS, advance()) {
             mbarrier_wait(&stages.full[stage], phase);
-            Weights w;
-#pragma unroll
-            for (int i = 0; i < N_TILES; ++i) {
-                const int tile = u32(n_warp * N_TILES) / 4, own = u32(n_warp * N_TILES) % 4 + i;
-                w.codes[i][0] = stages.codes[stage][tile][k_warp].tiles[own][0][lane];
-                w.codes[i][1] = stages.codes[stage][tile][k_warp].tiles[own][1][lane];
-                w.scales[i] = stages.scales[stage][tile][k_warp].tiles[own][lane];
-            }
-            add(w);
+            const Reader reader(*this);
+            auto usual = [&](int i, int row, int v, int part) {
+                return reader.template operand<true>(i, row, v, part);
+            };
+            auto unusual = [&](int i, int row, int v, int part) {
+                return reader.template operand<false>(i, row, v, part);
+            };
+            if (__builtin_expect(!has_unusual(), 1))
+                add_step(usual);
+            else if constexpr (IS_F16)
+                add_unusual_step(unusual);
+            else
+                add_step(unusual);
         }
         wgmma_wait<0>();
         pin_all(sums);
-    }
-
-    DEVICE void multiply() {
-        each_step([&](const Weights& w) {
-            // The warps of a warpgroup must take the same branch, so each looks at all of its scales.
-            u32 tops = 0;
-#pragma unroll
-            for (int i = 0; i < N_TILES; ++i) {
-                const uint2 eight =
-                    reinterpret_cast<const uint2*>(&stages.scales[stage][u32(n_warp) / 4 * N_TILES + i][k_warp])[lane];
-                tops |= large_scales(eight.x) | large_scales(eight.y);
-            }
-            if (__builtin_expect(__any_sync(ALL_LANES, tops & 0x80808080u), 0))
-                add_step(Widener<true>(w));
-            else
-                add_step(Widener<false>(w));
-        });
     }
 };

@@ -3,6 +3,25 @@
 #include "arguments/pipelined.cuh"
 #include "pipeline.cuh"
 
+// Staged A is in the order in which a lane's own block widens: part p has pair p of each word.
+struct StagedOrder {
+    Weights w;
+
+    DEVICE explicit StagedOrder(const Pipeline& pipeline) {
+#pragma unroll
+        for (int i = 0; i < N_TILES; ++i) {
+            w.codes[i][0] = pipeline.own_codes(i)[pipeline.lane];
+            w.codes[i][1] = pipeline.own_codes(i)[32 + pipeline.lane];
+            w.scales[i] = pipeline.own_scales(i)[pipeline.lane];
+        }
+    }
+
+    template <bool USUAL>
+    DEVICE u32 operand(int i, int row, int v, int part) const {
+        return widen<USUAL>(w, i, row, v, part);
+    }
+};
+
 // The producer's work, which one thread does.
 DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
     Stages& stages = pipeline.stages;
@@ -40,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESI
         if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_increase<CONSUMER_REGISTERS>();
         grid_dependency_wait();
         launch_dependents();
-        pipeline.multiply();
+        pipeline.multiply<StagedOrder>();
         pipeline.finish();
     }
 }

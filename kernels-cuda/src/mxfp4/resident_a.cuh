@@ -17,7 +17,6 @@ struct LoaderOfA {
     const u32 over_steps = ((1 << 20) + steps - 1) / steps;  // shared memory keeps `count` small enough for this
     const uint4* a;
     int from[LOADS], to[LOADS];  // or -1
-    u32 rows[LOADS];
     uint4 x[LOADS];
 
     DEVICE LoaderOfA(const Tile& tile, const uint4* all_rows, i64 first_m)
@@ -25,7 +24,7 @@ struct LoaderOfA {
           count(steps * u32(min(tile.size.m - first_m, i64(8 * M_TILES)))),
           k_blocks(tile.k_blocks),
           first_block(tile.first_step * STEP_BLOCKS + own_block()),
-          a(all_rows + 4 * ((first_m >> F16_ROWS) * k_blocks + tile.first_step * STEP_BLOCKS) + own_vector()) {}
+          a(all_rows + 4 * (first_m * k_blocks + tile.first_step * STEP_BLOCKS) + own_vector()) {}
 
     template <typename Source>
     DEVICE void locate(u32 first, Source source) {
@@ -35,7 +34,6 @@ struct LoaderOfA {
             const u32 row = index * over_steps >> 20;
             const u32 step = index - row * steps;
             const bool inside = index < count;
-            rows[i] = row;
             to[i] = inside ? int((step * M_TILES + row / 8) * 128 + own_place(row)) : -1;
             from[i] = inside && first_block + step * STEP_BLOCKS < k_blocks
                           ? int(source(row) * 4 * k_blocks + 16 * step)
@@ -52,9 +50,6 @@ struct LoaderOfA {
     }
 
     DEVICE void store(Fragment* fragments, u32 scale_carry) {
-#pragma unroll
-        for (int i = 0; i < LOADS; ++i)
-            x[i] = part_for<F16_ROWS>(rows[i], x[i]);
         prepare<QUANTIZED>(x, scale_carry);
 #pragma unroll
         for (int i = 0; i < LOADS; ++i)

@@ -21,9 +21,7 @@ extern "C" __global__ void mxfp4_stage_fragments(const Arguments args) {
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {
         if (first + i < args.m && step * STEP_BLOCKS + own_block() < args.k_blocks)
-            x[i] = part_for<F16_ROWS>(
-                i,
-                args.a.get()[4 * ((first + i >> F16_ROWS) * args.k_blocks + i64(step) * STEP_BLOCKS) + own_vector()]);
+            x[i] = args.a.get()[4 * ((first + i) * args.k_blocks + i64(step) * STEP_BLOCKS) + own_vector()];
     }
     prepare<QUANTIZED>(x, args.scale_carry);
     if (first >= args.m) return;

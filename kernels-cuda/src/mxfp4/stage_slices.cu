@@ -36,14 +36,11 @@ struct Quarter {
     // The whole warp must call this. What lies beyond the edges is zero.
     DEVICE Quarter(const Arguments& args, u32 row, u32 step) {
         const u32 first = step * STEP_BLOCKS, end = row < u32(args.m) ? args.k_blocks : 0;
-        const uint4* from = args.a.get() + 4 * (u64(row >> F16_ROWS) * u32(args.k_blocks) + first) + threadIdx.x % 4;
+        const uint4* from = args.a.get() + 4 * (u64(row) * u32(args.k_blocks) + first) + threadIdx.x % 4;
 #pragma unroll
         for (int t = 0; t < STEP_BLOCKS; ++t) {
             if (first + t < end) x[t] = from[4 * t];
         }
-#pragma unroll
-        for (int t = 0; t < STEP_BLOCKS; ++t)
-            x[t] = part_for<F16_ROWS>(row, x[t]);
 #pragma unroll
         for (int t = 0; QUANTIZED && t < STEP_BLOCKS; t += 2) {
             const u32 first = peaks_of(x[t]), second = peaks_of(x[t + 1]);

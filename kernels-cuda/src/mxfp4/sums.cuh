@@ -1,6 +1,6 @@
 // A warp's tile of C^T, and the split-K reduction over warps and blocks.
 //
-// Constants: a warp has N_TILES tiles of 16 weight rows by M_TILES of 8 rows of A; a block has N_WARPS
+// Constants: C has A_TYPE; a warp has N_TILES tiles of 16 weight rows by M_TILES of 8 rows of A; a block has N_WARPS
 // by K_WARPS warps; the CLUSTER blocks of a cluster split K further.
 #pragma once
 
@@ -11,7 +11,7 @@ constexpr int WARPS = N_WARPS * K_WARPS;
 
 // The sizes of a product. The dense kernels' arguments describe each.
 struct Extents {
-    i64 m;  // it counts both parts of an f16 row
+    i64 m;
     i64 n;
     i64 k_blocks;
     i64 split_steps;
@@ -62,14 +62,12 @@ struct Sums {
     template <bool INSIDE>
     DEVICE void store(int n_tile, int m_tile, float4 sum) const {
         const i64 n = first_n + 16 * n_tile + lane / 4 * 2, m = first_m + lane % 4 * 2;
-        u16* first = c + (m >> F16_ROWS) * size.n + n;
+        u16* first = c + m * size.n + n;
 #pragma unroll
-        for (int e = 0; e < 2 - F16_ROWS; ++e) {
+        for (int e = 0; e < 2; ++e) {
             if (!INSIDE && (m + 8 * m_tile + e >= size.m || n >= size.n)) continue;
-            const u32 pair = F16_ROWS ? pack_f16(sum.x + sum.y, sum.z + sum.w)
-                             : e == 0 ? pack_bf16(sum.x, sum.z)
-                                      : pack_bf16(sum.y, sum.w);
-            u16* to = first + ((8 >> F16_ROWS) * m_tile + e) * size.n;
+            const u32 pair = e == 0 ? pack<A_TYPE>(sum.x, sum.z) : pack<A_TYPE>(sum.y, sum.w);
+            u16* to = first + (8 * m_tile + e) * size.n;
             if (INSIDE || pairs_are_aligned()) {
                 *reinterpret_cast<u32*>(to) = pair;
             } else {

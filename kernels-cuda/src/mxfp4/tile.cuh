@@ -1,5 +1,5 @@
 // What the mma.sync kernels share: weights in layout LAYOUT go from global memory straight to registers. If FP4,
-// they are multiplied as they are, and otherwise widened to bf16.
+// they are multiplied as they are, and otherwise widened.
 //
 // The header of one kind of `Fragment` must come first.
 #pragma once
@@ -79,38 +79,35 @@ struct Tile : Sums {
             if (i == 0) fetch_more();
         }
 #else
-        u32 largest = 0;
-#pragma unroll
-        for (int at = 0; at < 2 * N_TILES; ++at)
-            largest = max(largest, w.scale(at / 2, at % 2));
-        if (__builtin_expect(__any_sync(ALL_LANES, largest > LARGEST_FOLDED), 0)) {
+        if (__builtin_expect(w.has_unusual(), 0)) {
             fetch_more();
-            add_products(Widener<true>(w), a);
+            add_products<false>(w, a);
         } else {
             fetch_more();
-            add_products(Widener<false>(w), a);
+            add_products<true>(w, a);
         }
 #endif
     }
 
 #if !FP4
-    template <typename Widen>
-    DEVICE void add_products(const Widen& widen, const Fragment* a) {
-#pragma unroll
+    template <bool USUAL>
+    DEVICE void add_products(const Weights& w, const Fragment* a) {
+// Unrolled, the two parts of f16 would not fit the registers.
+#pragma unroll(IS_F16 && !USUAL ? 1 : 4)
         for (int v = 0; v < 4; ++v) {
             u32 operands[N_TILES][2][4];
 #pragma unroll
             for (int at = 0; at < 8 * N_TILES; ++at)
-                operands[at / 8][at / 4 % 2][at % 4] = widen(at / 8, at % 2, v, at / 2 % 4);
+                operands[at / 8][at / 4 % 2][at % 4] = widen<USUAL>(w, at / 8, at % 2, v, at / 2 % 4);
 #pragma unroll
             for (int j = 0; j < M_TILES; ++j) {
                 const uint4 b = a[j].vectors[v][lane];
 #pragma unroll
                 for (int i = 0; i < N_TILES; ++i)
-                    mma_bf16(sums[i][j], operands[i][0], b.x, b.y);
+                    mma_widened<USUAL>(sums[i][j], operands[i][0], b.x, b.y);
 #pragma unroll
                 for (int i = 0; i < N_TILES; ++i)
-                    mma_bf16(sums[i][j], operands[i][1], b.z, b.w);
+                    mma_widened<USUAL>(sums[i][j], operands[i][1], b.z, b.w);
             }
         }
     }

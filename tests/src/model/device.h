@@ -123,6 +123,9 @@ inline unsigned pack_f16(float first, float second) {
     return model::bit_cast<uint16_t>(_Float16(first)) | unsigned(model::bit_cast<uint16_t>(_Float16(second))) << 16;
 }
 inline float2 unpack_f16(unsigned pair) { return {model::from_f16(pair), model::from_f16(pair >> 16)}; }
+inline unsigned mul_f16(unsigned a, unsigned b) {
+    return pack_f16(unpack_f16(a).x * unpack_f16(b).x, unpack_f16(a).y * unpack_f16(b).y);
+}
 inline unsigned pack_bf16(float first, float second) { return model::to_bf16(first) | model::to_bf16(second) << 16; }
 inline unsigned fma_bf16(unsigned a, unsigned b, unsigned c) {
     return model::each_bf16(a, b, c, [](double a, double b, double c) { return a * b + c; });

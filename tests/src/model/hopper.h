@@ -49,7 +49,9 @@ inline void finish(const Product& product) {
     struct Words { unsigned a[4]; };
     const Exchange<Words> lanes(*reinterpret_cast<const Words*>(product.a));
     constexpr int count = 8;  // elements in 16 bytes
-    auto element = [&](const void* at, int k) -> double { return from_bf16(static_cast<const uint16_t*>(at)[k]); };
+    auto element = [&](const void* at, int k) -> double {
+        return (product.is_f16 ? from_f16 : from_bf16)(static_cast<const uint16_t*>(at)[k]);
+    };
     double rows[2][2][16];
     for (int at = 0; at < 4 * count; ++at) {
         const int word = at / count, k = at % count;
@@ -68,11 +70,11 @@ inline void finish(const Product& product) {
 }  // namespace model
 
 // A product reads shared memory as late as it may: when it is waited for.
-template <int TILES>
+template <bool IS_F16, int TILES>
 void wgmma(float (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
     model::Thread& thread = *model::self;
     if (thread.end_product - thread.first_product == model::MOST_PRODUCTS) abort();
-    thread.products[thread.end_product++ % model::MOST_PRODUCTS] = {d, {a[0], a[1], a[2], a[3]}, TILES, thread.product_groups, b};
+    thread.products[thread.end_product++ % model::MOST_PRODUCTS] = {d, {a[0], a[1], a[2], a[3]}, TILES, thread.product_groups, IS_F16, b};
 }
 
 template <int COUNT> void setmaxnreg_decrease() {}

@@ -179,7 +179,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     let many: Vec<_> = (0..300).map(|expert| f64::from(expert % 7 / 5)).collect();
     // A name, the rows, N and K, the counts, the layout, and the rest.
     type Case<'a> = (&'a str, [usize; 3], &'a [f64], Layout, Activations, Epilogue);
-    let cases: [Case<'_>; 17] = [
+    let cases: [Case<'_>; 19] = [
         ("no rows", [0, 6, 32], &[0.0, 0.0], Layout::Plain, Activations::Bf16, plain),
         ("no columns", [3, 0, 32], &[1.0, 2.0], Layout::Plain, Activations::Bf16, plain),
         ("only a bias", [3, 5, 0], &[1.0, 2.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
@@ -216,6 +216,8 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         ("many experts", [86, 7, 32], &many, Layout::Plain, Activations::Bf16, plain),
         ("aiter", [7, 48, 320], &[3.0, 4.0], Layout::AiterShuffled, Activations::Bf16, gated),
         ("f16", [40, 34, 96], &[35.0, 5.0], Layout::NvidiaTiled, Activations::F16, gated),
+        ("few f16 rows", [5, 70, 1056], &[4.0, 1.0], Layout::Prepacked, Activations::F16, gated),
+        ("many f16 rows", [200, 300, 160], &[177.0, 23.0], Layout::Prepacked, Activations::F16, plain),
         ("counts fall short", [9, 5, 32], &[2.0, -4.0, 3.0], Layout::Plain, Activations::Bf16, plain),
         ("counts run over", [9, 5, 32], &[2.0, 1e12, 3.0], Layout::Plain, Activations::Bf16, plain),
     ];
@@ -249,7 +251,9 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         [[1, 4, 32, 2880, 2880], [16, 4, 32, 2880, 2880], [3000, 4, 16, 256, 160], [300, 4, 8, 608, 544]];
     let sizes = quick.into_iter().chain(suite.wants(Grade::Large).then_some(large).into_iter().flatten());
     for (index, [tokens, top_k, experts, hidden, inner]) in sizes.enumerate() {
-        for activations in [Activations::Bf16, W4A4] {
+        // In f16, one size for each kernel is enough.
+        let in_f16 = ([1, 2, 7].contains(&index) || index >= quick.len()).then_some(Activations::F16);
+        for activations in [Activations::Bf16, W4A4].into_iter().chain(in_f16) {
             suite.case(
                 &format!("experts/layer/{tokens}x{top_k} of {experts}x{hidden}x{inner}/{activations:?}"),
                 || {

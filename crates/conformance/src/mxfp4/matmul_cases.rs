@@ -189,6 +189,38 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         });
     }
 
+    // Scales on both sides of the range that f16 holds, and scales within it but for a few.
+    for (name, spread, far) in [("f16 at the edges", 10, 0), ("f16 with far blocks", 1, 30)] {
+        let size = (70, 100, 1056, Layout::Prepacked);
+        let operands = || {
+            let mut operands = Operands::<f16>::random(size, 0, 2, 15);
+            let mut random = Random::new(16, 0);
+            operands
+                .scales
+                .iter_mut()
+                .for_each(|scale| *scale = (119 + random.0.i32(-spread..=spread)) as u8);
+            operands.scales.iter_mut().step_by(401).for_each(|scale| *scale -= far);
+
+            operands
+        };
+        each_way(suite, target, (name, Activations::F16), size, operands, |operands, c| {
+            operands.expect_right(size.0, Activations::F16, c)
+        });
+    }
+    // Every code under every scale at which f16 holds it, and some beyond, by a large element of A and by a small one.
+    let size @ (_, n, ..) = (2, 16 * 48, 32, Layout::Prepacked);
+    let every_scale = || Operands {
+        a: [16384.0, 1.0 / 64.0]
+            .into_iter()
+            .flat_map(|x| (0..32).map(move |k| f16::from_f32(if k == 5 { x } else { 0.0 })))
+            .collect(),
+        codes: (0..n).flat_map(|row| [(row % 16 * 0x11) as u8; 16]).collect(),
+        scales: (0..n).map(|row| (90 + row / 16) as u8).collect(),
+    };
+    each_way(suite, target, ("every f16 scale", Activations::F16), size, every_scale, |operands, c| {
+        operands.expect_right(size.0, Activations::F16, c)
+    });
+
     let four_ways = (1, 256, 512, Layout::Prepacked);
     let sizes = [320, 1664, 2880].map(|k| (3, 16, k, Layout::AiterShuffled));
     for size in sizes.into_iter().chain([four_ways]) {

@@ -53,6 +53,7 @@ gpu_core::arguments! {
 
 gpu_core::kernel! {
     struct GemvKernel {
+        a_type: Type = Type::Bf16,
         /// Whether this is the first product, with SwiGLU.
         gated: bool = true,
         c_type: Type = Type::Bf16,
@@ -82,7 +83,7 @@ impl Family<Work> for Gemv {
     }
 
     fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
-        let Work::Layer(LayerProblem { tokens, top_k, up, down, activations, .. }) = *work else {
+        let Work::Layer(LayerProblem { tokens, top_k, up, down, .. }) = *work else {
             return false;
         };
         let fits = |stack: Format, choices| {
@@ -90,7 +91,7 @@ impl Family<Work> for Gemv {
                 && stack.scales_bytes() > 0
                 && shared_bytes(stack, choices, MOST_WARPS) <= caps.limits.shared_bytes as usize
         };
-        has_tensor_cores(activations, caps)
+        has_tensor_cores(caps)
             && top_k <= MOST_WARPS
             && tokens * top_k <= MOST_ROWS
             && fits(up, 1)
@@ -160,7 +161,10 @@ fn launch(
         epilogue: stack.epilogue,
         waits_for_routing: !planner.routing_is_ready,
     };
-    let (kernel, warps) = (GemvKernel { gated, c_type, stages: STAGES }.on(caps), tiles * choices * k_warps);
+    let (kernel, warps) = (
+        GemvKernel { a_type: problem.activations.a_type(), gated, c_type, stages: STAGES }.on(caps),
+        tiles * choices * k_warps,
+    );
     let launch = planner.plan.call(kernel, arguments, [all_tiles.div_ceil(tiles), rows, 1], WARP * warps);
     launch.shared(shared_bytes(format, choices, warps)).dependent = caps.features.dependent_launch;
     planner.routing_is_ready = true;

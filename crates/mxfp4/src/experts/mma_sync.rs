@@ -28,6 +28,7 @@ macro_rules! grouped {
                 n_warps: usize = 4,
                 k_warps: usize = 2,
                 layout: KernelLayout = KernelLayout::Prepacked,
+                a_type: Type = Type::Bf16,
                 /// Whether SwiGLU is applied.
                 gated: bool = true,
                 c_type: Type = Type::Bf16,
@@ -81,7 +82,7 @@ impl Family<Work> for MmaSync {
         // Two blocks of the fused kernel must fit a multiprocessor.
         let room = 1..=caps.limits.shared_bytes as usize / 2;
         let holds_a = |weights: &Format| room.contains(&(weights.steps() * FRAGMENT_BYTES));
-        has_tensor_cores(work.activations(), caps) && (!self.fused || work.stacks().iter().all(holds_a))
+        has_tensor_cores(caps) && (!self.fused || work.stacks().iter().all(holds_a))
     }
 
     fn is_first_guess(&self, work: &Work, caps: &Capabilities) -> bool {
@@ -102,14 +103,16 @@ impl Multiplier for MmaSync {
         let (product, caps) = (product.rounded(planner), planner.caps);
         let tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, .. } = self.tiling;
         let (Stack { format, gated, c_type, .. }, [down, deep]) = (product.stack, product.groups.grid);
-        let layout = format.layout().into();
+        let (layout, a_type) = (format.layout().into(), planner.activations.a_type());
         let (kernel, held_steps) = match self.fused {
-            true => {
-                (Fused { n_tiles, m_tiles, n_warps, k_warps, layout, gated, c_type }.on(caps), format.steps())
-            }
-            false => {
-                (Streamed { n_tiles, m_tiles, n_warps, k_warps, layout, gated, c_type }.on(caps), 2 * k_warps)
-            }
+            true => (
+                Fused { n_tiles, m_tiles, n_warps, k_warps, layout, a_type, gated, c_type }.on(caps),
+                format.steps(),
+            ),
+            false => (
+                Streamed { n_tiles, m_tiles, n_warps, k_warps, layout, a_type, gated, c_type }.on(caps),
+                2 * k_warps,
+            ),
         };
         // The fragments, and then in their place the warps' partial sums.
         let shared_bytes = m_tiles * (held_steps * FRAGMENT_BYTES).max(WARPS * n_tiles * TILE_SUMS_BYTES);

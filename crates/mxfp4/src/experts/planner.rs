@@ -57,11 +57,9 @@ impl Stack {
     }
 }
 
-/// Whether more than the portable kernel can multiply such `activations`.
-pub(super) fn has_tensor_cores(activations: Activations, caps: &Capabilities) -> bool {
-    caps.has(MatrixUnit::MmaSync)
-        && caps.accepts(ArtifactFormat::CudaSource)
-        && activations != Activations::F16
+/// Whether more than the portable kernel can multiply.
+pub(super) fn has_tensor_cores(caps: &Capabilities) -> bool {
+    caps.has(MatrixUnit::MmaSync) && caps.accepts(ArtifactFormat::CudaSource)
 }
 
 /// Plans the work on some rows of C, in scratch that it takes from the start.

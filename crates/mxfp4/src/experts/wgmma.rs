@@ -54,6 +54,7 @@ gpu_core::kernel! {
         resident_blocks: usize = 1,
         /// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
         consumer_registers: usize = 232,
+        a_type: Type = Type::Bf16,
         /// Whether SwiGLU is applied.
         gated: bool = true,
         c_type: Type = Type::Bf16,
@@ -97,9 +98,7 @@ impl Family<Work> for Wgmma {
 
     fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
         let is_readable = |weights: &Format| weights.layout() == Layout::Prepacked && weights.blocks() > 0;
-        has_tensor_cores(work.activations(), caps)
-            && caps.has(MatrixUnit::Wgmma)
-            && work.stacks().iter().all(is_readable)
+        has_tensor_cores(caps) && caps.has(MatrixUnit::Wgmma) && work.stacks().iter().all(is_readable)
     }
 
     fn is_first_guess(&self, work: &Work, caps: &Capabilities) -> bool {
@@ -173,6 +172,7 @@ impl Wgmma {
             stages_bytes: pipeline.stages_bytes(caps),
             resident_blocks,
             consumer_registers: pipeline.consumer_registers().unwrap_or(0),
+            a_type: planner.activations.a_type(),
             gated,
             c_type,
             stages_c,

@@ -125,6 +125,11 @@ impl fmt::Display for Mfma {
     }
 }
 
+/// The bf16 values whose sum is an element of A.
+fn bf16_parts(product: &Product) -> usize {
+    if product.activations.a_type() == Type::F16 { 2 } else { 1 }
+}
+
 impl Mfma {
     fn is_staged(self, product: &Product) -> bool {
         self.form != Form::Native && product.activations.is_quantized()
@@ -181,7 +186,7 @@ impl Family<Product> for Mfma {
         // Two steps of four tiles of A in both parts of f16 would not fit the registers.
         has_cores
             && product.weights.steps() > (self.splits - 1) * self.k_waves
-            && self.m_tiles * product.activations.parts() <= 4
+            && self.m_tiles * bf16_parts(product) <= 4
             && self.grid(product, 1)[0] <= caps.limits.grid[0] as usize
     }
 
@@ -206,7 +211,7 @@ impl Family<Product> for Mfma {
         /// Staging reads bf16 and writes MXFP4.
         const STAGED_VALUE_BYTES: f64 = 2.5;
 
-        let Product { m, weights, activations, .. } = *product;
+        let Product { m, weights, .. } = *product;
         let ([across, down, splits], units) =
             (self.grid(product, m).map(|n| n as f64), multiprocessors(caps) as f64);
         let waves = (across * down * splits / units).ceil() * (self.n_waves * self.k_waves) as f64;
@@ -218,7 +223,7 @@ impl Family<Product> for Mfma {
             Form::Staged => m_tiles * n_tiles * FP4_PRODUCT_CYCLES,
             Form::Widened => {
                 let widened_tiles = n_tiles + f64::from(staged) * m_tiles;
-                widened_tiles * widen + m_tiles * n_tiles * multiply * activations.parts() as f64
+                widened_tiles * widen + m_tiles * n_tiles * multiply * bf16_parts(product) as f64
             }
         };
         let issue = (waves / SIMDS).ceil() * steps * cycles / CYCLES_PER_US;

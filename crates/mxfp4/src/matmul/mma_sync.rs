@@ -1,4 +1,4 @@
-//! The `mma.sync` family: weights are widened to bf16 in registers.
+//! The `mma.sync` family: weights are widened to the type of A in registers.
 //!
 //! The *fused* kernel quantises A itself and keeps it in shared memory. The *streamed* kernel reads A from scratch,
 //! where a launch before it has staged it. On sm_120a each has an FP4 form for W4A4, which widens nothing.
@@ -13,8 +13,8 @@ use kernwright_tuning::Family;
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
 use super::tiling::{BASE_REGISTERS, Counts, RESERVED_SHARED_BYTES, TILE_M, TILE_STEP_BYTES, Tiling, WARP};
-use crate::kernels::{KernelLayout, multiprocessors};
-use crate::{Activations, Format};
+use crate::Format;
+use crate::kernels::{KernelLayout, Type, multiprocessors};
 
 // These mirror kernels-cuda/src/mxfp4/fragment_bf16.cuh, fragment_fp4.cuh and stage_fragments.cu.
 const FRAGMENT_BYTES: usize = 2048;
@@ -59,7 +59,7 @@ gpu_core::kernel! {
         fp4: bool = false,
         /// Whether A is rounded to MXFP4.
         quantized: bool = true,
-        f16_rows: bool = false,
+        a_type: Type = Type::Bf16,
         /// The loads of A that a thread has in flight.
         loads: usize = 2,
     }
@@ -78,7 +78,7 @@ gpu_core::kernel! {
         layout: KernelLayout = KernelLayout::Prepacked,
         /// Whether both operands are multiplied in FP4.
         fp4: bool = false,
-        f16_rows: bool = false,
+        a_type: Type = Type::Bf16,
         stages: usize = STAGES,
     }
     entry: "mxfp4_streamed",
@@ -105,7 +105,6 @@ gpu_core::kernel! {
         fp4: bool = false,
         /// Whether A is rounded to MXFP4.
         quantized: bool = true,
-        f16_rows: bool = false,
     }
     entry: "mxfp4_stage_fragments",
     sources: [cuda::source("mxfp4/stage_fragments.cu")],
@@ -197,7 +196,7 @@ impl MmaSync {
     fn kernel(self, product: &Product, caps: &Capabilities) -> Specialised<MultiplyArguments> {
         let Self { fused, fp4, tiling: tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } } =
             self;
-        let (layout, f16_rows) = (product.weights.layout().into(), product.activations == Activations::F16);
+        let (layout, a_type) = (product.weights.layout().into(), product.activations.a_type());
         if !fused {
             return Streamed {
                 n_tiles,
@@ -207,7 +206,7 @@ impl MmaSync {
                 cluster,
                 layout,
                 fp4,
-                f16_rows,
+                a_type,
                 stages: STAGES,
             }
             .on(caps);
@@ -217,8 +216,7 @@ impl MmaSync {
             .div_ceil(2 * tiling.warps())
             .min(MOST_LOADS);
         let quantized = product.activations.is_quantized();
-        Fused { n_tiles, m_tiles, n_warps, k_warps, cluster, layout, fp4, quantized, f16_rows, loads }
-            .on(caps)
+        Fused { n_tiles, m_tiles, n_warps, k_warps, cluster, layout, fp4, quantized, a_type, loads }.on(caps)
     }
 }
 
@@ -251,8 +249,7 @@ impl Family<Product> for MmaSync {
         const FP4_STEP: f64 = 0.3;
         let Self { fused, fp4, tiling: tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } } =
             *self;
-        let (Product { weights, ref rates, .. }, m) =
-            (*product, product.m.saturating_mul(product.activations.parts()));
+        let Product { m, weights, ref rates, .. } = *product;
         let blocks_each = tiling.blocks_each(weights, m, caps);
         let by_registers = REGISTERS / (BASE_REGISTERS + n_tiles * (4 * m_tiles + 16)) / tiling.warps();
         let by_shared =
@@ -285,14 +282,14 @@ impl Family<Product> for MmaSync {
         let block_fragments = weights.steps() * tiling.m_tiles;
         let most_blocks =
             (MOST_STAGED_BYTES / FRAGMENT_BYTES / block_fragments).clamp(1, caps.limits.grid[1] as usize);
-        for rows in pieces(0..product.m, most_blocks * tiling.rows() / activations.parts()) {
-            let m = rows.len() * activations.parts();
+        for rows in pieces(0..product.m, most_blocks * tiling.rows()) {
+            let m = rows.len();
             let (grid, mut a, mut scratch) = (tiling.grid(weights, m), planner.a(&rows), planner.scratch);
             if !self.fused {
                 let fragments =
                     scratch.take(&mut planner.plan, grid[1] * block_fragments * self.fragment_bytes());
-                let (quantized, f16_rows) = (activations.is_quantized(), activations == Activations::F16);
-                let stage = StageFragments { fp4: self.fp4, quantized, f16_rows }.on(caps);
+
+                let stage = StageFragments { fp4: self.fp4, quantized: activations.is_quantized() }.on(caps);
                 let arguments =
                     StageArguments { a, fragments, m, k_blocks, m_tiles: tiling.m_tiles, scale_carry };
                 let blocks = (m.div_ceil(STAGED_ROWS) * weights.steps()).div_ceil(2 * STAGING_WARPS);

@@ -12,9 +12,9 @@ use super::pipeline::{Pipeline, WARPGROUP_WARPS};
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
 use super::tiling::{BASE_REGISTERS, Counts, ROW_STEP_BYTES, Tiling};
+use crate::Layout;
 use crate::codec::launches::ConvertKernel;
-use crate::kernels::multiprocessors;
-use crate::{Activations, Layout};
+use crate::kernels::{Type, multiprocessors};
 
 const STAGING_THREADS: usize = 128;
 /// Four threads stage a step of a row.
@@ -44,7 +44,6 @@ gpu_core::kernel! {
     struct StageSlices {
         /// Whether A is rounded to MXFP4.
         quantized: bool = true,
-        f16_rows: bool = false,
     }
     entry: "mxfp4_stage_slices",
     sources: [cuda::source("mxfp4/stage_slices.cu")],
@@ -74,7 +73,7 @@ gpu_core::kernel! {
         n_warps: usize = 8,
         k_warps: usize = 1,
         cluster: usize = 1,
-        f16_rows: bool = false,
+        a_type: Type = Type::Bf16,
         stages: usize = 3,
         stages_bytes: usize = 222_768,
         resident_blocks: usize = 1,
@@ -150,8 +149,7 @@ impl Family<Product> for Wgmma {
             resident_blocks,
             ..
         } = self.0;
-        let (Product { weights, ref rates, .. }, m) =
-            (*product, product.m.saturating_mul(product.activations.parts()));
+        let Product { m, weights, ref rates, .. } = *product;
         let blocks_each = tiling.blocks_each(weights, m, caps);
         let waves = (blocks_each / resident_blocks as f64).ceil();
         let rounds = tiling.split_steps(weights).div_ceil(k_warps) as f64;
@@ -182,15 +180,15 @@ impl Family<Product> for Wgmma {
         let is_small =
             weights.layout() == Layout::Prepacked && weights.codes_bytes() as u64 <= caps.l2_bytes / 3;
         let prefetched = is_small.then_some(planner.weights);
-        let f16_rows = activations == Activations::F16;
-        let stage = StageSlices { quantized: activations.is_quantized(), f16_rows }.on(caps);
+
+        let stage = StageSlices { quantized: activations.is_quantized() }.on(caps);
         let multiply = Pipelined {
             n_tiles,
             m_tiles,
             n_warps,
             k_warps,
             cluster,
-            f16_rows,
+            a_type: activations.a_type(),
             stages: pipeline.stages(caps),
             stages_bytes: pipeline.stages_bytes(caps),
             resident_blocks: pipeline.resident_blocks,
@@ -199,8 +197,8 @@ impl Family<Product> for Wgmma {
 
         let tile_bytes = weights.steps() * tiling.rows() * ROW_STEP_BYTES;
         let most_tiles = (MOST_STAGED_BYTES / tile_bytes).clamp(1, caps.limits.grid[1] as usize);
-        for rows in pieces(0..product.m, most_tiles * tiling.rows() / activations.parts()) {
-            let m = rows.len() * activations.parts();
+        for rows in pieces(0..product.m, most_tiles * tiling.rows()) {
+            let m = rows.len();
             let (grid, mut scratch) = (tiling.grid(weights, m), planner.scratch);
             // Whole lines copy fastest, and scratch is usually aligned for them.
             let staged = scratch.take_aligned(&mut planner.plan, grid[1] * tile_bytes, ROW_STEP_BYTES as u64);
