@@ -190,6 +190,7 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         m: usize,
         a: &[u16],
         weights: &Matrix<'_>,
+        bias: &[u16],
     ) -> Checked<Vec<u16>> {
         let mut options = mxfp4::Options::default().with_tuner(self.tuner()?);
         options.candidate.clone_from(&way.candidate);
@@ -198,7 +199,9 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         let (input, operand) = (self.0.input("a", a, skew(16))?, self.0.matrix_input(weights, way.skewed)?);
         let c = self.0.output("c", 2 * m * weights.format().rows(), skew(2))?;
         let scratch = self.0.output("scratch", matmul.scratch_bytes() as usize, skew(16))?;
-        matmul.run(&mut self.0.stream(), m, input.view()?, operand.view()?, c.view()?, scratch.view()?)?;
+        let bias = self.0.input("bias", bias, skew(2))?;
+        let operand = (operand.view()?, problem.bias.then_some(bias.view()?));
+        matmul.run_with_bias(&mut self.0.stream(), m, input.view()?, operand, c.view()?, scratch.view()?)?;
         input.expect_unchanged(a)?;
         scratch.content::<u8>()?;
         c.content()

@@ -121,10 +121,28 @@ impl Target for OnHost {
         m: usize,
         a: &[u16],
         weights: &Matrix<'_>,
+        bias: &[u16],
     ) -> Checked<Vec<u16>> {
-        Ok(match problem.activations {
-            kind @ Activations::F16 => cast_vec(mxfp4::host::matmul::<f16>(cast_slice(a), m, weights, kind)?),
-            kind => cast_vec(mxfp4::host::matmul::<bf16>(cast_slice(a), m, weights, kind)?),
-        })
+        // On the host, a bias is the epilogue of a single expert.
+        fn multiply<T: mxfp4::Element>(
+            problem: &mxfp4::Problem,
+            m: usize,
+            a: &[u16],
+            weights: &Matrix<'_>,
+            bias: &[u16],
+        ) -> Checked<Vec<u16>> {
+            let bias: Vec<f32> = cast_slice::<_, T>(bias).iter().map(|&x| x.into()).collect();
+            let projection = mxfp4::experts::Projection { weights, bias: Some(&bias) };
+            Ok(cast_vec(match problem.bias {
+                true => {
+                    mxfp4::host::grouped::<T, T>(cast_slice(a), &[m], projection, problem.activations, None)?
+                }
+                false => mxfp4::host::matmul::<T>(cast_slice(a), m, weights, problem.activations)?,
+            }))
+        }
+        match problem.activations {
+            Activations::F16 => multiply::<f16>(problem, m, a, weights, bias),
+            _ => multiply::<bf16>(problem, m, a, weights, bias),
+        }
     }
 }

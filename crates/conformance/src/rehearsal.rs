@@ -82,7 +82,8 @@ impl Target for Rehearsal<'_> {
         m: usize,
         _: &[u16],
         weights: &Matrix<'_>,
+        bias: &[u16],
     ) -> Checked<Vec<u16>> {
-        self.0.matmul(problem, way, m, &[], weights)
+        self.0.matmul(problem, way, m, &[], weights, bias)
     }
 }

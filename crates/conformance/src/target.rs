@@ -67,7 +67,8 @@ pub(crate) trait Target: Sync {
         self.matmul_ways(problem)
     }
 
-    /// Prepares for the problem's whole range of rows, and multiplies `m`. Values pass as their bits.
+    /// Prepares for the problem's whole range of rows, and multiplies `m`. Values pass as their bits, and
+    /// `bias` is empty if the problem has none.
     fn matmul(
         &self,
         problem: &mxfp4::Problem,
@@ -75,5 +76,6 @@ pub(crate) trait Target: Sync {
         m: usize,
         a: &[u16],
         weights: &Matrix<'_>,
+        bias: &[u16],
     ) -> Checked<Vec<u16>>;
 }

@@ -1,7 +1,8 @@
-// The grouped kernels share the dense ones' headers, with none of their options: A has been rounded beforehand, and no
-// cluster splits K.
+// The grouped kernels share the dense ones' headers, with none of their options: A has been rounded beforehand, no
+// cluster splits K, and the bias is the epilogue's.
 #pragma once
 
 #define CLUSTER 1
+#define BIASED 0
 #define FP4 0
 #define QUANTIZED 0

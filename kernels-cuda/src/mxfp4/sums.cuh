@@ -55,6 +55,28 @@ struct Sums {
         return min(first_n + (n_warp * N_TILES + i) * 16 + lane / 4 * 2, (size.n - 1) & ~1ll);
     }
 
+    // If BIASED, the first split of K starts from the bias. Loading it is apart, so that its wait hides behind others.
+    struct Bias {
+        u16 bits[N_TILES][2];
+    };
+
+    DEVICE Bias load_bias(const u16* bias) const {
+        Bias loaded = {};
+#pragma unroll
+        for (int at = 0; BIASED && at < 2 * N_TILES; ++at)
+            if (rank == 0 && k_warp == 0)
+                loaded.bits[at / 2][at % 2] = bias[min(weight_row(at / 2) + at % 2, size.n - 1)];
+        return loaded;
+    }
+
+    DEVICE void start_from(const Bias& bias) {
+#pragma unroll
+        for (int at = 0; at < 4 * N_TILES * M_TILES; ++at) {
+            const int i = at / 4 / M_TILES, e = at % 4;
+            sums[i][at / 4 % M_TILES][e] = BIASED ? widen_16<A_TYPE>(bias.bits[i][e / 2]) : 0;
+        }
+    }
+
     DEVICE bool pairs_are_aligned() const { return (u64(c) / 2 | size.n) % 2 == 0; }
 
     // Stores a finished MMA tile: weight tile `n_tile` of this block, by its tile `m_tile` of A. If

@@ -110,6 +110,10 @@ struct TileProduct {
     }
 
     DEVICE void store(int piece, float4 sums) const {
+        if (BIASED && n < args.n) {
+            const float bias = widen_16<BF16>(args.bias.get()[n]);
+            sums = plus(sums, make_float4(bias, bias, bias, bias));
+        }
         const u32 pairs[2] = {pack_bf16(sums.x, sums.y), pack_bf16(sums.z, sums.w)};
 #pragma unroll
         for (int e = 0; e < 4; ++e) {

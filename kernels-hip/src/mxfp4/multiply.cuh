@@ -96,9 +96,13 @@ DEVICE void add_step(Floats (&sums)[TILES], const Step& step, bool live, u32 sca
     }
 }
 
-// Stores four outputs of row m, from column n on.
+// Stores four outputs of row m, from column n on. The first split of K adds the bias.
 DEVICE void store(const Arguments& args, u16* c, float* split_sums, i64 m, i64 n, Floats sums) {
     if (m >= args.m) return;
+#pragma unroll
+    for (int i = 0; BIASED && i < 4; ++i)
+        if (blockIdx.z == 0) sums[i] += widen_16<A_TYPE>(args.bias.get()[min(n + i, args.n - 1)]);
+
     c += m * args.n + n;
     if (args.splits == 1 && n + 4 <= args.n && u64(c) % 8 == 0) {
         auto pair = [](float first, float second) {

@@ -6,6 +6,7 @@
 // that spans more is a *stray*, and its outputs are made again by products.wgsl.
 
 #include "matrices.wgsl"
+#include "bias.wgsl"
 #include "halves.wgsl"
 #include "products.wgsl"
 
@@ -152,7 +153,7 @@ fn keeps_subnormals() -> bool {
 
 fn store_pair(m: u32, column: u32, bits: vec2u) {
     let at = args.c / 2u + m * args.c_stride + column;
-    let halves = vec2u(narrow_16(C_TYPE, bits.x), narrow_16(C_TYPE, bits.y));
+    let halves = vec2u(narrow_16(C_TYPE, with_bias(bits.x, column)), narrow_16(C_TYPE, with_bias(bits.y, column + 1u)));
     if at % 2u == 0u && column + 1u < args.n {
         atomicStore(&c[at / 2u], halves.x | (halves.y << 16u));
         return;
@@ -212,7 +213,7 @@ fn repair(thread: u32, first_m: u32, first_n: u32, rows: u32, columns: u32) {
     let column = first_n + thread % B_ROWS;
     multiply(thread, m, min(args.m - first_m, A_ROWS), first_n, vec2u());
     if m < args.m && column < args.n && (((rows >> (thread / B_ROWS)) | (columns >> (thread % B_ROWS))) & 1u) == 1u {
-        store_16(args.c / 2u + m * args.c_stride + column, narrow_16(C_TYPE, sum_of(thread / B_ROWS, thread % B_ROWS)));
+        store_16(args.c / 2u + m * args.c_stride + column, narrow_16(C_TYPE, with_bias(sum_of(thread / B_ROWS, thread % B_ROWS), column)));
     }
 }
 

@@ -1,5 +1,6 @@
 // C = A B^T. C is of type C_TYPE, and its rows are `c_stride` apart.
 
+#include "bias.wgsl"
 #include "halves.wgsl"
 #include "products.wgsl"
 
@@ -17,6 +18,6 @@ fn mxfp4_multiply(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) 
     let column = first_n + thread % B_ROWS;
     multiply(thread, m, min(args.m - first_m, A_ROWS), first_n, vec2u());
     if m < args.m && column < args.n {
-        store_16(args.c / 2u + m * args.c_stride + column, narrow_16(C_TYPE, sum_of(thread / B_ROWS, thread % B_ROWS)));
+        store_16(args.c / 2u + m * args.c_stride + column, narrow_16(C_TYPE, with_bias(sum_of(thread / B_ROWS, thread % B_ROWS), column)));
     }
 }

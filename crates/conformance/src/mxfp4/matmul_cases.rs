@@ -81,6 +81,7 @@ impl<T: Element> Operands<T> {
             m,
             bytemuck::cast_slice(&self.a),
             &arranged(target, &self.codes, &self.scales, problem.weights)?,
+            &[],
         )?;
         ensure!(c.len() == m * problem.weights.rows(), "C has {} entries", c.len());
         Ok(bytemuck::cast_vec(c))
@@ -244,8 +245,53 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
             });
         }
     }
+    with_bias::<bf16>(suite, target, W4A4, (9, 131, 1056, Layout::Prepacked));
+    with_bias::<f16>(suite, target, Activations::F16, (70, 37, 96, Layout::Prepacked));
+    with_bias::<bf16>(suite, target, Activations::Bf16, (3, 5, 0, Layout::Plain));
     any_candidate(suite, target);
     property(suite, target);
+}
+
+/// The best of each kernel, with a bias. That is checked as one more block of K, in which A is 1 and then zeros.
+fn with_bias<T: Element>(
+    suite: &mut Suite<'_>,
+    target: &dyn Target,
+    activations: Activations,
+    (m, n, k, layout): Size,
+) {
+    let Ok(format) = Format::new(n, k, layout) else { return };
+    let (problem, mut kernels) =
+        (Problem::new(m..=m, format).with_activations(activations).with_bias(true), HashSet::new());
+    for way in target.matmul_ways(&problem).into_iter().filter(|way| kernels.insert(way.kernel())) {
+        suite.case(&format!("mxfp4/matmul/bias/{m}x{n}x{k}/{}", way.name()), || {
+            let mut longer = Operands::<T>::random((m, n, k + 32, layout), 2, 1, 17);
+            for row in longer.a.chunks_mut(k + 32) {
+                (k..).zip(&mut row[k..]).for_each(|(at, x)| *x = T::nearest(f32::from(at == k)));
+            }
+            longer.scales.chunks_mut(k / 32 + 1).for_each(|row| row[k / 32] += 5);
+            let values = reference::dequantize(&longer.codes, &longer.scales);
+            let bias: Vec<_> = values.chunks(k + 32).map(|row| T::nearest(row[k] as f32)).collect();
+            fn shorter<X: Copy>(rows: &[X], length: usize, block: usize) -> Vec<X> {
+                rows.chunks(length + block).flat_map(|row| &row[..length]).copied().collect()
+            }
+            let weights = arranged(
+                target,
+                &shorter(&longer.codes, k / 2, 16),
+                &shorter(&longer.scales, k / 32, 1),
+                format,
+            )?;
+            let (a, way) = (shorter(&longer.a, k, 32), Way { skewed: true, ..way.clone() });
+            let c = target.matmul(
+                &problem,
+                &way,
+                m,
+                bytemuck::cast_slice(&a),
+                &weights,
+                bytemuck::cast_slice(&bias),
+            )?;
+            longer.expect_right(m, activations, bytemuck::cast_slice(&c))
+        });
+    }
 }
 
 /// An even sample of each kernel's tilings, with K long enough to take a ring of stages round.

@@ -68,7 +68,7 @@ pub fn estimate(problem: &Problem, m: usize, caps: &Capabilities, place: usize, 
 
 /// The plan by which `candidate` multiplies `m` rows on a device with `caps`.
 ///
-/// Its slots are A, the weights' codes and scales, C, and scratch. Its kernels do not depend on `m`,
+/// Its slots are A, the weights' codes and scales, C, scratch and the bias. Its kernels do not depend on `m`,
 /// and its scratch does not shrink as `m` grows.
 pub fn plan(problem: &Problem, m: usize, caps: &Capabilities, candidate: Candidate) -> Result<Plan> {
     problem.check(m)?;

@@ -38,6 +38,7 @@ gpu_core::arguments! {
         a_scales: Option<Region> as { cuda: "const u8" },
         codes: Region as { cuda: "const Words" },
         scales: Region as { cuda: "const u8" },
+        bias: Option<Region> as { cuda: "const u16" },
         c: Region as { cuda: "u16" },
         /// Where blocks split K, the sums of each split, which are as large as C.
         partial_sums: Option<Region> as { cuda: "float" },
@@ -56,6 +57,7 @@ macro_rules! multiply {
             struct $name {
                 layout: KernelLayout = KernelLayout::Aiter,
                 a_type: Type = Type::Bf16,
+                biased: bool = false,
                 /// Whether A is plain MXFP4.
                 staged: bool = false,
                 m_tiles: usize = 2,
@@ -145,8 +147,14 @@ impl Mfma {
         let (layout, a_type) = (product.weights.layout().into(), product.activations.a_type());
         let staged = self.is_staged(product);
         match self.form {
-            Form::Widened => Widened { layout, a_type, staged, m_tiles, n_tiles, n_waves, k_waves }.on(caps),
-            _ => Native { layout, a_type, staged, m_tiles, n_tiles, n_waves, k_waves }.on(caps),
+            Form::Widened => {
+                Widened { layout, a_type, biased: product.biased, staged, m_tiles, n_tiles, n_waves, k_waves }
+                    .on(caps)
+            }
+            _ => {
+                Native { layout, a_type, biased: product.biased, staged, m_tiles, n_tiles, n_waves, k_waves }
+                    .on(caps)
+            }
         }
     }
 }
@@ -256,6 +264,7 @@ impl Family<Product> for Mfma {
                 a_scales: staged.map(|a| a.scales),
                 codes: planner.weights.codes,
                 scales: planner.weights.scales,
+                bias: planner.bias,
                 c,
                 partial_sums,
                 m: rows.len(),

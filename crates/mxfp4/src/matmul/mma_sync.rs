@@ -33,6 +33,7 @@ gpu_core::arguments! {
         a: Region as { cuda: "const uint4" },
         codes: Region as { cuda: "const uint4" },
         scales: Region as { cuda: "const u8" },
+        bias: Option<Region> as { cuda: "const u16" },
         c: Region as { cuda: "u16" },
         m: usize,
         n: usize,
@@ -60,6 +61,7 @@ gpu_core::kernel! {
         /// Whether A is rounded to MXFP4.
         quantized: bool = true,
         a_type: Type = Type::Bf16,
+        biased: bool = false,
         /// The loads of A that a thread has in flight.
         loads: usize = 2,
     }
@@ -79,6 +81,7 @@ gpu_core::kernel! {
         /// Whether both operands are multiplied in FP4.
         fp4: bool = false,
         a_type: Type = Type::Bf16,
+        biased: bool = false,
         stages: usize = STAGES,
     }
     entry: "mxfp4_streamed",
@@ -207,6 +210,7 @@ impl MmaSync {
                 layout,
                 fp4,
                 a_type,
+                biased: product.biased,
                 stages: STAGES,
             }
             .on(caps);
@@ -216,7 +220,20 @@ impl MmaSync {
             .div_ceil(2 * tiling.warps())
             .min(MOST_LOADS);
         let quantized = product.activations.is_quantized();
-        Fused { n_tiles, m_tiles, n_warps, k_warps, cluster, layout, fp4, quantized, a_type, loads }.on(caps)
+        Fused {
+            n_tiles,
+            m_tiles,
+            n_warps,
+            k_warps,
+            cluster,
+            layout,
+            fp4,
+            quantized,
+            a_type,
+            biased: product.biased,
+            loads,
+        }
+        .on(caps)
     }
 }
 
@@ -301,6 +318,7 @@ impl Family<Product> for MmaSync {
                 a,
                 codes: planner.weights.codes,
                 scales: planner.weights.scales,
+                bias: planner.bias,
                 c: planner.c(&rows),
                 m,
                 n: weights.rows(),

@@ -7,7 +7,7 @@ use gpu_core::{Capabilities, Plan, Region, Result, Scratch, SlotId};
 use super::problem::Product;
 use crate::codec::launches::{launch_convert, launch_encode};
 use crate::format::BLOCK_BYTES;
-use crate::kernels::{Encoded, Type, VALUE_BYTES, VECTOR, items};
+use crate::kernels::{Encoded, Type, VALUE_BYTES, VECTOR, items, present};
 use crate::{BLOCK, Format, Layout, ScaleRule};
 
 /// The most scratch that staged A takes in one launch, on a GPU that has no limit on a region's size.
@@ -17,6 +17,7 @@ pub(super) const MOST_STAGED_BYTES: usize = 1 << 30;
 pub(super) struct Planner<'a> {
     pub(super) plan: Plan,
     pub(super) weights: Encoded,
+    pub(super) bias: Option<Region>,
     pub(super) scratch: Scratch,
     caps: &'a Capabilities,
     format: Format,
@@ -31,7 +32,9 @@ impl<'a> Planner<'a> {
         let weights = Encoded::declare(&mut plan, format);
         let c = plan.output("c", (m * format.rows() * VALUE_BYTES) as u64, VALUE_BYTES as u64);
         let scratch = Scratch::new(&mut plan);
-        Self { plan, weights, scratch, caps, format, a, c }
+        let bias_bytes = if product.biased { format.rows() * VALUE_BYTES } else { 0 };
+        let bias = plan.input("bias", bias_bytes as u64, VALUE_BYTES as u64);
+        Self { bias: present(plan.whole(bias)), plan, weights, scratch, caps, format, a, c }
     }
 
     /// These `rows` of A.

@@ -62,12 +62,31 @@ impl<B: Backend> Matmul<B> {
         c: View<'_, B>,
         scratch: View<'_, B>,
     ) -> Result<()> {
+        self.run_with_bias(stream, m, a, (weights, None), c, scratch)
+    }
+
+    /// As [`run`](Self::run), by weights with their bias. It must be there just if the problem has [one](Problem::bias).
+    pub fn run_with_bias(
+        &self,
+        stream: &mut B::Stream<'_>,
+        m: usize,
+        a: View<'_, B>,
+        (weights, bias): (MatrixView<'_, B>, Option<View<'_, B>>),
+        c: View<'_, B>,
+        scratch: View<'_, B>,
+    ) -> Result<()> {
+        let has_bias = self.problem.bias;
+        require!(
+            bias.is_some() == has_bias,
+            "this was prepared {} a bias",
+            if has_bias { "with" } else { "without" }
+        );
         let rows = &self.problem.rows;
         let candidate = self.candidate(m).ok_or_else(|| {
             Error::InvalidArgument(format!("this multiplication was prepared for {rows:?} rows, not {m}"))
         })?;
         let weights = weights.expect(self.problem.weights)?;
         let plan = || plan(&self.problem, m, self.ladder.backend().capabilities(), candidate);
-        self.ladder.run(stream, m, plan, &[a, weights.codes, weights.scales, c, scratch])
+        self.ladder.run(stream, m, plan, &[a, weights.codes, weights.scales, c, scratch, bias.unwrap_or(a)])
     }
 }

@@ -19,18 +19,27 @@ pub struct Problem {
     pub weights: Format,
     /// What happens to A.
     pub activations: Activations,
+    /// Whether a bias `[N]`, of the type of C, is added to each row before it is rounded. Such a problem runs through
+    /// [`Matmul::run_with_bias`](crate::Matmul::run_with_bias).
+    pub bias: bool,
 }
 
 impl Problem {
     /// A W4A4 multiplication for any M in `rows`.
     pub fn new(rows: RangeInclusive<usize>, weights: Format) -> Self {
-        Self { rows, weights, activations: Activations::default() }
+        Self { rows, weights, activations: Activations::default(), bias: false }
     }
 
     /// Sets [`activations`](Self::activations).
     #[must_use]
     pub fn with_activations(self, activations: Activations) -> Self {
         Self { activations, ..self }
+    }
+
+    /// Sets [`bias`](Self::bias).
+    #[must_use]
+    pub fn with_bias(self, bias: bool) -> Self {
+        Self { bias, ..self }
     }
 
     pub(super) fn check(&self, m: usize) -> Result<()> {
@@ -41,8 +50,8 @@ impl Problem {
     }
 
     pub(super) fn at(&self, m: usize, caps: &Capabilities) -> Product {
-        let Self { weights, activations, .. } = *self;
-        Product { m, most_rows: *self.rows.end(), weights, activations, rates: Rates::of(caps) }
+        let Self { weights, activations, bias: biased, .. } = *self;
+        Product { m, most_rows: *self.rows.end(), weights, activations, biased, rates: Rates::of(caps) }
     }
 }
 
@@ -54,6 +63,7 @@ pub(super) struct Product {
     pub(super) most_rows: usize,
     pub(super) weights: Format,
     pub(super) activations: Activations,
+    pub(super) biased: bool,
     /// What estimates go by.
     pub(super) rates: Rates,
 }

@@ -52,6 +52,7 @@ gpu_core::arguments! {
         codes: TensorMap,
         staged: Region as { cuda: "const Fp4Step<ROWS>" },
         scales: Region as { cuda: "const u8" },
+        bias: Option<Region> as { cuda: "const u16" },
         c: Region as { cuda: "u16" },
         m: usize,
         n: usize,
@@ -64,6 +65,7 @@ gpu_core::arguments! {
 gpu_core::kernel! {
     struct Multiply {
         layout: KernelLayout = KernelLayout::Prepacked,
+        biased: bool = false,
         /// A block's rows of A.
         rows: usize = EXAMPLE.rows,
         cluster: usize = EXAMPLE.cluster,
@@ -180,6 +182,7 @@ impl Family<Product> for Tcgen05 {
         let (n, k_blocks, steps) = (weights.rows(), weights.blocks(), weights.steps());
         let multiply = Multiply {
             layout: layout.into(),
+            biased: product.biased,
             rows: self.rows,
             cluster: self.cluster,
             stages: self.stages(),
@@ -203,6 +206,7 @@ impl Family<Product> for Tcgen05 {
                 codes: lines(weights, planner.weights.codes),
                 staged,
                 scales: planner.weights.scales,
+                bias: planner.bias,
                 c: planner.c(&rows),
                 m,
                 n,

@@ -23,6 +23,7 @@ gpu_core::arguments! {
         /// They are absent if K is 0.
         codes: Option<Region> as { wgsl: "vec4u" },
         scales: Option<Region> as { wgsl: "u32" },
+        bias: Option<Region> as { wgsl: "u32" },
         c: Region as { wgsl: "atomic<u32>" },
         m: usize,
         /// The rows of the weights in this band.
@@ -65,7 +66,7 @@ pub(super) fn row_pieces(
     pieces(0..product.m, at_once.max(1))
 }
 
-/// `c` from the first column of a `band` on.
+/// C, or a bias, from the first column of a `band` on.
 pub(super) fn from_column(c: Region, band: &Range<usize>) -> Region {
     let skipped = (band.start * VALUE_BYTES) as u64;
     c.slot.region(c.offset + skipped, c.bytes - skipped)
@@ -88,6 +89,7 @@ pub(super) fn plan(product: &Product, caps: &Capabilities) -> Result<Plan> {
                 staged,
                 codes: present(own.codes),
                 scales: present(own.scales),
+                bias: planner.bias.map(|bias| from_column(bias, &band)),
                 c: from_column(planner.c(&rows), &band),
                 m,
                 n: band.len(),
