@@ -131,11 +131,7 @@ def test_a_mistake_is_named():
         (lambda: experts.layer(x, gates, gates, up, down), TypeError, "ids must be int32 or int64"),
         (lambda: experts.layer(x.float(), ids, gates, up, down), TypeError, "must be bfloat16"),
         (lambda: experts.layer(x, ids.numpy(), gates, up, down), TypeError, "must be too"),
-        (
-            lambda: experts.layer(x, ids, gates.clone().requires_grad_(), up, down),
-            RuntimeError,
-            "gates needs",
-        ),
+        (lambda: experts.layer(x, ids[1:], gates.clone().requires_grad_(), up, down), ValueError, "top_k"),
         (lambda: experts.grouped_matmul(x, None, up), ValueError, "one for each expert"),
         (lambda: experts.grouped_matmul(x, torch.ones(4).int(), up), ValueError, "share the 5 rows"),
         (lambda: experts.Weights(*layer.up[:2], layer.up[2][1:]), ValueError, "bias must have shape"),

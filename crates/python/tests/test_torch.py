@@ -120,10 +120,10 @@ def test_a_gradient_is_never_dropped_silently(normal):
     for call, x in [(kernwright.geqrf, a.clone()), (lambda x: mxfp4.matmul(x, weights), a.bfloat16())]:
         with forward_ad.dual_level(), pytest.raises(RuntimeError, match="needs a gradient"):
             call(forward_ad.make_dual(x, x))
-        with pytest.raises(RuntimeError, match="needs a gradient"):
-            call(x.requires_grad_())
         with torch.no_grad():
-            assert_same(call(x), call(x.detach()))
+            assert_same(call(x.requires_grad_()), call(x.detach()))
+    with pytest.raises(RuntimeError, match="needs a gradient"):
+        kernwright.geqrf(a.requires_grad_())
 
 
 def test_bad_input_is_named(normal):

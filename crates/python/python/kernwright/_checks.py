@@ -41,6 +41,17 @@ def activations(a: Any, columns: int, mode: str) -> str:
     return name
 
 
+def routing(x: Any, ids: Any, gates: Any) -> None:
+    """Checks the choices of the tokens `x`, and their weights."""
+    dtype(ids.dtype, INDICES, "ids")
+    dtype(gates.dtype, FLOATS, "gates")
+    if ids.ndim != x.ndim or ids.shape[:-1] != x.shape[:-1] or gates.shape != ids.shape:
+        raise ValueError(
+            f"with x of shape {tuple(x.shape)}, ids and gates must be (..., top_k) with its leading axes, "
+            f"not {tuple(ids.shape)} and {tuple(gates.shape)}"
+        )
+
+
 def mixed_libraries(first: str, kind: str, other: str) -> TypeError:
     """The error for an operand that is not of the first one's `kind`."""
     return TypeError(

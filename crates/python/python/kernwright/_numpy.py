@@ -46,5 +46,9 @@ def type_name(dtype: Any) -> str:
     return str(np.dtype(dtype).name)
 
 
+def needs_gradient(*operands: object) -> bool:
+    return False
+
+
 def pad_rows(x: Array, rows: int) -> Array:
     return np.pad(x, ((0, 0), (0, rows), (0, 0))) if rows else x

@@ -85,6 +85,8 @@ class Operation:
     """Whether its plans depend on its operands' strides. If not, one with gaps is copied."""
     detaches: ClassVar[bool] = False
     """Whether its results are integers, so that an operand which needs a gradient loses none."""
+    differentiable: ClassVar[tuple[str, ...]] = ()
+    """The operands that `gradients` serves. Any other that needs a gradient is an error."""
 
     # These follow from the fields: their names, and the positions of each kind.
     fields: ClassVar[tuple[str, ...]]
@@ -129,4 +131,12 @@ class Operation:
 
         The plan takes the tensors in the order of the fields, then the results, then any scratch.
         """
+        raise NotImplementedError
+
+    def kept(self) -> Sequence[str]:
+        """The tensors that `gradients` reads. The others are None there, and are not kept alive for it."""
+        return [self.fields[at] for at in self.tensors]
+
+    def gradients(self, *of_results: Any) -> dict[str, Any]:
+        """The gradients of the `differentiable` operands by name, from those of the results."""
         raise NotImplementedError

@@ -59,6 +59,10 @@ def float_type(given: Any) -> torch.dtype:
     return dtype
 
 
+def needs_gradient(*operands: object) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in operands)
+
+
 def pad_rows(x: Tensor, rows: int) -> Tensor:
     return torch.nn.functional.pad(x, (0, 0, 0, rows)) if rows else x
 
@@ -80,14 +84,14 @@ def _is_direct(x: Tensor, device: str | None) -> bool:
 
 
 def _are_plain(operation: type[Operation], arguments: Arguments) -> bool:
-    """What `_is_direct` asks of a tensor itself, for the further operands. A frozen parameter will do."""
+    """What `_is_direct` asks of a tensor itself, for the further operands. A parameter will do."""
     for at in operation.further_operands:
         x = arguments[at]
         if x is None and at in operation.optional:
             continue
         if type(x) not in _PLAIN_TYPES or x.layout is not strided:
             return False
-        if x.requires_grad or x.is_neg() or x.is_nested:
+        if (x.requires_grad and torch.is_grad_enabled()) or x.is_neg() or x.is_nested:
             return False
     return True
 
@@ -113,7 +117,8 @@ def _check(operation: type[Operation], device: str | None, arguments: Arguments)
             raise ValueError(f"{name} must be on {first.device} with {first_name}, not on {x.device}")
         unpack: Any = forward_ad.unpack_dual
         has_tangent = forward_ad._current_level >= 0 and unpack(x).tangent is not None
-        if not operation.detaches and ((x.requires_grad and torch.is_grad_enabled()) or has_tangent):
+        is_lost = has_tangent or (needs_gradient(x) and name not in operation.differentiable)
+        if is_lost and not operation.detaches:
             raise RuntimeError(
                 f"{name} needs a gradient, which this operation does not have; "
                 f"pass {name}.detach(), or call it under torch.no_grad()"
@@ -151,16 +156,38 @@ def _empty(beside: Tensor, layout: _cuda.Layout) -> Tensor:
     return beside.new_empty_strided(shape, strides, dtype=dtype)
 
 
+def _build(op: TorchOp, given: Sequence[Any]) -> Operation:
+    arguments = given[:-1] if op.takes_where else given
+    return op.build(*(tuple(x) if isinstance(x, list) else x for x in arguments))
+
+
 def _kernel(op: TorchOp, give: Callable[[Operation, str | None], Sequence[Tensor]]) -> Callable[..., Any]:
     """`give`, with the arguments and results of the op's schema."""
     returns = op.schema.rpartition(" -> ")[2]
 
     def kernel(*given: Any) -> Any:
-        *arguments, where = given if op.takes_where else (*given, None)
-        results = give(op.build(*(tuple(x) if isinstance(x, list) else x for x in arguments)), where)
+        results = give(_build(op, given), given[-1] if op.takes_where else None)
         return results[0] if returns == "Tensor" else results if returns == "Tensor[]" else tuple(results)
 
     return kernel
+
+
+def _differentiate(definition: Any, op: TorchOp, operation: type[Operation]) -> None:
+    def keep(ctx: Any, inputs: Arguments, output: object) -> None:
+        kept = _build(op, inputs).kept()
+        ctx.save_for_backward(
+            *(inputs[at] if operation.fields[at] in kept else None for at in operation.tensors)
+        )
+        ctx.settings = [None if at in operation.tensors else x for at, x in enumerate(inputs)]
+
+    def backward(ctx: Any, *of_results: Tensor) -> tuple[Tensor | None, ...]:
+        tensors = dict(zip(operation.tensors, ctx.saved_tensors, strict=True))
+        work = _build(op, [tensors.get(at, x) for at, x in enumerate(ctx.settings)])
+        gradients = work.gradients(*of_results)
+        needed = enumerate(ctx.needs_input_grad)
+        return tuple(gradients[operation.fields[at]] if is_needed else None for at, is_needed in needed)
+
+    definition.register_autograd(backward, setup_context=keep)
 
 
 def _register(name: str, op: TorchOp) -> Callable[..., Any]:
@@ -172,6 +199,9 @@ def _register(name: str, op: TorchOp) -> Callable[..., Any]:
         schema=op.schema,
     )
     definition.register_fake(_kernel(op, _describe))
+    for operation in OPERATIONS:
+        if operation is op.build and operation.differentiable:
+            _differentiate(definition, op, operation)
     overload: Callable[..., Any] = getattr(torch.ops.kernwright, name).default
     return overload
 

@@ -5,18 +5,17 @@ On CUDA tensors the routing stays on the device, so a call never waits and can b
 
 from typing import Any, Generic, Literal, NamedTuple, Self
 
-from . import _checks
+import numpy as np
+
+from . import _checks, _stacks
 from ._arrays import Array, as_bytes, library
 from ._checks import BLOCK
 from ._ops.expert_layer import ExpertLayerOp
 from ._ops.grouped_matmul import GroupedMatmulOp
-from ._ops.mxfp4_convert import ConvertOp
+from ._stacks import Stack
 from .mxfp4 import Quantized, Rule
 
 __all__ = ["SwiGlu", "Weights", "grouped_matmul", "layer"]
-
-# The prepacked order pads each expert to this many rows, so a padded stack is prepacked as one matrix.
-_TILE_ROWS = 64
 
 
 class SwiGlu(NamedTuple):
@@ -29,20 +28,11 @@ class SwiGlu(NamedTuple):
     limit: float = 7.0
 
 
-class _Stack(NamedTuple):
-    """Prepacked experts [E, N, K], in the order that the ops take them."""
-
-    shape: tuple[int, int, int]
-    codes: Any
-    scales: Any
-    bias: Any
-
-
 class Weights(Generic[Array]):
     """A stack of MXFP4 matrices [E, N, K], with its bias if it has one. A pickle holds plain MXFP4."""
 
     __slots__ = ("_stack",)
-    _stack: _Stack
+    _stack: Stack
 
     def __init__(self, codes: Array, scales: Array, bias: Array | None = None) -> None:
         """Copies plain codes (E, N, K/2) and scales (E, N, K/32), and shares a bias (E, N).
@@ -60,13 +50,15 @@ class Weights(Generic[Array]):
             _checks.dtype(bias.dtype, _checks.FLOATS, "bias")
             if tuple(bias.shape) != tuple(scales.shape[:-1]):
                 raise ValueError(f"bias must have shape {tuple(scales.shape[:-1])}, not {tuple(bias.shape)}")
-        k, padding = blocks * BLOCK, -n % _TILE_ROWS
-        plain = [
-            module.pad_rows(x, padding)
-            for x in (codes.reshape(count, n, k // 2), scales.reshape(count, n, blocks))
-        ]
-        codes, scales = module.call(ConvertOp, None, *plain, count * (n + padding), k, "plain", "prepacked")
-        self._stack = _Stack((count, n, k), codes, scales, None if bias is None else bias.reshape(count, n))
+        shape = (count, n, blocks * BLOCK)
+        bias = None if bias is None else bias.reshape(count, n)
+        self._stack = Stack(shape, *_stacks.prepack(shape, codes, scales), bias)
+
+    @classmethod
+    def _of(cls, stack: Stack) -> Self:
+        weights = cls.__new__(cls)
+        weights._stack = stack
+        return weights
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -84,20 +76,11 @@ class Weights(Generic[Array]):
         import torch
 
         parts = (x if x is None else torch.as_tensor(x, device=torch.device(device)) for x in self._stack[1:])
-        moved: Weights[Any] = Weights.__new__(Weights)
-        moved._stack = _Stack(self.shape, *parts)
-        return moved
+        return Weights._of(Stack(self.shape, *parts))
 
     def unpack(self) -> Quantized[Array]:
         """A copy as plain MXFP4."""
-        (count, n, k), codes, scales, _ = self._stack
-        rows = n + -n % _TILE_ROWS
-        codes, scales = library(codes, "codes").call(
-            ConvertOp, None, codes, scales, count * rows, k, "prepacked", "plain"
-        )
-        return Quantized(
-            codes.reshape(count, rows, k // 2)[:, :n], scales.reshape(count, rows, k // BLOCK)[:, :n]
-        )
+        return Quantized(*_stacks.unpack(self.shape, self._stack.codes, self._stack.scales))
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         return type(self), (*self.unpack(), self._stack.bias)
@@ -150,13 +133,27 @@ def layer(
     """
     if swiglu is None:
         raise TypeError("a layer needs a SwiGlu")
-    module = library(x, "x")
-    settings = (activations, rule, _pair(swiglu), module.type_name(x.dtype if dtype is None else dtype))
-    y: Array = module.call(ExpertLayerOp, device, x, ids, gates, *_stack(up), *_stack(down), *settings)[0]
-    return y
+    module, first, second = library(x, "x"), _stack(up), _stack(down)
+    name = module.type_name(x.dtype if dtype is None else dtype)
+    if not module.needs_gradient(x, gates, first.bias, second.bias):
+        settings = (activations, rule, _pair(swiglu), name)
+        y: Array = module.call(ExpertLayerOp, device, x, ids, gates, *first, *second, *settings)[0]
+        return y
+
+    if isinstance(x, np.ndarray) or isinstance(ids, np.ndarray) or isinstance(gates, np.ndarray):
+        raise _checks.mixed_libraries("x", "a torch tensor", "the routing")
+
+    from . import _routing
+
+    def run(rows: Any, counts: Any) -> Any:
+        how: dict[str, Any] = {"activations": activations, "rule": rule, "device": device}
+        hidden = grouped_matmul(rows, counts, up, swiglu=swiglu, **how)
+        return grouped_matmul(hidden, counts, down, dtype="float32", **how)
+
+    return _routing.layer(x, ids, gates, up.shape[0], run).to(module.float_type(name))
 
 
-def _stack(weights: Weights[Array]) -> _Stack:
+def _stack(weights: Weights[Array]) -> Stack:
     if not isinstance(weights, Weights):
         raise TypeError(f"weights must be a kernwright.experts.Weights, not {type(weights).__name__}")
     return weights._stack

@@ -31,17 +31,10 @@ class ExpertLayerOp(Operation, name="expert_layer"):
     dtype: str
 
     def results(self) -> list[Result]:
-        x, ids, gates = self.x, self.ids, self.gates
-        _checks.activations(x, self.up_shape[2], self.activations)
+        _checks.activations(self.x, self.up_shape[2], self.activations)
         _checks.dtype(self.dtype, _checks.FLOATS, "dtype")
-        _checks.dtype(ids.dtype, _checks.INDICES, "ids")
-        _checks.dtype(gates.dtype, _checks.FLOATS, "gates")
-        if ids.ndim != x.ndim or ids.shape[:-1] != x.shape[:-1] or gates.shape != ids.shape:
-            raise ValueError(
-                f"with x of shape {tuple(x.shape)}, ids and gates must be (..., top_k) with its leading "
-                f"axes, not {tuple(ids.shape)} and {tuple(gates.shape)}"
-            )
-        return [Result((*x.shape[:-1], self.down_shape[1]), self.dtype)]
+        _checks.routing(self.x, self.ids, self.gates)
+        return [Result((*self.x.shape[:-1], self.down_shape[1]), self.dtype)]
 
     def on_host(self, device: str | None) -> list[NDArray[Any]]:
         # An id that names no expert must not come to name one when it is narrowed.

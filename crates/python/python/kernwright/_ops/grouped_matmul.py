@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _checks, _native
+from .. import _checks, _native, _stacks
+from .._arrays import library
 from .._numpy import flat
 from .._operation import Gpu, Operand, Operation, OptionalOperand, Packed, Result
+from .mxfp4_matmul import decoded_type
 
 
 class GroupedMatmulOp(Operation, name="grouped_matmul"):
@@ -22,6 +24,8 @@ class GroupedMatmulOp(Operation, name="grouped_matmul"):
     rule: str
     swiglu: tuple[float, float] | None
     dtype: str
+
+    differentiable = ("a", "bias")
 
     def results(self) -> list[Result]:
         experts, n, k = self.shape
@@ -46,6 +50,28 @@ class GroupedMatmulOp(Operation, name="grouped_matmul"):
         rows, weights = math.prod(self.a.shape[:-1]), (self.shape, type_of(self.bias))
         how = (self.activations, self.rule, self.swiglu, self.dtype)
         return _native.plan_grouped(gpu, rows, type_of(self.counts), weights, how)
+
+    def kept(self) -> list[str]:
+        return ["counts", "codes", "scales", *([] if self.swiglu is None else ["a", "bias"])]
+
+    def gradients(self, *of_results: Any) -> dict[str, Any]:
+        from .. import _expert_gradients
+
+        (of_sums,), (_, n, k) = of_results, self.shape
+        module, leading = library(of_sums, "the gradient"), of_sums.shape[:-1]
+        if self.swiglu is not None:
+            # The sums are worked out again rather than kept.
+            settings = (self.activations, self.rule, None, "float32")
+            operands = (self.a, self.counts, self.shape, self.codes, self.scales, self.bias)
+            (sums,) = module.call(GroupedMatmulOp, None, *operands, *settings)
+            of_sums = _expert_gradients.before_swiglu(of_sums, sums, *self.swiglu)
+        of_a, of_bias = _expert_gradients.before_products(
+            of_sums.reshape(math.prod(leading), n),
+            self.counts,
+            *_stacks.unpack(self.shape, self.codes, self.scales),
+            module.float_type(decoded_type(self.activations)),
+        )
+        return {"a": of_a.view(*leading, k), "bias": of_bias}
 
 
 def host_stack(shape: tuple[int, int, int], codes: Any, scales: Any, bias: Any) -> Any:
