@@ -1,8 +1,10 @@
 """Grouped multiplications and expert layers, against PyTorch and transformers."""
 
+import json
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -195,3 +197,16 @@ def test_the_commands(tmp_path):
     assert torch.equal(
         run("grouped a.npy w.safetensors --tensor up --counts 2,0,0,3 --swiglu --limit 0.5"), c
     )
+
+
+def test_the_example_shares_experts_between_two_ranks(tmp_path):
+    layer, tensors = Layer("cpu", 5, 64, 32, 1, 2), {}
+    for name, parts in [("e.gate_up_proj", layer.up), ("e.down_proj", layer.down)]:
+        tensors |= {f"{name}_{part}": x for part, x in zip(["blocks", "scales", "bias"], parts, strict=True)}
+    save_file(tensors, tmp_path / "w.safetensors")
+    script = Path(__file__).parents[1] / "examples/expert_parallel.py"
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    command = [sys.executable, *launcher, script, tmp_path / "w.safetensors", "--layer=e"]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert ran.returncode == 0, ran.stderr
+    assert json.loads(ran.stdout) == {"ranks": 2, "difference": pytest.approx(0, abs=1e-6)}

@@ -45,6 +45,6 @@ def device(name: str | None = None) -> str:
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "torch":
-        return importlib.import_module(".torch", __name__)
+    if name in ("torch", "transformers"):
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

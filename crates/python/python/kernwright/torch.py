@@ -1,33 +1,66 @@
-"""Modules for PyTorch."""
+"""Modules for PyTorch with frozen MXFP4 weights.
+
+Their `state_dict`s and pickles hold plain MXFP4, under the names that `kernwright quantize` writes: a
+matrix `X` is `X_blocks` and `X_scales`. An input is rounded to bfloat16 unless it is float16, and with
+`activations` "mxfp4" it is then quantised by `rule`. The output has the input's type, and passes a gradient
+back to it.
+"""
 
 from collections.abc import Callable
-from typing import Any, Literal, Self, get_args
+from functools import partial
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from . import _checks, _native, _torch, mxfp4
-from ._checks import BLOCK
-from ._ops.mxfp4_convert import ConvertOp
+from . import _modules, _read_only, _routing, _torch, experts, mxfp4
+from ._modules import Activations, QuantizedModule, stored
 from ._ops.mxfp4_matmul import MatmulOp
+from ._stacks import Stack
 
-__all__ = ["Linear"]
+__all__ = ["Embedding", "Experts", "Linear", "dequantize", "prepack"]
 
-_KEYS = ("weight_blocks", "weight_scales")
+_Model = TypeVar("_Model", bound=nn.Module)
+_Gating: TypeAlias = experts.SwiGlu | Literal["silu", "gelu", "gelu_tanh"] | Callable[[Tensor], Tensor]
+
+_GATE_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+}
 
 
-class Linear(nn.Module):
-    """A `torch.nn.Linear` for inference, with MXFP4 weights.
+class _OneMatrix(QuantizedModule):
+    weight_blocks, weight_scales = stored("weight", 0), stored("weight", 1)
+    _refuses_writes = False
 
-    The input is rounded to bfloat16 unless it is float16, and with `activations` "mxfp4" it is then
-    quantised by `rule`. The output has the input's type. `state_dict` and pickles hold plain MXFP4, under
-    the names that `kernwright quantize` gives a Linear's weight: `weight_blocks` and `weight_scales`.
-    """
+    @property
+    def weight(self) -> Tensor:
+        """A decoded copy, for modules that read their children's weights. It is made anew each time."""
+        values = self._decoded()
+        if not self._refuses_writes or torch.compiler.is_compiling():
+            return values
+        guarded = values.as_subclass(_read_only.ReadOnly)
+        guarded.owner = self
+        return guarded
 
-    _codes: Tensor
-    _scales: Tensor
-    _like: Tensor
-    bias: nn.Parameter | None
+    @weight.setter
+    def weight(self, value: Tensor) -> None:
+        # PEFT gives a layer its own weight back when it takes an adapter off.
+        if getattr(value, "owner", None) is not self:
+            raise AttributeError(_read_only.REFUSAL)
+
+    def _decoded(self) -> Tensor:
+        return mxfp4.dequantize(*self._plain("weight")).to(self._like.dtype)
+
+    def _quantize(self, weight: Tensor, rule: mxfp4.Rule, **others: Tensor) -> None:
+        state = dict(zip(_modules.keys("weight"), mxfp4.quantize(weight, rule=rule), strict=True))
+        self.load_state_dict(state | others)
+
+
+class Linear(_OneMatrix, nn.Linear):
+    """A `torch.nn.Linear` with MXFP4 weights."""
 
     def __init__(
         self,
@@ -37,27 +70,19 @@ class Linear(nn.Module):
         device: Any = None,
         dtype: torch.dtype | None = None,
         *,
-        activations: Literal["bf16", "mxfp4"] = "bf16",
+        activations: Activations = "bf16",
         rule: mxfp4.Rule = "even",
     ) -> None:
         """One whose weights and bias are zero, to load a `state_dict` into."""
-        super().__init__()
-        if activations not in ("bf16", "mxfp4"):
-            raise ValueError(f"activations must be bf16 or mxfp4, not {activations!r}")
-        if rule not in get_args(mxfp4.Rule):
-            raise ValueError(f"rule must be one of {get_args(mxfp4.Rule)}, not {rule!r}")
+        _modules.check_settings(activations, rule)
+        super().__init__({"weight": (out_features, in_features)}, device, dtype)
         self.in_features, self.out_features = in_features, out_features
         self.activations, self.rule = activations, rule
-        for name, size in zip(("_codes", "_scales"), _native.sizes(self._format("prepacked")), strict=True):
-            self.register_buffer(name, torch.zeros(size, dtype=torch.uint8, device=device), persistent=False)
-        # It holds nothing, and follows `.to(dtype)` for the sake of `weight`.
-        self.register_buffer("_like", torch.empty(0, dtype=dtype, device=device), persistent=False)
-        zeros = torch.zeros(out_features, device=device, dtype=dtype)
-        self.register_parameter("bias", nn.Parameter(zeros, requires_grad=False) if bias else None)
+        self._add_bias("bias", (out_features,), bias)
 
     @classmethod
     def from_linear(
-        cls, linear: nn.Linear, *, activations: Literal["bf16", "mxfp4"] = "bf16", rule: mxfp4.Rule = "even"
+        cls, linear: nn.Linear, *, activations: Activations = "bf16", rule: mxfp4.Rule = "even"
     ) -> Self:
         """Quantises the weight of `linear` by `rule`, and copies its bias."""
         if not isinstance(linear, nn.Linear):
@@ -67,91 +92,201 @@ class Linear(nn.Module):
         weight, bias = linear.weight, linear.bias
         n, k = weight.shape
         layer = cls(k, n, bias is not None, weight.device, weight.dtype, activations=activations, rule=rule)
-        state = dict(zip(_KEYS, mxfp4.quantize(weight, rule=rule), strict=True))
-        layer.load_state_dict(state if bias is None else state | {"bias": bias})
+        layer._quantize(weight, rule, **({} if bias is None else {"bias": bias}))
         return layer.train(linear.training)
-
-    @property
-    def weight(self) -> Tensor:
-        """A decoded copy, for modules that read their children's weights. It is made anew each time."""
-        return mxfp4.dequantize(*self._plain()).to(self._like.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         """Maps (..., in_features) to (..., out_features)."""
-        _checks.dtype(x.dtype, (*_checks.FLOATS, "float64"), "the input")
-        if x.dtype is not torch.float64 and not x.is_meta and torch.is_autocast_enabled(x.device.type):
-            x = x.to(torch.get_autocast_dtype(x.device.type))
-        is_half = x.dtype is torch.float16 and self.activations == "bf16"
-        a, activations = (x, "f16") if is_half else (x.to(torch.bfloat16), self.activations)
-        settings = (*self._format("prepacked"), activations, self.rule, False)
-        y = _torch.call(MatmulOp, None, a, self._codes, self._scales, *settings)[0].to(x.dtype)
-        return y if self.bias is None else y.add_(self.bias)
+        a, activations, dtype = _modules.narrowed(x, self.activations)
+        codes, bias = self.weight_blocks, self.bias
+        weights = (self.out_features, self.in_features, "prepacked" if codes.ndim == 1 else "plain")
+        (y,) = _torch.call(
+            MatmulOp, None, a, codes, self.weight_scales, *weights, activations, self.rule, False
+        )
+        return y.to(dtype) if bias is None else y.to(dtype).add_(bias)
 
     def extra_repr(self) -> str:
-        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
-        return f"{sizes}, bias={self.bias is not None}, activations={self.activations}"
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        if fn(self._scales[:0]).dtype is not torch.uint8:
-            raise TypeError("`type` would convert the packed weights too; use `to`")
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        return self
-
-    def _format(self, layout: str) -> tuple[int, int, str]:
-        return self.out_features, self.in_features, layout
-
-    def _plain(self) -> tuple[Tensor, Tensor]:
-        stored = (self._codes, self._scales, *self._format("prepacked"))
-        codes, scales = _torch.call(ConvertOp, None, *stored, "plain")
-        shape = (self.out_features, self.in_features // BLOCK)
-        return codes.view(*shape, BLOCK // 2), scales.view(shape)
-
-    def _prepacked(self, codes: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
-        weights = mxfp4.Weights(codes, scales)
-        if weights.shape != (self.out_features, self.in_features):
-            raise ValueError(f"they are {weights.shape}, not {(self.out_features, self.in_features)}")
-        return weights._codes, weights._scales
-
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        destination.update(zip((prefix + key for key in _KEYS), self._plain(), strict=True))
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        keys = [prefix + key for key in _KEYS]
-        rest = {key: value for key, value in state_dict.items() if key not in keys}
-        super()._load_from_state_dict(
-            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
-        if missing := [key for key in keys if key not in state_dict]:
-            missing_keys.extend(missing)
-            return
-        try:
-            codes, scales = self._prepacked(*(state_dict[key] for key in keys))
-        except (TypeError, ValueError) as error:
-            error_msgs.append(f"{keys[0]} and {keys[1]} do not fit: {error}")
-            return
-        if local_metadata.get("assign_to_params_buffers"):
-            self._codes, self._scales = codes, scales
-            self._like = codes.new_empty(0, dtype=self._like.dtype)
-        else:
-            # A captured graph refers to this memory.
-            self._codes.copy_(codes)
-            self._scales.copy_(scales)
-
-    def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        codes, scales = self._plain()
-        return state | {"_buffers": state["_buffers"] | {"_codes": codes, "_scales": scales}}
+        return f"{super().extra_repr()}, activations={self.activations}"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._codes, self._scales = self._prepacked(self._codes, self._scales)
+        if "_shapes" not in state:
+            # Version 0.1 had other names for the same plain tensors.
+            renamed = dict(zip(("_codes", "_scales"), _modules.keys("weight"), strict=True))
+            state = state | {
+                "_shapes": {"weight": (state["out_features"], state["in_features"])},
+                "_buffers": {renamed.get(key, key): x for key, x in state["_buffers"].items()},
+                "_non_persistent_buffers_set": state["_non_persistent_buffers_set"] - renamed.keys(),
+            }
+        super().__setstate__(state)
+
+
+class Embedding(_OneMatrix, nn.Embedding):
+    """A `torch.nn.Embedding` with an MXFP4 table, which decodes only the rows that are looked up."""
+
+    _prepacks, _refuses_writes = False, True
+    max_norm, norm_type, scale_grad_by_freq, sparse = None, 2.0, False, False
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        """One whose table is zero, to load a `state_dict` into. Its rows come out as `dtype`."""
+        super().__init__({"weight": (num_embeddings, embedding_dim)}, device, dtype)
+        self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
+
+    @classmethod
+    def from_embedding(cls, embedding: nn.Embedding, *, rule: mxfp4.Rule = "even") -> Self:
+        """Quantises the table of `embedding` by `rule`."""
+        if type(embedding) is not nn.Embedding or embedding.max_norm is not None:
+            raise TypeError(
+                f"a torch.nn.Embedding with no subclass and no max_norm is needed, not {embedding}"
+            )
+        weight = embedding.weight
+        table = cls(weight.shape[0], weight.shape[1], embedding.padding_idx, weight.device, weight.dtype)
+        table._quantize(weight, rule)
+        return table.train(embedding.training)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """Maps (...) to (..., embedding_dim)."""
+        codes, scales = (x.index_select(0, ids.flatten()) for x in (self.weight_blocks, self.weight_scales))
+        rows: Tensor = mxfp4.dequantize(codes, scales)
+        return rows.to(self._like.dtype).view(*ids.shape, self.embedding_dim)
+
+
+class Experts(QuantizedModule):
+    """A routed layer of experts, named as gpt-oss's: `gate_up_proj` [E, 2 I, H] and `down_proj` [E, H, I].
+
+    `gating` turns 2 I sums into I values. It is a `SwiGlu`, which the kernels apply; or "silu", "gelu" or
+    "gelu_tanh", for that function of the gate times the other half; or any function of float32 (rows, 2 I).
+    With a name, the gates are the first I rows of `gate_up_proj`, or its even ones if it is `interleaved`.
+    """
+
+    gate_up_proj_blocks, gate_up_proj_scales = stored("gate_up_proj", 0), stored("gate_up_proj", 1)
+    down_proj_blocks, down_proj_scales = stored("down_proj", 0), stored("down_proj", 1)
+    gate_up_proj_bias: nn.Parameter | None
+    down_proj_bias: nn.Parameter | None
+
+    def __init__(
+        self,
+        num_experts: int,
+        hidden_size: int,
+        intermediate_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        gating: _Gating = experts.SwiGlu(),  # noqa: B008 (it cannot be changed)
+        interleaved: bool = False,
+        activations: Activations = "bf16",
+        rule: mxfp4.Rule = "even",
+    ) -> None:
+        """One whose weights and biases are zero, to load a `state_dict` into."""
+        _modules.check_settings(activations, rule)
+        if not (isinstance(gating, experts.SwiGlu) or callable(gating) or gating in _GATE_FUNCTIONS):
+            raise ValueError(
+                f"gating must be a SwiGlu, {', '.join(_GATE_FUNCTIONS)} or a function, not {gating!r}"
+            )
+        up, down = (
+            (num_experts, 2 * intermediate_size, hidden_size),
+            (num_experts, hidden_size, intermediate_size),
+        )
+        super().__init__({"gate_up_proj": up, "down_proj": down}, device, dtype)
+        self.num_experts, self.hidden_size, self.intermediate_size = (
+            num_experts,
+            hidden_size,
+            intermediate_size,
+        )
+        self.gating, self.interleaved = gating, interleaved
+        self.activations, self.rule = activations, rule
+        self._add_bias("gate_up_proj_bias", up[:2], bias)
+        self._add_bias("down_proj_bias", down[:2], bias)
+
+    def forward(self, x: Tensor, ids: Tensor, gates: Tensor) -> Tensor:
+        """Maps (..., H) to (..., H), as `experts.layer` does with `ids` and `gates` (..., top_k)."""
+        a, activations, dtype = _modules.narrowed(x, self.activations)
+        gating, gates = self.gating, gates.float() if gates.dtype is torch.float64 else gates
+        up = self._weights("gate_up_proj", self.gate_up_proj_bias)
+        down = self._weights("down_proj", self.down_proj_bias)
+        how: dict[str, Any] = {"activations": activations, "rule": self.rule}
+        if isinstance(gating, experts.SwiGlu):
+            rounded = torch.float32 if dtype is torch.float64 else dtype
+            return experts.layer(a, ids, gates, up, down, swiglu=gating, dtype=rounded, **how).to(dtype)
+
+        def run(rows: Tensor, counts: Tensor) -> Tensor:
+            sums = experts.grouped_matmul(rows, counts, up, dtype=torch.float32, **how)
+            hidden = self._gated(gating, sums) if isinstance(gating, str) else gating(sums)
+            return experts.grouped_matmul(hidden.to(a.dtype), counts, down, dtype=torch.float32, **how)
+
+        return _routing.layer(a, ids, gates, self.num_experts, run).to(dtype)
+
+    def extra_repr(self) -> str:
+        sizes = (
+            f"{self.num_experts}, hidden_size={self.hidden_size}, intermediate_size={self.intermediate_size}"
+        )
+        gating = getattr(self.gating, "__qualname__", self.gating)
+        return f"{sizes}, gating={gating}, activations={self.activations}"
+
+    def _gated(self, function: str, sums: Tensor) -> Tensor:
+        gate, linear = (sums[:, ::2], sums[:, 1::2]) if self.interleaved else sums.chunk(2, -1)
+        return _GATE_FUNCTIONS[function](gate) * linear
+
+    def _weights(self, matrix: str, bias: Tensor | None) -> experts.Weights[Tensor]:
+        (codes, scales), (count, n, k) = self._held(matrix), self._shapes[matrix]
+        if codes.ndim > 1:
+            return experts.Weights(codes, scales, bias)
+        return experts.Weights._of(Stack((count, n, k), codes, scales, bias))
+
+
+def prepack(model: _Model) -> _Model:
+    """Puts the weights that a loader has assigned to the modules of `model` in the layout that runs fastest.
+
+    `load_state_dict`, unpickling and `kernwright.transformers` do so themselves. Offloaded ones are left.
+    """
+    for module in model.modules():
+        if isinstance(module, QuantizedModule):
+            module._prepack()
+    return model
+
+
+def dequantize(model: _Model) -> _Model:
+    """Replaces each `Linear` and `Embedding` inside `model` with torch's own, on decoded and frozen weights.
+
+    An adapter can then be merged without loss.
+    """
+    if isinstance(model, _OneMatrix):
+        raise TypeError("a module cannot be replaced in itself; pass the model that holds it")
+    named = [
+        (name, m) for name, m in model.named_modules(remove_duplicate=False) if isinstance(m, _OneMatrix)
+    ]
+    for name, module in named:
+        if hasattr(module, "_hf_hook") and module.weight_scales.is_meta:
+            raise ValueError(f"{name} is offloaded; load the model on one device to dequantise it")
+    replacements = {module: _unquantized(module) for _, module in named}
+    for name, module in named:
+        parent, _, child = name.rpartition(".")
+        setattr(model.get_submodule(parent), child, replacements[module])
+    return model
+
+
+def _unquantized(module: _OneMatrix) -> nn.Module:
+    weight = module._decoded()
+    if isinstance(module, Embedding):
+        table: nn.Module = nn.Embedding.from_pretrained(weight, padding_idx=module.padding_idx)  # type: ignore[no-untyped-call]
+        return table.train(module.training)
+    linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+    linear.weight = nn.Parameter(weight, requires_grad=False)
+    linear.register_parameter("bias", module._parameters["bias"])
+    return linear.train(module.training)
+
+
+def _notice_adapter(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    """PEFT merges an adapter by writing to the `weight` of the module that it holds as `base_layer`."""
+    if name == "base_layer" and isinstance(child, _OneMatrix):
+        child._refuses_writes = True
+
+
+nn.modules.module.register_module_module_registration_hook(_notice_adapter)
