@@ -2,9 +2,9 @@
 
 use gpu_core::Capabilities;
 
-use crate::Subject;
 use crate::hash::Fnv;
 use crate::wire::wire_structs;
+use crate::{Space, Subject};
 
 wire_structs! {
     /// Everything that could change which candidate is fastest. It serves both memory and disk.
@@ -59,6 +59,14 @@ impl Key {
     /// The bucket as text, such as `640x512x512`.
     pub fn shape(&self) -> String {
         self.bucket.iter().map(u64::to_string).collect::<Vec<_>>().join("x")
+    }
+}
+
+impl Space {
+    /// Whether `key` is for this operation, but for other kernels or candidates than it has now.
+    pub fn outdates(&self, key: &Key) -> bool {
+        key.operation == self.operation()
+            && (key.source, key.candidates) != (self.source_hash, self.candidates_hash)
     }
 }
 

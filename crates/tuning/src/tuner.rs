@@ -9,11 +9,11 @@ use std::time::Duration;
 use gpu_core::{Backend, Capabilities, Error, Result, debug, require};
 
 use crate::cache::{Cache, Change, Home};
-use crate::error::rule;
 use crate::measure::race;
+use crate::outcome::{drop_wrong, first_untried, invalid, new_record, winner};
 use crate::{
-    Choice, Control, Key, Measurement, Mode, Origin, Record, Records, Space, Store, Subject, Trial, Trust,
-    Tunable, Tuned, Verdict, proof, select,
+    Choice, Control, Key, Measurement, Mode, Origin, Records, Space, Store, Subject, Trial, Trust, Tunable,
+    Tuned, Verdict, proof,
 };
 
 /// What [`Mode::Tune`] may spend on one miss.
@@ -129,8 +129,8 @@ impl Tuner {
         match (choice.origin, cached) {
             (Origin::Pin, _) => "it is pinned".into(),
             (Origin::Cache, Some(Measurement { median_ns, .. })) => {
-                let unfinished =
-                    self.first_untried(subject, &key).map_or("", |_| ", in a race that was cut short");
+                let unfinished = first_untried(&self.cache, subject, &key)
+                    .map_or("", |_| ", in a race that was cut short");
                 format!(
                     "the cache has it for {bucket}, at {:.2?}{unfinished}",
                     Duration::from_nanos(median_ns)
@@ -175,7 +175,7 @@ impl Tuner {
         }
         let key = Key::new(subject, caps);
         match self.hit(tunable, subject, caps, &key) {
-            Some(hit) if self.mode != Mode::Tune || self.first_untried(subject, &key).is_none() => {
+            Some(hit) if self.mode != Mode::Tune || first_untried(&self.cache, subject, &key).is_none() => {
                 return Ok(hit);
             }
             _ => require!(
@@ -205,7 +205,7 @@ impl Tuner {
         let caps = &*caps;
         let (space, key, guess) = (subject.space, Key::new(&subject, caps), best_guess(&subject)?);
         let incumbent = self.hit(tunable, &subject, caps, &key).unwrap_or(guess).candidate;
-        let bookmark = self.first_untried(&subject, &key);
+        let bookmark = first_untried(&self.cache, &subject, &key);
         let (tried, untried) = subject.shortlist.split_at(bookmark.unwrap_or(0));
         let challengers = untried.iter().chain(tried).copied().filter(|&candidate| candidate != incumbent);
         let mut trials: Vec<_> = [incumbent].into_iter().chain(challengers).map(Trial::untried).collect();
@@ -213,7 +213,7 @@ impl Tuner {
         let ran_to_its_end =
             race(backend, tunable, &mut trials, 1 + usize::from(bookmark.is_some()), control);
         let generation = self.cache.next_generation(&key);
-        self.drop_wrong(space, &key, &trials);
+        drop_wrong(&self.cache, space, &key, &trials);
         if !ran_to_its_end? {
             return Ok(None);
         }
@@ -231,35 +231,6 @@ impl Tuner {
         let default =
             trials.iter().find(|trial| trial.candidate == guess.candidate).unwrap_or(&trials[0]).clone();
         Ok(Some(Tuned { key, winner, default, is_finished: left.is_none(), trials }))
-    }
-
-    /// The place in the shortlist of the first candidate that had no turn, if the race for `key` was cut short.
-    fn first_untried(&self, subject: &Subject<'_>, key: &Key) -> Option<usize> {
-        let records = self.cache.records();
-        let (winner, bookmark) = (records.get(key)?, records.get(&key.of_bookmark())?);
-        let is_marked = |&candidate: &usize| candidate as u64 == bookmark.measurement.candidate;
-        // A neighbour in the same bucket may have had another shortlist.
-        (bookmark.generation == winner.generation)
-            .then(|| subject.shortlist.iter().position(is_marked).unwrap_or(0))
-    }
-
-    /// Warns of each candidate that gave a wrong result, and drops the record of `key` if it names one.
-    fn drop_wrong(&self, space: &Space, key: &Key, trials: &[Trial]) {
-        for trial in trials.iter().filter(|trial| trial.verdict == Verdict::Wrong) {
-            log::warn!(
-                "{} gave a wrong result with candidate {}",
-                key.operation,
-                space.candidates()[trial.candidate]
-            );
-            let cached =
-                self.cache.records().get(key).map(|record| (record.measurement.candidate, record.generation));
-            if let Some((_, generation)) =
-                cached.filter(|&(candidate, _)| candidate == trial.candidate as u64)
-            {
-                self.cache
-                    .change([key.clone(), key.of_bookmark()].map(|key| Change::Remove(key, generation)));
-            }
-        }
     }
 
     /// The cached result for `key`, under the id of the kernel that asks.
@@ -316,40 +287,6 @@ impl Tuner {
             .filter_map(|(candidate, origin)| Some(Choice { candidate: candidate?, origin }))
             .find(|choice| usable(tunable, subject, caps, choice.candidate))
     }
-}
-
-fn new_record(
-    space: &Space,
-    key: Key,
-    device: &str,
-    generation: u32,
-    measurement: Measurement,
-) -> Result<Change, crate::Error> {
-    rule(measurement.kernel == space.id, "a result names another kernel")?;
-    let candidate = space.candidates().get(measurement.candidate as usize).cloned().unwrap_or_default();
-    let (candidates, mut new) = (space.candidates().len() as u32, Records::default());
-    new.record(key, Record { generation, measurement, candidates, candidate, device: device.into() })?;
-    Ok(Change::Add(new))
-}
-
-/// The fastest of `trials` if it clearly beats the incumbent, which is the first, and otherwise that.
-fn winner<'a>(space: &Space, trials: &'a [Trial]) -> Result<&'a Trial> {
-    let measurements: Vec<_> = trials.iter().map(|trial| trial.measurement(space)).collect();
-    let fastest = select(space.id, space.candidates().len(), &[], &measurements).map_err(invalid)?;
-    let incumbent = &trials[0];
-    let challenger = trials.iter().find(|trial| trial.candidate == fastest && trial.clearly_beats(incumbent));
-    match (challenger.unwrap_or(incumbent), &incumbent.verdict) {
-        (winner, _) if !winner.times.is_empty() => Ok(winner),
-        (_, Verdict::Failed(error)) => Err(error.clone()),
-        _ => Err(Error::Unsupported(format!(
-            "no candidate of {} that was tried gave a right result",
-            space.operation()
-        ))),
-    }
-}
-
-fn invalid(error: crate::Error) -> Error {
-    Error::InvalidArgument(error.to_string())
 }
 
 fn best_guess(subject: &Subject<'_>) -> Result<Choice> {
