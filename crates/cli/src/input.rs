@@ -134,13 +134,16 @@ pub(crate) fn select_beside<'a>(
     taken: &str,
 ) -> Result<Tensor<'a>> {
     let is_shared = is_same(file, other);
-    if name.is_some() || !is_shared && !matrices(file).is_empty() {
-        return select(file, name);
-    }
     let mut rest = plain(file, |entry| entry.data_type.is_real() && !entry.shape.is_empty());
     rest.retain(|&name| !is_shared || name != taken);
-    match rest[..] {
-        [] => select(file, None),
+    if name.is_some() || rest.is_empty() {
+        return select(file, name);
+    }
+    match plain(file, |entry| entry.data_type.is_float() && entry.shape.len() >= 2)[..] {
+        [matrix] if !is_shared && rest.len() > 1 => {
+            log::warn!("{matrix:?} is taken from {}; --tensor names another", file.path().display());
+            Ok(file.tensor(matrix)?)
+        }
         _ => Ok(file.tensor(pick(file, &rest, None, "tensor")?)?),
     }
 }

@@ -57,7 +57,9 @@ impl Folder {
             let (path, name) = beside.map(|beside| (beside.path(), beside.file_name()))?;
             let lower = name.to_string_lossy().to_lowercase();
             if path.ends_with(file.path())
-                || file.path().is_dir() && lower.ends_with(".safetensors.index.json")
+                || file.path().is_dir()
+                    && lower.ends_with(".safetensors.index.json")
+                    && !lower.starts_with('.')
             {
                 (folder.index_name, folder.index) =
                     (name.to_string_lossy().into(), serde_json::from_slice(&fs::read(path)?)?);

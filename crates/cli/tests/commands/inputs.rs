@@ -13,6 +13,8 @@ fn lstsq_takes_b_from_beside_a_and_never_a_twice() {
     folder.save("both.safetensors", &[("A", &[3, 2], &A), ("b", &[3], &B)]);
     folder.json("lstsq both.safetensors ./both.safetensors --dtype f64 -o x.npy");
     assert_close(folder.load("x.npy", "x"), (&[2], &[2.0, 3.0]));
+    folder.save("a.npy", &[("a", &[3, 2], &A)]);
+    assert!(folder.run("lstsq a.npy both.safetensors -o x.npy").errors.contains("\"A\" is taken from both"));
     folder.save("more.safetensors", &[("A", &[3, 2], &A), ("b", &[3], &B), ("c", &[3], &B)]);
     folder.assert_fails("lstsq more.safetensors more.safetensors -o x.npy", 2, "--tensor:\n  b\n  c");
     folder.assert_fails("matmul both.safetensors both.safetensors", 2, "name each with --tensor");

@@ -9,6 +9,8 @@ use crate::Folder;
 fn model(tensors: &[(&str, &[usize])]) -> Folder {
     let folder = Folder::new();
     folder.write("model/config.json", r#"{"model_type": "kept"}"#);
+    // macOS leaves such a file beside each that it copies.
+    folder.write("model/._model.safetensors.index.json", "\0\x05\x16\x07");
     let zeros = |&(name, shape): &(&str, &[usize])| {
         let data_type = if name.ends_with("W_q") { DataType::U8 } else { DataType::F32 };
         Tensor::new(name, data_type, shape, vec![0; data_type.bytes(shape).unwrap()]).unwrap()
