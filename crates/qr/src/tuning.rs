@@ -45,6 +45,7 @@ impl Tuning {
             FAMILIES
                 .space("qr", &kernwright_kernels_hip::SHIM)
                 .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::Tcgen05])
+                .with_planner(env!("SOURCE_HASH"))
                 .with_shipped(include_str!("tuned.tsv"))
         })
     }

@@ -77,6 +77,7 @@ impl Tuning {
             FAMILIES
                 .space("mxfp4", &kernwright_kernels_hip::SHIM)
                 .with_unproven(UNPROVEN)
+                .with_planner(env!("SOURCE_HASH"))
                 .with_shipped(include_str!("tuned.tsv"))
         })
     }
