@@ -11,6 +11,7 @@ use crate::suite::{Checked, Suite, ensure, expect_same};
 
 pub(crate) fn cases<B: Backend>(suite: &mut Suite<'_>, backend: &B) {
     suite.case("runtime/transfers at any offset", || transfers(backend));
+    suite.case("runtime/transfers out of range are refused", || out_of_range(backend));
     suite.case("runtime/100 runs in flight", || runs_in_flight(backend));
     suite.case("runtime/smaller batches", || smaller_batches(backend));
     suite.case("runtime/replayed runs", || replayed(backend));
@@ -37,6 +38,22 @@ fn transfers<B: Backend>(backend: &B) -> Checked {
     }
     buffer.clear()?;
     expect_same("the cleared buffer", &buffer.to_vec::<u8>()?, &[0; 23])
+}
+
+/// The backend's own methods are safe to call, with no `View` to check for them.
+fn out_of_range<B: Backend>(backend: &B) -> Checked {
+    const BYTES: u64 = 1024;
+    let (memory, placement) = backend.allocate(BYTES)?;
+    let mut outcomes = Vec::new();
+    for offset in [BYTES - 4, 1 << 40, u64::MAX - 3] {
+        outcomes
+            .extend([backend.write(&memory, offset, &[0; 8]), backend.read(&memory, offset, &mut [0; 8])]);
+    }
+    let overstated = Buffer::from_parts(backend, memory, placement, 2 * BYTES);
+    outcomes.push(overstated.to_vec::<u8>().map(drop));
+    let are_refused = outcomes.iter().all(|outcome| matches!(outcome, Err(Error::InvalidArgument(_))));
+    ensure!(are_refused, "they gave {outcomes:?}");
+    Ok(())
 }
 
 /// One factorisation's own buffers. Its shape takes enough launches to be recorded as a graph.

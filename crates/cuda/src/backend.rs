@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, DriverError, result};
-use gpu_core::{Backend, Capabilities, Error, Job, Kernel, Launch, Placement, Plan, Result, Work};
+use gpu_core::{Backend, Capabilities, Error, Extent, Job, Kernel, Launch, Placement, Plan, Result, Work};
 
 use crate::Cuda;
 use crate::capture::Capture;
@@ -19,8 +19,7 @@ use crate::nodes::Nodes;
 
 /// CUDA device memory.
 pub struct Memory {
-    pub(crate) address: sys::CUdeviceptr,
-    pub(crate) bytes: u64,
+    pub(crate) extent: Extent,
     /// The context that frees it, unless it is the caller's.
     pub(crate) owner: Option<Arc<CudaContext>>,
 }
@@ -30,7 +29,7 @@ impl Drop for Memory {
         if let Some(Ok(_entered)) = self.owner.as_deref().map(Entered::new) {
             // SAFETY: the address came from `malloc_sync` and is freed once. The call waits for
             // queued work that uses it.
-            let _ = unsafe { result::free_sync(self.address) };
+            let _ = unsafe { result::free_sync(self.extent.address) };
         }
     }
 }
@@ -67,29 +66,34 @@ impl Backend for Cuda {
             Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => return Err(Error::OutOfMemory { bytes }),
             other => other.during("allocating device memory")?,
         };
-        Ok((Memory { address, bytes, owner: Some(self.context().clone()) }, Placement::new(0, address)))
+        let extent = Extent { address, bytes, writable: true };
+        Ok((Memory { extent, owner: Some(self.context().clone()) }, Placement::new(0, address)))
     }
 
     fn write(&self, memory: &Memory, offset: u64, data: &[u8]) -> Result<()> {
         let _entered = self.enter()?;
-        // SAFETY: the driver checks the device range, and `data` outlives the wait that follows.
-        unsafe { result::memcpy_htod_async(memory.address + offset, data, self.stream().handle) }
+        let to = memory.extent.locate(offset, data.len() as u64, true)?;
+        // SAFETY: the range lies in the memory, and `data` outlives the wait that follows.
+        unsafe { result::memcpy_htod_async(to, data, self.stream().handle) }
             .during("copying to the device")?;
         self.synchronize()
     }
 
     fn read(&self, memory: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
         let _entered = self.enter()?;
+        let from = memory.extent.locate(offset, data.len() as u64, false)?;
         // SAFETY: as in `write`.
-        unsafe { result::memcpy_dtoh_async(data, memory.address + offset, self.stream().handle) }
+        unsafe { result::memcpy_dtoh_async(data, from, self.stream().handle) }
             .during("copying from the device")?;
         self.synchronize()
     }
 
     fn clear(&self, memory: &Memory) -> Result<()> {
         let _entered = self.enter()?;
+        let bytes = memory.extent.bytes;
+        let to = memory.extent.locate(0, bytes, true)?;
         // SAFETY: the range is exactly the memory's.
-        unsafe { result::memset_d8_async(memory.address, 0, memory.bytes as usize, self.stream().handle) }
+        unsafe { result::memset_d8_async(to, 0, bytes as usize, self.stream().handle) }
             .during("clearing device memory")
     }
 
@@ -106,7 +110,7 @@ impl Backend for Cuda {
             return Err(Error::WrongDevice("the stream".into()));
         }
         let _entered = self.enter()?;
-        let addresses: Vec<_> = job.views.iter().map(|view| view.placement().address).collect();
+        let addresses = job.addresses(|memory| memory.extent)?;
         let arguments = |one: &Launch| Arguments::direct(one, &addresses);
         // A chain needs no more than the stream's own order.
         let branches = job

@@ -52,7 +52,7 @@ impl Blocks {
             return Ok(address);
         }
         let (slab, _) = gpu.allocate(SLAB_BLOCKS * BLOCK_BYTES)?;
-        let first = slab.address;
+        let first = slab.extent.address;
         lock(&self.slabs).push(slab);
         lock(&self.spare).extend((1..SLAB_BLOCKS).map(|index| first + index * BLOCK_BYTES));
         Ok(first)

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use gpu_core::{Backend, Buffer, Placement};
+use gpu_core::{Backend, Buffer, Extent, Placement};
 
 use crate::{Cuda, Memory, Stream};
 
@@ -33,7 +33,12 @@ pub fn address(buffer: &Buffer<Cuda>) -> u64 {
 fn foreign(gpu: &Cuda, address: u64, bytes: u64, writable: bool) -> Buffer<Cuda> {
     let mut placement = Placement::new(0, address);
     placement.writable = writable;
-    Buffer::from_parts(gpu, Memory { address, bytes, owner: None }, placement, bytes)
+    Buffer::from_parts(
+        gpu,
+        Memory { extent: Extent { address, bytes, writable }, owner: None },
+        placement,
+        bytes,
+    )
 }
 
 /// For programs that use cudarc 0.19.

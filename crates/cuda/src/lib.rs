@@ -2,7 +2,8 @@
 //!
 //! Building needs no CUDA toolkit. The driver and NVRTC are loaded when a device is opened, and a
 //! missing one is an [`Error::NoDevice`](gpu_core::Error::NoDevice) that says how to get it.
-//! Kernels are compiled to machine code on first use and kept on disk.
+//! Kernels are compiled to machine code on first use and kept on disk. A kernel of your own, as
+//! text or as machine code, is trusted as a library that you link is: nothing checks what it touches.
 //!
 //! A plan of several launches is recorded as a graph, whose kernels read their addresses from an
 //! argument block; short plans are launched directly. Under the caller's own capture, a plan's

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Capabilities, Kernel, Plan, Result, View};
+use crate::{Capabilities, Extent, Kernel, Plan, Result, View};
 
 /// Something to time: a closure that queues work on the stream it is given.
 pub type Work<'w, B> = dyn FnMut(&mut <B as Backend>::Stream<'_>) -> Result<()> + 'w;
@@ -34,6 +34,8 @@ pub trait Backend: Clone + Send + Sync + 'static {
     fn allocate(&self, bytes: u64) -> Result<(Self::Memory, crate::Placement)>;
 
     /// Copies `data` to `memory`. Later work on the backend's own stream sees it.
+    ///
+    /// A range that leaves the memory is an error, here and in [`read`](Self::read).
     fn write(&self, memory: &Self::Memory, offset: u64, data: &[u8]) -> Result<()>;
 
     /// Waits for the backend's own stream, and copies from `memory` to `data`.
@@ -43,6 +45,8 @@ pub trait Backend: Clone + Send + Sync + 'static {
     fn clear(&self, memory: &Self::Memory) -> Result<()>;
 
     /// Compiles a kernel, or finds it in a cache.
+    ///
+    /// CUDA and HIP trust a kernel's text or machine code as a program trusts a library that it links.
     fn compile(&self, kernel: &Kernel) -> Result<Self::Compiled>;
 
     /// Records `plan` for repeated runs, if that is worth doing. `kernels` matches [`Plan::kernels`].
@@ -84,4 +88,19 @@ pub struct Job<'a, B: Backend> {
     pub recording: Option<&'a B::Recording>,
     /// One view for each of [`Plan::slots`].
     pub views: &'a [View<'a, B>],
+}
+
+impl<B: Backend> Job<'_, B> {
+    /// The address of each slot, checked against the `extent` of the memory behind its view. It is 0 for a
+    /// slot of no bytes.
+    #[doc(hidden)]
+    pub fn addresses(&self, extent: impl Fn(&B::Memory) -> Extent) -> Result<Vec<u64>> {
+        let slots = self.plan.slots.iter().zip(self.views.iter().map(|view| view.memory()));
+        slots
+            .map(|(slot, (memory, offset))| match slot.bytes {
+                0 => Ok(0),
+                bytes => extent(memory).locate(offset, bytes, slot.written),
+            })
+            .collect()
+    }
 }

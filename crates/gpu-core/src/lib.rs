@@ -21,6 +21,7 @@ pub mod debug;
 #[doc(hidden)]
 pub mod declare;
 mod error;
+mod extent;
 mod kernel;
 mod plan;
 pub mod profiles;
@@ -36,6 +37,8 @@ pub use capabilities::{
     ResidentClusters, Subgroups,
 };
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use extent::Extent;
 pub use kernel::{Kernel, cache_dir};
 pub use plan::{Launch, Plan, Region, Slot, SlotId, TensorMap, pieces};
 pub use program::Program;

@@ -61,8 +61,9 @@ impl Backend for Hip {
     }
 
     fn write(&self, memory: &Memory, offset: u64, data: &[u8]) -> Result<()> {
-        let (to, from) = ((memory.address + offset) as *mut c_void, data.as_ptr().cast_mut().cast());
-        // SAFETY: `View` has checked the range, and `data` is only read, and outlives the wait that follows.
+        let to = memory.extent().locate(offset, data.len() as u64, true)? as *mut c_void;
+        let from = data.as_ptr().cast_mut().cast();
+        // SAFETY: the range lies in the memory, and `data` is only read, and outlives the wait that follows.
         self.queue("copying to the device", |calls, stream| unsafe {
             (calls.hipMemcpyHtoDAsync)(to, from, data.len(), stream)
         })?;
@@ -70,7 +71,7 @@ impl Backend for Hip {
     }
 
     fn read(&self, memory: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
-        let from = (memory.address + offset) as *mut c_void;
+        let from = memory.extent().locate(offset, data.len() as u64, false)? as *mut c_void;
         // SAFETY: as in `write`.
         self.queue("copying from the device", |calls, stream| unsafe {
             (calls.hipMemcpyDtoHAsync)(data.as_mut_ptr().cast(), from, data.len(), stream)
@@ -98,7 +99,7 @@ impl Backend for Hip {
             return Err(Error::WrongDevice("the stream".into()));
         }
         let entered = self.enter()?;
-        let addresses: Vec<_> = job.views.iter().map(|view| view.placement().address).collect();
+        let addresses = job.addresses(Memory::extent)?;
         match job.recording {
             // SAFETY: the stream is borrowed. No graph can be launched into one that is being captured.
             Some(recording) if !unsafe { entered.context.calls.is_capturing(stream.handle)? } => {

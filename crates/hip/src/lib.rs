@@ -6,7 +6,8 @@
 //!
 //! The runtime is loaded when a device is opened, and a missing one is an
 //! [`Error::NoDevice`](gpu_core::Error::NoDevice) that says how to get it. Kernels are compiled on first
-//! use, by hipRTC or by a clang that knows the architecture, and kept on disk.
+//! use, by hipRTC or by a clang that knows the architecture, and kept on disk. A kernel of your own, as text or
+//! as a code object, is trusted as a library that you link is: nothing checks what it touches.
 //!
 //! There are three layers: the raw calls (`sys`), the same with checked results (`calls`), and types that
 //! own what those make (`owned`).

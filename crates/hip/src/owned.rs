@@ -4,7 +4,7 @@ use std::ffi::{CString, c_void};
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
-use gpu_core::{Error, Kernel, Launch, Result, require};
+use gpu_core::{Error, Extent, Kernel, Launch, Result, require};
 
 use crate::calls::{Context, Entered};
 use crate::sys::{self, Calls};
@@ -80,6 +80,10 @@ impl Memory {
             Err(Error::Driver { code: Some(sys::OUT_OF_MEMORY), .. }) => Err(Error::OutOfMemory { bytes }),
             owner => owner.map(|owner| Self { address: owner.raw as u64, bytes, _owner: Some(owner) }),
         }
+    }
+
+    pub(crate) fn extent(&self) -> Extent {
+        Extent { address: self.address, bytes: self.bytes, writable: true }
     }
 
     pub(crate) fn foreign(address: u64, bytes: u64) -> Self {

@@ -44,6 +44,7 @@ impl Backend for Wgpu {
     }
 
     fn write(&self, memory: &Memory, offset: u64, data: &[u8]) -> Result<()> {
+        memory.extent().locate(offset, data.len() as u64, true)?;
         let end = offset + data.len() as u64;
         // The bytes at either end that fill no whole word are merged with what is there.
         let head = ((offset.next_multiple_of(WORD) - offset) as usize).min(data.len());
@@ -70,6 +71,7 @@ impl Backend for Wgpu {
 
     fn read(&self, memory: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
         const OPERATION: &str = "copying from the device";
+        memory.extent().locate(offset, data.len() as u64, false)?;
         let skip = offset % WORD;
         let size = (skip + data.len() as u64).next_multiple_of(WORD);
         let staging = self.0.context.create_buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;

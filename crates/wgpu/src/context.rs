@@ -1,6 +1,6 @@
 //! A device and its queue, with wgpu's errors as results.
 
-use gpu_core::{Error, Result};
+use gpu_core::{Error, Extent, Result};
 use wgpu::BufferUsages;
 
 use crate::error::{driver_error, lost};
@@ -10,6 +10,12 @@ pub(crate) const WORD: u64 = 4;
 
 /// A wgpu buffer.
 pub struct Memory(pub(crate) wgpu::Buffer);
+
+impl Memory {
+    pub(crate) fn extent(&self) -> Extent {
+        Extent { address: 0, bytes: self.0.size(), writable: true }
+    }
+}
 
 pub(crate) struct Context {
     pub(crate) device: wgpu::Device,

@@ -28,7 +28,8 @@ impl<'a> Dispatches<'a> {
         B: Backend<Memory = Memory, Compiled = Pipeline, Recording = Recording>,
     {
         let (alignment, most) = (binding_alignment(&context.limits), binding_bytes(&context.limits));
-        let offsets: Vec<_> = job.views.iter().map(|view| view.memory().1).collect();
+        // A buffer's addresses start at 0.
+        let offsets = job.addresses(Memory::extent)?;
         let uniforms = match job.recording {
             Some(recording) if offsets.iter().all(|offset| offset.is_multiple_of(alignment)) => {
                 recording.placed(context)

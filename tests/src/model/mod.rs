@@ -46,6 +46,12 @@ pub struct Memory {
     layout: Layout,
 }
 
+impl Memory {
+    fn extent(&self) -> gpu_core::Extent {
+        gpu_core::Extent { address: self.address as u64, bytes: self.layout.size() as u64, writable: true }
+    }
+}
+
 impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: it was allocated with this layout.
@@ -80,14 +86,16 @@ impl Backend for Model {
     }
 
     fn write(&self, memory: &Memory, offset: u64, data: &[u8]) -> Result<()> {
-        // SAFETY: `View` has checked the range.
-        unsafe { (memory.address as *mut u8).add(offset as usize).copy_from(data.as_ptr(), data.len()) };
+        let to = memory.extent().locate(offset, data.len() as u64, true)?;
+        // SAFETY: the range lies in the memory.
+        unsafe { (to as *mut u8).copy_from(data.as_ptr(), data.len()) };
         Ok(())
     }
 
     fn read(&self, memory: &Memory, offset: u64, data: &mut [u8]) -> Result<()> {
-        // SAFETY: `View` has checked the range.
-        unsafe { (memory.address as *const u8).add(offset as usize).copy_to(data.as_mut_ptr(), data.len()) };
+        let from = memory.extent().locate(offset, data.len() as u64, false)?;
+        // SAFETY: the range lies in the memory.
+        unsafe { (from as *const u8).copy_to(data.as_mut_ptr(), data.len()) };
         Ok(())
     }
 
