@@ -5,10 +5,10 @@
 
 use std::ptr::null_mut;
 
-use cudarc::driver::sys;
 use gpu_core::{ArtifactFormat, Capabilities, Kernel, ResidentClusters, Result};
 
 use crate::driver::During;
+use crate::late::{self, LaunchAttribute, LaunchConfig, Status};
 use crate::loader::Loader;
 use crate::module::Function;
 
@@ -42,26 +42,19 @@ pub(crate) fn describe(loader: &Loader, caps: &mut Capabilities) -> Result<()> {
 
 /// The clusters of `size` blocks, each with `shared_bytes`, that fit the device together.
 fn at_once(probe: &Function, size: u32, shared_bytes: u32) -> Result<u32> {
-    // SAFETY: all zeros is a valid attribute.
-    let mut cluster: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
-    cluster.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    (cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z) = (size, 1, 1);
-    let config = sys::CUlaunchConfig {
-        gridDimX: size,
-        gridDimY: 1,
-        gridDimZ: 1,
-        blockDimX: THREADS,
-        blockDimY: 1,
-        blockDimZ: 1,
-        sharedMemBytes: shared_bytes,
-        hStream: null_mut(),
-        attrs: &mut cluster,
-        numAttrs: 1,
+    let cluster = LaunchAttribute::cluster(size);
+    let config = LaunchConfig {
+        grid: [size, 1, 1],
+        block: [THREADS, 1, 1],
+        shared_bytes,
+        stream: null_mut(),
+        attributes: &cluster,
+        attribute_count: 1,
     };
     let mut count = 0;
     // SAFETY: the function is loaded, and the pointers are to live values.
-    match unsafe { sys::cuOccupancyMaxActiveClusters(&mut count, probe.0.function, &config) } {
-        sys::CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE => Ok(0),
+    match unsafe { late::cuOccupancyMaxActiveClusters(&mut count, probe.0.function, &config) } {
+        Status::INVALID_CLUSTER_SIZE => Ok(0),
         status => status.during("counting the clusters that fit").map(|()| count as u32),
     }
 }

@@ -10,6 +10,7 @@ use crate::block::Blocks;
 use crate::clusters;
 use crate::context::Entered;
 use crate::driver::{During, describe};
+use crate::late;
 use crate::loader::Loader;
 use crate::nvrtc::Nvrtc;
 
@@ -87,12 +88,13 @@ fn no_device(reason: String) -> Error {
 /// Starts the driver, and returns the CUDA version that it supports.
 fn driver_version() -> Result<(u32, u32)> {
     // cudarc panics on a missing library, and has its own probe only when it is not linked in.
-    let library = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-    // SAFETY: NVIDIA's driver library is sound to load. It stays loaded for cudarc to find.
-    let loaded = unsafe { libloading::Library::new(library) }.map(std::mem::forget);
-    loaded.map_err(|_| no_device(format!("the NVIDIA driver is not installed ({library} was not found)")))?;
-    result::init()
-        .map_err(|error| no_device(format!("the NVIDIA driver did not start: {}", describe(error))))?;
+    if late::LIBRARY.is_none() {
+        let name = late::LIBRARY_NAME;
+        return Err(no_device(format!("the NVIDIA driver is not installed ({name} was not found)")));
+    }
+    result::init().map_err(|error| {
+        no_device(format!("the NVIDIA driver did not start: {}", describe(error.0 as u32)))
+    })?;
     let mut version = 0;
     // SAFETY: the pointer is to a live integer.
     unsafe { sys::cuDriverGetVersion(&mut version) }.during("reading the driver's version")?;
@@ -124,7 +126,11 @@ fn describe_device(context: &CudaContext, driver: (u32, u32), nvrtc: (u32, u32))
     caps.l2_bytes = read(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into();
     caps.limits.shared_bytes = read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
     caps.features.cooperative_launch = read(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0;
-    if read(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? == 0 {
+    let mut has_clusters = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { late::cuDeviceGetAttribute(&mut has_clusters, late::DEVICE_HAS_CLUSTERS, context.cu_device()) }
+        .during("describing the device")?;
+    if has_clusters == 0 {
         caps.limits.cluster = 1;
     }
     Ok(caps)

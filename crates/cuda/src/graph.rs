@@ -17,6 +17,7 @@ use gpu_core::{ArtifactFormat, Kernel, Launch, Plan, Result};
 
 use crate::block::SLOTS;
 use crate::driver::During;
+use crate::late::{self, KernelNode};
 use crate::launch::{Arguments, Attributes};
 use crate::{Cuda, Function};
 
@@ -94,30 +95,22 @@ impl Recording {
         let (graph, root) = &*locked;
         // SAFETY: the node belongs to the graph, and the driver copies the parameters. Launches
         // that are already queued keep the ones they had.
-        unsafe { sys::cuGraphExecKernelNodeSetParams_v2(graph.executable, root.0, &node) }
+        unsafe { late::cuGraphExecKernelNodeSetParams_v2(graph.executable, root.0, &node) }
             .during("setting a graph's addresses")?;
         graph.launch(stream)
     }
 }
 
-fn describe(
-    function: &Function,
-    launch: &Launch,
-    parameters: &mut [*mut c_void; 1],
-) -> sys::CUDA_KERNEL_NODE_PARAMS {
-    sys::CUDA_KERNEL_NODE_PARAMS {
-        func: function.0.function,
-        gridDimX: launch.grid[0],
-        gridDimY: launch.grid[1],
-        gridDimZ: launch.grid[2],
-        blockDimX: launch.threads,
-        blockDimY: 1,
-        blockDimZ: 1,
-        sharedMemBytes: launch.shared_bytes,
-        kernelParams: parameters.as_mut_ptr(),
+fn describe(function: &Function, launch: &Launch, parameters: &mut [*mut c_void; 1]) -> KernelNode {
+    KernelNode {
+        function: function.0.function,
+        grid: launch.grid,
+        block: [launch.threads, 1, 1],
+        shared_bytes: launch.shared_bytes,
+        parameters: parameters.as_mut_ptr(),
         extra: null_mut(),
-        kern: null_mut(),
-        ctx: null_mut(),
+        kernel: null_mut(),
+        context: null_mut(),
     }
 }
 
@@ -156,10 +149,10 @@ impl Graph {
         let first = if after.is_empty() { std::ptr::null() } else { after.as_ptr().cast() };
         // SAFETY: the earlier nodes are this graph's, and the driver copies all that it is given.
         unsafe {
-            sys::cuGraphAddKernelNode_v2(&mut node, self.source, first, after.len(), &described)
+            late::cuGraphAddKernelNode_v2(&mut node, self.source, first, after.len(), &described)
                 .during("adding a launch to a graph")?;
-            for attribute in Attributes::of(launch, Some(gpu.0.top_priority)).as_mut_slice() {
-                sys::cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value)
+            for attribute in Attributes::of(launch, Some(gpu.0.top_priority)).as_slice() {
+                late::cuGraphKernelNodeSetAttribute(node, attribute.id, attribute.value.as_ptr())
                     .during("adding a launch to a graph")?;
             }
         }
@@ -167,10 +160,11 @@ impl Graph {
     }
 
     pub(crate) fn instantiate(mut self) -> Result<Self> {
-        let flags = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
-        // SAFETY: the graph is live.
-        self.executable =
-            unsafe { result::graph::instantiate(self.source, flags) }.during("building a graph")?;
+        let (mut executable, flags) = (null_mut(), late::INSTANTIATE_WITH_NODE_PRIORITY);
+        // SAFETY: the graph is live, as is the output.
+        unsafe { late::cuGraphInstantiateWithFlags(&mut executable, self.source, flags) }
+            .during("building a graph")?;
+        self.executable = executable;
         Ok(self)
     }
 

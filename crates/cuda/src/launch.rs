@@ -3,11 +3,12 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUlaunchAttributeID as Id};
+use cudarc::driver::sys;
 use gpu_core::{ElementType, Error, Launch, Region, Result, TensorMap, require};
 
-use crate::Function;
 use crate::driver::During;
+use crate::late::{self, LaunchAttribute, LaunchConfig, tensor_map};
+use crate::module::Function;
 
 /// The most 64-bit words that a kernel's struct may have.
 const MAX_WORDS: usize = 128;
@@ -55,40 +56,27 @@ impl Arguments {
 }
 
 /// What a launch needs beyond its sizes, and how many of those there are.
-pub(crate) struct Attributes([sys::CUlaunchAttribute; 4], usize);
+pub(crate) struct Attributes([LaunchAttribute; 4], usize);
 
 impl Attributes {
     /// An urgent launch gets `top_priority`, if that is given.
     pub(crate) fn of(launch: &Launch, top_priority: Option<i32>) -> Self {
-        // SAFETY: all zeros is the attribute that the driver ignores.
-        let mut attributes: [sys::CUlaunchAttribute; 4] = unsafe { std::mem::zeroed() };
-        let mut count = 0;
-        let mut add = |id, set: &dyn Fn(&mut sys::CUlaunchAttributeValue)| {
-            attributes[count].id = id;
-            set(&mut attributes[count].value);
+        let wanted = [
+            (launch.cluster > 1).then(|| LaunchAttribute::cluster(launch.cluster)),
+            launch.cooperative.then(LaunchAttribute::cooperative),
+            launch.dependent.then(LaunchAttribute::dependent),
+            top_priority.filter(|_| launch.urgent).map(LaunchAttribute::priority),
+        ];
+        let (mut attributes, mut count) = ([LaunchAttribute::default(); 4], 0);
+        for attribute in wanted.into_iter().flatten() {
+            attributes[count] = attribute;
             count += 1;
-        };
-        if launch.cluster > 1 {
-            add(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &|value| {
-                (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z) = (launch.cluster, 1, 1);
-            });
-        }
-        if launch.cooperative {
-            add(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &|value| value.cooperative = 1);
-        }
-        if launch.dependent {
-            add(Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, &|value| {
-                value.programmaticStreamSerializationAllowed = 1;
-            });
-        }
-        if let Some(priority) = top_priority.filter(|_| launch.urgent) {
-            add(Id::CU_LAUNCH_ATTRIBUTE_PRIORITY, &|value| value.priority = priority);
         }
         Self(attributes, count)
     }
 
-    pub(crate) fn as_mut_slice(&mut self) -> &mut [sys::CUlaunchAttribute] {
-        &mut self.0[..self.1]
+    pub(crate) fn as_slice(&self) -> &[LaunchAttribute] {
+        &self.0[..self.1]
     }
 }
 
@@ -100,44 +88,35 @@ pub(crate) fn enqueue(
     mut arguments: Arguments,
     top_priority: Option<i32>,
 ) -> Result<()> {
-    let mut attributes = Attributes::of(launch, top_priority);
-    let attributes = attributes.as_mut_slice();
-    let config = sys::CUlaunchConfig {
-        gridDimX: launch.grid[0],
-        gridDimY: launch.grid[1],
-        gridDimZ: launch.grid[2],
-        blockDimX: launch.threads,
-        blockDimY: 1,
-        blockDimZ: 1,
-        sharedMemBytes: launch.shared_bytes,
-        hStream: stream,
-        attrs: attributes.as_mut_ptr(),
-        numAttrs: attributes.len() as u32,
+    let attributes = Attributes::of(launch, top_priority);
+    let config = LaunchConfig {
+        grid: launch.grid,
+        block: [launch.threads, 1, 1],
+        shared_bytes: launch.shared_bytes,
+        stream,
+        attributes: attributes.as_slice().as_ptr(),
+        attribute_count: attributes.as_slice().len() as u32,
     };
     let mut parameters = [arguments.as_pointer()];
     // SAFETY: the kernel takes one struct, which the driver copies before it returns.
-    unsafe { sys::cuLaunchKernelEx(&config, function.0.function, parameters.as_mut_ptr(), null_mut()) }
+    unsafe { late::cuLaunchKernelEx(&config, function.0.function, parameters.as_mut_ptr(), null_mut()) }
         .during("launching a kernel")
 }
 
 /// Writes the descriptor of `map` to `words`, which are 16 and aligned to 128 bytes.
 fn encode(map: &TensorMap, address: u64, words: &mut [u64]) -> Result<()> {
-    use sys::{CUtensorMapDataType as Type, CUtensorMapSwizzle as Swizzle};
     let element = match map.element {
-        ElementType::U8 => Type::CU_TENSOR_MAP_DATA_TYPE_UINT8,
-        ElementType::F16 => Type::CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
-        ElementType::Bf16 => Type::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-        ElementType::F32 => Type::CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
-        ElementType::F64 => Type::CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
+        ElementType::U8 => tensor_map::U8,
+        ElementType::F16 => tensor_map::F16,
+        ElementType::Bf16 => tensor_map::BF16,
+        ElementType::F32 => tensor_map::F32,
+        ElementType::F64 => tensor_map::F64,
         other => return Err(Error::Unsupported(format!("a tensor map cannot hold {other}"))),
     };
-    let swizzle = match map.swizzle_bytes {
-        0 => Swizzle::CU_TENSOR_MAP_SWIZZLE_NONE,
-        32 => Swizzle::CU_TENSOR_MAP_SWIZZLE_32B,
-        64 => Swizzle::CU_TENSOR_MAP_SWIZZLE_64B,
-        128 => Swizzle::CU_TENSOR_MAP_SWIZZLE_128B,
-        other => return Err(Error::InvalidArgument(format!("a swizzle cannot span {other} bytes"))),
-    };
+    let swizzle = tensor_map::SWIZZLES.iter().position(|&span| span == map.swizzle_bytes);
+    let swizzle = swizzle.ok_or_else(|| {
+        Error::InvalidArgument(format!("a swizzle cannot span {} bytes", map.swizzle_bytes))
+    })?;
     let rank = map.axes.len();
     require!((1..=5).contains(&rank), "a tensor map has 1 to 5 axes, not {rank}");
     require!(map.axes[0].1 == map.element.bytes() as u64, "a tensor map's first axis must be contiguous");
@@ -148,8 +127,8 @@ fn encode(map: &TensorMap, address: u64, words: &mut [u64]) -> Result<()> {
     // SAFETY: `words` has the size and alignment of a descriptor, and each array has `rank`
     // entries, less the first stride, which the driver does not take.
     unsafe {
-        sys::cuTensorMapEncodeTiled(
-            words.as_mut_ptr().cast(),
+        late::cuTensorMapEncodeTiled(
+            words.as_mut_ptr(),
             element,
             rank as u32,
             address as *mut c_void,
@@ -157,10 +136,10 @@ fn encode(map: &TensorMap, address: u64, words: &mut [u64]) -> Result<()> {
             strides[1..].as_ptr(),
             tile.as_ptr(),
             [1; 5].as_ptr(),
-            sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
-            swizzle,
-            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            tensor_map::NOT_INTERLEAVED,
+            swizzle as u32,
+            tensor_map::PROMOTE_128_BYTES,
+            tensor_map::FILL_WITH_ZERO,
         )
     }
     .during("encoding a tensor map")

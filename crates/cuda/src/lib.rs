@@ -24,6 +24,7 @@ mod device;
 mod driver;
 mod graph;
 pub mod interop;
+mod late;
 mod launch;
 mod loader;
 mod module;

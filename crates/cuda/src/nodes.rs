@@ -5,9 +5,10 @@ use std::ptr::{null, null_mut};
 use cudarc::driver::sys;
 use gpu_core::{Launch, Plan, Result};
 
-use crate::Function;
 use crate::driver::During;
+use crate::late::{self, Status};
 use crate::launch::{Arguments, enqueue};
+use crate::module::Function;
 
 /// A stream that is being captured.
 pub(crate) struct Nodes(pub(crate) sys::CUstream);
@@ -45,29 +46,26 @@ impl Nodes {
     fn last(&self) -> Result<sys::CUgraphNode> {
         match self.dependencies()?[..] {
             [node] => Ok(node),
-            _ => sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
-                .during("reading a graph")
-                .map(|()| null_mut()),
+            _ => Status::CAPTURE_INVALIDATED.during("reading a graph").map(|()| null_mut()),
         }
     }
 
     /// Makes the next launch wait for the end of exactly `nodes`.
     fn follow(&self, mut nodes: Vec<sys::CUgraphNode>) -> Result<()> {
-        let replace = sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES as u32;
+        let replace = late::REPLACE_CAPTURE_DEPENDENCIES;
         let first = if nodes.is_empty() { null_mut() } else { nodes.as_mut_ptr() };
         // SAFETY: the nodes belong to the graph being captured.
-        unsafe { sys::cuStreamUpdateCaptureDependencies_v2(self.0, first, null(), nodes.len(), replace) }
+        unsafe { late::cuStreamUpdateCaptureDependencies_v2(self.0, first, null(), nodes.len(), replace) }
             .during("ordering a graph")
     }
 
     /// The nodes that the next launch would depend on.
     fn dependencies(&self) -> Result<Vec<sys::CUgraphNode>> {
-        let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        let (mut nodes, mut edges, mut count) = (null(), null(), 0);
+        let (mut status, mut nodes, mut edges, mut count) = (0, null(), null(), 0);
         // SAFETY: the outputs are live or null, and the array of `count` nodes is valid until the next
         // call on the stream.
         unsafe {
-            sys::cuStreamGetCaptureInfo_v3(
+            late::cuStreamGetCaptureInfo_v3(
                 self.0,
                 &mut status,
                 null_mut(),
