@@ -102,7 +102,7 @@ impl Backend for Cuda {
     }
 
     fn record(&self, plan: &Plan, kernels: &[Function]) -> Result<Option<Recording>> {
-        Recording::new(self, plan, kernels)
+        Recording::new(self, plan, kernels).or_else(without_graph)
     }
 
     fn launch(&self, stream: &mut Stream<'_>, job: Job<'_, Self>) -> Result<()> {
@@ -159,6 +159,13 @@ impl Backend for Cuda {
         graph.launch(self.stream().handle)?;
         (0..replays).map(|_| self.time(&mut |stream| graph.launch(stream.handle))).collect()
     }
+}
+
+/// A graph only saves time, so a plan does without one where the device has no room for it.
+fn without_graph(error: Error) -> Result<Option<Recording>> {
+    let Error::OutOfMemory { .. } = error else { return Err(error) };
+    log::warn!("launches are made one by one, since the device has no memory left for a graph");
+    Ok(None)
 }
 
 /// Whether the caller is capturing `stream`, into which no graph can then be launched.

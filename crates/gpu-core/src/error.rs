@@ -27,9 +27,9 @@ pub enum Error {
     WrongDevice(String),
 
     /// An allocation failed. The device still works.
-    #[error("out of memory while allocating {bytes} bytes; free some memory or work in smaller batches")]
+    #[error("out of memory{}; free some memory or work in smaller batches", allocating(*.bytes))]
     OutOfMemory {
-        /// The size asked for.
+        /// The size asked for, or 0 where a driver ran out over needs of its own.
         bytes: u64,
     },
 
@@ -71,6 +71,7 @@ impl Error {
     /// The error for a status `code` of CUDA or HIP, which number them alike.
     pub fn from_status(operation: &'static str, code: u32, message: String) -> Self {
         match code {
+            2 => Self::OutOfMemory { bytes: 0 },
             // Uncorrectable memory, a bad address or instruction, a watchdog's timeout, an assertion, a failed launch.
             214 | 700 | 702 | 710 | 714..=719 => {
                 Self::DeviceLost { operation, message, remedy: "restart the program" }
@@ -78,6 +79,10 @@ impl Error {
             _ => Self::Driver { operation, code: Some(code), message },
         }
     }
+}
+
+fn allocating(bytes: u64) -> String {
+    if bytes == 0 { String::new() } else { format!(" while allocating {bytes} bytes") }
 }
 
 /// Returns an [`Error::InvalidArgument`] with a formatted message unless a condition holds.

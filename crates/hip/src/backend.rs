@@ -91,7 +91,13 @@ impl Backend for Hip {
     }
 
     fn record(&self, plan: &Plan, kernels: &[Function]) -> Result<Option<Recording>> {
-        Recording::new(self, plan, kernels)
+        match Recording::new(self, plan, kernels) {
+            Err(Error::OutOfMemory { .. }) => {
+                log::warn!("launches are made one by one, since the device has no memory left for a graph");
+                Ok(None)
+            }
+            other => other,
+        }
     }
 
     fn launch(&self, stream: &mut Stream<'_>, job: Job<'_, Self>) -> Result<()> {

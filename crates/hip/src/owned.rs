@@ -77,7 +77,7 @@ impl Memory {
         match unsafe {
             Handle::new(entered, "allocating device memory", |c| c.hipFree, |c, to| (c.hipMalloc)(to, size))
         } {
-            Err(Error::Driver { code: Some(sys::OUT_OF_MEMORY), .. }) => Err(Error::OutOfMemory { bytes }),
+            Err(Error::OutOfMemory { .. }) => Err(Error::OutOfMemory { bytes }),
             owner => owner.map(|owner| Self { address: owner.raw as u64, bytes, _owner: Some(owner) }),
         }
     }

@@ -12,7 +12,6 @@ pub(crate) use hip_sys::hiprt::{
 };
 use libloading::Library;
 
-pub(crate) const OUT_OF_MEMORY: u32 = hipError_t::hipErrorOutOfMemory as u32;
 pub(crate) const NO_DEVICE: u32 = hipError_t::hipErrorNoDevice as u32;
 pub(crate) const NOT_READY: u32 = hipError_t::hipErrorNotReady as u32;
 pub(crate) const STREAM_NON_BLOCKING: c_uint = hiprt::hipStreamNonBlocking;
