@@ -158,7 +158,7 @@ fn gfx950() {
 fn a_missing_or_old_nvrtc_says_what_to_do() {
     let folder = tempfile::tempdir().unwrap();
     let (source, old) = (folder.path().join("old.cpp"), folder.path().join("old.so"));
-    let others = "CreateProgram CompileProgram DestroyProgram GetProgramLogSize GetProgramLog GetCUBINSize GetCUBIN GetPTXSize GetPTX";
+    let others = "CreateProgram CompileProgram DestroyProgram GetProgramLogSize GetProgramLog GetCUBINSize GetCUBIN GetPTXSize GetPTX GetNumSupportedArchs GetSupportedArchs";
     let others: String = others.split(' ').map(|name| format!("void nvrtc{name}() {{}}")).collect();
     let text = format!(
         "extern \"C\" {{ int nvrtcVersion(int* a, int* b) {{ *a = 12, *b = 4; return 0; }} {others} }}"

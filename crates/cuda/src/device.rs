@@ -1,5 +1,6 @@
 //! Opens a device and describes it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
@@ -13,6 +14,7 @@ use crate::driver::{During, describe};
 use crate::late;
 use crate::loader::Loader;
 use crate::nvrtc::Nvrtc;
+use crate::search::{Version, compiler_for};
 
 /// The oldest driver, as `1000 * major + 10 * minor`, with every call that the backend makes.
 const OLDEST_DRIVER: i32 = 12_080;
@@ -54,15 +56,20 @@ impl Cuda {
 
     pub(crate) fn on_stream(stream: Arc<CudaStream>) -> Result<Self> {
         let driver = driver_version()?;
-        let nvrtc = Nvrtc::find_for(driver.0)?;
         let _entered = Entered::new(stream.context())?;
-        let mut capabilities = describe_device(stream.context(), driver, nvrtc.version())?;
+        let (mut capabilities, nvrtc) = describe_device(stream.context(), driver)?;
         let loader = Loader::new(stream.context().clone(), nvrtc, &capabilities);
         if capabilities.limits.cluster > 1 {
             clusters::describe(&loader, &mut capabilities)?;
         }
         let (_, top_priority) = result::stream::get_priority_range().during("reading stream priorities")?;
         Ok(Self(Arc::new(Device { stream, capabilities, top_priority, blocks: Blocks::default(), loader })))
+    }
+
+    /// The environment variables that make another process take the compiler that this device has.
+    #[doc(hidden)]
+    pub fn runtime_variables(&self) -> Vec<(&'static str, PathBuf)> {
+        vec![("KERNWRIGHT_NVRTC", self.0.loader.nvrtc.path.clone())]
     }
 
     pub(crate) fn context(&self) -> &Arc<CudaContext> {
@@ -86,7 +93,7 @@ fn no_device(reason: String) -> Error {
 }
 
 /// Starts the driver, and returns the CUDA version that it supports.
-fn driver_version() -> Result<(u32, u32)> {
+fn driver_version() -> Result<Version> {
     // cudarc panics on a missing library, and has its own probe only when it is not linked in.
     if late::LIBRARY.is_none() {
         let name = late::LIBRARY_NAME;
@@ -107,7 +114,7 @@ fn driver_version() -> Result<(u32, u32)> {
     Ok((major, minor))
 }
 
-fn describe_device(context: &CudaContext, driver: (u32, u32), nvrtc: (u32, u32)) -> Result<Capabilities> {
+fn describe_device(context: &CudaContext, driver: Version) -> Result<(Capabilities, Nvrtc)> {
     let read =
         |attribute| context.attribute(attribute).map(|value| value as u32).during("describing the device");
     let name = context.name().during("naming the device")?;
@@ -121,7 +128,6 @@ fn describe_device(context: &CudaContext, driver: (u32, u32), nvrtc: (u32, u32))
     let mut caps = profiles::nvidia(major, minor);
     caps.identity.name = name;
     caps.identity.driver = format!("CUDA {}.{}", driver.0, driver.1);
-    caps.identity.compiler = format!("NVRTC {}.{}", nvrtc.0, nvrtc.1);
     caps.multiprocessors = read(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     caps.l2_bytes = read(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into();
     caps.limits.shared_bytes = read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
@@ -133,5 +139,6 @@ fn describe_device(context: &CudaContext, driver: (u32, u32), nvrtc: (u32, u32))
     if has_clusters == 0 {
         caps.limits.cluster = 1;
     }
-    Ok(caps)
+    let nvrtc = compiler_for((major, minor), driver, &mut caps)?;
+    Ok((caps, nvrtc))
 }

@@ -30,6 +30,7 @@ mod loader;
 mod module;
 mod nodes;
 mod nvrtc;
+mod search;
 
 pub use backend::{Memory, Stream};
 pub use device::Cuda;

@@ -10,7 +10,7 @@ use crate::nvrtc::{self, Nvrtc};
 
 pub(crate) struct Loader {
     context: Arc<CudaContext>,
-    nvrtc: Nvrtc,
+    pub(crate) nvrtc: Nvrtc,
     architecture: String,
     /// The compiler's name and version.
     compiler: String,
@@ -45,10 +45,15 @@ impl Loader {
                 debug::dump(kernel, &self.architecture, "cu", &artifact);
                 let options = nvrtc::options(&self.architecture).join(" ");
                 let inputs = [&artifact, options.as_bytes(), self.compiler.as_bytes()];
-                let cubin =
+                let code =
                     self.kernels.compiled(&inputs, || self.nvrtc.compile(kernel, &self.architecture))?;
-                debug::dump(kernel, &self.architecture, "cubin", &cubin);
-                Ok(cubin)
+                match code.split_last() {
+                    Some((_nul, ptx)) if nvrtc::is_virtual(&self.architecture) => {
+                        debug::dump(kernel, &self.architecture, "ptx", ptx)
+                    }
+                    _ => debug::dump(kernel, &self.architecture, "cubin", &code),
+                }
+                Ok(code)
             }
             ArtifactFormat::Ptx | ArtifactFormat::Cubin => {
                 artifact.push(0);

@@ -23,6 +23,7 @@ pub mod declare;
 mod error;
 mod extent;
 mod kernel;
+mod library;
 mod plan;
 pub mod profiles;
 mod program;
@@ -40,6 +41,8 @@ pub use error::{Error, Result};
 #[doc(hidden)]
 pub use extent::Extent;
 pub use kernel::{Kernel, cache_dir};
+#[doc(hidden)]
+pub use library::library_path;
 pub use plan::{Launch, Plan, Region, Slot, SlotId, TensorMap, pieces};
 pub use program::Program;
 #[doc(hidden)]
