@@ -141,6 +141,11 @@ fn gfx942() {
 #[test]
 fn gfx950() {
     let Some(compiled) = amd(profiles::mi355x()) else { return };
+    for (entry, built) in &compiled.0 {
+        let packed =
+            ["v_pk_fma_f32", "v_pk_mul_f32", "v_pk_add_f32"].into_iter().find(|one| built.text.contains(one));
+        assert_eq!(packed, None, "in {}", entry.kernel);
+    }
     compiled.expect(&["mxfp4_native"], &["v_mfma_scale_f32_16x16x128_f8f6f4"]);
     compiled.expect(&["mxfp4_native", "STAGED=0"], &["v_cvt_scalef32_pk_fp4_bf16"]);
     compiled.expect(&["mxfp4_widened"], &["v_mfma_f32_16x16x32_bf16", "v_cvt_scalef32_pk_bf16_fp4"]);

@@ -14,6 +14,9 @@ use crate::runtime::{no_device, roots, variable};
 /// The architectures that ROCm 6's hipRTC knows, by how their names start. It crashes on others.
 const KNOWN_TO_ROCM_6: &[&str] = &["gfx8", "gfx90", "gfx94", "gfx10", "gfx110"];
 const CLANGS: &[&str] = &["amdclang++", "clang++-23", "clang++-22", "clang++-21", "clang++-20", "clang++"];
+/// On gfx950, `v_pk_fma_f32` with a swizzled operand is reported to drop a term now and then (ROCm/rocMLIR, pull
+/// request 2459).
+const NO_PACKED_F32: [&str; 4] = ["-Xclang", "-target-feature", "-Xclang", "-packed-fp32-ops"];
 /// Only a compiler that knows the architecture, and has its linker, gets through this.
 const PROBE: &str = "extern \"C\" __attribute__((global)) void probe() {}";
 
@@ -33,9 +36,16 @@ impl Compiler {
     /// The hipRTC of `runtime` if that knows `architecture`, such as `gfx950`, and otherwise a clang that
     /// does. The clang that `KERNWRIGHT_CLANG` names goes before either.
     pub fn find(architecture: &str, runtime: Option<Runtime>) -> Result<Self> {
-        let chosen = variable("KERNWRIGHT_CLANG");
+        Self::find_with(variable("KERNWRIGHT_CLANG"), architecture, runtime)
+    }
+
+    /// As [`find`](Self::find), where `chosen` is in place of the variable.
+    pub fn find_with(chosen: Option<PathBuf>, architecture: &str, runtime: Option<Runtime>) -> Result<Self> {
         // These leave subnormals, division and square roots as IEEE 754 has them.
         let mut options = vec![format!("--offload-arch={architecture}"), "-std=c++17".into(), "-O3".into()];
+        if architecture == "gfx950" {
+            options.extend(NO_PACKED_F32.map(String::from));
+        }
         options.extend(debug::wants_line_info().then(|| "-gline-tables-only".into()));
         let is_known = |runtime: &Runtime| {
             runtime.version().0 >= 7 || KNOWN_TO_ROCM_6.iter().any(|start| architecture.starts_with(start))
@@ -74,6 +84,11 @@ impl Compiler {
     /// Its name and version.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Its program, unless it is hipRTC.
+    pub(crate) fn program(&self) -> Option<&Path> {
+        if let Tool::Clang(program) = &self.tool { Some(program) } else { None }
     }
 
     /// Compiles a kernel in HIP or CUDA source to a code object.

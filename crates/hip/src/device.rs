@@ -1,6 +1,7 @@
 //! Opens a device, describes it and loads kernels onto it.
 
 use std::ffi::{c_char, c_int};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, KernelCache, Result, debug, profiles};
@@ -22,6 +23,7 @@ pub(crate) struct Device {
     pub(crate) capabilities: Capabilities,
     pub(crate) pool: Pool,
     pub(crate) queue: Queue,
+    runtime: Runtime,
     compiler: Compiler,
     kernels: KernelCache<Function>,
 }
@@ -52,7 +54,22 @@ impl Hip {
         identity.compiler = compiler.name().into();
         identity.software = runtime.0.model.is_some();
         let (queue, kernels) = (Queue::new(&context.enter()?)?, KernelCache::default());
-        Ok(Self(Arc::new(Device { context, capabilities, pool: Pool::default(), queue, compiler, kernels })))
+        Ok(Self(Arc::new(Device {
+            context,
+            capabilities,
+            pool: Pool::default(),
+            queue,
+            runtime,
+            compiler,
+            kernels,
+        })))
+    }
+
+    /// The environment variables that make another process take the runtime and compiler that this device has.
+    #[doc(hidden)]
+    pub fn runtime_variables(&self) -> Vec<(&'static str, PathBuf)> {
+        let clang = self.0.compiler.program().map(|program| ("KERNWRIGHT_CLANG", program.into()));
+        [("KERNWRIGHT_ROCM", self.0.runtime.0.path.clone())].into_iter().chain(clang).collect()
     }
 
     pub(crate) fn enter(&self) -> Result<Entered> {

@@ -1,12 +1,12 @@
 //! Drives hipRTC, ROCm's run-time compiler, which hip-sys does not declare.
 
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
 use libloading::Library;
 
-use crate::Runtime;
-use crate::runtime::file_names;
+use crate::runtime::{Runtime, file_names, roots};
 
 type Handle = *mut c_void;
 type Size = unsafe extern "C" fn(Handle, *mut usize) -> c_int;
@@ -24,13 +24,19 @@ pub(crate) struct Hiprtc {
 impl Hiprtc {
     /// The one beside `runtime`, or else the one inside it.
     pub(crate) fn of(runtime: Runtime) -> Option<Self> {
-        let beside = |name: String| {
+        let open = |path: PathBuf| {
             // SAFETY: AMD's library is sound to load.
-            let library = unsafe { Library::new(runtime.0.path.with_file_name(name)).ok()? };
+            let library = unsafe { Library::new(path).ok()? };
             Self::load(Box::leak(Box::new(library)))
         };
-        let names = file_names("hiprtc", &[runtime.version().0]);
-        names.into_iter().find_map(beside).or_else(|| Self::load(&runtime.0.library))
+        let mut paths: Vec<_> = file_names("hiprtc", &[runtime.version().0])
+            .into_iter()
+            .map(|name| runtime.0.path.with_file_name(name))
+            .collect();
+        if cfg!(windows) {
+            paths.extend(windows_paths(&runtime.0.path, runtime.version(), roots()));
+        }
+        paths.into_iter().find_map(open).or_else(|| Self::load(&runtime.0.library))
     }
 
     fn load(library: &'static Library) -> Option<Self> {
@@ -77,5 +83,42 @@ impl Hiprtc {
             (self.destroy)(&mut program);
             outcome
         }
+    }
+}
+
+/// Where Windows may have the hipRTC for the `runtime` library. Its name holds its version, as `hiprtc0715.dll`
+/// does 7.15. The display driver installs the runtime, so an SDK in one of `roots` may be of another minor version.
+fn windows_paths(
+    runtime: &Path,
+    (major, minor): (u32, u32),
+    roots: impl Iterator<Item = PathBuf>,
+) -> Vec<PathBuf> {
+    let name = |minor| format!("hiprtc{major:02}{minor:02}.dll");
+    let folders: Vec<_> =
+        [runtime.with_file_name("")].into_iter().chain(roots.map(|root| root.join("bin"))).collect();
+    let minors = [minor].into_iter().chain((0..100).rev());
+    let present = minors.flat_map(|minor| folders.iter().map(move |folder| folder.join(name(minor))));
+    // The bare name is for the system's own search.
+    present.filter(|path| path.is_file()).chain([name(minor).into()]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_has_it_under_its_version_beside_the_runtime_or_in_the_sdk() {
+        let root = tempfile::tempdir().unwrap();
+        let files = ["torch/hiprtc0715.dll", "sdk/bin/hiprtc0701.dll", "sdk/bin/hiprtc0604.dll"];
+        let [beside, in_sdk, _of_rocm_6] = files.map(|file| {
+            let path = root.path().join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(&path, "").unwrap();
+            path
+        });
+        let runtime = root.path().join("torch/amdhip64_7.dll");
+        let mut paths = windows_paths(&runtime, (7, 15), [root.path().join("sdk")].into_iter());
+        paths.dedup();
+        assert_eq!(paths, [beside, in_sdk, "hiprtc0715.dll".into()]);
     }
 }

@@ -1,10 +1,10 @@
 //! Finds and loads the HIP runtime.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use gpu_core::{Error, Result};
+use gpu_core::{Error, Result, library_path};
 use libloading::Library;
 
 use crate::sys::{self, Calls};
@@ -22,6 +22,9 @@ pub struct Runtime(pub(crate) &'static Loaded);
 pub(crate) struct Loaded {
     pub(crate) calls: Calls,
     pub(crate) library: Library,
+    /// The name or path that it was asked for by.
+    asked: PathBuf,
+    /// Its file.
     pub(crate) path: PathBuf,
     pub(crate) version: (u32, u32),
     /// What the library calls itself, if it is a software model and no real runtime.
@@ -81,6 +84,16 @@ impl Runtime {
         FIRST_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).push(folder);
     }
 
+    /// [Prefers](Self::prefer) the runtime that PyTorch has in this `site-packages` folder, if it has one. Programs
+    /// and the command of one environment then all take the same, so that what `verify` proves serves them all.
+    #[doc(hidden)]
+    pub fn prefer_in_packages(folder: &Path) {
+        let inside =
+            ["_rocm_sdk_core/lib", "_rocm_sdk_core/bin", "torch/lib"].map(|inner| folder.join(inner));
+        // A relative folder is the current one, which may be anybody's.
+        inside.into_iter().filter(|folder| folder.is_absolute()).for_each(Self::prefer);
+    }
+
     /// Its major and minor version.
     pub fn version(self) -> (u32, u32) {
         self.0.version
@@ -116,7 +129,7 @@ impl Runtime {
     /// It is `None` if there is no such library.
     fn load(path: &Path) -> Result<Option<Self>, String> {
         let mut known = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(&runtime) = known.iter().find(|runtime| runtime.0.path == path) {
+        if let Some(&runtime) = known.iter().find(|runtime| runtime.0.asked == path) {
             return Ok(Some(runtime));
         }
         // SAFETY: AMD's library is sound to load, and is never unloaded once a call has been made. A model
@@ -141,7 +154,9 @@ impl Runtime {
                 ));
             }
         };
-        let runtime = Self(Box::leak(Box::new(Loaded { calls, library, path: path.into(), version, model })));
+        let (asked, path) =
+            (path.into(), library_path(calls.hipMalloc as *const c_void).unwrap_or(path.into()));
+        let runtime = Self(Box::leak(Box::new(Loaded { calls, library, asked, path, version, model })));
         known.push(runtime);
         Ok(Some(runtime))
     }

@@ -185,6 +185,18 @@ impl Device {
         self.capabilities().is_some_and(|caps| caps.identity.software)
     }
 
+    /// The environment variables that make another process open it with the same runtime and compiler.
+    #[doc(hidden)]
+    pub fn runtime_variables(&self) -> Vec<(&'static str, std::path::PathBuf)> {
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda(gpu) => gpu.runtime_variables(),
+            #[cfg(feature = "hip")]
+            Self::Hip(gpu) => gpu.runtime_variables(),
+            _ => Vec::new(),
+        }
+    }
+
     /// Hands `task` the backend of this device.
     pub fn run<T: Task>(&self, task: T) -> T::Output {
         dispatch!(self, |gpu| task.on_device(gpu), task.on_host())
