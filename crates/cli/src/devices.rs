@@ -49,6 +49,8 @@ fn describe(device: &Device) -> (String, Value) {
         "driver": identity.driver,
         "compiler": identity.compiler,
         "multiprocessors": caps.multiprocessors,
+        "clusters_at_once": (1..=caps.limits.cluster as usize).map(|size| [1, 2].map(|blocks| caps.clusters_at_once(size, blocks))).collect::<Vec<_>>(),
+        "last_level_cache_bytes": caps.last_level_cache_bytes(),
         "shared_bytes": caps.limits.shared_bytes,
         "matrix_units": caps.matrix_units.iter().map(|unit| format!("{unit:?}")).collect::<Vec<_>>(),
     });

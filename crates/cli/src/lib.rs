@@ -10,6 +10,7 @@ mod input;
 mod lstsq;
 mod matmul;
 mod memory;
+mod meter;
 mod output;
 mod qr;
 mod quantize;

@@ -1,23 +1,24 @@
 //! Tries unproven kernels in a child process, where a fault or a hang can harm nothing else.
 //!
-//! The child is this command again. It prints a line when it has compiled, one for each case, and one when it
-//! is through. It stops at the first failure.
+//! The child is this command again, with the parent's runtime and compiler. It prints a line of JSON that names
+//! its device, one for each step of its progress, and one when it is through. It stops at the first failure.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use kernwright::{Backend, Device, Task};
-use kernwright_conformance::{self as conformance, Grade, Outcome, Report, Selection, Trial};
-use serde_json::json;
+use kernwright_conformance::{self as conformance, Grade, Outcome, Progress, Report, Selection, Trial};
+use serde_json::{Value, json};
 
+use crate::meter::Meter;
 use crate::session::{Session, seconds};
 
 /// Marks the child's own lines: a driver may print too.
 const MARK: &str = "kernwright-trial ";
-/// Starting and compiling may take this many times as long as a case.
+/// Starting, and compiling a kernel, may take this many times as long as a case.
 const START: u32 = 20;
 /// How long a killed child is waited for. One that is stuck in the driver may never end.
 const GRACE: Duration = Duration::from_secs(5);
@@ -27,6 +28,15 @@ pub(crate) struct Patience {
     /// Count a kernel that has never run on such hardware as hung, if one of its cases takes this long
     #[arg(long, global = true, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
     patience: Duration,
+}
+
+/// Why a child's lines stopped before it was through.
+#[derive(PartialEq)]
+enum Cut {
+    Ended,
+    Hung,
+    /// It opened this device, which is not the parent's.
+    Elsewhere(String),
 }
 
 /// The parent's side.
@@ -47,10 +57,10 @@ impl Court<'_> {
         let Some(caps) = self.device.capabilities() else { return Ok(()) };
         for trial in self.trials() {
             if trial.operation() == operation && trial.proof(caps).verdict().is_none() {
-                let progress = indicatif::ProgressBar::new_spinner();
-                let mut observer = |name: &str, _: &Outcome| progress.set_message(name.to_owned());
-                let report = self.hold(trial, &Selection::new(Grade::Quick, ""), &mut observer)?;
-                progress.finish_and_clear();
+                let (selection, mut meter) =
+                    (Selection::new(Grade::Quick, ""), Meter::new(format!("trial of {trial}")));
+                let report = self.hold(trial, &selection, &mut |progress| meter.follow(progress))?;
+                drop(meter);
                 self.session.say(format_args!("trial of {trial}: {report}"));
             }
         }
@@ -62,7 +72,7 @@ impl Court<'_> {
         &self,
         trial: Trial,
         selection: &Selection,
-        observer: &mut dyn FnMut(&str, &Outcome),
+        watcher: &mut dyn FnMut(Progress<'_>),
     ) -> Result<Report> {
         let (program, arguments) =
             self.session.program.split_first().context("this program cannot find itself")?;
@@ -72,21 +82,31 @@ impl Court<'_> {
             .arg(format!("--backend={}", self.device.backend()))
             .arg(format!("--device={}", self.session.device.unwrap_or(0)))
             .args((selection.grade == Grade::Quick).then_some("--quick"))
+            .args((selection.grade == Grade::Longest).then_some("--longest"))
+            .envs(self.device.runtime_variables())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .spawn()
             .with_context(|| format!("cannot start {} for a trial", program.display()))?;
         let mut report = Report::default();
-        let mut note = |name: &str, outcome: Outcome| {
-            observer(name, &outcome);
-            report.add(name, outcome);
+        let mut note = |progress: Progress<'_>| {
+            watcher(progress);
+            if let Progress::Ended { name, outcome } = progress {
+                report.add(name, outcome.clone());
+            }
         };
         let followed = self.follow(&mut child, &mut note);
-        let ending = end(&mut child, followed.is_err_and(|stop| stop == RecvTimeoutError::Timeout));
+        let ending = end(&mut child, matches!(followed, Err(Cut::Hung | Cut::Elsewhere(_))));
+        if let Err(Cut::Elsewhere(other)) = followed {
+            bail!(
+                "the trial of {trial} would prove nothing about {}: its process opened {other}",
+                self.device
+            );
+        }
         if followed.is_err() {
             // Ctrl-C reaches the child too, and says nothing about its kernels.
             anyhow::ensure!(!crate::signals::is_interrupted(), "interrupted during the trial of {trial}");
-            note(&format!("trial of {trial}"), Outcome::Failed(ending));
+            note(Progress::Ended { name: &format!("trial of {trial}"), outcome: &Outcome::Failed(ending) });
         }
         let Some(proof) = self.device.capabilities().map(|caps| trial.proof(caps)) else { return Ok(report) };
         match report.failed.first() {
@@ -99,31 +119,43 @@ impl Court<'_> {
     }
 
     /// Reads the child's lines until it says that it is through.
-    fn follow(&self, child: &mut Child, note: &mut dyn FnMut(&str, Outcome)) -> Result<(), RecvTimeoutError> {
+    fn follow(&self, child: &mut Child, note: &mut dyn FnMut(Progress<'_>)) -> Result<(), Cut> {
         let (output, (sender, lines)) = (child.stdout.take(), mpsc::channel());
         std::thread::spawn(move || {
             let parse =
                 |line: Vec<u8>| serde_json::from_str(String::from_utf8_lossy(&line).split_once(MARK)?.1).ok();
             let raw = output.into_iter().flat_map(|output| BufReader::new(output).split(b'\n'));
-            raw.map_while(Result::ok).filter_map(parse).try_for_each(|line: [String; 3]| sender.send(line))
+            raw.map_while(Result::ok).filter_map(parse).try_for_each(|line: [Value; 3]| sender.send(line))
         });
         let mut wait = self.patience.patience.saturating_mul(START);
         loop {
-            let [kind, name, reason] = lines.recv_timeout(wait)?;
-            wait = self.patience.patience;
-            match kind.as_str() {
-                "ready" => {}
+            let [kind, first, second] = lines.recv_timeout(wait).map_err(|error| match error {
+                RecvTimeoutError::Timeout => Cut::Hung,
+                RecvTimeoutError::Disconnected => Cut::Ended,
+            })?;
+            let [name, reason] = [&first, &second].map(|field| field.as_str().unwrap_or_default());
+            let [count, total] = [&first, &second].map(|field| field.as_u64().unwrap_or_default() as usize);
+            match kind.as_str().unwrap_or_default() {
+                "device" if self.device.capabilities().is_some_and(|caps| second == caps.key_text()) => {}
+                "device" => return Err(Cut::Elsewhere(name.into())),
+                "compiling" => note(Progress::Compiling { done: count, total }),
+                "starting" => {
+                    wait = self.patience.patience;
+                    note(Progress::Starting { cases: count });
+                }
                 "through" => return Ok(()),
-                "passed" => note(&name, Outcome::Passed),
-                "unsupported" => note(&name, Outcome::Unsupported(reason)),
-                _ => note(&name, Outcome::Failed(reason)),
+                "passed" => note(Progress::Ended { name, outcome: &Outcome::Passed }),
+                "unsupported" => {
+                    note(Progress::Ended { name, outcome: &Outcome::Unsupported(reason.into()) })
+                }
+                _ => note(Progress::Ended { name, outcome: &Outcome::Failed(reason.into()) }),
             }
         }
     }
 }
 
 /// Makes sure that `child` ends, and says how it did.
-fn end(child: &mut Child, has_hung: bool) -> String {
+fn end(child: &mut Child, at_once: bool) -> String {
     let wait = |child: &mut Child| {
         let start = Instant::now();
         while start.elapsed() < GRACE && matches!(child.try_wait(), Ok(None)) {
@@ -131,7 +163,7 @@ fn end(child: &mut Child, has_hung: bool) -> String {
         }
         child.try_wait().ok().flatten()
     };
-    if let Some(status) = (!has_hung).then(|| wait(child)).flatten() {
+    if let Some(status) = (!at_once).then(|| wait(child)).flatten() {
         return format!("its process ended early ({status})");
     }
     let _ = child.kill();
@@ -142,9 +174,9 @@ fn end(child: &mut Child, has_hung: bool) -> String {
 /// The child's side.
 pub(crate) struct Defendant(pub(crate) Selection);
 
-fn tell(kind: &str, name: &str, reason: &str) {
+fn tell(kind: &str, first: impl Into<Value>, second: impl Into<Value>) {
     // With no parent to hear it there is no point in going on.
-    if writeln!(std::io::stdout(), "{MARK}{}", json!([kind, name, reason])).is_err() {
+    if writeln!(std::io::stdout(), "{MARK}{}", json!([kind, first.into(), second.into()])).is_err() {
         std::process::exit(1);
     }
 }
@@ -153,16 +185,25 @@ impl Task for Defendant {
     type Output = ();
 
     fn on_device<B: Backend>(self, backend: &B) {
-        conformance::compile_ahead(backend, &self.0);
-        tell("ready", "", "");
-        conformance::run(backend, &self.0, &mut |name, outcome| match outcome {
-            Outcome::Passed => tell("passed", name, ""),
-            Outcome::Unsupported(reason) => tell("unsupported", name, reason),
-            failure => {
-                tell("failed", name, if let Outcome::Failed(reason) = failure { reason } else { "" });
+        let (caps, identity) = (backend.capabilities(), &backend.capabilities().identity);
+        tell(
+            "device",
+            format!("{} with {} and {}", identity.name, identity.driver, identity.compiler),
+            caps.key_text(),
+        );
+        conformance::run_watched(backend, &self.0, &mut |progress| match progress {
+            Progress::Compiling { done, total } => tell("compiling", done, total),
+            Progress::Starting { cases } => tell("starting", cases, ""),
+            Progress::Ended { name, outcome: Outcome::Passed } => tell("passed", name, ""),
+            Progress::Ended { name, outcome: Outcome::Unsupported(reason) } => {
+                tell("unsupported", name, &**reason)
+            }
+            Progress::Ended { name, outcome } => {
+                tell("failed", name, if let Outcome::Failed(reason) = outcome { reason } else { "" });
                 tell("through", "", "");
                 std::process::exit(1);
             }
+            _ => {}
         });
         tell("through", "", "");
     }

@@ -1,11 +1,11 @@
 //! `kernwright verify`.
 
 use anyhow::{Context, Result, ensure};
-use indicatif::ProgressBar;
 use kernwright::{Backend, BackendChoice, Device, Error, Task};
-use kernwright_conformance::{self as conformance, Grade, Outcome, Report, Selection, Trial};
+use kernwright_conformance::{self as conformance, Grade, Outcome, Progress, Report, Selection, Trial};
 use serde_json::json;
 
+use crate::meter::Meter;
 use crate::session::Session;
 use crate::trial::{Court, Defendant, Patience};
 
@@ -14,6 +14,9 @@ pub(crate) struct Arguments {
     /// Run only the small cases, as is done anyway on the host and on software drivers
     #[arg(long)]
     quick: bool,
+    /// Run the longest cases too
+    #[arg(long, conflicts_with = "quick")]
+    longest: bool,
     /// Run only the cases whose name contains this
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     filter: String,
@@ -26,18 +29,18 @@ pub(crate) struct Arguments {
 
 struct Suite<'a> {
     selection: Selection,
-    observer: &'a mut dyn FnMut(&str, &Outcome),
+    watcher: &'a mut dyn FnMut(Progress<'_>),
 }
 
 impl Task for Suite<'_> {
     type Output = Report;
 
     fn on_device<B: Backend>(self, backend: &B) -> Report {
-        conformance::run(backend, &self.selection, self.observer)
+        conformance::run_watched(backend, &self.selection, self.watcher)
     }
 
     fn on_host(self) -> Report {
-        conformance::run_on_host(&self.selection, self.observer)
+        conformance::run_on_host_watched(&self.selection, self.watcher)
     }
 }
 
@@ -86,32 +89,39 @@ impl Arguments {
 
     fn selection(&self, device: &Device) -> Selection {
         let on_hardware = device.capabilities().is_some() && !device.is_software();
-        Selection::new(if on_hardware && !self.quick { Grade::Large } else { Grade::Quick }, &self.filter)
+        let grade = match (on_hardware && !self.quick, self.longest) {
+            (false, _) => Grade::Quick,
+            (true, false) => Grade::Large,
+            (true, true) => Grade::Longest,
+        };
+        Selection::new(grade, &self.filter)
     }
 
     fn verify(&self, session: &Session, device: &Device) -> Result<Report> {
-        let (selection, progress, mut all) =
-            (self.selection(device), ProgressBar::new_spinner(), Report::default());
-        let mut observer = |name: &str, outcome: &Outcome| {
+        let (selection, mut all) = (self.selection(device), Report::default());
+        let mut watch = |meter: &mut Meter, progress: Progress<'_>| {
+            meter.follow(progress);
+            let Progress::Ended { name, outcome } = progress else { return };
             all.add(name, outcome.clone());
-            progress.set_message(name.to_owned());
             match outcome {
                 Outcome::Failed(reason) => {
-                    progress.suspend(|| session.say(format_args!("FAILED {name}: {reason}")))
+                    meter.suspend(|| session.say(format_args!("FAILED {name}: {reason}")))
                 }
                 Outcome::Unsupported(reason) => {
-                    progress.suspend(|| session.say(format_args!("unsupported {name}: {reason}")))
+                    meter.suspend(|| session.say(format_args!("unsupported {name}: {reason}")))
                 }
                 _ => {}
             }
         };
         let court = Court { session, device, patience: &self.patience };
         for trial in court.trials() {
-            let report = court.hold(trial, &selection, &mut observer)?;
-            progress.suspend(|| session.say(format_args!("trial of {trial}: {report}")));
+            let mut meter = Meter::new(format!("trial of {trial}"));
+            let report = court.hold(trial, &selection, &mut |progress| watch(&mut meter, progress))?;
+            drop(meter);
+            session.say(format_args!("trial of {trial}: {report}"));
         }
-        device.run(Suite { selection, observer: &mut observer });
-        progress.finish_and_clear();
+        let mut meter = Meter::new(device.to_string());
+        device.run(Suite { selection, watcher: &mut |progress| watch(&mut meter, progress) });
         Ok(all)
     }
 }
