@@ -1,6 +1,6 @@
 //! The wgpu backend on a device, buffers and encoder of the caller's.
 
-use gpu_core::{Backend, Buffer, ElementType, Error};
+use gpu_core::{ArtifactFormat, Backend, Buffer, ElementType, Error, Kernel};
 use kernwright_conformance::{qr::measure, random};
 use kernwright_mxfp4::{self as mxfp4, DeviceMatrix, ScaleRule};
 use kernwright_qr::{Accuracy, Geqrf, Options, Problem, Shape};
@@ -72,6 +72,24 @@ fn a_buffer_of_another_device_is_refused() {
     let foreign = Buffer::new(&Wgpu::open(0).unwrap(), 16).unwrap();
     let outcome = qr.run_in_place(&mut gpu.stream(), foreign.view(), tau.view(), scratch.view());
     assert_eq!(outcome, Err(Error::WrongDevice("buffer `a`".into())));
+}
+
+#[test]
+fn a_compile_error_names_the_file_and_line_that_the_text_came_from() {
+    let Some((_, _, gpu)) = own_device("compile error", wgpu::Limits::default()) else { return };
+    const HEAD: &str = "// #line 1 \"first.wgsl\"\nconst A = 1;\n// #line 40 \"qr/second.wgsl\"\n\n";
+    // The parser finds the first, and the validator the second.
+    let texts: [&[&str]; 2] = [
+        &[HEAD, "@compute @workgroup_size(1) fn k() { let x = missing; }"],
+        &[HEAD, "@compute @workgroup_size(1) fn k() { var x = 1u; x = 1f; }"],
+    ];
+    for text in texts {
+        let error = gpu.compile(&Kernel::from_text(ArtifactFormat::Wgsl, "k", text)).err().unwrap();
+        assert!(
+            matches!(&error, Error::Compile { log, .. } if log.starts_with("qr/second.wgsl:41: ")),
+            "{error}"
+        );
+    }
 }
 
 #[test]

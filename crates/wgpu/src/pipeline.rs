@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use gpu_core::declare::locate;
 use gpu_core::{ArtifactFormat, Error, Kernel, Result, debug};
 
 use crate::context::Context;
@@ -24,18 +25,21 @@ impl Pipeline {
         let (device, label) = (&context.device, Some(kernel.entry()));
         let source = kernel.source()?;
         debug::dump(kernel, "wgsl", "wgsl", source.as_bytes());
-        let source = wgpu::ShaderSource::Wgsl(source.into());
         let mut messages = Vec::new();
         let pipeline = context.guarded("compiling", 0, || {
             let mut checks = wgpu::ShaderRuntimeChecks::checked();
             (checks.bounds_checks, checks.force_loop_bounding) = (kernel.is_guarded(), kernel.is_guarded());
-            // SAFETY: a kernel goes unguarded only where its author has said that it needs no guards.
+            // SAFETY: only the unsafe `Kernel::unchecked` lifts the checks, and its caller answers for that.
             let module = unsafe {
-                device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks)
+                device.create_shader_module_trusted(
+                    wgpu::ShaderModuleDescriptor {
+                        label,
+                        source: wgpu::ShaderSource::Wgsl(source.as_str().into()),
+                    },
+                    checks,
+                )
             };
-            messages.extend(
-                pollster::block_on(module.get_compilation_info()).messages.into_iter().map(|one| one.message),
-            );
+            messages = pollster::block_on(module.get_compilation_info()).messages;
             device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label,
                 layout: None,
@@ -45,9 +49,13 @@ impl Pipeline {
                 cache: None,
             })
         });
-        let log = |error| format!("{}{error}", messages.concat());
-        let pipeline =
-            pipeline.map_err(|error| Error::Compile { kernel: kernel.to_string(), log: log(error) })?;
+        let pipeline = pipeline.map_err(|error| match error {
+            Error::Driver { message, .. } => Error::Compile {
+                kernel: kernel.to_string(),
+                log: report(&source, &messages).unwrap_or(message),
+            },
+            other => other,
+        })?;
         Ok(Self(Arc::new(Compiled { pipeline, layout: OnceLock::new() })))
     }
 
@@ -58,4 +66,14 @@ impl Pipeline {
     pub(crate) fn layout(&self) -> &wgpu::BindGroupLayout {
         self.0.layout.get_or_init(|| self.0.pipeline.get_bind_group_layout(0))
     }
+}
+
+/// The compiler's `messages`, if it has any. Each is headed by its file and line, where `source` tells of those.
+fn report(source: &str, messages: &[wgpu::CompilationMessage]) -> Option<String> {
+    let headed = |message: &wgpu::CompilationMessage| {
+        let origin = message.location.and_then(|at| locate(source, at.line_number as usize));
+        origin.map(|(file, line)| format!("{file}:{line}: ")).unwrap_or_default()
+            + message.message.trim_start()
+    };
+    messages.iter().map(headed).reduce(|all, next| all + &next)
 }
