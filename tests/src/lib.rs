@@ -1,10 +1,12 @@
 //! Support for the tests that run Kernwright on every backend.
 
+pub mod generations;
 pub mod inventory;
 pub mod model;
 pub mod twins;
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use gpu_core::Error;
 use kernwright_conformance::{Grade, Outcome, Report, Selection};
@@ -15,10 +17,10 @@ use kernwright_wgpu::interop::wgpu_31::{self, wgpu};
 #[doc = include_str!("../../README.md")]
 struct Readme;
 
-/// The cases to run: the large ones too on real hardware, narrowed by `KERNWRIGHT_TEST_FILTER`.
+/// The cases to run: all of them on real hardware, narrowed by `KERNWRIGHT_TEST_FILTER`.
 pub fn selection(software: bool) -> Selection {
     let filter = std::env::var("KERNWRIGHT_TEST_FILTER").unwrap_or_default();
-    Selection::new(if software { Grade::Quick } else { Grade::Large }, &filter)
+    Selection::new(if software { Grade::Quick } else { Grade::Longest }, &filter)
 }
 
 /// Prints each case that did not pass.
@@ -46,6 +48,15 @@ pub fn present<T>(row: &str, opened: Result<T, Error>) -> Option<T> {
         }
         Err(error) => panic!("{row}: {error}"),
     }
+}
+
+/// The path that `variable` gives for a tool, or `None` after noting that it is not set. `.ci/run` sets each.
+pub fn tool(row: &str, variable: &str) -> Option<PathBuf> {
+    let path = std::env::var_os(variable).map(PathBuf::from);
+    if path.is_none() {
+        record(row, [0, 0, 0, 1], &format!("{variable} is not set"));
+    }
+    path
 }
 
 /// A wgpu device with these limits, opened as a caller would, and the backend on it.

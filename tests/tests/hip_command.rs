@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use kernwright_hip::Compiler;
-use kernwright_tests::{present, record};
+use kernwright_tests::{present, record, tool};
 use serde_json::Value;
 
 /// A machine with a runtime, and caches of its own.
@@ -166,9 +166,7 @@ fn without_rocm_the_command_says_so() {
 #[test]
 fn a_real_runtime_finds_no_gpu_and_compiles_with_hiprtc() {
     const ROW: &str = "hip (real runtime, no GPU)";
-    let Some(folder) = std::env::var_os("KERNWRIGHT_TEST_ROCM").map(PathBuf::from) else {
-        return record(ROW, [0, 0, 0, 1], "KERNWRIGHT_TEST_ROCM is not set");
-    };
+    let Some(folder) = tool(ROW, "KERNWRIGHT_TEST_ROCM") else { return };
     Machine::new(Some(folder.clone())).expect_no_device("is installed, but sees no AMD GPU");
 
     let runtime = kernwright_hip::Runtime::at(&folder).unwrap();

@@ -4,7 +4,8 @@ use gpu_core::{Capabilities, Plan, profiles};
 use kernwright_conformance::Collector;
 use kernwright_mxfp4::{self as mxfp4, Format, Layout};
 use kernwright_qr::{self as qr, Shape};
-use kernwright_tests::inventory::RANKING;
+use kernwright_tests::generations::every_device;
+use kernwright_tests::inventory::{RANKING, kernels};
 
 const QR_SHAPES: &[[usize; 3]] = &[
     [20, 32, 32],
@@ -38,7 +39,7 @@ fn qr_plans(shape: Shape, caps: &Capabilities) -> Vec<(qr::Candidate, Plan)> {
 #[test]
 fn every_qr_candidate_has_a_valid_plan_within_the_scratch_budget() {
     for (caps, &shape) in
-        profiles::all().iter().flat_map(|caps| QR_SHAPES.iter().map(move |shape| (caps, shape)))
+        every_device().iter().flat_map(|caps| QR_SHAPES.iter().map(move |shape| (caps, shape)))
     {
         let shape = Shape::from(shape);
         for (candidate, plan) in qr_plans(shape, caps) {
@@ -51,7 +52,7 @@ fn every_qr_candidate_has_a_valid_plan_within_the_scratch_budget() {
 #[test]
 fn a_smaller_batch_needs_no_other_kernel_and_no_more_scratch() {
     for (caps, &shape) in
-        profiles::all().iter().flat_map(|caps| QR_SHAPES.iter().map(move |shape| (caps, shape)))
+        every_device().iter().flat_map(|caps| QR_SHAPES.iter().map(move |shape| (caps, shape)))
     {
         let shape = Shape::from(shape);
         for (candidate, whole) in qr_plans(shape, caps) {
@@ -67,7 +68,7 @@ fn a_smaller_batch_needs_no_other_kernel_and_no_more_scratch() {
 #[test]
 fn every_matmul_candidate_has_a_valid_plan() {
     for (caps, &[m, n, k]) in
-        profiles::all().iter().flat_map(|caps| MATMUL_SHAPES.iter().map(move |shape| (caps, shape)))
+        every_device().iter().flat_map(|caps| MATMUL_SHAPES.iter().map(move |shape| (caps, shape)))
     {
         let problem = mxfp4::Problem::new(m..=m, Format::new(n, k, Layout::Prepacked).unwrap());
         let candidates = mxfp4::candidates(&problem, m, caps);
@@ -75,6 +76,15 @@ fn every_matmul_candidate_has_a_valid_plan() {
         for candidate in candidates {
             assert_eq!(mxfp4::plan(&problem, m, caps, candidate).and_then(|plan| plan.check(caps)), Ok(()));
         }
+    }
+}
+
+#[test]
+fn every_operation_plans_on_every_nvidia_and_amd_device() {
+    for caps in every_device().iter().filter(|caps| caps.features.dynamic_shared) {
+        let entries = kernels(caps).unwrap_or_else(|error| panic!("{}: {error}", caps.identity.name));
+        let greedy = entries.iter().find(|entry| entry.shared_bytes > caps.limits.shared_bytes);
+        assert_eq!(greedy.map(|entry| &entry.kernel), None, "{}", caps.identity.name);
     }
 }
 
@@ -101,7 +111,7 @@ fn a_range_of_rows_shares_a_few_kernels_and_prepacking_costs_little() {
 #[test]
 fn only_hopper_is_offered_wgmma() {
     let problem = mxfp4::Problem::new(4096..=4096, Format::new(4096, 4096, Layout::Prepacked).unwrap());
-    for caps in profiles::all() {
+    for caps in every_device() {
         let plans = mxfp4::candidates(&problem, 4096, &caps)
             .into_iter()
             .map(|way| mxfp4::plan(&problem, 4096, &caps, way));

@@ -25,8 +25,8 @@ package [--debug]
     Builds every crate's package and the wheel into target/package. --debug skips the wheel's release build.
 
 try-packages
-    From outside the checkout, uses those crates, each backend feature alone, and a snapshot of the
-    working tree by git URL. It needs a wgpu device.";
+    From outside the checkout, uses those crates, each backend feature alone, old and new nvccs, and a
+    snapshot of the working tree by git URL. It needs a wgpu device.";
 
 const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 

@@ -19,6 +19,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 "#;
 
+/// A release of the CUDA toolkit that cudarc has never heard of.
+const UNLISTED_NVCC: &str = "13.99";
+
 pub(crate) fn run() -> Result<()> {
     let outside = tempfile::tempdir()?;
     let (outside, url) = (outside.path(), snapshot(outside.path())?);
@@ -53,7 +56,36 @@ pub(crate) fn run() -> Result<()> {
         let tree = String::from_utf8(project.cargo("tree").output()?.stdout)?;
         ensure!(tree.contains("wgpu v") == (feature == "'wgpu'"), "features [{feature}] pull in:\n{tree}");
     }
+
+    for (release, features, bindings) in
+        [("11.4", "", 11_040), ("12.2", "", 12_020), (UNLISTED_NVCC, "'pinned-cudarc'", 13_040)]
+    {
+        let dependencies =
+            format!("kernwright-cuda = {{ version = '*', features = [{features}] }}\n{patches}");
+        let main = format!(
+            "use kernwright_cuda::interop::cudarc_0_19::cudarc::driver::sys::CUDA_VERSION;
+             fn main() {{ const _: () = assert!(CUDA_VERSION == {bindings}); }}"
+        );
+        let mut check = Project::new(outside, "any-nvcc", &dependencies, &main)?.cargo("check");
+        execute(with_nvcc(check.arg("--quiet"), outside, release)?)?;
+    }
     Ok(())
+}
+
+/// Puts an nvcc that only tells its `release` first on the path of `command`.
+fn with_nvcc<'a>(command: &'a mut Command, outside: &Path, release: &str) -> Result<&'a mut Command> {
+    let toolkit = outside.join(format!("cuda-{release}"));
+    fs::create_dir_all(&toolkit)?;
+    // cudarc reads the fourth line.
+    let script = format!(
+        "#!/bin/sh\nprintf 'nvcc\\n\\n\\nCuda compilation tools, release {release}, V{release}.0\\n'\n"
+    );
+    fs::write(toolkit.join("nvcc"), script)?;
+    execute(Command::new("chmod").arg("+x").arg(toolkit.join("nvcc")))?;
+    let others = std::env::var_os("PATH").unwrap_or_default();
+    let path = std::env::join_paths([toolkit.clone()].into_iter().chain(std::env::split_paths(&others)))?;
+    // Another path alone would not make Cargo run cudarc's build script again.
+    Ok(command.env("PATH", path).env("CUDA_HOME", toolkit))
 }
 
 /// Cargo, with the settings under which it finds most other crates already built by the tests.
@@ -84,7 +116,7 @@ fn snapshot(outside: &Path) -> Result<String> {
 /// Installs the command from `url`, and runs its main jobs.
 fn install(outside: &Path, url: &str) -> Result<()> {
     let arguments = ["--quiet", "--debug", "--locked", "--root=.", "--git", url, "kernwright-cli"];
-    execute(shared_cargo(outside, "install").args(arguments))?;
+    execute(with_nvcc(shared_cargo(outside, "install").args(arguments), outside, UNLISTED_NVCC)?)?;
     for job in [
         "qr --random 4x64x64 --check",
         "quantize --random 64x96 -o w.safetensors",

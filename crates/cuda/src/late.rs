@@ -217,7 +217,7 @@ mod tests {
             (DEVICE_HAS_CLUSTERS, sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH as u32),
             (
                 INSTANTIATE_WITH_NODE_PRIORITY as u32,
-                sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY as u32,
+                sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0,
             ),
             (
                 REPLACE_CAPTURE_DEPENDENCIES,

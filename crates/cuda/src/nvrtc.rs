@@ -17,7 +17,8 @@ type Texts = *const *const c_char;
 
 /// A loaded copy of NVRTC. It needs no GPU and no driver.
 pub struct Nvrtc {
-    pub(crate) path: PathBuf,
+    /// Its file.
+    pub path: PathBuf,
     version: (u32, u32),
     /// The compute capabilities that it knows, as `10 * major + minor`.
     pub(crate) architectures: Vec<u32>,

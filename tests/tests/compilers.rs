@@ -1,0 +1,82 @@
+//! The default kernels under the oldest compilers that are promised, and under the newest for the architectures that
+//! `compiled.rs` leaves out. It needs no GPU. A compiler that crashes takes the test with it.
+
+use std::collections::HashSet;
+
+use gpu_core::{Capabilities, Kernel, Result, profiles};
+use kernwright_cuda::Nvrtc;
+use kernwright_hip::Compiler;
+use kernwright_tests::generations::other_generations;
+use kernwright_tests::inventory::{Toolchain, kernels};
+use kernwright_tests::{present, record, tool};
+use rayon::prelude::*;
+
+/// Each kernel that is some problem's best guess, and one of each entry point that has none such.
+fn defaults(caps: &Capabilities) -> Vec<Kernel> {
+    let (mut entries, mut seen) = (kernels(caps).unwrap(), HashSet::new());
+    entries.sort_by_key(|entry| !entry.is_default);
+    entries.retain(|entry| seen.insert(entry.kernel.entry()) || entry.is_default);
+    entries.into_iter().map(|entry| entry.kernel).collect()
+}
+
+/// The first of each entry point among the kernels that need a matrix unit.
+fn on_matrix_units(caps: &Capabilities) -> Vec<Kernel> {
+    let portable = defaults(&caps.without(&caps.matrix_units));
+    let mut seen: HashSet<_> = portable.iter().map(Kernel::entry).collect();
+    defaults(caps).into_iter().filter(|kernel| seen.insert(kernel.entry())).collect()
+}
+
+fn expect_compiled(row: &str, kernels: &[Kernel], compile: impl Fn(&Kernel) -> Result<Vec<u8>> + Sync) {
+    let failures: Vec<_> =
+        kernels.par_iter().with_max_len(1).filter_map(|kernel| compile(kernel).err()).collect();
+    record(row, [kernels.len() - failures.len(), failures.len(), 0, 0], "");
+    assert!(!kernels.is_empty() && failures.is_empty(), "{row}: {failures:#?}");
+}
+
+#[test]
+fn nvrtc_12_8() {
+    const ROW: &str = "cuda (oldest NVRTC)";
+    let Some(path) = tool(ROW, "KERNWRIGHT_TEST_OLDEST_NVRTC") else { return };
+    let nvrtc = Nvrtc::find_at(Some(path)).unwrap();
+    assert_eq!(nvrtc.version(), (12, 8));
+    // For an RTX 50 the backend asks it only for PTX.
+    for (caps, target) in [
+        (profiles::a100(), "sm_80"),
+        (profiles::h100(), "sm_90a"),
+        (profiles::b200(), "sm_100a"),
+        (profiles::rtx5090(), "compute_120a"),
+    ] {
+        expect_compiled(&format!("{ROW}: {target}"), &defaults(&caps), |kernel| {
+            nvrtc.compile(kernel, target)
+        });
+    }
+}
+
+#[test]
+fn the_newest_nvrtc_on_the_other_generations() {
+    const ROW: &str = "cuda (compiled only)";
+    let Some(nvrtc) = present(ROW, Nvrtc::find()) else { return };
+    for caps in other_generations() {
+        let target = &caps.identity.architecture;
+        expect_compiled(&format!("{ROW}: {target}"), &on_matrix_units(&caps), |kernel| {
+            nvrtc.compile(kernel, target)
+        });
+    }
+}
+
+#[test]
+fn clang_20() {
+    const ROW: &str = "hip (oldest clang)";
+    let Some(program) = tool(ROW, "KERNWRIGHT_TEST_OLDEST_CLANG") else { return };
+    for caps in [profiles::mi300x(), profiles::mi355x()] {
+        let target = &caps.identity.architecture;
+        let compiler = Compiler::find_with(Some(program.clone()), target, None).unwrap();
+        assert!(compiler.name().contains("version 20."), "{}", compiler.name());
+        let (toolchain, kernels) = (Toolchain::Hip(compiler), defaults(&caps));
+        kernels.par_iter().for_each(|kernel| {
+            let built = toolchain.build(kernel).unwrap_or_else(|error| panic!("{error}"));
+            assert!(target != "gfx950" || !built.text.contains("v_pk_fma_f32"), "{kernel} has packed f32");
+        });
+        record(&format!("{ROW}: {target}"), [kernels.len(), 0, 0, 0], "");
+    }
+}
