@@ -9,7 +9,8 @@ use anyhow::Result;
 use crate::{PYTHON, cargo, execute, root};
 
 /// The members that are not published as crates.
-const UNPUBLISHED: [&str; 4] = ["hip-stand-in", "kernwright-python", "kernwright-tests", "xtask"];
+const UNPUBLISHED: [&str; 5] =
+    ["hip-stand-in", "kernwright-python", "kernwright-released", "kernwright-tests", "xtask"];
 
 /// Where the packages go.
 pub(crate) fn folder() -> PathBuf {
