@@ -17,7 +17,12 @@ pub fn a100() -> Capabilities {
 
 /// NVIDIA H100 SXM (sm_90a).
 pub fn h100() -> Capabilities {
-    grouped(sized(nvidia(9, 0), "NVIDIA H100", 132, 50, 227), &[18, 18, 18, 18, 16, 16, 16, 12])
+    // As the driver of one counted them.
+    let resident_clusters = ResidentClusters {
+        one_block_each: [132, 66, 39, 30, 22, 17, 15, 15],
+        two_blocks_each: [264, 132, 79, 62, 47, 39, 32, 30],
+    };
+    Capabilities { resident_clusters, ..sized(nvidia(9, 0), "NVIDIA H100", 132, 50, 227) }
 }
 
 /// NVIDIA B200 (sm_100a).
@@ -156,7 +161,7 @@ fn sized(
 }
 
 /// Counts the clusters that fit GPCs of so many multiprocessors. Those differ from chip to chip, so a
-/// profile's are only typical.
+/// profile's are only plausible.
 fn grouped(mut caps: Capabilities, gpc_sizes: &[u32]) -> Capabilities {
     let counts = |blocks_each: u32| {
         std::array::from_fn(|index| gpc_sizes.iter().map(|gpc| gpc * blocks_each / (index as u32 + 1)).sum())
