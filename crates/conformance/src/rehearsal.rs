@@ -10,14 +10,14 @@ use crate::dense_operation::DenseOperation;
 use crate::device::OnDevice;
 use crate::operations;
 use crate::stack::Stack;
-use crate::suite::{Checked, Pass, Selection, cores};
+use crate::suite::{Checked, Pass, Selection, workers};
 use crate::target::{Target, Way};
 
 /// The kernels of the selected quick cases and properties on a device with `caps`.
 pub(crate) fn kernels(caps: &Capabilities, selection: &Selection) -> Vec<Kernel> {
     let collector = Collector::new(caps.clone());
     let target = Rehearsal(OnDevice(&collector, selection.trust()));
-    selection.walk(Pass::Rehearse, cores(), &|suite| operations::cases(suite, &target), &mut |_, _| ());
+    selection.walk(Pass::Rehearse, workers(), &|suite| operations::cases(suite, &target), &mut |_, _| ());
     collector.kernels()
 }
 

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::device::OnDevice;
 use crate::host::OnHost;
-use crate::suite::{Cases, Outcome, Pass, Report, Selection, cores};
+use crate::suite::{Cases, Outcome, Pass, Report, Selection, workers};
 use crate::{operations, rehearsal, runtime};
 
 /// How far a run has come.
@@ -58,7 +58,7 @@ pub fn run_watched<B: Backend>(
     compile(backend, selection, watcher);
     let target = OnDevice(backend, selection.trust());
     // Most of a GPU's case is the host's check of it. A software device takes every core for one.
-    let workers = if backend.capabilities().identity.software { 1 } else { cores() };
+    let workers = if backend.capabilities().identity.software { 1 } else { workers() };
     let stages = [
         // These test the order of queued work, which another case's waits would put right.
         Stage { cases: &|suite| runtime::cases(suite, backend), workers: 1 },
@@ -69,7 +69,7 @@ pub fn run_watched<B: Backend>(
 
 /// As [`run_on_host`], with all of its progress.
 pub fn run_on_host_watched(selection: &Selection, watcher: &mut dyn FnMut(Progress<'_>)) -> Report {
-    let stage = Stage { cases: &|suite| operations::cases(suite, &OnHost), workers: cores() };
+    let stage = Stage { cases: &|suite| operations::cases(suite, &OnHost), workers: workers() };
     run_stages(&[stage], selection, watcher)
 }
 

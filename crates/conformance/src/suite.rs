@@ -163,8 +163,10 @@ pub(crate) enum Pass {
     Run,
 }
 
-pub(crate) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
+/// The cases that run at once: one for each core, up to a limit, since each holds its own data.
+pub(crate) fn workers() -> usize {
+    const MOST: usize = 16;
+    std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST)
 }
 
 /// One worker's way down a list of cases.
@@ -182,6 +184,12 @@ impl Suite<'_> {
     pub(crate) fn wants(&self, grade: Grade) -> bool {
         // Making a large case's data twice would cost more than compiling its few kernels late.
         grade <= if self.pass == Pass::Rehearse { Grade::Quick } else { self.selection.grade }
+    }
+
+    /// Those of the `large` and `longest` items that are wanted.
+    pub(crate) fn beyond_quick<T: Copy>(&self, large: &[T], longest: &[T]) -> Vec<T> {
+        let graded = [(Grade::Large, large), (Grade::Longest, longest)].into_iter();
+        graded.filter(|(grade, _)| self.wants(*grade)).flat_map(|(_, items)| items).copied().collect()
     }
 
     pub(crate) fn case(&mut self, name: &str, body: impl FnOnce() -> Checked) {

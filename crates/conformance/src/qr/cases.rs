@@ -7,7 +7,7 @@ use proptest::prelude::*;
 
 use super::inputs::{Profile, matrices};
 use super::measure::{Errors, measure_sample};
-use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
+use crate::suite::{Checked, Suite, ensure, expect_same};
 use crate::target::{POISON, Target, Way};
 
 /// Either side of each size at which a kernel's shape changes.
@@ -37,7 +37,7 @@ const LARGE_SHAPES: &[[usize; 3]] = &[
     [70_000, 20, 20],
     [3000, 33, 33],
     [40, 176, 176],
-    [150, 512, 512],
+    [150, 256, 256],
     [3, 513, 513],
     [2, 700, 1500],
     [1, 3072, 768],
@@ -46,19 +46,22 @@ const LARGE_SHAPES: &[[usize; 3]] = &[
     [1, 300_000, 40],
 ];
 
-const LARGE_PROFILE_SHAPES: &[[usize; 3]] =
-    &[[4, 512, 512], [1, 1024, 1024], [1, 4096, 512], [1, 20_000, 64]];
+const LONGEST_SHAPES: &[[usize; 3]] = &[[150, 512, 512]];
+
+const LARGE_PROFILE_SHAPES: &[[usize; 3]] = &[[4, 512, 512], [1, 20_000, 64]];
+const LONGEST_PROFILE_SHAPES: &[[usize; 3]] = &[[1, 1024, 1024], [1, 4096, 512]];
 
 pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
-    let large = suite.wants(Grade::Large);
-    let when_large = |shapes: &'static [[usize; 3]]| shapes.iter().filter(move |_| large);
-    for &shape in QUICK_SHAPES.iter().chain(when_large(LARGE_SHAPES)) {
+    for &shape in QUICK_SHAPES.iter().chain(&suite.beyond_quick(LARGE_SHAPES, LONGEST_SHAPES)) {
         let shape = Shape::from(shape);
         accuracy(suite, target, &format!("shape/{shape}"), shape, usize::MAX, || {
             matrices(shape, Profile::Dense, 2.0, 1)
         });
     }
-    for &shape in [[2, 72, 72], [1, 700, 36]].iter().chain(when_large(LARGE_PROFILE_SHAPES)) {
+    for &shape in [[2, 72, 72], [1, 700, 36]]
+        .iter()
+        .chain(&suite.beyond_quick(LARGE_PROFILE_SHAPES, LONGEST_PROFILE_SHAPES))
+    {
         let shape = Shape::from(shape);
         for &profile in Profile::ALL {
             accuracy(suite, target, &format!("profile/{profile}/{shape}"), shape, 1, || {

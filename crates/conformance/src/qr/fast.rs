@@ -4,12 +4,13 @@ use kernwright_qr::{Accuracy, Problem, Shape};
 
 use super::cases::{bits, expect, factor};
 use super::inputs::{Profile, matrices};
-use crate::suite::{Grade, Suite, ensure, expect_same};
+use crate::suite::{Suite, ensure, expect_same};
 use crate::target::{Target, Way};
 
 /// Few matrices of the first shape pass the check, and many of the second.
 const QUICK_SHAPES: &[[usize; 3]] = &[[2, 70, 100], [1, 500, 65], [1, 128, 130]];
-const LARGE_SHAPES: &[[usize; 3]] = &[[12, 512, 512], [3, 1024, 1024], [1, 1501, 1600], [1, 5000, 300]];
+const LARGE_SHAPES: &[[usize; 3]] = &[[12, 512, 512], [1, 5000, 300]];
+const LONGEST_SHAPES: &[[usize; 3]] = &[[3, 1024, 1024], [1, 1501, 1600]];
 
 fn ways(target: &dyn Target, problem: &Problem) -> Vec<Way> {
     let accurate = target.qr_ways(problem, Accuracy::Full);
@@ -18,8 +19,8 @@ fn ways(target: &dyn Target, problem: &Problem) -> Vec<Way> {
 }
 
 pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
-    let large = if suite.wants(Grade::Large) { LARGE_SHAPES } else { &[] };
-    for &shape in QUICK_SHAPES.iter().chain(large) {
+    let large = suite.beyond_quick(LARGE_SHAPES, LONGEST_SHAPES);
+    for &shape in QUICK_SHAPES.iter().chain(&large) {
         let (shape, problem) = (Shape::from(shape), Problem::new(shape));
         let ways = ways(target, &problem);
         let inputs = Profile::ALL.iter().map(|&profile| (profile, 1.0));

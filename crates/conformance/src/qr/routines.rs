@@ -8,7 +8,7 @@ use ndarray::{Array2, ArrayView2};
 use super::explicit::measure_explicit;
 use super::inputs::{Profile, matrices};
 use super::measure::{measure, units};
-use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
+use crate::suite::{Checked, Suite, ensure, expect_same};
 use crate::target::{Target, Way};
 
 /// Empty, packed, and either side of a strip, a block and a cluster.
@@ -28,7 +28,8 @@ const QUICK: &[[usize; 3]] = &[
 ];
 
 const LARGE: &[[usize; 3]] =
-    &[[8192, 16, 16], [1000, 256, 32], [6, 768, 768], [1, 2304, 2304], [1, 8192, 300], [1, 1_000_000, 64]];
+    &[[8192, 16, 16], [1000, 256, 32], [6, 768, 768], [1, 2304, 2304], [1, 8192, 300], [1, 100_000, 64]];
+const LONGEST: &[[usize; 3]] = &[[1, 1_000_000, 64]];
 
 /// Runs `routine` in the type of `inputs`, and returns its outputs as values of the type that it works in.
 pub(super) fn perform<T: Scalar>(
@@ -78,10 +79,10 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
 }
 
 fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, extremes: [f64; 2]) {
-    let large = if suite.wants(Grade::Large) { LARGE } else { &[] };
+    let large = suite.beyond_quick(LARGE, LONGEST);
     let mut case =
         |name: String, body: &dyn Fn() -> Checked| suite.case(&format!("routine/{}/{name}", T::TYPE), body);
-    for shape in QUICK.iter().chain(large).copied().map(Shape::from) {
+    for shape in QUICK.iter().chain(&large).copied().map(Shape::from) {
         let a = || sample::<T>(shape, Profile::Dense, 1);
         case(format!("qr/{shape}"), &|| {
             let (a, reduced) = (a(), expect_qr(target, shape, Mode::Reduced.into(), &a())?);
