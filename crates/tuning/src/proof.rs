@@ -7,7 +7,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use gpu_core::{Capabilities, MatrixUnit};
+use gpu_core::{Capabilities, Identity, MatrixUnit};
 
 use crate::disk::{create_subfolder, folder_of};
 use crate::error::no_cache_folder;
@@ -86,7 +86,8 @@ impl Trust {
 
 /// Why `unit` is locked, and what to do about it.
 pub(crate) fn advice(space: &Space, unit: MatrixUnit, caps: &Capabilities) -> String {
-    let (operation, device) = (space.operation(), &caps.identity.name);
+    let (operation, Identity { name, driver, compiler, .. }) = (space.operation(), &caps.identity);
+    let device = format!("{name} with {driver} and {compiler}");
     match Proof::new(space, unit, caps).verdict() {
         Some(Err(reason)) => format!(
             "the {unit} kernels of {operation} failed their trial on {device} ({reason}); \

@@ -76,25 +76,47 @@ impl Tuner {
     /// `caps` without the matrix units that the kernels of `space` may not use yet. The process is told
     /// once how to unlock each.
     pub fn permitted<'a>(&self, space: &Space, caps: &'a Capabilities) -> Cow<'a, Capabilities> {
+        self.permitted_for(space, caps, |caps| caps.matrix_units.len())
+    }
+
+    /// As [`permitted`](Self::permitted), but the process is told only of a unit that would change the `choice`.
+    #[doc(hidden)]
+    pub fn permitted_for<'a, T: PartialEq>(
+        &self,
+        space: &Space,
+        caps: &'a Capabilities,
+        choice: impl Fn(&Capabilities) -> T,
+    ) -> Cow<'a, Capabilities> {
         static TOLD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        let told = || TOLD.lock().unwrap_or_else(PoisonError::into_inner);
         let locked = self.trust.locked(space, caps);
+        if locked.is_empty() {
+            return Cow::Borrowed(caps);
+        }
+        let permitted = caps.without(&locked);
         for &unit in locked.iter().filter(|_| self.trust == Trust::Proven) {
+            let others: Vec<_> = locked.iter().copied().filter(|&other| other != unit).collect();
             let advice = proof::advice(space, unit, caps);
-            if TOLD.lock().unwrap_or_else(PoisonError::into_inner).insert(advice.clone()) {
+            let is_new = !told().contains(&advice);
+            if is_new && choice(&caps.without(&others)) != choice(&permitted) && told().insert(advice.clone())
+            {
                 log::warn!("slower kernels serve, since {advice}");
             }
         }
-        if locked.is_empty() { Cow::Borrowed(caps) } else { Cow::Owned(caps.without(&locked)) }
+        Cow::Owned(permitted)
     }
 
-    /// The problem of `tunable`, and the device as it may see it.
-    fn pose<'a, B: Backend>(
+    /// The problem of `tunable`, and the device as it may see it. `choice` is what matters of the two.
+    fn pose<'a, B: Backend, T: PartialEq>(
         &self,
         backend: &'a B,
         tunable: &'a impl Tunable<B>,
+        choice: impl Fn(Subject<'_>, &Capabilities) -> T,
     ) -> (Subject<'a>, Cow<'a, Capabilities>) {
         let subject = tunable.subject(backend.capabilities());
-        match self.permitted(subject.space, backend.capabilities()) {
+        match self
+            .permitted_for(subject.space, backend.capabilities(), |caps| choice(tunable.subject(caps), caps))
+        {
             Cow::Owned(caps) => (tunable.subject(&caps), Cow::Owned(caps)),
             caps => (subject, caps),
         }
@@ -107,7 +129,12 @@ impl Tuner {
         tunable: &impl Tunable<B>,
         pin: Option<&str>,
     ) -> Result<Choice> {
-        let (subject, caps) = self.pose(backend, tunable);
+        let (subject, caps) = self.pose(backend, tunable, |subject, caps| match pin {
+            Some(name) => {
+                subject.space.find(name).filter(|&candidate| usable(tunable, &subject, caps, candidate))
+            }
+            None => subject.shortlist.first().copied(),
+        });
         let choice = self.decide(backend, tunable, &subject, &caps, pin)?;
         if debug::wants_choices() {
             let Subject { space, extents, settings, .. } = &subject;
@@ -201,7 +228,7 @@ impl Tuner {
         tunable: &impl Tunable<B>,
         control: Control<'_>,
     ) -> Result<Option<Tuned>> {
-        let (subject, caps) = self.pose(backend, tunable);
+        let (subject, caps) = self.pose(backend, tunable, |subject, _| subject.shortlist);
         let caps = &*caps;
         let (space, key, guess) = (subject.space, Key::new(&subject, caps), best_guess(&subject)?);
         let incumbent = self.hit(tunable, &subject, caps, &key).unwrap_or(guess).candidate;
