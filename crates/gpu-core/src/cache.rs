@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use sha2::{Digest, Sha256};
 
+use crate::sharing::create_subfolder;
 use crate::{Kernel, Result};
 
 const CHECKSUM_BYTES: usize = 32;
@@ -81,7 +82,7 @@ fn digest(parts: &[&[u8]]) -> [u8; CHECKSUM_BYTES] {
 
 /// Writes aside and renames, so that another process sees the whole file or none.
 fn store(folder: &Path, path: &Path, code: &[u8], checksum: &[u8]) -> std::io::Result<()> {
-    std::fs::create_dir_all(folder)?;
+    create_subfolder(folder)?;
     // `File::create_new` follows the umask, so a cache filled by one user can serve another.
     let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
     file.write_all(code)?;
@@ -122,6 +123,17 @@ mod tests {
             assert_eq!(get(&cache, &[b"k"], "second"), "second");
             assert_eq!(get(&cache, &[b"k"], "third"), "second");
         }
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_group_that_may_write_the_cache_folder_may_add_kernels() {
+        use std::os::unix::fs::PermissionsExt;
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::set_permissions(folder.path(), std::fs::Permissions::from_mode(0o775)).unwrap();
+        let kernels = folder.path().join("kernels");
+        get(&KernelCache::new(Some(kernels.clone())), &[b"k"], "code");
+        assert_eq!(kernels.metadata().unwrap().permissions().mode() & 0o070, 0o070);
     }
 
     #[test]

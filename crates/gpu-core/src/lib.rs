@@ -28,6 +28,8 @@ mod plan;
 pub mod profiles;
 mod program;
 mod scratch;
+#[doc(hidden)]
+pub mod sharing;
 mod windows;
 
 pub use backend::{Backend, Job, Work};

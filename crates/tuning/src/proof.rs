@@ -7,9 +7,9 @@
 use std::fs;
 use std::path::PathBuf;
 
+use gpu_core::sharing::{create_subfolder, folder_of};
 use gpu_core::{Capabilities, Identity, MatrixUnit};
 
-use crate::disk::{create_subfolder, folder_of};
 use crate::error::no_cache_folder;
 use crate::hash::Fnv;
 use crate::{Error, Space, replace_file};

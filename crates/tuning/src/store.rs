@@ -8,7 +8,9 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::disk::{create_file, folder_of, write_synced};
+use gpu_core::sharing::folder_of;
+
+use crate::disk::{create_file, write_synced};
 use crate::record::VERSION;
 use crate::{Error, Records};
 
