@@ -8,7 +8,7 @@ use kernwright_conformance::qr::measure;
 use kernwright_conformance::random::normal;
 use kernwright_hip::{Compiler, Hip, Runtime, interop};
 use kernwright_qr::{Accuracy, Geqrf, Options, Problem, Shape};
-use kernwright_tests::present;
+use kernwright_tests::{present, record};
 use libloading::Library;
 
 /// It takes enough launches to be recorded as a graph.
@@ -208,4 +208,26 @@ fn preparing_running_and_dropping_a_plan_leave_the_callers_capture_valid() {
     ];
     assert_eq!(calls.map(|(name, first, second)| stand_in.call(name, first, second)), [0; 4]);
     assert_eq!(run.is_right(), Ok(true));
+}
+
+/// Only this process is told where PyTorch's ROCm is, so a trial's child can have it from nowhere but its parent.
+#[cfg(unix)]
+#[test]
+fn the_rocm_inside_pytorch_is_found_and_a_trial_proves_no_other() {
+    let Some(_stand_in) = StandIn::new() else { return };
+    let packages = tempfile::tempdir().unwrap();
+    let folder = packages.path().join("_rocm_sdk_core/lib");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::os::unix::fs::symlink(hip_stand_in::library(), folder.join("libamdhip64.so.7")).unwrap();
+    Runtime::prefer_in_packages(packages.path());
+    if !Hip::open(0).unwrap().capabilities().identity.software {
+        return record("hip (software model), inside PyTorch", [0, 0, 0, 1], "a real ROCm is loaded");
+    }
+    let verify = |child: &[&str]| {
+        let line = "kernwright verify --backend=hip --filter=qr/shape/2x33x33".split(' ');
+        kernwright_cli::run_as(child.iter().map(Into::into).collect(), line.map(Into::into))
+    };
+    let command = env!("CARGO_BIN_EXE_command");
+    assert_eq!(verify(&[command]), 0);
+    assert_eq!(verify(&["env", "KERNWRIGHT_CLANG=clang++-22", command]), 1);
 }

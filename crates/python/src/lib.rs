@@ -55,6 +55,7 @@ mod native {
             "gpu_core",
             "kernwright",
             "kernwright_cli",
+            "kernwright_cuda",
             "kernwright_hip",
             "kernwright_tensor_io",
             "kernwright_tuning",
@@ -67,10 +68,14 @@ mod native {
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 
-    /// Adds folders of Python packages to those in which NVRTC is looked for.
+    /// Adds folders of Python packages to those in which NVRTC and ROCm are looked for.
     #[pyfunction]
     fn also_search(folders: Vec<PathBuf>) {
-        folders.into_iter().for_each(kernwright::cuda::Nvrtc::also_search);
+        for folder in folders {
+            #[cfg(feature = "hip")]
+            kernwright::hip::Runtime::prefer_in_packages(&folder);
+            kernwright::cuda::Nvrtc::also_search(folder);
+        }
     }
 
     /// Makes the HIP runtime in `folder`, which a framework brought, the first choice.
