@@ -17,7 +17,7 @@ pub struct Entry {
     pub data_type: DataType,
     /// Its extents, outermost first.
     pub shape: Vec<usize>,
-    /// Which of the [shards](TensorFile::shards) holds it.
+    /// Which of the [shards](crate::TensorFile::shards) holds it.
     pub shard: usize,
     pub(crate) storage: Storage,
 }
