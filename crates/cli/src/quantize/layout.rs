@@ -35,11 +35,11 @@ impl Layout {
         match self {
             Self::CompressedTensors => {
                 format!(
-                    "transformers' from_pretrained({path}) with compressed-tensors installed, or kernwright.Checkpoint({path})"
+                    "transformers' from_pretrained({path}) with compressed-tensors installed, or kernwright.transformers.load({path})"
                 )
             }
             Self::GptOss if output.join("config.json").exists() => format!(
-                "kernwright.Checkpoint({path}); stock transformers would give random weights, \
+                "kernwright.transformers.load({path}); stock transformers would give random weights, \
                  and needs --layout compressed-tensors"
             ),
             Self::GptOss => format!("kernwright.Checkpoint({path})"),
