@@ -45,6 +45,6 @@ pub(crate) fn unsigned(path: &Path, file: &[u8]) -> &'static str {
         _ if file.iter().take(4096).all(|&byte| byte == 0) => {
             "it starts with zeros; it may be an unfinished download"
         }
-        _ => "it is not an npy, npz, safetensors or GGUF file",
+        _ => "it is not an npy, npz, safetensors, GGUF, CSV or Matrix Market file",
     }
 }

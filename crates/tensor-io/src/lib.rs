@@ -34,6 +34,7 @@ mod scales;
 mod shard;
 mod slice;
 mod tensor;
+mod text;
 mod write;
 
 pub use data_type::DataType;

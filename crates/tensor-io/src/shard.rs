@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use memmap2::Mmap;
 
 use crate::entry::Storage;
-use crate::{Entry, Error, Metadata, Result, foreign, gguf, memory, npy, npz, safetensors};
+use crate::{DataType, Entry, Error, Metadata, Result, foreign, gguf, memory, npy, npz, safetensors, text};
 
 /// One of the files that a [`TensorFile`](crate::TensorFile) is made of.
 #[derive(Debug)]
@@ -26,6 +26,8 @@ pub struct Shard {
 enum Content {
     /// A binary file, and what the system said of it when it was mapped.
     Mapped(Mmap, #[cfg_attr(not(unix), allow(dead_code))] fs::Metadata),
+    /// The numbers of a text file.
+    Parsed(Vec<f64>),
 }
 
 impl Shard {
@@ -52,7 +54,17 @@ impl Shard {
                 entries
             }),
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => npz::parse(&map),
-            file => Err(foreign::by_signature(file).unwrap_or_else(|| foreign::unsigned(&path, file)).into()),
+            file => {
+                if let Some(what) = foreign::by_signature(file) {
+                    return Err(unfit(what.into()));
+                }
+                let matrix = text::parse(&path, file)?;
+                let matrix = matrix.ok_or_else(|| unfit(foreign::unsigned(&path, file).into()))?;
+                let (shape, bytes) = (vec![matrix.rows, matrix.columns], size_of_val(&matrix.values[..]));
+                let entry = Entry::new(stem.into(), DataType::F64, shape, 0..bytes);
+                let content = Content::Parsed(matrix.values);
+                return Ok((Self { path, metadata, gguf: None, content }, vec![entry]));
+            }
         };
         let entries = entries.map_err(unfit)?;
         Ok((Self { path, metadata, gguf: set, content: Content::Mapped(map, status) }, entries))
@@ -61,7 +73,10 @@ impl Shard {
     /// The bytes of a tensor, in the file's own order.
     pub(crate) fn stored(&self, storage: &Storage) -> Result<Cow<'_, [u8]>> {
         let range = storage.range.clone();
-        let Content::Mapped(map, _) = &self.content;
+        let map = match &self.content {
+            Content::Parsed(values) => return Ok(bytemuck::cast_slice(values)[range].into()),
+            Content::Mapped(map, _) => map,
+        };
         self.expect_unchanged()?;
         let Some(member) = storage.member else { return Ok(map[range].into()) };
         let mut data = memory::room(range.len())?;
@@ -84,8 +99,7 @@ impl Shard {
     /// Lets go of the pages read so far.
     pub(crate) fn release(&self) {
         #[cfg(unix)]
-        {
-            let Content::Mapped(map, _) = &self.content;
+        if let Content::Mapped(map, _) = &self.content {
             // SAFETY: the map is shared and read-only, so its pages come back with the same content.
             // It is only advice, and a refusal costs nothing but memory.
             let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };

@@ -21,6 +21,15 @@ fn lstsq_takes_b_from_beside_a_and_never_a_twice() {
 }
 
 #[test]
+fn lstsq_reads_a_spreadsheets_csv() {
+    let folder = Folder::new();
+    folder.write("a.csv", "\u{feff}Fit of May;\r\nslope;offset\r\n0;1\r\n0,5;1\r\n1;1\r\n;\r\n");
+    folder.write("b.tsv", "y\n3\n4\n5\n");
+    folder.json("lstsq a.csv b.tsv -o x.npy");
+    assert_close(folder.load("x.npy", "x"), (&[2, 1], &[2.0, 3.0]));
+}
+
+#[test]
 fn a_matrix_of_integers_is_taken_where_there_is_none_of_floats() {
     let folder = Folder::new();
     let a = Tensor::new("A", DataType::U8, &[2, 1], vec![3, 4]).unwrap();

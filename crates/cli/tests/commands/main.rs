@@ -189,7 +189,7 @@ fn a_mistake_is_named_and_leaves_no_output() {
     let files = folder.0.path().read_dir().unwrap().count();
     for (line, status, cause) in [
         ("qr missing.npy", 1, "cannot read missing.npy"),
-        ("qr text.npy", 1, "not an npy, npz"),
+        ("qr text.npy", 1, "text with no table of numbers"),
         ("qr complex.npy", 1, "complex numbers"),
         ("qr vector.npy", 1, "has shape [4]"),
         ("qr nan.npy --check", 1, "outside the error bound"),
