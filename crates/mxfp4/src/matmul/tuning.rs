@@ -25,8 +25,8 @@ impl<B: Backend> Matmul<B> {
     pub fn prepare(backend: &B, problem: Problem, options: &Options) -> Result<Self> {
         let mut tuner = options.tuner()?;
         if options.reproducible && options.candidate.is_none() {
-            let caps = tuner.permitted(Tuning::space(), backend.capabilities());
-            let candidate = candidates(&problem, NOMINAL_ROWS, &caps)[0];
+            let first = |caps: &Capabilities| candidates(&problem, NOMINAL_ROWS, caps)[0];
+            let candidate = first(&tuner.permitted_for(Tuning::space(), backend.capabilities(), first));
             let only = Rung { most: usize::MAX, candidate, origin: Origin::Heuristic };
             return Self::compile(backend, &problem, |_| Ok(only));
         }
