@@ -56,6 +56,33 @@ fn wgpu_with_features() {
     conclude(&format!("wgpu, features: {}", identity.name), &report);
 }
 
+/// A few cases that between them reach every kernel with workgroup memory, but for those of the next test.
+#[test]
+fn wgsl_reads_no_workgroup_memory_that_it_has_not_written() {
+    const ROW: &str = "wgpu (poisoned workgroup memory)";
+    let Some(gpu) = present(ROW, Wgpu::open_minimal(0)) else { return };
+    let (twinned, mut report) = (Twinned::new(gpu.clone(), gpu.capabilities().clone()), Report::default());
+    for filter in [
+        "qr/shape/5x20x20",
+        "qr/shape/1x257x97",
+        "routine/f32/qr/5x7x32",
+        "routine/f32/qr/1x9000x3",
+        "routine/f32/factors/1x700x36",
+        "routine/f32/lstsq/2x72x33",
+        "mxfp4/matmul/shape/5x37x96",
+        "experts/grouped/few rows",
+        "experts/layer/9x2 of 3x96x64",
+    ] {
+        let before = report.passed;
+        run(&twinned, &Selection::new(Grade::Quick, filter), &mut |name, outcome| {
+            print_outcome(name, outcome);
+            report.add(name, outcome.clone());
+        });
+        assert!(report.passed > before, "no case of {filter} passed");
+    }
+    conclude(ROW, &report);
+}
+
 #[test]
 fn cooperative_twins() {
     const ROW: &str = "wgpu (twins)";

@@ -45,7 +45,11 @@ impl Pipeline {
                 layout: None,
                 module: &module,
                 entry_point: label,
-                compilation_options: Default::default(),
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    // On Metal one invocation would zero it all. Declared kernels write it before they read it.
+                    zero_initialize_workgroup_memory: kernel.declaration().is_none(),
+                    ..Default::default()
+                },
                 cache: None,
             })
         });

@@ -227,6 +227,10 @@ fn mxfp4_cooperative(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroup
     if first_n >= args.n {
         return;
     }
+    if index <= ANY_STRAY {
+        atomicStore(&strays[index], 0u);
+    }
+    workgroupBarrier();  // no row is a stray yet
     let thread = in_subgroup_order(index, own_subgroup, own_lane);
     lane = thread % 32u;
     subgroup = thread / 32u;

@@ -12,6 +12,10 @@ enable f16;
 var<workgroup> bounds: array<atomic<u32>, 2>;
 
 fn exponent_of(row: u32, thread: u32) -> i32 {
+    if thread < 2u {
+        atomicStore(&bounds[thread], 0u);
+    }
+    workgroupBarrier();  // the bounds are clear
     var own = vec2u();
     for (var block = thread; block < args.k_blocks; block += THREADS) {
         let both = block_extremes(row * args.k_blocks + block);

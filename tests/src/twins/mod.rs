@@ -1,5 +1,8 @@
 //! Runs kernels on a device that lacks their instructions, with twins in place of those: Blackwell's on an H100 or on
-//! the software model, and WGSL's cooperative matrices on any device with f16.
+//! the software model, and WGSL's cooperative matrices on any device with f16. WGSL's workgroup memory starts
+//! poisoned.
+
+mod poison;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -42,9 +45,18 @@ impl<B: Backend> Twinned<B> {
             ),
         ];
         let found = twins.into_iter().find_map(|(header, twin)| Some((source.split_once(header)?, twin)));
-        let Some(((before, after), twin)) = found else { return Ok(kernel.clone()) };
-        let after = self.mistake.map_or(after.into(), |(right, wrong)| after.replace(right, wrong));
-        let source = [before, twin, &after].concat();
+        let swapped = found.map(|((before, after), twin)| {
+            let after = self.mistake.map_or(after.into(), |(right, wrong)| after.replace(right, wrong));
+            [before, twin, &after].concat()
+        });
+        let source = match swapped {
+            // Text cannot stand in for a kernel whose regions are spread.
+            _ if source.contains("var<workgroup>") && !source.contains("_window_") => {
+                poison::poisoned(swapped.as_ref().unwrap_or(&source), kernel.entry())
+            }
+            Some(swapped) => swapped,
+            None => return Ok(kernel.clone()),
+        };
         let leaked = |source: &String| {
             Kernel::from_text(kernel.format(), kernel.entry(), vec![&*source.clone().leak()].leak())
         };
