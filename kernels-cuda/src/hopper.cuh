@@ -25,6 +25,8 @@ DEVICE void tma_copy_tile(void* to, const TensorMap& map, int x, int y, int z, u
         : "memory");
 }
 
+DEVICE void tma_prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+
 DEVICE void tma_prefetch(const void* from, u32 bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
@@ -65,26 +67,37 @@ DEVICE void wgmma_wait() {
 #define SUMS_1(c, i) c(d[i][0]), c(d[i][1]), c(d[i][2]), c(d[i][3])
 #define SUMS_2(c, i) SUMS_1(c, i), SUMS_1(c, i + 1)
 #define SUMS_4(c, i) SUMS_2(c, i), SUMS_2(c, i + 2)
-#define SUMS_8(c, i) SUMS_4(c, i), SUMS_4(c, i + 4)
-#define SUMS_12(c, i) SUMS_8(c, i), SUMS_4(c, i + 8)
-#define SUMS_16(c, i) SUMS_8(c, i), SUMS_8(c, i + 8)
+#define SUMS_6(c, i) SUMS_4(c, i), SUMS_2(c, i + 4)
+#define SUMS_8(c, i) SUMS_6(c, i), SUMS_2(c, i + 6)
+#define SUMS_10(c, i) SUMS_8(c, i), SUMS_2(c, i + 8)
+#define SUMS_12(c, i) SUMS_10(c, i), SUMS_2(c, i + 10)
+#define SUMS_14(c, i) SUMS_12(c, i), SUMS_2(c, i + 12)
+#define SUMS_16(c, i) SUMS_14(c, i), SUMS_2(c, i + 14)
 #define SUMS_18(c, i) SUMS_16(c, i), SUMS_2(c, i + 16)
 #define SUMS_20(c, i) SUMS_18(c, i), SUMS_2(c, i + 18)
 #define SUMS_22(c, i) SUMS_20(c, i), SUMS_2(c, i + 20)
 #define SUMS_24(c, i) SUMS_22(c, i), SUMS_2(c, i + 22)
-#define SUMS_32(c, i) SUMS_24(c, i), SUMS_8(c, i + 24)
+#define SUMS_26(c, i) SUMS_24(c, i), SUMS_2(c, i + 24)
+#define SUMS_28(c, i) SUMS_26(c, i), SUMS_2(c, i + 26)
+#define SUMS_30(c, i) SUMS_28(c, i), SUMS_2(c, i + 28)
+#define SUMS_32(c, i) SUMS_30(c, i), SUMS_2(c, i + 30)
 #define NAMES_1 "%0,%1,%2,%3"
 #define NAMES_2 NAMES_1 ",%4,%5,%6,%7"
 #define NAMES_4 NAMES_2 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define NAMES_8 NAMES_4 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define NAMES_12 NAMES_8 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
-#define NAMES_16 NAMES_12 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_6 NAMES_4 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define NAMES_8 NAMES_6 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_10 NAMES_8 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define NAMES_12 NAMES_10 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_14 NAMES_12 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define NAMES_16 NAMES_14 ",%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_18 NAMES_16 ",%64,%65,%66,%67,%68,%69,%70,%71"
 #define NAMES_20 NAMES_18 ",%72,%73,%74,%75,%76,%77,%78,%79"
 #define NAMES_22 NAMES_20 ",%80,%81,%82,%83,%84,%85,%86,%87"
 #define NAMES_24 NAMES_22 ",%88,%89,%90,%91,%92,%93,%94,%95"
-#define NAMES_32 NAMES_24 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108" \
-    ",%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define NAMES_26 NAMES_24 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define NAMES_28 NAMES_26 ",%104,%105,%106,%107,%108,%109,%110,%111"
+#define NAMES_30 NAMES_28 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define NAMES_32 NAMES_30 ",%120,%121,%122,%123,%124,%125,%126,%127"
 #define WGMMA_IN(types, tiles, n, operands) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." types " {" NAMES_##tiles "}, " operands ", 1, 1, 1, 0;" \
                  : SUMS_##tiles("+f", 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
@@ -97,13 +110,18 @@ DEVICE void wgmma_wait() {
 WGMMA(1, 8, "{%4,%5,%6,%7}, %8")
 WGMMA(2, 16, "{%8,%9,%10,%11}, %12")
 WGMMA(4, 32, "{%16,%17,%18,%19}, %20")
+WGMMA(6, 48, "{%24,%25,%26,%27}, %28")
 WGMMA(8, 64, "{%32,%33,%34,%35}, %36")
+WGMMA(10, 80, "{%40,%41,%42,%43}, %44")
 WGMMA(12, 96, "{%48,%49,%50,%51}, %52")
+WGMMA(14, 112, "{%56,%57,%58,%59}, %60")
 WGMMA(16, 128, "{%64,%65,%66,%67}, %68")
 WGMMA(18, 144, "{%72,%73,%74,%75}, %76")
 WGMMA(20, 160, "{%80,%81,%82,%83}, %84")
 WGMMA(22, 176, "{%88,%89,%90,%91}, %92")
 WGMMA(24, 192, "{%96,%97,%98,%99}, %100")
+WGMMA(26, 208, "{%104,%105,%106,%107}, %108")
+WGMMA(28, 224, "{%112,%113,%114,%115}, %116")
 WGMMA(32, 256, "{%128,%129,%130,%131}, %132")
 // clang-format on
 

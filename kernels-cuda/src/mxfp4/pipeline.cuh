@@ -1,4 +1,4 @@
-// The warp-specialised pipeline of the wgmma kernels, on staged A and prepacked weights.
+// The warp-specialised pipeline of the wgmma kernels, on K-slices of A and prepacked weights.
 //
 // Constants: N_WARPS is a multiple of four, and shared memory has STAGES stages of a round each. In a round, each
 // consumer warpgroup along K takes one step. It widens its weights in registers while its earlier products run. One
@@ -81,6 +81,12 @@ struct Pipeline : Sums {
         }
     }
 
+    // Where this block's first step of a warpgroup `tile` lies among all of them. Tiles beyond the edge repeat the
+    // last.
+    DEVICE i64 first_step_of(i64 first_row, int tile) const {
+        return min(first_row / 64 + tile, (size.n - 1) >> 6) * all_steps + first_step;
+    }
+
     // Rounds are named by their first `step`.
     DEVICE void fetch_weights(const char* all_codes, const char* all_scales, i64 first_row, int step, int to) {
         const auto* codes = reinterpret_cast<const WarpgroupCodes*>(all_codes);
@@ -90,7 +96,7 @@ struct Pipeline : Sums {
                               count * WARPGROUP_TILES * (sizeof(WarpgroupCodes) + sizeof(WarpgroupScales)));
 #pragma unroll 1
         for (int tile = 0; tile < WARPGROUP_TILES; ++tile) {
-            const i64 from = min(first_row / 64 + tile, (size.n - 1) >> 6) * all_steps + first_step + step;
+            const i64 from = first_step_of(first_row, tile) + step;
             tma_copy(stages.codes[to][tile], codes + from, count * sizeof(WarpgroupCodes), &stages.full[to]);
             tma_copy(stages.scales[to][tile], scales + from, count * sizeof(WarpgroupScales), &stages.full[to]);
         }

@@ -35,8 +35,9 @@ struct Sums {
     const int all_steps = (k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
     const int first_step = rank * int(size.split_steps);
     const int steps = min(int(size.split_steps), all_steps - first_step);  // of this block
-    const i64 first_n = i64(blockIdx.x / CLUSTER) * N_WARPS * N_TILES * 16;
-    const i64 first_m = i64(blockIdx.y) * M_TILES * 8;
+    // The corner of the block's tile of C, which a persistent kernel moves.
+    i64 first_n = i64(blockIdx.x / CLUSTER) * N_WARPS * N_TILES * 16;
+    i64 first_m = i64(blockIdx.y) * M_TILES * 8;
     float sums[N_TILES][M_TILES][4] = {};
 
     DEVICE Sums(u16* c, const Extents& size) : c(c), size(size) {

@@ -29,6 +29,8 @@ inline void tma_copy_tile(void* to, const TensorMap& map, int x, int y, int z, u
     reinterpret_cast<model::Mbarrier*>(mbarrier)->count(-int(bytes), false);
 }
 
+inline void tma_prefetch_map(const TensorMap&) {}
+
 inline void tma_prefetch(const void* from, unsigned bytes) {
     if ((uintptr_t(from) | bytes) % 16) abort();
 }

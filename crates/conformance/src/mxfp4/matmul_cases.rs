@@ -133,6 +133,10 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     for &size in QUICK.iter().chain(large) {
         accuracy("shape", W4A4, size, &|| Operands::random(size, 0, 3, 1));
     }
+    // More tiles than a small device has blocks for, along both sides, and a K that ends within a K-slice.
+    for size in [(600, 270, 160, Layout::Prepacked)].into_iter().chain(large.iter().copied().skip(7)) {
+        accuracy("bf16 shape", Activations::Bf16, size, &|| Operands::random(size, 4, 1, 18));
+    }
     let size = (10, 35, 352, Layout::Prepacked);
     accuracy("bf16 activations", Activations::Bf16, size, &|| Operands::random(size, 0, 3, 2));
     accuracy("small A", W4A4, size, &|| Operands::random(size, -115, 5, 3));
@@ -248,7 +252,9 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     with_bias::<bf16>(suite, target, W4A4, (9, 131, 1056, Layout::Prepacked));
     with_bias::<f16>(suite, target, Activations::F16, (70, 37, 96, Layout::Prepacked));
     with_bias::<bf16>(suite, target, Activations::Bf16, (3, 5, 0, Layout::Plain));
-    any_candidate(suite, target);
+    any_candidate(suite, target, W4A4, |_| true);
+    // This kernel takes no quantised A.
+    any_candidate(suite, target, Activations::Bf16, |way| way.kernel() == "direct");
     property(suite, target);
 }
 
@@ -295,17 +301,26 @@ fn with_bias<T: Element>(
 }
 
 /// An even sample of each kernel's tilings, with K long enough to take a ring of stages round.
-fn any_candidate(suite: &mut Suite<'_>, target: &dyn Target) {
+fn any_candidate(
+    suite: &mut Suite<'_>,
+    target: &dyn Target,
+    activations: Activations,
+    is_wanted: fn(&Way) -> bool,
+) {
     let size @ (m, n, k, layout) = (11, 70, 32 * 141, Layout::Prepacked);
     let Ok(format) = Format::new(n, k, layout) else { return };
-    let (problem, each) = (Problem::new(m..=m, format), if suite.wants(Grade::Large) { 16 } else { 4 });
+    let (problem, each) = (
+        Problem::new(m..=m, format).with_activations(activations),
+        if suite.wants(Grade::Large) { 16 } else { 4 },
+    );
     let (mut ways, operands) =
         (target.every_matmul_way(&problem), LazyCell::new(|| Operands::<bf16>::random(size, 0, 3, 11)));
+    ways.retain(is_wanted);
     ways.sort_by_key(Way::kernel);
     for tilings in ways.chunk_by(|a, b| a.kernel() == b.kernel()) {
         for way in tilings.iter().rev().step_by((tilings.len() / each) | 1) {
             suite.case(&format!("mxfp4/matmul/any candidate/{}", way.name()), || {
-                operands.expect_right(m, W4A4, &operands.multiply(target, &problem, way, m)?)
+                operands.expect_right(m, activations, &operands.multiply(target, &problem, way, m)?)
             });
         }
     }

@@ -13,7 +13,7 @@ use super::planner::{Planner, Stack, has_tensor_cores};
 use super::problem::Work;
 use super::sorted::{self, GroupedArguments, Groups, LINE_BYTES, Multiplier, Product, through_rows};
 use crate::kernels::{THREADS, Type, multiprocessors};
-use crate::matmul::pipeline::Pipeline;
+use crate::matmul::pipeline::{PRODUCER_REGISTERS, Pipeline};
 use crate::matmul::tiling::{BASE_REGISTERS, Tiling};
 use crate::{Format, Layout};
 
@@ -88,6 +88,7 @@ impl Family<Work> for Wgmma {
             tiling: Tiling { n_tiles: N_TILES, m_tiles, n_warps, k_warps: 1, cluster: 1 },
             resident_blocks,
             registers: BASE_REGISTERS + 4 * N_TILES * m_tiles,
+            producer_registers: PRODUCER_REGISTERS,
             other_bytes: JOBS_BYTES,
         };
         vec![

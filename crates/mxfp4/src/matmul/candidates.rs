@@ -9,6 +9,7 @@ use gpu_core::{Capabilities, Plan, Result};
 use kernwright_tuning::Families;
 
 use super::cooperative::Cooperative;
+use super::direct::Direct;
 use super::mfma::Mfma;
 use super::mma_sync::MmaSync;
 use super::planner::Planner;
@@ -22,6 +23,7 @@ pub(super) static FAMILIES: LazyLock<Families<Product>> = LazyLock::new(|| {
     Families::default()
         .with::<MmaSync>()
         .with::<Wgmma>()
+        .with::<Direct>()
         .with::<Tcgen05>()
         .with::<Mfma>()
         .with::<Cooperative>()

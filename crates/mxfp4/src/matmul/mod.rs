@@ -4,6 +4,7 @@
 
 mod candidates;
 mod cooperative;
+mod direct;
 mod mfma;
 mod mma_sync;
 pub(crate) mod pipeline;
@@ -16,6 +17,7 @@ mod tcgen05;
 pub(crate) mod tiling;
 mod tuning;
 mod wgmma;
+mod wgmma_estimate;
 mod wgsl;
 
 pub(crate) use candidates::kernels;

@@ -3,10 +3,15 @@
 
 use gpu_core::Capabilities;
 
-use super::tiling::{RESERVED_SHARED_BYTES, ROW_STEP_BYTES, TILE_STEP_BYTES, Tiling, WARP};
+use super::tiling::{
+    BASE_REGISTERS, Counts, RESERVED_SHARED_BYTES, ROW_STEP_BYTES, TILE_STEP_BYTES, Tiling, WARP,
+};
+use crate::Format;
 
 pub(crate) const WARPGROUP_WARPS: usize = 4;
-const PRODUCER_REGISTERS: usize = 32;
+/// The registers of a producer that only copies consecutive bytes.
+pub(crate) const PRODUCER_REGISTERS: usize = 32;
+const FEWEST_STAGES: usize = 3;
 const MOST_STAGES: usize = 8;
 /// A stage's two mbarriers.
 const MBARRIERS_BYTES: usize = 16;
@@ -19,6 +24,8 @@ pub(crate) struct Pipeline {
     pub(crate) resident_blocks: usize,
     /// The registers that a consumer thread needs.
     pub(crate) registers: usize,
+    /// And a producer thread.
+    pub(crate) producer_registers: usize,
     /// The shared memory that the kernel needs beside its stages.
     pub(crate) other_bytes: usize,
 }
@@ -31,6 +38,55 @@ fn register_limit(warps: usize) -> usize {
 }
 
 impl Pipeline {
+    /// Those of the dense kernels. Many widths along M let the tiles of most shapes fill a whole number of waves.
+    pub(super) fn dense(producer_registers: usize) -> impl Iterator<Item = Self> {
+        const NARROW: Counts = Counts {
+            tiles: &[(1, 1), (1, 2), (2, 2), (1, 4), (2, 4), (1, 6), (1, 8), (2, 8)],
+            n_warps: &[4, 8, 12, 16],
+            k_warps: &[1, 2, 4],
+            clusters: &[1, 2, 3, 4, 6, 8],
+        };
+        const WIDE: Counts = Counts {
+            tiles: &[
+                (1, 10),
+                (1, 12),
+                (2, 12),
+                (1, 14),
+                (1, 16),
+                (2, 16),
+                (1, 18),
+                (1, 20),
+                (2, 18),
+                (1, 22),
+                (1, 24),
+                (1, 26),
+                (1, 28),
+                (1, 32),
+            ],
+            n_warps: &[4, 8, 12],
+            k_warps: &[1, 2],
+            clusters: &[1, 2, 3, 4, 6],
+        };
+        let pipelines = move |tiling: Tiling| {
+            let registers = BASE_REGISTERS + tiling.n_tiles * (4 * tiling.m_tiles + 12);
+            let other_bytes = tiling.reduction_bytes();
+            [1, 2, 3].map(|resident_blocks| Self {
+                tiling,
+                resident_blocks,
+                registers,
+                producer_registers,
+                other_bytes,
+            })
+        };
+        let tilings =
+            NARROW.tilings().into_iter().chain(WIDE.tilings()).filter(|tiling| tiling.warps() <= 16);
+        tilings.flat_map(pipelines).filter(|pipeline| pipeline.consumer_registers().is_some())
+    }
+
+    pub(super) fn fits(self, weights: Format, caps: &Capabilities) -> bool {
+        self.tiling.fits(weights, caps) && self.stages(caps) >= FEWEST_STAGES
+    }
+
     /// What `setmaxnreg` must give the consumer warps, out of those of a producer warpgroup: 0 if they have enough beside
     /// a single producer warp, and `None` if there cannot be enough.
     pub(crate) fn consumer_registers(self) -> Option<usize> {
@@ -40,7 +96,7 @@ impl Pipeline {
         }
         let warpgroups = warps / WARPGROUP_WARPS;
         let all = (warpgroups + 1) * register_limit(warps + WARPGROUP_WARPS);
-        let each = (all - PRODUCER_REGISTERS) / warpgroups / 8 * 8;
+        let each = (all - self.producer_registers) / warpgroups / 8 * 8;
         (self.resident_blocks == 1 && self.registers <= each).then_some(each)
     }
 

@@ -1,7 +1,7 @@
 //! The rates behind the estimates for `mma.sync` and `wgmma`, for each architecture.
 //!
 //! `rates.tsv` holds them. `cargo xtask refit` writes the lines of each architecture that has measurements in
-//! `crates/mxfp4/measurements`. Any other has its published memory rate, and Hopper's for the rest.
+//! `tests/measurements`. Any other has its published memory rate, and Hopper's for the rest.
 
 use std::sync::LazyLock;
 
@@ -82,6 +82,10 @@ rates! {
     wgmma_launches,
     /// Elements of A through the staging kernel.
     staged_values_per_us,
+    /// As `wgmma_widen`, in the order that A has in memory.
+    direct_widen,
+    /// The direct kernel's launch.
+    direct_launch,
 }
 
 impl Rates {

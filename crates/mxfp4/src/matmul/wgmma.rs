@@ -1,4 +1,4 @@
-//! Hopper's family: a launch stages A, and the next multiplies it by prepacked weights with `wgmma`. Weights in
+//! Hopper's family on staged A: a launch stages A, and the next multiplies it by prepacked weights with `wgmma`. Weights in
 //! another layout are prepacked into scratch first.
 
 use std::fmt;
@@ -8,10 +8,11 @@ use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, pieces};
 use kernwright_kernels_cuda as cuda;
 use kernwright_tuning::Family;
 
-use super::pipeline::{Pipeline, WARPGROUP_WARPS};
+use super::pipeline::{PRODUCER_REGISTERS, Pipeline};
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
-use super::tiling::{BASE_REGISTERS, Counts, ROW_STEP_BYTES, Tiling};
+use super::tiling::{ROW_STEP_BYTES, Tiling};
+use super::wgmma_estimate;
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
 use crate::kernels::{Type, multiprocessors};
@@ -21,7 +22,6 @@ const STAGING_THREADS: usize = 128;
 const STEP_THREADS: usize = 4;
 /// The most blocks of the staging kernel for each multiprocessor. They stride over the rest.
 const MOST_STAGING_BLOCKS: usize = 10;
-const FEWEST_STAGES: usize = 3;
 
 gpu_core::arguments! {
     struct StageArguments {
@@ -98,36 +98,7 @@ impl fmt::Display for Wgmma {
 
 impl Family<Product> for Wgmma {
     fn candidates() -> Vec<Self> {
-        const COUNTS: Counts = Counts {
-            tiles: &[
-                (1, 1),
-                (1, 2),
-                (2, 2),
-                (1, 4),
-                (2, 4),
-                (1, 8),
-                (2, 8),
-                (1, 12),
-                (1, 16),
-                (2, 16),
-                (1, 24),
-                (1, 32),
-            ],
-            n_warps: &[4, 8, 12, 16],
-            k_warps: &[1, 2, 4],
-            clusters: &[1, 2, 3, 4, 6, 8],
-        };
-        let pipelines = |tiling: Tiling| {
-            let registers = BASE_REGISTERS + tiling.n_tiles * (4 * tiling.m_tiles + 12);
-            let other_bytes = tiling.reduction_bytes();
-            [1, 2, 3].map(|resident_blocks| Pipeline { tiling, resident_blocks, registers, other_bytes })
-        };
-        let tilings = COUNTS.tilings().into_iter().filter(|tiling| tiling.warps() <= 16);
-        tilings
-            .flat_map(pipelines)
-            .filter(|pipeline| pipeline.consumer_registers().is_some())
-            .map(Self)
-            .collect()
+        Pipeline::dense(PRODUCER_REGISTERS).map(Self).collect()
     }
 
     fn kernels() -> Vec<&'static Declaration> {
@@ -139,38 +110,13 @@ impl Family<Product> for Wgmma {
     }
 
     fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
-        caps.has(MatrixUnit::Wgmma)
-            && self.0.tiling.fits(product.weights, caps)
-            && self.0.stages(caps) >= FEWEST_STAGES
+        caps.has(MatrixUnit::Wgmma) && self.0.fits(product.weights, caps)
     }
 
-    /// A multiprocessor's work and one block's latency overlap in part, so they are added in quadrature.
     fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
-        let Pipeline {
-            tiling: tiling @ Tiling { n_tiles, m_tiles, k_warps, cluster, .. },
-            resident_blocks,
-            ..
-        } = self.0;
         let Product { m, weights, ref rates, .. } = *product;
-        let blocks_each = tiling.blocks_each(weights, m, caps);
-        let waves = (blocks_each / resident_blocks as f64).ceil();
-        let rounds = tiling.split_steps(weights).div_ceil(k_warps) as f64;
-        let (warpgroups, tiles) = ((tiling.warps() / WARPGROUP_WARPS) as f64, (n_tiles * m_tiles) as f64);
-        let step = (rates.wgmma_widen * n_tiles as f64 + rates.wgmma_step_overhead)
-            .hypot(tiles * rates.wgmma_product);
-        let reduced = tiling.reduction_bytes() as f64;
-
-        let work = warpgroups * (rounds * step + tiles * rates.wgmma_store);
-        let busy = blocks_each * (work + reduced / rates.wgmma_reduction_bytes_per_us);
-        let round = rates.wgmma_step_exposed * step + rates.wgmma_round_latency;
-        let clusters = if cluster > 1 { rates.wgmma_cluster_latency } else { 0.0 };
-        let latency = waves * (rounds * round + reduced / rates.wgmma_lone_reduction_bytes_per_us + clusters);
-        // Room for blocks that never come costs stages, and lets two land on one multiprocessor.
-        let crowding = if resident_blocks as f64 > blocks_each { rates.wgmma_crowding } else { 1.0 };
         let staging = rates.wgmma_launches + m as f64 * weights.columns() as f64 / rates.staged_values_per_us;
-        let conversion =
-            if weights.layout() == Layout::Prepacked { 0.0 } else { rates.conversion(weights.codes_bytes()) };
-        Some(crowding * busy.hypot(latency) + staging + conversion)
+        Some(staging + wgmma_estimate::microseconds(self.0, rates.wgmma_widen, false, product, caps))
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {

@@ -1,0 +1,181 @@
+//! Hopper's family for A that is not quantised: one launch, persistent unless K is split, in which TMA reads A as it
+//! lies. Weights in another layout are prepacked into scratch first.
+
+use std::fmt;
+
+use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::{Capabilities, ElementType, MatrixUnit, Plan, Region, Result, TensorMap, pieces};
+use kernwright_kernels_cuda as cuda;
+use kernwright_tuning::Family;
+
+use super::pipeline::Pipeline;
+use super::planner::Planner;
+use super::problem::Product;
+use super::tiling::Tiling;
+use super::wgmma_estimate;
+use crate::Layout;
+use crate::codec::launches::ConvertKernel;
+use crate::kernels::{Type, VALUE_BYTES, multiprocessors};
+
+/// A K-slice of a row.
+const LINE_BYTES: u32 = 128;
+/// TMA's coordinates are 32 bits with a sign, and so are the kernel's counts of rows, bytes of a row and tiles.
+const MOST_COUNTED: usize = 1 << 30;
+/// With fewer rows in a tile, the dearer widening always costs more than staging A.
+const FEWEST_ROWS: usize = 32;
+/// The producer also walks the tiles.
+const PRODUCER_REGISTERS: usize = 40;
+
+gpu_core::arguments! {
+    struct DirectArguments {
+        /// Its bytes, in tiles of one K-slice.
+        a: TensorMap,
+        codes: Region as { cuda: "const char" },
+        scales: Region as { cuda: "const char" },
+        bias: Option<Region> as { cuda: "const u16" },
+        c: Region as { cuda: "u16" },
+        m: usize,
+        n: usize,
+        k_blocks: usize,
+        /// The steps of K that a block takes.
+        split_steps: usize,
+        /// Where in shared memory the partial sums go.
+        reduction_offset: usize,
+        /// The tiles of C along M.
+        tiles_down: usize,
+        /// And along N.
+        tiles_across: usize,
+    }
+}
+
+gpu_core::kernel! {
+    struct DirectKernel {
+        n_tiles: usize = 1,
+        m_tiles: usize = 32,
+        n_warps: usize = 8,
+        k_warps: usize = 1,
+        cluster: usize = 1,
+        a_type: Type = Type::Bf16,
+        biased: bool = false,
+        stages: usize = 3,
+        stages_bytes: usize = 222_768,
+        resident_blocks: usize = 1,
+        /// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
+        consumer_registers: usize = 232,
+    }
+    entry: "mxfp4_direct",
+    sources: [cuda::source("mxfp4/direct.cu").with_types("mxfp4/direct_operands.cuh")],
+    arguments: DirectArguments,
+}
+
+pub(super) struct Direct(Pipeline);
+
+impl fmt::Display for Direct {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "direct-{}-r{}", self.0.tiling, self.0.resident_blocks)
+    }
+}
+
+impl Direct {
+    fn is_persistent(&self) -> bool {
+        self.0.tiling.k_warps * self.0.tiling.cluster == 1
+    }
+}
+
+impl Family<Product> for Direct {
+    fn candidates() -> Vec<Self> {
+        Pipeline::dense(PRODUCER_REGISTERS)
+            .filter(|pipeline| pipeline.tiling.rows() >= FEWEST_ROWS)
+            .map(Self)
+            .collect()
+    }
+
+    fn kernels() -> Vec<&'static Declaration> {
+        vec![ConvertKernel::DECLARATION, DirectKernel::DECLARATION]
+    }
+
+    fn kind(&self, _: &Product, _: &Capabilities) -> &'static str {
+        "direct"
+    }
+
+    fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
+        let Product { weights, activations, .. } = *product;
+        caps.has(MatrixUnit::Wgmma)
+            && caps.features.tensor_maps
+            && !activations.is_quantized()
+            && weights.rows().max(weights.columns() * VALUE_BYTES) <= MOST_COUNTED
+            && self.0.fits(weights, caps)
+    }
+
+    fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
+        let rates = &product.rates;
+        Some(
+            rates.direct_launch
+                + wgmma_estimate::microseconds(
+                    self.0,
+                    rates.direct_widen,
+                    self.is_persistent(),
+                    product,
+                    caps,
+                ),
+        )
+    }
+
+    fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
+        let (Product { weights, activations, biased, .. }, pipeline) = (*product, self.0);
+        let tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } = pipeline.tiling;
+        let mut planner = Planner::new(product, caps);
+        planner.convert_weights(Layout::Prepacked)?;
+        let kernel = DirectKernel {
+            n_tiles,
+            m_tiles,
+            n_warps,
+            k_warps,
+            cluster,
+            a_type: activations.a_type(),
+            biased,
+            stages: pipeline.stages(caps),
+            stages_bytes: pipeline.stages_bytes(caps),
+            resident_blocks: pipeline.resident_blocks,
+            consumer_registers: pipeline.consumer_registers().unwrap_or(0),
+        };
+        let tiles_across = weights.rows().div_ceil(tiling.columns());
+        let most_down = MOST_COUNTED / (tiles_across * cluster).max(tiling.rows());
+        for rows in pieces(0..product.m, most_down * tiling.rows()) {
+            let tiles_down = rows.len().div_ceil(tiling.rows());
+            let arguments = DirectArguments {
+                a: slices(planner.a(&rows), rows.len(), tiling.rows()),
+                codes: planner.weights.codes,
+                scales: planner.weights.scales,
+                bias: planner.bias,
+                c: planner.c(&rows),
+                m: rows.len(),
+                n: weights.rows(),
+                k_blocks: weights.blocks(),
+                split_steps: tiling.split_steps(weights),
+                reduction_offset: pipeline.stages_bytes(caps),
+                tiles_down,
+                tiles_across,
+            };
+            let most_blocks = if self.is_persistent() {
+                pipeline.resident_blocks * multiprocessors(caps)
+            } else {
+                usize::MAX
+            };
+            let blocks = (tiles_down * tiles_across * cluster).min(most_blocks);
+            let launch = planner.plan.call(kernel.on(caps), arguments, [blocks, 1, 1], pipeline.threads());
+            launch.shared(pipeline.shared_bytes(caps)).cluster = cluster as u32;
+            launch.dependent = true;
+        }
+        Ok(planner.plan)
+    }
+}
+
+/// The `m` rows of `a` as K-slices of `tile_rows`, swizzled as `wgmma` reads them.
+fn slices(a: Region, m: usize, tile_rows: usize) -> TensorMap {
+    let row_bytes = a.bytes / m as u64;
+    let axes = vec![(row_bytes, 1, LINE_BYTES), (m as u64, row_bytes, tile_rows as u32), (1, a.bytes, 1)];
+    let mut map = TensorMap::new(a, ElementType::U8, axes);
+    map.swizzle_bytes = LINE_BYTES;
+    map
+}
