@@ -1,5 +1,6 @@
 //! Support for the tests that run Kernwright on every backend.
 
+pub mod estimates;
 pub mod generations;
 pub mod inventory;
 pub mod model;

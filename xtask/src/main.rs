@@ -21,6 +21,12 @@ kernels --out DIR
     Writes each kernel's cubin and PTX, or code object and assembly, for every target, with a table
     of registers, spills and shared memory. It needs NVRTC and clang 22, but no GPU.
 
+measure --out FILE
+    Times the likely MXFP4 candidates on an NVIDIA GPU, for about two minutes. Keep the file in tests/measurements.
+
+refit
+    Fits the rates of the MXFP4 estimates to the files in tests/measurements, and rewrites rates.tsv.
+
 package [--debug]
     Builds every crate's package and the wheel into target/package. --debug skips the wheel's release build.
 
@@ -29,6 +35,8 @@ try-packages
     snapshot of the working tree by git URL. It needs a wgpu device.";
 
 const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
+
+const ESTIMATES: [&str; 5] = ["run", "--quiet", "--package=kernwright-tests", "--bin=estimates", "--"];
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -43,6 +51,8 @@ fn main() -> ExitCode {
             "--",
             out,
         ])),
+        ["measure", "--out", out] => execute(cargo().args(ESTIMATES).args(["measure", out, "1", "600"])),
+        ["refit"] => execute(cargo().args(ESTIMATES).arg("refit").arg(root())),
         ["package"] => package::run(false),
         ["package", "--debug"] => package::run(true),
         ["try-packages"] => try_packages::run(),
