@@ -1,7 +1,7 @@
 //! `kernwright bench mxfp4`.
 
 use kernwright::mxfp4::{
-    self, Activations, DeviceMatrix, Element, Layout, Matmul, Matrix, Options, Problem, ScaleRule, f16,
+    self, Activations, DeviceMatrix, Element, Layout, Matmul, Matrix, Options, Problem, ScaleRule, bf16, f16,
 };
 use kernwright::{Backend, Buffer, Device, Result, Task};
 use kernwright_conformance::mxfp4::{Errors, measure};
@@ -42,15 +42,15 @@ impl Arguments {
             let mut times = Vec::new();
             for [m, n, k] in shapes {
                 expect_room::<f32>(m.max(n) * k)?;
-                let weights = mxfp4::host::quantize(&normal_bf16(n * k, 1), n, k, ScaleRule::default())?;
+                let weights = mxfp4::host::quantize(&layer_weights(n, k), n, k, ScaleRule::default())?;
                 let (activations, candidates) = (self.quantization.activations(), &self.candidates);
                 let rows = if activations == Activations::F16 {
-                    let a = normal(m * k, 0).into_iter().map(f16::from_f32).collect();
+                    let a = layer_inputs(m, k).map(f16::from_f32).collect();
                     device.run(Case { m, a, weights, activations, candidates, method: Method::Replayed })?
                 } else {
                     device.run(Case {
                         m,
-                        a: normal_bf16(m * k, 0),
+                        a: layer_inputs(m, k).map(bf16::from_f32).collect(),
                         weights,
                         activations,
                         candidates,
@@ -63,6 +63,24 @@ impl Arguments {
         }
         Ok(())
     }
+}
+
+/// Activations as a trained model has them: one channel in 100 is 100 times larger than the rest.
+fn layer_inputs(m: usize, k: usize) -> impl Iterator<Item = f32> {
+    normal(m * k, 0)
+        .into_iter()
+        .enumerate()
+        .map(move |(at, x)| if (at % k).is_multiple_of(100) { 100.0 * x } else { x })
+}
+
+/// Weights as a trained model has them: about 0.02 in size, with blocks whose scales spread over several powers of two.
+fn layer_weights(n: usize, k: usize) -> Vec<bf16> {
+    let mut weights = normal_bf16(n * k, 1);
+    for (block, exponent) in weights.chunks_mut(mxfp4::BLOCK).zip(normal(n * k / mxfp4::BLOCK, 2)) {
+        let size = 0.02 * exponent.exp2();
+        block.iter_mut().for_each(|x| *x = bf16::from_f32(size * x.to_f32()));
+    }
+    weights
 }
 
 #[derive(Clone, Copy)]
