@@ -12,7 +12,7 @@ use super::pipeline::Pipeline;
 use super::planner::Planner;
 use super::problem::Product;
 use super::tiling::Tiling;
-use super::wgmma_estimate;
+use super::wgmma_estimate::{self, Costs};
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
 use crate::kernels::{Type, VALUE_BYTES, multiprocessors};
@@ -109,16 +109,13 @@ impl Family<Product> for Direct {
 
     fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
         let rates = &product.rates;
-        Some(
-            rates.direct_launch
-                + wgmma_estimate::microseconds(
-                    self.0,
-                    rates.direct_widen,
-                    self.is_persistent(),
-                    product,
-                    caps,
-                ),
-        )
+        let costs = Costs {
+            widen: rates.direct_widen,
+            product: rates.wgmma_product,
+            round_latency: rates.direct_round_latency,
+            is_persistent: self.is_persistent(),
+        };
+        Some(wgmma_estimate::microseconds(self.0, &costs, product, caps))
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {

@@ -12,7 +12,9 @@ use kernwright_tuning::Family;
 
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
-use super::tiling::{BASE_REGISTERS, Counts, RESERVED_SHARED_BYTES, TILE_M, TILE_STEP_BYTES, Tiling, WARP};
+use super::tiling::{
+    BASE_REGISTERS, Counts, Load, RESERVED_SHARED_BYTES, TILE_M, TILE_STEP_BYTES, Tiling, WARP,
+};
 use crate::Format;
 use crate::kernels::{KernelLayout, Type, multiprocessors};
 
@@ -257,7 +259,7 @@ impl Family<Product> for MmaSync {
             && self.shared_bytes(product.weights) <= caps.limits.shared_bytes as usize
     }
 
-    /// Instruction issue, one warp's latency and memory overlap in part, so they are added in quadrature.
+    /// Instruction issue, one warp's latency and memory overlap in part, so they are added as norms are.
     fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
         /// The registers of a multiprocessor, for each lane of a warp.
         const REGISTERS: usize = 2048;
@@ -266,12 +268,13 @@ impl Family<Product> for MmaSync {
         const FP4_STEP: f64 = 0.3;
         let Self { fused, fp4, tiling: tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } } =
             *self;
-        let Product { m, weights, ref rates, .. } = *product;
-        let blocks_each = tiling.blocks_each(weights, m, caps);
+        let Product { m, weights, activations, ref rates, .. } = *product;
+
         let by_registers = REGISTERS / (BASE_REGISTERS + n_tiles * (4 * m_tiles + 16)) / tiling.warps();
         let by_shared =
             caps.limits.shared_bytes as usize / (self.shared_bytes(weights) + RESERVED_SHARED_BYTES);
-        let waves = (blocks_each / by_shared.min(by_registers).max(1) as f64).ceil();
+        let Load { waves, blocks, has_spare_room } =
+            tiling.load(weights, m, by_shared.min(by_registers).max(1), caps);
 
         let steps = tiling.split_steps(weights);
         let rounds = steps.div_ceil(k_warps) as f64;
@@ -281,15 +284,17 @@ impl Family<Product> for MmaSync {
         let loads =
             if fused { (steps * m.min(tiling.rows())).div_ceil(TILE_M * tiling.warps()) as f64 } else { 0.0 };
 
-        let warp_issue = rounds * step + loads * rates.mma_load_a_issue + rates.mma_warp_issue;
+        let quantize = if activations.is_quantized() { rates.mma_quantize_issue } else { 0.0 };
+        let warp_issue = rounds * step + loads * (rates.mma_load_a_issue + quantize) + rates.mma_warp_issue;
         let reduction = tiling.reduction_bytes() as f64 / rates.mma_reduction_bytes_per_us;
-        let issue = blocks_each * (tiling.warps() as f64 / SCHEDULERS * warp_issue + reduction);
+        let issue = blocks * (tiling.warps() as f64 / SCHEDULERS * warp_issue + reduction);
         let round = rates.mma_step_stretch * step + rates.mma_round_latency;
-        let latency = waves * (rounds * round + loads * rates.mma_load_a_latency + rates.mma_block_latency);
+        let latency = waves * (rounds * round + loads * rates.mma_load_a_latency);
         let memory = weights.codes_bytes() as f64 / rates.memory_bytes_per_us;
         let clusters = if cluster > 1 { waves * rates.mma_cluster_latency } else { 0.0 };
         let launches = if fused { rates.fused_launch } else { rates.streamed_launches };
-        Some(issue.hypot(latency).hypot(memory) + clusters + launches)
+        let crowding = if has_spare_room { rates.mma_crowding } else { 1.0 };
+        Some(crowding * (issue.powi(3) + latency.powi(3)).cbrt().hypot(memory) + clusters + launches)
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {

@@ -39,6 +39,8 @@ rates! {
     mma_copy_issue,
     /// Issuing the fused kernel's load of a step of 8 rows of A.
     mma_load_a_issue,
+    /// Issuing their quantisation.
+    mma_quantize_issue,
     /// Issuing the start and the end of a warp.
     mma_warp_issue,
     /// Partial sums through shared memory.
@@ -49,9 +51,9 @@ rates! {
     mma_round_latency,
     /// The wait for the fused kernel's load of A.
     mma_load_a_latency,
-    /// The start and the end of a block.
-    mma_block_latency,
-    /// Those of a cluster, on top.
+    /// How many times slower a kernel is that has room for blocks that never come.
+    mma_crowding,
+    /// The start and the end of a cluster.
     mma_cluster_latency,
     /// The fused kernel's launch.
     fused_launch,
@@ -66,26 +68,30 @@ rates! {
     wgmma_product,
     /// Its stores of one MMA tile for each warp.
     wgmma_store,
-    /// Partial sums through shared memory, where other blocks hide the wait.
+    /// The wait for them.
+    wgmma_store_latency,
+    /// Partial sums through shared memory.
     wgmma_reduction_bytes_per_us,
-    /// The same for a block alone.
-    wgmma_lone_reduction_bytes_per_us,
-    /// The share of a step that a warpgroup alone cannot overlap with its next.
+    /// The share that each further warpgroup of a block adds, since they all wait for the same stage.
+    wgmma_lockstep,
+    /// The share of a step that no other warpgroup hides.
     wgmma_step_exposed,
     /// The wait for a round's stage.
     wgmma_round_latency,
-    /// The start and the end of a cluster.
+    /// The start and the end of a block.
+    wgmma_block_latency,
+    /// Those of a cluster, on top.
     wgmma_cluster_latency,
-    /// How many times slower a kernel is that leaves room for blocks that never come.
+    /// As `mma_crowding`.
     wgmma_crowding,
-    /// The launches that stage A and multiply.
-    wgmma_launches,
+    /// The launch that stages A.
+    staging_launch,
     /// Elements of A through the staging kernel.
     staged_values_per_us,
     /// As `wgmma_widen`, in the order that A has in memory.
     direct_widen,
-    /// The direct kernel's launch.
-    direct_launch,
+    /// As `wgmma_round_latency`, where TMA gathers the rows of A.
+    direct_round_latency,
 }
 
 impl Rates {

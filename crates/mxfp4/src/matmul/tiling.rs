@@ -5,7 +5,6 @@ use std::fmt;
 use gpu_core::{ArtifactFormat, Capabilities};
 
 use crate::Format;
-use crate::kernels::multiprocessors;
 
 pub(crate) const WARP: usize = 32;
 /// The rows of the weights in an MMA tile.
@@ -37,6 +36,15 @@ pub(crate) struct Tiling {
     pub(crate) k_warps: usize,
     /// The blocks of a cluster, which split K further.
     pub(crate) cluster: usize,
+}
+
+/// The work of the busiest multiprocessor.
+pub(super) struct Load {
+    pub(super) waves: f64,
+    /// Over all waves.
+    pub(super) blocks: f64,
+    /// Whether it could hold more blocks than it gets. Then others may get more than their share.
+    pub(super) has_spare_room: bool,
 }
 
 /// The counts that a family's tilings may have.
@@ -96,12 +104,15 @@ impl Tiling {
         [self.cluster * weights.rows().div_ceil(self.columns()), m.div_ceil(self.rows()), 1]
     }
 
-    /// The most blocks that one multiprocessor has to run.
-    pub(super) fn blocks_each(self, weights: Format, m: usize, caps: &Capabilities) -> f64 {
-        /// Clusters of three and more leave some multiprocessors without a place in one.
-        const USABLE_SHARE: f64 = 0.91;
-        let usable = multiprocessors(caps) as f64 * if self.cluster > 2 { USABLE_SHARE } else { 1.0 };
-        (self.grid(weights, m).map(|blocks| blocks as f64).iter().product::<f64>() / usable).ceil()
+    /// What the busiest multiprocessor has to do, if it has `room` for so many blocks at a time.
+    pub(super) fn load(self, weights: Format, m: usize, room: usize, caps: &Capabilities) -> Load {
+        let at_once = |blocks_each| caps.clusters_at_once(self.cluster, blocks_each).max(1);
+        let clusters = weights.rows().div_ceil(self.columns()).saturating_mul(m.div_ceil(self.rows()));
+        let full_waves = clusters.saturating_sub(1) / at_once(room);
+        let rest = clusters - full_waves * at_once(room);
+        let in_last_wave = (1..room).find(|&blocks_each| at_once(blocks_each) >= rest).unwrap_or(room);
+        let blocks = full_waves as f64 * room as f64 + in_last_wave as f64;
+        Load { waves: full_waves as f64 + 1.0, blocks, has_spare_room: blocks < room as f64 }
     }
 
     /// The shared memory in which the partial sums of split-K meet.

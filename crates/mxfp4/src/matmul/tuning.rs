@@ -41,10 +41,15 @@ impl<B: Backend> Matmul<B> {
     }
 }
 
-/// The largest M that is tuned with `m`: the next of 4, 8, 16, 24, 32, 48, 64, 96 and so on.
+/// The largest M that is tuned with `m`: the next of 4, 8, 16, 24, 32, 48, 64, and then four to an octave.
 fn tuned_rows(m: usize) -> usize {
-    let power = m.checked_next_power_of_two().unwrap_or(m).max(4);
-    if power >= 32 && m <= power / 4 * 3 { power / 4 * 3 } else { power }
+    let step = match m {
+        0..=4 => return 4,
+        5..=32 => 8,
+        33..=64 => 16,
+        _ => 1 << ((m - 1).ilog2() - 2),
+    };
+    m.checked_next_multiple_of(step).unwrap_or(m)
 }
 
 /// A multiplication at one M, as a [`Tuner`](kernwright_tuning::Tuner) sees it.
@@ -170,6 +175,9 @@ mod tests {
 
     #[test]
     fn rows_round_up_to_those_that_are_tuned() {
-        assert_eq!([0, 4, 5, 16, 17, 25, 33, 100].map(tuned_rows), [4, 4, 8, 16, 24, 32, 48, 128]);
+        assert_eq!(
+            [0, 4, 5, 16, 17, 25, 33, 65, 128, 1100].map(tuned_rows),
+            [4, 4, 8, 16, 24, 32, 48, 80, 128, 1280]
+        );
     }
 }

@@ -12,7 +12,7 @@ use super::pipeline::{PRODUCER_REGISTERS, Pipeline};
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
 use super::tiling::{ROW_STEP_BYTES, Tiling};
-use super::wgmma_estimate;
+use super::wgmma_estimate::{self, Costs};
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
 use crate::kernels::{Type, multiprocessors};
@@ -115,8 +115,14 @@ impl Family<Product> for Wgmma {
 
     fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
         let Product { m, weights, ref rates, .. } = *product;
-        let staging = rates.wgmma_launches + m as f64 * weights.columns() as f64 / rates.staged_values_per_us;
-        Some(staging + wgmma_estimate::microseconds(self.0, rates.wgmma_widen, false, product, caps))
+        let staging = rates.staging_launch + m as f64 * weights.columns() as f64 / rates.staged_values_per_us;
+        let costs = Costs {
+            widen: rates.wgmma_widen,
+            product: rates.wgmma_product,
+            round_latency: rates.wgmma_round_latency,
+            is_persistent: false,
+        };
+        Some(staging + wgmma_estimate::microseconds(self.0, &costs, product, caps))
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
