@@ -36,6 +36,13 @@ DEVICE void mbarrier_arrive(u64* mbarrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(mbarrier)) : "memory");
 }
 
+// Two E4M3 bytes, rounded to nearest and saturated. The first is the low one.
+DEVICE u32 pack_e4m3(float first, float second) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
 // ---- A whole warpgroup changes its registers a thread, within what the block was launched with.
 
 template <int COUNT>
@@ -49,6 +56,7 @@ DEVICE void setmaxnreg_increase() {
 }
 
 // ---- Warpgroup products: D (64 x 8 TILES) += A B, for 16 of K in bf16, or if IS_F16 in f16.
+// `wgmma_e4m3` takes 32 of K, overwrites D unless it ADDS, and keeps only about 14 bits of its sums.
 //
 // Each of four warps has 16 rows of A and D, laid out as for `mma_bf16`; B is in shared memory. A
 // product runs in the background, and neither its registers nor B may change until it has been waited for.
@@ -98,14 +106,19 @@ DEVICE void wgmma_wait() {
 #define NAMES_28 NAMES_26 ",%104,%105,%106,%107,%108,%109,%110,%111"
 #define NAMES_30 NAMES_28 ",%112,%113,%114,%115,%116,%117,%118,%119"
 #define NAMES_32 NAMES_30 ",%120,%121,%122,%123,%124,%125,%126,%127"
-#define WGMMA_IN(types, tiles, n, operands) \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." types " {" NAMES_##tiles "}, " operands ", 1, 1, 1, 0;" \
+#define WGMMA_IN(kind, tiles, n, operands) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n kind " {" NAMES_##tiles "}, " operands ";" \
                  : SUMS_##tiles("+f", 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 #define WGMMA(tiles, n, operands) \
     template <bool IS_F16> \
     DEVICE void wgmma(float (&d)[tiles][4], const u32 (&a)[4], u64 b) { \
-        if constexpr (IS_F16) WGMMA_IN("f16.f16", tiles, n, operands); \
-        else WGMMA_IN("bf16.bf16", tiles, n, operands); \
+        if constexpr (IS_F16) WGMMA_IN("k16.f32.f16.f16", tiles, n, operands ", 1, 1, 1, 0"); \
+        else WGMMA_IN("k16.f32.bf16.bf16", tiles, n, operands ", 1, 1, 1, 0"); \
+    } \
+    template <bool ADDS> \
+    DEVICE void wgmma_e4m3(float (&d)[tiles][4], const u32 (&a)[4], u64 b) { \
+        if constexpr (ADDS) WGMMA_IN("k32.f32.e4m3.e4m3", tiles, n, operands ", 1, 1, 1"); \
+        else WGMMA_IN("k32.f32.e4m3.e4m3", tiles, n, operands ", 0, 1, 1"); \
     }
 WGMMA(1, 8, "{%4,%5,%6,%7}, %8")
 WGMMA(2, 16, "{%8,%9,%10,%11}, %12")

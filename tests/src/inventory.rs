@@ -78,7 +78,7 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
         let most = if [2, 5, 7].contains(&index) { 1 } else { usize::MAX };
         uses.matmul(&mxfp4::Problem::new(m..=m, Format::new(n, k, layout)?), caps, most)?;
     }
-    let kinds = [Activations::default(), Activations::Bf16, Activations::F16];
+    let kinds = [Activations::default(), Activations::Bf16, Activations::F16, Activations::Fp8];
     for (&layout, activations) in Layout::ALL.iter().flat_map(|layout| kinds.map(|kind| (layout, kind))) {
         let format = Format::new(4096, 4096, layout)?;
         for m in [4, 512] {

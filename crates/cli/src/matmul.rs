@@ -56,6 +56,8 @@ enum Activations {
     Bf16,
     /// As f16, giving f16 (W4A16)
     F16,
+    /// Quantised to FP8, with a scale for each row (W4A8)
+    Fp8,
 }
 
 impl Quantization {
@@ -64,6 +66,7 @@ impl Quantization {
             Activations::Mxfp4 => mxfp4::Activations::Mxfp4(self.rule),
             Activations::Bf16 => mxfp4::Activations::Bf16,
             Activations::F16 => mxfp4::Activations::F16,
+            Activations::Fp8 => mxfp4::Activations::Fp8,
         }
     }
 }

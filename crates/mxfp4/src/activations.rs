@@ -15,6 +15,9 @@ pub enum Activations {
     Bf16,
     /// It is f16, as C then is, and is used as it is.
     F16,
+    /// It is bf16, and each row is quantised to FP8 (E4M3) under one power of two (W4A8). That speeds up products of many
+    /// rows on Hopper; elsewhere, and in experts, the rounded values are multiplied in bf16.
+    Fp8,
 }
 
 impl Default for Activations {
@@ -36,10 +39,11 @@ impl Activations {
     pub(crate) fn rule(self) -> Option<ScaleRule> {
         match self {
             Self::Mxfp4(rule) => Some(rule),
-            Self::Bf16 | Self::F16 => None,
+            Self::Bf16 | Self::F16 | Self::Fp8 => None,
         }
     }
 
+    /// Whether it is quantised to MXFP4.
     pub(crate) fn is_quantized(self) -> bool {
         self.rule().is_some()
     }
@@ -55,6 +59,7 @@ impl Activations {
             Self::Mxfp4(_) => "w4a4",
             Self::Bf16 => "w4a16",
             Self::F16 => "w4a16 f16",
+            Self::Fp8 => "w4a8",
         }
     }
 }

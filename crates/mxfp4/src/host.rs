@@ -95,10 +95,13 @@ pub(crate) fn products<T: Element, C: Send>(
     c.par_chunks_mut(TASK_ROWS * columns.max(1)).enumerate().try_for_each(|(task, c)| {
         let rows = c.len() / columns;
         let a = &a[task * TASK_ROWS * k..][..rows * k];
-        let a: Vec<f32> = match activations {
+        let mut a: Vec<f32> = match activations {
             Activations::Mxfp4(rule) => try_dequantize(&quantize(a, rows, k, rule)?)?,
-            Activations::Bf16 | Activations::F16 => collect(a.len(), a.iter().map(|&x| x.into()))?,
+            _ => collect(a.len(), a.iter().map(|&x| x.into()))?,
         };
+        if activations == Activations::Fp8 {
+            a.chunks_mut(k.max(1)).for_each(crate::fp8::round_row);
+        }
         let mut sums = zeros(rows * n)?;
         let mut all = ArrayViewMut2::from_shape((rows, n), &mut sums).expect("the rows are whole");
         let tiles = all.axis_chunks_iter_mut(Axis(1), TASK_WEIGHTS).enumerate().filter(|_| k > 0);

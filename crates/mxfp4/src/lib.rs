@@ -22,6 +22,7 @@ mod codec;
 mod element;
 pub mod experts;
 mod format;
+mod fp8;
 pub mod host;
 mod kernels;
 mod ladder;

@@ -14,8 +14,12 @@ constexpr int PRODUCER_WARPS = CONSUMER_REGISTERS ? 4 : 1;
 // What the consumers leave of the registers that the block is launched with.
 constexpr int WARPGROUPS = WARPS / 4 + 1;
 constexpr int PRODUCER_REGISTERS = 512 / WARPGROUPS / 8 * 8 * WARPGROUPS - (WARPGROUPS - 1) * CONSUMER_REGISTERS;
-// A K-slice is half a step: 128 bytes of each row of A.
+// A K-slice is 128 bytes of each row of A. A step has two, or one in FP8.
+#ifdef IN_FP8
+constexpr int STEP_SLICES = 1;
+#else
 constexpr int STEP_SLICES = 2;
+#endif
 constexpr int SLICE_BYTES = 8 * M_TILES * 128;
 // A warpgroup tile is 64 rows of the weights, whose steps follow each other in memory.
 constexpr int WARPGROUP_TILES = N_WARPS / 4 * N_TILES;

@@ -7,16 +7,7 @@
 
 #include "arguments/stage_slices.cuh"
 #include "activations.cuh"
-#include "../hopper.cuh"
-
-constexpr u32 PREFETCH_BYTES = 4096;
-
-DEVICE void prefetch(const char* from, i64 bytes) {
-    const i64 first = threadIdx.x * i64(gridDim.x) + blockIdx.x;
-    const i64 threads = i64(gridDim.x) * blockDim.x;
-    for (i64 at = first * PREFETCH_BYTES; at < bytes; at += threads * PREFETCH_BYTES)
-        tma_prefetch(from + at, min(bytes - at, i64(PREFETCH_BYTES)));
-}
+#include "prefetch.cuh"
 
 DEVICE u32 steps_of(const Arguments& args) { return (args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS; }
 
@@ -54,8 +45,7 @@ struct Quarter {
 };
 
 extern "C" __global__ void __launch_bounds__(128) mxfp4_stage_slices(const Arguments args) {
-    prefetch(args.codes.get(), 16 * args.prefetched_blocks);
-    prefetch(args.scales.get(), args.prefetched_blocks);
+    prefetch_weights(args);
     grid_dependency_wait();
     // Only now, so that the next launch may read the weights without waiting for this one.
     launch_dependents();

@@ -24,7 +24,7 @@ const LAYERS: [[usize; 2]; 8] = [
     [5760, 2880],
 ];
 const LAYER_ROWS: [usize; 6] = [1, 16, 64, 128, 512, 2048];
-const DRAWN_SHAPES: usize = 72;
+const DRAWN_SHAPES: usize = 108;
 /// Of each kernel, so many are timed that the estimate ranks first, and so many of the next drawn at random.
 const BEST: usize = 14;
 const DRAWN: usize = 4;
@@ -82,14 +82,23 @@ pub fn measure<B: Backend>(backend: &B, seed: u64, budget: Duration) -> Result<M
 }
 
 fn problems(random: &mut fastrand::Rng) -> Result<Vec<Problem>> {
-    let real = LAYERS.iter().flat_map(|&[n, k]| LAYER_ROWS.map(|m| problem([m, n, k], Activations::Bf16)));
+    let layers = LAYERS.iter().flat_map(|&[n, k]| LAYER_ROWS.map(|m| [m, n, k]));
+    let real =
+        layers.flat_map(|shape| [Activations::Bf16, Activations::Fp8].map(|kind| problem(shape, kind)));
     let ranking = RANKING.map(|shape| problem(shape, Activations::default()));
     let drawn = (0..DRAWN_SHAPES).map(|index| {
         let mut between = |least: f64, most: f64, step: usize| {
             (least * (most / least).powf(random.f64()) / step as f64).round() as usize * step
         };
         let shape = [between(1.0, 3000.0, 1), between(1024.0, 32768.0, 64), between(512.0, 16384.0, 32)];
-        problem(shape, if index % 6 == 0 { Activations::default() } else { Activations::Bf16 })
+        problem(
+            shape,
+            match index % 6 {
+                0 => Activations::default(),
+                1 | 2 => Activations::Fp8,
+                _ => Activations::Bf16,
+            },
+        )
     });
     real.chain(ranking).chain(drawn).collect()
 }

@@ -9,7 +9,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use gpu_core::{Capabilities, profiles};
-use kernwright_mxfp4::{Activations, Format, Layout, Problem, Tuning};
+use kernwright_mxfp4::{Activations, Format, Layout, Problem, ScaleRule, Tuning};
+
+const KINDS: [(&str, Activations); 3] =
+    [("w4a16", Activations::Bf16), ("w4a8", Activations::Fp8), ("w4a4", Activations::Mxfp4(ScaleRule::Even))];
 
 /// What was measured on one device.
 pub struct Measurements {
@@ -38,7 +41,7 @@ impl Shape {
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Problem { weights, activations, .. } = self.problem;
-        let kind = if activations == Activations::Bf16 { "w4a16" } else { "w4a4" };
+        let kind = KINDS.iter().find(|kind| kind.1 == activations).map_or("", |kind| kind.0);
         write!(f, "{}\t{}\t{}\t{kind}", self.m(), weights.rows(), weights.columns())?;
         self.times
             .iter()
@@ -84,7 +87,8 @@ impl FromStr for Measurements {
             let [m, n, k, kind, ref timed @ ..] = fields[..] else {
                 return Err("a line has no shape".into());
             };
-            let activations = if kind == "w4a16" { Activations::Bf16 } else { Activations::default() };
+            let activations =
+                KINDS.iter().find(|known| known.0 == kind).ok_or(format!("`{kind}` are no activations"))?.1;
             let mut times = Vec::new();
             for field in timed {
                 let (name, time) = field.split_once('=').ok_or(format!("`{field}` has no time"))?;

@@ -37,7 +37,32 @@ inline void tma_prefetch(const void* from, unsigned bytes) {
 
 inline void mbarrier_arrive(unsigned long long* mbarrier) { reinterpret_cast<model::Mbarrier*>(mbarrier)->count(0, true); }
 
+inline unsigned pack_e4m3(float first, float second) {
+    auto byte = [](float x) -> unsigned {
+        if (x != x) return 0x7f;
+        const int exponent = max(ilogbf(min(max(fabsf(x), 0x1p-6f), 448.f)), -6);
+        const int units = nearbyintf(ldexpf(min(fabsf(x), 448.f), 3 - exponent));
+        return (signbit(x) ? 0x80 : 0) | (8 * (exponent + 6) + units);
+    };
+    return byte(first) | byte(second) << 8;
+}
+
 namespace model {
+
+inline float from_e4m3(uint8_t byte) {
+    const int exponent = byte >> 3 & 15, fraction = byte & 7;
+    if (exponent == 15 && fraction == 7) return NAN;
+    return (byte & 0x80 ? -1 : 1) * (exponent ? ldexpf(8 + fraction, exponent - 10) : ldexpf(fraction, -9));
+}
+
+// In FP8, each term of a sum is first cut off 13 bits below the largest.
+inline float short_sum(const double* terms, int count) {
+    double largest = 0, sum = 0;
+    for (int i = 0; i < count; ++i) largest = fmax(largest, fabs(terms[i]));
+    const double unit = largest ? ldexp(1, ilogb(largest) - 13) : 1;
+    for (int i = 0; i < count; ++i) sum += trunc(terms[i] / unit) * unit;
+    return sum;
+}
 
 // The first or second 16 bytes of K in a column of B, as the PTX manual's matrix descriptor lays them out.
 inline const char* described(uint64_t descriptor, unsigned column, unsigned half) {
@@ -50,9 +75,11 @@ inline const char* described(uint64_t descriptor, unsigned column, unsigned half
 inline void finish(const Product& product) {
     struct Words { unsigned a[4]; };
     const Exchange<Words> lanes(*reinterpret_cast<const Words*>(product.a));
-    constexpr int count = 8;  // elements in 16 bytes
+    const bool is_fp8 = product.kind >= Kind::E4M3;
+    const int count = is_fp8 ? 16 : 8;  // elements in 16 bytes
     auto element = [&](const void* at, int k) -> double {
-        return (product.is_f16 ? from_f16 : from_bf16)(static_cast<const uint16_t*>(at)[k]);
+        if (is_fp8) return from_e4m3(static_cast<const uint8_t*>(at)[k]);
+        return (product.kind == Kind::F16 ? from_f16 : from_bf16)(static_cast<const uint16_t*>(at)[k]);
     };
     double rows[2][2][16];
     for (int at = 0; at < 4 * count; ++at) {
@@ -60,23 +87,35 @@ inline void finish(const Product& product) {
         rows[word % 2][word / 2][k] = element(&lanes[lane() / 4 * 4 + 4 * k / count].a[word], k % (count / 4));
     }
     for (unsigned at = 0; at < 4 * product.tiles; ++at) {
-        double sum = 0;
+        float& total = static_cast<float*>(product.d)[at];
+        double sum = 0, terms[33] = {product.kind == Kind::E4M3 ? total : 0};
         for (int half = 0; half < 2; ++half) {
             const char* b = described(product.b, at / 4 * 8 + lane() % 4 * 2 + at % 2, half);
-            for (int k = 0; k < count; ++k) sum += rows[at / 2 % 2][half][k] * element(b, k);
+            for (int k = 0; k < count; ++k) sum += terms[1 + 16 * half + k] = rows[at / 2 % 2][half][k] * element(b, k);
         }
-        add_truncating(static_cast<float*>(product.d)[at], sum);
+        if (is_fp8) total = short_sum(terms, 33);
+        else add_truncating(total, sum);
     }
 }
 
 }  // namespace model
 
 // A product reads shared memory as late as it may: when it is waited for.
-template <bool IS_F16, int TILES>
-void wgmma(float (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
+template <int TILES>
+void queue_wgmma(model::Kind kind, float (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
     model::Thread& thread = *model::self;
     if (thread.end_product - thread.first_product == model::MOST_PRODUCTS) abort();
-    thread.products[thread.end_product++ % model::MOST_PRODUCTS] = {d, {a[0], a[1], a[2], a[3]}, TILES, thread.product_groups, IS_F16, b};
+    thread.products[thread.end_product++ % model::MOST_PRODUCTS] = {d, {a[0], a[1], a[2], a[3]}, TILES, thread.product_groups, kind, b};
+}
+
+template <bool IS_F16, int TILES>
+void wgmma(float (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
+    queue_wgmma(IS_F16 ? model::Kind::F16 : model::Kind::BF16, d, a, b);
+}
+
+template <bool ADDS, int TILES>
+void wgmma_e4m3(float (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
+    queue_wgmma(ADDS ? model::Kind::E4M3 : model::Kind::E4M3_OVERWRITING, d, a, b);
 }
 
 template <int COUNT> void setmaxnreg_decrease() {}

@@ -50,7 +50,8 @@ struct Copy { void* to; const void* from; unsigned group; };
 constexpr unsigned MOST_COPIES = 512;
 
 // A warpgroup product that has not been waited for.
-struct Product { void* d; unsigned a[4], tiles, group; bool is_f16; uint64_t b; };
+enum class Kind { BF16, F16, E4M3, E4M3_OVERWRITING };
+struct Product { void* d; unsigned a[4], tiles, group; Kind kind; uint64_t b; };
 constexpr unsigned MOST_PRODUCTS = 8;
 
 struct Thread {

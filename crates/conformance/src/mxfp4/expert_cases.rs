@@ -48,6 +48,7 @@ impl Stack {
                 let (codes, scales) = reference::quantize(a, rule);
                 reference::dequantize(&codes, &scales)
             }
+            Activations::Fp8 => reference::round_to_fp8(a),
             _ => a.into(),
         };
         let sum = |column: usize| {
@@ -251,9 +252,10 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         [[1, 4, 32, 2880, 2880], [16, 4, 32, 2880, 2880], [3000, 4, 16, 256, 160], [300, 4, 8, 608, 544]];
     let sizes = quick.into_iter().chain(suite.wants(Grade::Large).then_some(large).into_iter().flatten());
     for (index, [tokens, top_k, experts, hidden, inner]) in sizes.enumerate() {
-        // In f16, one size for each kernel is enough.
-        let in_f16 = ([1, 2, 7].contains(&index) || index >= quick.len()).then_some(Activations::F16);
-        for activations in [Activations::Bf16, W4A4].into_iter().chain(in_f16) {
+        // In f16 and FP8, one size for each kernel is enough.
+        let others = ([1, 2, 7].contains(&index) || index >= quick.len())
+            .then_some([Activations::F16, Activations::Fp8]);
+        for activations in [Activations::Bf16, W4A4].into_iter().chain(others.into_iter().flatten()) {
             suite.case(
                 &format!("experts/layer/{tokens}x{top_k} of {experts}x{hidden}x{inner}/{activations:?}"),
                 || {

@@ -252,10 +252,78 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     with_bias::<bf16>(suite, target, W4A4, (9, 131, 1056, Layout::Prepacked));
     with_bias::<f16>(suite, target, Activations::F16, (70, 37, 96, Layout::Prepacked));
     with_bias::<bf16>(suite, target, Activations::Bf16, (3, 5, 0, Layout::Plain));
+    with_bias::<bf16>(suite, target, Activations::Fp8, (150, 37, 96, Layout::Prepacked));
+    fp8_cases(suite, target, large);
     any_candidate(suite, target, W4A4, |_| true);
     // This kernel takes no quantised A.
     any_candidate(suite, target, Activations::Bf16, |way| way.kernel() == "direct");
     property(suite, target);
+}
+
+/// W4A8's bound is loose, so most of these have sums that FP8 tensor cores hold exactly, and must meet that of W4A16.
+fn fp8_cases(suite: &mut Suite<'_>, target: &dyn Target, large: &[Size]) {
+    const FP8: Activations = Activations::Fp8;
+    let mut case = |name: &str, size: Size, bound: Activations, operands: &dyn Fn() -> Operands| {
+        let (Ok(format), mut kernels) = (Format::new(size.1, size.2, size.3), HashSet::new()) else { return };
+        let (m, operands) = (size.0, LazyCell::new(operands));
+        let problem = Problem::new(m..=m, format).with_activations(FP8);
+        // The best of each kernel, and on a real GPU every tiling of its own that is listed.
+        let is_wanted =
+            |way: &Way| kernels.insert(way.kernel()) || (way.kernel() == "fp8" && !large.is_empty());
+        for way in target.matmul_ways(&problem).into_iter().filter(is_wanted) {
+            suite.case(&format!("mxfp4/matmul/fp8 {name}/{m}x{}x{}/{}", size.1, size.2, way.name()), || {
+                operands.expect_right(m, bound, &operands.multiply(target, &problem, &way, m)?)
+            });
+        }
+    };
+    // Small integers times a power of two for each row, by scales that are close within a step, or else far apart.
+    let exact = |size @ (_, _, k, _): Size, exponent: i32, far: u8| {
+        let (mut operands, mut random) =
+            (Operands::<bf16>::random(size, exponent, 1, 19), Random::new(20, 0));
+        for row in operands.a.chunks_mut(k.max(1)) {
+            let unit = ((exponent + random.0.i32(-5..=5)) as f32).exp2();
+            row.iter_mut().for_each(|x| *x = bf16::from_f32(unit * f32::from(random.0.i8(-4..=4))));
+        }
+        operands.scales.iter_mut().step_by(173).for_each(|scale| *scale -= far);
+        operands
+    };
+    let sizes = [
+        (0, 5, 32, Layout::Plain),
+        (3, 5, 0, Layout::Plain),
+        (5, 37, 96, Layout::Plain),
+        (400, 270, 416, Layout::Prepacked),
+    ];
+    for &size in sizes.iter().chain(large.iter().skip(3)) {
+        case("shape", size, Activations::Bf16, &|| exact(size, 0, 0));
+    }
+    let size = (40, 70, 1056, Layout::Prepacked);
+    case("far blocks", size, Activations::Bf16, &|| exact(size, 0, 20));
+    case("small A", size, Activations::Bf16, &|| exact(size, -115, 0));
+    case("large A", size, Activations::Bf16, &|| exact(size, 115, 0));
+    case("wide spread", size, FP8, &|| Operands::random(size, 0, 40, 21));
+    case("not finite", size, FP8, &|| {
+        let mut operands = Operands::random(size, 0, 2, 22);
+        (operands.a[1056 + 40], operands.a[40 * 1056 - 1]) = (bf16::NAN, bf16::NEG_INFINITY);
+        (operands.scales[3 * 33], operands.scales[70 * 33 - 1]) = (255, 255);
+        operands
+    });
+    // Times the identity, A comes back as its quantised values. Each row has one of 128 fractions in 32 binades.
+    let size = (128, 32, 32, Layout::Prepacked);
+    let identity: Vec<_> = (0..32 * 32).map(|at| f64::from(at % 33 == 0)).collect();
+    let value =
+        |at: u16| bf16::from_bits(((at % 2) << 15) | ((100 + at / 32 % 7 * 9 + at % 32) << 7) | (at / 32));
+    let (codes, scales) = reference::quantize(&identity, ScaleRule::Floor);
+    let operands = Operands { a: (0..128 * 32).map(value).collect(), codes, scales };
+    let exactly = |row: &[bf16]| reference::round_to_fp8(&row.iter().map(|x| x.to_f64()).collect::<Vec<_>>());
+    let expected: Vec<_> = operands.a.chunks(32).flat_map(exactly).map(bf16::from_f64).collect();
+    let Ok(format) = Format::new(size.1, size.2, size.3) else { return };
+    let (problem, mut kernels) =
+        (Problem::new(size.0..=size.0, format).with_activations(FP8), HashSet::new());
+    for way in target.matmul_ways(&problem).iter().filter(|way| kernels.insert(way.kernel())) {
+        suite.case(&format!("mxfp4/matmul/fp8 quantises exactly/{}", way.name()), || {
+            expect_same("C", &operands.multiply(target, &problem, way, size.0)?, &expected)
+        });
+    }
 }
 
 /// The best of each kernel, with a bias. That is checked as one more block of K, in which A is 1 and then zeros.

@@ -8,10 +8,14 @@ use rayon::prelude::*;
 
 use super::reference;
 
+/// What FP8 tensor cores may lose, as a share of the sum of the products' magnitudes.
+const FP8_TOLERANCE: f64 = 1.0 / 64.0;
+
 /// How a product compares with the exact product of the same quantised operands.
 ///
 /// An output may be off by one rounding to its type, plus K 2^-23 times the sum of its products'
-/// magnitudes. It must be finite just where the exact output is, unless that overflows its type.
+/// magnitudes, and 2^-6 times that sum more in W4A8. It must be finite just where the exact output is,
+/// unless that overflows its type.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Errors {
@@ -49,9 +53,14 @@ pub fn measure<T: Element>(
         let (codes, scales) = reference::quantize(&a, rule);
         a = reference::dequantize(&codes, &scales);
     }
+    let mut tolerance = k as f64 * f64::from(f32::EPSILON);
+    if activations == Activations::Fp8 {
+        a = a.chunks(k.max(1)).flat_map(reference::round_to_fp8).collect();
+        tolerance += FP8_TOLERANCE;
+    }
     let column = |j: usize| {
         let weights = reference::dequantize(&codes[j * k / 2..][..k / 2], &scales[j * k / 32..][..k / 32]);
-        let shares = (0..m).map(|i| error_share(&a[i * k..][..k], &weights, c[i * n + j]));
+        let shares = (0..m).map(|i| error_share(&a[i * k..][..k], &weights, c[i * n + j], tolerance));
         shares
             .map(|share| Errors { wrong: usize::from(share > 1.0), worst: share })
             .fold(Errors::default(), merge)
@@ -63,7 +72,7 @@ fn merge(x: Errors, y: Errors) -> Errors {
     Errors { wrong: x.wrong + y.wrong, worst: x.worst.max(y.worst) }
 }
 
-fn error_share<T: Element>(a: &[f64], b: &[f64], found: T) -> f64 {
+fn error_share<T: Element>(a: &[f64], b: &[f64], found: T, tolerance: f64) -> f64 {
     let found = f64::from(found.into());
     const LANES: usize = 8;
     let (mut sums, mut sizes) = ([0.0; LANES], [0.0; LANES]);
@@ -74,7 +83,7 @@ fn error_share<T: Element>(a: &[f64], b: &[f64], found: T) -> f64 {
         }
     }
     let (exact, size): (f64, f64) = (sums.iter().sum(), sizes.iter().sum());
-    let slack = a.len() as f64 * f64::from(f32::EPSILON) * size;
+    let slack = tolerance * size;
     if found.is_infinite() && found == f64::from(T::nearest((exact + slack.copysign(exact)) as f32).into()) {
         return 0.0;
     }

@@ -40,6 +40,25 @@ fn quantize_block(block: &[f64], rule: ScaleRule) -> ([u8; 16], u8) {
     )
 }
 
+/// The values of a `row` once it has been quantised to E4M3.
+pub fn round_to_fp8(row: &[f64]) -> Vec<f64> {
+    if row.iter().any(|x| !x.is_finite()) {
+        return vec![f64::NAN; row.len()];
+    }
+    let largest = row.iter().fold(0.0, |largest, x| x.abs().max(largest));
+    let unit = (largest.log2().floor().max(-113.0) - 7.0).exp2();
+    let value = |code: u32| f64::from(if code < 8 { code } else { (8 + code % 8) << (code / 8 - 1) }) / 512.0;
+    let grid: Vec<_> = (0..127).map(value).collect();
+    let nearest = |&x: &f64| {
+        let y = x.abs() / unit;
+        let above = grid.partition_point(|&value| value <= y);
+        let (under, over) = (y - grid[above - 1], grid[above] - y);
+        let code = if under < over || (under == over && above % 2 == 1) { above - 1 } else { above };
+        (grid[code] * unit).copysign(x)
+    };
+    row.iter().map(nearest).collect()
+}
+
 /// The values of plain `codes` and `scales`.
 pub fn dequantize(codes: &[u8], scales: &[u8]) -> Vec<f64> {
     let block = |(codes, &scale): (&[u8], &u8)| -> [f64; 32] {

@@ -8,6 +8,7 @@ use super::epilogue::Epilogue;
 use super::problem::{LayerProblem, Routed, index_words};
 use crate::codec::launches::{launch_decode, launch_encode};
 use crate::format::BLOCK_BYTES;
+use crate::fp8::launch_rounding;
 use crate::kernels::{Encoded, Type, VALUE_BYTES, VECTOR, items, present};
 use crate::portable::{STAGED_BLOCK_BYTES, launch_stage};
 use crate::{Activations, BLOCK, Format};
@@ -93,8 +94,13 @@ impl<'a> Planner<'a> {
 
     /// So many `rows` of `a` as the kernels multiply them: as they are, as the bf16 values of their codes, or in WGSL
     /// staged.
-    pub(super) fn rounded(&mut self, a: Region, rows: usize, k_blocks: usize) -> Region {
+    pub(super) fn rounded(&mut self, mut a: Region, rows: usize, k_blocks: usize) -> Region {
         let blocks = rows * k_blocks;
+        if self.activations == Activations::Fp8 && blocks > 0 {
+            let rounded = self.take(blocks * BLOCK * VALUE_BYTES);
+            launch_rounding(self.plan, self.caps, (a, rounded), k_blocks);
+            (a, self.routing_is_ready) = (rounded, false);
+        }
         if !self.caps.accepts(ArtifactFormat::CudaSource) {
             let staged = self.take(blocks * STAGED_BLOCK_BYTES);
             launch_stage(self.plan, self.caps, self.activations, (a, staged), (rows, k_blocks));

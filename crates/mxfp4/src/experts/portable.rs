@@ -12,6 +12,7 @@ use super::planner::{EpilogueScalars, Planner, Stack};
 use super::problem::Work;
 use super::sorted::{self, COMBINE, GroupedArguments, Multiplier, Product, ROUTE};
 use crate::codec::launches::{DequantizeKernel, QuantizeKernel};
+use crate::fp8::RoundFp8;
 use crate::kernels::{KernelLayout, THREADS, Type, bands, most_items, present};
 use crate::portable::{
     CUDA_SHARED_BYTES, CUDA_SIDE, Stage, WGSL_COLUMNS, WGSL_ROWS, WGSL_THREADS, expect_short_products,
@@ -85,6 +86,7 @@ impl Family<Work> for Portable {
         vec![
             ROUTE,
             QuantizeKernel::DECLARATION,
+            RoundFp8::DECLARATION,
             DequantizeKernel::DECLARATION,
             Stage::DECLARATION,
             InCuda::DECLARATION,

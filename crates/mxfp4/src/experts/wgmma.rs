@@ -14,8 +14,8 @@ use super::problem::Work;
 use super::sorted::{self, GroupedArguments, Groups, LINE_BYTES, Multiplier, Product, through_rows};
 use crate::kernels::{THREADS, Type, multiprocessors};
 use crate::matmul::pipeline::{PRODUCER_REGISTERS, Pipeline};
-use crate::matmul::tiling::{BASE_REGISTERS, Tiling};
-use crate::{Format, Layout};
+use crate::matmul::tiling::{BASE_REGISTERS, ROW_STEP_BYTES, Tiling};
+use crate::{Activations, Format, Layout};
 
 const N_TILES: usize = 2;
 /// The producer's notes of its tiles.
@@ -89,6 +89,7 @@ impl Family<Work> for Wgmma {
             resident_blocks,
             registers: BASE_REGISTERS + 4 * N_TILES * m_tiles,
             producer_registers: PRODUCER_REGISTERS,
+            row_step_bytes: ROW_STEP_BYTES,
             other_bytes: JOBS_BYTES,
         };
         vec![
@@ -127,7 +128,7 @@ impl Multiplier for Wgmma {
 
     /// Unless its result must be rounded again, the first product stages the second's A.
     fn multiply_twice(&self, planner: &mut Planner<'_>, up: Product, down: Product) -> Result<()> {
-        if planner.activations.is_quantized() {
+        if planner.activations.is_quantized() || planner.activations == Activations::Fp8 {
             return through_rows(self, planner, up, down);
         }
         let hidden = take_slices(planner, down.groups, down.stack.format);

@@ -10,6 +10,7 @@ use kernwright_tuning::Families;
 
 use super::cooperative::Cooperative;
 use super::direct::Direct;
+use super::fp8::Fp8;
 use super::mfma::Mfma;
 use super::mma_sync::MmaSync;
 use super::planner::Planner;
@@ -24,6 +25,7 @@ pub(super) static FAMILIES: LazyLock<Families<Product>> = LazyLock::new(|| {
         .with::<MmaSync>()
         .with::<Wgmma>()
         .with::<Direct>()
+        .with::<Fp8>()
         .with::<Tcgen05>()
         .with::<Mfma>()
         .with::<Cooperative>()
@@ -76,7 +78,7 @@ pub fn plan(problem: &Problem, m: usize, caps: &Capabilities, candidate: Candida
     problem.check(m)?;
     let product = problem.at(m, caps);
     if m == 0 || problem.weights.rows() == 0 {
-        return Ok(Planner::new(&product, caps).plan);
+        return Ok(Planner::unrounded(&product, caps).plan);
     }
     FAMILIES.plan(candidate.0, &product, caps)
 }

@@ -1,4 +1,4 @@
-//! Hopper's family for A that is not quantised: one launch, persistent unless K is split, in which TMA reads A as it
+//! Hopper's family for A in 16 bits: one launch, persistent unless K is split, in which TMA reads A as it
 //! lies. Weights in another layout are prepacked into scratch first.
 
 use std::fmt;
@@ -8,23 +8,19 @@ use gpu_core::{Capabilities, ElementType, MatrixUnit, Plan, Region, Result, Tens
 use kernwright_kernels_cuda as cuda;
 use kernwright_tuning::Family;
 
-use super::pipeline::Pipeline;
+use super::pipeline::{MOST_COUNTED, Pipeline, WALKING_PRODUCER_REGISTERS};
 use super::planner::Planner;
 use super::problem::Product;
 use super::tiling::Tiling;
 use super::wgmma_estimate::{self, Costs};
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
-use crate::kernels::{Type, VALUE_BYTES, multiprocessors};
+use crate::kernels::{Type, VALUE_BYTES};
 
 /// A K-slice of a row.
 const LINE_BYTES: u32 = 128;
-/// TMA's coordinates are 32 bits with a sign, and so are the kernel's counts of rows, bytes of a row and tiles.
-const MOST_COUNTED: usize = 1 << 30;
 /// With fewer rows in a tile, the dearer widening always costs more than staging A.
 const FEWEST_ROWS: usize = 32;
-/// The producer also walks the tiles.
-const PRODUCER_REGISTERS: usize = 40;
 
 gpu_core::arguments! {
     struct DirectArguments {
@@ -76,15 +72,9 @@ impl fmt::Display for Direct {
     }
 }
 
-impl Direct {
-    fn is_persistent(&self) -> bool {
-        self.0.tiling.k_warps * self.0.tiling.cluster == 1
-    }
-}
-
 impl Family<Product> for Direct {
     fn candidates() -> Vec<Self> {
-        Pipeline::dense(PRODUCER_REGISTERS)
+        Pipeline::dense(WALKING_PRODUCER_REGISTERS)
             .filter(|pipeline| pipeline.tiling.rows() >= FEWEST_ROWS)
             .map(Self)
             .collect()
@@ -113,9 +103,9 @@ impl Family<Product> for Direct {
             widen: rates.direct_widen,
             product: rates.wgmma_product,
             round_latency: rates.direct_round_latency,
-            is_persistent: self.is_persistent(),
+            is_persistent: self.0.is_persistent(),
         };
-        Some(wgmma_estimate::microseconds(self.0, &costs, product, caps))
+        Some(product.rounding_microseconds() + wgmma_estimate::microseconds(self.0, &costs, product, caps))
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
@@ -154,12 +144,7 @@ impl Family<Product> for Direct {
                 tiles_down,
                 tiles_across,
             };
-            let most_blocks = if self.is_persistent() {
-                pipeline.resident_blocks * multiprocessors(caps)
-            } else {
-                usize::MAX
-            };
-            let blocks = (tiles_down * tiles_across * cluster).min(most_blocks);
+            let blocks = pipeline.blocks(tiles_down * tiles_across, caps);
             let launch = planner.plan.call(kernel.on(caps), arguments, [blocks, 1, 1], pipeline.threads());
             launch.shared(pipeline.shared_bytes(caps)).cluster = cluster as u32;
             launch.dependent = true;

@@ -294,7 +294,12 @@ impl Family<Product> for MmaSync {
         let clusters = if cluster > 1 { waves * rates.mma_cluster_latency } else { 0.0 };
         let launches = if fused { rates.fused_launch } else { rates.streamed_launches };
         let crowding = if has_spare_room { rates.mma_crowding } else { 1.0 };
-        Some(crowding * (issue.powi(3) + latency.powi(3)).cbrt().hypot(memory) + clusters + launches)
+        Some(
+            crowding * (issue.powi(3) + latency.powi(3)).cbrt().hypot(memory)
+                + clusters
+                + launches
+                + product.rounding_microseconds(),
+        )
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {

@@ -5,6 +5,7 @@
 mod candidates;
 mod cooperative;
 mod direct;
+mod fp8;
 mod mfma;
 mod mma_sync;
 pub(crate) mod pipeline;

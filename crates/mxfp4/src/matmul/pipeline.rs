@@ -7,10 +7,15 @@ use super::tiling::{
     BASE_REGISTERS, Counts, RESERVED_SHARED_BYTES, ROW_STEP_BYTES, TILE_STEP_BYTES, Tiling, WARP,
 };
 use crate::Format;
+use crate::kernels::multiprocessors;
 
 pub(crate) const WARPGROUP_WARPS: usize = 4;
 /// The registers of a producer that only copies consecutive bytes.
 pub(crate) const PRODUCER_REGISTERS: usize = 32;
+/// Those of one that also walks the tiles.
+pub(super) const WALKING_PRODUCER_REGISTERS: usize = 40;
+/// TMA's coordinates are 32 bits with a sign, and so are such a kernel's counts of rows, bytes of a row and tiles.
+pub(super) const MOST_COUNTED: usize = 1 << 30;
 const FEWEST_STAGES: usize = 3;
 const MOST_STAGES: usize = 8;
 /// A stage's two mbarriers.
@@ -26,6 +31,8 @@ pub(crate) struct Pipeline {
     pub(crate) registers: usize,
     /// And a producer thread.
     pub(crate) producer_registers: usize,
+    /// One step of a row of A.
+    pub(crate) row_step_bytes: usize,
     /// The shared memory that the kernel needs beside its stages.
     pub(crate) other_bytes: usize,
 }
@@ -75,12 +82,26 @@ impl Pipeline {
                 resident_blocks,
                 registers,
                 producer_registers,
+                row_step_bytes: ROW_STEP_BYTES,
                 other_bytes,
             })
         };
         let tilings =
             NARROW.tilings().into_iter().chain(WIDE.tilings()).filter(|tiling| tiling.warps() <= 16);
         tilings.flat_map(pipelines).filter(|pipeline| pipeline.consumer_registers().is_some())
+    }
+
+    /// Whether a kernel on persistent.cuh has its blocks walk the tiles.
+    pub(super) fn is_persistent(self) -> bool {
+        self.tiling.k_warps * self.tiling.cluster == 1
+    }
+
+    /// The blocks of such a kernel, for so many `tiles` of C.
+    pub(super) fn blocks(self, tiles: usize, caps: &Capabilities) -> usize {
+        match self.is_persistent() {
+            true => tiles.min(self.resident_blocks * multiprocessors(caps)),
+            false => tiles * self.tiling.cluster,
+        }
     }
 
     pub(super) fn fits(self, weights: Format, caps: &Capabilities) -> bool {
@@ -108,7 +129,7 @@ impl Pipeline {
     fn stage_bytes(self) -> usize {
         let tiling = self.tiling;
         let weights = tiling.warps() * tiling.n_tiles * TILE_STEP_BYTES;
-        tiling.k_warps * tiling.rows() * ROW_STEP_BYTES + weights + MBARRIERS_BYTES
+        tiling.k_warps * tiling.rows() * self.row_step_bytes + weights + MBARRIERS_BYTES
     }
 
     /// As many as fit.

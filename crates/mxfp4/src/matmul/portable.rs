@@ -11,6 +11,7 @@ use super::planner::Planner;
 use super::problem::Product;
 use super::wgsl;
 use crate::codec::launches::QuantizeKernel;
+use crate::fp8::RoundFp8;
 use crate::kernels::{KernelLayout, THREADS, Type, present};
 use crate::portable::{CUDA_SHARED_BYTES, CUDA_SIDE};
 
@@ -56,7 +57,8 @@ impl Family<Product> for Portable {
     }
 
     fn kernels() -> Vec<&'static Declaration> {
-        [vec![QuantizeKernel::DECLARATION, Multiply::DECLARATION], wgsl::kernels()].concat()
+        [vec![QuantizeKernel::DECLARATION, RoundFp8::DECLARATION, Multiply::DECLARATION], wgsl::kernels()]
+            .concat()
     }
 
     fn kind(&self, _: &Product, _: &Capabilities) -> &'static str {

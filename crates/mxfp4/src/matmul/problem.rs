@@ -68,6 +68,23 @@ pub(super) struct Product {
     pub(super) rates: Rates,
 }
 
+impl Product {
+    /// Those of a launch that passes over A.
+    pub(super) fn staging_microseconds(&self) -> f64 {
+        self.rates.staging_launch
+            + self.m as f64 * self.weights.columns() as f64 / self.rates.staged_values_per_us
+    }
+
+    /// What W4A8 adds to a family that multiplies in bf16.
+    pub(super) fn rounding_microseconds(&self) -> f64 {
+        if self.activations == Activations::Fp8 {
+            self.rates.fp8_rounding_launch + self.staging_microseconds()
+        } else {
+            0.0
+        }
+    }
+}
+
 impl fmt::Display for Product {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.weights.fmt(f)

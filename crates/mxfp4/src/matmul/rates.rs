@@ -92,6 +92,21 @@ rates! {
     direct_widen,
     /// As `wgmma_round_latency`, where TMA gathers the rows of A.
     direct_round_latency,
+
+    /// As `wgmma_widen`, to E4M3.
+    fp8_widen,
+    /// As `wgmma_product`, with the addition to the totals.
+    fp8_product,
+    /// As `wgmma_round_latency`.
+    fp8_round_latency,
+    /// What the wait for its products adds to that, for each MMA tile.
+    fp8_add_latency,
+    /// As `staging_launch`, with the search for each row's largest value.
+    fp8_staging_launch,
+    /// As `staged_values_per_us`.
+    fp8_staged_values_per_us,
+    /// What a launch that rounds A to E4M3 and keeps it in bf16 costs beyond one that stages it.
+    fp8_rounding_launch,
 }
 
 impl Rates {

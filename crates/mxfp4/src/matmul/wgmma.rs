@@ -114,8 +114,8 @@ impl Family<Product> for Wgmma {
     }
 
     fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
-        let Product { m, weights, ref rates, .. } = *product;
-        let staging = rates.staging_launch + m as f64 * weights.columns() as f64 / rates.staged_values_per_us;
+        let (rates, staging) =
+            (&product.rates, product.rounding_microseconds() + product.staging_microseconds());
         let costs = Costs {
             widen: rates.wgmma_widen,
             product: rates.wgmma_product,
@@ -130,11 +130,7 @@ impl Family<Product> for Wgmma {
         let tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } = pipeline.tiling;
         let mut planner = Planner::new(product, caps);
         planner.convert_weights(Layout::Prepacked)?;
-        // Weights that L2 can hold beside the last call's are fetched while A is being staged.
-        let is_small =
-            weights.layout() == Layout::Prepacked && weights.codes_bytes() as u64 <= caps.l2_bytes / 3;
-        let prefetched = is_small.then_some(planner.weights);
-
+        let prefetched = planner.worth_prefetching(weights);
         let stage = StageSlices { quantized: activations.is_quantized() }.on(caps);
         let multiply = Pipelined {
             n_tiles,
