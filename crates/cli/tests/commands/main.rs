@@ -334,6 +334,18 @@ fn a_tuned_winner_is_what_later_runs_use() {
 }
 
 #[test]
+fn a_layer_of_experts_is_tuned_for_every_smaller_number_of_tokens() {
+    let folder = Folder::new();
+    if has_wgpu(&folder) {
+        let tuned = folder.json("tune experts --shape 2x64x32 --experts 4 --top-k 2 --backend wgpu");
+        for (row, shape) in ["1x64x32", "2x64x32"].into_iter().enumerate() {
+            assert_eq!(tuned["rows"][row]["shape"], shape);
+            assert_eq!(tuned["rows"][row]["winner"]["verdict"], "right");
+        }
+    }
+}
+
+#[test]
 fn the_debug_switch_shows_each_choice_and_its_reason() {
     let folder = Folder::new();
     if has_wgpu(&folder) {
