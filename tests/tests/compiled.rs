@@ -52,7 +52,7 @@ impl Compiled {
 
 fn nvidia(caps: Capabilities) -> Option<Compiled> {
     let compiled = Compiled::new(&caps)?;
-    for entry in ["qr_strip", "qr_probe", "mxfp4_fused", "mxfp4_streamed"] {
+    for entry in ["qr_strip", "mxfp4_fused", "mxfp4_streamed"] {
         compiled.expect(&[entry], &[".entry"]);
     }
     compiled.expect(&["mxfp4_fused"], &["mma.sync"]);

@@ -166,8 +166,8 @@ fn blackwell_gets_its_own_instructions_on_every_ranking_shape_and_never_wgmma() 
 }
 
 #[test]
-fn single_products_are_never_offered_for_full_or_in_place() {
-    let (problem, caps) = (qr::Problem::new([64, 2048, 2048]), profiles::h100());
+fn lesser_products_are_never_offered_for_full_or_in_place() {
+    let (problem, caps) = (qr::Problem::new([64, 2048, 2048]), profiles::mi355x());
     let offers = |problem, accuracy| {
         qr::candidates(&problem, accuracy, &caps)
             .iter()
@@ -175,9 +175,9 @@ fn single_products_are_never_offered_for_full_or_in_place() {
     };
     assert!(offers(problem, qr::Accuracy::Fast));
     assert!(!offers(problem, qr::Accuracy::Full) && !offers(problem.in_place(), qr::Accuracy::Fast));
-    let single =
+    let split =
         qr::Options::default().with_candidate(qr::candidates(&problem, qr::Accuracy::Fast, &caps)[0]);
-    assert!(qr::Geqrf::prepare(&Collector::new(caps), problem, &single).is_err());
+    assert!(qr::Geqrf::prepare(&Collector::new(caps), problem, &split).is_err());
 }
 
 #[test]

@@ -20,8 +20,8 @@ pub enum Accuracy {
     Full,
     /// About three digits, as GPU MODE's qr_v2 task asks. In matrix 1-norms, R - Q^T A is within
     /// 20 min(m, 4096) eps of A and Q^T Q - I within 100 min(m, 4096) eps; and each column is within
-    /// 100 times `Full`'s bound. A device that gains by it tries single f16 products, checks each matrix
-    /// and redoes those that fall short. That needs A, so in place this is the same as `Full`.
+    /// 100 times `Full`'s bound. Only a device that gains by it uses less than full accuracy, which an AMD GPU does. In
+    /// place, this is the same as `Full`.
     Fast,
 }
 
@@ -100,7 +100,7 @@ impl Problem {
         self.output.unwrap_or(self.input)
     }
 
-    /// The accuracy to plan for: only a result that can be checked against A may be less than full.
+    /// The accuracy to plan for: in place it is always full.
     pub(crate) fn attainable(&self, accuracy: Accuracy) -> Accuracy {
         if self.output.is_some() { accuracy } else { Accuracy::Full }
     }

@@ -86,17 +86,12 @@ impl<B: Backend> Tunable<B> for Tuning {
 
     fn subject(&self, caps: &Capabilities) -> Subject<'_> {
         let Shape { batch, rows, columns } = self.problem.shape;
-        let order = |strides| if by_rows(strides) { "rows" } else { "columns" };
+        let shortlist = candidates(&self.problem, self.accuracy, caps);
+        // The layout does not change which candidate wins, nor does an accuracy that brings no other.
+        let is_full = shortlist.iter().all(|candidate| candidate.fits(&self.problem, Accuracy::Full, caps));
         Subject::new(Self::space(), &[batch, rows, columns])
-            .with_settings(format!(
-                "{}, {} to {}",
-                self.accuracy,
-                order(self.problem.input),
-                order(self.problem.h_strides())
-            ))
-            .with_shortlist(
-                candidates(&self.problem, self.accuracy, caps).iter().map(|candidate| candidate.0).collect(),
-            )
+            .with_settings(if is_full { Accuracy::Full } else { self.accuracy }.to_string())
+            .with_shortlist(shortlist.iter().map(|candidate| candidate.0).collect())
     }
 
     fn fits(&self, candidate: usize, caps: &Capabilities) -> bool {
@@ -192,6 +187,19 @@ mod tests {
         let space = Tuning::space();
         assert!(space.shipped_names().count() > 0);
         assert_eq!(space.shipped_names().find(|name| space.find(name).is_none()), None);
+    }
+
+    #[test]
+    fn what_was_tuned_serves_any_layout_and_fast_where_that_is_the_same_work() {
+        fn key(problem: Problem, accuracy: Accuracy, caps: &Capabilities) -> kernwright_tuning::Key {
+            let tuning = Tuning::new(&problem, accuracy);
+            kernwright_tuning::Key::new(&Tunable::<kernwright_cuda::Cuda>::subject(&tuning, caps), caps)
+        }
+        let (problem, [h100, mi355x]) = (Problem::new([8, 512, 512]), [gpu_core::profiles::h100(), gpu_core::profiles::mi355x()]);
+        let tuned = key(problem, Accuracy::Full, &h100);
+        assert_eq!(key(problem.in_place(), Accuracy::Full, &h100), tuned);
+        assert_eq!(key(problem, Accuracy::Fast, &h100), tuned);
+        assert_ne!(key(problem, Accuracy::Fast, &mi355x), key(problem, Accuracy::Full, &mi355x));
     }
 
     #[test]

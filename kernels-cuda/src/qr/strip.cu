@@ -44,7 +44,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     const u32 job = blockIdx.x;
 #endif
     const i64 matrix = job / u32(args.strips);
-    if (args.pass == REPAIR && verdict_of(args, matrix)->passed()) return;
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
     const i64 column = WIDTH * (args.first_strip + job % u32(args.strips) * args.strip_step);
     const int m = args.m, first_block = args.first_block, end_block = args.end_block;
@@ -54,7 +53,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     int* exponents = exponents_of(args, matrix) + column;
     char* reflectors = reflectors_of(args, matrix);
 
-    const bool first_visit = first_block == 0, checked = args.pass == ATTEMPT;
+    const bool first_visit = first_block == 0;
     const Columns source = first_visit ? strip_of(args.a, args.a_strides, args.m, args.n, matrix, column)
                                        : strip_of(args.h, args.h_strides, args.m, args.n, matrix, column);
 #pragma unroll
@@ -70,7 +69,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     if (s.warp == 0) {
         // Applying and factoring both pass a barrier before anything reads this.
         s.shared.exponents[s.own_column()] = exponent;
-        if (first_visit && (!args.factor || checked) && s.rank == 0) exponents[s.own_column()] = exponent;
+        if (first_visit && !args.factor && s.rank == 0) exponents[s.own_column()] = exponent;
     }
 
     apply(s, reflectors, first_block, end_block, args.n - column > 16);
@@ -81,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
         const i64 diagonal = min(args.m, args.n);
         const int count = min(diagonal - column, i64(WIDTH));
         const Reflector own = factor(s, count);
-        if (column + WIDTH < args.n || checked) published = reflectors + reflector_offset(end_block, s.end_tile);
+        if (column + WIDTH < args.n) published = reflectors + reflector_offset(end_block, s.end_tile);
         park_factors(s, own, published);
         if (s.rank == 0 && s.warp == 0 && s.own_column() < count)
             args.tau.get()[matrix * diagonal + column + s.own_column()] = own.tau;

@@ -1,13 +1,7 @@
 // Applies block reflectors to a strip on the tensor cores: C -= V (T^T (V^T C)).
-//
-// The large products come from strip_triple.cuh or strip_single.cuh. The small one is always split.
 #pragma once
 
-#if SINGLE
-#include "strip_single.cuh"
-#else
-#include "strip_triple.cuh"
-#endif
+#include "strip_products.cuh"
 
 // Sums the shares of V^T C, multiplies by T^T, and gives the result to every warp of the cluster. One
 // warp does this for each quarter of the columns. `step` counts the reflectors applied so far.
@@ -74,7 +68,7 @@ DEVICE void multiply_by_t(Strip& s, const uint4* t_factor, int step) {
 #pragma unroll
         for (int n = 0; n < 4; ++n) {
             const Split parts =
-                split((y[n][0] + y[n][2]) * (UNSCALE * Y_SCALE), (y[n][1] + y[n][3]) * (UNSCALE * Y_SCALE));
+                split((y[n][0] + y[n][2]) * UNSCALE, (y[n][1] + y[n][3]) * UNSCALE);
             to[32 * n + s.lane] = parts.high;
             to[32 * (4 + n) + s.lane] = parts.low;
         }

@@ -2,12 +2,11 @@
 
 use kernwright_qr::{Accuracy, Problem, Shape};
 
-use super::cases::{bits, expect, factor};
+use super::cases::{expect, factor};
 use super::inputs::{Profile, matrices};
-use crate::suite::{Suite, ensure, expect_same};
+use crate::suite::Suite;
 use crate::target::{Target, Way};
 
-/// Few matrices of the first shape pass the check, and many of the second.
 const QUICK_SHAPES: &[[usize; 3]] = &[[2, 70, 100], [1, 500, 65], [1, 128, 130]];
 const LARGE_SHAPES: &[[usize; 3]] = &[[12, 512, 512], [1, 5000, 300]];
 const LONGEST_SHAPES: &[[usize; 3]] = &[[3, 1024, 1024], [1, 1501, 1600]];
@@ -32,26 +31,5 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
                 expect(Accuracy::Fast, shape, &a, &factor(target, &problem, way, &a)?).map(drop)
             });
         }
-    }
-    each_matrix_is_judged_alone(suite, target);
-}
-
-/// Single products suit a tall dense matrix, but not one whose weight lies in a few rows.
-fn each_matrix_is_judged_alone(suite: &mut Suite<'_>, target: &dyn Target) {
-    let one = Shape::new(1, 1000, 100);
-    let (three, size) = (Problem::new(Shape { batch: 3, ..one }), one.len());
-    for way in ways(target, &three).into_iter().filter(|way| way.name().starts_with("single")) {
-        suite.case(&format!("qr/fast/each matrix alone/{}", way.name()), || {
-            let [dense, band] = [Profile::Dense, Profile::Band].map(|profile| matrices(one, profile, 0.0, 8));
-            let (h, tau) =
-                factor(target, &three, &way, &[&dense[..], &band, &vec![f32::NAN; size]].concat())?;
-            let part =
-                |index: usize| (h[index * size..][..size].to_vec(), tau[index * 100..][..100].to_vec());
-            let errors = expect(Accuracy::Fast, one, &dense, &part(0))?;
-            ensure!(!errors.meets(Accuracy::Full), "the dense matrix was redone for nothing: {errors}");
-            expect(Accuracy::Full, one, &band, &part(1))?;
-            ensure!(part(2).0.iter().any(|x| x.is_nan()), "NaN gave a finite result");
-            expect_same("H", bits(&part(0).0), bits(&factor(target, &Problem::new(one), &way, &dense)?.0))
-        });
     }
 }

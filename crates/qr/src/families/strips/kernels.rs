@@ -8,8 +8,6 @@ use crate::Strides;
 
 pub(crate) const ALL: &[&Declaration] = &[
     StripKernel::DECLARATION,
-    ProbeKernel::DECLARATION,
-    CheckKernel::DECLARATION,
     Tcgen05Kernel::DECLARATION,
     PublishKernel::DECLARATION,
     ReflectKernel::DECLARATION,
@@ -53,10 +51,6 @@ macro_rules! strip_kernel {
     };
 }
 
-gpu_core::choices! {
-    pub(crate) enum Pass { Only, Attempt, Repair }
-}
-
 gpu_core::arguments! {
     pub(crate) struct StripArguments {
         a: Region as { cuda: "const float" },
@@ -79,28 +73,12 @@ gpu_core::arguments! {
         factor: bool,
         /// Columns are scaled to magnitudes below 2 to this power.
         top_exponent: usize,
-        pass: Pass,
-        verdict_offset: usize,
     }
 }
 
 strip_kernel! {
     /// Updates and factors a strip.
-    StripKernel {
-        /// Whether updates take the high f16 parts alone.
-        single
-    },
-    "qr_strip", "qr/strip.cu", StripArguments
-}
-
-strip_kernel! {
-    /// Takes random probes through Q.
-    ProbeKernel { single }, "qr_probe", "qr/probe.cu", StripArguments
-}
-
-strip_kernel! {
-    /// Judges a factorisation by the probes.
-    CheckKernel {}, "qr_check", "qr/check.cu", StripArguments
+    StripKernel {}, "qr_strip", "qr/strip.cu", StripArguments
 }
 
 gpu_core::kernel! {
@@ -154,8 +132,7 @@ strip_kernel! {
     /// Applies Q or its transpose.
     ReflectKernel {
         /// Whether block reflectors are applied from the last to the first.
-        descends,
-        single
+        descends
     },
     "qr_reflect", "qr/reflect.cu", ReflectArguments
 }

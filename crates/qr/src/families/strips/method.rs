@@ -19,19 +19,17 @@ pub(crate) struct Strips {
     pub(crate) depth: Option<usize>,
     /// The parts of the batch that run independently, so that one fills the gaps of another.
     pub(crate) branches: usize,
-    /// Whether it starts with an attempt. That needs A to stay, and meets only `Accuracy::Fast`.
-    pub(crate) single: bool,
     /// Whether launches that only update use tcgen05.
     pub(crate) tcgen05: bool,
 }
 
 impl fmt::Display for Strips {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self { factor, update, .. }, kind) = (self, if self.single { "single-" } else { "" });
+        let Self { factor, update, .. } = self;
         match self.depth {
-            None => write!(f, "{kind}left-{factor}")?,
+            None => write!(f, "left-{factor}")?,
             Some(depth) if self.tcgen05 => write!(f, "tcgen05-ahead{depth}-{factor}")?,
-            Some(depth) => write!(f, "{kind}ahead{depth}-{factor}-{update}")?,
+            Some(depth) => write!(f, "ahead{depth}-{factor}-{update}")?,
         }
         if self.branches > 1 { write!(f, "-split{}", self.branches) } else { Ok(()) }
     }
@@ -47,7 +45,7 @@ impl Strips {
             return None;
         }
         let method = match shape.columns.div_ceil(WIDTH) {
-            0..=2 => Self { update: self.factor, depth: None, branches: 1, single: false, ..self },
+            0..=2 => Self { update: self.factor, depth: None, branches: 1, ..self },
             _ => self,
         };
         let fitted = |block: Block| {

@@ -10,9 +10,6 @@
 //! visit to every `depth`-th strip from s + 2. Each strip is thus visited once in `depth` steps, and
 //! has only one block left to apply when its own turn comes.
 //!
-//! An *attempt* does its updates with single f16 products. Random probes then estimate each column's
-//! error, and the same launches run again at full accuracy for the matrices that fell short.
-//!
 //! On a B200, the launches that only update may take another kernel, on tcgen05.
 
 pub(crate) mod cluster;
@@ -28,7 +25,7 @@ use kernwright_tuning::Family;
 use self::cluster::Block;
 pub(crate) use self::method::Strips;
 use super::planner::{Planner, Request};
-use crate::{Accuracy, Shape};
+use crate::Shape;
 
 const SLIM: Block = block(8, 2);
 const USUAL: Block = block(8, 4);
@@ -41,7 +38,7 @@ const fn block(warps: usize, tiles: usize) -> Block {
 }
 
 const fn left(factor: Block) -> Strips {
-    Strips { factor, update: factor, depth: None, branches: 2, single: false, tcgen05: false }
+    Strips { factor, update: factor, depth: None, branches: 2, tcgen05: false }
 }
 
 const fn ahead(factor: Block, update: Block, depth: usize) -> Strips {
@@ -63,8 +60,6 @@ const LEFT: [(usize, Block); 7] = [
 const FULL_LOAD: f64 = 12.0;
 /// The same, at which the updates outweigh the chain of factoring launches.
 const HALF_LOAD: f64 = 6.0;
-/// Single products leave an error that the check accepts only from about this size.
-const LEAST_ATTEMPTED: usize = 1280;
 /// Beyond so many columns, updates repay a deeper look-ahead even for one matrix.
 const MOST_SHALLOW_COLUMNS: usize = 3072;
 
@@ -84,8 +79,6 @@ const CANDIDATES: &[Strips] = &[
     // No rule says when these two are the fastest, so only the tuner chooses them.
     Strips { tcgen05: true, ..ahead(USUAL, USUAL, 1) },
     Strips { tcgen05: true, ..ahead(USUAL, USUAL, 4) },
-    Strips { single: true, ..left(USUAL) },
-    Strips { single: true, ..ahead(USUAL, USUAL, 8) },
 ];
 
 fn first_guess(request: &Request, caps: &Capabilities) -> Strips {
@@ -93,14 +86,10 @@ fn first_guess(request: &Request, caps: &Capabilities) -> Strips {
     let load = |block: Block| {
         batch as f64 * rows.div_ceil(block.warp_rows()) as f64 / f64::from(caps.multiprocessors.max(1))
     };
-    let attempts = request.accuracy == Accuracy::Fast
-        && rows.min(columns) >= LEAST_ATTEMPTED
-        && load(USUAL) >= HALF_LOAD;
     // On a full device the fewest passes win. Short of that the chain counts, and slim blocks shorten it while they
     // all fit at once.
     match LEFT.iter().find(|(most, _)| rows <= *most).filter(|_| load(USUAL) >= FULL_LOAD) {
         Some(&(_, block)) => left(block),
-        None if attempts => Strips { single: true, ..ahead(USUAL, USUAL, 8) },
         None => {
             let depth = if columns > MOST_SHALLOW_COLUMNS || load(USUAL) >= HALF_LOAD { 8 } else { 4 };
             ahead(if load(SLIM) <= HALF_LOAD { SLIM } else { USUAL }, USUAL, depth)
@@ -118,8 +107,7 @@ impl Family<Request> for Strips {
     }
 
     fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
-        let meets = !self.single || request.accuracy == Accuracy::Fast;
-        meets && request.is_f32() && self.fitted(request.problem.shape, caps).is_some()
+        request.is_f32() && self.fitted(request.problem.shape, caps).is_some()
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {

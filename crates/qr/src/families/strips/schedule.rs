@@ -6,7 +6,7 @@ use gpu_core::declare::{Specialise, Specialised};
 use gpu_core::{Error, Launch, Region, Result, pieces};
 
 use super::cluster::{Block, Cluster, MAX_CLUSTER, TILE_BYTES, TILE_ROWS};
-use super::kernels::{CheckKernel, Pass, ProbeKernel, StripArguments, StripKernel};
+use super::kernels::{StripArguments, StripKernel};
 use super::method::Strips;
 use super::tcgen05;
 use crate::Shape;
@@ -14,20 +14,17 @@ use crate::families::planner::{Operands, Planner, WIDTH};
 
 // These mirror kernels-cuda/src/qr/published.cuh.
 const T_BYTES: usize = 3072;
-const VERDICT_BYTES: usize = 16;
 /// A scaled column's norm is below 2 to this power.
 const NORM_EXPONENT: usize = 14;
-const CHECKERS: Cluster = Cluster { block: Block { warps: 8, tiles: 1 }, size: 1 };
 
 pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
     let shape = planner.problem.shape;
-    let (strips, tiles) = (shape.columns.div_ceil(WIDTH), shape.rows.div_ceil(TILE_ROWS));
-    let published = shape.reflectors().div_ceil(WIDTH).min(strips - usize::from(!method.single));
-    let verdict_offset = match published {
+    let strips = shape.columns.div_ceil(WIDTH);
+    let published = shape.reflectors().div_ceil(WIDTH).min(strips - 1);
+    let scratch_each = match published {
         0 => 0,
         blocks => strips * WIDTH * 4 + published_bytes(shape.rows, blocks),
     };
-    let scratch_each = verdict_offset + if method.single { VERDICT_BYTES + tiles * TILE_BYTES } else { 0 };
     let in_grid = planner.caps.limits.grid[0] as usize / strips / MAX_CLUSTER;
     let at_once = planner.at_once(scratch_each).min(in_grid).max(1);
     let branches = method.branches.min(at_once);
@@ -45,15 +42,10 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
                 matrices,
                 scratch,
                 scratch_each,
-                verdict_offset,
                 visits,
                 earlier,
             };
-            if method.single {
-                schedule.factor(Pass::Attempt)?;
-                schedule.check()?;
-            }
-            schedule.factor(if method.single { Pass::Repair } else { Pass::Only })?;
+            schedule.factor()?;
             earlier = schedule.earlier;
         }
     }
@@ -88,7 +80,6 @@ struct Work {
     blocks: Range<usize>,
     /// Whether to factor the strip afterwards.
     factor: bool,
-    pass: Pass,
 }
 
 /// Some matrices that go through their launches together.
@@ -98,7 +89,6 @@ struct Schedule<'p, 'a> {
     matrices: Range<usize>,
     scratch: Option<Region>,
     scratch_each: usize,
-    verdict_offset: usize,
     visits: Vec<Visit>,
     /// The launches that must end before the next stage starts.
     earlier: Vec<usize>,
@@ -111,35 +101,20 @@ impl Schedule<'_, '_> {
         (shape.columns.div_ceil(WIDTH), shape.reflectors().div_ceil(WIDTH))
     }
 
-    fn factor(&mut self, pass: Pass) -> Result<()> {
+    fn factor(&mut self) -> Result<()> {
         let ((strips, blocks), depth) = (self.counts(), self.method.depth);
         self.visits = vec![Visit::default(); strips];
         for strip in 0..blocks {
             // Both follow the last strip's launch. This one comes first, since the next step waits for it.
-            self.visit(strip..strip + 1, 1, strip, true, pass)?;
+            self.visit(strip..strip + 1, 1, strip, true)?;
             if let Some(depth) = depth.filter(|_| strip > 0) {
-                self.visit(strip + 1..strips, depth, strip, false, pass)?;
+                self.visit(strip + 1..strips, depth, strip, false)?;
             }
         }
         // The strips of a wide matrix that lie past its last reflector catch up.
         let step = depth.unwrap_or(1);
-        (blocks..blocks + step).try_for_each(|first| self.visit(first..strips, step, blocks, false, pass))?;
+        (blocks..blocks + step).try_for_each(|first| self.visit(first..strips, step, blocks, false))?;
         self.earlier = self.last_launches(0..strips);
-        Ok(())
-    }
-
-    fn check(&mut self) -> Result<()> {
-        let (strips, blocks) = self.counts();
-        let cluster = self.cluster(self.method.update, 0)?;
-        let (caps, unaligned) = (self.planner.caps, self.is_unaligned());
-        let probe = ProbeKernel { unaligned, ..ProbeKernel::of(cluster) }.on(caps);
-        let check = CheckKernel { unaligned, ..CheckKernel::of(CHECKERS) }.on(caps);
-        for (cluster, kernel, strips) in [(cluster, probe, 1), (CHECKERS, check, strips)] {
-            let work =
-                Work { strips: 0..strips, step: 1, blocks: 0..blocks, factor: false, pass: Pass::Attempt };
-            let after = std::mem::replace(&mut self.earlier, vec![self.planner.plan.launches.len()]);
-            self.launch(cluster, kernel, &work).after = after;
-        }
         Ok(())
     }
 
@@ -150,7 +125,6 @@ impl Schedule<'_, '_> {
         step: usize,
         end: usize,
         factor: bool,
-        pass: Pass,
     ) -> Result<()> {
         if range.is_empty() {
             return Ok(());
@@ -163,18 +137,16 @@ impl Schedule<'_, '_> {
             Some(last_block) => self.last_launches(strips.clone().chain([last_block])),
             None => self.earlier.clone(),
         };
-        // A launch that factors after one block would gain too little to be worth a kernel of its own.
-        let single = pass == Pass::Attempt && !(factor && self.method.depth.is_some());
         let (index, work) = (
             self.planner.plan.launches.len(),
-            Work { strips: range, step, blocks: first..end, factor, pass },
+            Work { strips: range, step, blocks: first..end, factor },
         );
         let launch = if self.method.tcgen05 && !factor {
             let shape = Shape { batch: self.matrices.len(), ..self.planner.problem.shape };
             let arguments = self.arguments(&work);
             tcgen05::launch(&mut self.planner.plan, self.planner.caps, shape, arguments)
         } else {
-            let kernel = StripKernel { unaligned: self.is_unaligned(), single, ..StripKernel::of(cluster) };
+            let kernel = StripKernel { unaligned: self.is_unaligned(), ..StripKernel::of(cluster) };
             self.launch(cluster, kernel.on(self.planner.caps), &work)
         };
         launch.after = after;
@@ -218,8 +190,6 @@ impl Schedule<'_, '_> {
             end_block: work.blocks.end,
             factor: work.factor,
             top_exponent: top_exponent(shape.rows),
-            pass: work.pass,
-            verdict_offset: self.verdict_offset,
         }
     }
 

@@ -6,9 +6,6 @@
 
 #include "strip_state.cuh"
 
-// What `subtract` wants Y multiplied by.
-constexpr float Y_SCALE = 1;
-
 // Starts copying the rows of reflector `block` that meet this warp's tile i. Always one group.
 DEVICE void fetch_tile(Strip& s, int i, const char* reflectors, int block, int end_block) {
     const int tile = s.tile(i) - 2 * block;
