@@ -118,7 +118,7 @@ fn blackwell<B: Backend>(row: &str, backend: &B) {
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "4ull << 61", "6ull << 61"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "| half << 5", ""),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:scaled-mma", "0x15 : 0x40", "0x51 : 0x40"),
-        ("qr/shape/5x65x65", "qr:tcgen05", "u32(transposed) << 16", "0"),
+        ("qr/fast/dense times 1e0/2x70x100", "qr:tcgen05", "u32(transposed) << 16", "0"),
     ];
     let try_out = |twinned: &Twinned<B>, trial: Trial| {
         let hold = |twinned: &Twinned<B>, mut selection: Selection| -> Report {

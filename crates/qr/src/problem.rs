@@ -15,12 +15,13 @@ pub enum Accuracy {
     /// LAPACK's class. With eps = 2^-23 and c = 12 sqrt(min(m, 4096)), each column of R - Q^T A is
     /// within c (eps |a| + 2^-126) in the 2-norm, where a is that column of A, and each column of
     /// Q^T Q - I is within c eps. Matrices of constant columns get 4c. This holds for every finite
-    /// input whose R is representable. In f64, eps is 2^-52, and 2^-1022 stands for 2^-126.
+    /// input whose R is representable. In f64, eps is 2^-52, and 2^-1022 stands for 2^-126. Where rows
+    /// fall in size, each also keeps its own digits, as in LAPACK.
     #[default]
     Full,
     /// About three digits, as GPU MODE's qr_v2 task asks. In matrix 1-norms, R - Q^T A is within
     /// 20 min(m, 4096) eps of A and Q^T Q - I within 100 min(m, 4096) eps; and each column is within
-    /// 100 times `Full`'s bound. Only a device that gains by it uses less than full accuracy, which an AMD GPU does. In
+    /// 100 times `Full`'s bound. Only a device that gains by it uses less than full accuracy, which an AMD GPU or a B200 may. In
     /// place, this is the same as `Full`.
     Fast,
 }

@@ -1,6 +1,7 @@
 // The operands of the launches that make up a factorisation on the tensor cores, as `StripArguments` gives them.
 //
-// Scratch holds, for each matrix, an exponent per column and the block reflectors.
+// Scratch holds, for each matrix, an exponent per column, a flag per strip that says whether it is graded, and the
+// block reflectors.
 #pragma once
 
 #include "published.cuh"
@@ -9,6 +10,10 @@ DEVICE int* exponents_of(const Arguments& args, i64 matrix) {
     return reinterpret_cast<int*>(args.scratch.get() + matrix * args.scratch_stride);
 }
 
+DEVICE int* graded_flags_of(const Arguments& args, i64 matrix) {
+    return exponents_of(args, matrix) + (args.n + WIDTH - 1) / WIDTH * WIDTH;
+}
+
 DEVICE char* reflectors_of(const Arguments& args, i64 matrix) {
-    return reinterpret_cast<char*>(exponents_of(args, matrix) + (args.n + WIDTH - 1) / WIDTH * WIDTH);
+    return args.scratch.get() + matrix * args.scratch_stride + args.reflectors_offset;
 }

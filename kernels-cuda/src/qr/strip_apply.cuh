@@ -67,8 +67,7 @@ DEVICE void multiply_by_t(Strip& s, const uint4* t_factor, int step) {
         if (CLUSTERED) __syncwarp();
 #pragma unroll
         for (int n = 0; n < 4; ++n) {
-            const Split parts =
-                split((y[n][0] + y[n][2]) * UNSCALE, (y[n][1] + y[n][3]) * UNSCALE);
+            const Split parts = split((y[n][0] + y[n][2]) * UNSCALE, (y[n][1] + y[n][3]) * UNSCALE);
             to[32 * n + s.lane] = parts.high;
             to[32 * (4 + n) + s.lane] = parts.low;
         }

@@ -8,6 +8,7 @@ mod known;
 mod lstsq;
 mod measure;
 mod routines;
+mod rows;
 
 pub use explicit::measure_explicit;
 pub use inputs::{Profile, matrices};
@@ -18,5 +19,6 @@ pub(crate) fn cases(suite: &mut crate::suite::Suite<'_>, target: &dyn crate::tar
     cases::cases(suite, target);
     fast::cases(suite, target);
     routines::cases(suite, target);
+    rows::cases(suite, target);
     lstsq::cases(suite, target);
 }

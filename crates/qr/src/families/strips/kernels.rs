@@ -63,6 +63,9 @@ gpu_core::arguments! {
         a_strides: Strides,
         h_strides: Strides,
         scratch_stride: usize,
+        reflectors_offset: usize,
+        /// Whether graded strips are looked for, and updated in f32.
+        keeps_rows: bool,
         first_strip: usize,
         strip_step: usize,
         strips: usize,

@@ -25,7 +25,7 @@ use kernwright_tuning::Family;
 use self::cluster::Block;
 pub(crate) use self::method::Strips;
 use super::planner::{Planner, Request};
-use crate::Shape;
+use crate::{Accuracy, Shape};
 
 const SLIM: Block = block(8, 2);
 const USUAL: Block = block(8, 4);
@@ -107,7 +107,9 @@ impl Family<Request> for Strips {
     }
 
     fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
-        request.is_f32() && self.fitted(request.problem.shape, caps).is_some()
+        // The tcgen05 kernel does not keep the digits of small rows.
+        let meets = !self.tcgen05 || request.accuracy == Accuracy::Fast;
+        meets && request.is_f32() && self.fitted(request.problem.shape, caps).is_some()
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {

@@ -14,6 +14,8 @@ use crate::families::planner::{Operands, Planner, WIDTH};
 
 // These mirror kernels-cuda/src/qr/published.cuh.
 const T_BYTES: usize = 3072;
+/// A line of the cache.
+const LINE_BYTES: usize = 128;
 /// A scaled column's norm is below 2 to this power.
 const NORM_EXPONENT: usize = 14;
 
@@ -23,7 +25,7 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
     let published = shape.reflectors().div_ceil(WIDTH).min(strips - 1);
     let scratch_each = match published {
         0 => 0,
-        blocks => strips * WIDTH * 4 + published_bytes(shape.rows, blocks),
+        blocks => reflectors_offset(shape) + published_bytes(shape.rows, blocks),
     };
     let in_grid = planner.caps.limits.grid[0] as usize / strips / MAX_CLUSTER;
     let at_once = planner.at_once(scratch_each).min(in_grid).max(1);
@@ -50,6 +52,11 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The size of a matrix's exponents and flags. It mirrors kernels-cuda/src/qr/factoring.cuh.
+fn reflectors_offset(shape: Shape) -> usize {
+    (shape.columns.div_ceil(WIDTH) * (WIDTH + 1) * size_of::<i32>()).next_multiple_of(LINE_BYTES)
 }
 
 /// The size of the first `blocks` block reflectors of a matrix.
@@ -183,6 +190,9 @@ impl Schedule<'_, '_> {
             a_strides,
             h_strides,
             scratch_stride: self.scratch_each,
+            reflectors_offset: reflectors_offset(shape),
+            // A lone strip meets no reflectors, and the tcgen05 kernel has no way in f32.
+            keeps_rows: self.scratch.is_some() && !self.method.tcgen05,
             first_strip: work.strips.start,
             strip_step: work.step,
             strips: work.strips.len().div_ceil(work.step),
