@@ -30,7 +30,7 @@ template <typename T> T min(T, T);
 template <typename T> T max(T, T);
 float fabsf(float), sqrtf(float), exp2f(float), fminf(float, float), fmaxf(float, float), copysignf(float, float);
 float fmaf(float, float, float);
-double fabs(double), sqrt(double), copysign(double, double), fma(double, double, double);
+double fabs(double), sqrt(double), rsqrt(double), copysign(double, double), fma(double, double, double);
 
 float __uint_as_float(unsigned);
 unsigned __float_as_uint(float);

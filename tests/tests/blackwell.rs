@@ -13,7 +13,8 @@ fn served(caps: &Capabilities) -> String {
 }
 
 fn qr_may_use_tcgen05(caps: &Capabilities) -> bool {
-    let pinned = qr::Options::default().with_accuracy(qr::Accuracy::Fast).with_candidate("tcgen05-ahead4-8x4");
+    let pinned =
+        qr::Options::default().with_accuracy(qr::Accuracy::Fast).with_candidate("tcgen05-ahead4-8x4");
     Geqrf::prepare(&Collector::new(caps.clone()), qr::Problem::new([2, 512, 512]), &pinned).is_ok()
 }
 

@@ -175,8 +175,7 @@ fn lesser_products_are_never_offered_for_full_or_in_place() {
     };
     assert!(offers(problem, qr::Accuracy::Fast));
     assert!(!offers(problem, qr::Accuracy::Full) && !offers(problem.in_place(), qr::Accuracy::Fast));
-    let split =
-        qr::Options::default().with_candidate(qr::candidates(&problem, qr::Accuracy::Fast, &caps)[0]);
+    let split = qr::Options::default().with_candidate(qr::candidates(&problem, qr::Accuracy::Fast, &caps)[0]);
     assert!(qr::Geqrf::prepare(&Collector::new(caps), problem, &split).is_err());
 }
 

@@ -85,8 +85,10 @@ pub enum Status {
     Solved = 0,
     /// Its columns, or its rows if it is wide, are dependent to within `rcond`.
     IllConditioned = 1,
-    /// It holds NaN or Inf.
+    /// A or B holds NaN or Inf. If it is only B, the columns that do not keep their solutions.
     NotFinite = 2,
+    /// A solution is too large for the type, and holds Inf or NaN. The other columns of B keep theirs.
+    Overflow = 3,
 }
 
 impl Status {
@@ -94,6 +96,7 @@ impl Status {
         match code {
             0 => Self::Solved,
             1 => Self::IllConditioned,
+            3 => Self::Overflow,
             _ => Self::NotFinite,
         }
     }

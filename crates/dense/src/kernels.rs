@@ -1,7 +1,7 @@
 //! What the declarations of kernels in f32 and f64 share.
 
 use gpu_core::declare::Source;
-use gpu_core::{Capabilities, ElementType, Error, Result};
+use gpu_core::{ArtifactFormat, Capabilities, ElementType, Error, MatrixUnit, Result};
 
 /// What the largest tiles of a portable kernel take in f64, with room to spare.
 const DOUBLE_SHARED_BYTES: u32 = 28 << 10;
@@ -16,6 +16,11 @@ pub use kernwright_kernels_wgsl::source as wgsl;
 /// The dynamic shared memory of a kernel that needs `bytes`. WGSL has none, and declares its own.
 pub fn dynamic_shared(caps: &Capabilities, bytes: usize) -> usize {
     if caps.features.dynamic_shared { bytes } else { 0 }
+}
+
+/// Whether it has NVIDIA's tensor cores, and with them warps of 32 that shuffle, and `cp.async`.
+pub fn has_tensor_cores(caps: &Capabilities) -> bool {
+    caps.has(MatrixUnit::MmaSync) && caps.accepts(ArtifactFormat::CudaSource)
 }
 
 /// Fails unless a device with `caps` can work in `real`.

@@ -3,6 +3,8 @@
 //! An [`Operation`] says what it takes and gives, and writes a *recipe*: a list of steps on parts of one matrix's
 //! arrays. [`Prepared`] turns that list into launches, and [`host::perform`] runs the same list on the CPU, so the two
 //! cannot drift apart. The steps that every factorisation needs are here. A factorisation adds its own.
+//!
+//! [`TriangularSolve`] is the one operation of this crate, and has an example.
 
 mod array;
 pub mod host;
@@ -16,6 +18,7 @@ mod scalar;
 mod schedule;
 mod shape;
 mod steps;
+mod triangular;
 mod wave;
 
 pub use array::{Array, Matrices, Outputs, Status};
@@ -25,6 +28,7 @@ pub use operation::Operation;
 pub use prepared::{Prepared, check_on, perform};
 pub use scalar::{Element, Real, Scalar};
 pub use shape::{Shape, Strides};
+pub use triangular::{Triangle, TriangularSolve};
 
 /// What an [`Operation`] writes its recipe with. Like the kernels, it may change between releases.
 #[doc(hidden)]

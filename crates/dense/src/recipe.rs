@@ -8,6 +8,7 @@ use crate::part::Part;
 use crate::wave::Wave;
 use crate::{Array, Matrices, Shape, Strides};
 
+const BUDGET: u64 = 1 << 30;
 /// A temporary with at least this many rows has its columns padded on a device, so that each is aligned.
 const LEAST_PADDED_ROWS: usize = 64;
 
@@ -28,17 +29,30 @@ pub trait Step: Send + Sync {
     }
 }
 
+/// How a step is run.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Manner {
+    pub(crate) once: bool,
+    pub(crate) urgent: bool,
+}
+
 /// A recipe's arrays and steps.
 pub struct Recipe {
     /// The inputs, the outputs, and then the temporaries.
     pub(crate) arrays: Vec<Array>,
     pub(crate) inputs: usize,
     pub(crate) operands: usize,
-    pub(crate) steps: Vec<Box<dyn Step>>,
+    pub(crate) steps: Vec<(Box<dyn Step>, Manner)>,
+    manner: Manner,
     /// The device that it is for, unless it is for the host.
     pub caps: Option<Capabilities>,
     /// The matrices that it is written for. It serves fewer with the same kernels.
     pub batch: usize,
+    /// The matrices that are taken to share the device, when work is cut into blocks. That changes the last bits of a
+    /// result, so it need not be `batch`.
+    pub sharing: usize,
+    /// The most scratch for a wave's temporaries, and again for a step's own, unless one matrix needs more.
+    pub budget: u64,
     /// The type that it works in.
     pub real: ElementType,
     /// The name of the candidate that it runs and why it is that one, if there was a choice.
@@ -57,6 +71,9 @@ impl Recipe {
             operands: arrays.len(),
             arrays,
             steps: Vec::new(),
+            manner: Manner::default(),
+            sharing: outputs[0].shape.batch.max(1),
+            budget: BUDGET,
             caps: caps.cloned(),
             batch: outputs[0].shape.batch,
             real: outputs[0].element,
@@ -82,7 +99,11 @@ impl Recipe {
         } else {
             rows
         };
-        let strides = Strides { matrix: column.saturating_mul(columns), row: 1, column };
+        let strides = Strides {
+            matrix: if self.manner.once { 0 } else { column.saturating_mul(columns) },
+            row: 1,
+            column,
+        };
         let array = Array::new("scratch", Matrices { shape: Shape::new(1, rows, columns), strides }, element);
         self.arrays.push(array);
         Part::whole(self.arrays.len() - 1, &array)
@@ -90,6 +111,24 @@ impl Recipe {
 
     /// Appends a step.
     pub fn add(&mut self, step: impl Step + 'static) {
-        self.steps.push(Box::new(step));
+        self.steps.push((Box::new(step), self.manner));
+    }
+
+    /// The steps that `write` adds run once for the whole batch, and the temporaries that it makes are shared by all
+    /// matrices. Those steps must read only what is shared, and write only such temporaries.
+    pub fn once<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let before = (self.manner.once, self.batch, self.sharing);
+        (self.manner.once, self.batch, self.sharing) = (true, self.batch.min(1), 1);
+        let written = write(self);
+        (self.manner.once, self.batch, self.sharing) = before;
+        written
+    }
+
+    /// The launches of the steps that `write` adds go before others that are ready.
+    pub fn urgently<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.manner.urgent, true);
+        let written = write(self);
+        self.manner.urgent = before;
+        written
     }
 }

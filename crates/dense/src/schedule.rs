@@ -8,8 +8,6 @@ use crate::part::Part;
 use crate::recipe::Recipe;
 use crate::wave::Wave;
 
-/// The most scratch for a wave's temporaries, and again for a step's own, unless one matrix needs more.
-const BUDGET: u64 = 1 << 30;
 /// The tallest matrix whose loops stay well short of lavapipe's limit.
 pub const SOFTWARE_ROWS: usize = 1 << 25;
 
@@ -22,25 +20,24 @@ pub fn plan(recipe: &Recipe, caps: &Capabilities, batch: usize) -> Result<Plan> 
         let declare = if index < recipe.inputs { Plan::input } else { Plan::output };
         declare(&mut plan, array.name, array.with_batch(batch).bytes(), array.element.bytes() as u64);
     }
-    let budget = BUDGET.min(caps.limits.region_bytes / 2);
-    let prepared = wave_size(recipe, caps, budget);
+    let budget = recipe.budget.min(caps.limits.region_bytes / 2);
+    let at_once = wave_size(recipe, caps, budget);
     let mut spare = Scratch::new(&mut plan);
     let mut starts: Vec<_> = (0..operands.len()).map(|slot| (plan.whole(SlotId(slot)), 0)).collect();
     for array in temporaries {
-        starts.push((spare.take(&mut plan, array.with_batch(prepared.min(batch)).bytes() as usize), 0));
+        starts.push((spare.take(&mut plan, array.with_batch(at_once.min(batch)).bytes() as usize), 0));
     }
     let mut before = Vec::new();
-    for matrices in pieces(0..batch, prepared) {
+    for matrices in pieces(0..batch, at_once) {
         starts[operands.len()..].iter_mut().for_each(|(_, first_matrix)| *first_matrix = matrices.start);
         let mut order = Order { before, steps: Vec::new() };
-        for step in &recipe.steps {
+        for (step, manner) in recipe.steps.iter().filter(|(_, manner)| !manner.once || matrices.start == 0) {
             let first = plan.launches.len();
             let mut wave = Wave {
                 plan: &mut plan,
                 caps,
                 real: recipe.real,
-                matrices: matrices.clone(),
-                prepared,
+                matrices: if manner.once { 0..1 } else { matrices.clone() },
                 budget: budget as usize,
                 starts: &starts,
                 spare,
@@ -48,6 +45,7 @@ pub fn plan(recipe: &Recipe, caps: &Capabilities, batch: usize) -> Result<Plan> 
             };
             step.plan(&mut wave)?;
             let uses = Uses { reads: step.reads(), writes: step.writes(), took_spare: wave.took_spare };
+            plan.launches[first..].iter_mut().for_each(|launch| launch.urgent |= manner.urgent);
             order.place(&mut plan, first, uses);
         }
         before = order.ends();
@@ -65,7 +63,8 @@ fn wave_size(recipe: &Recipe, caps: &Capabilities, budget: u64) -> usize {
         let room = caps.limits.region_bytes.saturating_sub(array.with_batch(1).bytes());
         room.checked_div(step(array)).map_or(u64::MAX, |more| more + 1)
     };
-    let in_budget = budget.checked_div(temporaries.iter().map(step).sum()).unwrap_or(u64::MAX);
+    let in_budget =
+        budget.checked_div(temporaries.iter().map(step).fold(0, u64::saturating_add)).unwrap_or(u64::MAX);
     operands.iter().map(in_region).fold(in_budget.min(recipe.batch as u64), u64::min).max(1) as usize
 }
 

@@ -17,9 +17,6 @@ pub struct Wave<'a> {
     pub real: ElementType,
     /// The matrices in hand. A step may narrow this for a while.
     pub matrices: Range<usize>,
-    /// The matrices in a wave of the batch that was prepared. Whatever chooses a kernel goes by this, so that a smaller
-    /// batch needs no other.
-    pub prepared: usize,
     /// The most scratch that a step should take for itself.
     pub budget: usize,
     /// Where each of the recipe's arrays starts, and the matrix that it starts with.
@@ -43,7 +40,7 @@ impl Wave<'_> {
     /// Where `part` of the matrices in hand lies. It must have entries.
     pub fn region(&self, part: Part) -> Region {
         let ((start, first_matrix), size) = (self.starts[part.array], part.element.bytes());
-        let offset = (self.matrices.start - first_matrix) * part.strides.matrix + part.at(0, 0);
+        let offset = self.matrices.start.saturating_sub(first_matrix) * part.strides.matrix + part.at(0, 0);
         start.slot.region(
             start.offset + (offset * size) as u64,
             (part.strides.span(self.shape(part)) * size) as u64,
@@ -53,6 +50,13 @@ impl Wave<'_> {
     /// The same, unless it is empty.
     pub fn region_if_any(&self, part: Part) -> Option<Region> {
         (!part.is_empty()).then(|| self.region(part))
+    }
+
+    /// How many of the matrices in hand can be taken as one, with their columns side by side: all, if they have one
+    /// `shared` part and each of their `own` follows the last matrix's, and otherwise one.
+    pub fn folding(&self, shared: Part, own: &[Part]) -> usize {
+        let follows = |part: &Part| part.strides.matrix == part.width * part.strides.column;
+        if shared.strides.matrix == 0 && own.iter().all(follows) { self.matrices.len() } else { 1 }
     }
 
     /// Scratch that is the step's own while it runs. All steps get the same bytes, so those that take any run in turn.

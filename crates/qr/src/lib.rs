@@ -35,8 +35,6 @@ pub use candidates::Candidate;
 #[doc(hidden)]
 pub use candidates::candidates;
 pub use factors::{Factors, Qr, Solution};
-#[doc(hidden)]
-pub use families::kernels;
 pub use geqrf::Geqrf;
 #[doc(hidden)]
 pub use geqrf::plan;
@@ -44,4 +42,6 @@ pub use gpu_core;
 pub use kernwright_dense::{Array, Matrices, Outputs, Real, Scalar, Shape, Status, Strides, bf16, f16};
 pub use problem::{Accuracy, Options, Problem};
 pub use routine::{Fit, Form, Mode, Prepared, Product, Routine, perform};
+#[doc(hidden)]
+pub use steps::kernels;
 pub use tuning::Tuning;

@@ -3,14 +3,14 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use gpu_core::{Backend, Buffer, Capabilities, ElementType, MatrixUnit, Result, require};
+use gpu_core::{Backend, Buffer, Capabilities, ElementType, Error, MatrixUnit, Result, require};
 use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable, Tuner};
 
 use crate::families::FAMILIES;
 use crate::{Accuracy, Candidate, Geqrf, Options, Problem, Shape, Strides, candidates};
 
 /// The batch that reproducible runs are planned for.
-const NOMINAL_BATCH: usize = 32;
+pub(crate) const NOMINAL_BATCH: usize = 32;
 /// The distinct matrices that a trial's batch repeats, and the matrices of it that are checked.
 const SAMPLES: usize = 7;
 
@@ -53,6 +53,12 @@ impl Tuning {
 
 fn by_rows(strides: Strides) -> bool {
     strides.column < strides.row
+}
+
+/// Checks that a pinned candidate exists, even for work that has no use for it.
+pub(crate) fn expect_known(options: &Options) -> Result<()> {
+    let unknown = options.candidate.as_ref().filter(|name| Tuning::space().find(name).is_none());
+    unknown.map_or(Ok(()), |name| Err(Error::InvalidArgument(format!("qr has no candidate `{name}`"))))
 }
 
 /// The candidate that `options` ask for, and why it is that one.
@@ -195,7 +201,8 @@ mod tests {
             let tuning = Tuning::new(&problem, accuracy);
             kernwright_tuning::Key::new(&Tunable::<kernwright_cuda::Cuda>::subject(&tuning, caps), caps)
         }
-        let (problem, [h100, mi355x]) = (Problem::new([8, 512, 512]), [gpu_core::profiles::h100(), gpu_core::profiles::mi355x()]);
+        let (problem, [h100, mi355x]) =
+            (Problem::new([8, 512, 512]), [gpu_core::profiles::h100(), gpu_core::profiles::mi355x()]);
         let tuned = key(problem, Accuracy::Full, &h100);
         assert_eq!(key(problem.in_place(), Accuracy::Full, &h100), tuned);
         assert_eq!(key(problem, Accuracy::Fast, &h100), tuned);

@@ -1,28 +1,92 @@
-// Fills matrices from others, an entry to a thread. The source is of type SOURCE_TYPE, and may be the target itself.
+// Fills matrices from others. The source is of type SOURCE_TYPE, and may be the target itself.
 //
-// Beyond the source the entries are zero, except on a diagonal that starts in the first row below it.
+// A block takes a tile of 1,024 entries: so many rows and columns of so many matrices, each a power of two. It reads
+// them in the source's order and writes them in the target's, and they change hands in shared memory.
 
 #include "arguments/copy.cuh"
 
-extern "C" __global__ void __launch_bounds__(256) dense_copy(const Arguments args) {
-    const i64 index = folded_block() * 256 + threadIdx.x, matrix = index / (args.rows * args.columns),
-              at = index % (args.rows * args.columns);
-    if (matrix >= args.batch) return;
-    const bool by_rows = args.to_strides.column < args.to_strides.row;
-    const i64 i = by_rows ? at / args.columns : at % args.rows, j = by_rows ? at % args.columns : at / args.rows;
-    real x = i - args.from_rows == j ? from_words(args.diagonal.low, args.diagonal.high) : 0;
-    if (i < args.from_rows && j < args.from_columns && !(args.upper && i > j)) {
-        const i64 from = place_of(args.from_strides, matrix, i, j), line = args.marking == ROW_SIGNS ? i : j;
-        if constexpr (SOURCE_TYPE == REAL)
-            x = reinterpret_cast<const real*>(args.source.get())[from];
-        else
-            x = widen_16<SOURCE_TYPE == FROM_BF16 ? BF16 : F16>(reinterpret_cast<const u16*>(args.source.get())[from]);
-        const bool is_signed = (args.marking == ROW_SIGNS || args.marking == COLUMN_SIGNS) && line < args.marks_count;
-        if (is_signed && top_word(reinterpret_cast<const real*>(
-                             args.marks.get())[matrix * args.marks_stride + line * args.marks_step]) >>
-                             31)
-            x = -x;
+constexpr int TILE_BITS = 10, THREADS = 256, EACH = (1 << TILE_BITS) / THREADS;
+
+struct Entry {
+    i64 matrix, i, j;
+    int place;  // in shared memory
+    bool exists;
+};
+
+struct Tile {
+    const Arguments& args;
+    const int row_bits = args.row_bits, column_bits = args.column_bits;
+    const u32 down = folded_block() % args.tiles_down, rest = folded_block() / args.tiles_down;
+    const u32 across = rest % u32(args.tiles_across), stack = rest / u32(args.tiles_across);
+
+    // This thread's entry `turn`, where neighbours take neighbouring entries of an array with these strides.
+    DEVICE Entry entry(int turn, const Strides& strides) const {
+        const int index = turn * THREADS + threadIdx.x, within = index & (1 << row_bits + column_bits) - 1;
+        const bool by_rows = strides.column < strides.row;
+        const int i = by_rows ? within >> column_bits : within & (1 << row_bits) - 1;
+        const int j = by_rows ? within & (1 << column_bits) - 1 : within >> row_bits;
+        const int place = index - within + (j << row_bits) + i;
+        const i64 matrix = (i64(stack) << TILE_BITS - row_bits - column_bits) + (index >> row_bits + column_bits);
+        const i64 row = (i64(down) << row_bits) + i, column = (i64(across) << column_bits) + j;
+        return {matrix, row, column, place + place / 32,
+                matrix < args.batch && row < args.rows && column < args.columns};
     }
-    if (args.marking == STATUS && reinterpret_cast<const int*>(args.marks.get())[matrix]) x = not_a_number();
-    args.to.get()[place_of(args.to_strides, matrix, i, j)] = x;
+
+    DEVICE bool in_source(const Entry& at) const {
+        return at.exists && at.i < args.from_rows && at.j < args.from_columns && !(args.upper && at.i > at.j);
+    }
+
+    DEVICE real read(const Entry& at) const {
+        const i64 from = place_of(args.from_strides, at.matrix, at.i, at.j);
+        if constexpr (SOURCE_TYPE == REAL) return reinterpret_cast<const real*>(args.source.get())[from];
+        const u32 bits = reinterpret_cast<const u16*>(args.source.get())[from];
+        return SOURCE_TYPE == FROM_BF16 ? widen_16<BF16>(bits) : widen_16<F16>(bits);
+    }
+
+    DEVICE real beyond(const Entry& at) const {
+        if (args.probes) return probe_value(at.i + at.j * args.rows);
+        return at.i == at.j ? from_words(args.diagonal.low, args.diagonal.high) : 0;
+    }
+
+    DEVICE real marked(const Entry& at, real x) const {
+        const i64 line = args.marking == ROW_SIGNS ? at.i : args.marking == ROOT_ON_DIAGONAL ? 0 : at.j;
+        if (line >= args.marks_count) return x;
+        const real mark = args.marks.get()[at.matrix * args.marks_stride + line * args.marks_step];
+        const u32 peak = magnitude_bits(mark);
+        switch (args.marking) {
+            case ROW_SIGNS:
+            case COLUMN_SIGNS:
+                return in_source(at) && top_word(mark) >> 31 ? -x : x;
+            case ROOT_ON_DIAGONAL:
+                return at.i == at.j ? root(mark) : x;
+            case OVER_NORMS:
+                return x / mark;
+            case GUARD:
+                return is_finite(peak) ? scale_by(x, guard_exponent(peak)) : 0;
+            default:
+                if (args.marking == UNGUARD_UPPER && at.i > at.j) return x;
+                return is_finite(peak) ? scale_by(x, -guard_exponent(peak)) : not_a_number();
+        }
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS) dense_copy(const __grid_constant__ Arguments args) {
+    const Tile tile{args};
+    real* const held = reinterpret_cast<real*>(shared_memory());
+    real values[EACH];
+#pragma unroll
+    for (int turn = 0; turn < EACH; ++turn) {
+        const Entry at = tile.entry(turn, args.from_strides);
+        values[turn] = tile.in_source(at) ? tile.read(at) : tile.beyond(at);
+    }
+#pragma unroll
+    for (int turn = 0; turn < EACH; ++turn)
+        held[tile.entry(turn, args.from_strides).place] = values[turn];
+    __syncthreads();
+#pragma unroll
+    for (int turn = 0; turn < EACH; ++turn) {
+        const Entry at = tile.entry(turn, args.to_strides);
+        if (at.exists)
+            args.to.get()[place_of(args.to_strides, at.matrix, at.i, at.j)] = tile.marked(at, held[at.place]);
+    }
 }

@@ -1,14 +1,14 @@
 // The type that the dense kernels work in: f64 if DOUBLE, and otherwise f32.
 //
 // A column whose squares sum to less than TINY_SQUARES, under a diagonal entry below DOMINANT, has lost accuracy to
-// underflow. Times BOOST it has not. Many values up to VAST can be squared and summed.
+// underflow. Times BOOST it has not.
 #pragma once
 
 #include "../common.cuh"
 
 #if DOUBLE
 using real = double;
-constexpr real TINY_SQUARES = 0x1p-900, DOMINANT = 0x1p-400, BOOST = 0x1p800, VAST = 0x1p400;
+constexpr real TINY_SQUARES = 0x1p-900, DOMINANT = 0x1p-400, BOOST = 0x1p800;
 constexpr int FRACTION_BITS = 20, EXPONENT_BIAS = 1023;  // of the top word
 
 DEVICE real from_words(i64 low, i64 high) { return __longlong_as_double(u64(high) << 32 | low); }
@@ -26,7 +26,7 @@ DEVICE real root(real x) { return sqrt(x); }
 DEVICE real with_sign(real x, real sign) { return copysign(x, sign); }
 #else
 using real = float;
-constexpr real TINY_SQUARES = 0x1p-100f, DOMINANT = 0x1p-36f, BOOST = 0x1p96f, VAST = 0x1p50f;
+constexpr real TINY_SQUARES = 0x1p-100f, DOMINANT = 0x1p-36f, BOOST = 0x1p96f;
 constexpr int FRACTION_BITS = 23, EXPONENT_BIAS = 127;
 
 DEVICE real from_words(i64, i64 high) { return __uint_as_float(high); }
@@ -41,6 +41,20 @@ DEVICE real with_sign(real x, real sign) { return copysignf(x, sign); }
 // These take the `magnitude_bits` of a value. The exponent is the one that brings it between 1 and 2.
 DEVICE int unit_exponent(u32 bits) { return EXPONENT_BIAS - max(int(bits >> FRACTION_BITS), 1); }
 DEVICE bool is_finite(u32 bits) { return bits >> FRACTION_BITS <= 2 * EXPONENT_BIAS; }
+
+// The exponent that brings a column with this peak within the range where nothing made of it over- or underflows. It is
+// 0 for all but extreme data.
+DEVICE int guard_exponent(u32 bits) {
+    constexpr int HIGHEST = sizeof(real) == 8 ? 256 : 64, LOWEST = sizeof(real) == 8 ? -256 : -32;
+    const int own = -unit_exponent(bits);
+    return bits == 0 ? 0 : max(min(own, HIGHEST), LOWEST) - own;
+}
+
+// Fixed values in no pattern that data is likely to have, with magnitudes from 1 to 2.
+DEVICE real probe_value(u32 index) {
+    const u32 bits = ((index + 1) * 0x9e3779b1u >> 7) * 0x85ebca6bu;
+    return (bits >> 31 ? -1 : 1) * (1 + real(bits >> 15 & 0xffff) / 0x10000);
+}
 
 DEVICE real not_a_number() { return from_words(0, 0x7fff0000); }
 

@@ -1,124 +1,77 @@
-// Factors tiny matrices, several to a block, and forms Q where that is asked for. A may be H itself.
+// Factors tiny matrices, and forms Q where that is asked for. A may be H itself.
 //
-// A thread has one column in shared memory, with its tau after it. Q later grows in the same place, from the
-// last reflector to the first.
+// Q grows in the place of the reflectors, from the last to the first.
 
 #include "arguments/packed.cuh"
+#include "packed_columns.cuh"
 
-DEVICE real dot_below(const real* x, const real* y, int j, int m) {
-    real sum = 0;
-#pragma unroll 2
-    for (int i = j + 1; i < m; ++i)
-        sum = fused(x[i], y[i], sum);
-    return sum;
-}
+extern "C" __global__ void __launch_bounds__(THREADS) qr_packed(const __grid_constant__ Arguments args) {
+    const Packed p{args.packing};
+    const int m = p.m, k = min(i64(m), args.n), q_columns = args.q_columns;
+    // Each takes `count` columns from `first` on, which are at `slot` in shared memory.
+    auto load = [&](i64 first, int count, int slot) {
+        const real* a = args.a.get() + first * args.a_strides.column;
+        p.each_entry(args.a_strides, m, count,
+                     [&](int place, int i, int j, i64 at) { p.column_of(place, slot + j)[i] = a[at]; });
+    };
+    auto sign = [&](int place, int j) -> real {
+        return args.nonnegative && j < k && top_word(p.column_of(place, j)[j]) >> 31 ? -1 : 1;
+    };
+    auto store = [&](i64 first, int count, int slot) {
+        real* h = args.h.get() + first * args.h_strides.column;
+        p.each_entry(args.h_strides, args.h_rows, count, [&](int place, int i, int j, i64 at) {
+            const real x = p.column_of(place, slot + j)[i];
+            h[at] = i <= first + j ? sign(place, i) * x : args.has_tau ? x : 0;
+        });
+    };
 
-// Turns rows j.. of `own` into a reflector.
-DEVICE void make_reflector(real* own, int j, int m) {
-    real squares = dot_below(own, own, j, m);
-    int exponent = 0;
-    if (squares < TINY_SQUARES) {
-        u32 peak = 0;
-        for (int i = j + 1; i < m; ++i)
-            peak = max(peak, magnitude_bits(own[i]));
-        own[m] = 0;
-        if (peak == 0) return;
-        exponent = unit_exponent(max(peak, magnitude_bits(own[j])));
-        for (int i = j; i < m; ++i)
-            own[i] = scale_by(own[i], exponent);
-        squares = dot_below(own, own, j, m);
-    }
-    const real top = own[j], norm = with_sign(root(fused(top, top, squares)), top), inverse = 1 / (top + norm);
-#pragma unroll 2
-    for (int i = j + 1; i < m; ++i)
-        own[i] *= inverse;
-    own[j] = exponent ? scale_by(-norm, -exponent) : -norm;
-    own[m] = (norm + top) / norm;
-}
-
-DEVICE void reflect(real* own, const real* v, int j, int m) {
-    const real weight = -v[m] * (own[j] + dot_below(v, own, j, m));
-    own[j] += weight;
-#pragma unroll 2
-    for (int i = j + 1; i < m; ++i)
-        own[i] = fused(weight, v[i], own[i]);
-}
-
-// Calls visit(i, j, offset) on this thread's share of a matrix in memory, in which neighbours take neighbouring
-// entries.
-template <typename Visit>
-DEVICE void each_entry(const Strides& strides, int rows, int columns, int own, int width, Visit visit) {
-    const bool by_columns = strides.row < strides.column;
-    const i64 near = by_columns ? strides.row : strides.column, far = by_columns ? strides.column : strides.row;
-    for (int along = own; along < (by_columns ? rows : columns); along += width) {
-#pragma unroll 8
-        for (int line = 0; line < (by_columns ? columns : rows); ++line)
-            visit(by_columns ? along : line, by_columns ? line : along, along * near + line * far);
-    }
-}
-
-extern "C" __global__ void __launch_bounds__(128) qr_packed(const Arguments args) {
-    const int m = args.m, n = args.n, k = min(m, n), pitch = (m + 1) | 1, q_columns = args.q_columns,
-              width = args.width;
-    const int place = threadIdx.x / u32(width), column = threadIdx.x % u32(width);
-    const i64 matrix = folded_block() * args.together + place;
-    const bool live = place < args.together && matrix < args.batch, in_a = live && column < n,
-               in_q = live && column < q_columns;
-    real* const columns = reinterpret_cast<real*>(shared_memory()) + (threadIdx.x - column) * pitch;
-    real* const own = columns + column * pitch;
-
-    const real* a = args.a.get() + matrix * args.a_strides.matrix;
-    if (live)
-        each_entry(args.a_strides, m, n, column, width, [&](int i, int j, i64 at) { columns[j * pitch + i] = a[at]; });
+    load(0, k, 0);
+    p.factor(k);
+    p.each_column(0, k, [&](int j) {
+        p.scale(p.column(j), 0, j + 1, -int(p.column(j)[m + 1]));
+        if (args.has_tau) args.tau.get()[p.matrix * k + j] = p.column(j)[m];
+    });
     __syncthreads();
-    int exponent = 0;
-    if (in_a) {
-        u32 peak = 0;
-        for (int i = 0; i < m; ++i)
-            peak = max(peak, magnitude_bits(own[i]));
-        exponent = unit_exponent(peak);
-        for (int i = 0; i < m; ++i)
-            own[i] = scale_by(own[i], exponent);
-    }
-    for (int j = 0; j < k; ++j) {
-        if (in_a && column == j) make_reflector(own, j, m);
+    store(0, k, 0);
+#pragma unroll 1
+    for (i64 first = k; first < args.n; first += p.width) {
+        const int count = min(args.n - first, i64(p.width));
+        __syncthreads();  // the turn before has been stored
+        load(first, count, args.packing.held);
         __syncthreads();
-        if (in_a && column > j) reflect(own, columns + j * pitch, j, m);
+        if (p.live && p.own < count) {
+            p.guard(p.passing());
+#pragma unroll 1
+            for (int j = 0; j < k; ++j)
+                p.reflect(p.passing(), j);
+            p.scale(p.passing(), 0, m, -int(p.passing()[m + 1]));
+        }
+        __syncthreads();
+        store(first, count, args.packing.held);
     }
+    if (!args.has_q) return;
 
-    for (int i = 0; in_a && i < min(column + 1, m); ++i)
-        own[i] = scale_by(own[i], -exponent);
-    __syncthreads();
-    auto sign = [&](int j) -> real {
-        return args.nonnegative && j < k && top_word(columns[j * pitch + j]) >> 31 ? -1 : 1;
-    };
-    real* const h = args.h.get() + matrix * args.h_strides.matrix;
-    auto store_h = [&](int i, int j, i64 at) {
-        h[at] = i <= j ? sign(i) * columns[j * pitch + i] : args.has_tau ? columns[j * pitch + i] : 0;
-    };
-    if (live) each_entry(args.h_strides, args.h_rows, n, column, width, store_h);
-    if (args.has_tau && live && column < k) args.tau.get()[matrix * k + column] = own[m];
-    if (q_columns == 0) return;
-
-    const real own_sign = live ? sign(column) : 1;
+    // A column's sign goes with it through every reflector. It waits where the exponent was.
+    p.each_column(0, k, [&](int j) { p.column(j)[m + 1] = sign(p.place, j); });
     __syncthreads();  // R has been read
-    // A column's sign goes with it through every reflector.
-    for (int i = 0; in_q && i < (column < k ? column : m); ++i)
-        own[i] = i == column;
+    p.each_column(0, q_columns, [&](int j) {
+        for (int i = 0; i < (j < k ? j : m); ++i)
+            p.column(j)[i] = i == j;
+    });
+#pragma unroll 1
     for (int j = k - 1; j >= 0; --j) {
-        if (in_q && column > j) reflect(own, columns + j * pitch, j, m);
+        p.each_column(j + 1, q_columns, [&](int later) { p.reflect(p.column(later), j); });
         __syncthreads();  // reflector j has been read
-        if (in_q && column == j) {
-            const real weight = -own[m] * own_sign;
-            own[j] = own_sign + weight;
+        p.each_column(j, j + 1, [&](int) {
+            real* const x = p.column(j);
+            const real weight = -x[m] * x[m + 1];
+            x[j] = x[m + 1] + weight;
 #pragma unroll 2
             for (int i = j + 1; i < m; ++i)
-                own[i] *= weight;
-        }
+                x[i] *= weight;
+        });
     }
     __syncthreads();
-    real* const q = args.q.get() + matrix * args.q_strides.matrix;
-    if (live)
-        each_entry(args.q_strides, m, q_columns, column, width,
-                   [&](int i, int j, i64 at) { q[at] = columns[j * pitch + i]; });
+    p.each_entry(args.q_strides, m, q_columns,
+                 [&](int place, int i, int j, i64 at) { args.q.get()[at] = p.column_of(place, j)[i]; });
 }

@@ -12,7 +12,7 @@ extern "C" __global__ void __launch_bounds__(256) qr_tiny(const Arguments args) 
         real sum = c[j * args.c_strides.row];
         for (int i = j + 1; i < args.m; ++i)
             sum = fused(v[i * args.h_strides.row], c[i * args.c_strides.row], sum);
-        const real weight = -args.tau.get()[matrix * args.reflectors + j] * sum;
+        const real weight = -args.tau.get()[matrix * args.tau_stride + j] * sum;
         c[j * args.c_strides.row] += weight;
         for (int i = j + 1; i < args.m; ++i)
             c[i * args.c_strides.row] = fused(weight, v[i * args.h_strides.row], c[i * args.c_strides.row]);

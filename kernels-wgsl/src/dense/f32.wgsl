@@ -1,7 +1,7 @@
 // The dense kernels' type, as f32. Values that may be subnormal or not finite pass as `Stored` bits.
 //
 // A column whose squares sum to less than TINY_SQUARES, under a diagonal entry below DOMINANT, has lost
-// accuracy to underflow. Times 2^BOOST it has not. Many values up to VAST can be squared and summed.
+// accuracy to underflow. Times 2^BOOST it has not.
 
 alias real = f32;
 alias Stored = u32;
@@ -11,7 +11,7 @@ const EXPONENT_BIAS = 127;
 const TINY_SQUARES = real(0x1p-100);
 const DOMINANT = real(0x1p-36);
 const BOOST = 96;
-const VAST = real(0x1p50);
+const GUARDED = vec2(-32, 64);  // the exponents that need no scaling
 
 fn top_word(x: Stored) -> u32 { return x; }
 fn from_words(low: u32, high: u32) -> Stored { return high; }

@@ -10,7 +10,7 @@ const EXPONENT_BIAS = 1023;
 const TINY_SQUARES = real(0x1p-900);
 const DOMINANT = real(0x1p-400);
 const BOOST = 800;
-const VAST = real(0x1p400);
+const GUARDED = vec2(-256, 256);
 
 fn top_word(x: Stored) -> u32 { return u32(x >> 32u); }
 fn from_words(low: u32, high: u32) -> Stored { return (u64(high) << 32u) | u64(low); }

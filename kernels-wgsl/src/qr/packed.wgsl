@@ -1,124 +1,96 @@
-// Factors tiny matrices, several to a workgroup, and forms Q where that is asked for. A may be H itself.
+// Factors tiny matrices, and forms Q where that is asked for. A may be H itself.
 //
-// An invocation has one column in workgroup memory, with its tau after it. Q later grows in the same place, from
-// the last reflector to the first. A column that is not finite is factored as zeros, and its part of R set to NaN.
+// Q grows in the place of the reflectors, from the last to the first.
 
-#include "../dense/real.wgsl"
-
-var<workgroup> x: array<real, CAPACITY>;
-
-// Turns rows j.. of the column at `own` into a reflector.
-fn make_reflector(own: u32, j: u32) {
-    var peak = 0u;
-    for (var i = j + 1u; i < args.m; i++) {
-        peak = max(peak, bits_of(x[own + i]));
-    }
-    x[own + args.m] = ZERO;
-    if (peak >> FRACTION_BITS) == 0u {
-        return;
-    }
-    let exponent = unit_exponent(max(peak, bits_of(x[own + j])));
-    var squares = ZERO;
-    for (var i = j; i < args.m; i++) {
-        x[own + i] = scaled(x[own + i], exponent);
-        squares += x[own + i] * x[own + i];
-    }
-    let top = x[own + j];
-    let norm = with_sign(root(squares), top);
-    let inverse = over(ONE, top + norm);
-    for (var i = j + 1u; i < args.m; i++) {
-        x[own + i] *= inverse;
-    }
-    x[own + j] = scaled(-norm, -exponent);
-    x[own + args.m] = ONE + over(top, norm);
-}
-
-fn reflect_by(own: u32, v: u32, j: u32) {
-    var sum = x[own + j];
-    for (var i = j + 1u; i < args.m; i++) {
-        sum += x[v + i] * x[own + i];
-    }
-    let weight = x[v + args.m] * sum;
-    x[own + j] -= weight;
-    for (var i = j + 1u; i < args.m; i++) {
-        x[own + i] -= weight * x[v + i];
-    }
-}
+#include "packed_columns.wgsl"
 
 // What row j of R and column j of Q take their signs from.
-fn sign_of(columns: u32, j: u32) -> Stored {
-    if args.nonnegative == 1u && j < min(args.m, args.n) {
-        return bitcast<Stored>(x[columns + j * ((args.m + 1u) | 1u) + j]);
+fn sign_of(matrix: u32, j: u32) -> Stored {
+    if args.nonnegative == 1u && j < min(args.packing_m, args.n) {
+        return held[column_of(matrix, j) + j];
     }
     return Stored();
 }
 
-@compute @workgroup_size(128)
-fn qr_packed(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
-             @builtin(local_invocation_index) thread: u32) {
-    let k = min(args.m, args.n);
-    let pitch = (args.m + 1u) | 1u;
-    let column = thread % args.width;
-    let matrix = folded_block(group, groups) * args.together + thread / args.width;
-    let live = thread / args.width < args.together && matrix < args.batch;
-    let in_a = live && column < args.n;
-    let in_q = live && column < args.q_columns;
-    let columns = (thread - column) * pitch;
-    let own = thread * pitch;
+// These two take `count` columns from `first` on, which are at `slot` in workgroup memory.
+fn load(first: u32, count: u32, slot: u32, thread: u32) {
+    let strides = vec3(args.a_strides_matrix, args.a_strides_row, args.a_strides_column);
+    for (var index = thread; index < matrices * args.packing_m * count; index += THREADS) {
+        let at = entry(index, strides, args.packing_m, count);
+        held[column_of(at.place, slot + at.j) + at.i] = a[args.a / REAL_BYTES + first * strides.z + at.offset];
+    }
+}
 
-    var peak = 0u;
-    let source = args.a / REAL_BYTES + matrix * args.a_strides_matrix + column * args.a_strides_column;
-    for (var i = 0u; in_a && i < args.m; i++) {
-        peak = max(peak, magnitude_bits(a[source + i * args.a_strides_row]));
-    }
-    for (var i = 0u; in_a && i < args.m; i++) {
-        x[own + i] = bitcast<real>(select(Stored(), scale_stored(a[source + i * args.a_strides_row], unit_exponent(peak)), is_finite(peak)));
-    }
-    for (var j = 0u; j < k; j++) {
-        if in_a && column == j {
-            make_reflector(own, j);
+fn store(first: u32, count: u32, slot: u32, thread: u32) {
+    let strides = vec3(args.h_strides_matrix, args.h_strides_row, args.h_strides_column);
+    for (var index = thread; index < matrices * args.h_rows * count; index += THREADS) {
+        let at = entry(index, strides, args.h_rows, count);
+        let start = column_of(at.place, slot + at.j);
+        var stored = select(Stored(), held[start + at.i], args.has_tau == 1u);
+        if at.i <= first + at.j {
+            let exponent = exponent_of(start);
+            stored = select(signed_by(scale_stored(held[start + at.i], -exponent), sign_of(at.place, at.i)), not_a_number(), exponent == SPOILED);
         }
-        workgroupBarrier();
-        if in_a && column > j {
-            reflect_by(own, columns + j * pitch, j);
-        }
+        h[args.h / REAL_BYTES + first * strides.z + at.offset] = stored;
     }
+}
 
-    for (var i = 0u; in_a && i < args.h_rows; i++) {
-        var value = select(Stored(), bitcast<Stored>(x[own + i]), args.has_tau == 1u || i <= column);
-        if i <= column {
-            value = select(not_a_number(), signed_by(scale_stored(value, -unit_exponent(peak)), sign_of(columns, i)), is_finite(peak));
-        }
-        h[args.h / REAL_BYTES + matrix * args.h_strides_matrix + i * args.h_strides_row + column * args.h_strides_column] = value;
-    }
-    if args.has_tau == 1u && live && column < k {
-        tau[args.tau / REAL_BYTES + matrix * k + column] = x[own + args.m];
-    }
-    if args.q_columns == 0u {
-        return;
-    }
-
-    var sign = Stored();
-    if live {
-        sign = sign_of(columns, column);
-    }
+fn form_q(k: u32, thread: u32) {
+    let m = args.packing_m;
     workgroupBarrier();  // R has been read
-    for (var i = 0u; in_q && column >= k && i < args.m; i++) {
-        x[own + i] = select(ZERO, ONE, i == column);
+    // A column's sign goes with it through every reflector. It waits where the exponent was.
+    for (var j = own; live && j < args.q_columns; j += args.packing_width) {
+        held[column(j) + m + 1u] = signed_by(bitcast<Stored>(ONE), sign_of(place, j));
+        for (var i = 0u; i < select(m, j, j < k); i++) {
+            put(column(j) + i, select(ZERO, ONE, i == j));
+        }
     }
     for (var left = k; left > 0u; left--) {
         let j = left - 1u;
-        if in_q && column > j {
-            reflect_by(own, columns + j * pitch, j);
-        }
+        reflect_later(j, args.q_columns);
         workgroupBarrier();  // reflector j has been read
-        for (var i = 0u; in_q && column == j && i < args.m; i++) {
-            let own_tau = x[own + args.m];
-            x[own + i] = select(select(-own_tau * x[own + i], ONE - own_tau, i == j), ZERO, i < j);
+        if live && j % args.packing_width == own {
+            let at = column(j);
+            let weight = -value(at + m) * value(at + m + 1u);
+            put(at + j, value(at + m + 1u) + weight);
+            for (var i = j + 1u; i < m; i++) {
+                put(at + i, weight * value(at + i));
+            }
         }
     }
-    for (var i = 0u; in_q && i < args.m; i++) {
-        let at = args.q / REAL_BYTES + matrix * args.q_strides_matrix + i * args.q_strides_row + column * args.q_strides_column;
-        q[at] = bitcast<real>(signed_by(bitcast<Stored>(x[own + i]), sign));
+    workgroupBarrier();
+    for (var index = thread; index < matrices * m * args.q_columns; index += THREADS) {
+        let at = entry(index, vec3(args.q_strides_matrix, args.q_strides_row, args.q_strides_column), m, args.q_columns);
+        q[args.q / REAL_BYTES + at.offset] = value(column_of(at.place, at.j) + at.i);
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn qr_packed(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
+             @builtin(local_invocation_index) thread: u32) {
+    take_place(folded_block(group, groups), thread);
+    let k = min(args.packing_m, args.n);
+    load(0u, k, 0u, thread);
+    _ = factor(k);
+    for (var j = own; live && args.has_tau == 1u && j < k; j += args.packing_width) {
+        tau[args.tau / REAL_BYTES + (first_matrix + place) * k + j] = value(column(j) + args.packing_m);
+    }
+    store(0u, k, 0u, thread);
+    for (var first = k; first < args.n; first += args.packing_width) {
+        let count = min(args.n - first, args.packing_width);
+        workgroupBarrier();  // the turn before has been stored
+        load(first, count, args.packing_held, thread);
+        workgroupBarrier();
+        if live && own < count {
+            _ = guard(passing());
+            for (var j = 0u; j < k; j++) {
+                reflect_by(passing(), j);
+            }
+        }
+        workgroupBarrier();
+        store(first, count, args.packing_held, thread);
+    }
+    if args.has_q == 1u {
+        form_q(k, thread);
     }
 }

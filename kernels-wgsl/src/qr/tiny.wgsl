@@ -18,7 +18,7 @@ fn qr_tiny(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups:
         for (var i = j + 1u; i < args.m; i++) {
             sum += h[v + i * args.h_strides_row] * c[own + i * args.c_strides_row];
         }
-        let weight = -tau[args.tau / REAL_BYTES + matrix * args.reflectors + j] * sum;
+        let weight = -tau[args.tau / REAL_BYTES + matrix * args.tau_stride + j] * sum;
         c[own + j * args.c_strides_row] += weight;
         for (var i = j + 1u; i < args.m; i++) {
             c[own + i * args.c_strides_row] += weight * h[v + i * args.h_strides_row];

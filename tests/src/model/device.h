@@ -56,6 +56,16 @@ inline void mma(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1,
     for (int i = 0; i < 4; ++i) add_truncating(d[i], warp.product[lane() / 4 + i / 2 * 8][lane() % 4 * 2 + i % 2]);
 }
 
+// Calls add(i, a, b) for each term of this lane's d[i] in a product of 16 x 8 by 8 x 8.
+template <typename T, typename Add>
+void each_term(const T (&a)[4], const T (&b)[2], Add add) {
+    struct Operands { T a[4], b[2]; };
+    const Exchange<Operands> lanes({{a[0], a[1], a[2], a[3]}, {b[0], b[1]}});
+    for (int i = 0; i < 4; ++i)
+        for (int k = 0; k < 8; ++k)
+            add(i, lanes[lane() / 4 * 4 + k % 4].a[i / 2 + k / 4 * 2], lanes[(lane() % 4 * 2 + i % 2) * 4 + k % 4].b[k / 4]);
+}
+
 inline uint4 ldmatrix(const void* row, bool transposed) {
     if (uintptr_t(row) % 16) abort();
     const Exchange<const uint16_t*> rows(static_cast<const uint16_t*>(row));
@@ -93,6 +103,7 @@ inline void atomicMax(unsigned long long* to, unsigned long long value) {
 inline unsigned atomicAdd(unsigned* to, unsigned more) { return __atomic_fetch_add(to, more, __ATOMIC_RELAXED); }
 inline unsigned atomicCAS(unsigned* at, unsigned expected, unsigned value) { return __sync_val_compare_and_swap(at, expected, value); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_ACQ_REL); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline void __trap() { abort(); }
 inline void __syncthreads() { model::pass(model::self->block->barrier); }
 inline bool __syncthreads_or(bool holds) {
@@ -144,16 +155,28 @@ inline float approximate_reciprocal(float x) { return __uint_as_float(__float_as
 
 inline void mma_f16(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { model::mma(d, a, b0, b1, model::from_f16); }
 inline void mma_bf16(float (&d)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { model::mma(d, a, b0, b1, model::from_bf16); }
+inline void mma_tf32(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+    double sums[4] = {};
+    auto value = [](unsigned bits) -> double { return __uint_as_float(bits & ~0x1fffu); };
+    model::each_term(a, b, [&](int i, unsigned left, unsigned right) { sums[i] += value(left) * value(right); });
+    for (int i = 0; i < 4; ++i) model::add_truncating(d[i], sums[i]);
+}
+inline void mma_f64(double (&d)[4], const double (&a)[4], const double (&b)[2]) {
+    model::each_term(a, b, [&](int i, double left, double right) { d[i] = fma(left, right, d[i]); });
+}
 inline uint4 ldmatrix(const void* row) { return model::ldmatrix(row, false); }
 inline uint4 ldmatrix_transposed(const void* row) { return model::ldmatrix(row, true); }
 
 // The destination is poisoned at once and filled as late as is allowed.
-inline void cp_async(void* to, const void* from) {
+template <int BYTES>
+void cp_async_padded(void* to, const void* from, unsigned bytes) {
     model::Thread& thread = *model::self;
-    if ((uintptr_t(to) | uintptr_t(from)) % 16 || thread.end_copy - thread.first_copy == model::MOST_COPIES) abort();
-    memset(to, 0xff, 16);
-    thread.copies[thread.end_copy++ % model::MOST_COPIES] = {to, from, thread.groups};
+    if ((uintptr_t(to) | uintptr_t(from)) % BYTES || bytes > BYTES || thread.end_copy - thread.first_copy == model::MOST_COPIES) abort();
+    memset(to, 0, BYTES);
+    memset(to, 0xff, bytes);
+    thread.copies[thread.end_copy++ % model::MOST_COPIES] = {to, from, thread.groups, bytes};
 }
+inline void cp_async(void* to, const void* from) { cp_async_padded<16>(to, from, 16); }
 inline void cp_async_if(bool wanted, void* to, const void* from) {
     if (wanted) cp_async(to, from);
 }
@@ -164,7 +187,7 @@ void cp_async_wait() {
     for (model::Thread& thread = *model::self; thread.first_copy < thread.end_copy; ++thread.first_copy) {
         const model::Copy& copy = thread.copies[thread.first_copy % model::MOST_COPIES];
         if (copy.group + PENDING >= thread.groups) break;
-        memcpy(copy.to, copy.from, 16);
+        memcpy(copy.to, copy.from, copy.bytes);
     }
 }
 

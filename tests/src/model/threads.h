@@ -46,7 +46,7 @@ struct Block {
     unsigned last_vote;
 };
 
-struct Copy { void* to; const void* from; unsigned group; };
+struct Copy { void* to; const void* from; unsigned group, bytes; };
 constexpr unsigned MOST_COPIES = 512;
 
 // A warpgroup product that has not been waited for.

@@ -40,7 +40,12 @@ pub(super) fn perform<T: Scalar>(
     perform_by(target, &Way::default(), routine, inputs)
 }
 
-pub(super) fn perform_by<T: Scalar>(target: &dyn Target, way: &Way, routine: Routine, inputs: &[&[T]]) -> Checked<Vec<Vec<T::Real>>> {
+pub(super) fn perform_by<T: Scalar>(
+    target: &dyn Target,
+    way: &Way,
+    routine: Routine,
+    inputs: &[&[T]],
+) -> Checked<Vec<Vec<T::Real>>> {
     let inputs: Vec<_> = inputs.iter().map(|input| cast_slice(input)).collect();
     Ok(target
         .perform(routine.with_element(T::TYPE).into(), way, &inputs)?

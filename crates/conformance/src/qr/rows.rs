@@ -33,11 +33,17 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         let mut ways = target.qr_ways(&Problem::new(shape), Accuracy::Full);
         ways.dedup_by_key(|way| way.kernel());
         for ((name, pattern), way) in PATTERNS.iter().flat_map(|one| ways.iter().map(move |way| (one, way))) {
-            suite.case(&format!("qr/rows/{name}/{shape}/{}", way.name()), || keeps_rows(target, way, shape, *pattern));
+            suite.case(&format!("qr/rows/{name}/{shape}/{}", way.name()), || {
+                keeps_rows(target, way, shape, *pattern)
+            });
         }
     }
     suite.case("qr/rows/a reflector with a large entry", || {
-        let q = perform(target, Routine::orgqr([1, 300, 1], 1, 1), &[&[&[0f32, 4096.0][..], &[0.0; 298]].concat(), &[2f32.powi(-23)]])?;
+        let q = perform(
+            target,
+            Routine::orgqr([1, 300, 1], 1, 1),
+            &[&[&[0f32, 4096.0][..], &[0.0; 298]].concat(), &[2f32.powi(-23)]],
+        )?;
         let expected = [1.0 - 2f32.powi(-23), -2f32.powi(-11)];
         ensure!(q[0][..2] == expected, "Q starts with {:?}", &q[0][..2]);
         Ok(())
@@ -47,16 +53,22 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
 fn keeps_rows(target: &dyn Target, way: &Way, shape: Shape, pattern: Pattern) -> Checked {
     let Shape { batch, rows, columns } = shape;
     let size = |at: usize| pattern(at / columns % rows, at % columns, rows);
-    let a: Vec<_> = normal(shape.len(), 9).into_iter().enumerate().map(|(at, x)| x * size(at) as f32).collect();
+    let a: Vec<_> =
+        normal(shape.len(), 9).into_iter().enumerate().map(|(at, x)| x * size(at) as f32).collect();
     let factors = perform_by(target, way, Routine::qr(shape, Mode::Reduced), &[&a])?;
     for index in 0..batch {
         let [a, q, r]: [Array2<f64>; 3] =
             [(&a, shape), (&factors[0], shape), (&factors[1], Shape { rows: columns, ..shape })]
                 .map(|(values, shape)| array(values, shape, index));
         let error = q.dot(&r) - &a;
-        let norms = |x: &Array2<f64>| x.rows().into_iter().map(|row| length(row.iter().copied())).collect::<Vec<_>>();
+        let norms =
+            |x: &Array2<f64>| x.rows().into_iter().map(|row| length(row.iter().copied())).collect::<Vec<_>>();
         let found = worst(norms(&error).into_iter().zip(norms(&a)).map(|(error, size)| error / size));
-        ensure!(found <= ALLOWED, "a row of Q R is off by {:.0} eps of its own size", found / f64::from(f32::EPSILON));
+        ensure!(
+            found <= ALLOWED,
+            "a row of Q R is off by {:.0} eps of its own size",
+            found / f64::from(f32::EPSILON)
+        );
     }
     Ok(())
 }

@@ -46,15 +46,29 @@ fn is_plain(part: Part) -> bool {
 }
 
 impl Memory {
+    pub(super) fn try_clone(&self) -> Result<Self> {
+        let copy = |array: &Vec<f64>| {
+            let mut copy = zeros(array.len())?;
+            copy.copy_from_slice(array);
+            Ok(copy)
+        };
+        Ok(Self { arrays: self.arrays.iter().map(copy).collect::<Result<_>>()? })
+    }
+
     /// The columns of `part`, one after another.
     pub fn columns(&self, part: Part) -> Result<Cow<'_, [f64]>> {
-        let length = part.height * part.width;
-        if is_plain(part) {
-            return Ok(self[part][..length].into());
-        }
-        let mut columns = zeros(length)?;
+        Ok(if is_plain(part) {
+            self[part][..part.height * part.width].into()
+        } else {
+            self.copy_of(part)?.into()
+        })
+    }
+
+    /// The same, always as a copy.
+    pub fn copy_of(&self, part: Part) -> Result<Vec<f64>> {
+        let mut columns = zeros(part.height * part.width)?;
         each_entry(part, |i, j| columns[i + j * part.height] = self[part][part.at(i, j)]);
-        Ok(columns.into())
+        Ok(columns)
     }
 
     /// Lets `work` change the columns of `part`. Meanwhile it has the other arrays, but not that one.
@@ -69,7 +83,7 @@ impl Memory {
             self[part] = own;
             return outcome;
         }
-        let mut columns = self.columns(part)?.into_owned();
+        let mut columns = self.copy_of(part)?;
         let outcome = work(&mut columns, self);
         each_entry(part, |i, j| self[part][part.at(i, j)] = columns[i + j * part.height]);
         outcome

@@ -27,6 +27,11 @@ pub fn perform<T: Scalar>(operation: &impl Operation, inputs: &[&[T]]) -> Result
     let (batch, sources, targets) = (recipe.batch, operation.inputs(), operation.outputs());
     let lengths: Vec<_> = recipe.arrays.iter().map(|array| array.with_batch(1).shape.len()).collect();
     let together = (TASK_ENTRIES / lengths[0].max(1)).max(1);
+    let is_read = [false, true].map(|once| {
+        let steps = recipe.steps.iter().filter(|(_, manner)| manner.once == once);
+        let read: Vec<_> = steps.flat_map(|(step, _)| step.reads()).map(|part| part.array).collect();
+        (0..sources.len()).map(|index| read.contains(&index)).collect::<Vec<_>>()
+    });
     let task = |first| Task { first, arrays: Vec::new(), integers: Vec::new() };
     let mut tasks: Vec<_> = (0..batch).step_by(together).map(task).collect();
     for result in &mut results.arrays {
@@ -35,17 +40,38 @@ pub fn perform<T: Scalar>(operation: &impl Operation, inputs: &[&[T]]) -> Result
     for result in &mut results.integers {
         tasks.iter_mut().zip(shares(result, batch, together)).for_each(|(task, own)| task.integers.push(own));
     }
-    tasks.into_par_iter().try_for_each(|mut task| {
+    // Takes one matrix through the steps that run `once`, or through the others.
+    let run = |memory: &mut Memory, matrix: usize, once: bool| {
+        for (index, (input, Array { shape, strides, .. })) in inputs.iter().zip(&sources).enumerate() {
+            if is_read[usize::from(once)][index] {
+                let input = input.get(matrix * strides.matrix..).unwrap_or_default();
+                transfer(
+                    &mut memory.arrays[index],
+                    shape.rows,
+                    input,
+                    [strides.row, strides.column],
+                    T::into,
+                );
+            }
+        }
+        recipe
+            .steps
+            .iter()
+            .filter(|(_, manner)| manner.once == once)
+            .try_for_each(|(step, _)| step.run(memory))
+    };
+    let start = || -> Result<_> {
         let mut memory =
             Memory { arrays: lengths.iter().map(|&length| zeros(length)).collect::<Result<_>>()? };
+        run(&mut memory, 0, true).map(|()| memory)
+    };
+    // What runs once is shared by copying its memory.
+    let shared = (batch > 0 && recipe.steps.iter().any(|(_, manner)| manner.once)).then(start).transpose()?;
+    let own_memory = || shared.as_ref().map_or_else(start, Memory::try_clone);
+    tasks.into_par_iter().try_for_each_init(own_memory, |memory, mut task| {
+        let memory = memory.as_mut().map_err(|error| error.clone())?;
         for matrix in task.first..batch.min(task.first + together) {
-            for ((array, input), Array { shape, strides, .. }) in
-                memory.arrays.iter_mut().zip(inputs).zip(&sources)
-            {
-                let input = input.get(matrix * strides.matrix..).unwrap_or_default();
-                transfer(array, shape.rows, input, [strides.row, strides.column], T::into);
-            }
-            recipe.steps.iter().try_for_each(|step| step.run(&mut memory))?;
+            run(memory, matrix, false)?;
             let (mut arrays, mut integers) = (task.arrays.iter_mut(), task.integers.iter_mut());
             for (target, columns) in targets.iter().zip(&memory.arrays[sources.len()..]) {
                 let own = (matrix - task.first) * columns.len()..(matrix - task.first + 1) * columns.len();

@@ -12,8 +12,26 @@ pub fn scale(x: &mut [f64], exponent: i32) {
     x.iter_mut().for_each(|x| *x = *x * first * second);
 }
 
-/// The inner product.
+/// One value times 2^`exponent`.
+pub fn scaled(mut x: f64, exponent: i32) -> f64 {
+    scale(std::slice::from_mut(&mut x), exponent);
+    x
+}
+
+/// As the kernels' function of that name in f64, for a column with this `peak`, unless that is not finite.
+pub fn guard_exponent(peak: f64) -> Option<i32> {
+    const GUARDED: i32 = 256;
+    let own = if peak == 0.0 { 0 } else { -unit_exponent(&[peak]) };
+    peak.is_finite().then_some(own.clamp(-GUARDED, GUARDED) - own)
+}
+
+/// The inner product. A long one is summed in halves, so that its error grows only with the length's logarithm.
 pub fn dot(x: &[f64], y: &[f64]) -> f64 {
+    const LONGEST_RUN: usize = 1024;
+    if x.len() > LONGEST_RUN {
+        let half = (x.len() / 2).next_multiple_of(8);
+        return dot(&x[..half], &y[..half]) + dot(&x[half..], &y[half..]);
+    }
     let ((x, x_rest), (y, y_rest), mut sums) = (x.as_chunks::<8>(), y.as_chunks::<8>(), [0.0; 8]);
     for (x, y) in x.iter().zip(y) {
         (0..8).for_each(|lane| sums[lane] += x[lane] * y[lane]);

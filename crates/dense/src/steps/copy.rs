@@ -4,34 +4,56 @@ use gpu_core::declare::Specialise;
 use gpu_core::{ElementType, Region, Result};
 
 use crate::Strides;
-use crate::host::Memory;
-use crate::kernels::{Words, cuda, wgsl};
+use crate::host::vector::{guard_exponent, scaled};
+use crate::host::{Memory, each_entry};
+use crate::kernels::{Words, cuda, dynamic_shared, wgsl};
 use crate::part::Part;
 use crate::recipe::{Recipe, Step};
 use crate::wave::Wave;
 
 const THREADS: usize = 256;
+/// A block's tile has 2 to this power entries, and this many rows and columns where a matrix is large.
+const TILE_BITS: u32 = 10;
+const SIDE: usize = 32;
 
 /// What a copy does on its way.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Fill {
     /// The source is taken to be zero below its diagonal.
     pub upper: bool,
-    /// Beyond the source the entries are zero, but for this on a diagonal that starts just below it.
+    /// Beyond the source the entries are zero, but for this on the diagonal.
     pub diagonal: f64,
+    /// Beyond the source the entries are instead fixed values in no pattern, with magnitudes from 1 to 2.
+    pub probes: bool,
     /// Another part that has a say in the result.
     pub marks: Option<(Marking, Part)>,
 }
 
+impl Fill {
+    /// One with only these marks.
+    pub fn marked(marking: Marking, marks: Part) -> Self {
+        Self { marks: Some((marking, marks)), ..Self::default() }
+    }
+}
+
 gpu_core::choices! {
-    /// What the marks of a [`Fill`] do.
+    /// What the marks of a [`Fill`] do. Signs are on their diagonal, and the others are one row, with one for each column.
     pub enum Marking {
-        /// Each row is negated if that entry of the marks' diagonal is negative.
+        /// Each row is negated if its mark is negative.
         RowSigns,
         /// Each column is.
         ColumnSigns,
-        /// The whole matrix is NaN if its status is not 0.
-        Status,
+        /// The diagonal is the square root of the one mark.
+        RootOnDiagonal,
+        /// Each column is divided by its mark.
+        OverNorms,
+        /// A mark is its column's largest magnitude. If that is extreme, the column is scaled by a power of two, so that
+        /// nothing made of it over- or underflows. If it is not finite, the column becomes zero.
+        Guard,
+        /// Undoes that scaling, and makes a column NaN if its mark is not finite.
+        Unguard,
+        /// The same, on and above the diagonal only.
+        UnguardUpper,
     }
 }
 
@@ -43,8 +65,7 @@ gpu_core::arguments! {
     pub(super) struct CopyArguments {
         source: Option<Region> as { cuda: "const char", wgsl: "u32" },
         to: Region as { cuda: "real", wgsl: "Stored" },
-        /// Values whose signs the rows or columns take on, or statuses.
-        marks: Option<Region> as { cuda: "const char", wgsl: "u32" },
+        marks: Option<Region> as { cuda: "const real", wgsl: "Stored" },
         batch: usize,
         rows: usize,
         columns: usize,
@@ -61,6 +82,12 @@ gpu_core::arguments! {
         marks_step: usize,
         marks_count: usize,
         diagonal: Words,
+        probes: bool,
+        /// A tile's rows and columns are 2 to these powers.
+        row_bits: u32,
+        column_bits: u32,
+        tiles_down: usize,
+        tiles_across: usize,
     }
 }
 
@@ -88,9 +115,14 @@ impl Recipe {
         }
     }
 
+    /// Fills `to` as a copy does beyond its source.
+    pub fn fill(&mut self, to: Part, fill: Fill) {
+        self.copy(to.rows(0..0), to, fill);
+    }
+
     /// Makes `to` the identity, or as much of it as fits.
     pub fn identity(&mut self, to: Part) {
-        self.copy(to.rows(0..0), to, Fill { diagonal: 1.0, ..Fill::default() });
+        self.fill(to, Fill { diagonal: 1.0, ..Fill::default() });
     }
 }
 
@@ -104,7 +136,7 @@ impl Step for Copying {
     }
 
     fn plan(&self, wave: &mut Wave<'_>) -> Result<()> {
-        let Self { from, to, fill: Fill { upper, diagonal, marks } } = *self;
+        let Self { from, to, fill: Fill { upper, diagonal, probes, marks } } = *self;
         let source_type = match from.element {
             ElementType::Bf16 => SourceType::FromBf16,
             ElementType::F16 => SourceType::FromF16,
@@ -112,6 +144,10 @@ impl Step for Copying {
         };
         let (marking, marks) = marks.unwrap_or((Marking::RowSigns, to.rows(0..0)));
         let marks_strides = wave.strides(marks);
+        let (row_bits, column_bits) = tile_bits(to);
+        let (tiles_down, tiles_across) =
+            (to.height.div_ceil(1 << row_bits), to.width.div_ceil(1 << column_bits));
+        let stacks = wave.matrices.len().div_ceil(1 << (TILE_BITS - row_bits - column_bits));
         let arguments = CopyArguments {
             source: wave.region_if_any(from),
             to: wave.region(to),
@@ -127,37 +163,78 @@ impl Step for Copying {
             marking,
             marks_stride: marks_strides.matrix,
             marks_step: marks_strides.row + marks_strides.column,
-            marks_count: marks.height.min(marks.width),
+            marks_count: count(marking, marks),
             diagonal: Words::new(diagonal, wave.real),
+            probes,
+            row_bits,
+            column_bits,
+            tiles_down,
+            tiles_across,
         };
         let kernel = CopyKernel { double: wave.real == ElementType::F64, source_type }.on(wave.caps);
-        let grid = wave.caps.folded_grid(wave.shape(to).len().div_ceil(THREADS));
-        wave.plan.call(kernel, arguments, grid, THREADS);
+        let shared = dynamic_shared(wave.caps, SIDE * (SIDE + 1) * wave.real.bytes());
+        wave.plan
+            .call(kernel, arguments, wave.caps.folded_grid(stacks * tiles_down * tiles_across), THREADS)
+            .shared(shared);
         Ok(())
     }
 
     fn run(&self, memory: &mut Memory) -> Result<()> {
-        let Self { from, to, fill: Fill { upper, diagonal, marks } } = *self;
+        let Self { from, to, fill: Fill { upper, diagonal, probes, marks } } = *self;
         let mut own = std::mem::take(&mut memory[to]);
-        let is_negative = |marks: Part, line: usize| {
-            line < marks.height.min(marks.width) && memory[marks][marks.at(line, line)].is_sign_negative()
-        };
-        crate::host::each_entry(to, |i, j| {
+        each_entry(to, |i, j| {
             let is_inside = i < from.height && j < from.width && !(upper && i > j);
             let x = match is_inside {
                 true if from.array == to.array => own[from.at(i, j)],
                 true => memory[from][from.at(i, j)],
-                false if i == from.height + j => diagonal,
+                false if probes => probe_value(i + j * to.height),
+                false if i == j => diagonal,
                 false => 0.0,
             };
-            own[to.at(i, j)] = match marks {
-                Some((Marking::RowSigns, marks)) if is_inside && is_negative(marks, i) => -x,
-                Some((Marking::ColumnSigns, marks)) if is_inside && is_negative(marks, j) => -x,
-                Some((Marking::Status, status)) if memory[status][0] != 0.0 => f64::NAN,
-                _ => x,
-            };
+            own[to.at(i, j)] = marks.map_or(x, |(marking, marks)| {
+                let line = match marking {
+                    Marking::RowSigns => i,
+                    Marking::RootOnDiagonal => 0,
+                    _ => j,
+                };
+                if line >= count(marking, marks) {
+                    return x;
+                }
+                let mark = memory[marks][marks.at(line.min(marks.height - 1), line)];
+                match marking {
+                    Marking::RowSigns | Marking::ColumnSigns if is_inside && mark.is_sign_negative() => -x,
+                    Marking::RootOnDiagonal if i == j => mark.sqrt(),
+                    Marking::OverNorms => x / mark,
+                    Marking::Guard => guard_exponent(mark).map_or(0.0, |exponent| scaled(x, exponent)),
+                    Marking::UnguardUpper if i > j => x,
+                    Marking::Unguard | Marking::UnguardUpper => {
+                        guard_exponent(mark).map_or(f64::NAN, |exponent| scaled(x, -exponent))
+                    }
+                    _ => x,
+                }
+            });
         });
         memory[to] = own;
         Ok(())
     }
+}
+
+fn count(marking: Marking, marks: Part) -> usize {
+    match marking {
+        Marking::RowSigns | Marking::ColumnSigns => marks.height.min(marks.width),
+        _ => marks.width,
+    }
+}
+
+/// A square tile, or one that is longer where the matrix is narrow.
+fn tile_bits(to: Part) -> (u32, u32) {
+    let [rows, columns] = [to.height, to.width].map(|extent| extent.next_power_of_two().ilog2());
+    let row_bits = rows.min(TILE_BITS - columns.min(SIDE.ilog2()));
+    (row_bits, columns.min(TILE_BITS - row_bits))
+}
+
+/// As the kernels' function of that name.
+fn probe_value(index: usize) -> f64 {
+    let bits = ((index as u32).wrapping_add(1).wrapping_mul(0x9e37_79b1) >> 7).wrapping_mul(0x85eb_ca6b);
+    (1.0 + f64::from(bits >> 15 & 0xffff) / 65536.0) * if bits >> 31 == 1 { -1.0 } else { 1.0 }
 }

@@ -1,12 +1,22 @@
 //! The steps that every factorisation needs, each with its kernel, its launches and its form for the host.
 
 mod copy;
-mod triangle;
-mod triangle_host;
+mod norm;
+mod product;
+mod product_kernels;
+mod solve;
 
 pub use copy::{Fill, Marking};
 use gpu_core::declare::{Declaration, Specialise};
-pub use triangle::{EstimateCondition, Norm, Solve};
+pub use norm::Norm;
+pub use product::{Masked, Update};
+pub use product_kernels::Form;
 
 /// Every kernel of this crate.
-pub const KERNELS: &[&Declaration] = &[copy::CopyKernel::DECLARATION, triangle::TriangleKernel::DECLARATION];
+pub const KERNELS: &[&Declaration] = &[
+    copy::CopyKernel::DECLARATION,
+    norm::NormKernel::DECLARATION,
+    product_kernels::ProductKernel::DECLARATION,
+    product_kernels::ReduceKernel::DECLARATION,
+    solve::SolveKernel::DECLARATION,
+];

@@ -11,6 +11,8 @@ pub struct Declaration {
     pub sources: &'static [Source],
     /// What is fixed when it is compiled.
     pub constants: &'static [ConstantField],
+    /// The enums that it needs beside those of its constants and arguments.
+    pub enums: &'static [Kind],
     /// What each launch passes.
     pub arguments: &'static Group,
 }

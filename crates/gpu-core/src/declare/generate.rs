@@ -67,7 +67,7 @@ impl Declaration {
             }
         }
         let (mut choices, mut groups) = (Vec::new(), Vec::new());
-        let constants = self.constants.iter().map(|constant| constant.kind);
+        let constants = self.constants.iter().map(|constant| constant.kind).chain(self.enums.iter().copied());
         for kind in constants.chain(self.arguments.fields.iter().map(|field| field.kind)) {
             visit(kind, &mut choices, &mut groups);
         }

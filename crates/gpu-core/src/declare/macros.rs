@@ -44,7 +44,7 @@ macro_rules! arguments {
 
 /// Declares a kernel: a struct of its constants, each with a usual value, and then its entry, sources and arguments.
 ///
-/// `finish`, if given, is a `fn(Kernel) -> Kernel` that every specialisation goes through.
+/// `enums`, if given, are those that it needs though no constant or argument has them. `finish`, if given, is a `fn(Kernel) -> Kernel` that every specialisation goes through.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! kernel {
@@ -57,6 +57,7 @@ macro_rules! kernel {
         entry: $entry:literal,
         sources: [$($source:expr),+ $(,)?],
         arguments: $arguments:ty,
+        $(enums: [$($enum:ty),+],)?
         $(finish: $finish:expr,)?
     ) => {
         $(#[$attribute])*
@@ -75,6 +76,7 @@ macro_rules! kernel {
                     kind: <$type as $crate::declare::Argument>::KIND,
                     example: || <$type as $crate::declare::Constant>::value($example),
                 }),*],
+                enums: &[$($(<$enum as $crate::declare::Argument>::KIND),+)?],
                 arguments: <$arguments as $crate::declare::Arguments>::GROUP,
             };
 

@@ -1,5 +1,6 @@
 //! The families of kernels that factor. Each turns a problem into launches, and touches no device.
 
+pub(crate) mod blocked;
 pub(crate) mod packed;
 pub(crate) mod planner;
 pub(crate) mod portable;
@@ -7,17 +8,15 @@ pub(crate) mod strips;
 
 use std::sync::LazyLock;
 
-use gpu_core::declare::Declaration;
 use kernwright_tuning::Families;
 
 use self::planner::Request;
 
 /// Where the rules of two families pick a candidate, the earlier family's is taken.
 pub(crate) static FAMILIES: LazyLock<Families<Request>> = LazyLock::new(|| {
-    Families::default().with::<strips::Strips>().with::<packed::Packed>().with::<portable::Portable>()
+    Families::default()
+        .with::<packed::Packed>()
+        .with::<strips::Strips>()
+        .with::<blocked::Blocked>()
+        .with::<portable::Portable>()
 });
-
-/// Every kernel of this crate.
-pub fn kernels() -> Vec<&'static Declaration> {
-    FAMILIES.kernels().into()
-}

@@ -1,21 +1,99 @@
-//! Tiny matrices: one launch factors several to a block, and can form Q too.
+//! Tiny matrices: one launch factors several to a block, and can form Q or solve by it too.
+//!
+//! It mirrors kernels-cuda/src/qr/packed_columns.cuh.
 
 use std::fmt;
 
-use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::declare::{Arguments, Declaration, Specialise, Specialised};
 use gpu_core::{Capabilities, ElementType, Plan, Region, Result};
-use kernwright_dense::kernels::{cuda, dynamic_shared, wgsl};
+use kernwright_dense::kernels::{cuda, dynamic_shared, has_tensor_cores, wgsl};
 use kernwright_tuning::Family;
 
-use super::planner::{Planner, Request, WIDTH};
+use super::planner::{Planner, Request};
 use crate::{Shape, Strides};
 
 const THREADS: usize = 128;
-/// The values in a block's shared memory, which in f32 fit WebGPU's least.
-const CAPACITY: usize = 31 * THREADS;
-/// A thread for each column is slow unless there are this many matrices, or this few columns.
+pub(crate) const NAME: &str = "packed";
+/// The most rows, and the most columns that stay in shared memory.
+const MOST_ROWS: usize = 64;
+pub(crate) const MOST_HELD: usize = 32;
+/// The values in a block's shared memory. In f32 they fit WebGPU's least, and in f64 what `expect_type` asks for.
+const WGSL_CAPACITY: [usize; 2] = [4096, 3584];
+/// Where it is sized at launch, this many bytes leave a multiprocessor enough warps.
+const DYNAMIC_BYTES: usize = 28 << 10;
+/// A thread for each column is slow beyond so many entries, unless there are many matrices and no tensor cores.
+const FEW_ENTRIES: usize = 400;
 const MANY_MATRICES: usize = 512;
-const FEW_COLUMNS: usize = 8;
+/// With so few rows, split f16 has too little room under the error bound.
+const FEW_ROWS: usize = 8;
+/// The most columns that may pass through one block.
+pub(crate) const MOST_COLUMNS: usize = 4096;
+
+gpu_core::arguments! {
+    /// How matrices share a block's threads and shared memory.
+    #[derive(Clone, Copy)]
+    pub(crate) struct Packing {
+        batch: usize,
+        m: usize,
+        /// The columns that stay.
+        held: usize,
+        /// The threads of a matrix.
+        width: usize,
+        /// The matrices of a block.
+        together: usize,
+        /// The values from one column to the next, and from one matrix to the next.
+        pitch: usize,
+        matrix_pitch: usize,
+    }
+}
+
+/// The values that a block may hold.
+pub(crate) fn capacity(real: ElementType, caps: &Capabilities) -> usize {
+    if caps.features.dynamic_shared {
+        DYNAMIC_BYTES / real.bytes()
+    } else {
+        WGSL_CAPACITY[usize::from(real == ElementType::F64)]
+    }
+}
+
+impl Packing {
+    /// For matrices of this shape that stay, and so many columns of each `passing` through. It takes the fewest threads
+    /// for each that keep a block busy, since a matrix's threads often wait for each other.
+    pub(crate) fn new(shape: Shape, passing: usize, real: ElementType, caps: &Capabilities) -> Self {
+        let (Shape { batch, rows: m, columns: held }, capacity) = (shape, capacity(real, caps));
+        // Odd pitches put neighbouring threads in different banks.
+        let pitch = (m + 2) | 1;
+        let packing = |width: usize| {
+            let matrix_pitch = ((held + if passing > 0 { width } else { 0 }) * pitch) | 1;
+            Self {
+                batch,
+                m,
+                held,
+                width,
+                together: (THREADS / width).min(capacity / matrix_pitch),
+                pitch,
+                matrix_pitch,
+            }
+        };
+        let most = held.max(passing).min(MOST_HELD);
+        // The matrices that a block gets through in a given time.
+        let busy = |packing: &Self| packing.together * MOST_HELD * MOST_HELD / most.div_ceil(packing.width);
+        let all = (1..=most).map(packing).filter(|packing| packing.together > 0);
+        all.rev().max_by_key(busy).expect("one thread's columns fit")
+    }
+
+    pub(crate) fn launch<A: Arguments>(
+        self,
+        plan: &mut Plan,
+        caps: &Capabilities,
+        real: ElementType,
+        kernel: Specialised<A>,
+        arguments: A,
+    ) {
+        plan.call(kernel, arguments, caps.folded_grid(self.batch.div_ceil(self.together)), THREADS)
+            .shared(dynamic_shared(caps, self.together * self.matrix_pitch * real.bytes()));
+    }
+}
 
 gpu_core::arguments! {
     pub(crate) struct PackedArguments {
@@ -24,8 +102,7 @@ gpu_core::arguments! {
         h: Region as { cuda: "real", wgsl: "Stored" },
         tau: Option<Region> as { cuda: "real", wgsl: "real" },
         q: Option<Region> as { cuda: "real", wgsl: "real" },
-        batch: usize,
-        m: usize,
+        packing: Packing,
         n: usize,
         a_strides: Strides,
         h_strides: Strides,
@@ -33,10 +110,6 @@ gpu_core::arguments! {
         h_rows: usize,
         q_columns: usize,
         nonnegative: bool,
-        /// The threads of a matrix.
-        width: usize,
-        /// The matrices of a block.
-        together: usize,
     }
 }
 
@@ -44,7 +117,7 @@ gpu_core::kernel! {
     struct PackedKernel {
         double: bool = false,
         /// The values in WGSL's workgroup memory.
-        capacity: usize = CAPACITY,
+        capacity: usize = 4096,
     }
     entry: "qr_packed",
     sources: [cuda("qr/packed.cu"), wgsl("qr/packed.wgsl")],
@@ -60,6 +133,7 @@ gpu_core::arguments! {
         m: usize,
         columns: usize,
         reflectors: usize,
+        tau_stride: usize,
         transposed: bool,
         h_strides: Strides,
         c_strides: Strides,
@@ -78,29 +152,17 @@ gpu_core::kernel! {
 
 pub(crate) const ALL: &[&Declaration] = &[PackedKernel::DECLARATION, TinyKernel::DECLARATION];
 
-/// Whether it can factor `shape`, and form so many columns of Q.
-pub(crate) fn fits(shape: Shape, q_columns: usize) -> bool {
-    !shape.is_empty() && shape.rows <= 2 * WIDTH && shape.columns.max(q_columns) <= WIDTH
-}
-
-/// Launches it, with the `width` and `together` that suit the other arguments.
+/// Launches the kernel that factors.
 pub(crate) fn launch(plan: &mut Plan, caps: &Capabilities, real: ElementType, arguments: PackedArguments) {
-    let (width, pitch) = (arguments.n.max(arguments.q_columns), (arguments.m + 1) | 1);
-    let double = real == ElementType::F64;
-    // In f64, that many fit the shared memory which `expect_type` asks for.
-    let capacity = if double { CAPACITY * 5 / 8 } else { CAPACITY };
-    let together = (THREADS / width).min(capacity / (width * pitch));
-    let grid = caps.folded_grid(arguments.batch.div_ceil(together));
-    let kernel = PackedKernel { double, capacity }.on(caps);
-    plan.call(kernel, PackedArguments { width, together, ..arguments }, grid, THREADS)
-        .shared(dynamic_shared(caps, together * width * pitch * real.bytes()));
+    let kernel = PackedKernel { double: real == ElementType::F64, capacity: capacity(real, caps) };
+    arguments.packing.launch(plan, caps, real, kernel.on(caps), arguments);
 }
 
 pub(crate) struct Packed;
 
 impl fmt::Display for Packed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("packed")
+        f.write_str(NAME)
     }
 }
 
@@ -114,12 +176,17 @@ impl Family<Request> for Packed {
     }
 
     fn fits(&self, request: &Request, _: &Capabilities) -> bool {
-        fits(request.problem.shape, 0)
+        let shape = request.problem.shape;
+        !shape.is_empty()
+            && shape.rows <= MOST_ROWS
+            && shape.reflectors() <= MOST_HELD
+            && shape.columns <= MOST_COLUMNS
     }
 
-    fn is_first_guess(&self, request: &Request, _: &Capabilities) -> bool {
-        let Shape { batch, columns, .. } = request.problem.shape;
-        batch >= MANY_MATRICES || columns <= FEW_COLUMNS
+    fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
+        let Shape { batch, rows, columns } = request.problem.shape;
+        let has_strips = has_tensor_cores(caps) && request.is_f32();
+        rows <= FEW_ROWS || rows * columns <= FEW_ENTRIES || (batch >= MANY_MATRICES && !has_strips)
     }
 
     fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
@@ -131,8 +198,12 @@ impl Family<Request> for Packed {
             h: operands.h,
             tau: Some(operands.tau),
             q: None,
-            batch,
-            m: rows,
+            packing: Packing::new(
+                Shape::new(batch, rows, rows.min(columns)),
+                columns.saturating_sub(rows),
+                problem.element,
+                caps,
+            ),
             n: columns,
             a_strides: operands.a_strides,
             h_strides: operands.h_strides,
@@ -140,8 +211,6 @@ impl Family<Request> for Packed {
             h_rows: rows,
             q_columns: 0,
             nonnegative: false,
-            width: 0,
-            together: 0,
         };
         launch(&mut planner.plan, caps, problem.element, arguments);
         Ok(planner.plan)

@@ -35,6 +35,11 @@ impl fmt::Display for Request {
     }
 }
 
+/// The most scratch that a factorisation may take.
+pub(crate) fn scratch_budget(problem: &Problem) -> usize {
+    SPARE_SCRATCH + problem.shape.len() * problem.element.bytes() / 2 * 3
+}
+
 /// A plan whose slots are A (unless the problem is in place), H, tau and scratch.
 ///
 /// Its kernels must not depend on the batch size, and its scratch must not shrink as the batch grows.
@@ -68,10 +73,9 @@ impl<'a> Planner<'a> {
 
     /// The matrices that may be in hand at once, if each needs so many bytes of scratch.
     pub(crate) fn at_once(&self, scratch_each: usize) -> usize {
-        let Problem { shape, element, .. } = *self.problem;
         let region = usize::try_from(self.caps.limits.region_bytes).unwrap_or(usize::MAX);
-        let budget = (SPARE_SCRATCH + shape.len() * element.bytes() / 2 * 3).min(region);
-        (budget / scratch_each.max(1)).min(shape.batch).max(1)
+        let budget = scratch_budget(self.problem).min(region);
+        (budget / scratch_each.max(1)).min(self.problem.shape.batch).max(1)
     }
 
     pub(crate) fn operands(&self, matrices: &Range<usize>) -> Operands {

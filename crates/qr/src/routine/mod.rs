@@ -1,9 +1,10 @@
 //! The work that is built on the factorisation: Q, products with it, and least squares.
 
+mod least_squares;
 mod operation;
-mod recipe;
 mod settings;
 mod work;
+mod writer;
 
 use gpu_core::{Backend, Result};
 pub use settings::{Fit, Form, Mode, Product};

@@ -5,9 +5,10 @@ use kernwright_dense::Operation;
 use kernwright_dense::algorithm::Recipe;
 use kernwright_tuning::Origin;
 
-use super::recipe::Writer;
-use super::work::Routine;
-use crate::tuning::choose;
+use super::least_squares::{self, System};
+use super::work::{Kind, Routine};
+use super::writer::{Choose, Writer};
+use crate::tuning::{NOMINAL_BATCH, choose, expect_known};
 use crate::{Accuracy, Array, Options, candidates};
 
 impl Routine {
@@ -15,6 +16,24 @@ impl Routine {
     /// If not, the error is [`Error::Unsupported`](gpu_core::Error::Unsupported).
     pub fn check_on(&self, caps: &Capabilities) -> Result<()> {
         kernwright_dense::check_on(self, caps)
+    }
+
+    fn write_with(&self, recipe: &mut Recipe, chooser: Choose<'_>) -> Result<()> {
+        let (operands, first) = (recipe.operands(), self.inputs()[0]);
+        let mut writer =
+            Writer { recipe, chooser, is_broadcast: first.shape.batch > 1 && first.strides.matrix == 0 };
+        match (self.kind, &operands[..]) {
+            (Kind::Geqrf, &[a, h, tau]) => writer.geqrf(a, h, tau)?,
+            (Kind::Qr(form), &[a, q, r]) => writer.qr(a, q, r, form)?,
+            (Kind::Orgqr { .. }, &[h, tau, q]) => writer.orgqr(h, tau, q),
+            (Kind::Ormqr(product), &[h, tau, from, c]) => writer.ormqr(h, tau, from, c, product),
+            (Kind::Lstsq(fit), &[a, b, ref ridges @ .., x, residuals, status]) => {
+                let system = System { a, b, ridges: ridges.first().copied(), x, residuals, status };
+                least_squares::write(&mut writer, system, fit)?;
+            }
+            _ => unreachable!("a routine's arrays follow from its kind"),
+        }
+        Ok(())
     }
 }
 
@@ -48,14 +67,18 @@ impl Operation for Routine {
     fn write(&self, recipe: &mut Recipe) -> Result<()> {
         let choose =
             &|problem: &_, caps: &_, _| Ok((candidates(problem, Accuracy::Full, caps)[0], Origin::Heuristic));
-        Writer { recipe, choose }.write(self.kind)
+        self.write_with(recipe, choose)
     }
 
     fn write_tuned<B: Backend>(&self, recipe: &mut Recipe, backend: &B, options: &Options) -> Result<()> {
+        expect_known(options)?;
+        if options.reproducible {
+            recipe.sharing = NOMINAL_BATCH;
+        }
         let choose = &|problem: &_, _: &_, needs_full| {
             let accuracy = if needs_full { Accuracy::Full } else { options.accuracy };
             choose(backend, problem, &options.clone().with_accuracy(accuracy))
         };
-        Writer { recipe, choose }.write(self.kind)
+        self.write_with(recipe, choose)
     }
 }

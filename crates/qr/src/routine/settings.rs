@@ -56,9 +56,12 @@ pub struct Fit {
     /// What is minimised is |A x - b|^2 + `ridge` |x|^2.
     pub ridge: f64,
     /// A matrix is [flagged](crate::Status::IllConditioned) if, with its columns scaled to unit length, its least
-    /// singular value is estimated to be below this times its largest. The default is the factorisation's
-    /// error bound: 12 sqrt(min(max(m, n), 4096)) times the type's epsilon.
+    /// singular value is estimated to be below this times its largest. The default is 32 times the type's
+    /// epsilon, which flags only what is singular to working precision.
     pub rcond: Option<f64>,
+    /// Whether the routine takes a third input, with one ridge for each matrix, in place of `ridge`. New values then
+    /// need no new plan. A matrix whose ridge is negative or not finite gets [`NotFinite`](crate::Status::NotFinite).
+    pub ridge_input: bool,
 }
 
 impl Fit {
@@ -66,6 +69,12 @@ impl Fit {
     #[must_use]
     pub fn with_ridge(self, ridge: f64) -> Self {
         Self { ridge, ..self }
+    }
+
+    /// Sets [`ridge_input`](Self::ridge_input).
+    #[must_use]
+    pub fn with_ridge_input(self) -> Self {
+        Self { ridge_input: true, ..self }
     }
 
     /// Sets [`rcond`](Self::rcond).

@@ -62,9 +62,12 @@ impl Routine {
     }
 
     /// Takes A and B, which has a column for each right-hand side. Gives X, the norms of the residuals, and each
-    /// matrix's [`Status`]. If A is wide, X is the solution of least norm.
+    /// matrix's [`Status`]. If A is wide, X is the solution of least norm. If the stride from one A to the next is 0, that A
+    /// is factored once.
     pub fn lstsq(a: impl Into<Matrices>, b: impl Into<Matrices>, fit: Fit) -> Self {
-        Self::new(Kind::Lstsq(fit), &[("a", a.into()), ("b", b.into())])
+        let a = a.into();
+        let inputs = [("a", a), ("b", b.into()), ("ridge", [a.shape.batch, 1, 1].into())];
+        Self::new(Kind::Lstsq(fit), &inputs[..2 + usize::from(fit.ridge_input)])
     }
 
     /// Sets the type of the inputs: f32 or f64, or for A and B also f16 or bf16. Results are f64 for f64, and
@@ -95,7 +98,7 @@ impl Routine {
     /// What it gives, in order. Each is contiguous.
     pub fn outputs(&self) -> Vec<Array> {
         let shape @ Shape { batch, rows: m, columns: n } = self.shape();
-        let (k, last) = (shape.reflectors(), self.inputs[self.inputs.len() - 1].1.shape);
+        let (k, last) = (shape.reflectors(), self.other_shape());
         let array = |name, rows, columns| {
             let shape = Shape::new(batch, rows, columns);
             let strides =
@@ -139,11 +142,17 @@ impl Routine {
         self.inputs[0].1.shape
     }
 
+    /// That of B or C, or else of the first input.
+    fn other_shape(&self) -> Shape {
+        let other = self.inputs.iter().find(|(name, _)| matches!(*name, "b" | "c"));
+        other.map_or(self.shape(), |(_, matrices)| matrices.shape)
+    }
+
     /// Checks that the operands fit each other.
     pub fn check(&self) -> Result<()> {
         use ElementType::{Bf16, F16, F32, F64};
         let (shape, element) = (self.shape(), self.element);
-        let last = self.inputs[self.inputs.len() - 1].1.shape;
+        let last = self.other_shape();
         require!(matches!(element, F32 | F64 | F16 | Bf16), "QR takes f32, f64, f16 and bf16, not {element}");
         require!(last.batch == shape.batch, "batches of {shape} and {last} matrices do not go together");
         if let Kind::Orgqr { .. } | Kind::Ormqr(_) = self.kind {
@@ -161,7 +170,7 @@ impl Routine {
             Kind::Ormqr(_) => {
                 require!(last.columns == m, "C must have {m} columns, as Q has, not {}", last.columns)
             }
-            Kind::Lstsq(Fit { ridge, rcond }) => {
+            Kind::Lstsq(Fit { ridge, rcond, .. }) => {
                 let largest = if element == F64 { f64::MAX } else { f32::MAX.into() };
                 require!(last.rows == m, "B must have {m} rows, as A has, not {}", last.rows);
                 require!(

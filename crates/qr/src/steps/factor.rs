@@ -20,7 +20,7 @@ pub(crate) struct Factor {
 
 impl Factor {
     /// What it comes to on so many matrices.
-    pub(crate) fn problem(&self, batch: usize) -> Problem {
+    fn problem(&self, batch: usize) -> Problem {
         let Self { a, h, .. } = *self;
         let problem = Problem::new(h.shape(batch)).with_element(h.element).with_input(a.strides);
         if a == h { problem.in_place() } else { problem.with_output(h.strides) }

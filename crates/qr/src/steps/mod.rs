@@ -5,8 +5,21 @@ mod factor;
 mod factoring;
 mod householder;
 mod packed;
+mod reflectors;
+mod verdict;
 
-pub(crate) use apply::Apply;
 pub(crate) use factor::Factor;
 pub(crate) use factoring::Factoring;
-pub(crate) use packed::PackedQr;
+use gpu_core::declare::{Declaration, Specialise};
+pub(crate) use packed::{PackedLstsq, PackedQr};
+pub(crate) use reflectors::Reflectors;
+pub(crate) use verdict::{PROBES, Verdict};
+
+/// Every kernel of this crate.
+pub fn kernels() -> Vec<&'static Declaration> {
+    [
+        crate::families::FAMILIES.kernels(),
+        &[verdict::VerdictKernel::DECLARATION, packed::PackedLstsqKernel::DECLARATION],
+    ]
+    .concat()
+}

@@ -148,14 +148,14 @@ impl Portable {
             panel.launch(batch, &part, out, !rest.is_empty() || (made_with_t && end < columns));
             if !rest.is_empty() {
                 if !panel.is_resident {
-                    updates.make_t(batch, &part);
+                    updates.make_t(batch, &part, rows.min(columns));
                 }
                 updates.apply(batch, &part, Target { region, strides, columns: rest }, true);
             }
         }
         if end < columns {
             if !made_with_t {
-                updates.make_t(batch, &reflectors);
+                updates.make_t(batch, &reflectors, rows.min(columns));
             }
             match self.products {
                 Products::Plain => {

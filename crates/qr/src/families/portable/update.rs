@@ -68,13 +68,12 @@ impl Updates {
     }
 
     /// Makes the T of finished `reflectors`.
-    pub(crate) fn make_t(self, batch: &mut Batch<'_>, reflectors: &Range<usize>) {
+    pub(crate) fn make_t(self, batch: &mut Batch<'_>, reflectors: &Range<usize>, tau_stride: usize) {
         let shared_bytes = WIDTH * (PADDED_COLUMN + WIDTH + 1) * batch.real.bytes();
         let kernel = GramKernel { double: batch.is_double(), threads: THREADS, shared_bytes };
         let (grid, Self { t, shares, .. }) = (grid(batch, reflectors, SHORT_CHUNK, 1), self);
         self.in_stages(batch, grid, STRIP, |batch, stages, unsummed| {
-            let (h, tau, tau_stride, reflectors) =
-                (batch.h, batch.tau, batch.shape.reflectors(), reflectors.len());
+            let (h, tau, reflectors) = (batch.h, batch.tau, reflectors.len());
             let arguments =
                 GramArguments { h, t, shares, tau, grid, reflectors, stages, unsummed, tau_stride };
             batch.launch(kernel, arguments, Blocks { count: grid.blocks, threads: THREADS, shared_bytes });

@@ -12,10 +12,10 @@
 //!
 //! On a B200, the launches that only update may take another kernel, on tcgen05.
 
-pub(crate) mod cluster;
-pub(crate) mod kernels;
+mod cluster;
+mod kernels;
 mod method;
-pub(crate) mod schedule;
+mod schedule;
 mod tcgen05;
 
 use gpu_core::declare::Declaration;

@@ -38,15 +38,7 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
         let mut earlier = Vec::new();
         for matrices in pieces(part(shape.batch, branch), room) {
             let visits = Vec::new();
-            let mut schedule = Schedule {
-                planner,
-                method,
-                matrices,
-                scratch,
-                scratch_each,
-                visits,
-                earlier,
-            };
+            let mut schedule = Schedule { planner, method, matrices, scratch, scratch_each, visits, earlier };
             schedule.factor()?;
             earlier = schedule.earlier;
         }
@@ -60,12 +52,12 @@ fn reflectors_offset(shape: Shape) -> usize {
 }
 
 /// The size of the first `blocks` block reflectors of a matrix.
-pub(crate) fn published_bytes(rows: usize, blocks: usize) -> usize {
+fn published_bytes(rows: usize, blocks: usize) -> usize {
     blocks * (T_BYTES + (rows.div_ceil(TILE_ROWS) + 1 - blocks) * TILE_BYTES)
 }
 
 /// Columns are scaled to magnitudes below 2 to this power. A norm is at most sqrt(rows) times that.
-pub(crate) fn top_exponent(rows: usize) -> usize {
+fn top_exponent(rows: usize) -> usize {
     NORM_EXPONENT - rows.next_power_of_two().ilog2().div_ceil(2) as usize
 }
 
@@ -126,13 +118,7 @@ impl Schedule<'_, '_> {
     }
 
     /// Brings every `step`-th strip of `range`, all equally far behind, up to block `end`.
-    fn visit(
-        &mut self,
-        range: Range<usize>,
-        step: usize,
-        end: usize,
-        factor: bool,
-    ) -> Result<()> {
+    fn visit(&mut self, range: Range<usize>, step: usize, end: usize, factor: bool) -> Result<()> {
         if range.is_empty() {
             return Ok(());
         }
@@ -144,16 +130,21 @@ impl Schedule<'_, '_> {
             Some(last_block) => self.last_launches(strips.clone().chain([last_block])),
             None => self.earlier.clone(),
         };
-        let (index, work) = (
-            self.planner.plan.launches.len(),
-            Work { strips: range, step, blocks: first..end, factor },
-        );
+        let (index, work) =
+            (self.planner.plan.launches.len(), Work { strips: range, step, blocks: first..end, factor });
         let launch = if self.method.tcgen05 && !factor {
             let shape = Shape { batch: self.matrices.len(), ..self.planner.problem.shape };
             let arguments = self.arguments(&work);
             tcgen05::launch(&mut self.planner.plan, self.planner.caps, shape, arguments)
         } else {
-            let kernel = StripKernel { unaligned: self.is_unaligned(), ..StripKernel::of(cluster) };
+            let kernel = StripKernel {
+                warps: cluster.block.warps,
+                tiles: cluster.block.tiles,
+                clustered: cluster.size > 1,
+                resident_blocks: cluster.resident_blocks(),
+                shared_bytes: cluster.shared_bytes(),
+                unaligned: self.is_unaligned(),
+            };
             self.launch(cluster, kernel.on(self.planner.caps), &work)
         };
         launch.after = after;

@@ -1,0 +1,178 @@
+//! Least squares as steps.
+//!
+//! It factors a tall matrix M: A if that is tall and A^T if it is wide, with sqrt(ridge) I above it. There the ridge's
+//! rows keep their digits whether they outweigh A or not. Tall, x is R^-1 times the top of Q^T (0, b). Wide,
+//! Q (R^-T b, 0) is -(A x - b) / sqrt(ridge), followed by x.
+
+use gpu_core::{ElementType, Result};
+use kernwright_dense::algorithm::{Fill, Marking, Masked, Norm, Part, Recipe, Update};
+
+use super::settings::Fit;
+use super::writer::Writer;
+use crate::families::packed;
+use crate::steps::{Factor, PROBES, PackedLstsq, Reflectors, Verdict};
+
+/// The default `rcond`, in epsilons. The factorisation's own error is 5 to 12 of them.
+const RCOND_EPSILONS: f64 = 32.0;
+
+/// A problem's inputs and outputs.
+#[derive(Clone, Copy)]
+pub(super) struct System {
+    pub(super) a: Part,
+    pub(super) b: Part,
+    /// Each matrix's own ridge, if those are given.
+    pub(super) ridges: Option<Part>,
+    pub(super) x: Part,
+    pub(super) residuals: Part,
+    pub(super) status: Part,
+}
+
+/// What is made of A alone.
+struct Factored {
+    q: Reflectors,
+    r: Part,
+    /// The rows above A or its transpose.
+    top: usize,
+    ridge_root: Option<Part>,
+    notes: Part,
+}
+
+pub(super) fn write(writer: &mut Writer<'_>, system: System, fit: Fit) -> Result<()> {
+    let System { a, b, ridges, x, residuals, status } = system;
+    let is_wide = a.height < a.width;
+    let tall = if is_wide { a.transposed() } else { a };
+    let epsilon = if writer.recipe.real == ElementType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+    let rcond = fit.rcond.unwrap_or(RCOND_EPSILONS * epsilon);
+    let top = if fit.ridge > 0.0 || ridges.is_some() { tall.width } else { 0 };
+    let (rows, is_shared) = (top + tall.height, writer.is_broadcast && ridges.is_none());
+    let batch = if is_shared { writer.recipe.batch.min(1) } else { writer.recipe.batch };
+    let candidate = writer.choose([batch, rows, tall.width], true)?;
+    if writer.is_packed(candidate) && (1..=packed::MOST_COLUMNS).contains(&b.width) {
+        let [tall, b] = [tall, b].map(|part| writer.widened(part));
+        let ridges = ridges.map(|part| writer.widened(part));
+        writer.recipe.add(PackedLstsq {
+            tall,
+            b,
+            ridges,
+            x,
+            residuals,
+            status,
+            is_wide,
+            top,
+            ridge: fit.ridge,
+            rcond,
+        });
+        return Ok(());
+    }
+    let factor = |recipe: &mut Recipe| {
+        let (h, tau) = (recipe.temporary(rows, tall.width), recipe.temporary(1, tall.width));
+        let ridge_root = (top > 0).then(|| damp(recipe, h.rows(0..top), fit.ridge, ridges));
+        let source = if top == 0 && tall.element == h.element {
+            tall
+        } else {
+            recipe.copy(tall, h.rows(top..h.height), Fill::default());
+            h
+        };
+        recipe.add(Factor { a: source, h, tau, candidate });
+        let r = h.rows(0..h.width);
+        Factored {
+            q: Reflectors::new(recipe, h, tau),
+            r,
+            top,
+            ridge_root,
+            notes: estimate_condition(recipe, r),
+        }
+    };
+    let factored = if is_shared { writer.recipe.once(factor) } else { factor(writer.recipe) };
+    solve(writer.recipe, system, &factored, rcond);
+    Ok(())
+}
+
+/// Makes `rows` sqrt(ridge) I. Returns that root, apart.
+fn damp(recipe: &mut Recipe, rows: Part, ridge: f64, ridges: Option<Part>) -> Part {
+    let (root, mut fill) = (recipe.temporary(1, 1), Fill { diagonal: ridge.sqrt(), ..Fill::default() });
+    if let Some(ridges) = ridges {
+        let widened = recipe.temporary(1, 1);
+        recipe.copy(ridges, widened, Fill::default());
+        fill.marks = Some((Marking::RootOnDiagonal, widened));
+    }
+    recipe.fill(rows, fill);
+    recipe.fill(root, fill);
+    root
+}
+
+/// Takes probes through one step of inverse iteration and one of the power method, by R with its columns scaled to unit
+/// length. Returns the norms of R's columns and then of the probes, from which [`Verdict`] makes the estimate.
+fn estimate_condition(recipe: &mut Recipe, r: Part) -> Part {
+    let n = r.width;
+    let (notes, unit, all) =
+        (recipe.temporary(1, n + 4 * PROBES), recipe.temporary(n, n), recipe.temporary(n, 4 * PROBES));
+    let [solved, solved_twice, multiplied, multiplied_twice] =
+        [0, 1, 2, 3].map(|kind| all.columns(kind * PROBES..(kind + 1) * PROBES));
+    let room = Some(recipe.room_for_partials(n * n / 8));
+    recipe.norms(r, notes.columns(0..n), Norm::EuclideanOfUpper);
+    recipe.copy(r, unit, Fill { upper: true, ..Fill::marked(Marking::OverNorms, notes.columns(0..n)) });
+    let unit = Masked::upper(unit);
+    recipe.fill(all, Fill { probes: true, ..Fill::default() });
+    recipe.multiply(multiplied, Update::Assign, unit, solved_twice, room);
+    recipe.multiply(multiplied_twice, Update::Assign, unit.transposed(), multiplied, room);
+    recipe.solve(unit.transposed(), solved, room);
+    recipe.copy(solved, solved_twice, Fill::default());
+    recipe.solve(unit, solved_twice, room);
+    recipe.norms(all, notes.columns(n..notes.width), Norm::Euclidean);
+    notes
+}
+
+fn solve(
+    recipe: &mut Recipe,
+    System { a, b, x, residuals, status, .. }: System,
+    factored: &Factored,
+    rcond: f64,
+) {
+    let Factored { ref q, r, top, ridge_root, notes: a_notes } = *factored;
+    let (n, sides, height, is_wide) = (r.width, b.width, top + a.height.max(a.width), a.height < a.width);
+    let (c, b_notes) = (recipe.temporary(height, sides), recipe.temporary(1, 3 * sides));
+    let [b_peaks, x_peaks, norms] = [0, 1, 2].map(|kind| b_notes.columns(kind * sides..(kind + 1) * sides));
+    let (room, work) = (Some(recipe.room_for_partials(n * n / 8)), q.workspace(recipe, sides));
+    let place = if is_wide { c } else { c.rows(top..height) };
+    // A norm is taken in the type of the work, so a narrower B is widened first.
+    let b = if b.element == c.element {
+        b
+    } else {
+        recipe.copy(b, place, Fill::default());
+        place.rows(0..b.height)
+    };
+    recipe.norms(b, b_peaks, Norm::Peak);
+    recipe.copy(b, place, Fill::marked(Marking::Guard, b_peaks));
+    let (solution, residual) = if is_wide {
+        recipe.solve(Masked::upper(r).transposed(), c.rows(0..n), room);
+        q.apply(recipe, c, false, work);
+        (c.rows(top..height), c.rows(0..top))
+    } else if top == 0 {
+        q.apply(recipe, c, true, work);
+        recipe.solve(Masked::upper(r), c.rows(0..n), room);
+        (c.rows(0..n), c.rows(n..height))
+    } else {
+        let solution = recipe.temporary(n, sides);
+        recipe.fill(c.rows(0..top), Fill::default());
+        q.apply(recipe, c, true, work);
+        recipe.copy(c.rows(0..n), solution, Fill::default());
+        recipe.solve(Masked::upper(r), solution, room);
+        // What is left of Q^T b holds the damping too. Back through Q, the two lie apart.
+        recipe.fill(c.rows(0..n), Fill::default());
+        q.apply(recipe, c, false, work);
+        (solution, c.rows(top..height))
+    };
+    recipe.norms(solution, x_peaks, Norm::Peak);
+    recipe.norms(residual, norms, Norm::Euclidean);
+    recipe.add(Verdict {
+        r,
+        a_notes,
+        b_notes,
+        ridge_root: ridge_root.filter(|_| is_wide),
+        residuals,
+        status,
+        rcond,
+    });
+    recipe.copy(solution, x, Fill::marked(Marking::Unguard, b_peaks));
+}

@@ -1,0 +1,68 @@
+//! The Q of a finished factorisation, as steps that apply or form it.
+
+use gpu_core::pieces;
+use kernwright_dense::algorithm::{Part, Recipe};
+use kernwright_dense::kernels::has_tensor_cores;
+
+use super::apply::{Apply, MOST_TINY};
+use crate::families::blocked::reflector::{BlockReflector, Workspace, block_size};
+
+pub(crate) struct Reflectors {
+    h: Part,
+    tau: Part,
+    /// The same as block reflectors, where products on tensor cores apply them.
+    blocks: Vec<BlockReflector>,
+}
+
+impl Reflectors {
+    /// The first reflectors of `h`, as many as `tau` has.
+    pub(crate) fn new(recipe: &mut Recipe, h: Part, tau: Part) -> Self {
+        let (rows, count, mut blocks) = (h.height, tau.width, Vec::new());
+        if recipe.caps.as_ref().is_some_and(has_tensor_cores) && rows * count > MOST_TINY {
+            let size = block_size(rows, count);
+            let (t, room) = (recipe.temporary(size, count), recipe.room_for_partials(rows * count / 4));
+            for own in pieces(0..count, size) {
+                blocks.push(BlockReflector::new(
+                    recipe,
+                    h,
+                    tau,
+                    own.clone(),
+                    t.rows(0..own.len()).columns(own),
+                    room,
+                ));
+            }
+        }
+        Self { h, tau, blocks }
+    }
+
+    /// What [`apply`](Self::apply) needs for a C of so many columns.
+    pub(crate) fn workspace(&self, recipe: &mut Recipe, columns: usize) -> Option<Workspace> {
+        let size = self.blocks.first()?.t.width;
+        Some(Workspace::new(recipe, size, columns, self.h.height * columns.max(size) / 4))
+    }
+
+    /// C becomes Q C, or Q^T C.
+    pub(crate) fn apply(&self, recipe: &mut Recipe, c: Part, transposed: bool, work: Option<Workspace>) {
+        let Some(work) = work else { return self.add_portable(recipe, c, transposed, false) };
+        let mut blocks: Vec<_> = self.blocks.iter().collect();
+        if !transposed {
+            blocks.reverse();
+        }
+        blocks.into_iter().for_each(|block| block.apply(recipe, c, transposed, work));
+    }
+
+    /// Makes `q` the first columns of Q, which must be no fewer than the reflectors.
+    pub(crate) fn form(&self, recipe: &mut Recipe, q: Part) {
+        recipe.identity(q);
+        let Some(work) = self.workspace(recipe, q.width) else {
+            return self.add_portable(recipe, q, false, true);
+        };
+        self.blocks.iter().rev().for_each(|block| block.grow_q(recipe, q, work));
+    }
+
+    fn add_portable(&self, recipe: &mut Recipe, c: Part, transposed: bool, identity: bool) {
+        if !self.tau.is_empty() && !c.is_empty() {
+            recipe.add(Apply { h: self.h, tau: self.tau, c, transposed, identity });
+        }
+    }
+}
