@@ -3,7 +3,7 @@
 use bytemuck::pod_collect_to_vec;
 use gpu_core::{Backend, ElementType};
 use half::{bf16, f16};
-use kernwright_dense::{Array, Operation, Prepared, Scalar, host};
+use kernwright_dense::{Array, Operation, Prepared, Scalar, TriangularSolve, host};
 use kernwright_qr as qr;
 use kernwright_tuning::Tuner;
 
@@ -13,6 +13,7 @@ use crate::suite::Checked;
 /// One of each crate's operations. A trait object will not do, since preparing one is generic over the backend.
 pub(crate) enum DenseOperation {
     Qr(qr::Routine),
+    TriangularSolve(TriangularSolve),
 }
 
 impl From<qr::Routine> for DenseOperation {
@@ -25,6 +26,7 @@ impl DenseOperation {
     pub(crate) fn outputs(&self) -> Vec<Array> {
         match self {
             Self::Qr(routine) => routine.outputs(),
+            Self::TriangularSolve(solve) => solve.outputs(),
         }
     }
 
@@ -41,12 +43,14 @@ impl DenseOperation {
                 options.candidate = candidate;
                 on_device(backend, routine, &options, inputs)
             }
+            Self::TriangularSolve(solve) => on_device(backend, solve, &(), inputs),
         }
     }
 
     pub(crate) fn on_host(self, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
         match self {
             Self::Qr(routine) => on_host(&routine, inputs),
+            Self::TriangularSolve(solve) => on_host(&solve, inputs),
         }
     }
 }

@@ -22,6 +22,7 @@ mod stack;
 mod suite;
 mod target;
 mod trial;
+mod triangular;
 mod values;
 
 pub use collector::Collector;

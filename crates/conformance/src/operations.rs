@@ -2,9 +2,10 @@
 
 use crate::suite::Suite;
 use crate::target::Target;
-use crate::{mxfp4, qr};
+use crate::{mxfp4, qr, triangular};
 
 pub(crate) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
+    triangular::cases(suite, target);
     qr::cases(suite, target);
     mxfp4::cases(suite, target);
 }

@@ -107,7 +107,7 @@ struct System : Packed {
         }
         // What is left of Q^T b holds the damping too. Back through Q, the two lie apart.
         if (!args.is_wide && top > 0) apply_q(false);
-        const real residual = args.is_wide ? (top > 0 ? norm(0, top) * ridge_root() : 0) : norm(top > 0 ? top : n, m);
+        const real residual = args.is_wide ? (top > 0 ? norm(0, top) * ridge_root() : 0) : norm(n, m);
         args.residuals.get()[matrix * args.sides + side] = is_solved ? scale_by(residual, -exponent) : not_a_number();
         return !is_finite(b_peak) ? NOT_FINITE : fits ? SOLVED : OVERFLOW;
     }

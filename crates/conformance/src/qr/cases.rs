@@ -54,7 +54,7 @@ const LONGEST_PROFILE_SHAPES: &[[usize; 3]] = &[[1, 1024, 1024], [1, 4096, 512]]
 pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     for &shape in QUICK_SHAPES.iter().chain(&suite.beyond_quick(LARGE_SHAPES, LONGEST_SHAPES)) {
         let shape = Shape::from(shape);
-        accuracy(suite, target, &format!("shape/{shape}"), shape, usize::MAX, || {
+        accuracy(suite, target, &format!("shape/{shape}"), shape, true, || {
             matrices(shape, Profile::Dense, 2.0, 1)
         });
     }
@@ -64,39 +64,39 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     {
         let shape = Shape::from(shape);
         for &profile in Profile::ALL {
-            accuracy(suite, target, &format!("profile/{profile}/{shape}"), shape, 1, || {
+            accuracy(suite, target, &format!("profile/{profile}/{shape}"), shape, false, || {
                 matrices(shape, profile, 6.0, 2)
             });
         }
         for scale in [1e35, 1e25, 1e-25, 1e-41] {
             let scaled = || matrices(shape, Profile::Dense, 0.0, 3).iter().map(|x| x * scale).collect();
-            accuracy(suite, target, &format!("scale/{scale:e}/{shape}"), shape, 1, scaled);
+            accuracy(suite, target, &format!("scale/{scale:e}/{shape}"), shape, false, scaled);
         }
         let rising = || matrices(shape, Profile::Dense, -30.0, 4);
-        accuracy(suite, target, &format!("scale/small columns first/{shape}"), shape, 1, rising);
+        accuracy(suite, target, &format!("scale/small columns first/{shape}"), shape, false, rising);
     }
     layouts(suite, target);
     bad_values(suite, target);
     property(suite, target);
 }
 
-/// Checks `Accuracy::Full` on the first `most` candidates and on the last, which is portable.
+/// Checks `Accuracy::Full` on all candidates, or on one of each family.
 fn accuracy(
     suite: &mut Suite<'_>,
     target: &dyn Target,
     name: &str,
     shape: Shape,
-    most: usize,
+    tries_all: bool,
     a: impl FnOnce() -> Vec<f32>,
 ) {
     let (problem, a) = (Problem::new(shape), LazyCell::new(a));
-    let mut ways = target.qr_ways(&problem, Accuracy::Full);
-    ways.drain(most.min(ways.len() - 1)..ways.len() - 1);
+    let all = target.qr_ways(&problem, Accuracy::Full);
+    let ways: Vec<_> = if tries_all { all.iter().collect() } else { each_family(&all).collect() };
     // Candidates often agree to the bit, and then need measuring only once.
     let mut passed = Vec::new();
     for way in ways {
         suite.case(&format!("qr/{name}/{}", way.name()), || {
-            let factors = factor(target, &problem, &way, &a)?;
+            let factors = factor(target, &problem, way, &a)?;
             if !passed.contains(&factors) {
                 expect_full(shape, &a, &factors)?;
                 passed.push(factors);
@@ -104,6 +104,13 @@ fn accuracy(
             Ok(())
         });
     }
+}
+
+/// The first candidate, the blocked one and the last, which is portable.
+fn each_family(ways: &[Way]) -> impl Iterator<Item = &Way> {
+    let is_wanted =
+        |(place, way): &(usize, &Way)| *place == 0 || place + 1 == ways.len() || way.kernel() == "blocked";
+    ways.iter().enumerate().filter(is_wanted).map(|(_, way)| way)
 }
 
 fn expect_full(shape: Shape, a: &[f32], factors: &(Vec<f32>, Vec<f32>)) -> Checked {
@@ -183,7 +190,7 @@ fn layouts(suite: &mut Suite<'_>, target: &dyn Target) {
     let broadcast = plain.with_input(Strides { matrix: 0, ..by_rows });
     let repeated = a[..shape.rows * shape.columns].repeat(shape.batch);
     let ways = target.qr_ways(&plain, Accuracy::Full);
-    for way in ways.first().into_iter().chain(ways[1..].last()) {
+    for way in each_family(&ways) {
         let inputs = layouts.map(|(name, problem, skewed)| (name, problem, skewed, &a));
         for (name, problem, skewed, a) in
             inputs.into_iter().chain([("broadcast", broadcast, false, &repeated)])
@@ -205,7 +212,7 @@ fn bad_values(suite: &mut Suite<'_>, target: &dyn Target) {
         let (problem, size, k) = (Problem::new(shape), shape.rows * shape.columns, shape.reflectors());
         let clean = matrices(shape, Profile::Dense, 0.0, 6);
         let ways = target.qr_ways(&problem, Accuracy::Full);
-        for way in ways.first().into_iter().chain(ways[1..].last()) {
+        for way in each_family(&ways) {
             suite.case(&format!("qr/not finite/{shape}/{}", way.name()), || {
                 let (clean_h, clean_tau) = factor(target, &problem, way, &clean)?;
                 for (bad, at) in

@@ -4,7 +4,7 @@ use kernwright_qr::{Real, Shape};
 use ndarray::{Array2, ArrayView1};
 use rayon::prelude::*;
 
-use super::measure::{Errors, length, units, worst};
+use super::measure::{Errors, gram, length, units, worst};
 
 /// Measures A - Q R in place of R - Q^T A. All are row-major, and Q has as many columns as R has rows. An R that
 /// is not triangular has infinite errors.
@@ -22,7 +22,7 @@ pub fn measure_explicit<T: Real>(shape: Shape, a: &[T], q: &[T], r: &[T]) -> Err
         };
         let (a, q, r): (Array2<f64>, _, _) =
             (matrix(a, rows, columns), matrix(q, rows, inner), matrix(r, inner, columns));
-        let (residual, drift) = (&a - q.dot(&r), q.t().dot(&q) - Array2::<f64>::eye(inner));
+        let (residual, drift) = (&a - q.dot(&r), gram(q.view()) - Array2::<f64>::eye(inner));
         let norm = |x: ArrayView1<'_, f64>| length(x.iter().copied());
         let one_norm =
             |x: &Array2<f64>| worst(x.columns().into_iter().map(|x| x.iter().map(|x| x.abs()).sum()));

@@ -1,7 +1,7 @@
 //! Cases for least squares.
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
-use kernwright_qr::{Fit, Real, Routine, Shape};
+use kernwright_qr::{Fit, Matrices, Real, Routine, Shape, Strides};
 use ndarray::Array2;
 
 use super::inputs::Profile;
@@ -23,6 +23,8 @@ const QUICK: &[([usize; 3], usize)] = &[
     ([2, 72, 33], 35),
     ([1, 64, 200], 2),
     ([1, 700, 136], 1),
+    ([50, 5, 3], 70),
+    ([1, 340, 270], 2),
 ];
 
 const LARGE: &[([usize; 3], usize)] = &[([100, 512, 64], 4), ([1, 300_000, 40], 3), ([1, 300, 2000], 70)];
@@ -41,8 +43,13 @@ fn solve<T: Real>(
     sides: usize,
     fit: Fit,
 ) -> Checked<Solved<T>> {
-    let routine = Routine::lstsq(shape, Shape { columns: sides, ..shape }, fit).with_element(T::TYPE);
-    let outputs = target.perform(routine.into(), &Way::default(), &[cast_slice(a), cast_slice(b)])?;
+    let routine = Routine::lstsq(shape, Shape { columns: sides, ..shape }, fit);
+    run(target, routine, &[a, b])
+}
+
+fn run<T: Real>(target: &dyn Target, routine: Routine, inputs: &[&[T]]) -> Checked<Solved<T>> {
+    let inputs: Vec<_> = inputs.iter().map(|input| cast_slice(input)).collect();
+    let outputs = target.perform(routine.with_element(T::TYPE).into(), &Way::default(), &inputs)?;
     Ok(Solved {
         x: pod_collect_to_vec(&outputs[0]),
         residuals: pod_collect_to_vec(&outputs[1]),
@@ -146,7 +153,46 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, spread: i32) {
             expect_same("x", cast_slice::<T, u8>(&unscaled), cast_slice(&expected))
         });
         case(format!("flagged/{shape}"), &|| flagged::<T>(target, shape));
+        case(format!("each side alone/{shape}"), &|| each_side_alone::<T>(target, shape));
+        case(format!("a ridge for each/{shape}"), &|| a_ridge_for_each::<T>(target, shape));
+        case(format!("one A for all/{shape}"), &|| one_a_for_all::<T>(target, shape));
+        case(format!("a ridge that outweighs A/{shape}"), &|| {
+            let a: Vec<_> =
+                random::<T>(shape.len(), 3).into_iter().map(|x| T::nearest(x.into() * 1e-10)).collect();
+            let b = random::<T>(rows, 4);
+            let found = solve(target, shape, &a, &b, 1, Fit::default().with_ridge(1.0))?.x;
+            // A^T A is below the ridge's last digit.
+            let expected = array(&a, shape, 0).t().dot(&array(&b, Shape::new(1, rows, 1), 0));
+            let error = length(found.iter().zip(&expected).map(|(&found, expected)| found.into() - expected));
+            ensure!(
+                error <= 32.0 * units::<T>().0 * length(expected.iter().copied()),
+                "x is off by {error:e}"
+            );
+            Ok(())
+        });
+        case(format!("extreme units/{shape}"), &|| {
+            let size = |j: usize| if j % 2 == 0 { largest::<T>() / 2.0 } else { 1e-8 };
+            let a: Vec<_> = (0..shape.len())
+                .map(|at| T::nearest(size(at % columns) * f64::from(at / columns == at % columns)))
+                .collect();
+            let b: Vec<_> = (0..rows).map(|i| T::nearest(size(i))).collect();
+            let found = solve(target, shape, &a, &b, 1, Fit::default())?;
+            ensure!(
+                found.x.iter().all(|&x| (x.into() - 1.0).abs() < 1e-6) && found.status == [0],
+                "x is not all ones"
+            );
+            Ok(())
+        });
     }
+    case("a polynomial fit is not thrown away".into(), &|| {
+        let shape = Shape::new(1, 4096, 7);
+        let t = |row: usize| row as f64 / (shape.rows - 1) as f64;
+        let a: Vec<_> = (0..shape.len()).map(|at| T::nearest(t(at / 7).powi(at as i32 % 7))).collect();
+        let b: Vec<_> = (0..shape.rows).map(|row| T::nearest((6.0 * t(row)).sin())).collect();
+        let found = solve(target, shape, &a, &b, 1, Fit::default())?;
+        ensure!(found.status == [0] && found.residuals[0].into() < 0.25, "its status is {:?}", found.status);
+        Ok(())
+    });
     case("kahan".into(), &|| {
         // No diagonal entry is below 0.001, and the condition number is above 10^20.
         let (n, cosine) = (200, 0.25f64);
@@ -203,5 +249,66 @@ fn flagged<T: Real>(target: &dyn Target, shape: Shape) -> Checked {
         let damped = solve(target, shape, &a, &b, 1, Fit::default().with_ridge(1.0))?;
         expect_same("the status with a ridge", &damped.status, &[0, 0, 0, 0, 2, 2, 0])?;
     }
+    Ok(())
+}
+
+fn largest<T: Real>() -> f64 {
+    if size_of::<T>() == 8 { f64::MAX } else { f32::MAX.into() }
+}
+
+fn expect_same_bits<T: Real>(found: &[T], expected: &[T]) -> Checked {
+    expect_same("the result", cast_slice::<T, u8>(found), cast_slice(expected))
+}
+
+/// A side that is not finite, or whose solution overflows, shows in the status and spoils no other.
+fn each_side_alone<T: Real>(target: &dyn Target, one: Shape) -> Checked {
+    let (shape, each) = (Shape { batch: 3, ..one }, 2 * one.rows);
+    let a: Vec<_> = random::<T>(shape.len(), 1).into_iter().map(|x| T::nearest(x.into() / 1024.0)).collect();
+    let mut b = random::<T>(3 * each, 2);
+    let clean = solve(target, shape, &a, &b, 2, Fit::default())?;
+    b[each + 2] = T::nearest(f64::NAN);
+    b[2 * each..].iter_mut().step_by(2).for_each(|x| *x = T::nearest(largest::<T>().copysign((*x).into())));
+    let found = solve(target, shape, &a, &b, 2, Fit::default())?;
+    expect_same("the status", &found.status, &[0, 2, 3])?;
+    let side = |all: &[T], side: usize| all.iter().skip(side).step_by(2).copied().collect::<Vec<_>>();
+    expect_same_bits(&side(&found.x, 1), &side(&clean.x, 1))?;
+    expect_same_bits(&side(&found.residuals, 1), &side(&clean.residuals, 1))?;
+    let spoiled = &side(&found.x, 0)[one.columns..2 * one.columns];
+    ensure!(
+        spoiled.iter().chain([&found.residuals[2]]).all(|&x| f64::is_nan(x.into())),
+        "NaN gave a finite result"
+    );
+    Ok(())
+}
+
+fn a_ridge_for_each<T: Real>(target: &dyn Target, tall: Shape) -> Checked {
+    const RIDGES: [f64; 3] = [0.25, 16.0, -1.0];
+    for shape in [Shape { batch: 3, ..tall }, Shape::new(3, tall.columns, tall.rows)] {
+        let (a, b) = (random::<T>(shape.len(), 1), random::<T>(3 * shape.rows, 2));
+        let routine = Routine::lstsq(shape, Shape { columns: 1, ..shape }, Fit::default().with_ridge_input());
+        let found = run(target, routine, &[&a, &b, &RIDGES.map(T::nearest)])?;
+        expect_same("the status", &found.status, &[0, 0, 2])?;
+        for (index, ridge) in RIDGES[..2].iter().enumerate() {
+            let expected = solve(target, shape, &a, &b, 1, Fit::default().with_ridge(*ridge))?;
+            let own = index * shape.columns..(index + 1) * shape.columns;
+            expect_same_bits(&found.x[own.clone()], &expected.x[own])?;
+            expect_same_bits(&found.residuals[index..=index], &expected.residuals[index..=index])?;
+        }
+    }
+    Ok(())
+}
+
+fn one_a_for_all<T: Real>(target: &dyn Target, one: Shape) -> Checked {
+    let (shape, sides) = (Shape { batch: 5, ..one }, 3);
+    let (a, b) = (random::<T>(one.len(), 1), random::<T>(shape.batch * one.rows * sides, 2));
+    let shared = Matrices { shape, strides: Strides { matrix: 0, ..Strides::row_major(shape) } };
+    let found =
+        run(target, Routine::lstsq(shared, Shape { columns: sides, ..shape }, Fit::default()), &[&a, &b])?;
+    let expected = solve(target, shape, &a.repeat(shape.batch), &b, sides, Fit::default())?;
+    expect_same("the status", &found.status, &expected.status)?;
+    let pairs = found.x.iter().zip(&expected.x).chain(found.residuals.iter().zip(&expected.residuals));
+    let is_close =
+        |(&found, &expected): (&T, &T)| (found.into() - expected.into()).abs() <= 64.0 * units::<T>().0;
+    ensure!(pairs.into_iter().all(is_close), "it differs from the same A given for each");
     Ok(())
 }

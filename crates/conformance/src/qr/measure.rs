@@ -3,6 +3,7 @@
 use std::fmt;
 
 use kernwright_qr::{Accuracy, Real, Shape};
+use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 
 /// The columns that pass through the reflectors together.
@@ -143,11 +144,7 @@ impl<T: Real> Factors<T> {
     fn reflect(&self, rows: &mut Rows, order: impl Iterator<Item = usize>) {
         for j in order {
             let (v, tau) = &self.reflectors[j];
-            let mut weights = [0.0; GROUP];
-            for (row, &v) in rows[j..].iter().zip(v) {
-                (0..GROUP).for_each(|c| weights[c] += v.into() * row[c]);
-            }
-            let weights = weights.map(|weight| weight * tau);
+            let weights = products(&rows[j..], v).map(|weight| weight * tau);
             for (row, &v) in rows[j..].iter_mut().zip(v) {
                 (0..GROUP).for_each(|c| row[c] -= v.into() * weights[c]);
             }
@@ -179,6 +176,32 @@ impl<T: Real> Factors<T> {
         self.reflect(&mut rows, (0..reaching).rev().chain(0..count));
         [worst(distances(&rows, &identity).into_iter()) / eps, one_norm(&rows, &identity) / eps]
     }
+}
+
+/// The longest sum that is taken in one run. Longer ones are halved, or a check in f64 would err more than what it checks.
+const LONGEST_RUN: usize = 256;
+
+/// v^T times each column of `rows`.
+fn products<T: Real>(rows: &[[f64; GROUP]], v: &[T]) -> [f64; GROUP] {
+    if v.len() > LONGEST_RUN {
+        let half = v.len() / 2;
+        let (first, second) = (products(&rows[..half], &v[..half]), products(&rows[half..], &v[half..]));
+        return std::array::from_fn(|c| first[c] + second[c]);
+    }
+    let mut sums = [0.0; GROUP];
+    for (row, &v) in rows.iter().zip(v) {
+        (0..GROUP).for_each(|c| sums[c] += v.into() * row[c]);
+    }
+    sums
+}
+
+/// X^T X, summed in the same way.
+pub(super) fn gram(x: ArrayView2<'_, f64>) -> Array2<f64> {
+    if x.nrows() <= LONGEST_RUN.max(4 * x.ncols()) {
+        return x.t().dot(&x);
+    }
+    let (first, second) = x.split_at(Axis(0), x.nrows() / 2);
+    gram(first) + gram(second)
 }
 
 fn distances(x: &Rows, y: &Rows) -> [f64; GROUP] {

@@ -106,8 +106,34 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, extremes: [f64; 2]
             case(format!("factors/{shape}"), &|| factors(target, shape, &a()));
         }
     }
-    for shape in [Shape::new(3, 20, 20), Shape::new(1, 72, 72)] {
+    case("qr/two rows".into(), &|| {
+        let shape = Shape::new(300, 2, 40);
+        expect_qr(target, shape, Mode::Reduced.into(), &sample::<T>(shape, Profile::Dense, 1)).map(drop)
+    });
+    case("qr/a long column of equal magnitudes".into(), &|| {
+        let rows = 100_000;
+        let a: Vec<_> = (0..rows).map(|row| T::nearest(if row % 2 == 0 { 0.1 } else { -0.1 })).collect();
+        let (q, size) = (
+            perform(target, Routine::qr([1, rows, 1], Mode::Reduced), &[&a])?.remove(0),
+            (rows as f64).sqrt(),
+        );
+        let error = q[1..].iter().map(|&x| (f64::abs(x.into()) * size - 1.0).abs()).fold(0.0, f64::max);
+        ensure!(error <= 384.0 * units::<T>().0, "Q's entries are off by {error:e}");
+        Ok(())
+    });
+    // In f64 on NVIDIA GPUs, these take the packed, the portable and the blocked kernels.
+    for shape in [Shape::new(3, 20, 20), Shape::new(1, 72, 72), Shape::new(1, 200, 40)] {
         let check = |a: Vec<T>| expect_qr(target, shape, Mode::Reduced.into(), &a).map(drop);
+        case(format!("qr/rows at both ends of the range/{shape}"), &|| {
+            let size = |at: usize| if at / shape.columns % shape.rows < 5 { 1.0 } else { extremes[1] };
+            check(
+                sample::<T>(shape, Profile::Dense, 2)
+                    .into_iter()
+                    .enumerate()
+                    .map(|(at, x)| T::nearest(x.into() * size(at)))
+                    .collect(),
+            )
+        });
         for &profile in Profile::ALL {
             case(format!("qr/{profile}/{shape}"), &|| check(sample(shape, profile, 2)));
         }
@@ -122,7 +148,9 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, extremes: [f64; 2]
             let gram = |index| array(&sample::<T>(thin, Profile::Dense, 4), thin, index);
             check(
                 (0..shape.batch)
-                    .flat_map(|index| gram(index).dot(&gram(index).t()))
+                    .flat_map(|index| {
+                        gram(index).dot(&gram(index).slice(ndarray::s![..shape.columns, ..]).t())
+                    })
                     .map(T::nearest)
                     .collect(),
             )
@@ -141,7 +169,10 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, extremes: [f64; 2]
             (0..2).try_for_each(|i| {
                 expect_same(
                     "Q or R",
-                    cast_slice::<T, u8>(&transposed(&found[i], shape)),
+                    cast_slice::<T, u8>(&transposed(
+                        &found[i],
+                        [shape, Shape { rows: shape.columns, ..shape }][i],
+                    )),
                     cast_slice(&expected[i]),
                 )
             })
@@ -152,8 +183,9 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, extremes: [f64; 2]
             let clean = perform(target, Routine::qr(shape, Mode::Reduced), &[&a])?;
             a[each + 21] = T::nearest(f64::NAN);
             let found = perform(target, Routine::qr(shape, Mode::Reduced), &[&a])?;
-            ensure!(found[1][each..2 * each].iter().any(|&x| f64::is_nan(x.into())), "R is finite");
-            let others = |all: &[T]| pod_collect_to_vec::<T, u8>(&[&all[..each], &all[2 * each..]].concat());
+            let third = |all: &[T], index: usize| all[index * all.len() / 3..][..all.len() / 3].to_vec();
+            ensure!(third(&found[1], 1).iter().any(|&x| f64::is_nan(x.into())), "R is finite");
+            let others = |all: &[T]| pod_collect_to_vec::<T, u8>(&[third(all, 0), third(all, 2)].concat());
             (0..2).try_for_each(|i| expect_same("Q or R", &others(&found[i]), &others(&clean[i])))
         });
     }

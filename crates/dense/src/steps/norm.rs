@@ -58,6 +58,7 @@ gpu_core::kernel! {
 }
 
 /// Measures chunks of the columns of `x`, each into a row of `to`.
+#[derive(Clone, Copy)]
 struct Measuring {
     x: Part,
     to: Part,

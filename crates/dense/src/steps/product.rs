@@ -89,6 +89,7 @@ pub enum Update {
     Subtract,
 }
 
+#[derive(Clone, Copy)]
 struct Product {
     c: Part,
     update: Update,

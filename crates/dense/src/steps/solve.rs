@@ -51,6 +51,7 @@ gpu_core::kernel! {
     arguments: SolveArguments,
 }
 
+#[derive(Clone, Copy)]
 struct Substitution {
     a: Masked,
     x: Part,

@@ -101,15 +101,15 @@ pub(super) fn apply(h: &[f64], rows: usize, tau: &[f64], c: &mut [f64], transpos
     }
 }
 
-/// x^T y. Tall operands are cut into pieces, which are added in order.
+/// x^T y. Tall operands are halved, so that the error grows only with the logarithm of their height.
 fn inner(x: ArrayView2<'_, f64>, y: ArrayView2<'_, f64>) -> Array2<f64> {
     if x.nrows() <= TASK_ROWS {
         return x.t().dot(&y);
     }
-    let pieces: Vec<_> =
-        x.axis_chunks_iter(Axis(0), TASK_ROWS).zip(y.axis_chunks_iter(Axis(0), TASK_ROWS)).collect();
-    let products: Vec<_> = pieces.into_par_iter().map(|(x, y)| x.t().dot(&y)).collect();
-    products.into_iter().fold(Array2::zeros((x.ncols(), y.ncols())), |sum, product| sum + product)
+    let ((x_top, x_bottom), (y_top, y_bottom)) =
+        (x.split_at(Axis(0), x.nrows() / 2), y.split_at(Axis(0), x.nrows() / 2));
+    let (top, bottom) = rayon::join(|| inner(x_top, y_top), || inner(x_bottom, y_bottom));
+    top + bottom
 }
 
 /// Applies the reflectors of `panel`, which start at row `top`, as I - V T V^T or its transpose.

@@ -16,7 +16,6 @@ pub(crate) const PROBES: usize = 4;
 
 gpu_core::choices! {
     /// A [`Status`], for the kernels.
-    #[expect(dead_code, reason = "only kernels make these")]
     pub(crate) enum Code { Solved = 0, IllConditioned = 1, NotFinite = 2, Overflow = 3 }
 }
 

@@ -83,6 +83,7 @@ fn wanted(slots: usize, rows: usize) -> usize {
     balanced.max(rows.div_ceil(MOST_TASK_ROWS)).max(1)
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct GramPanel {
     pub(super) h: Part,
     pub(super) tau: Part,

@@ -31,6 +31,7 @@ gpu_core::kernel! {
 }
 
 /// `t` starts as V^T V.
+#[derive(Clone, Copy)]
 pub(super) struct DiagonalOfT {
     pub(super) t: Part,
     pub(super) tau: Part,
