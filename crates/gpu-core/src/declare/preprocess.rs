@@ -113,6 +113,10 @@ impl<'a> Expansion<'a> {
             if is_consumed || branches.contains(&Branch::Skipped) {
                 self.text.push('\n');
             } else if let Some(relative) = operand.split('"').nth(1).filter(|_| directive == "#include") {
+                if branches.contains(&Branch::Undecided) {
+                    // The file would count as included, though the compiler might leave it out.
+                    self.text += "#error an include may depend only on a constant that the kernel declares\n";
+                }
                 self.include(resolve(path, relative));
                 self.mark(index + 2, path);
             } else {
