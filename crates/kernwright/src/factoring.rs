@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gpu_core::{Result, require};
 use kernwright_qr::{
-    Factors, Fit, Form, Options, Outputs, Product, Qr, Real, Routine, Scalar, Shape, Solution,
+    Factors, Fit, Form, Options, Outputs, PivotedQr, Product, Qr, Real, Routine, Scalar, Shape, Solution,
 };
 
 use crate::Device;
@@ -89,6 +89,18 @@ impl Device {
         let routine = Routine::qr(shape.into(), form);
         let ((q, r), shapes) = (pair(self.perform(&routine, &[a], options)?), routine.outputs());
         Ok(Qr { q, r, q_shape: shapes[0].shape, r_shape: shapes[1].shape })
+    }
+
+    /// QR with column pivoting on this device, as [`Routine::pivoted_qr`] describes it.
+    pub fn pivoted_qr<T: Scalar>(
+        &self,
+        a: &[T],
+        shape: impl Into<Shape>,
+        form: impl Into<Form>,
+        rcond: Option<f64>,
+    ) -> Result<PivotedQr<T::Real>> {
+        let routine = Routine::pivoted_qr(shape.into(), form, rcond);
+        Ok(PivotedQr::new(&routine, self.perform(&routine, &[a], &Options::default())?))
     }
 
     /// [`qr()`] of matrices of different sizes, each with its rows and columns. Those of one size go together.

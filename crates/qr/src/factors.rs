@@ -2,7 +2,7 @@
 
 use gpu_core::{Result, require};
 
-use crate::{Outputs, Shape, Status};
+use crate::{Outputs, Routine, Shape, Status};
 
 /// A batch in LAPACK's compact form.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +43,30 @@ pub struct Qr<T = f32> {
     pub r_shape: Shape,
 }
 
+/// A batch as the Q and R of A P.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PivotedQr<T = f32> {
+    /// Q and R.
+    pub qr: Qr<T>,
+    /// For each matrix, n columns of A, in the order that they have in A P.
+    pub permutations: Vec<usize>,
+    /// That of each matrix.
+    pub ranks: Vec<usize>,
+}
+
+impl<T> PivotedQr<T> {
+    /// From the `outputs` of a [`Routine::pivoted_qr`].
+    pub fn new(routine: &Routine, Outputs { arrays, integers, .. }: Outputs<T>) -> Self {
+        let (mut arrays, shapes) = (arrays.into_iter(), routine.outputs());
+        let [q, r] = [(); 2].map(|()| arrays.next().unwrap_or_default());
+        let [permutations, ranks] =
+            [0, 1].map(|index| integers.get(index).into_iter().flatten().map(|&x| x as usize).collect());
+        let [q_shape, r_shape] = [0, shapes.len().min(2) - 1].map(|index| shapes[index].shape);
+        Self { qr: Qr { q, r, q_shape, r_shape }, permutations, ranks }
+    }
+}
+
 /// The solutions of a batch of least-squares problems.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -51,14 +75,22 @@ pub struct Solution<T = f32> {
     pub x: Vec<T>,
     /// For each right-hand side, the 2-norm of A x - b.
     pub residuals: Vec<T>,
-    /// For each matrix, whether it was solved. If not, its `x` and `residuals` are NaN.
+    /// For each matrix, whether it was solved. What was not is NaN in `x` and `residuals`.
     pub status: Vec<Status>,
+    /// For each matrix, its rank, if the solution of [least norm](crate::Fit::least_norm) was asked for.
+    pub ranks: Vec<usize>,
 }
 
 /// From the outputs of [`Routine::lstsq`](crate::Routine::lstsq).
 impl<T> From<Outputs<T>> for Solution<T> {
-    fn from(Outputs { arrays, status, .. }: Outputs<T>) -> Self {
+    fn from(Outputs { arrays, status, integers, .. }: Outputs<T>) -> Self {
         let mut arrays = arrays.into_iter();
-        Self { x: arrays.next().unwrap_or_default(), residuals: arrays.next().unwrap_or_default(), status }
+        let ranks = integers.iter().flatten().map(|&rank| rank as usize).collect();
+        Self {
+            x: arrays.next().unwrap_or_default(),
+            residuals: arrays.next().unwrap_or_default(),
+            status,
+            ranks,
+        }
     }
 }

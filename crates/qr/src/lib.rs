@@ -34,7 +34,7 @@ mod tuning;
 pub use candidates::Candidate;
 #[doc(hidden)]
 pub use candidates::candidates;
-pub use factors::{Factors, Qr, Solution};
+pub use factors::{Factors, PivotedQr, Qr, Solution};
 pub use geqrf::Geqrf;
 #[doc(hidden)]
 pub use geqrf::plan;

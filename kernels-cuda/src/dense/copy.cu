@@ -6,6 +6,7 @@
 #include "arguments/copy.cuh"
 
 constexpr int TILE_BITS = 10, THREADS = 256, EACH = (1 << TILE_BITS) / THREADS;
+constexpr int LEVEL_EXPONENT = 40;
 
 struct Entry {
     i64 matrix, i, j;
@@ -49,7 +50,9 @@ struct Tile {
     }
 
     DEVICE real marked(const Entry& at, real x) const {
-        const i64 line = args.marking == ROW_SIGNS ? at.i : args.marking == ROOT_ON_DIAGONAL ? 0 : at.j;
+        const i64 line = args.marking == ROW_SIGNS                                   ? at.i
+                         : args.marking == ROOT_ON_DIAGONAL || args.marking == LEVEL ? 0
+                                                                                     : at.j;
         if (line >= args.marks_count) return x;
         const real mark = args.marks.get()[at.matrix * args.marks_stride + line * args.marks_step];
         const u32 peak = magnitude_bits(mark);
@@ -59,6 +62,8 @@ struct Tile {
                 return in_source(at) && top_word(mark) >> 31 ? -x : x;
             case ROOT_ON_DIAGONAL:
                 return at.i == at.j ? root(mark) : x;
+            case LEVEL:
+                return is_finite(peak) ? scale_by(x, unit_exponent(peak) + LEVEL_EXPONENT) : 0;
             case OVER_NORMS:
                 return x / mark;
             case GUARD:

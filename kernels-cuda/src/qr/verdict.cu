@@ -31,9 +31,11 @@ DEVICE int verdict_on_a(const Arguments& args, i64 matrix) {
     const real *norms = args.a_notes.get() + matrix * args.a_notes_stride, *probes = norms + args.n;
     int verdict = SOLVED;
     for (i64 j = threadIdx.x; j < args.n; j += THREADS) {
-        if (args.r.get()[place_of(args.r_strides, matrix, j, j)] == 0) verdict = max(verdict, int(ILL_CONDITIONED));
+        if (args.has_r && args.r.get()[place_of(args.r_strides, matrix, j, j)] == 0)
+            verdict = max(verdict, int(ILL_CONDITIONED));
         if (!is_finite(magnitude_bits(norms[j]))) verdict = NOT_FINITE;
     }
+    if (!args.has_r) return worst(verdict);
     // A probe that has overflowed has found a singular value of next to nothing.
     const bool overflowed = threadIdx.x < 2 * PROBES && !is_finite(magnitude_bits(probes[threadIdx.x]));
     const real largest = max(real(1), growth(probes + 2 * PROBES, probes + 3 * PROBES));

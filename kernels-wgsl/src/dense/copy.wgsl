@@ -8,6 +8,7 @@
 const TILE_BITS = 10u;
 const TILE = 1024u;
 const THREADS = 256u;
+const LEVEL_EXPONENT = 40;
 const WORDS = REAL_BYTES / 4u;
 
 var<workgroup> held: array<Stored, TILE + TILE / 32u>;
@@ -50,7 +51,7 @@ fn beyond(at: Entry) -> Stored {
 }
 
 fn marked(at: Entry, x: Stored) -> Stored {
-    let line = select(select(at.j, 0u, args.marking == ROOT_ON_DIAGONAL), at.i, args.marking == ROW_SIGNS);
+    let line = select(select(at.j, 0u, args.marking == ROOT_ON_DIAGONAL || args.marking == LEVEL), at.i, args.marking == ROW_SIGNS);
     if line >= args.marks_count {
         return x;
     }
@@ -62,6 +63,9 @@ fn marked(at: Entry, x: Stored) -> Stored {
         }
         case ROOT_ON_DIAGONAL: {
             return select(x, stored_root(mark), at.i == at.j);
+        }
+        case LEVEL: {
+            return select(Stored(), scale_stored(x, unit_exponent(peak) + LEVEL_EXPONENT), is_finite(peak));
         }
         case OVER_NORMS: {
             // Both are first brought near 1, since WGSL's division has less range than its type.

@@ -40,8 +40,11 @@ fn verdict_on_a(matrix: u32, thread: u32) -> u32 {
         let diagonal = magnitude_bits(r[args.r / REAL_BYTES + matrix * args.r_strides_matrix + j * (args.r_strides_row + args.r_strides_column)]);
         let norm = magnitude_bits(a_notes[norms + j]);
         // WGSL does not promise Inf where a probe overflows, so a diagonal entry that could cause that is flagged here.
-        let is_negligible = diagonal == 0u || unit_exponent(diagonal) - unit_exponent(norm) > GUARDED.y;
+        let is_negligible = args.has_r == 1u && (diagonal == 0u || unit_exponent(diagonal) - unit_exponent(norm) > GUARDED.y);
         verdict = max(verdict, select(select(u32(SOLVED), ILL_CONDITIONED, is_negligible), NOT_FINITE, !is_finite(norm)));
+    }
+    if args.has_r == 0u {
+        return verdict;
     }
     let overflowed = !is_finite(magnitude_bits(a_notes[probes + thread % (2u * PROBES)]));
     let largest = max(ONE, growth(probes + 2u * PROBES));

@@ -7,6 +7,7 @@ mod inputs;
 mod known;
 mod lstsq;
 mod measure;
+mod pivoted;
 mod routines;
 mod rows;
 
@@ -21,4 +22,5 @@ pub(crate) fn cases(suite: &mut crate::suite::Suite<'_>, target: &dyn crate::tar
     routines::cases(suite, target);
     rows::cases(suite, target);
     lstsq::cases(suite, target);
+    pivoted::cases(suite, target);
 }

@@ -4,7 +4,7 @@ use gpu_core::declare::Specialise;
 use gpu_core::{ElementType, Region, Result};
 
 use crate::Strides;
-use crate::host::vector::{guard_exponent, scaled};
+use crate::host::vector::{guard_exponent, scaled, unit_exponent};
 use crate::host::{Memory, each_entry};
 use crate::kernels::{Words, cuda, dynamic_shared, wgsl};
 use crate::part::Part;
@@ -15,6 +15,7 @@ const THREADS: usize = 256;
 /// A block's tile has 2 to this power entries, and this many rows and columns where a matrix is large.
 const TILE_BITS: u32 = 10;
 const SIDE: usize = 32;
+const LEVEL_EXPONENT: i32 = 40;
 
 /// What a copy does on its way.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,6 +46,9 @@ gpu_core::choices! {
         ColumnSigns,
         /// The diagonal is the square root of the one mark.
         RootOnDiagonal,
+        /// The one mark is the matrix's largest magnitude, which is scaled to about 2^40 so that the squares of the
+        /// widest range of entries can be summed. If it is not finite, the matrix becomes zero.
+        Level,
         /// Each column is divided by its mark.
         OverNorms,
         /// A mark is its column's largest magnitude. If that is extreme, the column is scaled by a power of two, so that
@@ -194,7 +198,7 @@ impl Step for Copying {
             own[to.at(i, j)] = marks.map_or(x, |(marking, marks)| {
                 let line = match marking {
                     Marking::RowSigns => i,
-                    Marking::RootOnDiagonal => 0,
+                    Marking::RootOnDiagonal | Marking::Level => 0,
                     _ => j,
                 };
                 if line >= count(marking, marks) {
@@ -204,6 +208,8 @@ impl Step for Copying {
                 match marking {
                     Marking::RowSigns | Marking::ColumnSigns if is_inside && mark.is_sign_negative() => -x,
                     Marking::RootOnDiagonal if i == j => mark.sqrt(),
+                    Marking::Level if mark.is_finite() => scaled(x, unit_exponent(&[mark]) + LEVEL_EXPONENT),
+                    Marking::Level => 0.0,
                     Marking::OverNorms => x / mark,
                     Marking::Guard => guard_exponent(mark).map_or(0.0, |exponent| scaled(x, exponent)),
                     Marking::UnguardUpper if i > j => x,

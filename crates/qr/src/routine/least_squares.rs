@@ -4,16 +4,13 @@
 //! rows keep their digits whether they outweigh A or not. Tall, x is R^-1 times the top of Q^T (0, b). Wide,
 //! Q (R^-T b, 0) is -(A x - b) / sqrt(ridge), followed by x.
 
-use gpu_core::{ElementType, Result};
+use gpu_core::Result;
 use kernwright_dense::algorithm::{Fill, Marking, Masked, Norm, Part, Recipe, Update};
 
-use super::settings::Fit;
+use super::settings::{Fit, rcond_or_default};
 use super::writer::Writer;
 use crate::families::packed;
 use crate::steps::{Factor, PROBES, PackedLstsq, Reflectors, Verdict};
-
-/// The default `rcond`, in epsilons. The factorisation's own error is 5 to 12 of them.
-const RCOND_EPSILONS: f64 = 32.0;
 
 /// A problem's inputs and outputs.
 #[derive(Clone, Copy)]
@@ -41,8 +38,7 @@ pub(super) fn write(writer: &mut Writer<'_>, system: System, fit: Fit) -> Result
     let System { a, b, ridges, x, residuals, status } = system;
     let is_wide = a.height < a.width;
     let tall = if is_wide { a.transposed() } else { a };
-    let epsilon = if writer.recipe.real == ElementType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
-    let rcond = fit.rcond.unwrap_or(RCOND_EPSILONS * epsilon);
+    let rcond = rcond_or_default(fit.rcond, writer.recipe.real);
     let top = if fit.ridge > 0.0 || ridges.is_some() { tall.width } else { 0 };
     let (rows, is_shared) = (top + tall.height, writer.is_broadcast && ridges.is_none());
     let batch = if is_shared { writer.recipe.batch.min(1) } else { writer.recipe.batch };
@@ -131,19 +127,9 @@ fn solve(
 ) {
     let Factored { ref q, r, top, ridge_root, notes: a_notes } = *factored;
     let (n, sides, height, is_wide) = (r.width, b.width, top + a.height.max(a.width), a.height < a.width);
-    let (c, b_notes) = (recipe.temporary(height, sides), recipe.temporary(1, 3 * sides));
-    let [b_peaks, x_peaks, norms] = [0, 1, 2].map(|kind| b_notes.columns(kind * sides..(kind + 1) * sides));
+    let c = recipe.temporary(height, sides);
     let (room, work) = (Some(recipe.room_for_partials(n * n / 8)), q.workspace(recipe, sides));
-    let place = if is_wide { c } else { c.rows(top..height) };
-    // A norm is taken in the type of the work, so a narrower B is widened first.
-    let b = if b.element == c.element {
-        b
-    } else {
-        recipe.copy(b, place, Fill::default());
-        place.rows(0..b.height)
-    };
-    recipe.norms(b, b_peaks, Norm::Peak);
-    recipe.copy(b, place, Fill::marked(Marking::Guard, b_peaks));
+    let notes = SideNotes::load(recipe, b, if is_wide { c } else { c.rows(top..height) });
     let (solution, residual) = if is_wide {
         recipe.solve(Masked::upper(r).transposed(), c.rows(0..n), room);
         q.apply(recipe, c, false, work);
@@ -163,16 +149,46 @@ fn solve(
         q.apply(recipe, c, false, work);
         (solution, c.rows(top..height))
     };
-    recipe.norms(solution, x_peaks, Norm::Peak);
-    recipe.norms(residual, norms, Norm::Euclidean);
-    recipe.add(Verdict {
-        r,
-        a_notes,
-        b_notes,
-        ridge_root: ridge_root.filter(|_| is_wide),
-        residuals,
-        status,
-        rcond,
-    });
-    recipe.copy(solution, x, Fill::marked(Marking::Unguard, b_peaks));
+    let ridge_root = ridge_root.filter(|_| is_wide);
+    let verdict = Verdict { r, a_notes, b_notes: notes.all, ridge_root, residuals, status, rcond };
+    notes.finish(recipe, verdict, solution, residual, x);
+}
+
+/// For each right-hand side, its peak, that of its solution, and the norm of its residual.
+pub(super) struct SideNotes {
+    pub(super) all: Part,
+}
+
+impl SideNotes {
+    fn third(&self, index: usize) -> Part {
+        self.all.columns(index * self.all.width / 3..(index + 1) * self.all.width / 3)
+    }
+
+    /// Fills `to` from `b`, guarded against extremes.
+    pub(super) fn load(recipe: &mut Recipe, mut b: Part, to: Part) -> Self {
+        let notes = Self { all: recipe.temporary(1, 3 * b.width) };
+        // A norm is taken in the type of the work, so a narrower B is widened first.
+        if b.element != to.element {
+            recipe.copy(b, to, Fill::default());
+            b = to;
+        }
+        recipe.norms(b, notes.third(0), Norm::Peak);
+        recipe.copy(b, to, Fill::marked(Marking::Guard, notes.third(0)));
+        notes
+    }
+
+    /// Measures the `solution` and the `residual`, gives the `verdict`, and fills `x`.
+    pub(super) fn finish(
+        self,
+        recipe: &mut Recipe,
+        verdict: Verdict,
+        solution: Part,
+        residual: Part,
+        x: Part,
+    ) {
+        recipe.norms(solution, self.third(1), Norm::Peak);
+        recipe.norms(residual, self.third(2), Norm::Euclidean);
+        recipe.add(verdict);
+        recipe.copy(solution, x, Fill::marked(Marking::Unguard, self.third(0)));
+    }
 }

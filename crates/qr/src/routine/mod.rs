@@ -2,6 +2,7 @@
 
 mod least_squares;
 mod operation;
+mod pivoted;
 mod settings;
 mod work;
 mod writer;

@@ -6,6 +6,8 @@ use kernwright_dense::algorithm::Recipe;
 use kernwright_tuning::Origin;
 
 use super::least_squares::{self, System};
+use super::pivoted;
+use super::settings::rcond_or_default;
 use super::work::{Kind, Routine};
 use super::writer::{Choose, Writer};
 use crate::tuning::{NOMINAL_BATCH, choose, expect_known};
@@ -25,6 +27,19 @@ impl Routine {
         match (self.kind, &operands[..]) {
             (Kind::Geqrf, &[a, h, tau]) => writer.geqrf(a, h, tau)?,
             (Kind::Qr(form), &[a, q, r]) => writer.qr(a, q, r, form)?,
+            (Kind::PivotedQr { form, rcond }, &[a, q, r, permutation, rank]) => {
+                pivoted::qr(
+                    &mut writer,
+                    a,
+                    [q, r, permutation, rank],
+                    form,
+                    rcond_or_default(rcond, self.real()),
+                )?;
+            }
+            (Kind::Lstsq(fit), &[a, b, x, residuals, status, rank]) if fit.least_norm => {
+                let system = System { a, b, ridges: None, x, residuals, status };
+                pivoted::least_norm(&mut writer, system, rank, rcond_or_default(fit.rcond, self.real()))?;
+            }
             (Kind::Orgqr { .. }, &[h, tau, q]) => writer.orgqr(h, tau, q),
             (Kind::Ormqr(product), &[h, tau, from, c]) => writer.ormqr(h, tau, from, c, product),
             (Kind::Lstsq(fit), &[a, b, ref ridges @ .., x, residuals, status]) => {

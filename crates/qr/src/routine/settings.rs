@@ -1,5 +1,15 @@
 //! The choices that each routine offers.
 
+use gpu_core::ElementType;
+
+/// The default `rcond`, in epsilons. The factorisation's own error is 5 to 12 of them.
+const RCOND_EPSILONS: f64 = 32.0;
+
+pub(super) fn rcond_or_default(rcond: Option<f64>, real: ElementType) -> f64 {
+    rcond
+        .unwrap_or(RCOND_EPSILONS * if real == ElementType::F64 { f64::EPSILON } else { f32::EPSILON.into() })
+}
+
 /// Which parts of Q and R to form, with k = min(m, n).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -62,6 +72,9 @@ pub struct Fit {
     /// Whether the routine takes a third input, with one ridge for each matrix, in place of `ridge`. New values then
     /// need no new plan. A matrix whose ridge is negative or not finite gets [`NotFinite`](crate::Status::NotFinite).
     pub ridge_input: bool,
+    /// Whether a matrix of deficient rank gets its solution of least norm, as from LAPACK's `gelsy`, in place of a flag.
+    /// `rcond` then decides the [rank](crate::Routine::pivoted_qr), which is a fourth output. It takes no ridge.
+    pub least_norm: bool,
 }
 
 impl Fit {
@@ -75,6 +88,12 @@ impl Fit {
     #[must_use]
     pub fn with_ridge_input(self) -> Self {
         Self { ridge_input: true, ..self }
+    }
+
+    /// Sets [`least_norm`](Self::least_norm).
+    #[must_use]
+    pub fn with_least_norm(self) -> Self {
+        Self { least_norm: true, ..self }
     }
 
     /// Sets [`rcond`](Self::rcond).

@@ -9,6 +9,7 @@ use crate::{Array, Matrices, Problem, Shape, Strides};
 pub(super) enum Kind {
     Geqrf,
     Qr(Form),
+    PivotedQr { form: Form, rcond: Option<f64> },
     Orgqr { columns: usize },
     Ormqr(Product),
     Lstsq(Fit),
@@ -39,6 +40,15 @@ impl Routine {
     /// Takes A, and gives Q and R.
     pub fn qr(a: impl Into<Matrices>, form: impl Into<Form>) -> Self {
         Self::new(Kind::Qr(form.into()), &[("a", a.into())])
+    }
+
+    /// Takes A, and gives the Q and R of A P, the permutation and the rank, which are i32. Column j of A P is column
+    /// `permutation[j]` of A, and is the longest of what the earlier ones leave, so R's diagonal falls in size.
+    ///
+    /// The rank is the order of R's largest leading triangle whose least singular value is estimated to be above `rcond`
+    /// times its largest, as in LAPACK's `gelsy`. The default is 32 times the type's epsilon.
+    pub fn pivoted_qr(a: impl Into<Matrices>, form: impl Into<Form>, rcond: Option<f64>) -> Self {
+        Self::new(Kind::PivotedQr { form: form.into(), rcond }, &[("a", a.into())])
     }
 
     /// Takes H and a contiguous tau of so many `reflectors`, and gives the first `columns` columns of Q.
@@ -103,25 +113,30 @@ impl Routine {
             let shape = Shape::new(batch, rows, columns);
             let strides =
                 if self.column_major { Strides::column_major(shape) } else { Strides::row_major(shape) };
-            Array::new(
-                name,
-                Matrices { shape, strides },
-                if name == Array::STATUS { ElementType::I32 } else { self.real() },
-            )
+            Array::new(name, Matrices { shape, strides }, self.real())
+        };
+        let integers = |name, count| Array::new(name, [batch, 1, count].into(), ElementType::I32);
+        let q_and_r = |form: Form| match form.mode {
+            Mode::Reduced => [array("q", m, k), array("r", k, n)],
+            Mode::Complete => [array("q", m, m), array("r", m, n)],
+            Mode::R => [array("q", m, 0), array("r", k, n)],
         };
         match self.kind {
             Kind::Geqrf => vec![array("h", m, n), array("tau", 1, k)],
-            Kind::Qr(Form { mode: Mode::Reduced, .. }) => vec![array("q", m, k), array("r", k, n)],
-            Kind::Qr(Form { mode: Mode::Complete, .. }) => vec![array("q", m, m), array("r", m, n)],
-            Kind::Qr(Form { mode: Mode::R, .. }) => vec![array("q", m, 0), array("r", k, n)],
+            Kind::Qr(form) => q_and_r(form).into(),
+            Kind::PivotedQr { form, .. } => {
+                [q_and_r(form), [integers("permutation", n), integers("rank", 1)]].concat()
+            }
             Kind::Orgqr { columns } => vec![array("q", m, columns)],
             Kind::Ormqr(_) => vec![array("product", last.rows, last.columns)],
-            Kind::Lstsq(_) => {
-                vec![
+            Kind::Lstsq(fit) => {
+                let all = [
                     array("x", n, last.columns),
                     array("residuals", 1, last.columns),
-                    array(Array::STATUS, 1, 1),
-                ]
+                    integers(Array::STATUS, 1),
+                    integers("rank", 1),
+                ];
+                all[..3 + usize::from(fit.least_norm)].into()
             }
         }
     }
@@ -163,6 +178,7 @@ impl Routine {
         let m = shape.rows;
         match self.kind {
             Kind::Geqrf | Kind::Qr(_) => {}
+            Kind::PivotedQr { rcond, .. } => check_pivoted(shape, rcond)?,
             Kind::Orgqr { columns } => require!(columns <= m, "Q has {m} columns, not {columns}"),
             Kind::Ormqr(Product::QC | Product::QtC) => {
                 require!(last.rows == m, "C must have {m} rows, as Q has, not {}", last.rows)
@@ -170,17 +186,21 @@ impl Routine {
             Kind::Ormqr(_) => {
                 require!(last.columns == m, "C must have {m} columns, as Q has, not {}", last.columns)
             }
-            Kind::Lstsq(Fit { ridge, rcond, .. }) => {
+            Kind::Lstsq(Fit { ridge, rcond, ridge_input, least_norm }) => {
                 let largest = if element == F64 { f64::MAX } else { f32::MAX.into() };
                 require!(last.rows == m, "B must have {m} rows, as A has, not {}", last.rows);
                 require!(
                     (0.0..=largest).contains(&ridge.sqrt()),
                     "the ridge must be finite and not negative, not {ridge}"
                 );
-                require!(
-                    rcond.is_none_or(|rcond| (0.0..=1.0).contains(&rcond)),
-                    "rcond must be between 0 and 1"
-                );
+                check_rcond(rcond)?;
+                if least_norm {
+                    check_pivoted(shape, rcond)?;
+                    require!(
+                        ridge == 0.0 && !ridge_input,
+                        "a ridge leaves only one solution, so `least_norm` takes none"
+                    );
+                }
                 let side = m.saturating_add(shape.columns);
                 Problem::new([shape.batch, side, shape.reflectors().max(last.columns)]).check()?;
             }
@@ -188,4 +208,14 @@ impl Routine {
         let mut arrays = self.inputs().into_iter().chain(self.outputs());
         arrays.try_for_each(|array| array.check())
     }
+}
+
+fn check_rcond(rcond: Option<f64>) -> Result<()> {
+    require!(rcond.is_none_or(|rcond| (0.0..=1.0).contains(&rcond)), "rcond must be between 0 and 1");
+    Ok(())
+}
+
+fn check_pivoted(Shape { columns, .. }: Shape, rcond: Option<f64>) -> Result<()> {
+    require!(columns <= i32::MAX as usize / 2, "pivoting takes fewer than 2^30 columns, not {columns}");
+    check_rcond(rcond)
 }

@@ -51,6 +51,14 @@ impl Writer<'_> {
         Ok(())
     }
 
+    /// Returns H and tau.
+    pub(super) fn factor_in_place(&mut self, h: Part) -> Result<(Part, Part)> {
+        let (candidate, tau) =
+            (self.choose(h.shape(self.recipe.batch), true)?, self.recipe.temporary(1, h.height.min(h.width)));
+        self.recipe.add(Factor { a: h, h, tau, candidate });
+        Ok((h, tau))
+    }
+
     /// A narrower A is widened into H, and factored in place.
     fn factor(&mut self, mut factor: Factor) {
         if factor.a.element != factor.h.element {
@@ -88,8 +96,7 @@ impl Writer<'_> {
         self.recipe.copy(from, c, Fill::default());
         // C Q is the transpose of Q^T C^T.
         let c = if matches!(product, Product::CQ | Product::CQt) { c.transposed() } else { c };
-        let q = Reflectors::new(self.recipe, h, tau);
-        let work = q.workspace(self.recipe, c.width);
-        q.apply(self.recipe, c, matches!(product, Product::QtC | Product::CQ), work);
+        let transposed = matches!(product, Product::QtC | Product::CQ);
+        Reflectors::new(self.recipe, h, tau).apply_once(self.recipe, c, transposed);
     }
 }

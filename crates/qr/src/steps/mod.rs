@@ -5,6 +5,8 @@ mod factor;
 mod factoring;
 mod householder;
 mod packed;
+mod pivots;
+mod rank;
 mod reflectors;
 mod verdict;
 
@@ -12,6 +14,8 @@ pub(crate) use factor::Factor;
 pub(crate) use factoring::Factoring;
 use gpu_core::declare::{Declaration, Specialise};
 pub(crate) use packed::{PackedLstsq, PackedQr};
+pub(crate) use pivots::{FindPivots, Permute};
+pub(crate) use rank::Rank;
 pub(crate) use reflectors::Reflectors;
 pub(crate) use verdict::{PROBES, Verdict};
 
@@ -19,7 +23,13 @@ pub(crate) use verdict::{PROBES, Verdict};
 pub fn kernels() -> Vec<&'static Declaration> {
     [
         crate::families::FAMILIES.kernels(),
-        &[verdict::VerdictKernel::DECLARATION, packed::PackedLstsqKernel::DECLARATION],
+        &[
+            verdict::VerdictKernel::DECLARATION,
+            pivots::PivotKernel::DECLARATION,
+            pivots::PermuteKernel::DECLARATION,
+            rank::RankKernel::DECLARATION,
+            packed::PackedLstsqKernel::DECLARATION,
+        ],
     ]
     .concat()
 }

@@ -51,6 +51,12 @@ impl Reflectors {
         blocks.into_iter().for_each(|block| block.apply(recipe, c, transposed, work));
     }
 
+    /// The same, with a workspace of its own.
+    pub(crate) fn apply_once(&self, recipe: &mut Recipe, c: Part, transposed: bool) {
+        let work = self.workspace(recipe, c.width);
+        self.apply(recipe, c, transposed, work);
+    }
+
     /// Makes `q` the first columns of Q, which must be no fewer than the reflectors.
     pub(crate) fn form(&self, recipe: &mut Recipe, q: Part) {
         recipe.identity(q);

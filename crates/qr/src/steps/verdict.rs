@@ -21,6 +21,7 @@ gpu_core::choices! {
 
 gpu_core::arguments! {
     pub(crate) struct VerdictArguments {
+        /// Without it there are no probes, and no problem is ill conditioned.
         r: Option<Region> as { cuda: "const real", wgsl: "Stored" },
         /// The norms of R's columns, and then those of the probes.
         a_notes: Region as { cuda: "const real", wgsl: "Stored" },
@@ -53,6 +54,7 @@ gpu_core::kernel! {
 /// Its parts are those of [`VerdictArguments`]. Where a problem is not solved, it makes the peak of B NaN.
 #[derive(Clone, Copy)]
 pub(crate) struct Verdict {
+    /// It may have no rows, and still says how many norms there are.
     pub(crate) r: Part,
     pub(crate) a_notes: Part,
     pub(crate) b_notes: Part,
@@ -68,10 +70,10 @@ impl Verdict {
         let growth = |first: usize| {
             (first..first + PROBES).map(|at| probes[at + PROBES] / probes[at]).fold(0.0, f64::max)
         };
-        if r.is_empty() {
-            Status::Solved
-        } else if norms.iter().any(|norm| !norm.is_finite()) {
+        if norms.iter().any(|norm| !norm.is_finite()) {
             Status::NotFinite
+        } else if r.is_empty() {
+            Status::Solved
         } else if (0..r.width).any(|j| memory[r][r.at(j, j)] == 0.0)
             || probes[..2 * PROBES].iter().any(|norm| !norm.is_finite())
             || growth(0) * self.rcond * growth(2 * PROBES).max(1.0) > 1.0

@@ -1,0 +1,104 @@
+//! QR with column pivoting, and the least-norm solution of a system of any rank, as steps.
+//!
+//! The pivots are found on a copy, which for a tall matrix is its R. A P is then factored as any other matrix is.
+//!
+//! With the rows of R from the rank on set to zero, P^T x is the least-norm solution of R y = Q^T b, which is a wide
+//! system. Each row that is dropped gets an unknown of its own, so that no size depends on the rank.
+
+use gpu_core::{ElementType, Result};
+use kernwright_dense::algorithm::{Fill, Marking, Masked, Norm, Part, Recipe, Update};
+
+use super::least_squares::{SideNotes, System};
+use super::settings::Form;
+use super::writer::Writer;
+use crate::steps::{FindPivots, Permute, Rank, Reflectors, Verdict};
+
+/// Finds the `permutation`, and returns A P and the peaks of A's columns.
+fn permuted(writer: &mut Writer<'_>, a: Part, permutation: Part) -> Result<(Part, Part)> {
+    let (rows, n) = (a.height, a.width);
+    let [columns, permuted] = [(); 2].map(|()| writer.recipe.temporary(rows, n));
+    // A matrix with no rows has its columns in their order, as one with a row of zeros has.
+    let [peaks, peak, squares, work] = [(1, n), (1, 1), (1, 2 * n), (rows.min(n).max(1), n)]
+        .map(|(rows, columns)| writer.recipe.temporary(rows, columns));
+    writer.recipe.copy(a, columns, Fill::default());
+    writer.recipe.norms(columns, peaks, Norm::Peak);
+    let mut source = (columns, Fill::default());
+    if rows > n {
+        writer.recipe.copy(columns, permuted, Fill::default());
+        source = (writer.factor_in_place(permuted)?.0, Fill { upper: true, ..Fill::default() });
+    }
+    let recipe = &mut *writer.recipe;
+    recipe.norms(peaks.transposed(), peak, Norm::Peak);
+    recipe.copy(source.0, work, Fill { marks: Some((Marking::Level, peak)), ..source.1 });
+    if n > 0 {
+        recipe.add(FindPivots { work, squares, permutation });
+    }
+    if !a.is_empty() {
+        recipe.add(Permute { source: columns, to: permuted, permutation, scatters: false });
+    }
+    Ok((permuted, peaks))
+}
+
+/// Finds the `rank` of the R in `h`. Returns marks that keep the columns below it, and marks that keep the others.
+fn find_rank(recipe: &mut Recipe, h: Part, rank: Part, rcond: f64) -> (Part, Part) {
+    let k = h.height.min(h.width);
+    // An empty matrix has the rank of a zero.
+    let (mut r, marks) = (h.rows(0..k).columns(0..k), recipe.temporary(1, 2 * k.max(1)));
+    if k == 0 {
+        r = recipe.temporary(1, 1);
+        recipe.fill(r, Fill::default());
+    }
+    recipe.add(Rank { r, marks, rank, rcond });
+    (marks.columns(0..k), marks.columns(k..2 * k))
+}
+
+pub(super) fn qr(
+    writer: &mut Writer<'_>,
+    a: Part,
+    [q, r, permutation, rank]: [Part; 4],
+    form: Form,
+    rcond: f64,
+) -> Result<()> {
+    let (permuted, _) = permuted(writer, a, permutation)?;
+    writer.qr(permuted, q, r, form)?;
+    find_rank(writer.recipe, r, rank, rcond);
+    Ok(())
+}
+
+pub(super) fn least_norm(writer: &mut Writer<'_>, system: System, rank: Part, rcond: f64) -> Result<()> {
+    let System { a, b, x, residuals, status, .. } = system;
+    let (rows, n, k, sides) = (a.height, a.width, a.height.min(a.width), b.width);
+    let permutation = writer.recipe.temporary_of(ElementType::I32, 1, n);
+    let (permuted, peaks) = permuted(writer, a, permutation)?;
+    let (h, tau) = writer.factor_in_place(permuted)?;
+    let (keeps, drops) = find_rank(writer.recipe, h, rank, rcond);
+    let (r, stacked) = (h.rows(0..k), writer.recipe.temporary(k + n, k));
+    writer.recipe.fill(stacked.rows(0..k), Fill { diagonal: 1.0, ..Fill::marked(Marking::Guard, drops) });
+    writer.recipe.copy(r, stacked.rows(k..k + n).transposed(), Fill { upper: true, ..Fill::default() });
+    writer.recipe.copy(stacked.rows(k..k + n), stacked.rows(k..k + n), Fill::marked(Marking::Guard, keeps));
+    let (second_h, second_tau) = writer.factor_in_place(stacked)?;
+
+    let recipe = &mut *writer.recipe;
+    let [c, y, solution] = [rows, k + n, n].map(|rows| recipe.temporary(rows, sides));
+    let notes = SideNotes::load(recipe, b, c);
+    Reflectors::new(recipe, h, tau).apply_once(recipe, c, true);
+    recipe.copy(c.rows(0..k).transposed(), y.transposed(), Fill::marked(Marking::Guard, keeps));
+    recipe.solve(Masked::upper(second_h.rows(0..k)).transposed(), y.rows(0..k), None);
+    Reflectors::new(recipe, second_h, second_tau).apply_once(recipe, y, false);
+    let y = y.rows(k..k + n);
+    recipe.multiply(c.rows(0..k), Update::Subtract, Masked::upper(r), y, None);
+    if !y.is_empty() {
+        recipe.add(Permute {
+            source: y.transposed(),
+            to: solution.transposed(),
+            permutation,
+            scatters: true,
+        });
+    }
+    // With no columns there are no peaks, and the verdict needs a region all the same.
+    let a_notes = if n > 0 { peaks } else { recipe.temporary(1, 1) };
+    let verdict =
+        Verdict { r: h.rows(0..0), a_notes, b_notes: notes.all, ridge_root: None, residuals, status, rcond };
+    notes.finish(recipe, verdict, solution, c, x);
+    Ok(())
+}

@@ -1,0 +1,215 @@
+//! The search for column pivots, and moving columns by them.
+
+use gpu_core::declare::Specialise;
+use gpu_core::{ElementType, Region, Result};
+use kernwright_dense::algorithm::{Part, Step, Wave};
+use kernwright_dense::host::vector::{add_scaled, dot};
+use kernwright_dense::host::{LEAST_SHARED, Memory, each_entry};
+use kernwright_dense::kernels::{cuda, dynamic_shared, wgsl};
+use rayon::prelude::*;
+
+use crate::Strides;
+
+// These mirror kernels-cuda/src/qr/pivot.cu.
+const THREADS: usize = 256;
+const COLUMNS: usize = 16;
+/// The most columns whose loops stay well short of lavapipe's limit.
+const SOFTWARE_COLUMNS: usize = 1 << 15;
+/// Below this sum of squares, a pivot of a matrix that has been levelled is taken to be zero.
+const TINY_SQUARES: f64 = 1e-270;
+
+gpu_core::arguments! {
+    pub(super) struct PivotArguments {
+        /// Column-major.
+        work: Region as { cuda: "real", wgsl: "real" },
+        /// For each matrix and step % 2, those of what is left of each column.
+        squares: Region as { cuda: "real", wgsl: "real" },
+        permutation: Region as { cuda: "int", wgsl: "u32" },
+        batch: usize,
+        rows: usize,
+        n: usize,
+        work_strides: Strides,
+        step: usize,
+    }
+}
+
+gpu_core::kernel! {
+    pub(super) struct PivotKernel {
+        double: bool = false,
+    }
+    entry: "qr_pivot",
+    sources: [cuda("qr/pivot.cu"), wgsl("qr/pivot.wgsl")],
+    arguments: PivotArguments,
+}
+
+/// Orders the columns of `work` so that each is the longest of what the earlier ones leave. It spoils `work`, which must
+/// be a whole temporary that has been levelled.
+#[derive(Clone, Copy)]
+pub(crate) struct FindPivots {
+    pub(crate) work: Part,
+    /// One row, twice as long.
+    pub(crate) squares: Part,
+    /// One row of i32.
+    pub(crate) permutation: Part,
+}
+
+impl Step for FindPivots {
+    fn reads(&self) -> Vec<Part> {
+        Vec::new()
+    }
+
+    fn writes(&self) -> Vec<Part> {
+        vec![self.work, self.squares, self.permutation]
+    }
+
+    fn plan(&self, wave: &mut Wave<'_>) -> Result<()> {
+        let (Self { work, squares, permutation }, batch, caps) = (*self, wave.matrices.len(), wave.caps);
+        caps.expect_short_loops(work.width, SOFTWARE_COLUMNS)?;
+        let kernel = PivotKernel { double: wave.real == ElementType::F64 }.on(caps);
+        for step in 0..=work.height.min(work.width) {
+            let arguments = PivotArguments {
+                work: wave.region(work),
+                squares: wave.region(squares),
+                permutation: wave.region(permutation),
+                batch,
+                rows: work.height,
+                n: work.width,
+                work_strides: wave.strides(work),
+                step,
+            };
+            (wave.plan.call(
+                kernel.clone(),
+                arguments,
+                caps.folded_grid(batch * work.width.div_ceil(COLUMNS)),
+                THREADS,
+            ))
+            .shared(dynamic_shared(caps, THREADS * (wave.real.bytes() + size_of::<i32>())));
+        }
+        Ok(())
+    }
+
+    fn run(&self, memory: &mut Memory) -> Result<()> {
+        let Self { work, permutation, .. } = *self;
+        let mut order = Vec::new();
+        memory.update(work, |columns, _| {
+            let measured =
+                |(place, column): (usize, _)| Column { place, squares: 0.0, entries: column }.measured();
+            let mut left: Vec<_> = columns.chunks_mut(work.height).enumerate().map(measured).collect();
+            for _ in 0..work.height.min(work.width) {
+                let longest =
+                    (0..left.len()).rev().max_by(|&a, &b| left[a].squares.total_cmp(&left[b].squares));
+                let pivot = left.remove(longest.unwrap_or(0));
+                left = match left.len() * pivot.entries.len() >= LEAST_SHARED {
+                    true => left.into_par_iter().map(|column| column.reflected(&pivot)).collect(),
+                    false => left.into_iter().map(|column| column.reflected(&pivot)).collect(),
+                };
+                order.push(pivot.place as f64);
+            }
+            order.extend(left.iter().map(|column| column.place as f64));
+            Ok(())
+        })?;
+        memory[permutation] = order;
+        Ok(())
+    }
+}
+
+/// What is left of a column on the host.
+struct Column<'a> {
+    place: usize,
+    squares: f64,
+    entries: &'a mut [f64],
+}
+
+impl Column<'_> {
+    fn measured(self) -> Self {
+        let squares = dot(self.entries, self.entries);
+        Self { squares: if squares.is_finite() { squares } else { 0.0 }, ..self }
+    }
+
+    fn reflected(self, Column { squares, entries: x, .. }: &Column<'_>) -> Self {
+        let norm = squares.sqrt().copysign(x[0]);
+        let weight = if *squares < TINY_SQUARES {
+            0.0
+        } else {
+            -(dot(x, self.entries) / norm + self.entries[0]) / (x[0] + norm)
+        };
+        let entries = &mut self.entries[1..];
+        add_scaled(entries, weight, &x[1..]);
+        Self { entries, ..self }.measured()
+    }
+}
+
+gpu_core::arguments! {
+    pub(super) struct PermuteArguments {
+        source: Region as { cuda: "const real", wgsl: "Stored" },
+        to: Region as { cuda: "real", wgsl: "Stored" },
+        permutation: Region as { cuda: "const int", wgsl: "u32" },
+        batch: usize,
+        rows: usize,
+        n: usize,
+        source_strides: Strides,
+        to_strides: Strides,
+        scatters: bool,
+    }
+}
+
+gpu_core::kernel! {
+    pub(super) struct PermuteKernel {
+        double: bool = false,
+    }
+    entry: "qr_permute",
+    sources: [cuda("qr/permute.cu"), wgsl("qr/permute.wgsl")],
+    arguments: PermuteArguments,
+}
+
+/// Column j of `to` is column `permutation[j]` of `source`, or the other way round if it `scatters`. Neither is empty.
+#[derive(Clone, Copy)]
+pub(crate) struct Permute {
+    pub(crate) source: Part,
+    pub(crate) to: Part,
+    pub(crate) permutation: Part,
+    pub(crate) scatters: bool,
+}
+
+impl Step for Permute {
+    fn reads(&self) -> Vec<Part> {
+        vec![self.source, self.permutation]
+    }
+
+    fn writes(&self) -> Vec<Part> {
+        vec![self.to]
+    }
+
+    fn plan(&self, wave: &mut Wave<'_>) -> Result<()> {
+        let Self { source, to, permutation, scatters } = *self;
+        let arguments = PermuteArguments {
+            source: wave.region(source),
+            to: wave.region(to),
+            permutation: wave.region(permutation),
+            batch: wave.matrices.len(),
+            rows: to.height,
+            n: to.width,
+            source_strides: wave.strides(source),
+            to_strides: wave.strides(to),
+            scatters,
+        };
+        let kernel = PermuteKernel { double: wave.real == ElementType::F64 }.on(wave.caps);
+        wave.plan.call(
+            kernel,
+            arguments,
+            wave.caps.folded_grid(wave.shape(to).len().div_ceil(THREADS)),
+            THREADS,
+        );
+        Ok(())
+    }
+
+    fn run(&self, memory: &mut Memory) -> Result<()> {
+        let Self { source, to, permutation, scatters } = *self;
+        each_entry(to, |i, j| {
+            let other = memory[permutation][j] as usize;
+            let (taken, given) = if scatters { (j, other) } else { (other, j) };
+            memory[to][to.at(i, given)] = memory[source][source.at(i, taken)];
+        });
+        Ok(())
+    }
+}
