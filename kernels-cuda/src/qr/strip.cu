@@ -55,10 +55,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     char* reflectors = reflectors_of(args, matrix);
 
     const bool first_visit = first_block == 0;
-    // A strip inherits its flag from the last block that it meets, which has inherited those before.
-    int* const flags = graded_flags_of(args, matrix);
-    bool graded =
-        args.keeps_rows && ((end_block > 0 && flags[end_block - 1]) | (!first_visit && flags[column / WIDTH]));
     const Columns source = first_visit ? strip_of(args.a, args.a_strides, args.m, args.n, matrix, column)
                                        : strip_of(args.h, args.h_strides, args.m, args.n, matrix, column);
 #pragma unroll
@@ -69,6 +65,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
         source.arrange(s.c[i], s.shared.v[s.warp][i]);
         fetch_tile(s, i, reflectors, first_block, end_block);
     }
+    const bool inherited = args.keeps_rows && inherits_grading(args, matrix, column / WIDTH);
     s.join();
     const int exponent = first_visit ? scale_columns(s, args.top_exponent) : exponents[s.own_column()];
     if (s.warp == 0) {
@@ -76,25 +73,15 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
         s.shared.exponents[s.own_column()] = exponent;
         if (first_visit && !args.factor && s.rank == 0) exponents[s.own_column()] = exponent;
     }
-    if (first_visit && args.keeps_rows) graded |= has_small_row(s, args.top_exponent);
-
-    const i64 diagonal = min(args.m, args.n);
-    if (__builtin_expect(graded, 0)) {
-#pragma unroll 1
-        for (int block = first_block; block < end_block; ++block) {
-            const i64 first = WIDTH * block;
-            apply_one_by_one(s, strip_of(args.h, args.h_strides, args.m, args.n, matrix, first), block,
-                             args.tau.get() + matrix * diagonal + first, min(diagonal - first, i64(WIDTH)));
-        }
-    } else {
-        apply(s, reflectors, first_block, end_block, args.n - column > 16);
-    }
-    // The whole cluster has passed a barrier since it read the flag.
-    if (args.keeps_rows && s.rank == 0 && threadIdx.x == 0) flags[column / WIDTH] = graded;
+    // Written as two branches of an `if`, these would make the clustered kernel spill.
+    const bool graded = args.keeps_rows && is_graded(s, args, matrix, column / WIDTH, inherited);
+    apply(s, reflectors, first_block, graded ? first_block : end_block, args.n - column > 16);
+    if (graded) apply_one_by_one(s, args, matrix);
     retire_tiles(s, 2 * end_block, args.factor ? s.start_tile : s.end_tile);
 
     char* published = nullptr;
     if (args.factor) {
+        const i64 diagonal = min(args.m, args.n);
         const int count = min(diagonal - column, i64(WIDTH));
         const Reflector own = factor(s, count);
         if (column + WIDTH < args.n) published = reflectors + reflector_offset(end_block, s.end_tile);

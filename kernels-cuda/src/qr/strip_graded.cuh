@@ -5,6 +5,7 @@
 // updates are then made in f32, one reflector at a time, which takes about three times as long.
 #pragma once
 
+#include "factoring.cuh"
 #include "strip_columns.cuh"
 
 // A row is small if all its entries are this many binades below the top of their columns.
@@ -14,19 +15,16 @@ constexpr int SMALL_BINADES = 16;
 // otherwise be small by chance. The whole cluster must call this.
 DEVICE bool has_small_row(Strip& s, int top_exponent) {
     const float least = power_of_two(top_exponent - SMALL_BINADES);
-    // A bit for each of this thread's rows: it has a large entry, one that is not zero, and two such.
+    // A bit for each of this thread's rows: it has a large entry, a lane has one that is not zero, and two lanes have.
     u32 large = 0, one = 0, two = 0;
 #pragma unroll
     for (int row = 0; row < 4 * TILES; ++row) {
-        float sizes[4];
+        float size = 0;
 #pragma unroll
         for (int q = 0; q < 4; ++q)
-            sizes[q] = fabsf(s.c[row / 4][q][row % 4]);
-        const float left = fmaxf(sizes[0], sizes[1]), right = fmaxf(sizes[2], sizes[3]), first = fmaxf(left, right);
-        const float second = fmaxf(fminf(left, right), fmaxf(fminf(sizes[0], sizes[1]), fminf(sizes[2], sizes[3])));
-        large |= u32(first >= least) << row;
-        one |= u32(first > 0) << row;
-        two |= u32(second > 0) << row;
+            size = fmaxf(size, fabsf(s.c[row / 4][q][row % 4]));
+        large |= u32(size >= least) << row;
+        one |= u32(size > 0) << row;
     }
 #pragma unroll
     for (int gap = 4; gap < 32; gap *= 2) {
@@ -36,45 +34,65 @@ DEVICE bool has_small_row(Strip& s, int top_exponent) {
         one |= other;
     }
     const float found = (two & ~large) != 0;
-    return s.reduce({found, found, found, found}, Largest{}).x > 0;
+    return __any_sync(ALL_LANES, s.reduce({found, found, found, found}, Largest{}).x > 0);
 }
 
-// Applies the first `count` reflectors of the factored strip `v`, which is block `block`, with their `taus`.
-DEVICE void apply_one_by_one(Strip& s, const Columns& v, int block, const float* taus, int count) {
-    cp_async_wait<0>();  // nothing more will land where the tiles are parked
-    __syncwarp();
+// Whether an earlier visit has found the strip graded, or the last block that it meets, which has met those before.
+DEVICE bool inherits_grading(const Arguments& args, i64 matrix, int strip) {
+    const int* flags = graded_flags_of(args, matrix);
+    return __any_sync(ALL_LANES,
+                      (args.end_block > 0 && flags[args.end_block - 1]) | (args.first_block > 0 && flags[strip]));
+}
+
+// Decides, and records that. A block of the cluster that reads the new flag has inherited the same.
+DEVICE bool is_graded(Strip& s, const Arguments& args, i64 matrix, int strip, bool inherited) {
+    const bool graded = inherited || (args.first_block == 0 && has_small_row(s, args.top_exponent));
+    if (s.rank == 0 && threadIdx.x == 0) graded_flags_of(args, matrix)[strip] = graded;
+    return __any_sync(ALL_LANES, graded);  // tells the compiler that no warp diverges, which spares registers
+}
+
+// Applies this visit's reflectors, as H has them.
+DEVICE void apply_one_by_one(Strip& s, const Arguments& args, i64 matrix) {
+    cp_async_wait<0>();  // nothing more will land where the tiles of V go
+    const int diagonal = min(args.m, args.n);
 #pragma unroll 1
-    for (int i = 0; i < TILES; ++i) {
-        float tile[4][4];
-        v.load(tile, s.tile(i) < 2 * block ? v.rows : 16 * s.tile(i));
-        v.arrange(tile, s.shared.v[s.warp][i]);
-        park(tile, s.shared.v[s.warp][i]);
-    }
-    const float own_tau = s.lane < count ? taus[s.lane] : 0;
-    __syncwarp();  // lanes read what other lanes parked
-#pragma unroll 1
-    for (int j = 0; j < count; ++j) {
-        float x[TILES][4], dots[4] = {};
+    for (int j = WIDTH * args.first_block; j < min(WIDTH * int(args.end_block), diagonal); ++j) {
+        if (j % WIDTH == 0) {
+            __syncwarp();  // the last block has been read
+#pragma unroll 4
+            for (int at = s.lane; at < TILES * 16 * WIDTH; at += 32) {
+                const int row = 16 * s.tile(at / (16 * WIDTH)) + at % 16, column = j + at / 16 % WIDTH;
+                const bool is_stored = row > column && row < args.m && column < diagonal;
+                const i64 place =
+                    matrix * args.h_strides.matrix + row * args.h_strides.row + column * args.h_strides.column;
+                reinterpret_cast<float*>(s.shared.v[s.warp])[at] = is_stored ? args.h.get()[place] : row == column;
+            }
+            __syncwarp();
+        }
+        const float tau = args.tau.get()[matrix * diagonal + j];
+        auto own_rows = [&](int i) {
+            return reinterpret_cast<const float4*>(s.shared.v[s.warp][i])[4 * (j % WIDTH) + s.t];
+        };
+        float dots[4] = {};
 #pragma unroll
         for (int i = 0; i < TILES; ++i) {
-            const float4 four = reinterpret_cast<const float4*>(s.shared.v[s.warp][i])[4 * j + s.t];
-            const float stored[4] = {four.x, four.y, four.z, four.w};
+            const float4 v = own_rows(i);
 #pragma unroll
-            for (int e = 0; e < 4; ++e) {
-                const int below = 16 * s.tile(i) + 4 * s.t + e - (WIDTH * block + j);
-                x[i][e] = below > 0 ? stored[e] : below == 0;
-#pragma unroll
-                for (int q = 0; q < 4; ++q)
-                    dots[q] = fmaf(x[i][e], s.c[i][q][e], dots[q]);
-            }
+            for (int q = 0; q < 4; ++q)
+                dots[q] += fmaf(v.x, s.c[i][q][0], v.y * s.c[i][q][1]) + fmaf(v.z, s.c[i][q][2], v.w * s.c[i][q][3]);
         }
-        const float weight = -__shfl_sync(ALL_LANES, own_tau, j) * s.reduce(dots, Sum{}).x;
+        const float weight = -tau * s.reduce(dots, Sum{}).x;
 #pragma unroll
-        for (int q = 0; q < 4; ++q) {
-            const float column_weight = s.of_column(weight, q);
+        for (int q = 0; q < 4; ++q)
+            dots[q] = s.of_column(weight, q);
 #pragma unroll
-            for (int at = 0; at < 4 * TILES; ++at)
-                s.c[at / 4][q][at % 4] = fmaf(column_weight, x[at / 4][at % 4], s.c[at / 4][q][at % 4]);
+        for (int i = 0; i < TILES; ++i) {
+            const float4 four = own_rows(i);
+            const float v[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+            for (int at = 0; at < 16; ++at)
+                s.c[i][at / 4][at % 4] = fmaf(dots[at / 4], v[at % 4], s.c[i][at / 4][at % 4]);
         }
     }
+    __syncwarp();  // the tiles are free for parking
 }

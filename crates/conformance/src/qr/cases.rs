@@ -26,6 +26,7 @@ const QUICK_SHAPES: &[[usize; 3]] = &[
     [5, 65, 65],
     [1, 200, 200],
     [1, 257, 97],
+    [1, 193, 270],
     [1, 512, 40],
     [1, 600, 100],
     [1, 1100, 70],
@@ -75,7 +76,9 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         let rising = || matrices(shape, Profile::Dense, -30.0, 4);
         accuracy(suite, target, &format!("scale/small columns first/{shape}"), shape, false, rising);
     }
-    layouts(suite, target);
+    for shape in [Shape::new(3, 68, 70), Shape::new(2, 196, 40)] {
+        layouts(suite, target, shape);
+    }
     bad_values(suite, target);
     property(suite, target);
 }
@@ -173,8 +176,7 @@ fn padded(shape: Shape, order: [usize; 3], padding: [usize; 3]) -> Strides {
 }
 
 /// Any view must give the bits of its contiguous copy.
-fn layouts(suite: &mut Suite<'_>, target: &dyn Target) {
-    let shape = Shape::new(3, 68, 70);
+fn layouts(suite: &mut Suite<'_>, target: &dyn Target, shape: Shape) {
     let (plain, a) = (Problem::new(shape), matrices(shape, Profile::Dense, 1.0, 5));
     let (by_rows, by_columns) = (Strides::row_major(shape), Strides::column_major(shape));
     let (sliced, batch_inside) = (padded(shape, [2, 1, 0], [1, 3, 5]), padded(shape, [0, 1, 2], [0; 3]));
@@ -195,7 +197,7 @@ fn layouts(suite: &mut Suite<'_>, target: &dyn Target) {
         for (name, problem, skewed, a) in
             inputs.into_iter().chain([("broadcast", broadcast, false, &repeated)])
         {
-            suite.case(&format!("qr/layout/{name}/{}", way.name()), || {
+            suite.case(&format!("qr/layout/{name}/{shape}/{}", way.name()), || {
                 let expected = factor(target, &plain, way, a)?;
                 let (h, tau) = factor(target, &problem, &Way { skewed, ..way.clone() }, a)?;
                 expect_full(shape, a, &expected)?;

@@ -171,7 +171,7 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, extremes: [f64; 2]
                     "Q or R",
                     cast_slice::<T, u8>(&transposed(
                         &found[i],
-                        [shape, Shape { rows: shape.columns, ..shape }][i],
+                        Shape::new(shape.batch, shape.columns, [shape.rows, shape.columns][i]),
                     )),
                     cast_slice(&expected[i]),
                 )

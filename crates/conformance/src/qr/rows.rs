@@ -1,7 +1,7 @@
 //! Cases for matrices whose rows fall in size, each of which must keep its own digits.
 
 use kernwright_qr::{Accuracy, Mode, Problem, Routine, Shape};
-use ndarray::Array2;
+use ndarray::{Array1, Array2, ArrayView1, ArrayViewMut2, NdFloat, s};
 
 use super::measure::{length, worst};
 use super::routines::{array, perform, perform_by};
@@ -9,8 +9,8 @@ use crate::random::normal;
 use crate::suite::{Checked, Grade, Suite, ensure};
 use crate::target::{Target, Way};
 
-/// f32 LAPACK leaves 4 to 12 eps in the worst row of these, and Full may leave 30 times as much.
-const ALLOWED: f64 = 120.0 * f32::EPSILON as f64;
+/// How much more than LAPACK's method in f32 Full may leave in the worst row.
+const ALLOWED: f64 = 30.0;
 
 const QUICK: &[[usize; 3]] = &[[2, 24, 24], [2, 128, 128], [1, 600, 70]];
 const LARGE: &[[usize; 3]] = &[[3, 512, 512], [1, 2100, 300]];
@@ -31,7 +31,8 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     let large = if suite.wants(Grade::Large) { LARGE } else { &[] };
     for shape in QUICK.iter().chain(large).copied().map(Shape::from) {
         let mut ways = target.qr_ways(&Problem::new(shape), Accuracy::Full);
-        ways.dedup_by_key(|way| way.kernel());
+        let mut kernels = std::collections::HashSet::new();
+        ways.retain(|way| kernels.insert(way.kernel().trim_end_matches(char::is_numeric).to_owned()));
         for ((name, pattern), way) in PATTERNS.iter().flat_map(|one| ways.iter().map(move |way| (one, way))) {
             suite.case(&format!("qr/rows/{name}/{shape}/{}", way.name()), || {
                 keeps_rows(target, way, shape, *pattern)
@@ -60,15 +61,45 @@ fn keeps_rows(target: &dyn Target, way: &Way, shape: Shape, pattern: Pattern) ->
         let [a, q, r]: [Array2<f64>; 3] =
             [(&a, shape), (&factors[0], shape), (&factors[1], Shape { rows: columns, ..shape })]
                 .map(|(values, shape)| array(values, shape, index));
-        let error = q.dot(&r) - &a;
-        let norms =
-            |x: &Array2<f64>| x.rows().into_iter().map(|row| length(row.iter().copied())).collect::<Vec<_>>();
-        let found = worst(norms(&error).into_iter().zip(norms(&a)).map(|(error, size)| error / size));
+        let (found, usual) = (worst_row(&a, &q.dot(&r)), worst_row(&a, &round_trip(a.mapv(|x| x as f32))));
         ensure!(
-            found <= ALLOWED,
-            "a row of Q R is off by {:.0} eps of its own size",
-            found / f64::from(f32::EPSILON)
+            found <= ALLOWED * usual,
+            "a row of Q R is off by {found:.1e} of its own size, and by {usual:.1e} in f32"
         );
     }
     Ok(())
+}
+
+fn worst_row(a: &Array2<f64>, near: &Array2<f64>) -> f64 {
+    let norm = |row: ArrayView1<'_, f64>| length(row.iter().copied());
+    worst((near - a).rows().into_iter().zip(a.rows()).map(|(error, row)| norm(error) / norm(row)))
+}
+
+/// Q R, where R is made of a tall `a` by unblocked Householder steps in f32, as LAPACK's `geqr2` makes it.
+fn round_trip(mut a: Array2<f32>) -> Array2<f64> {
+    let mut reflectors = Vec::new();
+    for j in 0..a.ncols() {
+        let mut rest = a.slice_mut(s![j.., j..]);
+        let (alpha, mut v) = (rest[(0, 0)], rest.column(0).to_owned());
+        let beta = -(length(v.iter().map(|&x| x.into())) as f32).copysign(alpha);
+        v /= alpha - beta;
+        v[0] = 1.0;
+        let tau = (beta - alpha) / beta;
+        reflect(&mut rest, &v, tau);
+        rest.column_mut(0).fill(0.0);
+        rest[(0, 0)] = beta;
+        reflectors.push((v.mapv(f64::from), f64::from(tau)));
+    }
+    let mut product = a.mapv(f64::from);
+    for (j, (v, tau)) in reflectors.iter().enumerate().rev() {
+        reflect(&mut product.slice_mut(s![j.., j..]), v, *tau);
+    }
+    product
+}
+
+fn reflect<T: NdFloat>(c: &mut ArrayViewMut2<'_, T>, v: &Array1<T>, tau: T) {
+    for mut column in c.columns_mut() {
+        let weight = -tau * v.dot(&column);
+        column.scaled_add(weight, v);
+    }
 }

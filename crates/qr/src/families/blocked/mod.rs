@@ -24,7 +24,8 @@ use crate::Shape;
 
 /// The numbers of matrices that a candidate may take to share the device.
 const SHARING: [usize; 4] = [1, 4, 16, 128];
-/// Shorter matrices are faster with a panel in one block's registers.
+/// Shorter matrices are faster with a panel in one block's registers. Their rows can also fall in size so steeply
+/// within a block reflector that its T costs them digits.
 const LEAST_ROWS: usize = 192;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,12 +54,12 @@ impl Family<Request> for Blocked {
         [&[GramPanelKernel::DECLARATION, DiagonalKernel::DECLARATION], algorithm::KERNELS].concat()
     }
 
-    fn fits(&self, _: &Request, caps: &Capabilities) -> bool {
-        has_tensor_cores(caps)
+    fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
+        has_tensor_cores(caps) && request.problem.shape.rows >= LEAST_ROWS
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
-        self.is_worth_trying(request, caps) && request.problem.shape.rows >= LEAST_ROWS
+        self.is_worth_trying(request, caps)
     }
 
     fn is_worth_trying(&self, request: &Request, _: &Capabilities) -> bool {
