@@ -5,63 +5,90 @@
 
 #include "arguments/copy.cuh"
 
-constexpr int TILE_BITS = 10, THREADS = 256, EACH = (1 << TILE_BITS) / THREADS;
+constexpr int TILE_BITS = 10, THREADS = 128, EACH = (1 << TILE_BITS) / THREADS;
 constexpr int LEVEL_EXPONENT = 40;
 
+// An entry, or the step from one to another, counted within a tile.
 struct Entry {
-    i64 matrix, i, j;
-    int place;  // in shared memory
-    bool exists;
+    int matrix, i, j;
+
+    DEVICE Entry operator+(const Entry& step) const { return {matrix + step.matrix, i + step.i, j + step.j}; }
+    DEVICE i64 offset(const Strides& strides) const { return place_of(strides, matrix, i, j); }
 };
+
+// What is left of `count` from `first` on, as far as a tile can tell.
+DEVICE int left(i64 count, i64 first) { return max(min(count - first, i64(1 << TILE_BITS)), i64(-(1 << TILE_BITS))); }
+
+DEVICE bool is_by_rows(const Strides& strides) { return strides.column < strides.row; }
 
 struct Tile {
     const Arguments& args;
-    const int row_bits = args.row_bits, column_bits = args.column_bits;
-    const u32 down = folded_block() % args.tiles_down, rest = folded_block() / args.tiles_down;
-    const u32 across = rest % u32(args.tiles_across), stack = rest / u32(args.tiles_across);
+    const int row_bits = args.row_bits, column_bits = args.column_bits, bits = row_bits + column_bits;
+    const u32 block = folded_block(), rest = block / u32(args.tiles_down), stack = rest / u32(args.tiles_across);
+    const i64 first_matrix = i64(stack) << (TILE_BITS - bits);
+    const i64 first_row = i64(block - rest * u32(args.tiles_down)) << row_bits;
+    const i64 first_column = i64(rest - stack * u32(args.tiles_across)) << column_bits;
+    const int matrices = left(args.batch, first_matrix);
+    const int rows = left(args.rows, first_row), columns = left(args.columns, first_column);
+    const int from_rows = min(rows, left(args.from_rows, first_row));
+    const int from_columns = min(columns, left(args.from_columns, first_column));
+    const int right_of_diagonal = left(first_column, first_row);
 
-    // This thread's entry `turn`, where neighbours take neighbouring entries of an array with these strides.
-    DEVICE Entry entry(int turn, const Strides& strides) const {
-        const int index = turn * THREADS + threadIdx.x, within = index & (1 << row_bits + column_bits) - 1;
-        const bool by_rows = strides.column < strides.row;
-        const int i = by_rows ? within >> column_bits : within & (1 << row_bits) - 1;
-        const int j = by_rows ? within & (1 << column_bits) - 1 : within >> row_bits;
-        const int place = index - within + (j << row_bits) + i;
-        const i64 matrix = (i64(stack) << TILE_BITS - row_bits - column_bits) + (index >> row_bits + column_bits);
-        const i64 row = (i64(down) << row_bits) + i, column = (i64(across) << column_bits) + j;
-        return {matrix, row, column, place + place / 32,
-                matrix < args.batch && row < args.rows && column < args.columns};
+    DEVICE Entry entry(int index, bool by_rows) const {
+        const int within = index & ((1 << bits) - 1), line_bits = by_rows ? column_bits : row_bits;
+        const int along = within & ((1 << line_bits) - 1), line = within >> line_bits;
+        return {index >> bits, by_rows ? line : along, by_rows ? along : line};
     }
+
+    // Calls visit(turn, entry, offset) on this thread's entries of an array, in which neighbours take neighbouring
+    // ones. The thread and the turn give different bits of an index, so their shares add, and only one differs among
+    // threads.
+    template <typename Visit>
+    DEVICE void each_entry(const Strides& strides, Visit visit) const {
+        const Entry own = entry(threadIdx.x, is_by_rows(strides));
+        const i64 offset = place_of(strides, first_matrix, first_row, first_column) + own.offset(strides);
+#pragma unroll
+        for (int turn = 0; turn < EACH; ++turn) {
+            const Entry step = entry(turn * THREADS, is_by_rows(strides));
+            visit(turn, own + step, offset + step.offset(strides));
+        }
+    }
+
+    DEVICE i64 row(const Entry& at) const { return first_row + at.i; }
+    DEVICE i64 column(const Entry& at) const { return first_column + at.j; }
+    DEVICE bool is_below(const Entry& at) const { return at.i > at.j + right_of_diagonal; }
+    DEVICE bool is_on_diagonal(const Entry& at) const { return at.i == at.j + right_of_diagonal; }
+    DEVICE bool exists(const Entry& at) const { return (at.matrix < matrices) & (at.i < rows) & (at.j < columns); }
 
     DEVICE bool in_source(const Entry& at) const {
-        return at.exists && at.i < args.from_rows && at.j < args.from_columns && !(args.upper && at.i > at.j);
+        return (at.matrix < matrices) & (at.i < from_rows) & (at.j < from_columns) & !(args.upper && is_below(at));
     }
 
-    DEVICE real read(const Entry& at) const {
-        const i64 from = place_of(args.from_strides, at.matrix, at.i, at.j);
-        if constexpr (SOURCE_TYPE == REAL) return reinterpret_cast<const real*>(args.source.get())[from];
-        const u32 bits = reinterpret_cast<const u16*>(args.source.get())[from];
+    // Its place in shared memory, where a pad after each 32 keeps rows and columns in different banks.
+    DEVICE real& held(const Entry& at) const {
+        const u32 place = (at.matrix << bits) + (at.j << row_bits) + at.i;
+        return reinterpret_cast<real*>(shared_memory())[place + place / 32];
+    }
+
+    DEVICE real read(i64 offset) const {
+        if constexpr (SOURCE_TYPE == REAL) return reinterpret_cast<const real*>(args.source.get())[offset];
+        const u32 bits = reinterpret_cast<const u16*>(args.source.get())[offset];
         return SOURCE_TYPE == FROM_BF16 ? widen_16<BF16>(bits) : widen_16<F16>(bits);
     }
 
-    DEVICE real beyond(const Entry& at) const {
-        if (args.probes) return probe_value(at.i + at.j * args.rows);
-        return at.i == at.j ? from_words(args.diagonal.low, args.diagonal.high) : 0;
-    }
-
     DEVICE real marked(const Entry& at, real x) const {
-        const i64 line = args.marking == ROW_SIGNS                                   ? at.i
+        const i64 line = args.marking == ROW_SIGNS                                   ? row(at)
                          : args.marking == ROOT_ON_DIAGONAL || args.marking == LEVEL ? 0
-                                                                                     : at.j;
+                                                                                     : column(at);
         if (line >= args.marks_count) return x;
-        const real mark = args.marks.get()[at.matrix * args.marks_stride + line * args.marks_step];
+        const real mark = args.marks.get()[(first_matrix + at.matrix) * args.marks_stride + line * args.marks_step];
         const u32 peak = magnitude_bits(mark);
         switch (args.marking) {
             case ROW_SIGNS:
             case COLUMN_SIGNS:
                 return in_source(at) && top_word(mark) >> 31 ? -x : x;
             case ROOT_ON_DIAGONAL:
-                return at.i == at.j ? root(mark) : x;
+                return is_on_diagonal(at) ? root(mark) : x;
             case LEVEL:
                 return is_finite(peak) ? scale_by(x, unit_exponent(peak) + LEVEL_EXPONENT) : 0;
             case OVER_NORMS:
@@ -69,7 +96,7 @@ struct Tile {
             case GUARD:
                 return is_finite(peak) ? scale_by(x, guard_exponent(peak)) : 0;
             default:
-                if (args.marking == UNGUARD_UPPER && at.i > at.j) return x;
+                if (args.marking == UNGUARD_UPPER && is_below(at)) return x;
                 return is_finite(peak) ? scale_by(x, -guard_exponent(peak)) : not_a_number();
         }
     }
@@ -77,21 +104,26 @@ struct Tile {
 
 extern "C" __global__ void __launch_bounds__(THREADS) dense_copy(const __grid_constant__ Arguments args) {
     const Tile tile{args};
-    real* const held = reinterpret_cast<real*>(shared_memory());
+    const real diagonal = from_words(args.diagonal.low, args.diagonal.high);
     real values[EACH];
-#pragma unroll
-    for (int turn = 0; turn < EACH; ++turn) {
-        const Entry at = tile.entry(turn, args.from_strides);
-        values[turn] = tile.in_source(at) ? tile.read(at) : tile.beyond(at);
+    tile.each_entry(args.from_strides, [&](int turn, const Entry& at, i64 offset) {
+        values[turn] = tile.is_on_diagonal(at) ? diagonal : 0;
+        if (tile.in_source(at)) values[turn] = tile.read(offset);
+    });
+    if (is_by_rows(args.from_strides) != is_by_rows(args.to_strides)) {
+        tile.each_entry(args.from_strides, [&](int turn, const Entry& at, i64) { tile.held(at) = values[turn]; });
+        __syncthreads();
+        tile.each_entry(args.to_strides, [&](int turn, const Entry& at, i64) { values[turn] = tile.held(at); });
     }
-#pragma unroll
-    for (int turn = 0; turn < EACH; ++turn)
-        held[tile.entry(turn, args.from_strides).place] = values[turn];
-    __syncthreads();
-#pragma unroll
-    for (int turn = 0; turn < EACH; ++turn) {
-        const Entry at = tile.entry(turn, args.to_strides);
-        if (at.exists)
-            args.to.get()[place_of(args.to_strides, at.matrix, at.i, at.j)] = tile.marked(at, held[at.place]);
+    if (args.probes || args.marks_count > 0) {
+        tile.each_entry(args.to_strides, [&](int turn, const Entry& at, i64) {
+            if (args.probes && !tile.in_source(at))
+                values[turn] = probe_value(tile.row(at) + tile.column(at) * args.rows);
+            if (tile.exists(at)) values[turn] = tile.marked(at, values[turn]);
+        });
     }
+    real* const to = args.to.get();
+    tile.each_entry(args.to_strides, [&](int turn, const Entry& at, i64 offset) {
+        if (tile.exists(at)) to[offset] = values[turn];
+    });
 }

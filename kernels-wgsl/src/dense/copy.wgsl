@@ -7,7 +7,7 @@
 
 const TILE_BITS = 10u;
 const TILE = 1024u;
-const THREADS = 256u;
+const THREADS = 128u;
 const LEVEL_EXPONENT = 40;
 const WORDS = REAL_BYTES / 4u;
 

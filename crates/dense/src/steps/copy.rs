@@ -11,7 +11,7 @@ use crate::part::Part;
 use crate::recipe::{Recipe, Step};
 use crate::wave::Wave;
 
-const THREADS: usize = 256;
+const THREADS: usize = 128;
 /// A block's tile has 2 to this power entries, and this many rows and columns where a matrix is large.
 const TILE_BITS: u32 = 10;
 const SIDE: usize = 32;

@@ -1,0 +1,58 @@
+// Publishes the block reflectors of a finished factorisation, as strip.cu does on its way.
+//
+// The kernels that read them apply a block's first reflector first, which is the order of Q^T. For Q, each block's
+// columns are `reversed`.
+//
+// Preconditions: the cluster holds all rows, and the grid has a cluster for each block of each matrix.
+
+#include "arguments/publish.cuh"
+#include "strip_columns.cuh"
+#include "strip_publish.cuh"
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_publish(const Arguments args) {
+    Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
+    const u32 job = blockIdx.x / s.cluster_blocks, blocks = (args.reflectors + WIDTH - 1) / WIDTH;
+    const i64 matrix = job / blocks;
+    const int m = args.m, block = job % blocks, count = min(int(args.reflectors) - WIDTH * block, WIDTH);
+    const int first = WIDTH * block + (args.reversed ? count - 1 : 0), step = args.reversed ? -1 : 1;
+    const Columns h = {args.h.get() + matrix * args.h_strides.matrix + first * args.h_strides.column,
+                       args.h_strides.row, step * args.h_strides.column, m, count};
+    s.first_tile = s.start_tile = 2 * block;
+    s.end_tile = (m + 15) / 16;
+    char* published = args.published.get() + matrix * args.published_stride + reflector_offset(block, s.end_tile);
+#pragma unroll
+    for (int i = 0; i < TILES; ++i)
+        h.load(s.c[i], s.tile(i) < 0 ? m : 16 * s.tile(i));
+#pragma unroll
+    for (int at = 0; at < 4 * TILES; ++at) {
+        const int i = at / 4, q = at % 4, column = s.g + 8 * q;
+        if (s.tile(i) < 0) continue;
+#pragma unroll
+        for (int e = 0; e < 4; ++e) {
+            const int below = 16 * s.tile(i) + 4 * s.t + e - (first + step * column);
+            if (column < count && below <= 0) s.c[i][q][e] = below == 0;
+        }
+        publish_v(s, published, i, q, s.c[i][q]);
+    }
+    const float tau =
+        s.own_column() < count ? args.tau.get()[matrix * args.reflectors + first + step * s.own_column()] : 0;
+    s.join();
+    for_each_constant<4>([&](auto quarter) {
+        constexpr int Q = quarter.value;
+#pragma unroll 1
+        for (int j = 8 * Q; j < 8 * Q + 8; ++j) {
+            float dots[4] = {};
+#pragma unroll
+            for (int at = 0; at < 4 * TILES && j < count; ++at) {
+                const float x = __shfl_sync(ALL_LANES, s.c[at / 4][Q][at % 4], j % 8 * 4 + s.t);
+#pragma unroll
+                for (int q = 0; q <= Q; ++q)
+                    dots[q] = fmaf(x, s.c[at / 4][q][at % 4], dots[q]);
+            }
+            const float dot = j < count ? s.reduce(dots, Sum{}).x : 0;
+            if (s.warp == WARPS - 1) s.shared.gram[j][s.own_column()] = s.own_column() == j ? tau : dot;
+        }
+    });
+    if (s.rank == 0 && s.warp == WARPS - 1) publish_t(s, published);
+    s.leave();
+}

@@ -1,0 +1,40 @@
+// Applies Q^T, or Q if DESCENDS, to a strip of C held in registers, from reflectors that publish.cu has laid out.
+//
+// Preconditions: the cluster holds all rows, and the grid has a cluster for each strip of each matrix.
+
+#include "arguments/reflect.cuh"
+#include "strip_apply.cuh"
+#include "strip_columns.cuh"
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_reflect(const Arguments args) {
+    Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
+    const u32 job = blockIdx.x / s.cluster_blocks, strips = (args.n + WIDTH - 1) / WIDTH;
+    // The last strips of the identity have the most to do, and so go first.
+    const int m = args.m, strip = strips - 1 - job % strips, columns = min(args.n - i64(WIDTH) * strip, i64(WIDTH));
+    const int end = args.identity ? min(int(args.blocks), strip + 1) : int(args.blocks);
+    const char* reflectors = args.published.get() + job / strips * args.published_stride;
+    const Columns c = {args.c.get() + job / strips * args.c_strides.matrix + i64(WIDTH) * strip * args.c_strides.column,
+                       args.c_strides.row, args.c_strides.column, m, columns};
+    s.first_tile = s.start_tile = 0;
+    s.end_tile = (m + 15) / 16;
+#pragma unroll
+    for (int i = 0; i < TILES; ++i) {
+        c.load(s.c[i], s.tile(i) < 0 || args.identity ? m : 16 * s.tile(i));
+        fetch_tile(s, i, reflectors, DESCENDS ? end - 1 : 0, end);
+#pragma unroll
+        for (int at = 0; at < 16 && args.identity; ++at)
+            s.c[i][at / 4][at % 4] = 16 * s.tile(i) + 4 * s.t + at % 4 == WIDTH * strip + s.g + at / 4 * 8;
+    }
+    s.join();
+    const int exponent = scale_columns(s, args.top_exponent);
+    apply(s, reflectors, 0, end, columns > 16);
+    rescale_columns(s, -exponent);
+#pragma unroll
+    for (int i = 0; i < TILES; ++i)
+        park(s.c[i], s.shared.v[s.warp][i]);
+    __syncwarp();
+#pragma unroll 1
+    for (int i = 0; i < TILES && s.tile(i) >= 0; ++i)
+        c.store(16 * s.tile(i), s.shared.v[s.warp][i]);
+    s.leave();
+}
