@@ -58,9 +58,9 @@ gpu_core::kernel! {
         tensor_cores: bool = true,
         tile: usize = 128,
         warps: usize = 8,
-        stages: usize = 4,
+        stages: usize = 3,
         resident_blocks: usize = 2,
-        shared_bytes: usize = 81_920,
+        shared_bytes: usize = 61_440,
         /// Whether the operand is contiguous along K, or else along its rows.
         a_k_major: bool = true,
         b_k_major: bool = true,
@@ -123,14 +123,14 @@ impl Tile {
         if !has_tensor_cores(caps) {
             return vec![Self { side: 64, warps: 4, stages: 2, resident: 2, efficiency: 1.0 }];
         }
-        let double = real == ElementType::F64;
-        let small =
-            Self { side: 64, warps: 4, stages: 3, resident: if double { 3 } else { 4 }, efficiency: 0.75 };
-        let large =
-            Self { side: 128, warps: 8, stages: 4, resident: if double { 1 } else { 2 }, efficiency: 1.0 };
-        let fits =
-            |tile: &Self| tile.stages * 2 * tile.stage_bytes(true, real) <= caps.limits.shared_bytes as usize;
-        [small, large].into_iter().filter(fits).collect()
+        // In f64 a large tile leaves room for one block, whose loads and stores nothing hides.
+        if real == ElementType::F64 {
+            return vec![Self { side: 64, warps: 4, stages: 3, resident: 3, efficiency: 0.8 }];
+        }
+        vec![
+            Self { side: 64, warps: 4, stages: 3, resident: 4, efficiency: 0.88 },
+            Self { side: 128, warps: 8, stages: 3, resident: 2, efficiency: 1.0 },
+        ]
     }
 
     fn stage_bytes(self, k_major: bool, real: ElementType) -> usize {
@@ -197,5 +197,5 @@ pub(super) fn choose(
             }
         }
     }
-    best.expect("every device with tensor cores has the shared memory for a small tile").1
+    best.expect("there is a tile").1
 }
