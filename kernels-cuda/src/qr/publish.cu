@@ -3,11 +3,19 @@
 // The kernels that read them apply a block's first reflector first, which is the order of Q^T. For Q, each block's
 // columns are `reversed`.
 //
+// A block is flagged as graded if its V has a small row, or if a reflector is not as LAPACK makes them: orthogonal, and
+// no longer than sqrt(2). Only then is every intermediate sure to fit f16.
+//
 // Preconditions: the cluster holds all rows, and the grid has a cluster for each block of each matrix.
 
 #include "arguments/publish.cuh"
-#include "strip_columns.cuh"
+#include "strip_graded.cuh"
 #include "strip_publish.cuh"
+
+DEVICE bool is_usual(float tau, float squares) {
+    constexpr float TOLERANCE = 0x1p-15f;
+    return squares <= 2 + TOLERANCE && (tau == 0 || fabsf(tau * squares - 2) <= TOLERANCE);
+}
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_publish(const Arguments args) {
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
@@ -35,8 +43,9 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pub
         publish_v(s, published, i, q, s.c[i][q]);
     }
     const float tau =
-        s.own_column() < count ? args.tau.get()[matrix * args.reflectors + first + step * s.own_column()] : 0;
+        s.own_column() < count ? args.tau.get()[matrix * args.tau_stride + first + step * s.own_column()] : 0;
     s.join();
+    bool graded = has_small_row(s, 0);
     for_each_constant<4>([&](auto quarter) {
         constexpr int Q = quarter.value;
 #pragma unroll 1
@@ -50,9 +59,12 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pub
                     dots[q] = fmaf(x, s.c[at / 4][q][at % 4], dots[q]);
             }
             const float dot = j < count ? s.reduce(dots, Sum{}).x : 0;
+            graded |= s.own_column() == j && !is_usual(tau, dot);
             if (s.warp == WARPS - 1) s.shared.gram[j][s.own_column()] = s.own_column() == j ? tau : dot;
         }
     });
+    graded = __any_sync(ALL_LANES, graded);
+    if (s.rank == 0 && threadIdx.x == 0) args.flags.get()[job] = graded;
     if (s.rank == 0 && s.warp == WARPS - 1) publish_t(s, published);
     s.leave();
 }

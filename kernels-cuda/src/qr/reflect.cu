@@ -4,14 +4,17 @@
 
 #include "arguments/reflect.cuh"
 #include "strip_apply.cuh"
-#include "strip_columns.cuh"
+#include "strip_graded.cuh"
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_reflect(const Arguments args) {
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
     const u32 job = blockIdx.x / s.cluster_blocks, strips = (args.n + WIDTH - 1) / WIDTH;
     // The last strips of the identity have the most to do, and so go first.
     const int m = args.m, strip = strips - 1 - job % strips, columns = min(args.n - i64(WIDTH) * strip, i64(WIDTH));
-    const int end = args.identity ? min(int(args.blocks), strip + 1) : int(args.blocks);
+    const int blocks = (args.reflectors + WIDTH - 1) / WIDTH, end = args.identity ? min(blocks, strip + 1) : blocks;
+    int flagged = 0;
+    for (int block = s.lane; block < end; block += 32)
+        flagged |= args.flags.get()[job / strips * blocks + block];
     const char* reflectors = args.published.get() + job / strips * args.published_stride;
     const Columns c = {args.c.get() + job / strips * args.c_strides.matrix + i64(WIDTH) * strip * args.c_strides.column,
                        args.c_strides.row, args.c_strides.column, m, columns};
@@ -27,7 +30,9 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_ref
     }
     s.join();
     const int exponent = scale_columns(s, args.top_exponent);
-    apply(s, reflectors, 0, end, columns > 16);
+    const bool graded = __any_sync(ALL_LANES, (!args.identity && has_small_row(s, args.top_exponent)) || flagged);
+    apply(s, reflectors, 0, graded ? 0 : end, columns > 16);
+    if (graded) apply_one_by_one(s, args, job / strips, 0, min(WIDTH * end, int(args.reflectors)), args.tau_stride);
     rescale_columns(s, -exponent);
 #pragma unroll
     for (int i = 0; i < TILES; ++i)

@@ -38,6 +38,21 @@ DEVICE void retire_tiles(Strip& s, int finished, int end) {
     }
 }
 
+// Whether an earlier visit has found the strip graded, or the last block that it meets, which has met those before.
+// Even lanes read one flag and odd lanes the other.
+DEVICE int inherited_flag(const Strip& s, const Arguments& args, i64 matrix, int strip) {
+    const bool is_known = args.keeps_rows && (s.lane % 2 ? args.first_block : args.end_block) > 0;
+    return is_known ? graded_flags_of(args, matrix)[s.lane % 2 ? strip : args.end_block - 1] : 0;
+}
+
+// Decides, and records that. A block of the cluster that reads the new flag has inherited the same.
+DEVICE bool is_graded(Strip& s, const Arguments& args, i64 matrix, int strip, int inherited) {
+    const bool is_new = args.first_block == 0;
+    const bool graded = __any_sync(ALL_LANES, inherited) || (is_new && has_small_row(s, args.top_exponent));
+    if (s.rank == 0 && threadIdx.x == 0) graded_flags_of(args, matrix)[strip] = graded;
+    return __any_sync(ALL_LANES, graded);  // tells the compiler that no warp diverges, which spares registers
+}
+
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_strip(const Arguments args) {
 #if CLUSTERED
     const u32 job = blockIdx.x / cluster_size();
@@ -55,6 +70,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     char* reflectors = reflectors_of(args, matrix);
 
     const bool first_visit = first_block == 0;
+    const int inherited = inherited_flag(s, args, matrix, column / WIDTH);
     const Columns source = first_visit ? strip_of(args.a, args.a_strides, args.m, args.n, matrix, column)
                                        : strip_of(args.h, args.h_strides, args.m, args.n, matrix, column);
 #pragma unroll
@@ -65,7 +81,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
         source.arrange(s.c[i], s.shared.v[s.warp][i]);
         fetch_tile(s, i, reflectors, first_block, end_block);
     }
-    const bool inherited = args.keeps_rows && inherits_grading(args, matrix, column / WIDTH);
     s.join();
     const int exponent = first_visit ? scale_columns(s, args.top_exponent) : exponents[s.own_column()];
     if (s.warp == 0) {
@@ -76,12 +91,12 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     // Written as two branches of an `if`, these would make the clustered kernel spill.
     const bool graded = args.keeps_rows && is_graded(s, args, matrix, column / WIDTH, inherited);
     apply(s, reflectors, first_block, graded ? first_block : end_block, args.n - column > 16);
-    if (graded) apply_one_by_one(s, args, matrix);
+    const i64 diagonal = min(args.m, args.n);
+    if (graded) apply_one_by_one(s, args, matrix, WIDTH * first_block, min(WIDTH * end_block, int(diagonal)), diagonal);
     retire_tiles(s, 2 * end_block, args.factor ? s.start_tile : s.end_tile);
 
     char* published = nullptr;
     if (args.factor) {
-        const i64 diagonal = min(args.m, args.n);
         const int count = min(diagonal - column, i64(WIDTH));
         const Reflector own = factor(s, count);
         if (column + WIDTH < args.n) published = reflectors + reflector_offset(end_block, s.end_tile);

@@ -91,12 +91,12 @@ DEVICE void multiply_by_t(Strip& s, const uint4* t_factor, int step) {
 // its last 16 columns lie beyond the matrix, and a pass that has only those is left out.
 DEVICE void apply(Strip& s, const char* reflectors, int first, int end, bool is_full) {
 #pragma unroll 1
-    for (int block = first; block < end; ++block) {
+    for (int block = DESCENDS ? end - 1 : first; DESCENDS ? block >= first : block < end; block += ONWARDS) {
         project<0>(s, block);
         if constexpr (HALVES == 1)
             if (is_full) project<2>(s, block);
         multiply_by_t(s, reinterpret_cast<const uint4*>(reflectors + reflector_offset(block, s.end_tile)),
-                      block - first);
+                      DESCENDS ? end - 1 - block : block - first);
         if constexpr (HALVES == 1)
             if (is_full) subtract<2>(s, reflectors, block, end);
         subtract<0>(s, reflectors, block, end);

@@ -5,14 +5,13 @@
 // updates are then made in f32, one reflector at a time, which takes about three times as long.
 #pragma once
 
-#include "factoring.cuh"
 #include "strip_columns.cuh"
 
 // A row is small if all its entries are this many binades below the top of their columns.
 constexpr int SMALL_BINADES = 16;
 
-// Whether a freshly scaled strip has a small row. One with a single entry does not count: the edge of a band would
-// otherwise be small by chance. The whole cluster must call this.
+// Whether a strip whose columns are below 2^top_exponent has a small row. One with a single entry does not count: the
+// edge of a band would otherwise be small by chance. The whole cluster must call this.
 DEVICE bool has_small_row(Strip& s, int top_exponent) {
     const float least = power_of_two(top_exponent - SMALL_BINADES);
     // A bit for each of this thread's rows: it has a large entry, a lane has one that is not zero, and two lanes have.
@@ -37,39 +36,26 @@ DEVICE bool has_small_row(Strip& s, int top_exponent) {
     return __any_sync(ALL_LANES, s.reduce({found, found, found, found}, Largest{}).x > 0);
 }
 
-// Whether an earlier visit has found the strip graded, or the last block that it meets, which has met those before.
-DEVICE bool inherits_grading(const Arguments& args, i64 matrix, int strip) {
-    const int* flags = graded_flags_of(args, matrix);
-    return __any_sync(ALL_LANES,
-                      (args.end_block > 0 && flags[args.end_block - 1]) | (args.first_block > 0 && flags[strip]));
-}
-
-// Decides, and records that. A block of the cluster that reads the new flag has inherited the same.
-DEVICE bool is_graded(Strip& s, const Arguments& args, i64 matrix, int strip, bool inherited) {
-    const bool graded = inherited || (args.first_block == 0 && has_small_row(s, args.top_exponent));
-    if (s.rank == 0 && threadIdx.x == 0) graded_flags_of(args, matrix)[strip] = graded;
-    return __any_sync(ALL_LANES, graded);  // tells the compiler that no warp diverges, which spares registers
-}
-
-// Applies this visit's reflectors, as H has them.
-DEVICE void apply_one_by_one(Strip& s, const Arguments& args, i64 matrix) {
+// Applies the reflectors from `first` to `end` as the arguments' H and tau have them. Each matrix's tau is `tau_stride`
+// after the last's.
+DEVICE void apply_one_by_one(Strip& s, const Arguments& args, i64 matrix, int first, int end, i64 tau_stride) {
     cp_async_wait<0>();  // nothing more will land where the tiles of V go
-    const int diagonal = min(args.m, args.n);
 #pragma unroll 1
-    for (int j = WIDTH * args.first_block; j < min(WIDTH * int(args.end_block), diagonal); ++j) {
-        if (j % WIDTH == 0) {
+    for (int step = 0; step < end - first; ++step) {
+        const int j = DESCENDS ? end - 1 - step : first + step;
+        if (step == 0 || j % WIDTH == (DESCENDS ? WIDTH - 1 : 0)) {
             __syncwarp();  // the last block has been read
 #pragma unroll 4
             for (int at = s.lane; at < TILES * 16 * WIDTH; at += 32) {
-                const int row = 16 * s.tile(at / (16 * WIDTH)) + at % 16, column = j + at / 16 % WIDTH;
-                const bool is_stored = row > column && row < args.m && column < diagonal;
+                const int row = 16 * s.tile(at / (16 * WIDTH)) + at % 16, column = j - j % WIDTH + at / 16 % WIDTH;
+                const bool is_stored = row > column && row < args.m && column < end;
                 const i64 place =
                     matrix * args.h_strides.matrix + row * args.h_strides.row + column * args.h_strides.column;
                 reinterpret_cast<float*>(s.shared.v[s.warp])[at] = is_stored ? args.h.get()[place] : row == column;
             }
             __syncwarp();
         }
-        const float tau = args.tau.get()[matrix * diagonal + j];
+        const float tau = args.tau.get()[matrix * tau_stride + j];
         auto own_rows = [&](int i) {
             return reinterpret_cast<const float4*>(s.shared.v[s.warp][i])[4 * (j % WIDTH) + s.t];
         };

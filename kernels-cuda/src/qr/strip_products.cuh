@@ -9,7 +9,7 @@
 // Starts copying the rows of reflector `block` that meet this warp's tile i. Always one group.
 DEVICE void fetch_tile(Strip& s, int i, const char* reflectors, int block, int end_block) {
     const int tile = s.tile(i) - 2 * block;
-    if (block < end_block && tile >= 0) {
+    if ((DESCENDS ? block >= 0 : block < end_block) && tile >= 0) {
         const char* from = reflectors + reflector_offset(block, s.end_tile) + T_BYTES + tile * TILE_BYTES;
 #pragma unroll
         for (int piece = 0; piece < TILE_BYTES / 16; piece += 32)
@@ -93,7 +93,7 @@ DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block)
         }
         if (Q == 0) {
             __syncwarp();  // every lane has read the tile
-            fetch_tile(s, i, reflectors, block + 1, end_block);
+            fetch_tile(s, i, reflectors, block + ONWARDS, end_block);
         }
     }
 }

@@ -12,6 +12,12 @@
 
 constexpr int MAX_CLUSTER = 8;
 
+// Whether blocks of reflectors are applied from the last to the first.
+#ifndef DESCENDS
+#define DESCENDS 0
+#endif
+constexpr int ONWARDS = DESCENDS ? -1 : 1;
+
 // The groups of 16 columns that go through a product together. Both at once read V only once, but
 // need more registers than a full multiprocessor leaves to warps of three to six tiles.
 constexpr int HALVES = TILES > 2 && TILES < 8 ? 1 : 2;

@@ -1,4 +1,4 @@
-//! Applies Q or Q^T where products on tensor cores do not: on the host, with the portable kernels, which make each
+//! Applies Q or Q^T in one step: on the host, by strips on the tensor cores, with the portable kernels, which make each
 //! panel's T and then apply it, or to tiny matrices one reflector at a time.
 
 use gpu_core::declare::Specialise;
@@ -12,24 +12,14 @@ use crate::families::packed::{TinyArguments, TinyKernel};
 use crate::families::planner::WIDTH;
 use crate::families::portable::grid::Batch;
 use crate::families::portable::update::{Target, Updates};
+use crate::families::strips::reflect::{self, Reflection};
 
 const CHUNK_ROWS: usize = 512;
 /// The most entries of H for which one thread takes a column through every reflector.
 pub(super) const MOST_TINY: usize = 256;
 const TINY_THREADS: usize = 256;
 
-/// C becomes Q C or Q^T C.
-#[derive(Clone, Copy)]
-pub(crate) struct Apply {
-    pub(crate) h: Part,
-    pub(crate) tau: Part,
-    pub(crate) c: Part,
-    pub(crate) transposed: bool,
-    /// Whether C is the identity, part of which a reflector cannot change.
-    pub(crate) identity: bool,
-}
-
-impl Apply {
+impl Reflection {
     fn one_by_one(&self, wave: &mut Wave<'_>) {
         let (Self { h, tau, c, transposed, .. }, batch) = (*self, wave.matrices.len());
         let arguments = TinyArguments {
@@ -77,7 +67,7 @@ impl Apply {
     }
 }
 
-impl Step for Apply {
+impl Step for Reflection {
     fn reads(&self) -> Vec<Part> {
         vec![self.h, self.tau]
     }
@@ -90,6 +80,10 @@ impl Step for Apply {
         wave.caps.expect_short_loops(self.c.height, SOFTWARE_ROWS)?;
         if self.c.height * self.tau.width <= MOST_TINY {
             self.one_by_one(wave);
+            return Ok(());
+        }
+        if reflect::fits(self.h, wave.caps) {
+            self.by_strips(wave);
             return Ok(());
         }
         for piece in pieces(

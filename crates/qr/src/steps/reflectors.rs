@@ -4,13 +4,15 @@ use gpu_core::pieces;
 use kernwright_dense::algorithm::{Part, Recipe};
 use kernwright_dense::kernels::has_tensor_cores;
 
-use super::apply::{Apply, MOST_TINY};
+use super::apply::MOST_TINY;
 use crate::families::blocked::reflector::{BlockReflector, Workspace, block_size};
+use crate::families::strips::reflect::{self, Reflection};
 
 pub(crate) struct Reflectors {
     h: Part,
     tau: Part,
-    /// The same as block reflectors, where products on tensor cores apply them.
+    by_strips: bool,
+    /// The same as block reflectors, where products apply them: on tensor cores, if they are too tall for strips or f64.
     blocks: Vec<BlockReflector>,
 }
 
@@ -18,7 +20,9 @@ impl Reflectors {
     /// The first reflectors of `h`, as many as `tau` has.
     pub(crate) fn new(recipe: &mut Recipe, h: Part, tau: Part) -> Self {
         let (rows, count, mut blocks) = (h.height, tau.width, Vec::new());
-        if recipe.caps.as_ref().is_some_and(has_tensor_cores) && rows * count > MOST_TINY {
+        let cores = recipe.caps.as_ref().filter(|caps| has_tensor_cores(caps) && rows * count > MOST_TINY);
+        let by_strips = cores.is_some_and(|caps| reflect::fits(h, caps));
+        if cores.is_some() && !by_strips {
             let size = block_size(rows, count);
             let (t, room) = (recipe.temporary(size, count), recipe.room_for_partials(rows * count / 4));
             for own in pieces(0..count, size) {
@@ -32,7 +36,7 @@ impl Reflectors {
                 ));
             }
         }
-        Self { h, tau, blocks }
+        Self { h, tau, by_strips, blocks }
     }
 
     /// What [`apply`](Self::apply) needs for a C of so many columns.
@@ -43,7 +47,7 @@ impl Reflectors {
 
     /// C becomes Q C, or Q^T C.
     pub(crate) fn apply(&self, recipe: &mut Recipe, c: Part, transposed: bool, work: Option<Workspace>) {
-        let Some(work) = work else { return self.add_portable(recipe, c, transposed, false) };
+        let Some(work) = work else { return self.add_one_step(recipe, c, transposed, false) };
         let mut blocks: Vec<_> = self.blocks.iter().collect();
         if !transposed {
             blocks.reverse();
@@ -59,16 +63,18 @@ impl Reflectors {
 
     /// Makes `q` the first columns of Q, which must be no fewer than the reflectors.
     pub(crate) fn form(&self, recipe: &mut Recipe, q: Part) {
-        recipe.identity(q);
+        if !self.by_strips {
+            recipe.identity(q);
+        }
         let Some(work) = self.workspace(recipe, q.width) else {
-            return self.add_portable(recipe, q, false, true);
+            return self.add_one_step(recipe, q, false, true);
         };
         self.blocks.iter().rev().for_each(|block| block.grow_q(recipe, q, work));
     }
 
-    fn add_portable(&self, recipe: &mut Recipe, c: Part, transposed: bool, identity: bool) {
+    fn add_one_step(&self, recipe: &mut Recipe, c: Part, transposed: bool, identity: bool) {
         if !self.tau.is_empty() && !c.is_empty() {
-            recipe.add(Apply { h: self.h, tau: self.tau, c, transposed, identity });
+            recipe.add(Reflection { h: self.h, tau: self.tau, c, transposed, identity });
         }
     }
 }

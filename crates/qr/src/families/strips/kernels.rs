@@ -6,7 +6,50 @@ use kernwright_kernels_cuda::source;
 
 use crate::Strides;
 
-pub(super) const ALL: &[&Declaration] = &[StripKernel::DECLARATION, Tcgen05Kernel::DECLARATION];
+pub(super) const ALL: &[&Declaration] = &[
+    StripKernel::DECLARATION,
+    Tcgen05Kernel::DECLARATION,
+    PublishKernel::DECLARATION,
+    ReflectKernel::DECLARATION,
+];
+
+/// Declares a kernel on kernels-cuda/src/qr/strip_state.cuh, with a constructor that takes its cluster.
+macro_rules! strip_kernel {
+    ($(#[$doc:meta])* $name:ident { $($(#[doc = $flag_doc:literal])* $flag:ident),* }, $entry:literal, $file:literal, $arguments:ty) => {
+        gpu_core::kernel! {
+            $(#[$doc])*
+            pub(super) struct $name {
+                warps: usize = 8,
+                /// The tiles of 16 rows in a warp.
+                tiles: usize = 4,
+                clustered: bool = false,
+                resident_blocks: usize = 2,
+                shared_bytes: usize = 104_832,
+                /// Whether H's columns are contiguous, but do not start at multiples of 16 bytes.
+                unaligned: bool = false,
+                $($(#[doc = $flag_doc])* $flag: bool = false,)*
+            }
+            entry: $entry,
+            sources: [source($file)],
+            arguments: $arguments,
+        }
+
+        impl $name {
+            /// With every flag off.
+            pub(super) fn of(cluster: super::cluster::Cluster) -> Self {
+                Self {
+                    warps: cluster.block.warps,
+                    tiles: cluster.block.tiles,
+                    clustered: cluster.size > 1,
+                    resident_blocks: cluster.resident_blocks(),
+                    shared_bytes: cluster.shared_bytes(),
+                    unaligned: false,
+                    $($flag: false,)*
+                }
+            }
+        }
+    };
+}
 
 gpu_core::arguments! {
     pub(super) struct StripArguments {
@@ -36,21 +79,9 @@ gpu_core::arguments! {
     }
 }
 
-gpu_core::kernel! {
+strip_kernel! {
     /// Updates and factors a strip.
-    pub(super) struct StripKernel {
-        warps: usize = 8,
-        /// The tiles of 16 rows in a warp.
-        tiles: usize = 4,
-        clustered: bool = false,
-        resident_blocks: usize = 2,
-        shared_bytes: usize = 104_832,
-        /// Whether H's columns are contiguous, but do not start at multiples of 16 bytes.
-        unaligned: bool = false,
-    }
-    entry: "qr_strip",
-    sources: [source("qr/strip.cu")],
-    arguments: StripArguments,
+    StripKernel {}, "qr_strip", "qr/strip.cu", StripArguments
 }
 
 gpu_core::kernel! {
@@ -65,4 +96,54 @@ gpu_core::kernel! {
     entry: "qr_update_tcgen05",
     sources: [source("qr/update_tcgen05.cu")],
     arguments: StripArguments,
+}
+
+gpu_core::arguments! {
+    pub(super) struct PublishArguments {
+        h: Region as { cuda: "float" },
+        tau: Region as { cuda: "const float" },
+        published: Region as { cuda: "char" },
+        /// For each matrix and block, whether it is graded.
+        flags: Region as { cuda: "int" },
+        m: usize,
+        reflectors: usize,
+        h_strides: Strides,
+        tau_stride: usize,
+        published_stride: usize,
+        reversed: bool,
+    }
+}
+
+strip_kernel! {
+    /// Lays out the reflectors of a finished factorisation for [`ReflectKernel`].
+    PublishKernel {}, "qr_publish", "qr/publish.cu", PublishArguments
+}
+
+gpu_core::arguments! {
+    pub(super) struct ReflectArguments {
+        c: Region as { cuda: "float" },
+        h: Region as { cuda: "const float" },
+        tau: Region as { cuda: "const float" },
+        published: Region as { cuda: "const char" },
+        flags: Region as { cuda: "const int" },
+        m: usize,
+        n: usize,
+        reflectors: usize,
+        c_strides: Strides,
+        h_strides: Strides,
+        tau_stride: usize,
+        published_stride: usize,
+        top_exponent: usize,
+        /// Whether C starts as the identity, whatever it holds.
+        identity: bool,
+    }
+}
+
+strip_kernel! {
+    /// Applies Q or its transpose.
+    ReflectKernel {
+        /// Whether block reflectors are applied from the last to the first.
+        descends
+    },
+    "qr_reflect", "qr/reflect.cu", ReflectArguments
 }

@@ -15,6 +15,7 @@
 mod cluster;
 mod kernels;
 mod method;
+pub(crate) mod reflect;
 mod schedule;
 mod tcgen05;
 

@@ -52,12 +52,12 @@ fn reflectors_offset(shape: Shape) -> usize {
 }
 
 /// The size of the first `blocks` block reflectors of a matrix.
-fn published_bytes(rows: usize, blocks: usize) -> usize {
+pub(super) fn published_bytes(rows: usize, blocks: usize) -> usize {
     blocks * (T_BYTES + (rows.div_ceil(TILE_ROWS) + 1 - blocks) * TILE_BYTES)
 }
 
 /// Columns are scaled to magnitudes below 2 to this power. A norm is at most sqrt(rows) times that.
-fn top_exponent(rows: usize) -> usize {
+pub(super) fn top_exponent(rows: usize) -> usize {
     NORM_EXPONENT - rows.next_power_of_two().ilog2().div_ceil(2) as usize
 }
 
@@ -137,14 +137,7 @@ impl Schedule<'_, '_> {
             let arguments = self.arguments(&work);
             tcgen05::launch(&mut self.planner.plan, self.planner.caps, shape, arguments)
         } else {
-            let kernel = StripKernel {
-                warps: cluster.block.warps,
-                tiles: cluster.block.tiles,
-                clustered: cluster.size > 1,
-                resident_blocks: cluster.resident_blocks(),
-                shared_bytes: cluster.shared_bytes(),
-                unaligned: self.is_unaligned(),
-            };
+            let kernel = StripKernel { unaligned: self.is_unaligned(), ..StripKernel::of(cluster) };
             self.launch(cluster, kernel.on(self.planner.caps), &work)
         };
         launch.after = after;
