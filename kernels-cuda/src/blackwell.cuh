@@ -1,4 +1,7 @@
 // Instructions of sm_100a and sm_120a, each behind one small function. The tests swap this file for twins of them.
+#pragma once
+
+#include "hopper.cuh"
 
 // Two E2M1 codes, the first in the low nibble. Ties go to even, and magnitudes above 6 saturate.
 DEVICE u32 pack_fp4(float first, float second) {

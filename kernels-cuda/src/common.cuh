@@ -1,4 +1,5 @@
 // What every kernel shares. Nothing here needs more than plain SIMT.
+#pragma once
 
 using u8 = unsigned char;
 using u16 = unsigned short;

@@ -1,4 +1,7 @@
 // Instructions that came with sm_90a, each behind one small function. The software model has a twin of each.
+#pragma once
+
+#include "ptx.cuh"
 
 #ifndef SOFTWARE_MODEL
 

@@ -1,7 +1,7 @@
-//! The sources of Kernwright's CUDA kernels, each as the list of files that make it, headers first.
+//! The sources of Kernwright's CUDA kernels.
 //!
-//! They include no toolkit header, and are compiled at run time. The planners in `kernwright-qr`
-//! and `kernwright-mxfp4` supply their constants and arguments; this crate promises nothing to
+//! They include no toolkit header, and are compiled at run time. The planners of the other
+//! crates declare their constants and arguments; this crate promises nothing to
 //! anyone else.
 
 use gpu_core::ArtifactFormat;
@@ -19,10 +19,4 @@ pub const fn source(file: &'static str) -> declare::Source {
 /// The file at `path`, from the root of the workspace.
 pub fn read(path: &str) -> Option<&'static str> {
     FILES.get_file(path.strip_prefix(FOLDER)?)?.contents_utf8()
-}
-
-/// The headers that other crates build on.
-pub mod headers {
-    /// Blackwell's instructions, which tests swap for twins.
-    pub const BLACKWELL: &str = include_str!("blackwell.cuh");
 }

@@ -1,4 +1,7 @@
 // NVIDIA instructions, each behind one small function. The software model has a twin of each.
+#pragma once
+
+#include "common.cuh"
 
 constexpr u32 ALL_LANES = 0xffffffffu;
 

@@ -6,6 +6,9 @@
 // TMA, and one of a sixth the *MMA thread*, which drives the tensor cores. All three count the same turns.
 // In each, the producer and the workers fill a slot, the MMA thread multiplies from it, and the tensor cores then
 // release it.
+#pragma once
+
+#include "blackwell.cuh"
 
 constexpr int WORKERS = 128, PIPELINE_THREADS = WORKERS + 64;
 

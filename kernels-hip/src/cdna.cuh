@@ -1,4 +1,7 @@
 // Instructions of gfx942 and gfx950, each behind one small function. The stand-in runtime models their builtins.
+#pragma once
+
+#include "../../kernels-cuda/src/common.cuh"
 
 constexpr int WAVE = 64;
 

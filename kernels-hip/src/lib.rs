@@ -1,4 +1,4 @@
-//! The sources of Kernwright's kernels for AMD GPUs, each as the list of files that make it, and the shim
+//! The sources of Kernwright's kernels for AMD GPUs, and the shim
 //! inside which they and the portable CUDA-dialect kernels are compiled.
 //!
 //! They include no ROCm header, and are compiled at run time. The planners in `kernwright-qr` and
@@ -16,7 +16,8 @@ pub const fn source(file: &'static str) -> declare::Source {
     declare::Source::new(ArtifactFormat::HipSource, FOLDER, file, read).with_types("common.cuh")
 }
 
-fn read(path: &str) -> Option<&'static str> {
+/// The file at `path`, from the root of the workspace.
+pub fn read(path: &str) -> Option<&'static str> {
     match path.strip_prefix(FOLDER) {
         Some(own) => FILES.get_file(own)?.contents_utf8(),
         None => kernwright_kernels_cuda::read(path),

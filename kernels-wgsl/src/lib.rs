@@ -1,4 +1,4 @@
-//! The sources of Kernwright's WGSL kernels, each as the list of files that make it, headers first.
+//! The sources of Kernwright's WGSL kernels.
 //!
 //! Unless it says otherwise, a kernel needs nothing beyond WebGPU's default limits. WGSL may flush subnormals and assume that there
 //! is no NaN, so they classify, scale and decode on integer bits. The planners in `kernwright-qr` and

@@ -1,11 +1,13 @@
 //! Every kernel that a device may be asked to run, and what each comes to when it is compiled.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::process::Command;
 
+use gpu_core::declare::Declaration;
 use gpu_core::{ArtifactFormat, Capabilities, ElementType, Kernel, Plan, Result};
 use kernwright_conformance::Collector;
 use kernwright_cuda::Nvrtc;
+use kernwright_dense as dense;
 use kernwright_hip::Compiler;
 use kernwright_mxfp4::{self as mxfp4, Activations, Format, Layout};
 use kernwright_qr as qr;
@@ -14,6 +16,23 @@ use kernwright_tuning::Tunable;
 /// M, N and K of GPU MODE's MXFP4 ranking.
 pub const RANKING: [[usize; 3]; 6] =
     [[4, 2880, 512], [16, 2112, 7168], [32, 4096, 512], [32, 2880, 512], [64, 7168, 2048], [256, 3072, 1536]];
+
+/// Every declared kernel, once.
+pub fn declarations() -> Vec<&'static Declaration> {
+    let mut all = [dense::algorithm::KERNELS, &qr::kernels(), &mxfp4::kernels()].concat();
+    all.sort_by_key(|declaration| declaration.sources[0].path());
+    all.dedup_by_key(|declaration| declaration.sources[0].path());
+    all
+}
+
+/// The generated headers that editors read, by their paths from the root of the workspace.
+pub fn headers() -> BTreeMap<String, String> {
+    let of = |declaration: &'static Declaration| {
+        let sources = declaration.sources.iter().filter(|source| source.format != ArtifactFormat::Wgsl);
+        sources.map(|source| (source.header_path(), declaration.header(source)))
+    };
+    declarations().into_iter().flat_map(of).collect()
+}
 
 /// A kernel, and how it is used.
 pub struct Entry {
@@ -60,15 +79,16 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
     }
     for (shape, element) in [
         ([4, 16, 16], ElementType::Bf16),
+        ([4, 6, 400], ElementType::F32),
         ([4, 500, 64], ElementType::F32),
         ([4, 2000, 200], ElementType::F32),
         ([4, 16, 16], ElementType::F64),
         ([1, 40_000, 40], ElementType::F32),
         ([4, 500, 200], ElementType::F64),
     ] {
-        for routine in
-            [qr::Routine::qr(shape, qr::Mode::Reduced), qr::Routine::lstsq(shape, shape, qr::Fit::default())]
-        {
+        let fits = [qr::Fit::default(), qr::Fit::default().with_least_norm()];
+        let solves = fits.map(|fit| qr::Routine::lstsq(shape, [shape[0], shape[1], 40], fit));
+        for routine in solves.into_iter().chain([qr::Routine::qr(shape, qr::Mode::Reduced)]) {
             qr::Prepared::new(&device, routine.with_element(element), &qr::Options::default())?;
         }
     }
@@ -121,6 +141,8 @@ pub struct Built {
     pub binary: Vec<u8>,
     /// Its PTX or disassembly.
     pub text: String,
+    /// The size of its one parameter.
+    pub parameter_bytes: usize,
     /// The registers of a thread.
     pub registers: u32,
     /// The bytes of a thread's stack, where registers spill.
@@ -159,7 +181,16 @@ impl Toolchain {
                 let before = |label| listing.log.split_once(label)?.0.split_whitespace().last()?.parse().ok();
                 let (registers, spilled_bytes) =
                     before(" registers").zip(before(" bytes spill stores")).ok_or_else(missing)?;
-                Ok(Built { binary: listing.cubin, text: listing.ptx, registers, spilled_bytes })
+                let size = listing.ptx.split_once(&format!("{}_param_0[", kernel.entry()));
+                let parameter_bytes =
+                    size.and_then(|(_, rest)| rest.split_once(']')?.0.parse().ok()).ok_or_else(missing)?;
+                Ok(Built {
+                    binary: listing.cubin,
+                    text: listing.ptx,
+                    parameter_bytes,
+                    registers,
+                    spilled_bytes,
+                })
             }
             Self::Hip(compiler) => {
                 let (binary, file) = (compiler.compile(kernel)?, tempfile::NamedTempFile::new()?);
@@ -170,7 +201,9 @@ impl Toolchain {
                 let after = |label| notes.split_once(label)?.1.split_whitespace().next()?.parse().ok();
                 let (registers, spilled_bytes) =
                     after(".vgpr_count:").zip(after(".private_segment_fixed_size:")).ok_or_else(missing)?;
-                Ok(Built { binary, text, registers, spilled_bytes })
+                // Hidden parameters follow the kernel's own.
+                let parameter_bytes = after(".size:").ok_or_else(missing)? as usize;
+                Ok(Built { binary, text, parameter_bytes, registers, spilled_bytes })
             }
         }
     }

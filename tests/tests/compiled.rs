@@ -23,13 +23,29 @@ impl Compiled {
         let (built, failures): (Vec<_>, Vec<_>) =
             kernels(caps).unwrap().into_par_iter().filter(is_wanted).map(build).partition(Result::is_ok);
         record(&row, [built.len(), failures.len(), 0, 0], "");
-        Some(Self(
+        let compiled = Self(
             failures
                 .into_iter()
                 .chain(built)
                 .map(|one| one.unwrap_or_else(|error| panic!("{error}")))
                 .collect(),
-        ))
+        );
+        compiled.expect_parameters_as_declared();
+        Some(compiled)
+    }
+
+    /// Each kernel takes as many bytes as a launch of its declaration passes.
+    fn expect_parameters_as_declared(&self) {
+        const TENSOR_MAP_BYTES: usize = 128;
+        const TENSOR_MAP_ALIGNMENT: usize = 64;
+        for (Entry { kernel, .. }, built) in &self.0 {
+            let arguments = kernel.declaration().expect("every kernel is declared").arguments;
+            let maps = arguments.tensor_maps().count();
+            let words = 2 * arguments.regions().count() + arguments.scalars().len();
+            let alignment = if maps > 0 { TENSOR_MAP_ALIGNMENT } else { 1 };
+            let passed = (maps * TENSOR_MAP_BYTES + words * size_of::<u64>()).next_multiple_of(alignment);
+            assert_eq!(built.parameter_bytes, passed, "{kernel}");
+        }
     }
 
     /// Checks that some kernel's name has all of `names`, and that the text of each such has all of `instructions`.
@@ -44,9 +60,10 @@ impl Compiled {
     }
 
     fn expect_no_spill(&self, is_held: impl Fn(&Entry) -> bool) {
-        for (entry, built) in self.0.iter().filter(|(entry, _)| is_held(entry)) {
-            assert_eq!(built.spilled_bytes, 0, "{} spills", entry.kernel);
-        }
+        let spilling = self.0.iter().filter(|(entry, built)| is_held(entry) && built.spilled_bytes > 0);
+        let names: Vec<_> =
+            spilling.map(|(entry, built)| format!("{}: {}", entry.kernel, built.spilled_bytes)).collect();
+        assert!(names.is_empty(), "these spill so many bytes: {names:#?}");
     }
 }
 
@@ -60,7 +77,7 @@ fn nvidia(caps: Capabilities) -> Option<Compiled> {
     compiled.expect(&["experts_gemv"], &["mma.sync", "cp.async"]);
     compiled.expect_no_spill(|one| one.kernel.entry().starts_with("experts"));
     compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
-    compiled.expect(&["qr_panel", "DOUBLE=1"], &["sqrt.rn.f64"]);
+    compiled.expect(&["qr_packed", "DOUBLE=1"], &["sqrt.rn.f64"]);
     Some(compiled)
 }
 
@@ -86,6 +103,11 @@ fn sm_90a() {
     let Some(compiled) = nvidia(profiles::h100()) else { return };
     compiled.expect(&["mxfp4_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
     compiled.expect(&["experts_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
+    compiled.expect(&["dense_product", "DOUBLE=0"], &["mma.sync.aligned.m16n8k8.row.col.f32.tf32"]);
+    compiled.expect(&["dense_product", "DOUBLE=1"], &["mma.sync.aligned.m16n8k8.row.col.f64"]);
+    for headline in ["qr_strip", "mxfp4_pipelined", "mxfp4_fused"] {
+        compiled.expect_no_spill(|one| one.kernel.entry() == headline);
+    }
 }
 
 #[test]

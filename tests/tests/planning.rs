@@ -180,15 +180,18 @@ fn lesser_products_are_never_offered_for_full_or_in_place() {
 }
 
 #[test]
-fn qr_uses_tensor_cores_up_to_the_documented_heights() {
+fn qr_uses_strips_up_to_the_documented_heights_and_products_beyond() {
     for (caps, rows) in [
         (profiles::a100(), 768),
         (profiles::rtx5090(), 4096),
         (profiles::h100(), 8192),
         (profiles::b200(), 8192),
     ] {
-        let entry = |rows| qr_plans(Shape::new(2, rows, 96), &caps)[0].1.kernels[0].entry();
-        assert_eq!([entry(rows), entry(rows + 1)], ["qr_strip", "qr_scale"], "{}", caps.identity.name);
+        let has = |rows, entry| {
+            qr_plans(Shape::new(2, rows, 96), &caps)[0].1.kernels.iter().any(|kernel| kernel.entry() == entry)
+        };
+        assert!(has(rows, "qr_strip") && !has(rows + 1, "qr_strip"), "{}", caps.identity.name);
+        assert!(has(rows + 1, "dense_product") && has(1_000_000, "dense_product"), "{}", caps.identity.name);
     }
 }
 

@@ -3,13 +3,32 @@
 
 use std::collections::HashSet;
 
-use gpu_core::{ElementType, MatrixUnit, profiles};
+use gpu_core::{ArtifactFormat, ElementType, Kernel, MatrixUnit, profiles, window_binding};
 use kernwright_conformance::Collector;
 use kernwright_qr::{Mode, Options, Prepared, Routine};
-use kernwright_tests::inventory::{Entry, kernels};
+use kernwright_tests::inventory::{Entry, declarations, kernels};
 use kernwright_tests::record;
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
+
+/// The uniform has a word for each region and scalar that a launch passes, in order, and each region has its binding.
+fn expect_bindings_as_declared(kernel: &Kernel, module: &naga::Module) {
+    let arguments = kernel.declaration().expect("every kernel is declared").arguments;
+    let at = |binding| {
+        let mut variables = module.global_variables.iter().map(|(_, variable)| variable);
+        variables.find(|variable| variable.binding.is_some_and(|own| own.binding == binding)).unwrap()
+    };
+    let naga::TypeInner::Struct { members, .. } = &module.types[at(0).ty].inner else { panic!("{kernel}") };
+    let found: Vec<_> = members.iter().map(|member| (member.name.clone().unwrap(), member.offset)).collect();
+    let names = arguments.regions().map(|region| region.name.to_owned()).chain(arguments.scalars());
+    assert_eq!(found, names.zip((0..).step_by(size_of::<u32>())).collect::<Vec<_>>(), "{kernel}");
+    for (index, region) in arguments.regions().enumerate() {
+        assert!(
+            at(window_binding(index, 0) as u32).name.as_ref().unwrap().starts_with(region.name),
+            "{kernel}"
+        );
+    }
+}
 
 #[test]
 fn to_msl_and_hlsl() {
@@ -38,6 +57,7 @@ fn to_msl_and_hlsl() {
     entries.retain(|entry| !entry.kernel.source().unwrap().contains("enable wgpu_f64"));
     for kernel in entries.iter().map(|entry| &entry.kernel) {
         let module = naga::front::wgsl::parse_str(&kernel.source().unwrap()).unwrap();
+        expect_bindings_as_declared(kernel, &module);
         let is_plain = !kernel.source().unwrap().contains("enable f16");
         let allowed = if is_plain { Capabilities::empty() } else { Capabilities::all() };
         let info = Validator::new(ValidationFlags::all(), allowed).validate(&module).unwrap();
@@ -58,8 +78,10 @@ fn to_msl_and_hlsl() {
         let names = hlsl::Writer::new(&mut text, &options, &pipeline).write(&module, &info, None).unwrap();
         assert!(names.entry_point_names[0].is_ok(), "{kernel}: {:?}", names.entry_point_names);
     }
-    let sources = include_str!("../../kernels-wgsl/src/lib.rs").matches("pub static ").count();
+    let in_wgsl = declarations()
+        .into_iter()
+        .filter(|one| one.sources.iter().any(|source| source.format == ArtifactFormat::Wgsl));
     let translated: HashSet<_> = entries.iter().map(|entry| entry.kernel.entry()).collect();
-    assert_eq!(translated.len(), sources, "{translated:?}");
+    assert_eq!(translated, in_wgsl.map(|declaration| declaration.entry).collect());
     record("wgpu (translated only): MSL and HLSL", [entries.len(), 0, 0, 0], "");
 }

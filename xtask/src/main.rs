@@ -27,6 +27,9 @@ measure --out FILE
 refit
     Fits the rates of the MXFP4 estimates to the files in tests/measurements, and rewrites rates.tsv.
 
+headers
+    Writes the header of each kernel's constants and arguments, from its declaration, for editors.
+
 package [--debug]
     Builds every crate's package and the wheel into target/package. --debug skips the wheel's release build.
 
@@ -53,6 +56,9 @@ fn main() -> ExitCode {
         ])),
         ["measure", "--out", out] => execute(cargo().args(ESTIMATES).args(["measure", out, "1", "600"])),
         ["refit"] => execute(cargo().args(ESTIMATES).arg("refit").arg(root())),
+        ["headers"] => {
+            execute(cargo().args(["run", "--quiet", "--package=kernwright-tests", "--bin=headers"]))
+        }
         ["package"] => package::run(false),
         ["package", "--debug"] => package::run(true),
         ["try-packages"] => try_packages::run(),

@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use gpu_core::{Backend, Buffer, Capabilities, Job, Kernel, Placement, Plan, Program, Result};
-use kernwright_kernels_cuda::headers::BLACKWELL;
 
 /// A backend that poses as another device.
 #[derive(Clone)]
@@ -36,8 +35,12 @@ impl<B: Backend> Twinned<B> {
     pub fn swapped(&self, kernel: &Kernel) -> Result<Kernel> {
         static KNOWN: Mutex<Option<HashMap<String, Kernel>>> = Mutex::new(None);
         let source = kernel.source()?;
+        let blackwell =
+            kernwright_kernels_cuda::read("kernels-cuda/src/blackwell.cuh").expect("it is a header");
+        let (_, instructions) =
+            blackwell.split_once("#include \"hopper.cuh\"\n").expect("that is its last include");
         let twins = [
-            (BLACKWELL, include_str!("blackwell.cuh")),
+            (instructions, include_str!("blackwell.cuh")),
             (
                 kernwright_kernels_wgsl::read("kernels-wgsl/src/mxfp4/matrices.wgsl")
                     .expect("it is a header"),

@@ -16,7 +16,7 @@ impl Declaration {
         let include =
             |file| format!("#include \"{}{file}\"", "../".repeat(source.file.matches('/').count() + 1));
         let mut lines = vec![
-            format!("// The constants and arguments of `{}`, generated from its declaration.", self.entry),
+            format!("// The constants and arguments of `{}`, written by `cargo xtask headers`.", self.entry),
             "#pragma once".into(),
             String::new(),
             "#if !SPECIALISED".into(),

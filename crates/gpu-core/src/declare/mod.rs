@@ -32,6 +32,18 @@
 //! # Ok::<(), gpu_core::Error>(())
 //! ```
 //!
+//! Neither of these compiles:
+//!
+//! ```compile_fail,E0063
+//! # gpu_core::arguments! { struct FillArguments { count: usize, value: u32 } }
+//! let missing = FillArguments { count: 100 };
+//! ```
+//!
+//! ```compile_fail,E0560
+//! # gpu_core::arguments! { struct FillArguments { count: usize, value: u32 } }
+//! let extra_or_misnamed = FillArguments { count: 100, value: 0, values: 0 };
+//! ```
+//!
 //! The arguments of another kernel are refused too:
 //!
 //! ```compile_fail,E0308
