@@ -65,6 +65,10 @@ pub enum Error {
         /// The driver's description.
         message: String,
     },
+
+    /// Work on the host was told to stop, as it is by Ctrl-C in Python.
+    #[error("interrupted")]
+    Interrupted,
 }
 
 impl Error {

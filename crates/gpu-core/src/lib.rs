@@ -21,6 +21,8 @@ pub mod debug;
 #[doc(hidden)]
 pub mod declare;
 mod error;
+#[doc(hidden)]
+pub mod interrupt;
 mod extent;
 mod kernel;
 mod library;

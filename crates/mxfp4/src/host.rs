@@ -106,6 +106,7 @@ pub(crate) fn products<T: Element, C: Send>(
         let mut all = ArrayViewMut2::from_shape((rows, n), &mut sums).expect("the rows are whole");
         let tiles = all.axis_chunks_iter_mut(Axis(1), TASK_WEIGHTS).enumerate().filter(|_| k > 0);
         tiles.par_bridge().try_for_each(|(index, mut tile)| {
+            gpu_core::interrupt::check()?;
             let mut decoded = zeros(tile.ncols() * k)?;
             decoded
                 .chunks_mut(k)

@@ -1,6 +1,6 @@
 //! Takes each matrix of a batch through a recipe.
 
-use gpu_core::{ElementType, Result};
+use gpu_core::{ElementType, Result, interrupt};
 use rayon::prelude::*;
 
 use super::memory::Memory;
@@ -58,7 +58,7 @@ pub fn perform<T: Scalar>(operation: &impl Operation, inputs: &[&[T]]) -> Result
             .steps
             .iter()
             .filter(|(_, manner)| manner.once == once)
-            .try_for_each(|(step, _)| step.run(memory))
+            .try_for_each(|(step, _)| step.run(memory).and_then(|()| interrupt::check()))
     };
     let start = || -> Result<_> {
         let mut memory =

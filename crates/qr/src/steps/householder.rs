@@ -1,5 +1,6 @@
 //! Blocked Householder QR of one column-major matrix, and products with its Q.
 
+use gpu_core::interrupt;
 use kernwright_dense::host::LEAST_SHARED;
 use kernwright_dense::host::vector::{add_scaled, dot, scale, unit_exponent};
 use ndarray::linalg::general_mat_mul;
@@ -37,7 +38,7 @@ pub(super) fn factor(a: &mut [f64], rows: usize, tau: &mut [f64]) {
 
 /// Factors the rows from `top` down, `width` columns at a time.
 fn factor_from(mut a: &mut [f64], rows: usize, top: usize, tau: &mut [f64], width: usize) {
-    for (index, tau) in tau.chunks_mut(width).enumerate() {
+    for (index, tau) in tau.chunks_mut(width).enumerate().take_while(|_| interrupt::check().is_ok()) {
         let ((panel, rest), top) = (a.split_at_mut(tau.len() * rows), top + index * width);
         if width == 1 {
             tau[0] = make_reflector(&mut panel[top..]);
@@ -89,7 +90,7 @@ fn reflect(v: &[f64], tau: f64, c: &mut [f64], rows: usize) {
 pub(super) fn apply(h: &[f64], rows: usize, tau: &[f64], c: &mut [f64], transposed: bool, identity: bool) {
     let width = if c.len() <= SMALL.max(4 * rows) { 1 } else { PANEL };
     let count = tau.len().div_ceil(width);
-    for step in 0..count {
+    for step in (0..count).take_while(|_| interrupt::check().is_ok()) {
         let top = width * if transposed { step } else { count - 1 - step };
         let (tau, skipped) =
             (&tau[top..tau.len().min(top + width)], if identity { c.len().min(top * rows) } else { 0 });
