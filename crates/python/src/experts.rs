@@ -7,7 +7,7 @@ use kernwright::gpu_core::ElementType;
 use kernwright::mxfp4::experts::{
     Epilogue, Grouped, GroupedProblem, Layer, LayerProblem, Projection, Routed,
 };
-use kernwright::mxfp4::{Activations, Matrix, MatrixView, bf16, f16};
+use kernwright::mxfp4::{Activations, Matrix, MatrixView, Options, bf16, f16};
 use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
@@ -102,7 +102,7 @@ pub(crate) fn plan_grouped(
             .with_activations(activations)
             .with_epilogue(Epilogue::new(output).with_bias(bias).with_swiglu(swiglu));
         problem.counts = counts.map_or(Ok(problem.counts), settings::element)?;
-        let grouped = Grouped::prepare(backend, problem)?;
+        let grouped = Grouped::prepare_with(backend, problem, &Options::default().with_tuner(gpu.tuner()?))?;
         Plan::new(
             (backend, &gpu),
             Takes::Packed,
@@ -133,7 +133,7 @@ pub(crate) fn plan_layer(
             (activations, swiglu.unwrap_or_default(), output);
         (problem.ids, problem.gates) = (settings::element(&ids)?, settings::element(&gates)?);
         problem.biases = [bias(&up)?, bias(&down)?];
-        let layer = Layer::prepare(backend, problem)?;
+        let layer = Layer::prepare_with(backend, problem, &Options::default().with_tuner(gpu.tuner()?))?;
         Plan::new(
             (backend, &gpu),
             Takes::Packed,

@@ -1,14 +1,15 @@
-//! Jobs on NumPy arrays, which arrive flat and contiguous: their devices and their threads.
+//! Jobs on NumPy arrays, which arrive flat and contiguous, and the devices that they run on.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::ffi::OsString;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use kernwright::{BackendChoice, Device, Error, Result};
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::detached;
+use crate::threads::threads;
 
 pub(crate) type Input<'py, T> = PyReadonlyArray1<'py, T>;
 
@@ -16,21 +17,6 @@ pub(crate) type Input<'py, T> = PyReadonlyArray1<'py, T>;
 fn is_forked() -> bool {
     static FIRST: OnceLock<u32> = OnceLock::new();
     *FIRST.get_or_init(std::process::id) != std::process::id()
-}
-
-/// This process's threads. Rayon's global ones would be missing after a fork, and a job would hang.
-fn threads() -> Result<Arc<ThreadPool>> {
-    static POOLS: Mutex<Vec<(u32, Arc<ThreadPool>)>> = Mutex::new(Vec::new());
-    let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, pool)) = pools.last().filter(|(process, _)| *process == std::process::id()) {
-        return Ok(pool.clone());
-    }
-    let pool = ThreadPoolBuilder::new()
-        .build()
-        .map_err(|error| Error::NoDevice { backend: "cpu", reason: error.to_string() })?;
-    let pool = Arc::new(pool);
-    pools.push((std::process::id(), pool.clone()));
-    Ok(pool)
 }
 
 /// The device called `name`, such as `wgpu` or `cuda:1`, or else the one that `automatic` chooses.
@@ -78,4 +64,17 @@ pub(crate) fn job<T: Send>(
 #[pyfunction]
 pub(crate) fn device(py: Python<'_>, name: Option<&str>) -> PyResult<String> {
     detached(py, || Ok(open(name, Device::best)?.to_string()))
+}
+
+/// The backend of a device, by default the best, and the variables that make a child use its compiler and runtime.
+#[pyfunction]
+pub(crate) fn runtime(
+    py: Python<'_>,
+    name: Option<&str>,
+) -> PyResult<(String, Vec<(&'static str, OsString)>)> {
+    detached(py, || {
+        let device = open(name, Device::best)?;
+        let variables = device.runtime_variables().into_iter().map(|(name, path)| (name, path.into()));
+        Ok((device.backend().to_string(), variables.collect()))
+    })
 }

@@ -13,6 +13,8 @@ mod lend;
 mod mxfp4;
 mod qr;
 mod settings;
+mod threads;
+mod triangular;
 
 use pyo3::prelude::*;
 
@@ -35,7 +37,7 @@ mod native {
     #[pymodule_export]
     use crate::experts::{expert_layer, grouped, plan_grouped, plan_layer};
     #[pymodule_export]
-    use crate::host::device;
+    use crate::host::{device, runtime};
     #[pymodule_export]
     use crate::lend::Plan;
     #[pymodule_export]
@@ -43,9 +45,13 @@ mod native {
         convert, dequantize, matmul, plan_convert, plan_dequantize, plan_matmul, plan_quantize, quantize,
     };
     #[pymodule_export]
-    use crate::qr::{geqrf, lstsq, orgqr, ormqr, plan_geqrf, qr};
+    use crate::qr::{geqrf, least_norm, lstsq, orgqr, ormqr, pivoted_qr, qr};
     #[pymodule_export]
     use crate::settings::sizes;
+    #[pymodule_export]
+    use crate::threads::{be_interruptible, interrupt};
+    #[pymodule_export]
+    use crate::triangular::solve_triangular;
 
     #[pymodule_init]
     fn start(module: &Bound<'_, PyModule>) -> PyResult<()> {

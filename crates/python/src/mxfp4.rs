@@ -160,29 +160,40 @@ pub(crate) fn plan_convert(py: Python<'_>, gpu: Gpu, matrix: FormatName, layout:
     })
 }
 
-/// Multiplication of so many rows. It takes A, the codes and scales, C and scratch.
+/// Multiplication of so many rows, with `how` as for [`matmul`]. It takes A, the codes and scales, the bias if it has
+/// one, C and scratch.
 #[pyfunction]
 pub(crate) fn plan_matmul(
     py: Python<'_>,
     gpu: Gpu,
     rows: usize,
     weights: FormatName,
-    activations: &str,
-    rule: &str,
-    reproducible: bool,
+    how: (String, String, bool),
+    has_bias: bool,
 ) -> PyResult<Plan> {
+    let (activations, rule, reproducible) = how;
     prepare!(py, gpu, |backend| {
         let problem = mxfp4::Problem::new(rows..=rows, settings::format(&weights)?)
-            .with_activations(settings::activations(activations, rule)?);
+            .with_activations(settings::activations(&activations, &rule)?)
+            .with_bias(has_bias);
         let options = settings::matmul_options(reproducible).with_tuner(gpu.tuner()?);
         let matmul = mxfp4::Matmul::prepare(backend, problem, &options)?;
-        Plan::new(
-            (backend, &gpu),
-            Takes::Packed,
-            matmul.scratch_bytes(),
-            move |stream, [a, codes, scales, c], scratch| {
+        let (place, room) = ((backend, &gpu), matmul.scratch_bytes());
+        if has_bias {
+            Plan::new(place, Takes::Packed, room, move |stream, [a, codes, scales, bias, c], scratch| {
+                matmul.run_with_bias(
+                    stream,
+                    rows,
+                    a,
+                    (MatrixView::new(codes, scales), Some(bias)),
+                    c,
+                    scratch,
+                )
+            })
+        } else {
+            Plan::new(place, Takes::Packed, room, move |stream, [a, codes, scales, c], scratch| {
                 matmul.run(stream, rows, a, MatrixView::new(codes, scales), c, scratch)
-            },
-        )
+            })
+        }
     })
 }

@@ -32,7 +32,7 @@ def on_device(x, kind=ROCM, index=1):
 
 def test_a_run_is_queued_on_the_callers_stream():
     a, h, tau = torch.randn(70, 100), torch.zeros(100, 70).mT, torch.zeros(70)
-    plan = _native.geqrf(batch(a), "full", False).plan(Gpu("hip", 1, is_capturing=False))
+    plan = _native.geqrf(batch(a), "full", False).plan(Gpu("hip", 1, is_capturing=False), operands=1)
     scratch = [torch.zeros(plan.scratch_bytes, dtype=torch.uint8)] if plan.scratch_bytes else []
     tensors = [a, h, tau, *scratch]
     assert plan.run(stream.value, *map(on_device, tensors))
@@ -61,6 +61,8 @@ def everything():
     )
     h, tau = kernwright.geqrf(a)
     yield from (h, tau, kernwright.ormqr(h, tau, b), *kernwright.qr(a.double()), *kernwright.lstsq(a, b))
+    yield from kernwright.lstsq(a, b, ridge=0.5)
+    yield kernwright.solve_triangular(h[0, 0, :9], b[..., :9, :], upper=True)
     yield kernwright.orgqr(h, tau[..., :4])
     up, down = mxfp4.quantize(torch.randn(3, 64, 65)[..., 1:]), mxfp4.quantize(torch.randn(3, 64, 32))
     yield from (
@@ -68,7 +70,11 @@ def everything():
         mxfp4.dequantize(*up),
         *_torch.call(ConvertOp, None, *down, 192, 32, "plain", "prepacked"),
     )
-    yield Linear.from_linear(torch.nn.Linear(64, 50))(x)
+    layer = Linear.from_linear(torch.nn.Linear(64, 50))
+    yield layer(x)
+    # The sums are positive, so that the host's second rounding is small beside each.
+    layer.bias += 8
+    yield layer.bfloat16()(x)
     up, down = experts.Weights(*up, torch.randn(3, 64).bfloat16()), experts.Weights(*down)
     yield experts.grouped_matmul(x, torch.tensor([2, 0, 3]), up, swiglu=experts.SwiGlu(), dtype=torch.float32)
     gates, ids = torch.rand(5, 3).bfloat16().topk(2)

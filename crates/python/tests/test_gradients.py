@@ -5,6 +5,7 @@ import torch
 from test_experts import Layer, assert_near, swiglu
 
 from kernwright import experts, mxfp4
+from kernwright.torch import Linear
 
 # A backward pass rounds its operand and its result to bfloat16, each within 2^-9 of its own size.
 ROUNDING = 2**-7
@@ -31,6 +32,17 @@ def test_matmul(normal, activations):
     a = normal(2, 3, 96, dtype=torch.float16 if activations == "f16" else torch.bfloat16)
     assert_same_gradients(
         lambda a: mxfp4.matmul(a, weights, activations=activations), lambda a: a @ decoded.T, a
+    )
+
+
+def test_a_linear_layer_and_its_bias(normal):
+    a, bias = normal(2, 3, 96, dtype=torch.bfloat16), normal(50, dtype=torch.bfloat16)
+    layer = Linear.from_linear(torch.nn.Linear(96, 50)).to(a)
+    assert_same_gradients(
+        lambda a, bias: torch.func.functional_call(layer, {"bias": bias}, a),
+        lambda a, bias: a @ layer.weight.double().T + bias,
+        a,
+        bias,
     )
 
 

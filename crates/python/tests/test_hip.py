@@ -29,3 +29,14 @@ def test_rocm_tensors_are_shared(tmp_path):
 def test_the_wheels_command_holds_trials_in_a_child(tmp_path):
     out = run(tmp_path, "-m", "kernwright", "verify", "--backend=hip", "--filter=qr/shape/2x33x33")
     assert "trial of qr:mfma: 2 passed, 0 failed" in out
+
+
+def test_verifying_from_python_takes_that_programs_runtime(tmp_path):
+    # The child finds the runtime only if `verify` passes on the one that its parent has opened.
+    program = """
+import os, kernwright
+kernwright.device("hip")
+del os.environ["KERNWRIGHT_ROCM"]
+print(kernwright.verify("hip", filter="qr/shape/2x33x33")["failed"])
+"""
+    assert run(tmp_path, "-c", program) == "[]\n"

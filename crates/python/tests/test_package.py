@@ -5,6 +5,7 @@ import graphlib
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -17,8 +18,10 @@ import pytest
 import kernwright
 
 
-def python(*arguments):
-    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=120)
+def python(*arguments, **variables):
+    return subprocess.run(
+        [sys.executable, *arguments], env=os.environ | variables, capture_output=True, text=True, timeout=120
+    )
 
 
 def test_the_command_is_installed():
@@ -79,6 +82,58 @@ def test_the_chosen_device_is_logged(caplog):
     with caplog.at_level(logging.INFO, "kernwright"):
         kernwright.geqrf(np.eye(2, dtype=np.float32))
     assert "running on host" in caplog.text
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends a POSIX signal")
+@pytest.mark.parametrize(
+    "call",
+    [
+        "kernwright.geqrf(random((6000, 6000), 'f'), device='cpu')",
+        "kernwright.qr(random((100, 600, 600), 'f'), device='cpu')",
+        "mxfp4.matmul(np.ones((8000, 8192), 'bfloat16'), weights, activations='bf16', device='cpu')",
+    ],
+    ids=["one matrix", "a batch", "a product"],
+)
+def test_ctrl_c_ends_a_host_call_and_its_work(call):
+    # Both are told in processor time, which other programs cannot stretch. Each call takes over 10 s of it.
+    program = f"""
+import os, signal, threading, time, numpy as np, kernwright
+from kernwright import mxfp4
+signal.signal(signal.SIGINT, signal.default_int_handler)
+random = np.random.default_rng(0).random
+weights = mxfp4.Weights(np.ones((8192, 4096), np.uint8), np.full((8192, 256), 127, np.uint8))
+def press():
+    global pressed
+    while len(workers := [thread for thread in threading.enumerate() if thread.name == "kernwright"]) < 1:
+        time.sleep(0.01)
+    start = time.process_time()
+    while time.process_time() < start + 0.5:
+        time.sleep(0.01)
+    pressed = time.process_time(), workers[0]
+    os.kill(os.getpid(), signal.SIGINT)
+threading.Thread(target=press).start()
+try:
+    {call}
+except KeyboardInterrupt:
+    seen = time.process_time() - pressed[0]
+    pressed[1].join()
+    print(seen, time.process_time() - pressed[0], kernwright.qr(4 * np.eye(200), device="cpu").R[-1, -1])
+"""
+    done = python("-c", program, RAYON_NUM_THREADS="2")
+    seen, stopped, later = map(float, done.stdout.split())
+    assert seen < 1 and stopped < 3 and later == 4, done.stderr
+
+
+def test_the_choice_of_kernels_can_be_seen():
+    program = "import numpy, kernwright; kernwright.geqrf(numpy.eye(9, dtype='f'), device='wgpu')"
+    assert re.search(r"kernwright: .*qr", python("-c", program, KERNWRIGHT_DEBUG="choices").stderr)
+
+
+def test_verify_reports_its_cases():
+    report = kernwright.verify("wgpu", quick=True, filter="qr/shape/2x33x33")
+    assert report["passed"] > 0 and not report["failed"] and "wgpu" in report["device"]
+    with pytest.raises(RuntimeError, match="ended with status"):
+        kernwright.verify("wgpu", filter="no such case")
 
 
 def test_other_threads_run_meanwhile():

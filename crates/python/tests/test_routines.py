@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import ml_dtypes
@@ -84,6 +85,55 @@ def test_lstsq_is_the_pseudoinverse(normal, a, b, dtype, tolerance):
     assert status.dtype == torch.int32 and status.device == a.device and not status.any()
 
 
+def test_each_matrix_may_have_its_own_ridge(normal):
+    a, b = normal(9, 4, dtype=torch.float64), normal(3, 9, 2, dtype=torch.float64)
+    ridges = a.new_tensor([0, 0.1, 5])
+    expected = torch.linalg.solve(a.T @ a + ridges[:, None, None] * torch.eye(4, device=a.device), a.T @ b)
+    assert_close(kernwright.lstsq(a, b, ridge=ridges).solution, expected)
+    assert_close(kernwright.lstsq(a, b, ridge=5).solution[2], expected[2])
+    assert_close(kernwright.lstsq(a, b[1], ridge=0.1).solution, expected[1])
+    assert kernwright.lstsq(a, b, ridge=ridges - 1).status.tolist() == [2, 2, 0]
+
+
+def test_one_matrix_for_many_sides_is_not_copied(device):
+    a, b = np.random.default_rng(0).standard_normal((2, 200, 30))
+    many = np.stack([b[:, :1]] * 200)
+    tracemalloc.start()
+    x = kernwright.lstsq(a, many, device=device).solution
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(x[-1], np.linalg.lstsq(a, b[:, :1])[0], rtol=0, atol=1e-13)
+    assert peak < 20 * a.nbytes
+
+
+def test_a_solution_that_overflows_is_flagged():
+    status = kernwright.lstsq(np.float32([[1e-30]]), np.float32([1e30])).status
+    assert status == kernwright.Status.OVERFLOW
+
+
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("left", [False, True])
+@pytest.mark.parametrize("unitriangular", [False, True])
+def test_solve_triangular_is_torchs(normal, upper, left, unitriangular):
+    a, b = normal(3, 1, 20, 20, dtype=torch.float64) / 5, normal(2, 20, 7, dtype=torch.float64)
+    a.diagonal(0, -2, -1).add_(2)
+    b, how = b if left else b.mT, {"upper": upper, "left": left, "unitriangular": unitriangular}
+    assert_close(kernwright.solve_triangular(a, b, **how), torch.linalg.solve_triangular(a, b, **how))
+
+
+def test_pivoting_reveals_the_rank_and_gives_the_least_solution(normal):
+    a = normal(2, 30, 4, dtype=torch.float64) @ normal(2, 4, 9, dtype=torch.float64)
+    q, r, permutation, rank = kernwright.pivoted_qr(a, rcond=1e-10)
+    assert rank.tolist() == [4, 4] and permutation.dtype == rank.dtype == torch.int32
+    assert_close(q @ r, a.take_along_dim(permutation[:, None].long(), -1))
+    assert (r.diagonal(0, -2, -1)[:, :5].abs().diff() <= 0).all()
+    b = normal(2, 30, dtype=torch.float64)
+    x, residuals, status, rank = kernwright.least_norm(a, b, rcond=1e-10)
+    expected = (torch.linalg.pinv(a, rtol=1e-10) @ b[..., None])[..., 0]
+    assert_close((x, residuals), (expected, ((a @ x[..., None])[..., 0] - b).norm(dim=-1)))
+    assert rank.tolist() == [4, 4] and not status.any()
+
+
 def test_a_singular_matrix_is_flagged_unless_there_is_a_ridge(device):
     a, b = np.ones((3, 2)), np.ones(3)
     x, residual, status = kernwright.lstsq(a, b, device=device)
@@ -96,7 +146,13 @@ def test_the_routines_compile(normal):
     def program(a, b):
         h, tau = kernwright.geqrf(a)
         q, r = kernwright.qr(2 * a, "complete")
-        return q + 1, r, kernwright.orgqr(h, tau), kernwright.ormqr(h, tau, b), *kernwright.lstsq(a, b)
+        return (
+            q + 1,
+            r,
+            kernwright.orgqr(h, tau),
+            kernwright.ormqr(h, tau, b),
+            *kernwright.lstsq(a, b, ridge=0.5),
+        )
 
     inputs = normal(2, 9, 5, dtype=torch.float64), normal(2, 9, 3, dtype=torch.float64)
     for dynamic in (False, True):
@@ -108,7 +164,10 @@ def test_the_routines_compile(normal):
     torch.library.opcheck(ops.qr, (a, "r", True, "full", False, None))
     torch.library.opcheck(ops.orgqr, (h, tau, None))
     torch.library.opcheck(ops.ormqr, (h, tau, b, True, False, None))
-    torch.library.opcheck(ops.lstsq, (a, b, 0.5, None, False, None))
+    torch.library.opcheck(ops.lstsq, (a, b, None, 0.5, None, False, None))
+    torch.library.opcheck(ops.least_norm, (a, b, None, False, None))
+    torch.library.opcheck(ops.pivoted_qr, (a, "reduced", False, None, False, None))
+    torch.library.opcheck(ops.solve_triangular, (h[:, :5], b[:, :5], True, True, False, None))
     for name, some, settings in [("qr", inputs[:1], [0.0, 1.0]), ("lstsq", inputs, [0.5])]:
         torch.library.opcheck(torch.ops.kernwright.routine, (name, list(some), settings, "full", False, None))
 

@@ -1,12 +1,14 @@
 """Reads MXFP4 weights from checkpoints."""
 
 import os
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from . import _native
 from ._checks import BLOCK
+from ._interrupt import interruptibly
 from .experts import Weights
 from .mxfp4 import Quantized
 
@@ -39,7 +41,9 @@ class Checkpoint:
         to: Any = None,
     ) -> Quantized[Any]:
         """Plain codes and scales."""
-        (*leading, k), codes, scales = self._file.mxfp4(name, _ranges(experts, rows, columns))
+        (*leading, k), codes, scales = interruptibly(
+            partial(self._file.mxfp4, name, _ranges(experts, rows, columns))
+        )
         return Quantized(
             _moved(codes.reshape(*leading, k // 2), to), _moved(scales.reshape(*leading, k // BLOCK), to)
         )

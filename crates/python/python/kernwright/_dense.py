@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _checks, _native
+from ._arrays import library
 from ._numpy import flat
 from ._operation import Gpu, NeedsCopy, Operation, Result
 
@@ -17,7 +18,10 @@ ANY_FLOAT = (*REALS, "bfloat16", "float16")
 
 
 class Dense(Operation):
-    """An operation that the native module describes once, for host data and for tensors alike."""
+    """An operation that the native module describes once, for host data and for tensors alike.
+
+    Any optional operands come after the others.
+    """
 
     # A plan may own a CUDA graph, where other operations' are a few hundred bytes.
     plans_kept = 256
@@ -28,11 +32,14 @@ class Dense(Operation):
         raise NotImplementedError
 
     def on_host(self, device: str | None) -> list[NDArray[Any]]:
-        arguments = self.arguments()
-        return self.native().perform([flat(arguments[at]).view(np.uint8) for at in self.tensors], device)
+        native, arguments = self.native(), self.arguments()
+        given = [arguments[at] for at in self.tensors if arguments[at] is not None]
+        shared = zip(given, native.shared(), strict=True)
+        arrays = [x[(0,) * (x.ndim - 2)] if is_shared else x for x, is_shared in shared]
+        return native.perform([flat(x).view(np.uint8) for x in arrays], device)
 
     def plan(self, gpu: Gpu) -> _native.Plan:
-        return self.native().plan(gpu)
+        return self.native().plan(gpu, len(self.tensors))
 
 
 class Batch(NamedTuple):
@@ -58,6 +65,18 @@ def check_beside(a: Any, x: Any, name: str, *, axes: int) -> None:
         raise ValueError(f"{name} of shape {tuple(x.shape)} does not go with a of shape {tuple(a.shape)}")
 
 
+def broadcast(*operands: Any) -> Sequence[Any]:
+    """Views of matrices with the same leading axes. Others are passed on, for the operation to refuse."""
+    module = library(operands[0], "a")
+    if any(library(x, "every operand") is not module or x.ndim < 2 for x in operands):
+        return operands
+    leading = operands[0].shape[:-2]
+    if all(x.shape[:-2] == leading for x in operands):
+        return operands
+    leading = np.broadcast_shapes(*(x.shape[:-2] for x in operands))
+    return [module.broadcast(x, (*leading, *x.shape[-2:])) for x in operands]
+
+
 def least(m: Any, n: Any) -> Any:
     """The lesser of two sizes. Comparing symbolic ones would tie a compiled program to their order."""
     return min(m, n) if isinstance(m, int) and isinstance(n, int) else sys.modules["torch"].sym_min(m, n)
@@ -69,11 +88,16 @@ def matrices(leading: Sequence[int], rows: int, columns: int, dtype: str) -> Res
 
 
 def batch(x: Any) -> Batch:
-    """Matrices (..., m, n). One stride must walk a tensor's leading axes; an array is passed in C order."""
+    """Matrices (..., m, n). One stride must walk a tensor's leading axes.
+
+    An array is passed in C order, or as one matrix if it repeats that.
+    """
     *leading, m, n = x.shape
     dtype = _checks.type_name(x.dtype)
     if isinstance(x, np.ndarray):
-        return Batch(dtype, (math.prod(leading), m, n), (m * n, n, 1))
+        steps = [stride for extent, stride in zip(leading, x.strides, strict=False) if extent > 1]
+        is_shared = steps and not any(steps)
+        return Batch(dtype, (math.prod(leading), m, n), (0 if is_shared else m * n, n, 1))
     *leading_strides, row_stride, column_stride = x.stride()
     step, count = 0, 1
     for extent, stride in zip(reversed(leading), reversed(leading_strides), strict=True):

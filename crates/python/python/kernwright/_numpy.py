@@ -1,5 +1,7 @@
 """Runs operations on NumPy arrays."""
 
+import math
+from functools import partial
 from typing import Any, TypeAlias
 
 import ml_dtypes  # noqa: F401 (it gives NumPy the name "bfloat16")
@@ -7,9 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _checks
+from ._interrupt import interruptibly
 from ._operation import Operation
 
 Array: TypeAlias = NDArray[Any]
+
+# Work on fewer stays on the host and ends in milliseconds, so a thread for it would only add to its time.
+_BRIEF_ENTRIES = 1 << 15
 
 
 def call(operation: type[Operation], device: str | None, *arguments: Any) -> list[Array]:
@@ -21,7 +27,10 @@ def call(operation: type[Operation], device: str | None, *arguments: Any) -> lis
             raise _checks.mixed_libraries(operation.fields[0], "a NumPy array", operation.fields[at])
     work = operation(*arguments)
     results = work.results()
-    arrays = work.on_host(device)
+    entries = sum(math.prod(like.shape) for like in results)
+    entries += sum(x.size for x in arguments if isinstance(x, np.ndarray))
+    is_brief = entries < _BRIEF_ENTRIES and device in (None, "cpu")
+    arrays = work.on_host(device) if is_brief else interruptibly(partial(work.on_host, device))
     return [x.view(like.dtype).reshape(like.shape) for x, like in zip(arrays, results, strict=True)]
 
 
@@ -44,6 +53,18 @@ def float_type(given: Any) -> np.dtype[Any]:
 
 def type_name(dtype: Any) -> str:
     return str(np.dtype(dtype).name)
+
+
+def full_beside(array: Array, shape: tuple[int, ...], value: float) -> Array:
+    return np.full(shape, value, array.dtype)
+
+
+def fill_diagonal(matrix: Array, value: float) -> None:
+    np.fill_diagonal(matrix, value)
+
+
+def strides(array: Array) -> tuple[int, ...]:
+    return array.strides
 
 
 def needs_gradient(*operands: object) -> bool:

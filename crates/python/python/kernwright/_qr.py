@@ -27,12 +27,24 @@ class QR(NamedTuple, Generic[Array]):
     """Upper triangular."""
 
 
+class PivotedQR(NamedTuple, Generic[Array]):
+    """The result of `pivoted_qr`: for one matrix, Q R is `a[:, permutation]`."""
+
+    Q: Array
+    R: Array
+    permutation: Array
+    """int32 (..., n)."""
+    rank: Array
+    """int32 (...)."""
+
+
 class Status(IntEnum):
     """The values of `Lstsq.status`."""
 
     SOLVED = 0
     ILL_CONDITIONED = 1
     NOT_FINITE = 2
+    OVERFLOW = 3
 
 
 class Lstsq(NamedTuple, Generic[Array]):
@@ -44,3 +56,13 @@ class Lstsq(NamedTuple, Generic[Array]):
     """The 2-norm of A x - b, not squared: (..., k), or (...)."""
     status: Array
     """An int32 `Status` for each matrix: (...)."""
+
+
+class LeastNorm(NamedTuple, Generic[Array]):
+    """The result of `least_norm`. Its first three fields are those of `Lstsq`."""
+
+    solution: Array
+    residuals: Array
+    status: Array
+    rank: Array
+    """int32 (...)."""

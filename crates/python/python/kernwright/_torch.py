@@ -59,6 +59,18 @@ def float_type(given: Any) -> torch.dtype:
     return dtype
 
 
+def full_beside(x: Tensor, shape: tuple[int, ...], value: float) -> Tensor:
+    return x.new_full(shape, value)
+
+
+def fill_diagonal(matrix: Tensor, value: float) -> None:
+    matrix.diagonal().fill_(value)
+
+
+def strides(x: Tensor) -> tuple[int, ...]:
+    return x.stride()
+
+
 def needs_gradient(*operands: object) -> bool:
     return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in operands)
 

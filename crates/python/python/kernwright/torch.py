@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from . import _modules, _read_only, _routing, _torch, experts, mxfp4
 from ._modules import Activations, QuantizedModule, stored
+from ._ops.mxfp4_linear import LinearOp
 from ._ops.mxfp4_matmul import MatmulOp
 from ._stacks import Stack
 
@@ -98,12 +99,13 @@ class Linear(_OneMatrix, nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         """Maps (..., in_features) to (..., out_features)."""
         a, activations, dtype = _modules.narrowed(x, self.activations)
-        codes, bias = self.weight_blocks, self.bias
-        weights = (self.out_features, self.in_features, "prepacked" if codes.ndim == 1 else "plain")
-        (y,) = _torch.call(
-            MatmulOp, None, a, codes, self.weight_scales, *weights, activations, self.rule, False
-        )
-        return y.to(dtype) if bias is None else y.to(dtype).add_(bias)
+        codes, scales, bias = self.weight_blocks, self.weight_scales, self.bias
+        layout = "prepacked" if codes.ndim == 1 else "plain"
+        settings = (self.out_features, self.in_features, layout, activations, self.rule, False)
+        if bias is not None and bias.dtype is dtype is a.dtype:
+            return _torch.call(LinearOp, None, a, codes, scales, *settings, bias)[0]
+        y = _torch.call(MatmulOp, None, a, codes, scales, *settings)[0].to(dtype)
+        return y if bias is None else y.add_(bias)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, activations={self.activations}"

@@ -1,22 +1,51 @@
 """Householder QR in LAPACK's compact form."""
 
-from .. import _dense, _native
+from typing import Any, overload
+
+from .. import _dense, _lists, _native
 from .._arrays import Array, library
-from .._operation import Gpu, Operand, Result
+from .._operation import Operand, Result
 from .._qr import Accuracy, Geqrf
 
+_LISTS = (list, tuple)
 
+
+@overload
 def geqrf(
-    a: Array, *, accuracy: Accuracy = "full", reproducible: bool = False, device: str | None = None
-) -> Geqrf[Array]:
+    a: Array, *, accuracy: Accuracy = ..., reproducible: bool = ..., device: str | None = ...
+) -> Geqrf[Array]: ...
+@overload
+def geqrf(
+    a: list[Array] | tuple[Array, ...],
+    *,
+    accuracy: Accuracy = ...,
+    reproducible: bool = ...,
+    device: str | None = ...,
+) -> list[Geqrf[Array]]: ...
+def geqrf(
+    a: Any, *, accuracy: Accuracy = "full", reproducible: bool = False, device: str | None = None
+) -> Any:
     """Factors `a` (..., m, n), as `torch.geqrf` does. bfloat16 and float16 give float32.
 
     `accuracy` is "full" for LAPACK's, or "fast" for about three digits. With `reproducible`, a matrix gives
     the same bits in any batch. `device` says where host data is to be worked on: "cuda", "hip", "wgpu" or
-    "cpu", with an optional ":N".
+    "cpu", with an optional ":N". A list of matrices gives a list, as in `qr`.
     """
+    if isinstance(a, _LISTS):
+        return _each(a, accuracy, reproducible, device)
     h, tau = library(a, "a").call(GeqrfOp, device, a, accuracy, reproducible)
     return Geqrf(h, tau)
+
+
+def _each(a: Any, accuracy: Accuracy, reproducible: bool, device: str | None) -> list[Geqrf[Any]]:
+    results: dict[int, Geqrf[Any]] = {}
+    for indices, shape in _lists.groups(a, may_pad=not reproducible):
+        batch = _lists.gather([a[index] for index in indices], shape)
+        h, tau = geqrf(batch, accuracy=accuracy, reproducible=reproducible, device=device)
+        for at, index in enumerate(indices):
+            m, n = a[index].shape[-2:]
+            results[index] = Geqrf(h[at, ..., :m, :n], tau[at, ..., : min(m, n)])
+    return [results[index] for index in range(len(a))]
 
 
 class GeqrfOp(_dense.Dense, name="geqrf", outputs=2):
@@ -31,9 +60,3 @@ class GeqrfOp(_dense.Dense, name="geqrf", outputs=2):
 
     def native(self) -> _native.Dense:
         return _native.geqrf(_dense.batch(self.a), self.accuracy, self.reproducible)
-
-    def plan(self, gpu: Gpu) -> _native.Plan:
-        a = _dense.batch(self.a)
-        if a.dtype != "float32":
-            return super().plan(gpu)
-        return _native.plan_geqrf(gpu, a, self.accuracy, self.reproducible)

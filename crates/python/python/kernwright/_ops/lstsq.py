@@ -1,61 +1,157 @@
 """Least squares by QR."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, overload
 
 import numpy as np
 
-from .. import _dense, _native
+from .. import _checks, _dense, _lists, _native
 from .._arrays import Array, library
-from .._operation import Operand, Result
+from .._lists import Shape
+from .._operation import Operand, OptionalOperand, Result
 from .._qr import Lstsq
 
+# The ridges that an operand of float32 holds to its full precision.
+_LEAST_RIDGE, _MOST_RIDGE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
+
+@overload
 def lstsq(
     a: Array,
     b: Array,
     *,
-    ridge: float = 0.0,
+    ridge: float | Array = ...,
+    rcond: float | None = ...,
+    reproducible: bool = ...,
+    device: str | None = ...,
+) -> Lstsq[Array]: ...
+@overload
+def lstsq(
+    a: list[Array] | tuple[Array, ...],
+    b: Sequence[Array],
+    *,
+    ridge: float = ...,
+    rcond: float | None = ...,
+    reproducible: bool = ...,
+    device: str | None = ...,
+) -> list[Lstsq[Array]]: ...
+def lstsq(
+    a: Any,
+    b: Any,
+    *,
+    ridge: Any = 0.0,
     rcond: float | None = None,
     reproducible: bool = False,
     device: str | None = None,
-) -> Lstsq[Array]:
+) -> Any:
     """Minimises |A x - b|^2 + ridge |x|^2, or finds the least x that solves a wide system.
 
-    `b` is (..., m, k), or a vector (m) or one for each matrix (..., m); leading axes broadcast.
+    `b` is (..., m, k), or a vector (m) or one for each matrix (..., m). `ridge` is a number, or an array
+    (...) of the type of `a`. Leading axes broadcast, and one `a` for many `b` is factored once.
     A matrix whose columns, scaled to unit length, are dependent to within `rcond` is flagged in
-    `status`, which stays on the device. The default is 12 sqrt(min(max(m, n), 4096)) epsilon.
+    `status`, which stays on the device. The default is 32 epsilon.
+
+    Lists of systems, of any sizes, give a list, and share batches as in `qr`.
     """
-    module = library(a, "a")
-    settings = (float(ridge), None if rcond is None else float(rcond), reproducible)
-    if library(b, "b") is not module or a.ndim < 2 or b.ndim < 1:
-        module.call(LstsqOp, device, a, b, *settings)  # It names the fault.
-    is_vector = b.ndim == 1 or b.shape == a.shape[:-1]
-    sides: Any = b[..., None] if is_vector else b
-    leading: tuple[int, ...] = a.shape[:-2]
-    if leading != sides.shape[:-2]:
-        leading = np.broadcast_shapes(leading, sides.shape[:-2])
-    matrices = module.broadcast(a, (*leading, *a.shape[-2:]))
-    sides = module.broadcast(sides, (*leading, *sides.shape[-2:]))
-    x, residuals, status = module.call(LstsqOp, device, matrices, sides, *settings)
-    return Lstsq(x[..., 0], residuals[..., 0], status) if is_vector else Lstsq(x, residuals, status)
+    if isinstance(a, list | tuple):
+        return _each(a, b, ridge=float(ridge), rcond=rcond, reproducible=reproducible, device=device)
+    module, has_one_side = library(a, "a"), is_vector(a, b)
+    operands = [a, b[..., None] if has_one_side else b]
+    if getattr(ridge, "ndim", 0):
+        operands.append(ridge[..., None, None])
+        ridge = 0.0
+    matrices, sides, *ridges = _dense.broadcast(*operands)
+    ridge = float(ridge)
+    # As an operand, a new value needs no new plan. But it would keep a shared `a` from being factored once.
+    is_own = matrices.shape == a.shape and 0 not in module.strides(a)[:-2]
+    if _LEAST_RIDGE <= ridge <= _MOST_RIDGE and is_own and _checks.type_name(a.dtype) in _dense.REALS:
+        ridges, ridge = [module.full_beside(a, (*a.shape[:-2], 1, 1), ridge)], 0.0
+    settings = (ridge, None if rcond is None else float(rcond), reproducible)
+    x, residuals, status = module.call(
+        LstsqOp, device, matrices, sides, ridges[0] if ridges else None, *settings
+    )
+    return Lstsq(x[..., 0], residuals[..., 0], status) if has_one_side else Lstsq(x, residuals, status)
+
+
+def is_vector(a: Any, b: Any) -> bool:
+    """Whether `b` is one right-hand side, or one for each matrix."""
+    library(b, "b")
+    return bool(b.ndim == 1 or b.shape == a.shape[:-1])
+
+
+def fit_results(a: Any, b: Any) -> list[Result]:
+    """Checks a system, and describes its solution, residuals and status."""
+    real = _dense.check(a, _dense.ANY_FLOAT)
+    _dense.check_beside(a, b, "b", axes=2)
+    (*leading, _, n), sides = a.shape, b.shape[-1]
+    solution = _dense.matrices(leading, n, sides, real)
+    return [solution, Result((*leading, sides), real), Result(tuple(leading), "int32")]
 
 
 class LstsqOp(_dense.Dense, name="lstsq", outputs=3):
-    """Its `b` is (..., m, k), with the leading axes of `a`."""
+    """Its `b` is (..., m, k), with the leading axes of `a`. `ridges` (..., 1, 1) replace `ridge`."""
 
     a: Operand
     b: Operand
+    ridges: OptionalOperand
     ridge: float
     rcond: float | None
     reproducible: bool
 
     def results(self) -> list[Result]:
-        real = _dense.check(self.a, _dense.ANY_FLOAT)
-        _dense.check_beside(self.a, self.b, "b", axes=2)
-        (*leading, _, n), sides = self.a.shape, self.b.shape[-1]
-        solution = _dense.matrices(leading, n, sides, real)
-        return [solution, Result((*leading, sides), real), Result(tuple(leading), "int32")]
+        results = fit_results(self.a, self.b)
+        if self.ridges is not None:
+            _dense.check_beside(self.a, self.ridges, "ridge", axes=2)
+            if math.prod(self.ridges.shape[-2:]) != 1:
+                raise ValueError(f"ridges must have shape (..., 1, 1), not {tuple(self.ridges.shape)}")
+        return results
 
     def native(self) -> _native.Dense:
         a, b = _dense.batch(self.a), _dense.batch(self.b)
-        return _native.lstsq(a, b, self.ridge, self.rcond, self.reproducible)
+        ridges = None if self.ridges is None else _dense.vectors(self.ridges)
+        return _native.lstsq(a, b, ridges is not None, self.ridge, self.rcond, self.reproducible)
+
+
+def _each(a: Sequence[Any], b: Any, **settings: Any) -> list[Lstsq[Any]]:
+    """A padded system is [[A, 0], [0, I]] with zeros below b, so that its rank is full if that of A is."""
+    if not isinstance(b, list | tuple) or len(b) != len(a):
+        raise ValueError(f"a is a list of {len(a)} matrices, so b must be a list of as many")
+    results: dict[int, Lstsq[Any]] = {}
+    for indices, shape in _lists.groups(a, may_pad=not settings["reproducible"], enclosing=_enclosing):
+        shared = [index for index in indices if _is_simple(a[index], b[index])]
+        results |= {index: lstsq(a[index], b[index], **settings) for index in indices if index not in shared}
+        if not shared:
+            continue
+        sides = [b[index][:, None] if b[index].ndim == 1 else b[index] for index in shared]
+        batch = _lists.gather([a[index] for index in shared], shape)
+        for at, index in enumerate(shared):
+            m, n = a[index].shape
+            if m < shape[0] and n < shape[1]:
+                library(batch, "a").fill_diagonal(batch[at, m:, n:], 1)
+        padded_sides = _lists.gather(sides, (shape[0], max(side.shape[1] for side in sides)))
+        x, residuals, status = lstsq(batch, padded_sides, **settings)
+        for at, index in enumerate(shared):
+            own = 0 if b[index].ndim == 1 else slice(b[index].shape[1])
+            results[index] = Lstsq(x[at, : a[index].shape[1], own], residuals[at, own, ...], status[at, ...])
+    return [results[index] for index in range(len(a))]
+
+
+def _is_simple(a: Any, b: Any) -> bool:
+    """Whether they are one matrix and sides that fit it. Others go alone, and are checked then."""
+    return bool(
+        library(b, "b") is library(a, "a")
+        and (a.ndim, b.ndim) in ((2, 1), (2, 2))
+        and (b.shape[0], b.dtype, getattr(b, "device", None))
+        == (a.shape[0], a.dtype, getattr(a, "device", None))
+    )
+
+
+def _enclosing(first: Shape, second: Shape) -> Shape | None:
+    """The least shape that holds either with its identity block, if both are tall or both are wide."""
+    is_wide = first[0] < first[1]
+    if is_wide != (second[0] < second[1]):
+        return None
+    short = max(min(first), min(second))
+    long = short + max(abs(first[0] - first[1]), abs(second[0] - second[1]))
+    return (short, long) if is_wide else (long, short)

@@ -1,7 +1,7 @@
 """Rows (..., K) times the transpose of an MXFP4 matrix [N, K]."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,7 @@ class MatmulOp(Operation, name="mxfp4_matmul"):
     rule: str
     reproducible: bool
 
-    differentiable = ("a",)
+    differentiable: ClassVar[tuple[str, ...]] = ("a",)
 
     def results(self) -> list[Result]:
         dtype = _checks.activations(self.a, self.k, self.activations)
@@ -38,7 +38,8 @@ class MatmulOp(Operation, name="mxfp4_matmul"):
 
     def plan(self, gpu: Gpu) -> _native.Plan:
         rows, weights = math.prod(self.a.shape[:-1]), (self.n, self.k, self.layout)
-        return _native.plan_matmul(gpu, rows, weights, self.activations, self.rule, self.reproducible)
+        how = (self.activations, self.rule, self.reproducible)
+        return _native.plan_matmul(gpu, rows, weights, how, has_bias=False)
 
     def kept(self) -> list[str]:
         return ["codes", "scales"]

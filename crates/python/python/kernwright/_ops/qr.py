@@ -2,7 +2,7 @@
 
 from typing import Any, overload
 
-from .. import _dense, _native
+from .. import _dense, _lists, _native
 from .._arrays import Array, library
 from .._operation import Operand, Result
 from .._qr import QR, Accuracy, Mode
@@ -41,30 +41,36 @@ def qr(
 ) -> Any:
     """Factors `a` into Q and R, as `torch.linalg.qr` does. With `nonnegative`, R's diagonal is.
 
-    A list of matrices, of any sizes, gives a list. Those that are alike are factored as one batch.
+    A list of matrices, of any sizes, gives a list. They are factored in few batches, and the results
+    are views of those batches' results.
     The types and the other settings are those of `geqrf`.
     """
     _check_mode(mode)
-
-    def factor(x: Any) -> Any:
-        q, r = library(x, "a").call(QrOp, device, x, mode, bool(nonnegative), accuracy, reproducible)
-        return QR(q.reshape(0) if mode == "r" else q, r)
-
+    settings = (mode, bool(nonnegative), accuracy, reproducible)
     if not isinstance(a, list | tuple):
-        return factor(a)
-    batches: dict[object, list[int]] = {}
-    for index, x in enumerate(a):
-        kind = (library(x, f"a[{index}]"), tuple(x.shape), x.dtype, getattr(x, "device", None))
-        batches.setdefault(kind, []).append(index)
+        q, r = library(a, "a").call(QrOp, device, a, *settings)
+        return QR(q.reshape(0) if mode == "r" else q, r)
     results: dict[int, QR[Any]] = {}
-    for indices in batches.values():
-        first = a[indices[0]]
-        if len(indices) == 1 or first.ndim < 2:
-            results[indices[0]] = factor(first)
-            continue
-        q, r = factor(library(first, "a").stack([a[index] for index in indices]))
-        results |= {index: QR(q if mode == "r" else q[at], r[at]) for at, index in enumerate(indices)}
+    for indices, shape in _lists.groups(a, may_pad=not reproducible):
+        batch = _lists.gather([a[index] for index in indices], shape)
+        q, r = library(batch, "a").call(QrOp, device, batch, *settings)
+        for at, index in enumerate(indices):
+            m, n = a[index].shape[-2:]
+            inner = m if mode == "complete" else min(m, n)
+            results[index] = QR(
+                q.reshape(0) if mode == "r" else q[at, ..., :m, :inner], r[at, ..., :inner, :n]
+            )
     return [results[index] for index in range(len(a))]
+
+
+def q_and_r(a: Any, mode: str) -> list[Result]:
+    """Checks `a` and `mode`, and describes the factors. In mode "r", Q has no columns."""
+    _check_mode(mode)
+    real = _dense.check(a, _dense.ANY_FLOAT)
+    *leading, m, n = a.shape
+    inner = m if mode == "complete" else _dense.least(m, n)
+    q = _dense.matrices(leading, m, 0 if mode == "r" else inner, real)
+    return [q, _dense.matrices(leading, inner, n, real)]
 
 
 def _check_mode(mode: str) -> None:
@@ -73,8 +79,6 @@ def _check_mode(mode: str) -> None:
 
 
 class QrOp(_dense.Dense, name="qr", outputs=2):
-    """In mode "r", its Q has no columns."""
-
     a: Operand
     mode: str
     nonnegative: bool
@@ -82,12 +86,7 @@ class QrOp(_dense.Dense, name="qr", outputs=2):
     reproducible: bool
 
     def results(self) -> list[Result]:
-        _check_mode(self.mode)
-        real = _dense.check(self.a, _dense.ANY_FLOAT)
-        *leading, m, n = self.a.shape
-        inner = m if self.mode == "complete" else _dense.least(m, n)
-        q = _dense.matrices(leading, m, 0 if self.mode == "r" else inner, real)
-        return [q, _dense.matrices(leading, inner, n, real)]
+        return q_and_r(self.a, self.mode)
 
     def native(self) -> _native.Dense:
         a = _dense.batch(self.a)

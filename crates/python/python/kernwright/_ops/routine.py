@@ -27,9 +27,9 @@ def _translate(
         case "ormqr", [a, tau, other], [left, transpose]:
             return OrmqrOp(a, tau, other, bool(left), bool(transpose))
         case "lstsq", [a, b], [ridge]:
-            return LstsqOp(a, b, ridge, None, reproducible)
+            return LstsqOp(a, b, None, ridge, None, reproducible)
         case "lstsq", [a, b], [ridge, rcond]:
-            return LstsqOp(a, b, ridge, rcond, reproducible)
+            return LstsqOp(a, b, None, ridge, rcond, reproducible)
     raise ValueError(f"there is no routine `{name}` with such operands")
 
 

@@ -1,0 +1,97 @@
+"""Lists of matrices, gathered into few batches.
+
+Those of one size are stacked. On a GPU, where a small batch takes as long as a far larger one, those of
+other sizes join them, padded with zeros below and to the right. That leaves each one's factors as they are,
+in the top left corners of the batch's.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from ._arrays import library
+
+Shape: TypeAlias = tuple[int, ...]
+
+# These estimate an H100. A matrix costs m n (min(m, n) + _ENTRY_COST), the second term being for moving its
+# entries. A batch of its own costs _COLUMN_COST (min(m, n) + _CALL_COLUMNS) more, or a microsecond a column.
+_ENTRY_COST = 128
+_COLUMN_COST = 2e7
+_CALL_COLUMNS = 32
+
+# A padded batch holds at most so many times the entries of its matrices.
+_MOST_GROWTH = 4
+
+
+class Group(NamedTuple):
+    """Matrices that share a batch."""
+
+    indices: list[int]
+    shape: Shape
+    """That of each member of the batch."""
+
+
+def pads(x: Any) -> bool:
+    """Whether padding can pay where `x` is. The host's time goes with the work."""
+    return bool(getattr(x, "is_cuda", False))
+
+
+def corner(first: Shape, second: Shape) -> Shape | None:
+    """The least shape that holds both."""
+    return max(first[0], second[0]), max(first[1], second[1])
+
+
+def groups(
+    matrices: Sequence[Any], *, may_pad: bool, enclosing: Callable[[Shape, Shape], Shape | None] = corner
+) -> list[Group]:
+    """Sorts `matrices` into batches. `enclosing` gives the shape that serves two others, if one can."""
+    kinds: dict[object, dict[Shape, list[int]]] = {}
+    for index, x in enumerate(matrices):
+        kind = (library(x, f"a[{index}]"), x.dtype, getattr(x, "device", None))
+        if x.ndim < 2:
+            raise ValueError(f"a[{index}] must have shape (..., m, n), not {tuple(x.shape)}")
+        kinds.setdefault(kind, {}).setdefault(tuple(x.shape), []).append(index)
+    found: list[Group] = []
+    for shapes in kinds.values():
+        paddable: list[Group] = []
+        for shape, indices in shapes.items():
+            is_paddable = may_pad and len(shape) == 2 and all(shape) and pads(matrices[indices[0]])
+            (paddable if is_paddable else found).append(Group(indices, shape))
+        found += _merged(paddable, enclosing)
+    return found
+
+
+def _cost(group: Group) -> float:
+    m, n = group.shape
+    return len(group.indices) * m * n * (min(m, n) + _ENTRY_COST)
+
+
+def _merged(alike: list[Group], enclosing: Callable[[Shape, Shape], Shape | None]) -> list[Group]:
+    """From the largest matrices down, each size joins the first batch where that costs less than its own."""
+    merged: list[Group] = []
+    entries: list[int] = []
+    for group in sorted(alike, key=lambda group: _cost(group) / len(group.indices), reverse=True):
+        own_entries = len(group.indices) * group.shape[0] * group.shape[1]
+        apart = _cost(group) + _COLUMN_COST * (min(group.shape) + _CALL_COLUMNS)
+        for at, other in enumerate(merged):
+            if (shape := enclosing(other.shape, group.shape)) is None:
+                continue
+            both = Group(other.indices + group.indices, shape)
+            fits = len(both.indices) * shape[0] * shape[1] <= _MOST_GROWTH * (entries[at] + own_entries)
+            if fits and _cost(both) <= _cost(other) + apart:
+                merged[at], entries[at] = both, entries[at] + own_entries
+                break
+        else:
+            merged.append(group)
+            entries.append(own_entries)
+    return merged
+
+
+def gather(matrices: Sequence[Any], shape: Shape) -> Any:
+    """One batch of `matrices`, each padded to `shape`."""
+    module = library(matrices[0], "a")
+    if all(x.shape == shape for x in matrices):
+        return matrices[0][None] if len(matrices) == 1 else module.stack(matrices)
+    batch = module.full_beside(matrices[0], (len(matrices), *shape), 0)
+    for at, x in enumerate(matrices):
+        batch[at, ..., : x.shape[-2], : x.shape[-1]] = x
+    return batch

@@ -1,0 +1,81 @@
+"""Lists of matrices of many sizes, padded into shared batches as on a GPU."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import kernwright
+from kernwright import _lists
+
+SHAPES = [(40, 40), (33, 21), (21, 33), (37, 37), (33, 21), (30, 38), (39, 25), (0, 3), (2, 6, 5)]
+
+
+@pytest.fixture(autouse=True)
+def padding_everywhere(monkeypatch):
+    monkeypatch.setattr(_lists, "pads", lambda _: True)
+
+
+@pytest.fixture
+def matrices(normal):
+    return [normal(*shape, dtype=torch.float64) for shape in SHAPES]
+
+
+def batches(results):
+    return len({x.untyped_storage().data_ptr() for x in results if x.numel()})
+
+
+@pytest.mark.parametrize("mode", ["reduced", "complete", "r"])
+@pytest.mark.parametrize("nonnegative", [False, True])
+def test_qr_gives_what_each_matrix_does(matrices, mode, nonnegative):
+    found = kernwright.qr(matrices, mode, nonnegative=nonnegative)
+    assert_close(found, [kernwright.qr(a, mode, nonnegative=nonnegative) for a in matrices])
+    assert batches(r for _, r in found) == 2
+
+
+def test_geqrf_gives_what_each_matrix_does_and_a_nan_spoils_no_other(matrices):
+    matrices = [a.float() for a in matrices]
+    matrices[1][0, 0] = torch.nan
+    found, expected = kernwright.geqrf(matrices), [kernwright.geqrf(a) for a in matrices]
+    assert found.pop(1).a.isnan().any() and expected.pop(1).a.isnan().any()
+    assert_close(found, expected, rtol=0, atol=2e-4)
+    assert batches(h for h, _ in found) == 2
+
+
+def test_a_reproducible_matrix_is_never_padded(matrices):
+    found = kernwright.geqrf(matrices, reproducible=True)
+    assert_close(found, [kernwright.geqrf(a, reproducible=True) for a in matrices], rtol=0, atol=0)
+    assert batches(h for h, _ in found) == 7
+
+
+@pytest.mark.parametrize("ridge", [0, 0.3])
+def test_lstsq_gives_what_each_system_does(normal, matrices, ridge):
+    matrices[4][:, 0] = matrices[4][:, 1]
+    sides = [normal(*a.shape[:-1], *[(), (1,), (3,)][at % 3], dtype=a.dtype) for at, a in enumerate(matrices)]
+    found = kernwright.lstsq(matrices, sides, ridge=ridge)
+    expected = [kernwright.lstsq(a, b, ridge=ridge) for a, b in zip(matrices, sides, strict=True)]
+    assert_close(found, expected, equal_nan=True)
+    assert found[4].status == (ridge == 0) and batches(x for x, _, _ in found[:7]) == 2
+    with pytest.raises(ValueError, match="must have 33 rows"):
+        kernwright.lstsq(matrices[:2], [sides[0], sides[0]])
+    with pytest.raises(ValueError, match="list of as many"):
+        kernwright.lstsq(matrices, sides[1:])
+
+
+def test_numpy_arrays_are_taken_too(matrices):
+    arrays = [a.cpu().numpy() for a in matrices[:7]]
+    found = kernwright.lstsq(arrays, [a[:, 0] for a in arrays])
+    assert_close(found, [kernwright.lstsq(a, a[:, 0]) for a in arrays])
+
+
+@pytest.mark.parametrize(
+    ("sizes", "counts"),
+    [
+        ([(n, n) for n in range(64, 433, 16)], [24]),
+        ([(4096, 4096), (64, 64), (60, 60)], [1, 2]),
+        ([(432, 432)] * 100 + [(64, 64)] * 100, [100, 100]),
+        ([(100_000, 4), (4, 100_000)], [1, 1]),
+    ],
+)
+def test_padding_is_bounded(sizes, counts):
+    groups = _lists.groups([torch.empty(size, device="meta") for size in sizes], may_pad=True)
+    assert [len(group.indices) for group in groups] == counts
