@@ -52,6 +52,7 @@ pub(crate) fn activations(name: &str, rule: &str) -> Result<Activations> {
             ("mxfp4", Activations::Mxfp4(rule.parse()?)),
             ("bf16", Activations::Bf16),
             ("f16", Activations::F16),
+            ("fp8", Activations::Fp8),
         ],
     )
 }
