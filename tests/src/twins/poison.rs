@@ -8,7 +8,7 @@ pub(super) fn poisoned(source: &str, entry: &str) -> String {
     let module = naga::front::wgsl::parse_str(source).expect("the kernel is valid");
     let entry_point = &module.entry_points[0];
     let is_index = |argument: &&naga::FunctionArgument| {
-        argument.binding == Some(naga::BuiltIn::LocalInvocationIndex.into())
+        argument.binding == Some(naga::Binding::BuiltIn(naga::BuiltIn::LocalInvocationIndex))
     };
     let thread = entry_point.function.arguments.iter().find(is_index).and_then(|argument| argument.name.as_ref());
     let (thread, threads) = (thread.expect("it takes its local index"), entry_point.workgroup_size[0]);
