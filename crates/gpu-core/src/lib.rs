@@ -21,9 +21,9 @@ pub mod debug;
 #[doc(hidden)]
 pub mod declare;
 mod error;
+mod extent;
 #[doc(hidden)]
 pub mod interrupt;
-mod extent;
 mod kernel;
 mod library;
 mod plan;

@@ -10,11 +10,14 @@ pub(super) fn poisoned(source: &str, entry: &str) -> String {
     let is_index = |argument: &&naga::FunctionArgument| {
         argument.binding == Some(naga::Binding::BuiltIn(naga::BuiltIn::LocalInvocationIndex))
     };
-    let thread = entry_point.function.arguments.iter().find(is_index).and_then(|argument| argument.name.as_ref());
+    let thread =
+        entry_point.function.arguments.iter().find(is_index).and_then(|argument| argument.name.as_ref());
     let (thread, threads) = (thread.expect("it takes its local index"), entry_point.workgroup_size[0]);
     // NaN cannot be made in a constant expression.
     let mut prologue = format!("let poison = {thread} | 0xffffffffu;");
-    for (_, variable) in module.global_variables.iter().filter(|(_, one)| one.space == AddressSpace::WorkGroup) {
+    for (_, variable) in
+        module.global_variables.iter().filter(|(_, one)| one.space == AddressSpace::WorkGroup)
+    {
         let (mut place, mut count, mut inner) = (variable.name.clone().unwrap_or_default(), 1, variable.ty);
         while let TypeInner::Array { base, size: ArraySize::Constant(size), .. } = module.types[inner].inner {
             place += &format!("[at / {count}u % {size}u]");

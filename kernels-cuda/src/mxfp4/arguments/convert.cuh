@@ -1,0 +1,26 @@
+// The constants and arguments of `mxfp4_convert`, written by `cargo xtask headers`.
+#pragma once
+
+#if !SPECIALISED
+#include "../../editor.cuh"
+#endif
+
+#include "../../common.cuh"
+
+enum KernelLayout : i64 { PLAIN = 0, AITER = 1, NVIDIA = 2, PREPACKED = 3 };
+
+struct Arguments {
+    Region<const uint4> codes;
+    Region<const u8> scales;
+    Region<uint4> new_codes;
+    // In WGSL, four invocations share each word.
+    Region<u8> new_scales;
+    i64 rows;
+    i64 k_blocks;
+    KernelLayout old_layout;
+    KernelLayout new_layout;
+    // The rows that the new scales have room for.
+    i64 padded_rows;
+    // And their blocks.
+    i64 padded_blocks;
+};

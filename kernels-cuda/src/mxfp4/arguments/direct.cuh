@@ -1,0 +1,41 @@
+// The constants and arguments of `mxfp4_direct`, written by `cargo xtask headers`.
+#pragma once
+
+#if !SPECIALISED
+#include "../../editor.cuh"
+#define N_TILES 1
+#define M_TILES 32
+#define N_WARPS 8
+#define K_WARPS 1
+#define CLUSTER 1
+#define A_TYPE 0
+#define BIASED 0
+#define STAGES 3
+#define STAGES_BYTES 222768
+#define RESIDENT_BLOCKS 1
+// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
+#define CONSUMER_REGISTERS 232
+#endif
+
+#include "../../mxfp4/direct_operands.cuh"
+
+struct Arguments {
+    // Its bytes, in tiles of one K-slice.
+    TensorMap a;
+    Region<const char> codes;
+    Region<const char> scales;
+    Region<const u16> bias;
+    Region<u16> c;
+    i64 has_bias;
+    i64 m;
+    i64 n;
+    i64 k_blocks;
+    // The steps of K that a block takes.
+    i64 split_steps;
+    // Where in shared memory the partial sums go.
+    i64 reduction_offset;
+    // The tiles of C along M.
+    i64 tiles_down;
+    // And along N.
+    i64 tiles_across;
+};

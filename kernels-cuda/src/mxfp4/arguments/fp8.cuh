@@ -1,0 +1,39 @@
+// The constants and arguments of `mxfp4_fp8`, written by `cargo xtask headers`.
+#pragma once
+
+#if !SPECIALISED
+#include "../../editor.cuh"
+#define M_TILES 16
+#define N_WARPS 8
+#define K_WARPS 1
+#define CLUSTER 1
+#define BIASED 0
+#define STAGES 8
+#define STAGES_BYTES 200832
+#define RESIDENT_BLOCKS 1
+// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
+#define CONSUMER_REGISTERS 232
+#endif
+
+#include "../../common.cuh"
+
+struct Arguments {
+    Region<const char> staged;
+    Region<const int> row_exponents;
+    Region<const char> codes;
+    Region<const char> scales;
+    Region<const u16> bias;
+    Region<u16> c;
+    i64 has_bias;
+    i64 m;
+    i64 n;
+    i64 k_blocks;
+    // The steps of K that a block takes.
+    i64 split_steps;
+    // Where in shared memory the partial sums go.
+    i64 reduction_offset;
+    // The tiles of C along M.
+    i64 tiles_down;
+    // And along N.
+    i64 tiles_across;
+};

@@ -1,0 +1,26 @@
+// The constants and arguments of `mxfp4_stage_fp8`, written by `cargo xtask headers`.
+#pragma once
+
+#if !SPECIALISED
+#include "../../editor.cuh"
+#endif
+
+#include "../../common.cuh"
+
+struct Arguments {
+    Region<const uint4> a;
+    Region<uint4> staged;
+    // The power of two that each row's codes are to be multiplied by.
+    Region<int> row_exponents;
+    // The weights, if they are to be brought into L2 meanwhile.
+    Region<const char> codes;
+    Region<const char> scales;
+    i64 has_codes;
+    i64 has_scales;
+    i64 m;
+    i64 k_blocks;
+    // The rows of A that a block multiplies.
+    i64 tile_rows;
+    // The size of `scales`.
+    i64 prefetched_blocks;
+};

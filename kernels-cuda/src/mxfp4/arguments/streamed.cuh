@@ -1,0 +1,41 @@
+// The constants and arguments of `mxfp4_streamed`, written by `cargo xtask headers`.
+#pragma once
+
+#if !SPECIALISED
+#include "../../editor.cuh"
+#define N_TILES 2
+#define M_TILES 8
+#define N_WARPS 4
+#define K_WARPS 2
+#define CLUSTER 2
+#define LAYOUT 3
+// Whether both operands are multiplied in FP4.
+#define FP4 0
+#define A_TYPE 0
+#define BIASED 0
+#define STAGES 3
+#endif
+
+#include "../../common.cuh"
+
+enum KernelLayout : i64 { PLAIN = 0, AITER = 1, NVIDIA = 2, PREPACKED = 3 };
+
+struct Arguments {
+    // Its rows for the fused kernel, and its fragments for the streamed one.
+    Region<const uint4> a;
+    Region<const uint4> codes;
+    Region<const u8> scales;
+    Region<const u16> bias;
+    Region<u16> c;
+    i64 has_bias;
+    i64 m;
+    i64 n;
+    i64 k_blocks;
+    // The steps of K that a block takes.
+    i64 split_steps;
+    // Where in shared memory the partial sums go.
+    i64 reduction_offset;
+    i64 scale_carry;
+    // How many rounds ahead a warp asks L2 for its weights, from before the last launch has ended.
+    i64 prefetch_rounds;
+};

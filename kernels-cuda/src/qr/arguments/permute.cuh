@@ -1,0 +1,30 @@
+// The constants and arguments of `qr_permute`, written by `cargo xtask headers`.
+#pragma once
+
+#if !SPECIALISED
+#include "../../editor.cuh"
+#define DOUBLE 0
+#endif
+
+#include "../../dense/real.cuh"
+
+struct Strides {
+    // From one matrix to the next.
+    i64 matrix;
+    // From one row to the next.
+    i64 row;
+    // From one column to the next.
+    i64 column;
+};
+
+struct Arguments {
+    Region<const real> source;
+    Region<real> to;
+    Region<const int> permutation;
+    i64 batch;
+    i64 rows;
+    i64 n;
+    Strides source_strides;
+    Strides to_strides;
+    i64 scatters;
+};

@@ -1,0 +1,49 @@
+// The constants and arguments of `qr_update_tcgen05`, written by `cargo xtask headers`.
+#pragma once
+
+#if !SPECIALISED
+#include "../../editor.cuh"
+#define CLUSTER 1
+#define STAGES 4
+// Of tensor memory.
+#define COLUMNS 128
+#define SHARED_BYTES 98400
+#endif
+
+#include "../../common.cuh"
+
+struct Strides {
+    // From one matrix to the next.
+    i64 matrix;
+    // From one row to the next.
+    i64 row;
+    // From one column to the next.
+    i64 column;
+};
+
+struct Arguments {
+    Region<const float> a;
+    Region<float> h;
+    Region<float> tau;
+    // A lone strip needs none.
+    Region<char> scratch;
+    i64 has_scratch;
+    i64 m;
+    i64 n;
+    Strides a_strides;
+    Strides h_strides;
+    i64 scratch_stride;
+    i64 reflectors_offset;
+    // Whether graded strips are looked for, and updated in f32.
+    i64 keeps_rows;
+    i64 first_strip;
+    i64 strip_step;
+    i64 strips;
+    // The block reflectors to apply.
+    i64 first_block;
+    i64 end_block;
+    // Whether to factor the strip afterwards. It is then `end_block`.
+    i64 factor;
+    // Columns are scaled to magnitudes below 2 to this power.
+    i64 top_exponent;
+};
