@@ -6,7 +6,7 @@ use kernwright_mxfp4::{Format, Layout, Matrix, MatrixView};
 
 use crate::stack::Stack;
 use crate::suite::{Checked, ensure};
-use crate::target::POISON;
+use crate::values::POISON;
 
 const GUARD_BYTES: usize = 256;
 

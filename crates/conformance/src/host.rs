@@ -10,8 +10,8 @@ use kernwright_qr as qr;
 use crate::dense_operation::DenseOperation;
 use crate::stack::Stack;
 use crate::suite::Checked;
-use crate::target::{POISON, Target, Way};
-use crate::values::{decode, encode};
+use crate::target::{Target, Way};
+use crate::values::{POISON, decode, encode};
 
 pub(crate) struct OnHost;
 

@@ -9,9 +9,6 @@ use crate::dense_operation::DenseOperation;
 use crate::stack::Stack;
 use crate::suite::Checked;
 
-/// What outputs hold before a run. It reads as NaN in every float type, and as the NaN scale.
-pub(crate) const POISON: u8 = 0xff;
-
 /// One way to run an operation.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Way {

@@ -4,6 +4,9 @@ use bytemuck::pod_collect_to_vec;
 use gpu_core::ElementType::{self, Bf16, F16, I32, I64};
 use half::{bf16, f16};
 
+/// What outputs hold before a run. It reads as NaN in every float type, and as the NaN scale.
+pub(crate) const POISON: u8 = 0xff;
+
 /// The values of `bytes`.
 pub(crate) fn decode(bytes: &[u8], element: ElementType) -> Vec<f64> {
     fn all<T: bytemuck::Pod + Into<f64>>(bytes: &[u8]) -> Vec<f64> {

@@ -6,8 +6,7 @@ use kernwright_dense::{Operation, Prepared};
 use kernwright_tuning::Origin;
 
 use crate::steps::Factoring;
-use crate::tuning::choose;
-use crate::{Candidate, Options, Problem};
+use crate::{Candidate, Problem};
 
 /// A batched QR factorisation, compiled for one shape on one device.
 ///
@@ -19,13 +18,6 @@ pub struct Geqrf<B: Backend> {
 }
 
 impl<B: Backend> Geqrf<B> {
-    /// Plans and compiles `problem`, for its batch size and every smaller one.
-    pub fn prepare(backend: &B, problem: Problem, options: &Options) -> Result<Self> {
-        problem.check()?;
-        let (candidate, origin) = choose(backend, &problem, options)?;
-        Self::compile(backend, problem, candidate, origin)
-    }
-
     pub(crate) fn compile(
         backend: &B,
         problem: Problem,

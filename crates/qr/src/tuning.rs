@@ -14,6 +14,15 @@ pub(crate) const NOMINAL_BATCH: usize = 32;
 /// The distinct matrices that a trial's batch repeats, and the matrices of it that are checked.
 const SAMPLES: usize = 7;
 
+impl<B: Backend> Geqrf<B> {
+    /// Plans and compiles `problem`, for its batch size and every smaller one.
+    pub fn prepare(backend: &B, problem: Problem, options: &Options) -> Result<Self> {
+        problem.check()?;
+        let (candidate, origin) = choose(backend, &problem, options)?;
+        Self::compile(backend, problem, candidate, origin)
+    }
+}
+
 /// A factorisation as a [`Tuner`] sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {

@@ -8,8 +8,8 @@ use proptest::prelude::*;
 use super::reference;
 use crate::random::{Random, normal};
 use crate::suite::{Checked, Grade, Outcome, Suite, ensure, expect_same};
-use crate::target::{POISON, Target};
-use crate::values::{decode, encode};
+use crate::target::Target;
+use crate::values::{POISON, decode, encode};
 
 const TYPES: [ElementType; 3] = [Bf16, F16, F32];
 

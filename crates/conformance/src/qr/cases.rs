@@ -8,7 +8,8 @@ use proptest::prelude::*;
 use super::inputs::{Profile, matrices};
 use super::measure::{Errors, measure_sample};
 use crate::suite::{Checked, Suite, ensure, expect_same};
-use crate::target::{POISON, Target, Way};
+use crate::target::{Target, Way};
+use crate::values::POISON;
 
 /// Either side of each size at which a kernel's shape changes.
 const QUICK_SHAPES: &[[usize; 3]] = &[
