@@ -18,7 +18,7 @@ extern "C" __global__ void meet(const Region words) {
 #if __CUDA_ARCH__ >= 900
 struct TileArguments { TensorMap map; Region tile; long long x, y; };
 
-// Copies the 4 x 2 tile at (x, y) through shared memory with the bulk copy engine.
+// Copies the 4 x 2 tile at (x, y) through shared memory with TMA.
 extern "C" __global__ void fetch_tile(const __grid_constant__ TileArguments args) {
     __shared__ alignas(128) unsigned tile[8];
     __shared__ unsigned long long barrier;

@@ -253,7 +253,7 @@ pub struct Features {
     pub cooperative_launch: bool,
     /// Launches that start before their predecessor ends.
     pub dependent_launch: bool,
-    /// Tensor-map arguments, and the bulk copy engine that reads them.
+    /// Tensor-map arguments, and TMA, which reads them.
     pub tensor_maps: bool,
 }
 

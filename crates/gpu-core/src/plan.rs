@@ -53,7 +53,7 @@ pub struct Region {
     pub bytes: u64,
 }
 
-/// A tiled view of a region for the bulk copy engine. Elements out of bounds read as zero.
+/// A tiled view of a region for TMA. Elements out of bounds read as zero.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TensorMap {

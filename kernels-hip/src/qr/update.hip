@@ -45,7 +45,7 @@ struct Update {
     const Place at{args.grid, folded_block()};
     const Matrix h{args.h.get(), args.grid, at.matrix};
     const int lane = threadIdx.x % WAVE, r = lane % 16, g = lane / 16;
-    const i64 first_slab = at.first_row + 16 * wave_index();
+    const i64 first_slice = at.first_row + 16 * wave_index();
     const i64 own_column = args.grid.top + (at.strip + 1) * WIDTH + r;
 
     DEVICE float v(i64 row, int reflector) const {
@@ -59,7 +59,7 @@ struct Update {
     // This thread's part of the chunk's V^T C. Each slice's product starts from zero, so no long sum is the cores'.
     DEVICE Floats project() const {
         Floats sums[2][2] = {};
-        for (i64 slice = first_slab; slice < at.end_row; slice += 16 * WAVES) {
+        for (i64 slice = first_slice; slice < at.end_row; slice += 16 * WAVES) {
             Floats reflectors[2], columns[2];
 #pragma unroll
             for (int e = 0; e < 8; ++e) {
@@ -93,7 +93,7 @@ struct Update {
             y[tile / 2][tile % 2] = operand(mfma_f32(t[4], shared.total[1][tile % 2][lane],
                                                      mfma_f32(t[0], shared.total[0][tile % 2][lane], Floats{})));
         }
-        for (i64 slice = first_slab; slice < at.end_row; slice += 16 * WAVES) {
+        for (i64 slice = first_slice; slice < at.end_row; slice += 16 * WAVES) {
             Floats reflectors[2];
 #pragma unroll
             for (int e = 0; e < 8; ++e)

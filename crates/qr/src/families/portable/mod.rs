@@ -1,10 +1,10 @@
-//! The portable tier: right-looking blocked QR in global memory, for any height on any device.
+//! The portable family: right-looking blocked QR in global memory, for any height on any device.
 //!
 //! Columns are scaled on their way from A to H. Each panel is then factored and applied to the
 //! columns after it, and at the end R is unscaled. A panel too tall for one block's registers is made of
 //! narrower ones. Updates cut the rows into chunks, which different blocks work on.
 //!
-//! AMD's matrix tier is the same plan with another kernel for the updates.
+//! On AMD's matrix cores it is the same plan with another kernel for the updates.
 
 pub(crate) mod grid;
 pub(crate) mod kernels;

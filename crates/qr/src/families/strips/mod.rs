@@ -1,4 +1,4 @@
-//! The matrix tier: one kernel that holds a strip of 32 columns in registers, applies a run of block
+//! The strips family: one kernel that holds a strip of 32 columns in registers, applies a run of block
 //! reflectors to it on the tensor cores, and may then factor it. `schedule` decides which strip
 //! meets which reflectors when.
 //!
