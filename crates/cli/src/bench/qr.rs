@@ -103,13 +103,14 @@ impl Task for Case<'_> {
         let most = if backend.capabilities().identity.software { 1 } else { MOST_COPIES };
         let copies = (0..(WALKED_BYTES / bytes).clamp(1, most)).map(copy).collect::<Result<Vec<_>>>()?;
         let [_, h, tau] = &copies[0];
+        let evicted = timing::BEYOND_L2.max(2 * backend.capabilities().last_level_cache_bytes());
         let time = |candidate| {
             let mut options = Options::default().with_accuracy(self.accuracy);
             options.candidate = candidate;
             let qr = Geqrf::prepare(backend, problem, &options)?;
             let scratch = Buffer::new(backend, qr.scratch_bytes())?;
             h.clear()?;
-            let total = timing::eager(backend, timing::BEYOND_L2, self.candidates.haste(), &mut |stream| {
+            let total = timing::eager(backend, evicted, self.candidates.haste(), &mut |stream| {
                 copies.iter().try_for_each(|[a, h, tau]| {
                     qr.run(stream, a.view(), h.view(), tau.view(), scratch.view())
                 })
