@@ -332,6 +332,35 @@ fn a_cache_that_cannot_be_written_still_serves_and_warns_once() {
 }
 
 #[test]
+fn every_qr_routine_obeys_pins_and_require_hit_and_tells_its_origin() {
+    let device = Collector::new(profiles::h100());
+    let with_mode = |mode| qr::Options::default().with_tuner(Tuner::new(mode, None));
+    let routines = |shape @ [batch, rows, _]: [usize; 3]| {
+        [
+            qr::Routine::geqrf(shape),
+            qr::Routine::qr(shape, qr::Mode::Reduced),
+            qr::Routine::lstsq(shape, [batch, rows, 1], qr::Fit::default()),
+        ]
+    };
+    let prepare = |routine: &qr::Routine, options| qr::Prepared::new(&device, routine.clone(), &options);
+    for routine in &routines([3, 300, 70]) {
+        assert_eq!(prepare(routine, with_mode(Mode::Frozen)).unwrap().origin(), Some(Origin::Heuristic));
+        let pinned = prepare(routine, with_mode(Mode::RequireHit).with_candidate("portable-256")).unwrap();
+        assert_eq!((pinned.candidate(), pinned.origin()), (Some("portable-256"), Some(Origin::Pin)));
+        for (options, cause) in [
+            (with_mode(Mode::Frozen).with_candidate("nonsense"), "no candidate"),
+            (with_mode(Mode::RequireHit), "require-hit"),
+        ] {
+            let error = prepare(routine, options).err();
+            assert!(matches!(&error, Some(Error::InvalidArgument(why)) if why.contains(cause)), "{error:?}");
+        }
+    }
+    for routine in &routines([60, 512, 512]) {
+        assert_eq!(prepare(routine, with_mode(Mode::RequireHit)).unwrap().origin(), Some(Origin::Shipped));
+    }
+}
+
+#[test]
 fn the_real_kernels_are_tuned_on_wgpu() {
     let Some(gpu) = present("wgpu tuning", Wgpu::open(0)) else { return };
     let tuner = Tuner::new(Mode::Frozen, None);
