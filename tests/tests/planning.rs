@@ -224,3 +224,20 @@ fn a_routine_needs_room_for_one_matrix_in_each_buffer() {
     );
     assert!(matches!(check([1, usize::MAX, 2]), Err(gpu_core::Error::InvalidArgument(_))));
 }
+
+/// A plan's launches are public fields, so safe code could send an unchecked kernel beyond its buffers.
+#[test]
+fn no_unchecked_kernel_is_handed_out() {
+    let caps = profiles::webgpu_minimum();
+    let device = Collector::new(caps.clone());
+    let factoring = qr::Problem::new([2, 300, 70]);
+    let product = mxfp4::Problem::new(8..=8, Format::new(64, 256, Layout::Plain).unwrap());
+    let geqrf = qr::Geqrf::prepare(&device, factoring, &qr::Options::default()).unwrap();
+    let matmul = mxfp4::Matmul::prepare(&device, product.clone(), &mxfp4::Options::default()).unwrap();
+    let mut plans = device.plans();
+    plans.push(qr::plan(&factoring, &caps, geqrf.candidate()).unwrap());
+    plans.push(mxfp4::plan(&product, 8, &caps, matmul.candidate(8).unwrap()).unwrap());
+    for kernel in plans.into_iter().flat_map(|plan| plan.kernels).chain(device.kernels()) {
+        assert!(kernel.is_guarded(), "{kernel}");
+    }
+}

@@ -21,12 +21,17 @@ impl Collector {
         Self(Arc::new(Notes { caps, kernels: Mutex::default(), plans: Mutex::default() }))
     }
 
-    /// Every kernel that it has been asked to compile.
+    /// Every kernel that it has been asked to compile, [guarded](Kernel::guarded).
     pub fn kernels(&self) -> Vec<Kernel> {
+        self.kernels_as_asked().into_iter().map(Kernel::guarded).collect()
+    }
+
+    /// The same, where some may be unchecked. They are to be compiled, and never launched.
+    pub(crate) fn kernels_as_asked(&self) -> Vec<Kernel> {
         self.0.kernels.lock().unwrap().iter().cloned().collect()
     }
 
-    /// Every plan that has been prepared on it.
+    /// Every plan that has been prepared on it, [guarded](Plan::guarded).
     pub fn plans(&self) -> Vec<Plan> {
         self.0.plans.lock().unwrap().clone()
     }
@@ -74,7 +79,7 @@ impl Backend for Collector {
     }
 
     fn record(&self, plan: &Plan, _: &[()]) -> Result<Option<()>> {
-        self.0.plans.lock().unwrap().push(plan.clone());
+        self.0.plans.lock().unwrap().push(plan.clone().guarded());
         Ok(None)
     }
 

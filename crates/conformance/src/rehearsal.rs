@@ -18,7 +18,7 @@ pub(crate) fn kernels(caps: &Capabilities, selection: &Selection) -> Vec<Kernel>
     let collector = Collector::new(caps.clone());
     let target = Rehearsal(OnDevice(&collector, selection.trust()));
     selection.walk(Pass::Rehearse, workers(), &|suite| operations::cases(suite, &target), &mut |_, _| ());
-    collector.kernels()
+    collector.kernels_as_asked()
 }
 
 /// Takes each case as far as preparing its operation, after which the collector refuses to go on.

@@ -46,7 +46,8 @@ pub trait Backend: Clone + Send + Sync + 'static {
 
     /// Compiles a kernel, or finds it in a cache.
     ///
-    /// CUDA and HIP trust a kernel's text or machine code as a program trusts a library that it links.
+    /// CUDA and HIP trust a kernel's text or machine code as a program trusts a library that it links. An
+    /// implementation is trusted likewise: it must launch an [unchecked](Kernel::unchecked) kernel only as its job says.
     fn compile(&self, kernel: &Kernel) -> Result<Self::Compiled>;
 
     /// Records `plan` for repeated runs, if that is worth doing. `kernels` matches [`Plan::kernels`].

@@ -76,9 +76,16 @@ impl Kernel {
     /// # Safety
     ///
     /// In every launch of it that runs, its loops must end, and its indices stay within its arrays and regions.
+    /// So hand it only to a backend, and give anyone who could change its launches the [`guarded`](Self::guarded) form.
     #[must_use]
     pub unsafe fn unchecked(self) -> Self {
         Self { guarded: false, ..self }
+    }
+
+    /// Undoes [`unchecked`](Self::unchecked), so that on wgpu it is safe to launch with any arguments.
+    #[must_use]
+    pub fn guarded(self) -> Self {
+        Self { guarded: true, ..self }
     }
 
     /// Whether a backend that can guard indices and loops must.

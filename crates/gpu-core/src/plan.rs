@@ -255,6 +255,12 @@ impl Plan {
         }
     }
 
+    /// The same plan with every kernel [guarded](Kernel::guarded), for a caller who could change its launches.
+    #[must_use]
+    pub fn guarded(self) -> Self {
+        Self { kernels: self.kernels.into_iter().map(Kernel::guarded).collect(), ..self }
+    }
+
     /// Checks that the plan is consistent, and that a device with `caps` can run it.
     pub fn check(&self, caps: &Capabilities) -> Result<()> {
         if let Some(kernel) = self.kernels.iter().find(|kernel| !caps.accepts(kernel.format())) {

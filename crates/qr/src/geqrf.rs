@@ -103,11 +103,11 @@ impl<B: Backend> Geqrf<B> {
 
 /// The plan by which `candidate` factors `problem` on a device with `caps`.
 ///
-/// Its slots are A (unless the problem is in place), H, tau and scratch.
+/// Its slots are A (unless the problem is in place), H, tau and scratch. Its kernels are [guarded](Plan::guarded).
 pub fn plan(problem: &Problem, caps: &Capabilities, candidate: Candidate) -> Result<Plan> {
     let factoring = Factoring { problem: *problem, candidate };
     factoring.check()?;
     let mut recipe = Recipe::new(&factoring.inputs(), &factoring.outputs(), Some(caps));
     factoring.write(&mut recipe)?;
-    kernwright_dense::algorithm::plan(&recipe, caps, problem.shape.batch)
+    kernwright_dense::algorithm::plan(&recipe, caps, problem.shape.batch).map(Plan::guarded)
 }

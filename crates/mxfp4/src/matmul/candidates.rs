@@ -73,8 +73,18 @@ pub fn estimate(problem: &Problem, m: usize, caps: &Capabilities, place: usize, 
 /// The plan by which `candidate` multiplies `m` rows on a device with `caps`.
 ///
 /// Its slots are A, the weights' codes and scales, C, scratch and the bias. Its kernels do not depend on `m`,
-/// and its scratch does not shrink as `m` grows.
+/// and its scratch does not shrink as `m` grows. Its kernels are [guarded](Plan::guarded).
 pub fn plan(problem: &Problem, m: usize, caps: &Capabilities, candidate: Candidate) -> Result<Plan> {
+    unchecked_plan(problem, m, caps, candidate).map(Plan::guarded)
+}
+
+/// As [`plan`], but some kernels are safe only in these very launches, so it must not leave the crate.
+pub(super) fn unchecked_plan(
+    problem: &Problem,
+    m: usize,
+    caps: &Capabilities,
+    candidate: Candidate,
+) -> Result<Plan> {
     problem.check(m)?;
     let product = problem.at(m, caps);
     if m == 0 || problem.weights.rows() == 0 {

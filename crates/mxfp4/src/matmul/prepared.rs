@@ -3,7 +3,7 @@
 use gpu_core::{Backend, Error, Result, View, require};
 use kernwright_tuning::Origin;
 
-use super::candidates::{Candidate, plan};
+use super::candidates::{Candidate, unchecked_plan};
 use super::problem::Problem;
 use crate::MatrixView;
 use crate::ladder::{Ladder, Rung};
@@ -26,7 +26,7 @@ impl<B: Backend> Matmul<B> {
     ) -> Result<Self> {
         require!(!problem.rows.is_empty(), "the range of rows {:?} is empty", problem.rows);
         problem.check(*problem.rows.end())?;
-        let plan = |m, candidate| plan(problem, m, backend.capabilities(), candidate);
+        let plan = |m, candidate| unchecked_plan(problem, m, backend.capabilities(), candidate);
         let ladder = Ladder::compile(backend, problem.rows.clone(), rung_from, |m| m, plan)?;
         Ok(Self { problem: problem.clone(), ladder })
     }
@@ -86,7 +86,7 @@ impl<B: Backend> Matmul<B> {
             Error::InvalidArgument(format!("this multiplication was prepared for {rows:?} rows, not {m}"))
         })?;
         let weights = weights.expect(self.problem.weights)?;
-        let plan = || plan(&self.problem, m, self.ladder.backend().capabilities(), candidate);
+        let plan = || unchecked_plan(&self.problem, m, self.ladder.backend().capabilities(), candidate);
         self.ladder.run(stream, m, plan, &[a, weights.codes, weights.scales, c, scratch, bias.unwrap_or(a)])
     }
 }
