@@ -49,9 +49,6 @@ DEVICE void tmem_free(u32 address) {
 DEVICE void tcgen05_fence_before_sync() { asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory"); }
 DEVICE void tcgen05_fence_after_sync() { asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory"); }
 
-// Shows this thread's stores to shared memory to the tensor cores and TMA.
-DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
 // A whole warp reads eight columns, a lane for each thread. Warp w may read only the 32 lanes from 32 (w % 4).
 DEVICE void tmem_load(float (&x)[8], u32 address) {
     asm volatile("tcgen05.ld.sync.aligned.32x32b.x8.b32 {%0,%1,%2,%3,%4,%5,%6,%7}, [%8]; tcgen05.wait::ld.sync.aligned;"

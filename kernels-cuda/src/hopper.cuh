@@ -34,6 +34,9 @@ DEVICE void tma_prefetch(const void* from, u32 bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
 
+// Shows this thread's stores to shared memory to the tensor cores and TMA.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // One of the arrivals that `mbarrier_init` was told of.
 DEVICE void mbarrier_arrive(u64* mbarrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(mbarrier)) : "memory");
@@ -60,6 +63,7 @@ DEVICE void setmaxnreg_increase() {
 
 // ---- Warpgroup products: D (64 x 8 TILES) += A B, for 16 of K in bf16, or if IS_F16 in f16.
 // `wgmma_e4m3` takes 32 of K, overwrites D unless it ADDS, and keeps only about 14 bits of its sums.
+// `wgmma_tf32` takes 8 of K, with A as for `mma_tf32`, and overwrites likewise.
 //
 // Each of four warps has 16 rows of A and D, laid out as for `mma_bf16`; B is in shared memory. A
 // product runs in the background, and neither its registers nor B may change until it has been waited for.
@@ -122,6 +126,11 @@ DEVICE void wgmma_wait() {
     DEVICE void wgmma_e4m3(float (&d)[tiles][4], const u32 (&a)[4], u64 b) { \
         if constexpr (ADDS) WGMMA_IN("k32.f32.e4m3.e4m3", tiles, n, operands ", 1, 1, 1"); \
         else WGMMA_IN("k32.f32.e4m3.e4m3", tiles, n, operands ", 0, 1, 1"); \
+    } \
+    template <bool ADDS> \
+    DEVICE void wgmma_tf32(float (&d)[tiles][4], const u32 (&a)[4], u64 b) { \
+        if constexpr (ADDS) WGMMA_IN("k8.f32.tf32.tf32", tiles, n, operands ", 1, 1, 1"); \
+        else WGMMA_IN("k8.f32.tf32.tf32", tiles, n, operands ", 0, 1, 1"); \
     }
 WGMMA(1, 8, "{%4,%5,%6,%7}, %8")
 WGMMA(2, 16, "{%8,%9,%10,%11}, %12")

@@ -11,7 +11,7 @@ use crate::target::{Target, Way};
 
 /// The batch, the order and the right-hand sides: either side of a step, a launch and a tile.
 const QUICK: &[[usize; 3]] =
-    &[[0, 3, 2], [2, 0, 2], [2, 3, 0], [3, 1, 1], [5, 33, 9], [1, 300, 1], [2, 131, 70]];
+    &[[0, 3, 2], [2, 0, 2], [2, 3, 0], [3, 1, 1], [5, 33, 9], [1, 300, 1], [2, 131, 70], [1, 260, 140]];
 const LARGE: &[[usize; 3]] = &[[3000, 12, 12], [1, 2051, 3], [2, 1024, 1100]];
 
 /// The choices of a case, as bits.

@@ -8,17 +8,18 @@
 // which truncate (Ootomo and Yokota, 2022).
 
 #include "arguments/product.cuh"
-#include "product_tiles.cuh"
+#include "product_job.cuh"
 
 constexpr int THREADS = 32 * WARPS, WARP_ROWS = TILE / 2, WARP_COLUMNS = TILE / (WARPS / 2);
 constexpr int DOWN = WARP_ROWS / 16, ACROSS = WARP_COLUMNS / 8;
 // The sums go to C after this much of K, so that none has more than about a thousand roundings.
 constexpr int SEGMENT = DOUBLE ? 1024 : 16384;
 
-struct Stage {
-    Tile<TILE, A_K_MAJOR> a;
-    Tile<TILE, B_K_MAJOR> b;
-};
+// The part of K that one stage holds.
+constexpr int DEPTH = 16;
+
+using OwnJob = Job<TILE, DEPTH, THREADS>;
+using Stage = OwnJob::Stage;
 
 static_assert(STAGES * sizeof(Stage) == SHARED_BYTES, "the planner's size is out of date");
 
@@ -70,25 +71,19 @@ struct Sums {
         }
     }
 #else
-    // The high part is rounded to TF32, and the low part is the rest.
-    DEVICE static void split(float x, u32& high, u32& low) {
-        high = (__float_as_uint(x) + 0x1000) & ~0x1fffu;
-        low = __float_as_uint(x - __uint_as_float(high));
-    }
-
     DEVICE void add(const Stage& stage) {
         u32 b_high[ACROSS][2][2], b_low[ACROSS][2][2];  // [8 columns][8 of K]
 #pragma unroll
         for (int at = 0; at < 4 * ACROSS; ++at) {
             const int j = at / 4, half = at / 2 % 2, e = at % 2;
-            split(b_fragment(stage, j, 8 * half, e), b_high[j][half][e], b_low[j][half][e]);
+            split_tf32(b_fragment(stage, j, 8 * half, e), b_high[j][half][e], b_low[j][half][e]);
         }
 #pragma unroll
         for (int i = 0; i < DOWN; ++i) {
             u32 a_high[2][4], a_low[2][4];
 #pragma unroll
             for (int at = 0; at < 8; ++at)
-                split(a_fragment(stage, i, at / 4 * 8, at % 4), a_high[at / 4][at % 4], a_low[at / 4][at % 4]);
+                split_tf32(a_fragment(stage, i, at / 4 * 8, at % 4), a_high[at / 4][at % 4], a_low[at / 4][at % 4]);
 #pragma unroll
             for (int j = 0; j < ACROSS; ++j) {
                 float d[4] = {};
@@ -133,29 +128,15 @@ struct Sums {
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     dense_product(const __grid_constant__ Arguments args) {
-    if (folded_block() >= args.blocks) return;
-    // Neighbouring blocks go along the shorter side, so that they share their part of the larger operand.
-    const u32 down = (args.m + TILE - 1) / TILE, across = (args.n + TILE - 1) / TILE, shorter = min(down, across);
-    const u32 block = folded_block(), tile = block % (down * across),
-              split = block / (down * across) % u32(args.splits);
-    const i64 matrix = block / (down * across) / u32(args.splits);
-    const i64 first_row = i64(TILE) * (down == shorter ? tile % shorter : tile / shorter);
-    const i64 first_column = i64(TILE) * (down == shorter ? tile / shorter : tile % shorter);
-    const Loader<TILE, A_K_MAJOR, THREADS> a(args.a.get(), args.left, matrix, first_row, args.m);
-    const Loader<TILE, B_K_MAJOR, THREADS> b(args.b.get(), args.right, matrix, first_column, args.n);
-    real* const c =
-        args.c.get() + place_of(args.c_strides, matrix, first_row, first_column) + split * args.split_stride;
+    if (folded_block() >= args.jobs) return;
+    OwnJob job = OwnJob::numbered(args, folded_block());
     Stage* const stages = reinterpret_cast<Stage*>(shared_memory());
-
-    i64 first_k = split * args.split_depth, end_k = min(first_k + args.split_depth, args.k);
-    a.narrow(first_k, end_k);
-    b.narrow(first_k, end_k);
     bool adds = args.adds;
     do {
-        const i64 end = min(end_k, (first_k / SEGMENT + 1) * SEGMENT);
-        const int steps = (end - first_k + DEPTH - 1) / DEPTH;
+        const i64 end = min(job.end_k, (job.first_k / SEGMENT + 1) * SEGMENT);
+        const int steps = (end - job.first_k + DEPTH - 1) / DEPTH;
         Sums sums;
-        const bool has_work = sums.first_row < a.rows && sums.first_column < b.rows;
+        const bool has_work = sums.first_row < job.a.rows && sums.first_column < job.b.rows;
         int oldest = 1 % STAGES, newest = 0;
 #pragma unroll 1
         for (int step = 1 - STAGES; step < steps; ++step) {
@@ -163,11 +144,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
             cp_async_wait<STAGES - 2>();
 #endif
             __syncthreads();  // this step's stage has landed, and the last one's has been read
-            if (step + STAGES - 1 < steps) {
-                const i64 k = first_k + DEPTH * (step + STAGES - 1);
-                a.load(stages[newest].a, k, end);
-                b.load(stages[newest].b, k, end);
-            }
+            if (step + STAGES - 1 < steps) job.load(stages[newest], job.first_k + DEPTH * (step + STAGES - 1), end);
 #if TENSOR_CORES
             cp_async_commit();
 #endif
@@ -175,8 +152,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
             newest = oldest;
             oldest = oldest + 1 == STAGES ? 0 : oldest + 1;
         }
-        if (has_work) sums.store(c, args.c_strides, a.rows, b.rows, adds, args.negates ? -1 : 1);
+        if (has_work) sums.store(job.c, args.c_strides, job.a.rows, job.b.rows, adds, args.negates ? -1 : 1);
         adds = true;
-        first_k = end;
-    } while (first_k < end_k);
+        job.first_k = end;
+    } while (job.first_k < job.end_k);
 }

@@ -5,11 +5,9 @@
 #include "../ptx.cuh"
 #endif
 
-// The part of K that one stage holds.
-constexpr int DEPTH = 16;
-
-// Its lines are padded so that a warp's fragment, 8 rows by 4 of K, lies in different banks.
-template <int ROWS, bool K_MAJOR>
+// DEPTH is the part of K that it holds. Its lines are padded so that a warp's fragment, 8 rows by 4 of K, lies in
+// different banks.
+template <int ROWS, int DEPTH, bool K_MAJOR>
 struct Tile {
     static constexpr int LINES = K_MAJOR ? ROWS : DEPTH, LENGTH = K_MAJOR ? DEPTH : ROWS;
     alignas(16) real lines[LINES][LENGTH + (K_MAJOR ? 4 : 32 / sizeof(real))];
@@ -17,10 +15,10 @@ struct Tile {
     DEVICE real operator()(int row, int k) const { return K_MAJOR ? lines[row][k] : lines[k][row]; }
 };
 
-// The rows of an operand from `first_row` on, for a block of THREADS.
-template <int ROWS, bool K_MAJOR, int THREADS>
+// The rows of an operand from `first_row` on, for the block's first THREADS.
+template <int ROWS, int DEPTH, bool K_MAJOR, int THREADS>
 struct Loader {
-    using Target = Tile<ROWS, K_MAJOR>;
+    using Target = Tile<ROWS, DEPTH, K_MAJOR>;
     static constexpr int VECTOR = 16 / sizeof(real);
 
     const Operand& operand;

@@ -45,7 +45,7 @@ fn four_of_k(operand: u32, k: u32, quad: u32) -> Square {
 fn dense_product(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
                  @builtin(local_invocation_index) thread: u32) {
     let block = folded_block(group, groups);
-    if block >= args.blocks {
+    if block >= args.jobs {
         return;
     }
     let down = (args.m + SIDE - 1u) / SIDE;

@@ -29,6 +29,7 @@ inline void tma_copy_tile(void* to, const TensorMap& map, int x, int y, int z, u
     reinterpret_cast<model::Mbarrier*>(mbarrier)->count(-int(bytes), false);
 }
 
+inline void fence_async_proxy() {}
 inline void tma_prefetch_map(const TensorMap&) {}
 
 inline void tma_prefetch(const void* from, unsigned bytes) {
@@ -75,10 +76,11 @@ inline const char* described(uint64_t descriptor, unsigned column, unsigned half
 inline void finish(const Product& product) {
     struct Words { unsigned a[4]; };
     const Exchange<Words> lanes(*reinterpret_cast<const Words*>(product.a));
-    const bool is_fp8 = product.kind >= Kind::E4M3;
-    const int count = is_fp8 ? 16 : 8;  // elements in 16 bytes
+    const bool is_fp8 = product.kind == Kind::E4M3;
+    const int count = is_fp8 ? 16 : product.kind == Kind::TF32 ? 4 : 8;  // elements in 16 bytes
     auto element = [&](const void* at, int k) -> double {
         if (is_fp8) return from_e4m3(static_cast<const uint8_t*>(at)[k]);
+        if (product.kind == Kind::TF32) return bit_cast<float>(static_cast<const uint32_t*>(at)[k] & ~0x1fffu);
         return (product.kind == Kind::F16 ? from_f16 : from_bf16)(static_cast<const uint16_t*>(at)[k]);
     };
     double rows[2][2][16];
@@ -88,7 +90,8 @@ inline void finish(const Product& product) {
     }
     for (unsigned at = 0; at < 4 * product.tiles; ++at) {
         float& total = static_cast<float*>(product.d)[at];
-        double sum = 0, terms[33] = {product.kind == Kind::E4M3 ? total : 0};
+        if (!product.adds) total = 0;
+        double sum = 0, terms[33] = {total};
         for (int half = 0; half < 2; ++half) {
             const char* b = described(product.b, at / 4 * 8 + lane() % 4 * 2 + at % 2, half);
             for (int k = 0; k < count; ++k) sum += terms[1 + 16 * half + k] = rows[at / 2 % 2][half][k] * element(b, k);
@@ -102,20 +105,25 @@ inline void finish(const Product& product) {
 
 // A product reads shared memory as late as it may: when it is waited for.
 template <int TILES>
-void queue_wgmma(model::Kind kind, float (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
+void queue_wgmma(model::Kind kind, bool adds, float (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
     model::Thread& thread = *model::self;
     if (thread.end_product - thread.first_product == model::MOST_PRODUCTS) abort();
-    thread.products[thread.end_product++ % model::MOST_PRODUCTS] = {d, {a[0], a[1], a[2], a[3]}, TILES, thread.product_groups, kind, b};
+    thread.products[thread.end_product++ % model::MOST_PRODUCTS] = {d, {a[0], a[1], a[2], a[3]}, TILES, thread.product_groups, kind, adds, b};
 }
 
 template <bool IS_F16, int TILES>
 void wgmma(float (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
-    queue_wgmma(IS_F16 ? model::Kind::F16 : model::Kind::BF16, d, a, b);
+    queue_wgmma(IS_F16 ? model::Kind::F16 : model::Kind::BF16, true, d, a, b);
 }
 
 template <bool ADDS, int TILES>
 void wgmma_e4m3(float (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
-    queue_wgmma(ADDS ? model::Kind::E4M3 : model::Kind::E4M3_OVERWRITING, d, a, b);
+    queue_wgmma(model::Kind::E4M3, ADDS, d, a, b);
+}
+
+template <bool ADDS, int TILES>
+void wgmma_tf32(float (&d)[TILES][4], const unsigned (&a)[4], unsigned long long b) {
+    queue_wgmma(model::Kind::TF32, ADDS, d, a, b);
 }
 
 template <int COUNT> void setmaxnreg_decrease() {}

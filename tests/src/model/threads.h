@@ -50,9 +50,9 @@ struct Copy { void* to; const void* from; unsigned group, bytes; };
 constexpr unsigned MOST_COPIES = 512;
 
 // A warpgroup product that has not been waited for.
-enum class Kind { BF16, F16, E4M3, E4M3_OVERWRITING };
-struct Product { void* d; unsigned a[4], tiles, group; Kind kind; uint64_t b; };
-constexpr unsigned MOST_PRODUCTS = 8;
+enum class Kind { BF16, F16, E4M3, TF32 };
+struct Product { void* d; unsigned a[4], tiles, group; Kind kind; bool adds; uint64_t b; };
+constexpr unsigned MOST_PRODUCTS = 16;
 
 struct Thread {
     uint3 thread;

@@ -156,12 +156,6 @@ DEVICE void tmem_free(u32 address) {
 
 DEVICE void tcgen05_fence_before_sync() { __threadfence(); }
 DEVICE void tcgen05_fence_after_sync() { __threadfence(); }
-DEVICE void fence_async_proxy() {
-#ifndef SOFTWARE_MODEL
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-}
-
 DEVICE void tmem_load(float (&x)[8], u32 address) {
     twin::demand(twin::field(address, 16, 22) == threadIdx.x / 32 % 4 * 32 && __shfl_sync(ALL_LANES, address, 0) == address);
     twin::demand_held(address, 32, 8);

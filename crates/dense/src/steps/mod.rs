@@ -4,6 +4,7 @@ mod copy;
 mod norm;
 mod product;
 mod product_kernels;
+mod product_tiles;
 mod solve;
 
 pub use copy::{Fill, Marking};
@@ -17,6 +18,7 @@ pub const KERNELS: &[&Declaration] = &[
     copy::CopyKernel::DECLARATION,
     norm::NormKernel::DECLARATION,
     product_kernels::ProductKernel::DECLARATION,
+    product_kernels::WgmmaProductKernel::DECLARATION,
     product_kernels::ReduceKernel::DECLARATION,
     solve::SolveKernel::DECLARATION,
 ];

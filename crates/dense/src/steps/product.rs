@@ -4,7 +4,8 @@ use gpu_core::declare::Specialise;
 use gpu_core::{ElementType, Result};
 use ndarray::{Array2, ShapeBuilder};
 
-use super::product_kernels::*;
+use super::product_kernels::{Form, Operand, ProductArguments, ReduceArguments, ReduceKernel};
+use super::product_tiles::{Tile, choose, multiprocessors};
 use crate::Strides;
 use crate::host::{Memory, each_entry};
 use crate::kernels::dynamic_shared;
@@ -160,7 +161,7 @@ impl Step for Product {
         let (splits, adds, negates) =
             (k.div_ceil(split_depth), update == Update::Subtract, update != Update::Assign);
         let partials = partials.map(|partials| wave.region(partials));
-        let (b, blocks) = (b.transposed(), batch * splits * m.div_ceil(tile.side) * n.div_ceil(tile.side));
+        let (b, jobs) = (b.transposed(), batch * splits * m.div_ceil(tile.side) * n.div_ceil(tile.side));
         let arguments = ProductArguments {
             a: wave.region(a.part),
             b: wave.region(b.part),
@@ -184,11 +185,9 @@ impl Step for Product {
             split_stride: if splits > 1 { m * n } else { 0 },
             adds: adds && splits == 1,
             negates: negates && splits == 1,
-            blocks,
+            jobs,
         };
-        let kernel = tile.kernel(wave.real, caps, a.is_k_major(), b.is_k_major());
-        (wave.plan.call(kernel.on(caps), arguments, caps.folded_grid(blocks), tile.threads(caps)))
-            .shared(dynamic_shared(caps, kernel.shared_bytes));
+        tile.launch(wave, [a, b].map(Masked::is_k_major), arguments);
         if let Some(partials) = partials {
             let lanes = splits.div_ceil(SPLITS_EACH).next_power_of_two().min(MOST_LANES);
             let (c, lane_bits) = (wave.region(c), lanes.ilog2());

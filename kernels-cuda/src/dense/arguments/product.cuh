@@ -51,5 +51,6 @@ struct Arguments {
     i64 split_stride;
     i64 adds;
     i64 negates;
-    i64 blocks;
+    // The tiles of every matrix, for every split.
+    i64 jobs;
 };

@@ -1,0 +1,144 @@
+//! The tiles of a product's kernels, and the choice of one and of a split of K.
+
+use gpu_core::declare::Specialise;
+use gpu_core::{Capabilities, ElementType, MatrixUnit};
+
+use super::product_kernels::{ProductArguments, ProductKernel, WgmmaProductKernel};
+use crate::kernels::{dynamic_shared, has_tensor_cores};
+use crate::wave::Wave;
+
+// Only the ratios of these matter, and they are an H100's.
+/// Multiplications and additions of a multiprocessor in a microsecond.
+const RATE: f64 = 250_000.0;
+/// Filling the pipeline and storing C take as long as this much of K.
+const OVERHEAD_DEPTH: usize = 64;
+const LAUNCH_MICROSECONDS: f64 = 3.0;
+/// The partial products that the device writes and reads again in a microsecond.
+const PARTIALS_RATE: f64 = 250_000.0;
+/// What a device that does not say is taken to have.
+const USUAL_MULTIPROCESSORS: usize = 64;
+
+/// A wgmma block keeps its sums over a whole split, and this much of K gives each a thousand roundings.
+const MOST_WGMMA_DEPTH: usize = 32_768;
+/// It takes further jobs up to about this much of K. It then makes way, perhaps for a more urgent launch.
+const WGMMA_TURN_DEPTH: usize = 2048;
+/// Its two stages of B's high and low parts, and its mbarriers.
+const WGMMA_SPLIT_BYTES: usize = 2 * 2 * 128 * 128 + 64;
+
+/// A block's square tile of C.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Tile {
+    pub(super) side: usize,
+    /// The part of K that one stage holds.
+    depth: usize,
+    warps: usize,
+    stages: usize,
+    /// The blocks on a multiprocessor.
+    resident: usize,
+    /// Their rate, over [`RATE`].
+    speed: f64,
+    is_wgmma: bool,
+}
+
+const PORTABLE: Tile =
+    Tile { side: 64, depth: 16, warps: 4, stages: 2, resident: 2, speed: 1.0, is_wgmma: false };
+/// In f64 a large tile leaves room for one block, whose loads and stores nothing hides.
+const DOUBLE: Tile = Tile { stages: 3, resident: 3, speed: 0.8, ..PORTABLE };
+const SMALL: Tile = Tile { stages: 3, resident: 4, speed: 0.88, ..PORTABLE };
+const LARGE: Tile = Tile { side: 128, warps: 8, stages: 3, ..PORTABLE };
+const WGMMA: Tile =
+    Tile { side: 128, depth: 32, warps: 12, stages: 4, resident: 1, speed: 1.9, is_wgmma: true };
+
+/// For each of A and B, whether it is contiguous along K.
+pub(super) type KMajor = [bool; 2];
+
+impl Tile {
+    fn all(real: ElementType, caps: &Capabilities) -> &'static [Self] {
+        let has_wgmma = caps.has(MatrixUnit::Wgmma)
+            && WGMMA.shared_bytes([true; 2], real) <= caps.limits.shared_bytes as usize;
+        match real {
+            _ if !has_tensor_cores(caps) => &[PORTABLE],
+            ElementType::F64 => &[DOUBLE],
+            _ if has_wgmma => &[SMALL, WGMMA],
+            _ => &[SMALL, LARGE],
+        }
+    }
+
+    /// This mirrors kernels-cuda/src/dense/product_tiles.cuh.
+    fn shared_bytes(self, k_major: KMajor, real: ElementType) -> usize {
+        let operand = |k_major: bool| match k_major {
+            true => self.side * (self.depth + 4) * real.bytes(),
+            false => self.depth * (self.side * real.bytes() + 32),
+        };
+        self.stages * k_major.map(operand).iter().sum::<usize>()
+            + if self.is_wgmma { WGMMA_SPLIT_BYTES } else { 0 }
+    }
+
+    pub(super) fn launch(self, wave: &mut Wave<'_>, k_major: KMajor, arguments: ProductArguments) {
+        let (caps, jobs) = (wave.caps, arguments.jobs);
+        // WGSL reads every layout in one way.
+        let k_major @ [a_k_major, b_k_major] = k_major.map(|k_major| k_major && caps.features.dynamic_shared);
+        let (shared_bytes, double) = (self.shared_bytes(k_major, wave.real), wave.real == ElementType::F64);
+        let tensor_cores = has_tensor_cores(caps);
+        let (kernel, blocks) = if self.is_wgmma {
+            let jobs_each = WGMMA_TURN_DEPTH.div_ceil(arguments.split_depth);
+            let blocks = jobs.div_ceil(jobs_each).next_multiple_of(multiprocessors(caps)).min(jobs);
+            let kernel = WgmmaProductKernel { shared_bytes, a_k_major, b_k_major, double, tensor_cores };
+            (kernel.on(caps), [blocks, 1, 1])
+        } else {
+            let Self { side: tile, warps, stages, resident: resident_blocks, .. } = self;
+            let kernel = ProductKernel {
+                double,
+                tensor_cores,
+                tile,
+                warps,
+                stages,
+                resident_blocks,
+                shared_bytes,
+                a_k_major,
+                b_k_major,
+            };
+            (kernel.on(caps), caps.folded_grid(jobs))
+        };
+        let threads = if caps.features.dynamic_shared { 32 * self.warps } else { 256 };
+        wave.plan.call(kernel, arguments, blocks, threads).shared(dynamic_shared(caps, shared_bytes));
+    }
+
+    /// The microseconds that so many `jobs` of this `depth` take on `slots` blocks at once.
+    fn time(self, jobs: usize, depth: usize, slots: usize) -> f64 {
+        // The blocks of a last round that leaves room on each multiprocessor run faster, but not in proportion.
+        let last_round = ((jobs % slots) as f64 / slots as f64).powf(0.25);
+        let rounds = (jobs / slots) as f64 + if self.resident == 1 { last_round.ceil() } else { last_round };
+        rounds * (self.resident * self.side * self.side * (depth + OVERHEAD_DEPTH)) as f64
+            / (RATE * self.speed)
+    }
+}
+
+pub(super) fn multiprocessors(caps: &Capabilities) -> usize {
+    if caps.multiprocessors == 0 { USUAL_MULTIPROCESSORS } else { caps.multiprocessors as usize }
+}
+
+/// The tile and the depth of a split that should end soonest, for so many products of m x k by k x n at once. There is
+/// `room` for so many partial entries of each.
+pub(super) fn choose(
+    [m, n, k]: [usize; 3],
+    count: usize,
+    room: usize,
+    real: ElementType,
+    caps: &Capabilities,
+) -> (Tile, usize) {
+    let mut best = None;
+    for &tile in Tile::all(real, caps) {
+        let (slots, tiles) =
+            (multiprocessors(caps) * tile.resident, count * m.div_ceil(tile.side) * n.div_ceil(tile.side));
+        for splits in 1..=(room / (m * n)).min(k / OVERHEAD_DEPTH).min(4 * slots / tiles).max(1) {
+            let depth = k.div_ceil(splits).next_multiple_of(tile.depth);
+            let reducing = LAUNCH_MICROSECONDS + (count * splits * m * n) as f64 / PARTIALS_RATE;
+            let time = tile.time(tiles * splits, depth, slots) + if splits > 1 { reducing } else { 0.0 };
+            if (!tile.is_wgmma || depth <= MOST_WGMMA_DEPTH) && best.is_none_or(|(least, _)| time < least) {
+                best = Some((time, (tile, depth)));
+            }
+        }
+    }
+    best.expect("there is a tile").1
+}

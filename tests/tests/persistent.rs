@@ -1,0 +1,39 @@
+//! The persistent kernels on the software model, whose run of the whole suite has no tensor maps and many multiprocessors.
+
+use gpu_core::profiles;
+use kernwright_conformance::{Collector, Grade, Selection, run};
+use kernwright_dense::{Prepared, Triangle, TriangularSolve};
+use kernwright_tests::model::Model;
+use kernwright_tests::{conclude, present, print_outcome};
+
+/// With so few multiprocessors, a persistent block takes several tiles of even these small products.
+#[test]
+fn the_persistent_kernels_on_the_software_model() {
+    const ROW: &str = "cuda (software model): persistent";
+    let mut caps = profiles::h100();
+    caps.multiprocessors = 2;
+    let Some(model) = present(ROW, Model::new(caps)) else { return };
+    for kernel in ["/direct-", "/fp8-"] {
+        let report = run(&model, &Selection::new(Grade::Quick, kernel), &mut print_outcome);
+        conclude(&format!("{ROW} {kernel}"), &report);
+        assert!(report.passed >= 10, "{report}");
+    }
+}
+
+/// Only with so few does a product of the quick cases repay its large tile.
+#[test]
+fn the_wgmma_product_on_the_software_model() {
+    const ROW: &str = "cuda (software model): wgmma product";
+    let mut caps = profiles::h100();
+    caps.multiprocessors = 1;
+    let collector = Collector::new(caps.clone());
+    Prepared::new(&collector, TriangularSolve::new([1, 260, 260], [1, 260, 140], Triangle::Lower), &())
+        .unwrap();
+    assert!(collector.kernels().iter().any(|kernel| kernel.entry() == "dense_product_wgmma"));
+    let Some(model) = present(ROW, Model::new(caps)) else { return };
+    for cases in ["triangular/f32/1x260", "qr/shape/1x257x97/blocked"] {
+        let report = run(&model, &Selection::new(Grade::Quick, cases), &mut print_outcome);
+        conclude(&format!("{ROW}, {cases}"), &report);
+        assert!(report.passed > 0, "{report}");
+    }
+}
