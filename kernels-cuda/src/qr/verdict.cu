@@ -1,11 +1,11 @@
-// Gives each least-squares problem its status and its residuals. A block of 32 has one problem.
+// Gives each least-squares problem its status and its residuals. A block has one problem.
 //
 // R has unit columns in the estimate. Of the probes z, the first are R^-T z and R^-1 of that, whose growth estimates
 // the inverse of the least singular value, and the others R z and R^T of that, whose growth estimates the largest.
 
 #include "arguments/verdict.cuh"
 
-constexpr int THREADS = 32, PROBES = 4;
+constexpr int PROBES = 4;
 
 // The most that any probe grew from `before` to `after`.
 DEVICE real growth(const real* before, const real* after) {

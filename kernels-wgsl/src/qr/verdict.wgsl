@@ -1,9 +1,8 @@
 // Gives each least-squares problem its status and its residuals; kernels-cuda/src/qr/verdict.cu explains the estimate.
-// A workgroup of 32 has one problem.
+// A workgroup has one problem.
 
 #include "../dense/real.wgsl"
 
-const THREADS = 32u;
 const PROBES = 4u;
 
 var<workgroup> verdicts: array<u32, THREADS>;

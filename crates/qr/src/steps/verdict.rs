@@ -9,9 +9,10 @@ use kernwright_dense::kernels::{Words, cuda, dynamic_shared, wgsl};
 
 use crate::{Status, Strides};
 
-// These mirror kernels-cuda/src/qr/verdict.cu.
-const THREADS: usize = 32;
-/// The vectors that the estimate starts from.
+/// The threads of a problem, and those of one with more right-hand sides than the latter.
+const FEW_THREADS: usize = 32;
+const MANY_THREADS: usize = 256;
+/// The vectors that the estimate starts from. It mirrors kernels-cuda/src/qr/verdict.cu.
 pub(crate) const PROBES: usize = 4;
 
 gpu_core::choices! {
@@ -44,6 +45,7 @@ gpu_core::arguments! {
 gpu_core::kernel! {
     pub(crate) struct VerdictKernel {
         double: bool = false,
+        threads: usize = FEW_THREADS,
     }
     entry: "qr_verdict",
     sources: [cuda("qr/verdict.cu"), wgsl("qr/verdict.wgsl")],
@@ -112,9 +114,10 @@ impl Step for Verdict {
             ridge_root_stride: ridge_root.map_or(0, |root| wave.strides(root).matrix),
             rcond: Words::new(rcond, wave.real),
         };
-        let kernel = VerdictKernel { double: wave.real == ElementType::F64 }.on(wave.caps);
-        (wave.plan.call(kernel, arguments, wave.caps.folded_grid(batch), THREADS))
-            .shared(dynamic_shared(wave.caps, THREADS * size_of::<i32>()));
+        let threads = if residuals.width > MANY_THREADS { MANY_THREADS } else { FEW_THREADS };
+        let kernel = VerdictKernel { double: wave.real == ElementType::F64, threads }.on(wave.caps);
+        (wave.plan.call(kernel, arguments, wave.caps.folded_grid(batch), threads))
+            .shared(dynamic_shared(wave.caps, threads * size_of::<i32>()));
         Ok(())
     }
 

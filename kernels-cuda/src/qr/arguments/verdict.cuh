@@ -4,6 +4,7 @@
 #if !SPECIALISED
 #include "../../editor.cuh"
 #define DOUBLE 0
+#define THREADS 32
 #endif
 
 #include "../../dense/real.cuh"
