@@ -22,6 +22,9 @@ struct Task<'a, T> {
 /// Runs `operation` on `inputs`, in their type.
 pub fn perform<T: Scalar>(operation: &impl Operation, inputs: &[&[T]]) -> Result<Outputs<T::Real>> {
     let (operation, mut results) = on_host_data(operation, inputs)?;
+    if operation.batch() == 0 {
+        return Ok(take_status(&operation, results));
+    }
     let mut recipe = empty_recipe(&operation, None)?;
     operation.write(&mut recipe)?;
     let (batch, sources, targets) = (recipe.batch, operation.inputs(), operation.outputs());
@@ -66,7 +69,7 @@ pub fn perform<T: Scalar>(operation: &impl Operation, inputs: &[&[T]]) -> Result
         run(&mut memory, 0, true).map(|()| memory)
     };
     // What runs once is shared by copying its memory.
-    let shared = (batch > 0 && recipe.steps.iter().any(|(_, manner)| manner.once)).then(start).transpose()?;
+    let shared = recipe.steps.iter().any(|(_, manner)| manner.once).then(start).transpose()?;
     let own_memory = || shared.as_ref().map_or_else(start, Memory::try_clone);
     tasks.into_par_iter().try_for_each_init(own_memory, |memory, mut task| {
         let memory = memory.as_mut().map_err(|error| error.clone())?;
@@ -90,7 +93,7 @@ pub fn perform<T: Scalar>(operation: &impl Operation, inputs: &[&[T]]) -> Result
 
 /// `all` of a batch, in shares of so many matrices `together`, and then empty ones.
 fn shares<T>(mut all: &mut [T], batch: usize, together: usize) -> impl Iterator<Item = &mut [T]> {
-    let length = all.len() / batch.max(1) * together;
+    let length = all.len() / batch * together;
     std::iter::from_fn(move || all.split_off_mut(..length.min(all.len())))
 }
 
