@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use kernwright::Device;
-use kernwright::dense::{Operation, Real, Shape, Status};
+use kernwright::dense::{Array, Operation, Outputs, Real, Shape};
 use kernwright::gpu_core::{ElementType, pieces};
 use kernwright_tensor_io::{DataType, Tensor};
 
@@ -110,7 +110,13 @@ impl<T: Float> Batch<T> {
         )?)
     }
 
-    /// The outputs of `operation`, under their own names.
+    /// The same, of integers.
+    pub(crate) fn integers(&self, name: &str, last: &[usize], values: &[i32]) -> Result<Tensor<'static>> {
+        let shape = [&self.leading, last].concat();
+        Ok(Tensor::new(name, DataType::I32, &shape, bytemuck::pod_collect_to_vec(values))?)
+    }
+
+    /// The real outputs of `operation`, under their own names.
     pub(crate) fn results(
         &self,
         prefix: &str,
@@ -125,32 +131,34 @@ impl<T: Float> Batch<T> {
     }
 }
 
-/// Runs `operation` on contiguous `inputs`, with a progress bar if it takes several chunks.
+/// Runs `operation` on `inputs`, with a progress bar if it takes several chunks.
 pub(crate) fn perform<T: Real, O: Operation>(
     device: &Device,
     operation: &O,
     inputs: &[&[T]],
     options: &O::Options,
-) -> Result<(Vec<Vec<T>>, Vec<Status>)> {
+) -> Result<Outputs<T>> {
     operation.check()?;
     let (one, batch) = (operation.clone().with_batch(1), operation.batch());
-    let sizes: Vec<_> = one.inputs().iter().map(|array| array.shape.len()).collect();
-    let chunk = ((CHUNK.0 / one.operations()) as usize).min(CHUNK.1 / sizes[0].max(1)).max(1);
+    let taken = one.inputs();
+    let chunk = ((CHUNK.0 / one.operations()) as usize).min(CHUNK.1 / taken[0].strides.matrix.max(1)).max(1);
     let bar = if batch > chunk { ProgressBar::new(batch as u64) } else { ProgressBar::hidden() };
     bar.set_style(ProgressStyle::with_template("{bar:24} {pos}/{len} matrices, {eta} left")?);
     let mut all =
         device.execute(&operation.clone().with_batch(0), &vec![&[] as &[T]; inputs.len()], options)?;
     for piece in pieces(0..batch, chunk) {
-        let inputs: Vec<_> = inputs
-            .iter()
-            .zip(&sizes)
-            .map(|(input, size)| &input[piece.start * size..piece.end * size])
+        let own = operation.clone().with_batch(piece.len());
+        let inputs: Vec<_> = (inputs.iter().zip(own.inputs()))
+            .map(|(input, Array { shape, strides, .. })| {
+                &input[(piece.start * strides.matrix).min(input.len())..][..strides.span(shape)]
+            })
             .collect();
-        let outputs = device.execute(&operation.clone().with_batch(piece.len()), &inputs, options)?;
+        let outputs = device.execute(&own, &inputs, options)?;
+        all.integers.iter_mut().zip(outputs.integers).for_each(|(all, more)| all.extend(more));
         all.arrays.iter_mut().zip(outputs.arrays).for_each(|(all, more)| all.extend(more));
         all.status.extend(outputs.status);
         bar.inc(piece.len() as u64);
     }
     bar.finish_and_clear();
-    Ok((all.arrays, all.status))
+    Ok(all)
 }

@@ -18,6 +18,8 @@ mod reflect;
 mod session;
 mod shapes;
 mod signals;
+mod solve;
+mod systems;
 mod trial;
 mod tune;
 mod verify;
@@ -49,6 +51,8 @@ enum Command {
     Qr(qr::Arguments),
     /// Solve least-squares problems, or wide systems
     Lstsq(lstsq::Arguments),
+    /// Solve triangular systems
+    Solve(solve::Arguments),
     /// Form Q from `h` and `tau`
     Orgqr(reflect::Orgqr),
     /// Multiply by the Q of `h` and `tau`
@@ -105,6 +109,7 @@ pub fn run_as(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsStri
         Command::Devices => devices::run(&session),
         Command::Qr(arguments) => arguments.run(&session),
         Command::Lstsq(arguments) => arguments.run(&session),
+        Command::Solve(arguments) => arguments.run(&session),
         Command::Orgqr(arguments) => arguments.run(&session),
         Command::Ormqr(arguments) => arguments.run(&session),
         Command::Quantize(arguments) => arguments.run(&session),

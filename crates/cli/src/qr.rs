@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use kernwright::Device;
-use kernwright::qr::{self, Accuracy, Options, Routine};
+use kernwright::qr::{self, Accuracy, Options, Outputs, Routine};
 use kernwright_conformance::qr::{Errors, measure, measure_explicit};
 use kernwright_tensor_io::{Destination, Tensor};
 use serde_json::{Value, json};
 
 use crate::batches::{Batch, Float, Precision, perform, shape_of};
 use crate::input::{Source, matrices, safetensors_destination};
-use crate::session::{Session, Summary};
+use crate::session::{Session, Summary, Usage};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -29,6 +29,12 @@ pub(crate) struct Arguments {
     /// Choose the signs of Q and R so that R's diagonal is not negative
     #[arg(long)]
     nonnegative: bool,
+    /// Factor A P, with the longest columns first, and write its `permutation` and `rank` too
+    #[arg(long)]
+    pivot: bool,
+    /// The rank counts the columns whose reciprocal condition number is above this
+    #[arg(long, requires = "pivot")]
+    rcond: Option<f64>,
     #[command(flatten)]
     precision: Precision,
     #[command(flatten)]
@@ -62,12 +68,14 @@ type Factored = (Vec<Tensor<'static>>, Option<Errors>);
 
 impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
-        ensure!(
-            !self.nonnegative || self.mode != Mode::Compact,
-            crate::session::Usage("--nonnegative needs --mode reduced, complete or r".into())
-        );
+        for (is_given, flag) in [(self.nonnegative, "--nonnegative"), (self.pivot, "--pivot")] {
+            ensure!(
+                !is_given || self.mode != Mode::Compact,
+                Usage(format!("{flag} needs --mode reduced, complete or r"))
+            );
+        }
         let destination = self.output.as_ref().map(|path| match self.mode {
-            Mode::R if !self.all => Ok(Destination::new(path)?),
+            Mode::R if !self.all && !self.pivot => Ok(Destination::new(path)?),
             _ => safetensors_destination(path, "the factors"),
         });
         let (destination, file) = (destination.transpose()?, self.source.open(self.output.as_ref())?);
@@ -118,18 +126,33 @@ impl Arguments {
             Mode::R if !self.check => qr::Mode::R,
             Mode::R | Mode::Reduced => qr::Mode::Reduced,
         };
-        Routine::qr(shape, if self.nonnegative { mode.nonnegative() } else { mode.into() })
+        let form = if self.nonnegative { mode.nonnegative() } else { mode.into() };
+        if self.pivot { Routine::pivoted_qr(shape, form, self.rcond) } else { Routine::qr(shape, form) }
     }
 
     fn factor<T: Float>(&self, device: &Device, a: &Tensor<'_>, routine: &Routine) -> Result<Factored> {
-        let a = Batch::<T>::of(a)?;
-        let (arrays, _) =
+        let mut a = Batch::<T>::of(a)?;
+        let Outputs { arrays, integers, .. } =
             perform(device, routine, &[&a.data], &Options::default().with_accuracy(self.bound.accuracy))?;
-        let measure = if self.mode == Mode::Compact { measure } else { measure_explicit };
-        let errors = self.check.then(|| measure(a.shape, &a.data, &arrays[0], &arrays[1]));
         let prefix = if self.all { format!("{}.", a.name) } else { String::new() };
-        Ok((a.results(&prefix, routine, &arrays)?.split_off(usize::from(self.mode == Mode::R)), errors))
+        let mut results = a.results(&prefix, routine, &arrays)?.split_off(usize::from(self.mode == Mode::R));
+        if let [permutations, ranks] = &integers[..] {
+            results.push(a.integers(&format!("{prefix}permutation"), &[a.shape.columns], permutations)?);
+            results.push(a.integers(&format!("{prefix}rank"), &[], ranks)?);
+            a.data = permuted(&a, permutations);
+        }
+        let measure = if self.mode == Mode::Compact { measure } else { measure_explicit };
+        Ok((results, self.check.then(|| measure(a.shape, &a.data, &arrays[0], &arrays[1]))))
     }
+}
+
+/// A P, which is what the factors are checked against.
+fn permuted<T: Float>(Batch { shape, data, .. }: &Batch<T>, permutations: &[i32]) -> Vec<T> {
+    let entry = |at: usize| {
+        let (row, column) = (at / shape.columns, at % shape.columns);
+        data[row * shape.columns + permutations[row / shape.rows * shape.columns + column] as usize]
+    };
+    (0..data.len()).map(entry).collect()
 }
 
 pub(crate) fn to_json(errors: &Errors, accuracy: Accuracy) -> Value {

@@ -102,7 +102,7 @@ fn form<T: Float>(session: &Session, routine: Routine, inputs: &[&Tensor<'_>], o
     let inputs: Vec<_> = [&h.data].into_iter().chain(&others).map(Vec::as_slice).collect();
     let device = session.open(|| Device::for_routine(&routine))?;
     let mut summary = Summary::new(session, &device);
-    let (arrays, _) = summary.timed(|| perform(&device, &routine, &inputs, &Options::default()))?;
+    let arrays = summary.timed(|| perform(&device, &routine, &inputs, &Options::default()))?.arrays;
     destination.write(&h.results("", &routine, &arrays)?)?;
     summary.wrote(destination.path());
     summary.finish();

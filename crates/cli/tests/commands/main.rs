@@ -133,6 +133,46 @@ fn q_comes_from_each_mode_and_from_the_compact_factors() {
 }
 
 #[test]
+fn pivoting_gives_the_permutation_and_the_rank() {
+    let folder = Folder::new();
+    folder.save("a.npy", &[("a", &[2, 2], &[3.0, 6.0, 4.0, 8.0])]);
+    assert_eq!(folder.json("qr a.npy --pivot --mode r --check -o f.safetensors")["check"]["passed"], true);
+    assert_close(folder.load("f.safetensors", "r"), (&[2, 2], &[-10.0, -5.0, 0.0, 0.0]));
+    assert_close(folder.load("f.safetensors", "permutation"), (&[2], &[1.0, 0.0]));
+    assert_close(folder.load("f.safetensors", "rank"), (&[], &[1.0]));
+    folder.assert_fails("qr a.npy --pivot", 2, "--pivot needs --mode");
+
+    folder.save("b.npy", &[("b", &[2], &[3.0, 4.0])]);
+    folder.assert_fails("lstsq a.npy b.npy -o x.safetensors", 1, "--least-norm");
+    folder.json("lstsq a.npy b.npy --least-norm -o x.safetensors");
+    assert_close(folder.load("x.safetensors", "x"), (&[2], &[0.2, 0.4]));
+    assert_close(folder.load("x.safetensors", "rank"), (&[], &[1.0]));
+}
+
+#[test]
+fn one_a_serves_a_batch_of_b_with_a_ridge_for_each() {
+    let folder = Folder::new();
+    folder.save("a.npy", &[("a", &[2, 1], &[1.0, 1.0])]);
+    folder.save("b.npy", &[("b", &[2, 2, 1], &[1.0, 3.0, 2.0, 4.0])]);
+    folder.json("lstsq a.npy b.npy -o x.npy");
+    assert_close(folder.load("x.npy", "x"), (&[2, 1, 1], &[2.0, 3.0]));
+    folder.save("ridges.npy", &[("ridges", &[2], &[2.0, 1.0])]);
+    folder.json("lstsq a.npy b.npy --ridges ridges.npy -o x.npy");
+    assert_close(folder.load("x.npy", "x"), (&[2, 1, 1], &[1.0, 2.0]));
+    folder.assert_fails("lstsq a.npy b.npy --ridges b.npy -o x.npy", 1, "as many ridges, not 4");
+}
+
+#[test]
+fn solve_reads_one_triangle() {
+    let folder = Folder::new();
+    folder.save("a.npy", &[("a", &[2, 2], &[2.0, 1.0, 7.0, 0.0])]);
+    folder.save("b.npy", &[("b", &[2], &[1.0, 9.0])]);
+    folder.json("solve a.npy b.npy --triangle lower --unit-diagonal -o x.npy");
+    assert_close(folder.load("x.npy", "x"), (&[2], &[1.0, 2.0]));
+    folder.assert_fails("solve a.npy b.npy --triangle upper -o x.npy", 1, "singular");
+}
+
+#[test]
 fn lstsq_keeps_what_it_solved_and_names_what_it_did_not() {
     let folder = Folder::new();
     folder.save("a.npy", &[("a", &[2, 3, 2], &[1.0, 0.0, 1.0, 1.0, 1.0, 2.0, 1.0, 1.0, 2.0, 2.0, 3.0, 3.0])]);
@@ -143,7 +183,7 @@ fn lstsq_keeps_what_it_solved_and_names_what_it_did_not() {
     assert_close(folder.load("x.safetensors", "residuals"), (&[2], &[6f32.sqrt()]));
     assert_close(folder.load("x.safetensors", "status"), (&[2], &[0.0, 1.0]));
     assert_eq!(folder.json("lstsq a.npy b.npy --ridge 0.1 -o x.npy")["solved"]["count"], 2);
-    assert!(folder.run("lstsq b.npy a.npy -o x.npy").errors.contains("B must have shape [2]"));
+    assert!(folder.run("lstsq b.npy a.npy -o x.npy").errors.contains("B must have shape [2, 2]"));
 }
 
 #[test]
@@ -329,7 +369,7 @@ fn a_tuned_winner_is_what_later_runs_use() {
             format!("{winner} (cache)")
         );
         let table = std::fs::read_to_string(folder.0.path().join("table.tsv")).unwrap();
-        assert!(table.ends_with(&format!("\tqr\tfull, rows to columns\t2x320x8\t{winner}\n")), "{table}");
+        assert!(table.ends_with(&format!("\tqr\tfull\t2x320x8\t{winner}\n")), "{table}");
     }
 }
 
