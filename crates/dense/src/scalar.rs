@@ -4,7 +4,10 @@ use gpu_core::ElementType;
 use half::{bf16, f16};
 
 /// A type of entry, which need not be a real number.
-pub trait Element: bytemuck::Pod + Send + Sync + sealed::Sealed {}
+pub trait Element: bytemuck::Pod + Send + Sync + sealed::Sealed {
+    /// 1.
+    const ONE: Self;
+}
 
 /// A real type of input: `f32`, `f64`, [`f16`](struct@f16) or [`bf16`].
 pub trait Scalar: Element + Into<f64> {
@@ -25,10 +28,12 @@ mod sealed {
 }
 
 macro_rules! scalars {
-    ($($type:ty: $name:ident, $real:ty;)+) => {$(
+    ($($type:ty: $name:ident, $real:ty, $one:expr;)+) => {$(
         impl sealed::Sealed for $type {}
 
-        impl Element for $type {}
+        impl Element for $type {
+            const ONE: Self = $one;
+        }
 
         impl Scalar for $type {
             type Real = $real;
@@ -38,10 +43,10 @@ macro_rules! scalars {
 }
 
 scalars! {
-    f32: F32, f32;
-    f64: F64, f64;
-    f16: F16, f32;
-    bf16: Bf16, f32;
+    f32: F32, f32, 1.0;
+    f64: F64, f64, 1.0;
+    f16: F16, f32, f16::ONE;
+    bf16: Bf16, f32, bf16::ONE;
 }
 
 impl Real for f32 {

@@ -1,8 +1,6 @@
 //! QR on host data. Every matrix is row-major.
 
-use std::collections::HashMap;
-
-use gpu_core::{Result, require};
+use gpu_core::Result;
 use kernwright_qr::{
     Factors, Fit, Form, Options, Outputs, PivotedQr, Product, Qr, Real, Routine, Scalar, Shape, Solution,
 };
@@ -101,37 +99,6 @@ impl Device {
     ) -> Result<PivotedQr<T::Real>> {
         let routine = Routine::pivoted_qr(shape.into(), form, rcond);
         Ok(PivotedQr::new(&routine, self.perform(&routine, &[a], &Options::default())?))
-    }
-
-    /// [`qr()`] of matrices of different sizes, each with its rows and columns. Those of one size go together.
-    pub fn qr_list<T: Scalar>(
-        &self,
-        matrices: &[(&[T], [usize; 2])],
-        form: impl Into<Form>,
-        options: &Options,
-    ) -> Result<Vec<Qr<T::Real>>> {
-        let (form, mut batches) = (form.into(), HashMap::<_, Vec<&[T]>>::new());
-        for (index, &(a, size @ [rows, columns])) in matrices.iter().enumerate() {
-            require!(
-                a.len() == Shape::new(1, rows, columns).len(),
-                "matrix {index} is not {rows} x {columns}"
-            );
-            batches.entry(size).or_default().push(a);
-        }
-        let mut factored = HashMap::new();
-        for (size @ [rows, columns], batch) in batches {
-            factored
-                .insert(size, (0, self.qr(&batch.concat(), [batch.len(), rows, columns], form, options)?));
-        }
-        let next = |(_, size): &(_, [usize; 2])| {
-            let (taken, all) = factored.get_mut(size)?;
-            let [q_shape, r_shape] = [all.q_shape, all.r_shape].map(|shape| Shape { batch: 1, ..shape });
-            let [q, r] = [(&all.q, q_shape.len()), (&all.r, r_shape.len())]
-                .map(|(all, each)| all[*taken * each..][..each].to_vec());
-            *taken += 1;
-            Some(Qr { q, r, q_shape, r_shape })
-        };
-        Ok(matrices.iter().filter_map(next).collect())
     }
 
     /// The first `columns` columns of the Q of `factors`.

@@ -21,6 +21,8 @@
 mod device;
 mod experts;
 mod factoring;
+#[doc(hidden)]
+pub mod lists;
 mod operations;
 mod quantized;
 

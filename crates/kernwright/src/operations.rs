@@ -1,7 +1,7 @@
 //! Any dense operation on host data.
 
 use gpu_core::{Error, Result};
-use kernwright_dense::{Operation, Outputs, Scalar};
+use kernwright_dense::{Operation, Outputs, Real, Scalar, TriangularSolve};
 
 use crate::Device;
 use crate::device::dispatch;
@@ -20,6 +20,11 @@ impl Device {
         let Some(Err(Error::Unsupported(reason))) = checked else { return self };
         log::info!("the host serves: {reason}");
         Self::Host
+    }
+
+    /// The X of a triangular `solve`, on this device.
+    pub fn solve_triangular<T: Real>(&self, solve: &TriangularSolve, a: &[T], b: &[T]) -> Result<Vec<T>> {
+        Ok(self.execute(solve, &[a, b], &())?.arrays.remove(0))
     }
 
     /// Runs `operation` on this device, in the type of its `inputs`.

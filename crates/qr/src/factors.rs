@@ -81,6 +81,26 @@ pub struct Solution<T = f32> {
     pub ranks: Vec<usize>,
 }
 
+impl<T: Clone> Solution<T> {
+    /// That of one matrix of the batch.
+    ///
+    /// # Panics
+    ///
+    /// If the batch has no such matrix.
+    pub fn of_matrix(&self, index: usize) -> Self {
+        fn share<T: Clone>(all: &[T], batch: usize, index: usize) -> Vec<T> {
+            all[all.len() / batch * index..][..all.len() / batch].into()
+        }
+        let batch = self.status.len();
+        Self {
+            status: vec![self.status[index]],
+            x: share(&self.x, batch, index),
+            residuals: share(&self.residuals, batch, index),
+            ranks: share(&self.ranks, batch, index),
+        }
+    }
+}
+
 /// From the outputs of [`Routine::lstsq`](crate::Routine::lstsq).
 impl<T> From<Outputs<T>> for Solution<T> {
     fn from(Outputs { arrays, status, integers, .. }: Outputs<T>) -> Self {
