@@ -41,12 +41,12 @@ impl<B: Backend> Matmul<B> {
     }
 }
 
-/// The largest M that is tuned with `m`: the next of 4, 8, 16, 24, 32, 48, 64, and then four to an octave.
+/// The largest M that is tuned with `m`: the next of 4, 8, 16, 32, 48, 64, 96, 128, and then four to an octave.
 fn tuned_rows(m: usize) -> usize {
     let step = match m {
-        0..=4 => return 4,
-        5..=32 => 8,
-        33..=64 => 16,
+        0..=16 => return m.next_power_of_two().max(4),
+        17..=64 => 16,
+        65..=128 => 32,
         _ => 1 << ((m - 1).ilog2() - 2),
     };
     m.checked_next_multiple_of(step).unwrap_or(m)
