@@ -171,7 +171,7 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, spread: i32) {
             Ok(())
         });
         case(format!("extreme units/{shape}"), &|| {
-            let size = |j: usize| if j % 2 == 0 { largest::<T>() / 2.0 } else { 1e-8 };
+            let size = |j: usize| if j.is_multiple_of(2) { largest::<T>() / 2.0 } else { 1e-8 };
             let a: Vec<_> = (0..shape.len())
                 .map(|at| T::nearest(size(at % columns) * f64::from(at / columns == at % columns)))
                 .collect();

@@ -8,6 +8,9 @@ use kernwright_qr::{Factors, Fit, Form, Options, Qr, Routine, Scalar, Shape, Sol
 pub use self::groups::{Group, Padding, Size, groups};
 use crate::Device;
 
+/// One matrix's result, and its shape.
+type Matrix<T> = (Vec<T>, Shape);
+
 /// One batch of the `members` of `list`, each padded to `size`.
 fn gather<T: Scalar>(list: &[(&[T], Size)], members: &[usize], size: Size, padding: Padding) -> Vec<T> {
     let [rows, columns] = size;
@@ -55,13 +58,13 @@ impl Device {
         Ok(results.into_iter().map(|(_, result)| result).collect())
     }
 
-    /// Both outputs of the `routine` for each matrix, with their shapes.
+    /// Both outputs of the `routine` for each matrix.
     fn factor_list<T: Scalar>(
         &self,
         list: &[(&[T], Size)],
         routine: impl Fn(Shape) -> Routine,
         options: &Options,
-    ) -> Result<Vec<[(Vec<T::Real>, Shape); 2]>> {
+    ) -> Result<Vec<[Matrix<T::Real>; 2]>> {
         let padding = if options.reproducible { Padding::None } else { Padding::Zeros };
         self.in_groups(list, padding, |Group { members, size, .. }, shape| {
             let arrays =

@@ -35,7 +35,7 @@ pub(crate) struct Blocked {
 
 impl Blocked {
     fn nearest(batch: usize) -> Self {
-        Self { sharing: SHARING.into_iter().rfind(|&sharing| sharing <= 2 * batch - 1).unwrap_or(1) }
+        Self { sharing: SHARING.into_iter().rfind(|&sharing| sharing < 2 * batch).unwrap_or(1) }
     }
 }
 
