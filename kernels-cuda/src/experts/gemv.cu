@@ -85,7 +85,8 @@ DEVICE void add_products(float (&sums)[2][4], const Weights& w, const RowStep& r
 }
 
 // Where launches can overlap, a multiprocessor must have room for 40 warps: a token's block of each product.
-#define REGISTERS (__CUDA_ARCH__ >= 900 ? 48 : 64)
+// Blackwell's compiler spills the second product in f16 at that, so there the two overlap less.
+#define REGISTERS (__CUDA_ARCH__ < 900 ? 64 : __CUDA_ARCH__ >= 1000 && IS_F16 && !GATED ? 56 : 48)
 
 extern "C" __global__ void __maxnreg__(REGISTERS) experts_gemv(const __grid_constant__ Arguments args) {
     const u32 lane = threadIdx.x % 32;

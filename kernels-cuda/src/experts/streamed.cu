@@ -14,8 +14,10 @@ constexpr int PREFETCH_ROUNDS = 4;
 
 static_assert(K_WARPS * ROWS % HALF_WARPS == 0, "each half warp fills whole steps of rows");
 
-// With 32 rows or more, two blocks to a multiprocessor would leave too few registers.
-extern "C" __global__ void __launch_bounds__(32 * WARPS, M_TILES < 4 ? 2 : 1)
+// With more tiles of rows, two blocks to a multiprocessor would leave too few registers.
+#define MOST_PAIRED_TILES (__CUDA_ARCH__ >= 1000 && IS_F16 ? 1 : 2)
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS, M_TILES <= MOST_PAIRED_TILES ? 2 : 1)
     experts_streamed(const __grid_constant__ Arguments args) {
     const Members members(args);
     // Every block must wait, or the launch after this one could overtake the one before.

@@ -59,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
 #else
     const u32 job = blockIdx.x;
 #endif
-    const i64 matrix = job / u32(args.strips);
+    const u32 matrix = job / u32(args.strips);
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
     const i64 column = WIDTH * (args.first_strip + job % u32(args.strips) * args.strip_step);
     const int m = args.m, first_block = args.first_block, end_block = args.end_block;
@@ -99,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     if (args.factor) {
         const int count = min(diagonal - column, i64(WIDTH));
         const Reflector own = factor(s, count);
-        if (column + WIDTH < args.n) published = reflectors + reflector_offset(end_block, s.end_tile);
+        if (column + WIDTH < args.n) published = reflectors_of(args, matrix) + reflector_offset(end_block, s.end_tile);
         park_factors(s, own, published);
         if (s.rank == 0 && s.warp == 0 && s.own_column() < count)
             args.tau.get()[matrix * diagonal + column + s.own_column()] = own.tau;
