@@ -77,9 +77,8 @@ struct Tile {
     }
 
     DEVICE real marked(const Entry& at, real x) const {
-        const i64 line = args.marking == ROW_SIGNS                                   ? row(at)
-                         : args.marking == ROOT_ON_DIAGONAL || args.marking == LEVEL ? 0
-                                                                                     : column(at);
+        const bool has_one_mark = args.marking == ROOT_ON_DIAGONAL || args.marking == LEVEL || args.marking == UNIT;
+        const i64 line = args.marking == ROW_SIGNS ? row(at) : has_one_mark ? 0 : column(at);
         if (line >= args.marks_count) return x;
         const real mark = args.marks.get()[(first_matrix + at.matrix) * args.marks_stride + line * args.marks_step];
         const u32 peak = magnitude_bits(mark);
@@ -91,6 +90,8 @@ struct Tile {
                 return is_on_diagonal(at) ? root(mark) : x;
             case LEVEL:
                 return is_finite(peak) ? scale_by(x, unit_exponent(peak) + LEVEL_EXPONENT) : 0;
+            case UNIT:
+                return is_finite(peak) ? scale_by(x, unit_exponent(peak)) : 0;
             case OVER_NORMS:
                 return x / mark;
             case GUARD:

@@ -51,7 +51,8 @@ fn beyond(at: Entry) -> Stored {
 }
 
 fn marked(at: Entry, x: Stored) -> Stored {
-    let line = select(select(at.j, 0u, args.marking == ROOT_ON_DIAGONAL || args.marking == LEVEL), at.i, args.marking == ROW_SIGNS);
+    let has_one_mark = args.marking == ROOT_ON_DIAGONAL || args.marking == LEVEL || args.marking == UNIT;
+    let line = select(select(at.j, 0u, has_one_mark), at.i, args.marking == ROW_SIGNS);
     if line >= args.marks_count {
         return x;
     }
@@ -66,6 +67,9 @@ fn marked(at: Entry, x: Stored) -> Stored {
         }
         case LEVEL: {
             return select(Stored(), scale_stored(x, unit_exponent(peak) + LEVEL_EXPONENT), is_finite(peak));
+        }
+        case UNIT: {
+            return select(Stored(), scale_stored(x, unit_exponent(peak)), is_finite(peak));
         }
         case OVER_NORMS: {
             // Both are first brought near 1, since WGSL's division has less range than its type.

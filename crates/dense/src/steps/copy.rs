@@ -49,6 +49,8 @@ gpu_core::choices! {
         /// The one mark is the matrix's largest magnitude, which is scaled to about 2^40 so that the squares of the
         /// widest range of entries can be summed. If it is not finite, the matrix becomes zero.
         Level,
+        /// The same, to between 1 and 2.
+        Unit,
         /// Each column is divided by its mark.
         OverNorms,
         /// A mark is its column's largest magnitude. If that is extreme, the column is scaled by a power of two, so that
@@ -198,7 +200,7 @@ impl Step for Copying {
             own[to.at(i, j)] = marks.map_or(x, |(marking, marks)| {
                 let line = match marking {
                     Marking::RowSigns => i,
-                    Marking::RootOnDiagonal | Marking::Level => 0,
+                    Marking::RootOnDiagonal | Marking::Level | Marking::Unit => 0,
                     _ => j,
                 };
                 if line >= count(marking, marks) {
@@ -209,7 +211,8 @@ impl Step for Copying {
                     Marking::RowSigns | Marking::ColumnSigns if is_inside && mark.is_sign_negative() => -x,
                     Marking::RootOnDiagonal if i == j => mark.sqrt(),
                     Marking::Level if mark.is_finite() => scaled(x, unit_exponent(&[mark]) + LEVEL_EXPONENT),
-                    Marking::Level => 0.0,
+                    Marking::Unit if mark.is_finite() => scaled(x, unit_exponent(&[mark])),
+                    Marking::Level | Marking::Unit => 0.0,
                     Marking::OverNorms => x / mark,
                     Marking::Guard => guard_exponent(mark).map_or(0.0, |exponent| scaled(x, exponent)),
                     Marking::UnguardUpper if i > j => x,

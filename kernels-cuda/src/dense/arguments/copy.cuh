@@ -11,7 +11,7 @@
 
 enum SourceType : i64 { REAL = 0, FROM_BF16 = 1, FROM_F16 = 2 };
 
-enum Marking : i64 { ROW_SIGNS = 0, COLUMN_SIGNS = 1, ROOT_ON_DIAGONAL = 2, LEVEL = 3, OVER_NORMS = 4, GUARD = 5, UNGUARD = 6, UNGUARD_UPPER = 7 };
+enum Marking : i64 { ROW_SIGNS = 0, COLUMN_SIGNS = 1, ROOT_ON_DIAGONAL = 2, LEVEL = 3, UNIT = 4, OVER_NORMS = 5, GUARD = 6, UNGUARD = 7, UNGUARD_UPPER = 8 };
 
 struct Strides {
     // From one matrix to the next.
