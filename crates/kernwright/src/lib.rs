@@ -1,9 +1,10 @@
-//! Fast, accurate GPU kernels: batched Householder QR, and MXFP4 quantisation and multiplication.
+//! Fast, accurate GPU kernels: batched Householder QR and symmetric eigendecomposition, and MXFP4 quantisation and
+//! multiplication.
 //!
 //! There are three levels, from least work to most control:
 //!
-//! 1. One call on host data, with the device chosen for you: [`qr()`], [`geqrf`], [`lstsq`], [`quantize`],
-//!    [`dequantize`] and [`matmul`]. The same methods on a [`Device`] run where you say.
+//! 1. One call on host data, with the device chosen for you: [`qr()`], [`geqrf`], [`lstsq`], [`eigh()`],
+//!    [`quantize`], [`dequantize`] and [`matmul`]. The same methods on a [`Device`] run where you say.
 //! 2. A prepared operation on device buffers, generic over [`Backend`]: [`qr::Geqrf`], [`qr::Prepared`],
 //!    [`mxfp4::Matmul`] and their kin.
 //! 3. The same on your own streams and buffers, through each backend's `interop` module.
@@ -19,6 +20,7 @@
 //! device is reported through the `log` crate.
 
 mod device;
+mod eigen;
 mod experts;
 mod factoring;
 #[doc(hidden)]
@@ -27,11 +29,13 @@ mod operations;
 mod quantized;
 
 pub use device::{BackendChoice, Device, Task};
+pub use eigen::{eigh, eigvalsh};
 pub use factoring::{geqrf, lstsq, qr};
 pub use gpu_core::{self, Backend, Buffer, Error, Result, View};
 #[cfg(feature = "cuda")]
 pub use kernwright_cuda as cuda;
 pub use kernwright_dense as dense;
+pub use kernwright_eigh as eigh;
 #[cfg(feature = "hip")]
 pub use kernwright_hip as hip;
 pub use kernwright_mxfp4 as mxfp4;

@@ -43,5 +43,5 @@ pub use kernwright_dense::{Array, Matrices, Outputs, Real, Scalar, Shape, Status
 pub use problem::{Accuracy, Options, Problem};
 pub use routine::{Fit, Form, Mode, Prepared, Product, Routine, perform};
 #[doc(hidden)]
-pub use steps::kernels;
+pub use steps::{Reflectors, kernels};
 pub use tuning::Tuning;

@@ -40,7 +40,7 @@ fn check<T>(list: &[(&[T], Size)], name: &str) -> Result<()> {
 
 impl Device {
     /// Calls `work` on each group of `list`, and puts what it gives for the members back in the list's order.
-    fn in_groups<T, R>(
+    pub(crate) fn in_groups<T, R>(
         &self,
         list: &[(&[T], Size)],
         padding: Padding,

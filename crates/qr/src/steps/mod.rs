@@ -16,7 +16,7 @@ use gpu_core::declare::{Declaration, Specialise};
 pub(crate) use packed::{PackedLstsq, PackedQr};
 pub(crate) use pivots::{FindPivots, Permute};
 pub(crate) use rank::Rank;
-pub(crate) use reflectors::Reflectors;
+pub use reflectors::Reflectors;
 pub(crate) use verdict::{PROBES, Verdict};
 
 /// Every kernel of this crate.

@@ -8,7 +8,8 @@ use super::apply::MOST_TINY;
 use crate::families::blocked::reflector::{BlockReflector, Workspace, block_size};
 use crate::families::strips::reflect::{self, Reflection};
 
-pub(crate) struct Reflectors {
+/// The reflectors below the diagonal of an H.
+pub struct Reflectors {
     h: Part,
     tau: Part,
     by_strips: bool,
@@ -18,7 +19,7 @@ pub(crate) struct Reflectors {
 
 impl Reflectors {
     /// The first reflectors of `h`, as many as `tau` has.
-    pub(crate) fn new(recipe: &mut Recipe, h: Part, tau: Part) -> Self {
+    pub fn new(recipe: &mut Recipe, h: Part, tau: Part) -> Self {
         let (rows, count, mut blocks) = (h.height, tau.width, Vec::new());
         let cores = recipe.caps.as_ref().filter(|caps| has_tensor_cores(caps) && rows * count > MOST_TINY);
         let by_strips = cores.is_some_and(|caps| reflect::fits(h, caps));
@@ -56,7 +57,7 @@ impl Reflectors {
     }
 
     /// The same, with a workspace of its own.
-    pub(crate) fn apply_once(&self, recipe: &mut Recipe, c: Part, transposed: bool) {
+    pub fn apply_once(&self, recipe: &mut Recipe, c: Part, transposed: bool) {
         let work = self.workspace(recipe, c.width);
         self.apply(recipe, c, transposed, work);
     }
