@@ -4,6 +4,7 @@ use bytemuck::pod_collect_to_vec;
 use gpu_core::{Backend, ElementType};
 use half::{bf16, f16};
 use kernwright_dense::{Array, Operation, Prepared, Scalar, TriangularSolve, host};
+use kernwright_eigh::Eigh;
 use kernwright_qr as qr;
 use kernwright_tuning::Tuner;
 
@@ -14,6 +15,7 @@ use crate::suite::Checked;
 pub(crate) enum DenseOperation {
     Qr(qr::Routine),
     TriangularSolve(TriangularSolve),
+    Eigh(Eigh),
 }
 
 impl From<qr::Routine> for DenseOperation {
@@ -27,6 +29,7 @@ impl DenseOperation {
         match self {
             Self::Qr(routine) => routine.outputs(),
             Self::TriangularSolve(solve) => solve.outputs(),
+            Self::Eigh(eigh) => eigh.outputs(),
         }
     }
 
@@ -44,6 +47,7 @@ impl DenseOperation {
                 on_device(backend, routine, &options, inputs)
             }
             Self::TriangularSolve(solve) => on_device(backend, solve, &(), inputs),
+            Self::Eigh(eigh) => on_device(backend, eigh, &(), inputs),
         }
     }
 
@@ -51,6 +55,7 @@ impl DenseOperation {
         match self {
             Self::Qr(routine) => on_host(&routine, inputs),
             Self::TriangularSolve(solve) => on_host(&solve, inputs),
+            Self::Eigh(eigh) => on_host(&eigh, inputs),
         }
     }
 }

@@ -9,6 +9,7 @@
 mod collector;
 mod dense_operation;
 mod device;
+pub mod eigh;
 mod guarded;
 mod host;
 pub mod mxfp4;

@@ -2,10 +2,11 @@
 
 use crate::suite::Suite;
 use crate::target::Target;
-use crate::{mxfp4, qr, triangular};
+use crate::{eigh, mxfp4, qr, triangular};
 
 pub(crate) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     triangular::cases(suite, target);
     qr::cases(suite, target);
+    eigh::cases(suite, target);
     mxfp4::cases(suite, target);
 }
