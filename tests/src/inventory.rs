@@ -1,13 +1,14 @@
 //! Every kernel that a device may be asked to run, and what each comes to when it is compiled.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::process::Command;
 
 use gpu_core::declare::Declaration;
 use gpu_core::{ArtifactFormat, Capabilities, ElementType, Kernel, Plan, Result};
+use kernwright::eigh;
 use kernwright_conformance::Collector;
 use kernwright_cuda::Nvrtc;
-use kernwright_dense as dense;
+use kernwright_dense::{self as dense, Operation};
 use kernwright_hip::Compiler;
 use kernwright_mxfp4::{self as mxfp4, Activations, Format, Layout};
 use kernwright_qr as qr;
@@ -19,7 +20,7 @@ pub const RANKING: [[usize; 3]; 6] =
 
 /// Every declared kernel, once.
 pub fn declarations() -> Vec<&'static Declaration> {
-    let mut all = [dense::algorithm::KERNELS, &qr::kernels(), &mxfp4::kernels()].concat();
+    let mut all = [dense::algorithm::KERNELS, &qr::kernels(), eigh::KERNELS, &mxfp4::kernels()].concat();
     all.sort_by_key(|declaration| declaration.sources[0].path());
     all.dedup_by_key(|declaration| declaration.sources[0].path());
     all
@@ -92,6 +93,12 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
             qr::Prepared::new(&device, routine.with_element(element), &qr::Options::default())?;
         }
     }
+    for element in [ElementType::F32, ElementType::F64] {
+        let both = eigh::Eigh::new([4, 500, 500]).with_element(element);
+        for operation in [both, both.values_only()] {
+            eigh::Prepared::new(&device, operation, &())?;
+        }
+    }
     let is_amd = caps.accepts(ArtifactFormat::HipSource);
     let layout = if is_amd { Layout::AiterShuffled } else { Layout::Prepacked };
     for (index, [m, n, k]) in [[1, 28672, 8192], [4096; 3]].into_iter().chain(RANKING).enumerate() {
@@ -132,6 +139,14 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
     let entry = |(kernel, (shared_bytes, is_default))| Entry { kernel, shared_bytes, is_default };
     let mut entries: Vec<_> = uses.0.into_iter().map(entry).collect();
     entries.sort_by_cached_key(|entry| entry.kernel.to_string());
+    Ok(entries)
+}
+
+/// Those of [`kernels`] that are some problem's best guess or are `also_wanted`, and one of each other entry point.
+pub fn defaults(caps: &Capabilities, also_wanted: impl Fn(&Entry) -> bool) -> Result<Vec<Entry>> {
+    let (mut entries, mut seen) = (kernels(caps)?, HashSet::new());
+    entries.sort_by_key(|entry| !entry.is_default);
+    entries.retain(|entry| seen.insert(entry.kernel.entry()) || entry.is_default || also_wanted(entry));
     Ok(entries)
 }
 

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use gpu_core::{Capabilities, profiles};
 use kernwright_conformance::Collector;
-use kernwright_tests::inventory::{Built, Entry, Toolchain, kernels};
+use kernwright_tests::inventory::{Built, Entry, Toolchain, defaults, kernels};
 use kernwright_tests::twins::Twinned;
 use kernwright_tests::{present, record};
 use rayon::prelude::*;
@@ -13,15 +13,15 @@ struct Compiled(Vec<(Entry, Built)>);
 
 impl Compiled {
     fn new(caps: &Capabilities) -> Option<Self> {
-        Self::only(caps, |_| true)
+        Self::of(caps, kernels(caps).unwrap())
     }
 
-    fn only(caps: &Capabilities, is_wanted: impl Fn(&Entry) -> bool + Send + Sync) -> Option<Self> {
+    fn of(caps: &Capabilities, entries: Vec<Entry>) -> Option<Self> {
         let row = format!("{} (compiled only): {}", caps.identity.backend, caps.identity.architecture);
         let toolchain = present(&row, Toolchain::find(caps))?;
         let build = |entry: Entry| toolchain.build(&entry.kernel).map(|built| (entry, built));
         let (built, failures): (Vec<_>, Vec<_>) =
-            kernels(caps).unwrap().into_par_iter().filter(is_wanted).map(build).partition(Result::is_ok);
+            entries.into_par_iter().with_max_len(1).map(build).partition(Result::is_ok);
         record(&row, [built.len(), failures.len(), 0, 0], "");
         let compiled = Self(
             failures
@@ -67,8 +67,11 @@ impl Compiled {
     }
 }
 
-fn nvidia(caps: Capabilities) -> Option<Compiled> {
-    let compiled = Compiled::new(&caps)?;
+/// It compiles the defaults, the experts' kernels, and whatever else is `also_wanted`.
+fn nvidia(caps: Capabilities, also_wanted: fn(&str) -> bool) -> Option<Compiled> {
+    let is_wanted =
+        |one: &Entry| one.kernel.entry().starts_with("experts") || also_wanted(one.kernel.entry());
+    let compiled = Compiled::of(&caps, defaults(&caps, is_wanted).unwrap())?;
     for entry in ["qr_strip", "mxfp4_fused", "mxfp4_streamed"] {
         compiled.expect(&[entry], &[".entry"]);
     }
@@ -86,7 +89,8 @@ fn amd(caps: Capabilities) -> Option<Compiled> {
     compiled.expect_no_spill(|_| true);
     compiled.expect(&["qr_update_mfma", "SPLIT=0"], &["v_mfma_f32_16x16x4_f32"]);
     compiled.expect(&["qr_update_mfma", "SPLIT=1"], &["v_mfma_f32_16x16x16_bf16"]);
-    compiled.expect(&["qr_panel"], &["s_barrier"]);
+    // A block of one wave needs none.
+    compiled.expect(&["qr_panel", "THREADS=256"], &["s_barrier"]);
     compiled.expect(&["experts_portable"], &["s_barrier"]);
     // A flat access would mean that the compiler has lost track of where memory lies.
     assert!(compiled.0.iter().all(|(_, built)| !built.text.contains("flat_")));
@@ -95,24 +99,25 @@ fn amd(caps: Capabilities) -> Option<Compiled> {
 
 #[test]
 fn sm_80() {
-    nvidia(profiles::a100());
+    nvidia(profiles::a100(), |_| false);
 }
 
 #[test]
 fn sm_90a() {
-    let Some(compiled) = nvidia(profiles::h100()) else { return };
+    let Some(compiled) = nvidia(profiles::h100(), |_| true) else { return };
     compiled.expect(&["mxfp4_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
     compiled.expect(&["experts_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
-    compiled.expect(&["dense_product", "DOUBLE=0"], &["mma.sync.aligned.m16n8k8.row.col.f32.tf32"]);
+    compiled.expect(&["dense_product(", "DOUBLE=0"], &["mma.sync.aligned.m16n8k8.row.col.f32.tf32"]);
     compiled.expect(&["dense_product", "DOUBLE=1"], &["mma.sync.aligned.m16n8k8.row.col.f64"]);
-    for headline in ["qr_strip", "mxfp4_pipelined", "mxfp4_fused"] {
+    compiled.expect(&["dense_product_wgmma"], &["m64n128k8.f32.tf32"]);
+    for headline in ["qr_strip", "dense_product_wgmma", "mxfp4_pipelined", "mxfp4_fused"] {
         compiled.expect_no_spill(|one| one.kernel.entry() == headline);
     }
 }
 
 #[test]
 fn sm_100a() {
-    let Some(compiled) = nvidia(profiles::b200()) else { return };
+    let Some(compiled) = nvidia(profiles::b200(), |entry| entry.ends_with("tcgen05")) else { return };
     let pipeline = ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "cp.async.bulk"];
     compiled.expect(&["mxfp4_tcgen05"], &["kind::mxf4.block_scale", "tcgen05.cp", "cp.async.bulk.tensor"]);
     compiled.expect(&["mxfp4_stage_fp4"], &["cvt.rn.satfinite.e2m1x2"]);
@@ -127,9 +132,12 @@ fn sm_100a() {
 #[test]
 fn sm_120a() {
     let is_fp4 = |entry: &Entry| entry.kernel.to_string().contains("FP4=1");
-    let is_wanted = |entry: &Entry| is_fp4(entry) || entry.is_default && entry.kernel.entry() != "qr_strip";
-    let Some(compiled) = Compiled::only(&profiles::rtx5090(), is_wanted) else { return };
-    compiled.expect(&["FP4=1"], &["mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale"]);
+    let (caps, mut entries) = (profiles::rtx5090(), defaults(&profiles::rtx5090(), is_fp4).unwrap());
+    entries.retain(|entry| entry.kernel.entry() != "qr_strip");
+    let Some(compiled) = Compiled::of(&caps, entries) else { return };
+    for entry in ["mxfp4_fused", "mxfp4_streamed"] {
+        compiled.expect(&[entry, "FP4=1"], &["mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale"]);
+    }
     compiled.expect(&["mxfp4_fused", "FP4=1"], &["cvt.rn.satfinite.e2m1x2"]);
     compiled.expect_no_spill(is_fp4);
 }

@@ -7,16 +7,12 @@ use gpu_core::{Capabilities, Kernel, Result, profiles};
 use kernwright_cuda::Nvrtc;
 use kernwright_hip::Compiler;
 use kernwright_tests::generations::other_generations;
-use kernwright_tests::inventory::{Toolchain, kernels};
+use kernwright_tests::inventory::{self, Toolchain};
 use kernwright_tests::{present, record, tool};
 use rayon::prelude::*;
 
-/// Each kernel that is some problem's best guess, and one of each entry point that has none such.
 fn defaults(caps: &Capabilities) -> Vec<Kernel> {
-    let (mut entries, mut seen) = (kernels(caps).unwrap(), HashSet::new());
-    entries.sort_by_key(|entry| !entry.is_default);
-    entries.retain(|entry| seen.insert(entry.kernel.entry()) || entry.is_default);
-    entries.into_iter().map(|entry| entry.kernel).collect()
+    inventory::defaults(caps, |_| false).unwrap().into_iter().map(|entry| entry.kernel).collect()
 }
 
 /// The first of each entry point among the kernels that need a matrix unit.
