@@ -5,6 +5,7 @@ mod bench;
 mod cache;
 mod dequantize;
 mod devices;
+mod eigh;
 mod experts;
 mod input;
 mod lstsq;
@@ -33,7 +34,7 @@ use clap::{Parser, Subcommand};
 pub use memory::Allocator;
 use session::{Session, Usage};
 
-/// Batched QR and MXFP4 on GPUs.
+/// Batched QR, symmetric eigenproblems and MXFP4 on GPUs.
 #[derive(Parser)]
 #[command(name = "kernwright", bin_name = "kernwright", version)]
 struct Cli {
@@ -57,6 +58,8 @@ enum Command {
     Orgqr(reflect::Orgqr),
     /// Multiply by the Q of `h` and `tau`
     Ormqr(reflect::Ormqr),
+    /// Find the eigenvalues and eigenvectors of symmetric matrices
+    Eigh(eigh::Arguments),
     /// Quantise a tensor or a whole checkpoint to MXFP4
     Quantize(quantize::Arguments),
     /// Decode an MXFP4 tensor
@@ -112,6 +115,7 @@ pub fn run_as(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsStri
         Command::Solve(arguments) => arguments.run(&session),
         Command::Orgqr(arguments) => arguments.run(&session),
         Command::Ormqr(arguments) => arguments.run(&session),
+        Command::Eigh(arguments) => arguments.run(&session),
         Command::Quantize(arguments) => arguments.run(&session),
         Command::Dequantize(arguments) => arguments.run(&session),
         Command::Matmul(arguments) => arguments.run(&session),

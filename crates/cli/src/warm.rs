@@ -13,7 +13,15 @@ use crate::shapes::Operation;
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(subcommand)]
-    operation: Operation,
+    operation: Warmed,
+}
+
+#[derive(clap::Subcommand)]
+enum Warmed {
+    #[command(flatten)]
+    Tunable(Operation),
+    /// Symmetric eigenproblems, with and without their vectors
+    Eigh(crate::eigh::Shapes),
 }
 
 impl Arguments {
@@ -36,7 +44,14 @@ impl Task for Arguments {
 
     fn on_device<B: Backend>(self, backend: &B) -> Result<()> {
         match self.operation {
-            Operation::Qr(shapes) => {
+            Warmed::Eigh(shapes) => {
+                for eigh in shapes.operations()? {
+                    for eigh in [eigh, eigh.column_major(), eigh.values_only()] {
+                        kernwright::eigh::Prepared::new(backend, eigh, &())?;
+                    }
+                }
+            }
+            Warmed::Tunable(Operation::Qr(shapes)) => {
                 for problem in shapes.problems()? {
                     Geqrf::prepare(
                         backend,
@@ -45,7 +60,7 @@ impl Task for Arguments {
                     )?;
                 }
             }
-            Operation::Mxfp4(shapes) => {
+            Warmed::Tunable(Operation::Mxfp4(shapes)) => {
                 for (m, weights) in shapes.problems()? {
                     let problem = mxfp4::Problem::new(1..=m, weights)
                         .with_activations(shapes.quantization.activations());
@@ -53,7 +68,7 @@ impl Task for Arguments {
                 }
                 warm_codecs(backend)?;
             }
-            Operation::Experts(shapes) => {
+            Warmed::Tunable(Operation::Experts(shapes)) => {
                 for problem in shapes.problems()? {
                     Layer::prepare(backend, problem)?;
                 }

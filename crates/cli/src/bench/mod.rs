@@ -1,6 +1,7 @@
 //! `kernwright bench`. docs/performance.md gives the method.
 
 mod aiter;
+mod eigh;
 mod mxfp4;
 mod qr;
 mod timing;
@@ -17,6 +18,8 @@ use crate::session::Session;
 pub(crate) enum Command {
     /// Time batched QR, by default on GPU MODE's qr_v2 ranking set
     Qr(qr::Arguments),
+    /// Time symmetric eigendecompositions, with their vectors
+    Eigh(crate::eigh::Shapes),
     /// Time MXFP4 multiplication, quantising A included
     Mxfp4(mxfp4::Arguments),
     /// Prove, tune and time MXFP4 as GPU MODE's AMD contest does, beside aiter's published times
@@ -34,6 +37,7 @@ impl Command {
         match self {
             Self::Aiter(arguments) => arguments.run(&device, &mut table)?,
             Self::Qr(arguments) => arguments.run(&device, &mut table)?,
+            Self::Eigh(shapes) => eigh::run(&shapes, &device, &mut table)?,
             Self::Mxfp4(arguments) => arguments.run(&device, &mut table)?,
         }
         session.say_json(

@@ -1,5 +1,6 @@
 //! The `kernwright` command from end to end.
 
+mod eigh;
 #[cfg(unix)]
 mod endings;
 mod inputs;

@@ -1,0 +1,65 @@
+//! `kernwright bench eigh`.
+
+use kernwright::dense::{Operation, Triangle, host};
+use kernwright::eigh::{Eigen, Eigh, Prepared};
+use kernwright::{Backend, Buffer, Device, Result, Task};
+use kernwright_conformance::random::normal;
+
+use super::{Row, Table, timing};
+use crate::eigh::{Shapes, described, worst_errors};
+use crate::input::expect_room;
+
+/// The check takes the last matrices of a batch, up to about this many times the cube of their order, but at least one.
+const CHECKED_WORK: usize = 1 << 29;
+
+pub(super) fn run(shapes: &Shapes, device: &Device, table: &mut Table<'_>) -> anyhow::Result<()> {
+    let mut times = Vec::new();
+    for eigh in shapes.operations()? {
+        eigh.check()?;
+        let shape = eigh.inputs()[0].shape;
+        expect_room::<f32>(shape.len())?;
+        let (a, n) = (normal(shape.len(), 0), shape.rows);
+        let (microseconds, [values, vectors]) = device.run(Case { eigh, a: &a })?;
+        let first = shape.batch.saturating_sub((CHECKED_WORK / n.pow(3)).max(1));
+        let errors = worst_errors(
+            n,
+            Triangle::Lower,
+            &a[first * n * n..],
+            &values[first * n..],
+            &vectors[first * n * n..],
+        );
+        let (passed, check) = (errors.are_within_bound(n), described(errors, n));
+        let row = Row { candidate: "default".into(), microseconds, passed, check };
+        times.push(table.add(&shape.to_string(), eigh.operations(), vec![row]));
+    }
+    table.geomean("shapes", &times);
+    Ok(())
+}
+
+struct Case<'a> {
+    eigh: Eigh,
+    a: &'a [f32],
+}
+
+impl Task for Case<'_> {
+    /// The time in microseconds, the eigenvalues and the eigenvectors.
+    type Output = Result<(f64, [Vec<f32>; 2])>;
+
+    fn on_device<B: Backend>(self, backend: &B) -> Self::Output {
+        let (prepared, outputs) = (Prepared::new(backend, self.eigh, &())?, self.eigh.outputs());
+        let (a, scratch) =
+            (Buffer::from_slice(backend, self.a)?, Buffer::new(backend, prepared.scratch_bytes())?);
+        let (values, vectors) =
+            (Buffer::new(backend, outputs[0].bytes())?, Buffer::new(backend, outputs[1].bytes())?);
+        let microseconds = timing::eager(backend, timing::BEYOND_L2, 1, &mut |stream| {
+            prepared.run(stream, &[a.view()], &[values.view(), vectors.view()], scratch.view())
+        })?;
+        Ok((microseconds, [values.to_vec()?, vectors.to_vec()?]))
+    }
+
+    fn on_host(self) -> Self::Output {
+        let (microseconds, outputs) = timing::on_host(|| host::perform(&self.eigh, &[self.a]))?;
+        let Eigen { values, vectors, .. } = outputs.into();
+        Ok((microseconds, [values, vectors]))
+    }
+}

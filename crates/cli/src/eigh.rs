@@ -1,0 +1,138 @@
+//! `kernwright eigh`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use kernwright::Device;
+use kernwright::dense::{Operation, Real, Triangle};
+use kernwright::eigh::Eigh;
+use kernwright::gpu_core::ElementType;
+use kernwright_conformance::eigh::measure::{Errors, bound, errors};
+use kernwright_tensor_io::Destination;
+use serde_json::{Value, json};
+
+use crate::batches::{Batch, Float, Precision, perform};
+use crate::input::{Extents, Source, safetensors_destination};
+use crate::session::{Session, Summary, Usage};
+use crate::shapes::triples;
+
+/// The batches and orders of GPU MODE's eigh ranking, and two more.
+const BENCHMARK: [[usize; 2]; 8] =
+    [[20, 32], [4096, 32], [40, 176], [40, 352], [640, 512], [60, 1024], [8, 2048], [1, 4096]];
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    source: Source,
+    /// Write `eigenvalues` and `eigenvectors` to this safetensors file; the values alone may go to npy
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// Read the upper triangle, and not the lower
+    #[arg(long)]
+    upper: bool,
+    /// Give the eigenvalues alone
+    #[arg(long)]
+    values_only: bool,
+    #[command(flatten)]
+    precision: Precision,
+    /// Measure the errors in f64, and fail if they pass the bound
+    #[arg(long)]
+    check: bool,
+}
+
+impl Arguments {
+    pub(crate) fn run(self, session: &Session) -> Result<()> {
+        let destination = self.output.as_ref().map(|path| match self.values_only {
+            true => Ok(Destination::new(path)?),
+            false => safetensors_destination(path, "the eigenvalues and eigenvectors"),
+        });
+        let (destination, file) = (destination.transpose()?, self.source.open(self.output.as_ref())?);
+        let a = self.source.tensor(&file)?;
+        match self.precision.of(&[&a]) {
+            ElementType::F64 => self.solve::<f64>(session, &Batch::of(&a)?, destination),
+            _ => self.solve::<f32>(session, &Batch::of(&a)?, destination),
+        }
+    }
+
+    fn solve<T: Float>(
+        &self,
+        session: &Session,
+        a: &Batch<T>,
+        destination: Option<Destination>,
+    ) -> Result<()> {
+        let (triangle, n) = (if self.upper { Triangle::Upper } else { Triangle::Lower }, a.shape.rows);
+        let eigh = Eigh::new(a.shape).with_triangle(triangle).with_element(T::TYPE);
+        // The values cannot be checked without their vectors.
+        let eigh = if self.values_only && !self.check { eigh.values_only() } else { eigh };
+        eigh.check()?;
+        let device = session.open(|| Device::for_operation(&eigh))?;
+        let mut summary = Summary::new(session, &device);
+        summary.add("shape", format_args!("{} in {}", a.shape, T::TYPE), [&a.leading[..], &[n, n]].concat());
+        let arrays = summary.timed(|| perform(&device, &eigh, &[&a.data], &()))?.arrays;
+
+        let errors = self.check.then(|| worst_errors(n, triangle, &a.data, &arrays[0], &arrays[1]));
+        let passed = errors.is_none_or(|errors| errors.are_within_bound(n));
+        if let Some((text, json)) = errors.map(|errors| described(errors, n)) {
+            summary.add("check", format_args!("{}: {text}", if passed { "passed" } else { "FAILED" }), json);
+        }
+        if let Some(destination) = destination.filter(|_| passed) {
+            let mut tensors = vec![a.result("eigenvalues", &[n], &arrays[0])?];
+            if !self.values_only {
+                tensors.push(a.result("eigenvectors", &[n, n], &arrays[1])?);
+            }
+            destination.write(&tensors)?;
+            summary.wrote(destination.path());
+        }
+        summary.finish();
+        ensure!(passed, "the result is outside the error bound, and was not written");
+        Ok(())
+    }
+}
+
+/// Those of a batch of row-major matrices of order `n`.
+pub(crate) fn worst_errors<T: Real>(
+    n: usize,
+    triangle: Triangle,
+    a: &[T],
+    values: &[T],
+    vectors: &[T],
+) -> Errors {
+    let of_matrix = |((a, values), vectors): ((&[T], _), _)| {
+        let place = |at: usize| if triangle == Triangle::Upper { at % n * n + at / n } else { at };
+        errors(&(0..n * n).map(|at| a[place(at)].into()).collect::<Vec<_>>(), values, vectors)
+    };
+    let side = n.max(1);
+    let matrices = a.chunks(side * side).zip(values.chunks(side)).zip(vectors.chunks(side * side));
+    matrices.map(of_matrix).fold(Errors::default(), Errors::max)
+}
+
+/// In words, and as JSON.
+pub(crate) fn described(errors: Errors, n: usize) -> (String, Value) {
+    let (Errors { residual, orthogonality, .. }, bound) = (errors, bound(n));
+    (
+        format!("residual {residual:.1} and orthogonality {orthogonality:.1}, of {bound:.0} eps"),
+        json!({
+            "passed": errors.are_within_bound(n),
+            "residual_eps": residual,
+            "orthogonality_eps": orthogonality,
+            "bound_eps": bound,
+        }),
+    )
+}
+
+/// What `bench` and `warm` work on.
+#[derive(clap::Args)]
+pub(crate) struct Shapes {
+    /// BATCHxNxN; repeat it for more. The default is the benchmark's shapes
+    #[arg(long)]
+    shape: Vec<Extents>,
+}
+
+impl Shapes {
+    pub(crate) fn operations(&self) -> Result<Vec<Eigh>> {
+        let given = triples(&self.shape, "BATCHxNxN")?;
+        ensure!(given.iter().all(|[_, m, n]| m == n), Usage("--shape takes BATCHxNxN, with N twice".into()));
+        let shapes = if given.is_empty() { BENCHMARK.map(|[batch, n]| [batch, n, n]).into() } else { given };
+        Ok(shapes.into_iter().map(Eigh::new).collect())
+    }
+}
