@@ -33,7 +33,7 @@ def time_matmul(shape: Shape, peer: bool) -> Row:
     a = torch.randn(m, k, device=timing.DEVICE, dtype=torch.bfloat16)
     codes, scales = mxfp4.quantize(torch.randn(n, k, device=timing.DEVICE))
     layers = [mxfp4.Weights(codes, scales) for _ in range(min(max(WALKED_BYTES // codes.numel(), 4), 256))]
-    kinds: dict[str, Literal["mxfp4", "bf16"]] = {"w4a4": "mxfp4", "w4a16": "bf16"}
+    kinds: dict[str, Literal["mxfp4", "fp8", "bf16"]] = {"w4a4": "mxfp4", "w4a8": "fp8", "w4a16": "bf16"}
     row = {
         name: timing.replayed([partial(mxfp4.matmul, a, layer, activations=kind) for layer in layers])
         for name, kind in kinds.items()

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import geqrf, lstsq, qr
+from .. import geqrf, linalg, lstsq, qr
 from . import timing
 from .timing import WALKED_BYTES, Call, Row, Shape
 
@@ -21,6 +21,7 @@ EXPLICIT_SHAPES = [
     (1, 1_000_000, 64),
     *((1, n, n) for n in (768, 2304, 3072, 8192)),
 ]
+GRADIENT_SHAPES = [(4096, 12, 12), (64, 256, 256)]
 
 
 def column_error(a: Tensor, factors: Sequence[Tensor]) -> float:
@@ -55,6 +56,17 @@ def time_explicit(shape: Shape, peer: bool) -> Row:
     a = torch.randn(shape, device=timing.DEVICE)
     ours: dict[str, Call] = {"qr": lambda: qr(a), "geqrf": lambda: geqrf(a)}
     return each(ours | {"torch qr": lambda: torch.linalg.qr(a), "torch geqrf": lambda: torch.geqrf(a)}, peer)
+
+
+def time_gradient(shape: Shape, peer: bool) -> Row:
+    """Forward and backward together, with a gradient for both Q and R."""
+    a = torch.randn(shape, device=timing.DEVICE, requires_grad=True)
+    of_factors = [torch.randn_like(x) for x in qr(a.detach())]
+
+    def both(factor: Callable[[Tensor], Any]) -> object:
+        return torch.autograd.grad(factor(a), a, of_factors)
+
+    return each({"qr": partial(both, linalg.qr), "torch": partial(both, torch.linalg.qr)}, peer)
 
 
 def time_lstsq(shape: Shape, peer: bool) -> Row:
