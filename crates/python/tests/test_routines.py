@@ -180,7 +180,7 @@ def test_bad_input_is_named(normal):
         (lambda: kernwright.qr(a.int()), TypeError, "not int32"),
         (lambda: kernwright.qr([[1.0]]), TypeError, r"a\[0\] must be"),
         (lambda: kernwright.qr([a[0, 0], a[0, 0]]), ValueError, r"not \(4,\)"),
-        (lambda: kernwright.qr(a.clone().requires_grad_()), RuntimeError, "needs a gradient"),
+        (lambda: kernwright.pivoted_qr(a.clone().requires_grad_()), RuntimeError, "needs a gradient"),
         (lambda: kernwright.orgqr(h.half(), tau.half()), TypeError, "not float16"),
         (lambda: kernwright.orgqr(h, tau[:1]), ValueError, "does not go with"),
         (lambda: kernwright.orgqr(h, normal(2, 5)), ValueError, "at most 4 reflectors"),

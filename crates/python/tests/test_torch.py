@@ -65,6 +65,17 @@ def test_matmul(normal, leading):
         torch.testing.assert_close(c.double(), used.double() @ wide.T, rtol=2**-8, atol=1e-4)
 
 
+def test_matmul_with_fp8_activations(normal):
+    a, plain = normal(70, 256, dtype=torch.bfloat16), mxfp4.quantize(normal(50, 256))
+    a *= 2.0 ** torch.arange(-35, 35, device=a.device)[:, None]
+    scale, wide = 2 ** (a.double().abs().amax(1, True).log2().floor() - 7), mxfp4.dequantize(*plain).double()
+    used = (a / scale).to(torch.float8_e4m3fn).double() * scale
+    c, expected = mxfp4.matmul(a, mxfp4.Weights(*plain), activations="fp8"), used @ wide.T
+    # Hopper's FP8 tensor cores round their sums.
+    sums = (2**-6 if a.is_cuda else 2**-20) * (used.abs() @ wide.abs().T)
+    assert ((c - expected).abs() <= 2**-8 * expected.abs() + sums).all()
+
+
 def test_the_aiter_example(normal):
     a, b = normal(3, 256, dtype=torch.bfloat16), normal(256, 256)
     codes, scales = mxfp4.quantize(b)

@@ -98,9 +98,11 @@ def test_a_model_is_quantised_as_it_loads_and_generates_saves_and_loads_again(ki
     again = AutoModelForCausalLM.from_pretrained(tmp_path / "b", device_map=device)
     torch.testing.assert_close(again.state_dict(), model.state_dict(), rtol=0, atol=0)
     assert torch.equal(logits(again), logits(model))
-    assert not torch.equal(
-        logits(load(tmp_path / "b", activations="mxfp4", device_map=device)), logits(model)
+    w4a8, w4a4 = (
+        torch.dist(logits(load(tmp_path / "b", activations=mode, device_map=device)), logits(model))
+        for mode in ("fp8", "mxfp4")
     )
+    assert 0 < w4a8 < w4a4 / 2
 
 
 @pytest.mark.parametrize(
@@ -182,7 +184,7 @@ UP = "model.layers.1.mlp.experts.gate_up_proj"
         (without(f"{UP}_blocks", f"{UP}_scales"), "lacks .*1.mlp.experts.gate_up_proj$"),
         (
             without("0.self_attn.q_proj.weight_scales"),
-            "lacks .*q_proj.weight and has the extra .*weight_blocks",
+            "q_proj.weight. is codes that lack their scales",
         ),
         (without("model.norm.weight"), "lacks model.norm.weight"),
         (lambda state: state | {"model.more": torch.ones(1)}, "extra model.more"),

@@ -1,4 +1,4 @@
-"""Finds the module that serves an array: `_numpy` or `_torch`, which have the same functions."""
+"""Finds the module that serves an array: `_numpy`, `_torch` or `_dlpack`, which have the same functions."""
 
 import sys
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -40,8 +40,26 @@ def library(array: object, name: str) -> Any:
         return torch_library() if _torch is None else _torch
     if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
         return _numpy
-    hint = "; torch.from_dlpack shares it with no copy" if hasattr(array, "__cuda_array_interface__") else ""
-    raise TypeError(f"{name} must be a torch.Tensor or a numpy.ndarray, not {type(array).__name__}{hint}")
+    if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
+        from . import _dlpack
+
+        return _dlpack.library(array, name)
+    raise TypeError(
+        f"{name} must be a DLPack array, a torch.Tensor or a numpy.ndarray, not {type(array).__name__}"
+    )
+
+
+def written(results: Any, out: Any) -> Any:
+    """Copies one result, or a tuple of them, to `out`. It returns the same kind of thing, made of `out`."""
+    if isinstance(results, list):
+        raise TypeError("a list of matrices takes no out=")
+    if not isinstance(results, tuple):
+        library(results, "the result").write([results], [out])
+        return out
+    if not isinstance(out, list | tuple) or len(out) != len(results):
+        raise TypeError(f"out must be a tuple of {len(results)}")
+    library(results[0], "the result").write(results, out)
+    return type(results)(*out) if hasattr(results, "_make") else type(results)(out)
 
 
 def as_bytes(codes: Array, scales: Array) -> tuple[Any, Array, Array]:

@@ -26,6 +26,7 @@ class Dense(Operation):
     # A plan may own a CUDA graph, where other operations' are a few hundred bytes.
     plans_kept = 256
     walks_strides = True
+    is_batched = True
 
     def native(self) -> _native.Dense:
         """Its description, from the `batch` or `vectors` of each operand."""
@@ -50,11 +51,13 @@ class Batch(NamedTuple):
     strides: tuple[int, int, int]
 
 
-def check(a: Any, allowed: Sequence[str]) -> str:
+def check(a: Any, allowed: Sequence[str], name: str = "a") -> str:
     """Checks the first operand, and returns the type of the results."""
-    dtype = _checks.dtype(a.dtype, allowed, "a")
+    if (found := _checks.type_name(a.dtype)).startswith("complex"):
+        raise TypeError(f"{name} must be real, not {found}: complex matrices are not supported yet")
+    dtype = _checks.dtype(a.dtype, allowed, name)
     if a.ndim < 2:
-        raise ValueError(f"a must have shape (..., m, n), not {tuple(a.shape)}")
+        raise ValueError(f"{name} must have shape (..., m, n), not {tuple(a.shape)}")
     return "float64" if dtype == "float64" else "float32"
 
 
@@ -85,6 +88,17 @@ def least(m: Any, n: Any) -> Any:
 def matrices(leading: Sequence[int], rows: int, columns: int, dtype: str) -> Result:
     """A result that holds matrices. Those of a tensor are column-major, as torch's own are."""
     return Result((*leading, rows, columns), dtype, column_major=True)
+
+
+def identity(beside: Any, rows: int, columns: int) -> Any:
+    """A matrix with ones on its diagonal for each one of the tensor `beside`. They share their memory."""
+    one = sys.modules["torch"].eye(rows, columns, dtype=beside.dtype, device=beside.device)
+    return one.expand(*beside.shape[:-2], rows, columns)
+
+
+def padded(x: Any, *, columns: int) -> Any:
+    """The tensor `x`, with zeros to its right up to so many `columns`."""
+    return sys.modules["torch"].nn.functional.pad(x, (0, columns - x.shape[-1]))
 
 
 def batch(x: Any) -> Batch:

@@ -46,10 +46,13 @@ def groups(
     """Sorts `matrices` into batches. `enclosing` gives the shape that serves two others, if one can."""
     kinds: dict[object, dict[Shape, list[int]]] = {}
     for index, x in enumerate(matrices):
-        kind = (library(x, f"a[{index}]"), x.dtype, getattr(x, "device", None))
+        library(x, f"a[{index}]")
+        kind = (type(x), x.dtype, getattr(x, "device", None))
         if x.ndim < 2:
             raise ValueError(f"a[{index}] must have shape (..., m, n), not {tuple(x.shape)}")
         kinds.setdefault(kind, {}).setdefault(tuple(x.shape), []).append(index)
+    # Padding makes R singular, and its derivative NaN.
+    may_pad = may_pad and not any(library(x, "a").are_differentiated(x) for x in matrices)
     found: list[Group] = []
     for shapes in kinds.values():
         paddable: list[Group] = []

@@ -18,7 +18,7 @@ from ._arrays import as_bytes
 from ._checks import BLOCK
 from ._ops.mxfp4_convert import ConvertOp
 
-Activations: TypeAlias = Literal["bf16", "mxfp4"]
+Activations: TypeAlias = Literal["bf16", "fp8", "mxfp4"]
 Shape: TypeAlias = tuple[int, ...]
 Pair: TypeAlias = tuple[Tensor, Tensor]
 
@@ -202,7 +202,7 @@ def check_settings(activations: str, rule: str) -> None:
 
 def narrowed(
     x: Tensor, activations: Activations
-) -> tuple[Tensor, Literal["bf16", "f16", "mxfp4"], torch.dtype]:
+) -> tuple[Tensor, Literal["bf16", "f16", "fp8", "mxfp4"], torch.dtype]:
     """A module's input as the kernels take it, their `activations`, and the type of the module's output."""
     if x.dtype not in _INPUT_TYPES:
         _checks.dtype(x.dtype, (*_checks.FLOATS, "float64"), "the input")

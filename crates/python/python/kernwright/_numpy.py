@@ -1,6 +1,7 @@
 """Runs operations on NumPy arrays."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -69,6 +70,23 @@ def strides(array: Array) -> tuple[int, ...]:
 
 def needs_gradient(*operands: object) -> bool:
     return False
+
+
+are_differentiated = needs_gradient
+
+
+def scalar_operand(value: Any, beside: Array) -> None:
+    return None
+
+
+def write(results: Sequence[Array], out: Sequence[Any]) -> None:
+    for x, target in zip(results, out, strict=True):
+        if not isinstance(target, np.ndarray):
+            raise _checks.mixed_libraries("the input", "a NumPy array", "out")
+        if target.shape != x.shape:
+            raise ValueError(f"out must have shape {x.shape}, not {target.shape}")
+    for x, target in zip(results, out, strict=True):
+        np.copyto(target, x)
 
 
 def pad_rows(x: Array, rows: int) -> Array:

@@ -10,7 +10,7 @@ A CUDA call that finds its plan makes no instance, and so runs none of the opera
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias, dataclass_transform
 
 from numpy.typing import NDArray
@@ -44,6 +44,16 @@ class Result(NamedTuple):
     dtype: str
     column_major: bool = False
     """The order of a tensor's last two axes. NumPy's are always row-major."""
+
+
+class Rows(NamedTuple):
+    """The parts of an operation that have the rows of its first operand.
+
+    If those operands are multiplied by an orthogonal matrix, so are those results, and the others stay.
+    """
+
+    operands: tuple[str, ...]
+    results: tuple[int, ...] = ()
 
 
 class Gpu(NamedTuple):
@@ -87,6 +97,10 @@ class Operation:
     """Whether its results are integers, so that an operand which needs a gradient loses none."""
     differentiable: ClassVar[tuple[str, ...]] = ()
     """The operands that `gradients` serves. Any other that needs a gradient is an error."""
+    keeps_results: ClassVar[bool] = False
+    """Whether its derivatives read its results."""
+    is_batched: ClassVar[bool] = False
+    """Whether its operands and results all have the same leading axes, along which it works apart."""
 
     # These follow from the fields: their names, and the positions of each kind.
     fields: ClassVar[tuple[str, ...]]
@@ -133,10 +147,23 @@ class Operation:
         """
         raise NotImplementedError
 
+    def rows(self) -> Rows:
+        """What lets it work on matrices whose rows are spread over ranks."""
+        raise ValueError(f"{self.name} takes a DTensor that is sharded by batch, but not by rows")
+
     def kept(self) -> Sequence[str]:
-        """The tensors that `gradients` reads. The others are None there, and are not kept alive for it."""
+        """The tensors that its derivatives read. The others are None there, and are not kept alive."""
         return [self.fields[at] for at in self.tensors]
 
-    def gradients(self, *of_results: Any) -> dict[str, Any]:
-        """The gradients of the `differentiable` operands by name, from those of the results."""
+    def gradients(
+        self, results: Sequence[Any], of_results: Sequence[Any], needed: Collection[str]
+    ) -> dict[str, Any]:
+        """The gradients of at least the `needed` operands, by name, from those of the results.
+
+        This and `tangents` are written in differentiable calls, from which higher derivatives follow.
+        """
         raise NotImplementedError
+
+    def tangents(self, results: Sequence[Any], of_operands: Mapping[str, Any]) -> Sequence[Any]:
+        """The forward derivatives of the results, from those of the operands. Integers have None."""
+        raise RuntimeError(f"an operand needs a gradient in forward mode, which {self.name} does not have")

@@ -5,7 +5,10 @@ Everything else, and anything that a compiler or tracer may be watching, goes th
 kernel for CUDA tensors, one that hands CPU tensors to `_numpy`, and one that only gives the results' shapes.
 """
 
+import sys
+import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +19,13 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from . import _checks, _cuda, _numpy
+from . import _autograd, _checks, _cuda, _numpy
 from ._cuda import Arguments
 from ._operation import OPERATIONS, TORCH_OPS, Operation, TorchOp
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+# Such a tensor, from `autograd.grad(is_grads_batched=True)`, looks plain until its memory is asked for.
+_is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 _LAUNCH = {operation: _cuda.launcher(operation) for operation in OPERATIONS}
 
 
@@ -34,7 +39,12 @@ def call(operation: type[Operation], device: str | None, *arguments: Any) -> Seq
         except Exception:
             # The plan refuses weights that are no tensors of its device, but cannot name them.
             _check(operation, device, arguments)
-            raise
+            if not any(isinstance(x, Tensor) and _is_legacy_batched(x) for x in arguments):
+                raise
+    if operation.is_batched and _are_sharded(arguments):
+        from . import _sharded
+
+        return _sharded.call(operation(*arguments), partial(call, operation, device))
     _check(operation, device, arguments)
     if operation.detaches:
         arguments = tuple(x.detach() if isinstance(x, Tensor) else x for x in arguments)
@@ -75,6 +85,44 @@ def needs_gradient(*operands: object) -> bool:
     return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in operands)
 
 
+are_differentiated = _autograd.are_differentiated
+
+
+def scalar_operand(value: Any, beside: Tensor) -> Tensor | None:
+    """A number as an operand of the results' type, if it has a gradient or varies in a compiled program."""
+    if isinstance(value, Tensor):
+        if not (are_differentiated(value) or is_dynamo_compiling()):
+            return None
+    elif (
+        not is_dynamo_compiling()
+        or value == 0
+        or torch.fx.experimental.symbolic_shapes.has_static_value(value)
+    ):
+        return None
+    real = torch.float64 if beside.dtype is torch.float64 else torch.float32
+    # `new_full` would be compiled again for each value.
+    return (beside.new_ones((), dtype=real) * value).to(real)
+
+
+def write(results: Sequence[Tensor], out: Sequence[Any]) -> None:
+    """Copies `results` to `out` by torch's rules: a tensor is resized, and may be of a wider kind of type."""
+    for x, target in zip(results, out, strict=True):
+        if not isinstance(target, Tensor):
+            raise _checks.mixed_libraries("the input", "a torch tensor", "out")
+        if needs_gradient(x, target):
+            raise RuntimeError("a call with out= has no gradient, but an argument needs one")
+        if target.device != x.device:
+            raise ValueError(f"out must be on {x.device} with the input, not on {target.device}")
+        if x.is_floating_point() and not (target.is_floating_point() or target.is_complex()):
+            raise TypeError(f"out is {type_name(target.dtype)}, which cannot hold {type_name(x.dtype)}")
+    for x, target in zip(results, out, strict=True):
+        if target.shape != x.shape:
+            if target.numel():
+                warnings.warn(f"out was resized from {tuple(target.shape)} to {tuple(x.shape)}", stacklevel=4)
+            target.resize_(x.shape)
+        target.copy_(x)
+
+
 def pad_rows(x: Tensor, rows: int) -> Tensor:
     return torch.nn.functional.pad(x, (0, 0, 0, rows)) if rows else x
 
@@ -87,7 +135,7 @@ def _is_direct(x: Tensor, device: str | None) -> bool:
         and type(x) is Tensor
         and x.is_cuda
         and x.layout is strided
-        and not (x.requires_grad or x.is_neg() or x.is_nested)
+        and not ((x.requires_grad and torch.is_grad_enabled()) or x.is_neg() or x.is_nested)
         and forward_ad._current_level < 0
         and not _len_torch_dispatch_stack()
         and not _are_functorch_transforms_active()
@@ -106,6 +154,11 @@ def _are_plain(operation: type[Operation], arguments: Arguments) -> bool:
         if (x.requires_grad and torch.is_grad_enabled()) or x.is_neg() or x.is_nested:
             return False
     return True
+
+
+def _are_sharded(arguments: Arguments) -> bool:
+    distributed = sys.modules.get("torch.distributed.tensor")
+    return distributed is not None and any(isinstance(x, distributed.DTensor) for x in arguments)
 
 
 def _check(operation: type[Operation], device: str | None, arguments: Arguments) -> None:
@@ -127,14 +180,18 @@ def _check(operation: type[Operation], device: str | None, arguments: Arguments)
             raise ValueError(f"{first_name} must be on {x.device} with the weights, not on {first.device}")
         if x.device != first.device:
             raise ValueError(f"{name} must be on {first.device} with {first_name}, not on {x.device}")
-        unpack: Any = forward_ad.unpack_dual
-        has_tangent = forward_ad._current_level >= 0 and unpack(x).tangent is not None
-        is_lost = has_tangent or (needs_gradient(x) and name not in operation.differentiable)
-        if is_lost and not operation.detaches:
+        if name in operation.differentiable or operation.detaches:
+            continue
+        if needs_gradient(x) or (forward_ad._current_level >= 0 and _has_tangent(x)):
             raise RuntimeError(
                 f"{name} needs a gradient, which this operation does not have; "
                 f"pass {name}.detach(), or call it under torch.no_grad()"
             )
+
+
+def _has_tangent(x: Tensor) -> bool:
+    unpack: Any = forward_ad.unpack_dual
+    return unpack(x).tangent is not None
 
 
 def _array(x: Tensor) -> NDArray[Any]:
@@ -184,22 +241,20 @@ def _kernel(op: TorchOp, give: Callable[[Operation, str | None], Sequence[Tensor
     return kernel
 
 
-def _differentiate(definition: Any, op: TorchOp, operation: type[Operation]) -> None:
-    def keep(ctx: Any, inputs: Arguments, output: object) -> None:
-        kept = _build(op, inputs).kept()
-        ctx.save_for_backward(
-            *(inputs[at] if operation.fields[at] in kept else None for at in operation.tensors)
-        )
-        ctx.settings = [None if at in operation.tensors else x for at, x in enumerate(inputs)]
-
-    def backward(ctx: Any, *of_results: Tensor) -> tuple[Tensor | None, ...]:
-        tensors = dict(zip(operation.tensors, ctx.saved_tensors, strict=True))
-        work = _build(op, [tensors.get(at, x) for at, x in enumerate(ctx.settings)])
-        gradients = work.gradients(*of_results)
-        needed = enumerate(ctx.needs_input_grad)
-        return tuple(gradients[operation.fields[at]] if is_needed else None for at, is_needed in needed)
-
-    definition.register_autograd(backward, setup_context=keep)
+def _mapped(operation: type[Operation], info: Any, axes: Sequence[Any], *given: Any) -> tuple[Any, int]:
+    """The vmap rule of a batched operation: the mapped axis becomes the first of the leading ones."""
+    where, arguments = given[-1], list(given[:-1])
+    members = arguments.copy()
+    for at in operation.tensors:
+        if (x := given[at]) is not None:
+            arguments[at] = (
+                x.expand(info.batch_size, *x.shape) if axes[at] is None else x.movedim(axes[at], 0)
+            )
+            members[at] = torch.empty(arguments[at].shape[1:], dtype=x.dtype, device="meta")
+    # Vectors must not pass for a matrix once they are stacked.
+    operation(*members).results()
+    results = call(operation, where, *arguments)
+    return results[0] if operation.outputs == 1 else tuple(results), 0
 
 
 def _register(name: str, op: TorchOp) -> Callable[..., Any]:
@@ -211,10 +266,12 @@ def _register(name: str, op: TorchOp) -> Callable[..., Any]:
         schema=op.schema,
     )
     definition.register_fake(_kernel(op, _describe))
+    overload: Callable[..., Any] = getattr(torch.ops.kernwright, name).default
     for operation in OPERATIONS:
         if operation is op.build and operation.differentiable:
-            _differentiate(definition, op, operation)
-    overload: Callable[..., Any] = getattr(torch.ops.kernwright, name).default
+            _autograd.register(overload, operation, partial(_build, op))
+        if operation is op.build and operation.is_batched:
+            definition.register_vmap(partial(_mapped, operation))
     return overload
 
 

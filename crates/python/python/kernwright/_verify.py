@@ -36,7 +36,7 @@ def verify(
             plans.cache_clear()
 
     reports = json.loads(ran.stdout or "null")
-    if not isinstance(reports, list) or not reports:
+    if not isinstance(reports, list) or not reports or (ran.returncode and not reports[0]["failed"]):
         raise RuntimeError(
             f"`kernwright verify` ended with status {ran.returncode}; its standard error says why"
         )

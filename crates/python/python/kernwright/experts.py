@@ -96,7 +96,7 @@ def grouped_matmul(
     *,
     swiglu: SwiGlu | None = None,
     dtype: Any = None,
-    activations: Literal["bf16", "f16", "mxfp4"] = "bf16",
+    activations: Literal["bf16", "f16", "fp8", "mxfp4"] = "bf16",
     rule: Rule = "even",
     device: str | None = None,
 ) -> Array:
@@ -121,7 +121,7 @@ def layer(
     *,
     swiglu: SwiGlu = SwiGlu(),  # noqa: B008 (it cannot be changed)
     dtype: Any = None,
-    activations: Literal["bf16", "f16", "mxfp4"] = "bf16",
+    activations: Literal["bf16", "f16", "fp8", "mxfp4"] = "bf16",
     rule: Rule = "even",
     device: str | None = None,
 ) -> Array:

@@ -113,15 +113,15 @@ def matmul(
     a: Array,
     weights: Weights[Array],
     *,
-    activations: Literal["mxfp4", "bf16", "f16"] = "mxfp4",
+    activations: Literal["mxfp4", "bf16", "f16", "fp8"] = "mxfp4",
     rule: Rule = "even",
     reproducible: bool = False,
     device: str | None = None,
 ) -> Array:
     """Multiplies `a` (..., K) by the transpose of `weights`, giving (..., N) of the same type.
 
-    With `activations` "mxfp4", bfloat16 `a` is first quantised by `rule`. With "bf16" or "f16", `a` is
-    of that type and is used as it is.
+    With `activations` "mxfp4", bfloat16 `a` is first quantised by `rule`, and with "fp8" to E4M3 under a
+    power of two for each row. With "bf16" or "f16", `a` is of that type and is used as it is.
     With `reproducible`, a row gives the same bits whatever rows come with it.
     """
     if not isinstance(weights, Weights):

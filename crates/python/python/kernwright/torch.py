@@ -1,9 +1,9 @@
 """Modules for PyTorch with frozen MXFP4 weights.
 
 Their `state_dict`s and pickles hold plain MXFP4, under the names that `kernwright quantize` writes: a
-matrix `X` is `X_blocks` and `X_scales`. An input is rounded to bfloat16 unless it is float16, and with
-`activations` "mxfp4" it is then quantised by `rule`. The output has the input's type, and passes a gradient
-back to it.
+matrix `X` is `X_blocks` and `X_scales`. An input is rounded to bfloat16 unless it is float16. With
+`activations` "fp8" it is then quantised to E4M3, and with "mxfp4" by `rule`. The output has the input's type,
+and passes a gradient back to it.
 """
 
 from collections.abc import Callable

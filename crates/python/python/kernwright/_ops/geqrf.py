@@ -3,7 +3,7 @@
 from typing import Any, overload
 
 from .. import _dense, _lists, _native
-from .._arrays import Array, library
+from .._arrays import Array, library, written
 from .._operation import Operand, Result
 from .._qr import Accuracy, Geqrf
 
@@ -12,7 +12,12 @@ _LISTS = (list, tuple)
 
 @overload
 def geqrf(
-    a: Array, *, accuracy: Accuracy = ..., reproducible: bool = ..., device: str | None = ...
+    a: Array,
+    *,
+    accuracy: Accuracy = ...,
+    reproducible: bool = ...,
+    device: str | None = ...,
+    out: tuple[Array, Array] | None = ...,
 ) -> Geqrf[Array]: ...
 @overload
 def geqrf(
@@ -23,7 +28,12 @@ def geqrf(
     device: str | None = ...,
 ) -> list[Geqrf[Array]]: ...
 def geqrf(
-    a: Any, *, accuracy: Accuracy = "full", reproducible: bool = False, device: str | None = None
+    a: Any,
+    *,
+    accuracy: Accuracy = "full",
+    reproducible: bool = False,
+    device: str | None = None,
+    out: Any = None,
 ) -> Any:
     """Factors `a` (..., m, n), as `torch.geqrf` does. bfloat16 and float16 give float32.
 
@@ -32,9 +42,11 @@ def geqrf(
     "cpu", with an optional ":N". A list of matrices gives a list, as in `qr`.
     """
     if isinstance(a, _LISTS):
-        return _each(a, accuracy, reproducible, device)
-    h, tau = library(a, "a").call(GeqrfOp, device, a, accuracy, reproducible)
-    return Geqrf(h, tau)
+        factors: Any = _each(a, accuracy, reproducible, device)
+    else:
+        h, tau = library(a, "a").call(GeqrfOp, device, a, accuracy, reproducible)
+        factors = Geqrf(h, tau)
+    return factors if out is None else written(factors, out)
 
 
 def _each(a: Any, accuracy: Accuracy, reproducible: bool, device: str | None) -> list[Geqrf[Any]]:

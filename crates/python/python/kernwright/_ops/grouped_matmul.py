@@ -1,6 +1,7 @@
 """Each expert's consecutive rows times the transpose of its prepacked weights, with an epilogue."""
 
 import math
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,9 @@ class GroupedMatmulOp(Operation, name="grouped_matmul"):
     def kept(self) -> list[str]:
         return ["counts", "codes", "scales", *([] if self.swiglu is None else ["a", "bias"])]
 
-    def gradients(self, *of_results: Any) -> dict[str, Any]:
+    def gradients(
+        self, results: Sequence[Any], of_results: Sequence[Any], needed: Collection[str]
+    ) -> dict[str, Any]:
         from .. import _expert_gradients
 
         (of_sums,), (_, n, k) = of_results, self.shape

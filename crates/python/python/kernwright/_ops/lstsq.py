@@ -1,15 +1,16 @@
 """Least squares by QR."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, overload
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from .. import _checks, _dense, _lists, _native
 from .._arrays import Array, library
+from .._fit import Fit
 from .._lists import Shape
-from .._operation import Operand, OptionalOperand, Result
+from .._operation import Operand, OptionalOperand, Result, Rows
 from .._qr import Lstsq
 
 # The ridges that an operand of float32 holds to its full precision.
@@ -25,6 +26,7 @@ def lstsq(
     rcond: float | None = ...,
     reproducible: bool = ...,
     device: str | None = ...,
+    driver: Literal["gels"] | None = ...,
 ) -> Lstsq[Array]: ...
 @overload
 def lstsq(
@@ -35,6 +37,7 @@ def lstsq(
     rcond: float | None = ...,
     reproducible: bool = ...,
     device: str | None = ...,
+    driver: Literal["gels"] | None = ...,
 ) -> list[Lstsq[Array]]: ...
 def lstsq(
     a: Any,
@@ -44,6 +47,7 @@ def lstsq(
     rcond: float | None = None,
     reproducible: bool = False,
     device: str | None = None,
+    driver: Literal["gels"] | None = None,
 ) -> Any:
     """Minimises |A x - b|^2 + ridge |x|^2, or finds the least x that solves a wide system.
 
@@ -53,14 +57,20 @@ def lstsq(
     `status`, which stays on the device. The default is 32 epsilon.
 
     Lists of systems, of any sizes, give a list, and share batches as in `qr`.
+    `driver` is there for calls that were written for torch.
     """
+    if driver not in (None, "gels"):
+        raise ValueError(f'driver must be "gels", not {driver!r}; least_norm takes a matrix of any rank')
     if isinstance(a, list | tuple):
-        return _each(a, b, ridge=float(ridge), rcond=rcond, reproducible=reproducible, device=device)
+        return _each(a, b, ridge=ridge, rcond=rcond, reproducible=reproducible, device=device)
     module, has_one_side = library(a, "a"), is_vector(a, b)
     operands = [a, b[..., None] if has_one_side else b]
-    if getattr(ridge, "ndim", 0):
-        operands.append(ridge[..., None, None])
-        ridge = 0.0
+    if not isinstance(ridge, float | int) and getattr(ridge, "ndim", 0):
+        operands, ridge = [*operands, ridge[..., None, None]], 0.0
+    elif (varying := module.scalar_operand(ridge, a)) is not None:
+        # Narrow operands are widened, since their type would round the ridge.
+        operands = [x.to(varying.dtype) if b.dtype == a.dtype else x for x in operands]
+        operands, ridge = [*operands, varying[None, None]], 0.0
     matrices, sides, *ridges = _dense.broadcast(*operands)
     ridge = float(ridge)
     # As an operand, a new value needs no new plan. But it would keep a shared `a` from being factored once.
@@ -99,6 +109,9 @@ class LstsqOp(_dense.Dense, name="lstsq", outputs=3):
     rcond: float | None
     reproducible: bool
 
+    differentiable = ("a", "b", "ridges")
+    keeps_results = True
+
     def results(self) -> list[Result]:
         results = fit_results(self.a, self.b)
         if self.ridges is not None:
@@ -112,11 +125,33 @@ class LstsqOp(_dense.Dense, name="lstsq", outputs=3):
         ridges = None if self.ridges is None else _dense.vectors(self.ridges)
         return _native.lstsq(a, b, ridges is not None, self.ridge, self.rcond, self.reproducible)
 
+    def rows(self) -> Rows:
+        return Rows(("a", "b"))
+
+    def gradients(
+        self, results: Sequence[Any], of_results: Sequence[Any], needed: Collection[str]
+    ) -> dict[str, Any]:
+        of_a, of_b, of_ridges = self._fit(results[0]).gradients(*of_results[:2])
+        return {"a": of_a, "b": of_b, "ridges": of_ridges}
+
+    def tangents(self, results: Sequence[Any], of_operands: Mapping[str, Any]) -> list[Any]:
+        x, of_ridges = results[0], 0 if self.ridges is None else of_operands["ridges"]
+        of_a, of_b = of_operands["a"].to(x.dtype), of_operands["b"].to(x.dtype)
+        return [*self._fit(x).tangents(of_a, of_b, of_ridges), None]
+
+    def _fit(self, x: Any) -> Fit:
+        ridges = None if self.ridges is None else self.ridges.to(x.dtype)
+        if ridges is None and self.ridge:
+            ridges = x.new_full((1, 1), self.ridge)
+        return Fit.of_full_rank(self.a.to(x.dtype), self.b.to(x.dtype), x, ridges)
+
 
 def _each(a: Sequence[Any], b: Any, **settings: Any) -> list[Lstsq[Any]]:
     """A padded system is [[A, 0], [0, I]] with zeros below b, so that its rank is full if that of A is."""
     if not isinstance(b, list | tuple) or len(b) != len(a):
         raise ValueError(f"a is a list of {len(a)} matrices, so b must be a list of as many")
+    if not isinstance(settings["ridge"], float | int) and getattr(settings["ridge"], "ndim", 0):
+        raise TypeError("a list of systems takes one ridge for them all")
     results: dict[int, Lstsq[Any]] = {}
     for indices, shape in _lists.groups(a, may_pad=not settings["reproducible"], enclosing=_enclosing):
         shared = [index for index in indices if _is_simple(a[index], b[index])]

@@ -1,6 +1,7 @@
 """`mxfp4_matmul` with a bias (N,) of the rows' type, which a GPU adds in the same launch."""
 
 import math
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,5 +34,7 @@ class LinearOp(MatmulOp, name="mxfp4_linear"):
         how = (self.activations, self.rule, self.reproducible)
         return _native.plan_matmul(gpu, rows, weights, how, has_bias=True)
 
-    def gradients(self, *of_results: Any) -> dict[str, Any]:
-        return super().gradients(*of_results) | {"bias": of_results[0].sum_to_size(self.n)}
+    def gradients(
+        self, results: Sequence[Any], of_results: Sequence[Any], needed: Collection[str]
+    ) -> dict[str, Any]:
+        return super().gradients(results, of_results, needed) | {"bias": of_results[0].sum_to_size(self.n)}

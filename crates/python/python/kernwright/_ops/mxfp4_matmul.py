@@ -1,6 +1,7 @@
 """Rows (..., K) times the transpose of an MXFP4 matrix [N, K]."""
 
 import math
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -44,7 +45,9 @@ class MatmulOp(Operation, name="mxfp4_matmul"):
     def kept(self) -> list[str]:
         return ["codes", "scales"]
 
-    def gradients(self, *of_results: Any) -> dict[str, Any]:
+    def gradients(
+        self, results: Sequence[Any], of_results: Sequence[Any], needed: Collection[str]
+    ) -> dict[str, Any]:
         (of_c,), n, k = of_results, self.n, self.k
         module = library(of_c, "the gradient")
         dtype = module.float_type(decoded_type(self.activations))

@@ -2,9 +2,9 @@
 
 from .. import _dense, _native
 from .._arrays import Array, library
-from .._operation import Operand, Result
+from .._operation import Operand, Result, Rows
 from .._qr import Mode, PivotedQR
-from .qr import q_and_r
+from .qr import q_and_r, rows_of_q
 
 
 def pivoted_qr(
@@ -40,3 +40,6 @@ class PivotedQrOp(_dense.Dense, name="pivoted_qr", outputs=4):
     def native(self) -> _native.Dense:
         a = _dense.batch(self.a)
         return _native.pivoted_qr(a, self.mode, self.nonnegative, self.rcond, self.reproducible)
+
+    def rows(self) -> Rows:
+        return rows_of_q(self.mode)

@@ -1,11 +1,13 @@
 """QR with an explicit Q."""
 
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, overload
 
 from .. import _dense, _lists, _native
-from .._arrays import Array, library
-from .._operation import Operand, Result
+from .._arrays import Array, library, written
+from .._operation import Operand, Result, Rows
 from .._qr import QR, Accuracy, Mode
+from .solve_triangular import solve_triangular
 
 MODES = ("reduced", "complete", "r")
 
@@ -19,6 +21,7 @@ def qr(
     accuracy: Accuracy = ...,
     reproducible: bool = ...,
     device: str | None = ...,
+    out: tuple[Array, Array] | None = ...,
 ) -> QR[Array]: ...
 @overload
 def qr(
@@ -38,6 +41,7 @@ def qr(
     accuracy: Accuracy = "full",
     reproducible: bool = False,
     device: str | None = None,
+    out: Any = None,
 ) -> Any:
     """Factors `a` into Q and R, as `torch.linalg.qr` does. With `nonnegative`, R's diagonal is.
 
@@ -47,9 +51,18 @@ def qr(
     """
     _check_mode(mode)
     settings = (mode, bool(nonnegative), accuracy, reproducible)
-    if not isinstance(a, list | tuple):
+    if isinstance(a, list | tuple):
+        factors: Any = _each(a, device, *settings)
+    else:
         q, r = library(a, "a").call(QrOp, device, a, *settings)
-        return QR(q.reshape(0) if mode == "r" else q, r)
+        factors = QR(q.reshape(0) if mode == "r" else q, r)
+    return factors if out is None else written(factors, out)
+
+
+def _each(
+    a: Sequence[Any], device: str | None, mode: str, nonnegative: bool, accuracy: str, reproducible: bool
+) -> list[QR[Any]]:
+    settings = (mode, nonnegative, accuracy, reproducible)
     results: dict[int, QR[Any]] = {}
     for indices, shape in _lists.groups(a, may_pad=not reproducible):
         batch = _lists.gather([a[index] for index in indices], shape)
@@ -73,17 +86,29 @@ def q_and_r(a: Any, mode: str) -> list[Result]:
     return [q, _dense.matrices(leading, inner, n, real)]
 
 
+def rows_of_q(mode: str) -> Rows:
+    """The `rows` of a factorisation whose first result is Q."""
+    if mode == "complete":
+        raise ValueError('a matrix that is sharded by rows takes mode "reduced" or "r", not "complete"')
+    return Rows(("a",), results=(0,))
+
+
 def _check_mode(mode: str) -> None:
     if mode not in MODES:
         raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
 
 
 class QrOp(_dense.Dense, name="qr", outputs=2):
+    """Its derivatives need the first min(m, n) columns of A to be independent."""
+
     a: Operand
     mode: str
     nonnegative: bool
     accuracy: str
     reproducible: bool
+
+    differentiable = ("a",)
+    keeps_results = True
 
     def results(self) -> list[Result]:
         return q_and_r(self.a, self.mode)
@@ -91,3 +116,54 @@ class QrOp(_dense.Dense, name="qr", outputs=2):
     def native(self) -> _native.Dense:
         a = _dense.batch(self.a)
         return _native.qr(a, self.mode, self.nonnegative, self.accuracy, self.reproducible)
+
+    def rows(self) -> Rows:
+        return rows_of_q(self.mode)
+
+    def kept(self) -> list[str]:
+        return ["a"] if self.mode == "r" else []
+
+    def gradients(
+        self, results: Sequence[Any], of_results: Sequence[Any], needed: Collection[str]
+    ) -> dict[str, Any]:
+        (q, r), (of_q, of_r) = self._factors(results), of_results
+        k, is_wide = q.shape[-1], r.shape[-2] < r.shape[-1]
+        coupling = of_r @ r.mH if self.mode == "r" else of_r @ r.mH - q.mH @ of_q
+        if is_wide:
+            # Q is square, and turns only with the first k columns.
+            of_a = q @ _over(_hermitian(coupling) - coupling, r[..., :k].mH, upper=False)
+            return {"a": q @ of_r + _dense.padded(of_a, columns=r.shape[-1])}
+        product = q @ _hermitian(coupling)
+        return {"a": _over(product if self.mode == "r" else product + of_q, r.mH, upper=False)}
+
+    def tangents(self, results: Sequence[Any], of_operands: Mapping[str, Any]) -> list[Any]:
+        q, r = self._factors(results)
+        k, of_a = q.shape[-1], of_operands["a"].to(q.dtype)
+        scaled = _over(of_a[..., :k], r[..., :k], upper=True)
+        inside = q.mH @ scaled
+        # Q^H dQ is skew and dR / R is upper triangular, and they add up to `inside`.
+        growth = (inside + inside.mH).triu(1) + inside.diagonal(0, -2, -1).real.diag_embed()
+        of_r = (q.mH @ of_a - (inside - growth) @ r).triu() if k < r.shape[-1] else growth @ r
+        return [results[0].clone() if self.mode == "r" else scaled - q @ growth, of_r]
+
+    def _factors(self, results: Sequence[Any]) -> tuple[Any, Any]:
+        q, r = results
+        if r.shape[-2] > r.shape[-1]:
+            raise RuntimeError(
+                'the complete Q of a tall matrix is not unique, so it has no derivative; use mode="reduced"'
+            )
+        if self.mode == "r":
+            settings = ("reduced", self.nonnegative, self.accuracy, self.reproducible)
+            q, r = library(self.a, "a").call(QrOp, None, self.a, *settings)
+        return q, r
+
+
+def _hermitian(x: Any) -> Any:
+    """The Hermitian matrix that has the upper triangle of `x`."""
+    above = x.triu(1)
+    return above + above.mH + x.diagonal(0, -2, -1).real.diag_embed()
+
+
+def _over(x: Any, triangle: Any, *, upper: bool) -> Any:
+    """`x` times the inverse of `triangle`."""
+    return solve_triangular(triangle, x, upper=upper, left=False)

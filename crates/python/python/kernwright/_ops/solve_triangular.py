@@ -1,7 +1,10 @@
 """Triangular systems."""
 
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
 from .. import _dense, _native
-from .._arrays import Array, library
+from .._arrays import Array, library, written
 from .._operation import Operand, Result
 
 
@@ -13,6 +16,7 @@ def solve_triangular(
     left: bool = True,
     unitriangular: bool = False,
     device: str | None = None,
+    out: Array | None = None,
 ) -> Array:
     """The X for which A X = B, or X A = B unless `left`, as `torch.linalg.solve_triangular`.
 
@@ -21,7 +25,7 @@ def solve_triangular(
     """
     module, settings = library(a, "a"), (bool(upper), bool(left), bool(unitriangular))
     x: Array = module.call(SolveTriangularOp, device, *_dense.broadcast(a, b), *settings)[0]
-    return x
+    return x if out is None else written(x, out)
 
 
 class SolveTriangularOp(_dense.Dense, name="solve_triangular"):
@@ -33,6 +37,9 @@ class SolveTriangularOp(_dense.Dense, name="solve_triangular"):
     left: bool
     unitriangular: bool
 
+    differentiable = ("a", "b")
+    keeps_results = True
+
     def results(self) -> list[Result]:
         real = _dense.check(self.a, _dense.REALS)
         _dense.check_beside(self.a, self.b, "b", axes=2)
@@ -41,3 +48,29 @@ class SolveTriangularOp(_dense.Dense, name="solve_triangular"):
     def native(self) -> _native.Dense:
         a, b = _dense.batch(self.a), _dense.batch(self.b)
         return _native.solve_triangular(a, b, self.upper, self.left, self.unitriangular)
+
+    def kept(self) -> list[str]:
+        return ["a"]
+
+    def gradients(
+        self, results: Sequence[Any], of_results: Sequence[Any], needed: Collection[str]
+    ) -> dict[str, Any]:
+        (x,), (of_x,) = results, of_results
+        of_b = self._solve(self.a.mH, of_x, upper=not self.upper)
+        if "a" not in needed:
+            return {"b": of_b}
+        return {"a": -self._read(of_b @ x.mH if self.left else x.mH @ of_b), "b": of_b}
+
+    def tangents(self, results: Sequence[Any], of_operands: Mapping[str, Any]) -> list[Any]:
+        (x,), of_a = results, self._read(of_operands["a"])
+        return [
+            self._solve(self.a, of_operands["b"] - (of_a @ x if self.left else x @ of_a), upper=self.upper)
+        ]
+
+    def _solve(self, a: Any, b: Any, *, upper: bool) -> Any:
+        return solve_triangular(a, b, upper=upper, left=self.left, unitriangular=self.unitriangular)
+
+    def _read(self, a: Any) -> Any:
+        """The part of `a` that the solve reads."""
+        skipped = int(self.unitriangular)
+        return a.triu(skipped) if self.upper else a.tril(-skipped)

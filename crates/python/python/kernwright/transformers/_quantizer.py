@@ -37,7 +37,7 @@ class Config(QuantizationConfigMixin):
 
     With `format` "mxfp4", linear layers and experts that are still floats are quantised by `rule` as they
     load, but for heads, routers and the modules whose whole names match a pattern of `exclude`.
-    `activations` is "bf16" for W4A16, or "mxfp4" for W4A4.
+    `activations` is "bf16" for W4A16, "fp8" for W4A8, or "mxfp4" for W4A4.
     """
 
     def __init__(
