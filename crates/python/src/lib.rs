@@ -6,6 +6,7 @@
 mod checkpoint;
 mod dense;
 mod dlpack;
+mod eigh;
 mod error;
 mod experts;
 mod host;
@@ -34,6 +35,8 @@ mod native {
     use crate::checkpoint::Checkpoint;
     #[pymodule_export]
     use crate::dense::Dense;
+    #[pymodule_export]
+    use crate::eigh::eigh;
     #[pymodule_export]
     use crate::experts::{expert_layer, grouped, plan_grouped, plan_layer};
     #[pymodule_export]

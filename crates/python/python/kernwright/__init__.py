@@ -1,4 +1,4 @@
-"""Fast, accurate GPU kernels for PyTorch tensors and NumPy arrays: batched QR and MXFP4."""
+"""Fast, accurate GPU kernels for PyTorch tensors and NumPy arrays: batched QR, eigh and MXFP4."""
 
 import importlib
 import sys
@@ -9,6 +9,7 @@ from ._checkpoint import Checkpoint
 from ._native import __version__
 from ._ops import mxfp4_linear as _linear  # noqa: F401 (it declares its op)
 from ._ops import routine as _routine  # noqa: F401 (it declares its op)
+from ._ops.eigh import Eigh, eigh, eigvalsh
 from ._ops.geqrf import geqrf
 from ._ops.least_norm import least_norm
 from ._ops.lstsq import lstsq
@@ -23,6 +24,7 @@ from ._verify import verify
 __all__ = [
     "QR",
     "Checkpoint",
+    "Eigh",
     "Geqrf",
     "LeastNorm",
     "Lstsq",
@@ -30,6 +32,8 @@ __all__ = [
     "Status",
     "__version__",
     "device",
+    "eigh",
+    "eigvalsh",
     "experts",
     "geqrf",
     "least_norm",
@@ -56,6 +60,6 @@ def device(name: str | None = None) -> str:
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("torch", "transformers"):
+    if name in ("linalg", "torch", "transformers"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
