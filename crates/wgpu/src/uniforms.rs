@@ -56,7 +56,10 @@ struct Page {
 }
 
 impl Page {
-    fn new(context: &Context, capacity: usize) -> Result<Self> {
+    /// One with room for at least so many structs.
+    fn new(context: &Context, least: usize) -> Result<Self> {
+        let fitting = context.limits.max_buffer_size / stride(context) as u64;
+        let capacity = (fitting.min(PAGE_STRUCTS as u64) as usize).max(least);
         let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
         let buffer = context.create_buffer((capacity * stride(context)) as u64, usage)?;
         Ok(Self { buffer, places: HashMap::with_capacity(capacity), capacity })
@@ -68,7 +71,7 @@ impl Arena {
     pub(crate) fn prepare(&self, context: &Context) -> Result<()> {
         let mut page = self.lock();
         if page.is_none() {
-            *page = Some(Page::new(context, PAGE_STRUCTS)?);
+            *page = Some(Page::new(context, 1)?);
         }
         Ok(())
     }
@@ -83,7 +86,7 @@ impl Arena {
         // A full page lives on in the runs that use it.
         let mut page = match current.take().filter(has_room) {
             Some(page) => page,
-            None => Page::new(context, PAGE_STRUCTS.max(uniforms.len()))?,
+            None => Page::new(context, uniforms.len())?,
         };
         let (first_free, stride, mut new) = (page.places.len(), stride(context), Vec::new());
         let place = |uniform| {
