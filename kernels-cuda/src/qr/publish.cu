@@ -3,8 +3,8 @@
 // The kernels that read them apply a block's first reflector first, which is the order of Q^T. For Q, each block's
 // columns are `reversed`.
 //
-// A block is flagged as graded if its V has a small row, or if a reflector is not as LAPACK makes them: orthogonal, and
-// no longer than sqrt(2). Only then is every intermediate sure to fit f16.
+// A block is flagged as graded if its V has a small row or a run of small entries, or if a reflector is not as LAPACK
+// makes them: orthogonal, and no longer than sqrt(2). Only then is every intermediate sure to fit f16.
 //
 // Preconditions: the cluster holds all rows, and the grid has a cluster for each block of each matrix.
 
@@ -15,6 +15,19 @@
 DEVICE bool is_usual(float tau, float squares) {
     constexpr float TOLERANCE = 0x1p-15f;
     return squares <= 2 + TOLERANCE && (tau == 0 || fabsf(tau * squares - 2) <= TOLERANCE);
+}
+
+// Whether this thread sees four small entries side by side, down a column or along a row. A small row of A leaves those
+// under the reflectors of larger rows, though its entries under those of rows like itself are not small.
+DEVICE bool has_small_run(const Strip& s) {
+    constexpr u32 FIRST_ROWS = 0x1111;
+    u32 runs = 0;
+#pragma unroll
+    for (int i = 0; i < TILES; ++i) {
+        const u32 small = entries_below(s, i, -SMALL_BINADES), pairs = small & __shfl_xor_sync(ALL_LANES, small, 4);
+        runs |= (pairs & __shfl_xor_sync(ALL_LANES, pairs, 8)) | (small & small >> 1 & small >> 2 & small >> 3 & FIRST_ROWS);
+    }
+    return runs != 0;
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_publish(const Arguments args) {
@@ -45,7 +58,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pub
     const float tau =
         s.own_column() < count ? args.tau.get()[matrix * args.tau_stride + first + step * s.own_column()] : 0;
     s.join();
-    bool graded = has_small_row(s, 0);
+    bool graded = has_small_row(s, 0, has_small_run(s));
     for_each_constant<4>([&](auto quarter) {
         constexpr int Q = quarter.value;
 #pragma unroll 1

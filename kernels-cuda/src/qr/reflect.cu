@@ -6,6 +6,18 @@
 #include "strip_apply.cuh"
 #include "strip_graded.cuh"
 
+// Columns are first scaled to below 2 to this power, where even entries far beyond the reach of f16 stay normal.
+constexpr int GRADED_TOP_EXPONENT = 40;
+
+// In a lone column, an entry must be twice as many binades down as a small row's, or chance would often make one.
+DEVICE bool is_graded(Strip& s, int columns) {
+    u32 small = 0;
+#pragma unroll
+    for (int i = 0; i < TILES && columns == 1; ++i)
+        small |= entries_below(s, i, GRADED_TOP_EXPONENT - 2 * SMALL_BINADES);
+    return has_small_row(s, GRADED_TOP_EXPONENT, small != 0);
+}
+
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_reflect(const Arguments args) {
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
     const u32 job = blockIdx.x / s.cluster_blocks, strips = (args.n + WIDTH - 1) / WIDTH;
@@ -29,8 +41,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_ref
             s.c[i][at / 4][at % 4] = 16 * s.tile(i) + 4 * s.t + at % 4 == WIDTH * strip + s.g + at / 4 * 8;
     }
     s.join();
-    const int exponent = scale_columns(s, args.top_exponent);
-    const bool graded = __any_sync(ALL_LANES, (!args.identity && has_small_row(s, args.top_exponent)) || flagged);
+    int exponent = scale_columns(s, GRADED_TOP_EXPONENT);
+    const bool graded = __any_sync(ALL_LANES, args.keeps_rows && ((!args.identity && is_graded(s, columns)) || flagged));
+    const int lowering = graded ? 0 : int(args.top_exponent) - GRADED_TOP_EXPONENT;
+    exponent += lowering;
+#pragma unroll
+    for (int at = 0; at < 16 * TILES; ++at)
+        s.c[at / 16][at / 4 % 4][at % 4] *= power_of_two(lowering);
     apply(s, reflectors, 0, graded ? 0 : end, columns > 16);
     if (graded) apply_one_by_one(s, args, job / strips, 0, min(WIDTH * end, int(args.reflectors)), args.tau_stride);
     rescale_columns(s, -exponent);

@@ -11,8 +11,9 @@
 constexpr int SMALL_BINADES = 16;
 
 // Whether a strip whose columns are below 2^top_exponent has a small row. One with a single entry does not count: the
-// edge of a band would otherwise be small by chance. The whole cluster must call this.
-DEVICE bool has_small_row(Strip& s, int top_exponent) {
+// edge of a band would otherwise be small by chance. The whole cluster must call this, and any thread may have
+// `found_otherwise` that it is graded.
+DEVICE bool has_small_row(Strip& s, int top_exponent, bool found_otherwise = false) {
     const float least = power_of_two(top_exponent - SMALL_BINADES);
     // A bit for each of this thread's rows: it has a large entry, a lane has one that is not zero, and two lanes have.
     u32 large = 0, one = 0, two = 0;
@@ -32,8 +33,17 @@ DEVICE bool has_small_row(Strip& s, int top_exponent) {
         two |= __shfl_xor_sync(ALL_LANES, two, gap) | (one & other);
         one |= other;
     }
-    const float found = (two & ~large) != 0;
+    const float found = (two & ~large) != 0 || found_otherwise;
     return __any_sync(ALL_LANES, s.reduce({found, found, found, found}, Largest{}).x > 0);
+}
+
+// A bit for each of this thread's entries in tile i that is below 2^exponent, but not zero. Row e of column q has bit 4q + e.
+DEVICE u32 entries_below(const Strip& s, int i, int exponent) {
+    u32 bits = 0;
+#pragma unroll
+    for (int at = 0; at < 16; ++at)
+        bits |= u32(fabsf(s.c[i][at / 4][at % 4]) < power_of_two(exponent) && s.c[i][at / 4][at % 4] != 0) << at;
+    return bits;
 }
 
 // Applies the reflectors from `first` to `end` as the arguments' H and tau have them. Each matrix's tau is `tau_stride`

@@ -18,11 +18,12 @@ const LARGE: &[[usize; 3]] = &[[3, 512, 512], [1, 2100, 300]];
 /// The size of entry (i, j) in a matrix of so many rows.
 type Pattern = fn(usize, usize, usize) -> f64;
 
-const PATTERNS: [(&str, Pattern); 5] = [
+const PATTERNS: [(&str, Pattern); 6] = [
     ("4 decades", |i, _, rows| 1e-4f64.powf(i as f64 / rows as f64)),
     ("8 decades", |i, _, rows| 1e-8f64.powf(i as f64 / rows as f64)),
     ("25 decades", |i, _, rows| 1e-25f64.powf(i as f64 / rows as f64)),
     ("two units", |i, _, _| if i < 19 { 1.0 } else { 1e-12 }),
+    ("one heavy row", |i, _, _| if i == 0 { 1.0 } else { 1e-12 }),
     // Columns 32 to 63 have no small row until the reflectors before them fill some in.
     ("filled in", |i, j, _| if i < 19 { 1.0 } else { 1e-12 * f64::from(j / 32 != 1 || i == j) }),
 ];

@@ -45,7 +45,7 @@ impl Reflection {
     }
 
     fn by_panels(&self, wave: &mut Wave<'_>) {
-        let (Self { h, tau, c, transposed, identity }, real) = (*self, wave.real);
+        let (Self { h, tau, c, transposed, identity, .. }, real) = (*self, wave.real);
         let (mut scratch, c_shape) = (wave.spare(), wave.shape(c));
         let updates = Updates::new(wave.plan, &mut scratch, real, c_shape, CHUNK_ROWS);
         let (region, c_strides) = (wave.region(c), wave.strides(c));
@@ -97,7 +97,7 @@ impl Step for Reflection {
     }
 
     fn run(&self, memory: &mut Memory) -> Result<()> {
-        let Self { h, tau, c, transposed, identity } = *self;
+        let Self { h, tau, c, transposed, identity, .. } = *self;
         memory.update(c, |columns, memory| {
             householder::apply(
                 &memory.columns(h)?,

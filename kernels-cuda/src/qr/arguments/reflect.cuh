@@ -42,4 +42,6 @@ struct Arguments {
     i64 top_exponent;
     // Whether C starts as the identity, whatever it holds.
     i64 identity;
+    // Whether graded strips are looked for, and updated in f32.
+    i64 keeps_rows;
 };

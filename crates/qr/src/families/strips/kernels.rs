@@ -136,6 +136,8 @@ gpu_core::arguments! {
         top_exponent: usize,
         /// Whether C starts as the identity, whatever it holds.
         identity: bool,
+        /// Whether graded strips are looked for, and updated in f32.
+        keeps_rows: bool,
     }
 }
 

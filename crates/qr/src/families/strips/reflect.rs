@@ -21,6 +21,8 @@ pub(crate) struct Reflection {
     pub(crate) transposed: bool,
     /// Whether C is the identity, part of which a reflector cannot change. Strips make it themselves.
     pub(crate) identity: bool,
+    /// Whether small rows must keep their digits, and the reflectors may be any finite ones.
+    pub(crate) keeps_rows: bool,
 }
 
 /// The blocks that hold a strip as tall as `h`, if the device has any.
@@ -48,7 +50,7 @@ impl Reflection {
     }
 
     fn launch(&self, wave: &mut Wave<'_>, cluster: Cluster, blocks: usize) {
-        let Self { h, tau, c, transposed, identity } = *self;
+        let Self { h, tau, c, transposed, identity, keeps_rows } = *self;
         let (batch, m, reflectors) = (wave.matrices.len(), h.height, tau.width);
         let (mut scratch, published_stride) = (wave.spare(), published_bytes(m, blocks));
         let published = scratch.take(wave.plan, batch * published_stride);
@@ -82,6 +84,7 @@ impl Reflection {
             published_stride,
             top_exponent: top_exponent(m),
             identity,
+            keeps_rows,
         };
         let (grid, threads) = (|clusters: usize| [batch * clusters * cluster.size, 1, 1], cluster.threads());
         let launch = wave.plan.call(PublishKernel::of(cluster).on(wave.caps), publish, grid(blocks), threads);
