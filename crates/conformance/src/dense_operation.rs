@@ -3,7 +3,7 @@
 use bytemuck::pod_collect_to_vec;
 use gpu_core::{Backend, ElementType};
 use half::{bf16, f16};
-use kernwright_dense::{Array, Operation, Prepared, Scalar, TriangularSolve, host};
+use kernwright_dense::{Array, Complex, Element, Operation, Prepared, TriangularSolve, host};
 use kernwright_eigh::Eigh;
 use kernwright_qr as qr;
 use kernwright_tuning::Tuner;
@@ -47,7 +47,11 @@ impl DenseOperation {
                 on_device(backend, routine, &options, inputs)
             }
             Self::TriangularSolve(solve) => on_device(backend, solve, &(), inputs),
-            Self::Eigh(eigh) => on_device(backend, eigh, &(), inputs),
+            Self::Eigh(eigh) => {
+                let mut options = kernwright_eigh::Options::default().with_tuner(tuner);
+                options.candidate = candidate;
+                on_device(backend, eigh, &options, inputs)
+            }
         }
     }
 
@@ -83,7 +87,7 @@ fn on_device<B: Backend, O: Operation>(
 }
 
 fn on_host(operation: &impl Operation, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
-    fn typed<T: Scalar>(operation: &impl Operation, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
+    fn typed<T: Element>(operation: &impl Operation, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>> {
         let inputs: Vec<Vec<T>> = inputs.iter().map(|bytes| pod_collect_to_vec(bytes)).collect();
         let outputs = host::perform(operation, &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
         let (mut arrays, mut integers) = (outputs.arrays.iter(), outputs.integers.iter());
@@ -100,6 +104,8 @@ fn on_host(operation: &impl Operation, inputs: &[&[u8]]) -> Checked<Vec<Vec<u8>>
         ElementType::Bf16 => typed::<bf16>(operation, inputs),
         ElementType::F16 => typed::<f16>(operation, inputs),
         ElementType::F64 => typed::<f64>(operation, inputs),
+        ElementType::ComplexF32 => typed::<Complex<f32>>(operation, inputs),
+        ElementType::ComplexF64 => typed::<Complex<f64>>(operation, inputs),
         _ => typed::<f32>(operation, inputs),
     }
 }

@@ -99,14 +99,27 @@ impl Target for OnHost {
         [x, ids, gates]: [&[u8]; 3],
         stacks: &[Stack; 2],
     ) -> Checked<Vec<u8>> {
-        let (x, gates): (Vec<bf16>, _) =
-            (pod_collect_to_vec(x), floats(Some(gates), Some(problem.gates)).unwrap_or_default());
+        let gates = floats(Some(gates), Some(problem.gates)).unwrap_or_default();
         let ids: Vec<_> = decode(ids, problem.ids).into_iter().map(|id| id as i32).collect();
         let biases = [0, 1].map(|i| floats(stacks[i].bias.as_deref(), problem.biases[i]));
         let weights = [0, 1].map(|i| Projection { weights: &stacks[i].weights, bias: biases[i].as_deref() });
-        let routed = Routed { x: &x[..], ids: &ids[..], gates: &gates[..] };
-        let y: Vec<f32> =
-            mxfp4::host::layer(routed, problem.top_k, weights, problem.activations, problem.swiglu)?;
+        let (ids, gates, LayerProblem { top_k, activations, swiglu, .. }) = (&ids[..], &gates[..], *problem);
+        let y: Vec<f32> = match activations.element() {
+            ElementType::F16 => mxfp4::host::layer(
+                Routed { x: &pod_collect_to_vec::<_, f16>(x)[..], ids, gates },
+                top_k,
+                weights,
+                activations,
+                swiglu,
+            ),
+            _ => mxfp4::host::layer(
+                Routed { x: &pod_collect_to_vec::<_, bf16>(x)[..], ids, gates },
+                top_k,
+                weights,
+                activations,
+                swiglu,
+            ),
+        }?;
         Ok(encode(&decode(cast_slice(&y), ElementType::F32), problem.output))
     }
 

@@ -7,6 +7,7 @@
 //! [`TriangularSolve`] is the one operation of this crate, and has an example.
 
 mod array;
+mod complex_view;
 pub mod host;
 #[doc(hidden)]
 pub mod kernels;
@@ -24,15 +25,17 @@ mod wave;
 pub use array::{Array, Matrices, Outputs, Status};
 pub use gpu_core;
 pub use half::{bf16, f16};
+pub use num_complex::Complex;
 pub use operation::Operation;
 pub use prepared::{Prepared, check_on, perform};
-pub use scalar::{Element, Real, Scalar};
+pub use scalar::{Element, Field, Real, Scalar};
 pub use shape::{Shape, Strides};
 pub use triangular::{Triangle, TriangularSolve};
 
 /// What an [`Operation`] writes its recipe with. Like the kernels, it may change between releases.
 #[doc(hidden)]
 pub mod algorithm {
+    pub use crate::complex_view::ComplexView;
     pub use crate::part::Part;
     pub use crate::recipe::{Recipe, Step};
     pub use crate::schedule::{SOFTWARE_ROWS, plan};

@@ -4,7 +4,7 @@ use gpu_core::{Backend, Capabilities, ElementType, Result, require};
 
 use crate::array::zeros;
 use crate::recipe::Recipe;
-use crate::{Array, Outputs, Scalar};
+use crate::{Array, Element, Outputs};
 
 /// Work on a batch of matrices. [`Prepared`](crate::Prepared) runs one on device buffers, and
 /// [`perform`](crate::perform) and [`host::perform`](crate::host::perform) on host data.
@@ -62,11 +62,11 @@ pub(crate) fn empty_recipe(operation: &impl Operation, caps: Option<&Capabilitie
 }
 
 /// Checks `operation` as `T`, and that `inputs` are as long as it needs. Returns it, with room for its results.
-pub(crate) fn on_host_data<O: Operation, T: Scalar>(
+pub(crate) fn on_host_data<O: Operation, T: Element>(
     operation: &O,
     inputs: &[&[T]],
-) -> Result<(O, Outputs<T::Real>)> {
-    let operation = operation.clone().with_element(T::TYPE);
+) -> Result<(O, Outputs<T::Worked>)> {
+    let operation = operation.clone().with_element(T::ELEMENT);
     operation.check()?;
     let taken = operation.inputs();
     require!(inputs.len() == taken.len(), "this takes {} inputs, not {}", taken.len(), inputs.len());

@@ -5,7 +5,7 @@ use kernwright_tuning::Origin;
 
 use crate::operation::{empty_recipe, on_host_data, take_status};
 use crate::recipe::Recipe;
-use crate::{Array, Operation, Outputs, Scalar, schedule};
+use crate::{Array, Element, Operation, Outputs, schedule};
 
 /// Host data goes to a device in pieces of about this size, so that it need not all fit.
 const PIECE_BYTES: u64 = 1 << 30;
@@ -98,12 +98,12 @@ pub fn check_on(operation: &impl Operation, caps: &Capabilities) -> Result<()> {
 }
 
 /// Copies `inputs` to a device, runs `operation` there in their type, and waits for the result.
-pub fn perform<B: Backend, O: Operation, T: Scalar>(
+pub fn perform<B: Backend, O: Operation, T: Element>(
     backend: &B,
     operation: &O,
     inputs: &[&[T]],
     options: &O::Options,
-) -> Result<Outputs<T::Real>> {
+) -> Result<Outputs<T::Worked>> {
     let (operation, mut results) = on_host_data(operation, inputs)?;
     let (batch, two) = (operation.batch(), operation.clone().with_batch(2));
     let largest = [two.inputs(), two.outputs()].concat().iter().map(Array::bytes).fold(2, u64::max) / 2;

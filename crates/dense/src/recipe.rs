@@ -53,7 +53,7 @@ pub struct Recipe {
     pub sharing: usize,
     /// The most scratch for a wave's temporaries, and again for a step's own, unless one matrix needs more.
     pub budget: u64,
-    /// The type that it works in.
+    /// The type that it works in, or that of each part if that is complex.
     pub real: ElementType,
     /// The name of the candidate that it runs and why it is that one, if there was a choice.
     pub choice: Option<(String, Origin)>,
@@ -76,7 +76,7 @@ impl Recipe {
             budget: BUDGET,
             caps: caps.cloned(),
             batch: outputs[0].shape.batch,
-            real: outputs[0].element,
+            real: outputs[0].element.real(),
             choice: None,
         }
     }

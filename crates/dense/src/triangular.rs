@@ -2,8 +2,10 @@
 
 use gpu_core::{ElementType, Result, require};
 
+use crate::complex_view::ComplexView;
+use crate::part::Part;
 use crate::recipe::Recipe;
-use crate::steps::{Fill, Form, Masked};
+use crate::steps::{ComplexFill, ComplexMarking, Diagonal, Fill, Form, Masked};
 use crate::{Array, Matrices, Operation, Strides};
 
 /// Which half of a square matrix holds a triangular one. The other half is never read.
@@ -82,8 +84,8 @@ impl Operation for TriangularSolve {
     fn check(&self) -> Result<()> {
         let (a, b, element) = (self.a.shape, self.b.shape, self.element);
         require!(
-            matches!(element, ElementType::F32 | ElementType::F64),
-            "a triangular solve takes f32 and f64, not {element}"
+            matches!(element.real(), ElementType::F32 | ElementType::F64),
+            "a triangular solve takes f32 and f64, real or complex, not {element}"
         );
         require!(a.rows == a.columns, "a triangular matrix must be square, not {} x {}", a.rows, a.columns);
         require!(a.batch == b.batch, "batches of {a} and {b} matrices do not go together");
@@ -108,13 +110,32 @@ impl Operation for TriangularSolve {
     fn write(&self, recipe: &mut Recipe) -> Result<()> {
         let &[part, b, x] = &recipe.operands()[..] else { unreachable!("it has two inputs and an output") };
         let form = if self.triangle == Triangle::Upper { Form::Upper } else { Form::Lower };
-        let (a, room) = (
-            Masked { part, form, unit: self.unit_diagonal },
-            recipe.room_for_partials(part.height * part.width / 8),
-        );
-        recipe.copy(b, x, Fill::default());
-        let (a, x) = if self.on_the_right { (a.transposed(), x.transposed()) } else { (a, x) };
-        recipe.solve(a, x, Some(room));
+        let a = Masked { part, form, unit: self.unit_diagonal };
+        let room = recipe.room_for_partials(part.height * part.width / 8);
+        let (a, b, x) =
+            if self.on_the_right { (a.transposed(), b.transposed(), x.transposed()) } else { (a, b, x) };
+        if self.element.is_complex() {
+            Self::write_complex(recipe, a, b, x, room);
+        } else {
+            recipe.copy(b, x, Fill::default());
+            recipe.solve(a, x, Some(room));
+        }
         Ok(())
+    }
+}
+
+impl TriangularSolve {
+    /// Each equation is first turned so that its diagonal entry is real. A embedded is then a triangle too.
+    fn write_complex(recipe: &mut Recipe, a: Masked, b: Part, x: Part, room: Part) {
+        let marks = (!a.unit).then(|| (ComplexMarking::RowPhases, ComplexView::from(a.part).diagonal()));
+        let (turned, diagonal) = (
+            ComplexFill { marks, ..ComplexFill::PLAIN },
+            if a.unit { Diagonal::Ones } else { Diagonal::Kept },
+        );
+        let [embedded, sides] = [recipe.embedded(x.height, x.height), recipe.stacked(x.height, x.width)];
+        recipe.copy_complex(a.part, embedded, ComplexFill { form: a.form, diagonal, ..turned });
+        recipe.copy_complex(b, sides, turned);
+        recipe.solve(Masked { part: embedded.part, ..a }, sides.part, Some(room));
+        recipe.copy_complex(sides, x, ComplexFill::PLAIN);
     }
 }

@@ -275,6 +275,10 @@ pub enum ElementType {
     I32,
     /// Signed 64-bit integer.
     I64,
+    /// A real and then an imaginary part in f32: NumPy's and PyTorch's complex64.
+    ComplexF32,
+    /// The same in f64: their complex128.
+    ComplexF64,
 }
 
 impl ElementType {
@@ -284,8 +288,24 @@ impl ElementType {
             Self::U8 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 => 4,
-            Self::F64 | Self::I64 => 8,
+            Self::F64 | Self::I64 | Self::ComplexF32 => 8,
+            Self::ComplexF64 => 16,
         }
+    }
+
+    /// The type of a complex element's two parts. Any other type is its own.
+    #[must_use]
+    pub const fn real(self) -> Self {
+        match self {
+            Self::ComplexF32 => Self::F32,
+            Self::ComplexF64 => Self::F64,
+            real => real,
+        }
+    }
+
+    /// Whether an element has an imaginary part.
+    pub const fn is_complex(self) -> bool {
+        matches!(self, Self::ComplexF32 | Self::ComplexF64)
     }
 }
 
@@ -299,6 +319,8 @@ impl fmt::Display for ElementType {
             Self::F64 => "f64",
             Self::I32 => "i32",
             Self::I64 => "i64",
+            Self::ComplexF32 => "complex64",
+            Self::ComplexF64 => "complex128",
         })
     }
 }

@@ -2,21 +2,21 @@
 
 use gpu_core::Result;
 use kernwright_qr::{
-    Factors, Fit, Form, Options, Outputs, PivotedQr, Product, Qr, Real, Routine, Scalar, Shape, Solution,
+    Element, Factors, Field, Fit, Form, Options, Outputs, PivotedQr, Product, Qr, Routine, Shape, Solution,
 };
 
 use crate::Device;
 
 /// Factors matrices of shape `[batch, rows, columns]` into H and tau, as LAPACK's `geqrf` does.
-pub fn geqrf<T: Scalar>(a: &[T], shape: impl Into<Shape>) -> Result<Factors<T::Real>> {
+pub fn geqrf<T: Element>(a: &[T], shape: impl Into<Shape>) -> Result<Factors<T::Worked>> {
     let shape = shape.into();
-    Device::for_routine(&Routine::geqrf(shape).with_element(T::TYPE)).geqrf(a, shape, &Options::default())
+    Device::for_routine(&Routine::geqrf(shape).with_element(T::ELEMENT)).geqrf(a, shape, &Options::default())
 }
 
 /// Factors matrices of shape `[batch, rows, columns]` into Q and R.
-pub fn qr<T: Scalar>(a: &[T], shape: impl Into<Shape>, form: impl Into<Form>) -> Result<Qr<T::Real>> {
+pub fn qr<T: Element>(a: &[T], shape: impl Into<Shape>, form: impl Into<Form>) -> Result<Qr<T::Worked>> {
     let (shape, form) = (shape.into(), form.into());
-    Device::for_routine(&Routine::qr(shape, form).with_element(T::TYPE)).qr(
+    Device::for_routine(&Routine::qr(shape, form).with_element(T::ELEMENT)).qr(
         a,
         shape,
         form,
@@ -25,14 +25,14 @@ pub fn qr<T: Scalar>(a: &[T], shape: impl Into<Shape>, form: impl Into<Form>) ->
 }
 
 /// Solves least-squares problems, or wide systems, whose `b` has so many right-hand `sides` as its columns.
-pub fn lstsq<T: Scalar>(
+pub fn lstsq<T: Element>(
     a: &[T],
     shape: impl Into<Shape>,
     b: &[T],
     sides: usize,
-) -> Result<Solution<T::Real>> {
+) -> Result<Solution<T::Worked>> {
     let (shape, fit) = (shape.into(), Fit::default());
-    let routine = Routine::lstsq(shape, Shape { columns: sides, ..shape }, fit).with_element(T::TYPE);
+    let routine = Routine::lstsq(shape, Shape { columns: sides, ..shape }, fit).with_element(T::ELEMENT);
     Device::for_routine(&routine).lstsq(a, shape, b, sides, fit)
 }
 
@@ -55,60 +55,60 @@ impl Device {
     }
 
     /// [`execute`](Self::execute), for a routine.
-    pub fn perform<T: Scalar>(
+    pub fn perform<T: Element>(
         &self,
         routine: &Routine,
         inputs: &[&[T]],
         options: &Options,
-    ) -> Result<Outputs<T::Real>> {
+    ) -> Result<Outputs<T::Worked>> {
         self.execute(routine, inputs, options)
     }
 
     /// [`geqrf`] on this device.
-    pub fn geqrf<T: Scalar>(
+    pub fn geqrf<T: Element>(
         &self,
         a: &[T],
         shape: impl Into<Shape>,
         options: &Options,
-    ) -> Result<Factors<T::Real>> {
+    ) -> Result<Factors<T::Worked>> {
         let shape = shape.into();
         let (h, tau) = pair(self.perform(&Routine::geqrf(shape), &[a], options)?);
         Factors::new(shape, h, tau)
     }
 
     /// [`qr()`] on this device.
-    pub fn qr<T: Scalar>(
+    pub fn qr<T: Element>(
         &self,
         a: &[T],
         shape: impl Into<Shape>,
         form: impl Into<Form>,
         options: &Options,
-    ) -> Result<Qr<T::Real>> {
+    ) -> Result<Qr<T::Worked>> {
         let routine = Routine::qr(shape.into(), form);
         let ((q, r), shapes) = (pair(self.perform(&routine, &[a], options)?), routine.outputs());
         Ok(Qr { q, r, q_shape: shapes[0].shape, r_shape: shapes[1].shape })
     }
 
     /// QR with column pivoting on this device, as [`Routine::pivoted_qr`] describes it.
-    pub fn pivoted_qr<T: Scalar>(
+    pub fn pivoted_qr<T: Element>(
         &self,
         a: &[T],
         shape: impl Into<Shape>,
         form: impl Into<Form>,
         rcond: Option<f64>,
-    ) -> Result<PivotedQr<T::Real>> {
+    ) -> Result<PivotedQr<T::Worked>> {
         let routine = Routine::pivoted_qr(shape.into(), form, rcond);
         Ok(PivotedQr::new(&routine, self.perform(&routine, &[a], &Options::default())?))
     }
 
     /// The first `columns` columns of the Q of `factors`.
-    pub fn orgqr<T: Real>(&self, factors: &Factors<T>, columns: usize) -> Result<Vec<T>> {
+    pub fn orgqr<T: Field>(&self, factors: &Factors<T>, columns: usize) -> Result<Vec<T>> {
         let routine = Routine::orgqr(factors.shape, factors.shape.reflectors(), columns);
         Ok(pair(self.perform(&routine, &[&factors.h, &factors.tau], &Options::default())?).0)
     }
 
     /// A `product` of the Q of `factors` and the matrices `c`, which have `shape`.
-    pub fn ormqr<T: Real>(
+    pub fn ormqr<T: Field>(
         &self,
         factors: &Factors<T>,
         c: &[T],
@@ -120,14 +120,14 @@ impl Device {
     }
 
     /// [`lstsq`] on this device.
-    pub fn lstsq<T: Scalar>(
+    pub fn lstsq<T: Element>(
         &self,
         a: &[T],
         shape: impl Into<Shape>,
         b: &[T],
         sides: usize,
         fit: Fit,
-    ) -> Result<Solution<T::Real>> {
+    ) -> Result<Solution<T::Worked>> {
         let shape = shape.into();
         let routine = Routine::lstsq(shape, Shape { columns: sides, ..shape }, fit);
         self.perform(&routine, &[a, b], &Options::default()).map(Solution::from)

@@ -1,7 +1,7 @@
 //! Any dense operation on host data.
 
 use gpu_core::{Error, Result};
-use kernwright_dense::{Operation, Outputs, Real, Scalar, TriangularSolve};
+use kernwright_dense::{Element, Field, Operation, Outputs, TriangularSolve};
 
 use crate::Device;
 use crate::device::dispatch;
@@ -23,18 +23,18 @@ impl Device {
     }
 
     /// The X of a triangular `solve`, on this device.
-    pub fn solve_triangular<T: Real>(&self, solve: &TriangularSolve, a: &[T], b: &[T]) -> Result<Vec<T>> {
+    pub fn solve_triangular<T: Field>(&self, solve: &TriangularSolve, a: &[T], b: &[T]) -> Result<Vec<T>> {
         Ok(self.execute(solve, &[a, b], &())?.arrays.remove(0))
     }
 
     /// Runs `operation` on this device, in the type of its `inputs`.
     #[cfg_attr(not(any(feature = "cuda", feature = "hip", feature = "wgpu")), allow(unused_variables))]
-    pub fn execute<O: Operation, T: Scalar>(
+    pub fn execute<O: Operation, T: Element>(
         &self,
         operation: &O,
         inputs: &[&[T]],
         options: &O::Options,
-    ) -> Result<Outputs<T::Real>> {
+    ) -> Result<Outputs<T::Worked>> {
         dispatch!(
             self,
             |gpu| kernwright_dense::perform(gpu, operation, inputs, options),

@@ -4,10 +4,10 @@
 
 use gpu_core::{Result, require};
 
-use crate::{Matrices, Outputs, Problem, Real, Routine, Scalar};
+use crate::{Element, Matrices, Outputs, Problem, Real, Routine};
 
 /// Runs `routine` on `inputs`, in their type.
-pub fn perform<T: Scalar>(routine: &Routine, inputs: &[&[T]]) -> Result<Outputs<T::Real>> {
+pub fn perform<T: Element>(routine: &Routine, inputs: &[&[T]]) -> Result<Outputs<T::Worked>> {
     kernwright_dense::host::perform(routine, inputs)
 }
 

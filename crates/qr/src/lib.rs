@@ -6,6 +6,9 @@
 //! b = -sign(a) s, tau = (b - a) / b and v = x / (a - b). With nothing below the diagonal, tau is 0
 //! and the column stays as it is.
 //!
+//! A [`Routine`] also takes [`Complex`] matrices. Each transpose is then conjugated too, tau is complex, and R's diagonal
+//! is real.
+//!
 //! [`Geqrf`] is the factorisation prepared for a device. A [`Routine`] goes on to Q, products with it, or least
 //! squares, and [`host`] does all of it on the CPU.
 //!
@@ -22,6 +25,7 @@
 //! ```
 
 mod candidates;
+mod complex;
 mod factors;
 mod families;
 mod geqrf;
@@ -39,7 +43,9 @@ pub use geqrf::Geqrf;
 #[doc(hidden)]
 pub use geqrf::plan;
 pub use gpu_core;
-pub use kernwright_dense::{Array, Matrices, Outputs, Real, Scalar, Shape, Status, Strides, bf16, f16};
+pub use kernwright_dense::{
+    Array, Complex, Element, Field, Matrices, Outputs, Real, Scalar, Shape, Status, Strides, bf16, f16,
+};
 pub use problem::{Accuracy, Options, Problem};
 pub use routine::{Fit, Form, Mode, Prepared, Product, Routine, perform};
 #[doc(hidden)]

@@ -4,28 +4,9 @@
 // A chunk has 2^lane_bits threads, which lie side by side if the columns are contiguous and apart if the rows are.
 
 #include "arguments/norm.cuh"
+#include "lanes.cuh"
 
 constexpr int THREADS = 256;
-
-struct Lanes {
-    int count, own, gap;  // `gap` threads lie from one lane to the next
-
-    // Combines the lanes' values. The whole block must call this.
-    template <typename T, typename Combine>
-    DEVICE T reduce(T value, Combine combine) const {
-        T* const values = reinterpret_cast<T*>(shared_memory()) + threadIdx.x;
-        for (int half = count / 2; half > 0; half /= 2) {
-            if (own >= half && own < 2 * half) *values = value;
-            __syncthreads();
-            if (own < half) value = combine(value, values[half * gap]);
-        }
-        if (own == 0) *values = value;
-        __syncthreads();
-        value = values[-own * gap];
-        __syncthreads();  // it has been read
-        return value;
-    }
-};
 
 extern "C" __global__ void __launch_bounds__(THREADS) dense_norm(const Arguments args) {
     const int count = 1 << args.lane_bits, together = THREADS / count;

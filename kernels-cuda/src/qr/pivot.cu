@@ -59,7 +59,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_pivot(const Arguments a
     real *const squares = args.squares.get() + 2 * matrix * n, *const after = squares + step % 2 * n;
     const real* const before = squares + (step + 1) % 2 * n;
     real* const own = args.work.get() + place_of(args.work_strides, matrix, 0, column);
-    const int pivot = step > 0 ? longest(shared, before, n) : n;
+    const int paired = args.paired;
+    int* const permutation = args.permutation.get() + matrix * (n >> paired);
+    const bool ends_pair = paired && step > 0 && step % 2 == 0;
+    const int pair = ends_pair ? 2 * permutation[step / 2 - 1] : 0;
+    const int pivot = ends_pair ? pair + (before[pair] == TAKEN) : step > 0 ? longest(shared, before, n) : n;
     const bool is_live = column < n && column != pivot && (step == 0 || before[column] != TAKEN);
     const i64 end = is_live ? args.rows : 0;
 
@@ -85,9 +89,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_pivot(const Arguments a
     if (lane == 0 && column < n) after[column] = !is_live ? TAKEN : is_finite(magnitude_bits(left)) ? left : 0;
 
     if (step == 0 || column > 0 || lane > 0) return;
-    int* const permutation = args.permutation.get() + matrix * n;
-    permutation[step - 1] = pivot;
+    if (!ends_pair) permutation[(step - 1) >> paired] = pivot >> paired;
     // The columns of a wide matrix that are left at the end follow in their order.
-    for (int j = 0, next = step; step == args.rows && j < n; ++j)
-        if (j != pivot && before[j] != TAKEN) permutation[next++] = j;
+    for (int j = 0, next = step >> paired; step == args.rows && j < n; j += 1 + paired)
+        if (j != pivot && before[j] != TAKEN) permutation[next++] = j >> paired;
 }

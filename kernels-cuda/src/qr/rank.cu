@@ -57,9 +57,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_rank(const Arguments ar
         }
         if (!(ends[0].sigma > ends[1].sigma * from_words(args.rcond.low, args.rcond.high))) break;
     }
+    rank -= rank & int(args.paired);
     for (int i = threadIdx.x; i < order; i += THREADS) {
         vectors[i] = i < rank ? 1 : not_a_number();
         vectors[order + i] = i < rank ? not_a_number() : 1;
     }
-    if (threadIdx.x == 0) args.rank.get()[matrix] = rank;
+    if (threadIdx.x == 0) args.rank.get()[matrix] = rank >> args.paired;
 }

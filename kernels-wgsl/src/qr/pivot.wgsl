@@ -66,8 +66,16 @@ fn qr_pivot(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups
     var x = own;
     var is_live = column < args.n;
     var weight = ZERO;
+    let order = args.permutation / 4u + matrix * (args.n >> args.paired);
+    let ends_pair = args.paired == 1u && args.step % 2u == 0u;
     if args.step > 0u {
-        pivot = longest(before, thread);
+        if ends_pair {
+            let pair = 2u * permutation[order + args.step / 2u - 1u];
+            let place = pair + u32(squares[before + pair] == TAKEN);
+            pivot = Column(squares[before + place], place);
+        } else {
+            pivot = longest(before, thread);
+        }
         x = first + pivot.place * args.work_strides_column;
         is_live = is_live && column != pivot.place && squares[before + column] != TAKEN;
         var sum = ZERO;
@@ -95,13 +103,15 @@ fn qr_pivot(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups
     if args.step == 0u || column > 0u || lane > 0u {
         return;
     }
-    var next = args.permutation / 4u + matrix * args.n + args.step - 1u;
-    permutation[next] = pivot.place;
+    var next = order + ((args.step - 1u) >> args.paired);
+    if !ends_pair {
+        permutation[next] = pivot.place >> args.paired;
+    }
     // The columns of a wide matrix that are left at the end follow in their order.
-    for (var j = 0u; args.step == args.rows && j < args.n; j++) {
+    for (var j = 0u; args.step == args.rows && j < args.n; j += 1u + args.paired) {
         if j != pivot.place && squares[before + j] != TAKEN {
             next++;
-            permutation[next] = j;
+            permutation[next] = j >> args.paired;
         }
     }
 }

@@ -68,11 +68,12 @@ fn qr_rank(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups:
             found += u32(least.sigma > largest.sigma * bitcast<real>(from_words(args.rcond_low, args.rcond_high)));
         }
     }
+    found -= found & args.paired;
     for (var i = thread; i < args.order; i += THREADS) {
         marks[vectors + i] = select(not_a_number(), bitcast<Stored>(ONE), i < found);
         marks[vectors + args.order + i] = select(bitcast<Stored>(ONE), not_a_number(), i < found);
     }
     if thread == 0u {
-        rank[args.rank / 4u + matrix] = found;
+        rank[args.rank / 4u + matrix] = found >> args.paired;
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn poisoned(source: &str, entry: &str) -> String {
     format!("{before}fn {entry}({signature}{{ {{ {prologue} }} workgroupBarrier(); {body}")
 }
 
-/// The statement that poisons `place`, whose type is no array.
+/// The statements by which one invocation poisons all of `place`.
 fn store(module: &Module, of_type: Handle<Type>, place: &str) -> String {
     let value = |scalar: Scalar| match (scalar.kind, scalar.width) {
         (ScalarKind::Uint, _) => "poison".into(),
@@ -42,6 +42,15 @@ fn store(module: &Module, of_type: Handle<Type>, place: &str) -> String {
         TypeInner::Scalar(scalar) => format!("{place} = {};", value(scalar)),
         TypeInner::Vector { size, scalar } => format!("{place} = vec{}({});", size as u8, value(scalar)),
         TypeInner::Atomic(scalar) => format!("atomicStore(&{place}, {});", value(scalar)),
+        TypeInner::Struct { ref members, .. } => {
+            let field = |member: &naga::StructMember| {
+                store(module, member.ty, &format!("{place}.{}", member.name.as_deref().unwrap_or_default()))
+            };
+            members.iter().map(field).collect()
+        }
+        TypeInner::Array { base, size: ArraySize::Constant(size), .. } => {
+            (0..size.get()).map(|index| store(module, base, &format!("{place}[{index}]"))).collect()
+        }
         ref other => unimplemented!("poison for {other:?}"),
     }
 }

@@ -1,6 +1,8 @@
 //! Inputs, checks and cases for QR.
 
 mod cases;
+mod complex;
+mod complex_measure;
 mod explicit;
 mod fast;
 mod inputs;
@@ -11,6 +13,7 @@ mod pivoted;
 mod routines;
 mod rows;
 
+pub use complex_measure::{measure_any, measure_any_explicit};
 pub use explicit::measure_explicit;
 pub use inputs::{Profile, matrices};
 pub use measure::{Errors, measure, measure_sample};
@@ -23,4 +26,5 @@ pub(crate) fn cases(suite: &mut crate::suite::Suite<'_>, target: &dyn crate::tar
     rows::cases(suite, target);
     lstsq::cases(suite, target);
     pivoted::cases(suite, target);
+    complex::cases(suite, target);
 }

@@ -9,7 +9,8 @@ use super::transfer::TILE;
 use crate::array::zeros;
 use crate::part::Part;
 
-/// The arrays of a recipe for one matrix, each in f64 and column-major. Indexing by a part gives its whole array.
+/// The arrays of a recipe for one matrix, each in f64 and column-major. A complex entry takes two places.
+/// Indexing by a part gives its whole array.
 pub struct Memory {
     /// In the recipe's order.
     pub arrays: Vec<Vec<f64>>,

@@ -1,5 +1,6 @@
 //! Takes each matrix of a batch through a recipe.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use gpu_core::{ElementType, Result, interrupt};
 use rayon::prelude::*;
 
@@ -7,7 +8,7 @@ use super::memory::Memory;
 use super::transfer::transfer;
 use crate::array::zeros;
 use crate::operation::{empty_recipe, on_host_data, take_status};
-use crate::{Array, Operation, Outputs, Real, Scalar};
+use crate::{Array, Complex, Element, Field, Operation, Outputs};
 
 /// A thread takes matrices with about this many entries between them at a time.
 const TASK_ENTRIES: usize = 1 << 14;
@@ -20,7 +21,7 @@ struct Task<'a, T> {
 }
 
 /// Runs `operation` on `inputs`, in their type.
-pub fn perform<T: Scalar>(operation: &impl Operation, inputs: &[&[T]]) -> Result<Outputs<T::Real>> {
+pub fn perform<T: Element>(operation: &impl Operation, inputs: &[&[T]]) -> Result<Outputs<T::Worked>> {
     let (operation, mut results) = on_host_data(operation, inputs)?;
     if operation.batch() == 0 {
         return Ok(take_status(&operation, results));
@@ -28,7 +29,9 @@ pub fn perform<T: Scalar>(operation: &impl Operation, inputs: &[&[T]]) -> Result
     let mut recipe = empty_recipe(&operation, None)?;
     operation.write(&mut recipe)?;
     let (batch, sources, targets) = (recipe.batch, operation.inputs(), operation.outputs());
-    let lengths: Vec<_> = recipe.arrays.iter().map(|array| array.with_batch(1).shape.len()).collect();
+    let parts = |array: &Array| if array.element.is_complex() { 2 } else { 1 };
+    let lengths: Vec<_> =
+        recipe.arrays.iter().map(|array| parts(array) * array.with_batch(1).shape.len()).collect();
     let together = (TASK_ENTRIES / lengths[0].max(1)).max(1);
     let is_read = [false, true].map(|once| {
         let steps = recipe.steps.iter().filter(|(_, manner)| manner.once == once);
@@ -45,15 +48,12 @@ pub fn perform<T: Scalar>(operation: &impl Operation, inputs: &[&[T]]) -> Result
     }
     // Takes one matrix through the steps that run `once`, or through the others.
     let run = |memory: &mut Memory, matrix: usize, once: bool| {
-        for (index, (input, Array { shape, strides, .. })) in inputs.iter().zip(&sources).enumerate() {
+        for (index, (input, source)) in inputs.iter().zip(&sources).enumerate() {
             if is_read[usize::from(once)][index] {
-                let input = input.get(matrix * strides.matrix..).unwrap_or_default();
-                transfer(
+                load(
                     &mut memory.arrays[index],
-                    shape.rows,
-                    input,
-                    [strides.row, strides.column],
-                    T::into,
+                    source,
+                    input.get(matrix * source.strides.matrix..).unwrap_or_default(),
                 );
             }
         }
@@ -77,12 +77,18 @@ pub fn perform<T: Scalar>(operation: &impl Operation, inputs: &[&[T]]) -> Result
             run(memory, matrix, false)?;
             let (mut arrays, mut integers) = (task.arrays.iter_mut(), task.integers.iter_mut());
             for (target, columns) in targets.iter().zip(&memory.arrays[sources.len()..]) {
-                let own = (matrix - task.first) * columns.len()..(matrix - task.first + 1) * columns.len();
+                let each = target.with_batch(1).shape.len();
+                let own = (matrix - task.first) * each..(matrix - task.first + 1) * each;
                 match target.element {
                     ElementType::I32 => {
                         integers.next().map(|all| store(&mut all[own], target, columns, |x| x as i32))
                     }
-                    _ => arrays.next().map(|all| store(&mut all[own], target, columns, Real::nearest)),
+                    complex if complex.is_complex() => arrays
+                        .next()
+                        .map(|all| store(&mut all[own], target, cast_slice(columns), Field::rounded)),
+                    _ => arrays
+                        .next()
+                        .map(|all| store(&mut all[own], target, columns, |x| Field::rounded(x.into()))),
                 };
             }
         }
@@ -97,8 +103,23 @@ fn shares<T>(mut all: &mut [T], batch: usize, together: usize) -> impl Iterator<
     std::iter::from_fn(move || all.split_off_mut(..length.min(all.len())))
 }
 
+/// Reads the `columns` of one matrix, which `from` starts with, in the layout of `source`.
+fn load<T: Element>(columns: &mut [f64], Array { shape, strides, .. }: &Array, from: &[T]) {
+    let steps = [strides.row, strides.column];
+    if T::ELEMENT.is_complex() {
+        transfer(cast_slice_mut::<_, Complex<f64>>(columns), shape.rows, from, steps, T::widened);
+    } else {
+        transfer(columns, shape.rows, from, steps, |x| x.widened().re);
+    }
+}
+
 /// Writes the `columns` of one matrix in the layout of `target`, which is contiguous.
-fn store<T: Send>(to: &mut [T], target: &Array, columns: &[f64], convert: impl Fn(f64) -> T + Sync) {
+fn store<S: Copy + Sync, T: Send>(
+    to: &mut [T],
+    target: &Array,
+    columns: &[S],
+    convert: impl Fn(S) -> T + Sync,
+) {
     let shape = target.shape;
     match target.strides.row {
         1 => transfer(to, shape.rows, columns, [1, shape.rows], convert),

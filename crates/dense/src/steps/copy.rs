@@ -235,11 +235,17 @@ fn count(marking: Marking, marks: Part) -> usize {
     }
 }
 
-/// A square tile, or one that is longer where the matrix is narrow.
+/// A square tile, or one that is longer where the matrix is narrow. It is smaller where much of that would be empty.
 fn tile_bits(to: Part) -> (u32, u32) {
+    /// Lines of 8 entries still fill a sector of memory.
+    const LEAST_BITS: u32 = 3;
     let [rows, columns] = [to.height, to.width].map(|extent| extent.next_power_of_two().ilog2());
     let row_bits = rows.min(TILE_BITS - columns.min(SIDE.ilog2()));
-    (row_bits, columns.min(TILE_BITS - row_bits))
+    let snug = |extent: usize, bits: u32| {
+        let is_mostly_full = |&bits: &u32| 4 * extent.next_multiple_of(1 << bits) <= 5 * extent;
+        (LEAST_BITS..=bits).rev().find(is_mostly_full).unwrap_or(bits.min(LEAST_BITS))
+    };
+    (snug(to.height, row_bits), snug(to.width, columns.min(TILE_BITS - row_bits)))
 }
 
 /// As the kernels' function of that name.

@@ -1,5 +1,6 @@
 //! The steps that every factorisation needs, each with its kernel, its launches and its form for the host.
 
+mod complex_copy;
 mod copy;
 mod norm;
 mod product;
@@ -7,6 +8,7 @@ mod product_kernels;
 mod product_tiles;
 mod solve;
 
+pub use complex_copy::{ComplexFill, ComplexMarking, Diagonal};
 pub use copy::{Fill, Marking};
 use gpu_core::declare::{Declaration, Specialise};
 pub use norm::Norm;
@@ -15,6 +17,7 @@ pub use product_kernels::Form;
 
 /// Every kernel of this crate.
 pub const KERNELS: &[&Declaration] = &[
+    complex_copy::ComplexCopyKernel::DECLARATION,
     copy::CopyKernel::DECLARATION,
     norm::NormKernel::DECLARATION,
     product_kernels::ProductKernel::DECLARATION,

@@ -3,7 +3,7 @@
 mod groups;
 
 use gpu_core::{Result, require};
-use kernwright_qr::{Factors, Fit, Form, Options, Qr, Routine, Scalar, Shape, Solution};
+use kernwright_qr::{Element, Factors, Fit, Form, Options, Qr, Routine, Shape, Solution};
 
 pub use self::groups::{Group, Padding, Size, groups};
 use crate::Device;
@@ -12,7 +12,7 @@ use crate::Device;
 type Matrix<T> = (Vec<T>, Shape);
 
 /// One batch of the `members` of `list`, each padded to `size`.
-fn gather<T: Scalar>(list: &[(&[T], Size)], members: &[usize], size: Size, padding: Padding) -> Vec<T> {
+fn gather<T: Element>(list: &[(&[T], Size)], members: &[usize], size: Size, padding: Padding) -> Vec<T> {
     let [rows, columns] = size;
     let mut batch = vec![T::zeroed(); members.len() * rows * columns];
     for (padded, &member) in batch.chunks_mut((rows * columns).max(1)).zip(members) {
@@ -59,12 +59,12 @@ impl Device {
     }
 
     /// Both outputs of the `routine` for each matrix.
-    fn factor_list<T: Scalar>(
+    fn factor_list<T: Element>(
         &self,
         list: &[(&[T], Size)],
         routine: impl Fn(Shape) -> Routine,
         options: &Options,
-    ) -> Result<Vec<[Matrix<T::Real>; 2]>> {
+    ) -> Result<Vec<[Matrix<T::Worked>; 2]>> {
         let padding = if options.reproducible { Padding::None } else { Padding::Zeros };
         self.in_groups(list, padding, |Group { members, size, .. }, shape| {
             let arrays =
@@ -83,34 +83,34 @@ impl Device {
 
     /// [`qr()`](crate::qr()) of matrices of different sizes, each with its rows and columns. On a GPU they share launches,
     /// unless the options are `reproducible`.
-    pub fn qr_list<T: Scalar>(
+    pub fn qr_list<T: Element>(
         &self,
         matrices: &[(&[T], [usize; 2])],
         form: impl Into<Form>,
         options: &Options,
-    ) -> Result<Vec<Qr<T::Real>>> {
+    ) -> Result<Vec<Qr<T::Worked>>> {
         let form = form.into();
         let all = self.factor_list(matrices, |shape| Routine::qr(shape, form), options)?;
         Ok(all.into_iter().map(|[(q, q_shape), (r, r_shape)]| Qr { q, r, q_shape, r_shape }).collect())
     }
 
     /// The same for [`geqrf`](crate::geqrf).
-    pub fn geqrf_list<T: Scalar>(
+    pub fn geqrf_list<T: Element>(
         &self,
         matrices: &[(&[T], [usize; 2])],
         options: &Options,
-    ) -> Result<Vec<Factors<T::Real>>> {
+    ) -> Result<Vec<Factors<T::Worked>>> {
         let all = self.factor_list(matrices, Routine::geqrf, options)?;
         all.into_iter().map(|[(h, shape), (tau, _)]| Factors::new(shape, h, tau)).collect()
     }
 
     /// The same for [`lstsq`](crate::lstsq), with a B in `sides` for each of the `matrices`.
-    pub fn lstsq_list<T: Scalar>(
+    pub fn lstsq_list<T: Element>(
         &self,
         matrices: &[(&[T], [usize; 2])],
         sides: &[(&[T], [usize; 2])],
         fit: Fit,
-    ) -> Result<Vec<Solution<T::Real>>> {
+    ) -> Result<Vec<Solution<T::Worked>>> {
         require!(
             sides.len() == matrices.len(),
             "{} matrices need as many B, not {}",

@@ -6,10 +6,10 @@ use kernwright_dense::algorithm::Recipe;
 use kernwright_tuning::Origin;
 
 use super::least_squares::{self, System};
-use super::pivoted;
 use super::settings::rcond_or_default;
 use super::work::{Kind, Routine};
 use super::writer::{Choose, Writer};
+use super::{complex, pivoted};
 use crate::tuning::{NOMINAL_BATCH, choose, expect_known};
 use crate::{Accuracy, Array, Options, candidates};
 
@@ -24,31 +24,54 @@ impl Routine {
         let (operands, first) = (recipe.operands(), self.inputs()[0]);
         let mut writer =
             Writer { recipe, chooser, is_broadcast: first.shape.batch > 1 && first.strides.matrix == 0 };
+        let (is_complex, rcond_or_default) =
+            (first.element.is_complex(), |rcond| rcond_or_default(rcond, self.real()));
         match (self.kind, &operands[..]) {
+            (Kind::Geqrf, &[a, h, tau]) if is_complex => complex::geqrf(writer.recipe, a, h, tau),
             (Kind::Geqrf, &[a, h, tau]) => writer.geqrf(a, h, tau)?,
+            (Kind::Qr(form), &[a, q, r]) if is_complex => complex::qr(writer.recipe, a, q, r, form),
             (Kind::Qr(form), &[a, q, r]) => writer.qr(a, q, r, form)?,
             (Kind::PivotedQr { form, rcond }, &[a, q, r, permutation, rank]) => {
-                pivoted::qr(
+                let write = if is_complex { complex::pivoted_qr } else { pivoted::qr };
+                write(&mut writer, a, [q, r, permutation, rank], form, rcond_or_default(rcond))?;
+            }
+            (Kind::Orgqr { .. }, &[h, tau, q]) if is_complex => complex::orgqr(writer.recipe, h, tau, q),
+            (Kind::Orgqr { .. }, &[h, tau, q]) => writer.orgqr(h, tau, q),
+            (Kind::Ormqr(product), &[h, tau, from, c]) if is_complex => {
+                complex::ormqr(writer.recipe, h, tau, from, c, product)
+            }
+            (Kind::Ormqr(product), &[h, tau, from, c]) => writer.ormqr(h, tau, from, c, product),
+            (Kind::Lstsq(fit), &[a, b, x, residuals, status, rank]) if fit.least_norm => {
+                least_squares(
                     &mut writer,
-                    a,
-                    [q, r, permutation, rank],
-                    form,
-                    rcond_or_default(rcond, self.real()),
+                    System { a, b, ridges: None, x, residuals, status },
+                    |writer, system| {
+                        pivoted::least_norm(writer, system, rank, rcond_or_default(fit.rcond), is_complex)
+                    },
                 )?;
             }
-            (Kind::Lstsq(fit), &[a, b, x, residuals, status, rank]) if fit.least_norm => {
-                let system = System { a, b, ridges: None, x, residuals, status };
-                pivoted::least_norm(&mut writer, system, rank, rcond_or_default(fit.rcond, self.real()))?;
-            }
-            (Kind::Orgqr { .. }, &[h, tau, q]) => writer.orgqr(h, tau, q),
-            (Kind::Ormqr(product), &[h, tau, from, c]) => writer.ormqr(h, tau, from, c, product),
             (Kind::Lstsq(fit), &[a, b, ref ridges @ .., x, residuals, status]) => {
                 let system = System { a, b, ridges: ridges.first().copied(), x, residuals, status };
-                least_squares::write(&mut writer, system, fit)?;
+                least_squares(&mut writer, system, |writer, system| {
+                    least_squares::write(writer, system, fit)
+                })?;
             }
             _ => unreachable!("a routine's arrays follow from its kind"),
         }
         Ok(())
+    }
+}
+
+/// Has `solve`, which knows only real numbers, write the steps for `system`.
+fn least_squares(
+    writer: &mut Writer<'_>,
+    system: System,
+    solve: impl FnOnce(&mut Writer<'_>, System) -> Result<()>,
+) -> Result<()> {
+    if system.a.element.is_complex() {
+        complex::as_real(writer, system, solve)
+    } else {
+        solve(writer, system)
     }
 }
 

@@ -13,34 +13,49 @@ use super::settings::Form;
 use super::writer::Writer;
 use crate::steps::{FindPivots, Permute, Rank, Reflectors, Verdict};
 
-/// Finds the `permutation`, and returns A P and the peaks of A's columns.
-fn permuted(writer: &mut Writer<'_>, a: Part, permutation: Part) -> Result<(Part, Part)> {
-    let (rows, n) = (a.height, a.width);
-    let [columns, permuted] = [(); 2].map(|()| writer.recipe.temporary(rows, n));
+/// Finds the `permutation` of `columns`, which are of the type of the work, and returns their peaks. If they embed a complex
+/// matrix and are `paired`, it is that of the complex columns.
+pub(super) fn find_pivots(
+    writer: &mut Writer<'_>,
+    columns: Part,
+    permutation: Part,
+    paired: bool,
+) -> Result<Part> {
+    let (rows, n) = (columns.height, columns.width);
     // A matrix with no rows has its columns in their order, as one with a row of zeros has.
-    let [peaks, peak, squares, work] = [(1, n), (1, 1), (1, 2 * n), (rows.min(n).max(1), n)]
-        .map(|(rows, columns)| writer.recipe.temporary(rows, columns));
-    writer.recipe.copy(a, columns, Fill::default());
+    let [peaks, peak, squares, work] =
+        [(1, n), (1, 1), (1, 2 * n), (rows.min(n).max(1 + usize::from(paired)), n)]
+            .map(|(rows, columns)| writer.recipe.temporary(rows, columns));
     writer.recipe.norms(columns, peaks, Norm::Peak);
     let mut source = (columns, Fill::default());
     if rows > n {
-        writer.recipe.copy(columns, permuted, Fill::default());
-        source = (writer.factor_in_place(permuted)?.0, Fill { upper: true, ..Fill::default() });
+        let h = writer.recipe.temporary(rows, n);
+        writer.recipe.copy(columns, h, Fill::default());
+        source = (writer.factor_in_place(h)?.0, Fill { upper: true, ..Fill::default() });
     }
     let recipe = &mut *writer.recipe;
     recipe.norms(peaks.transposed(), peak, Norm::Peak);
     recipe.copy(source.0, work, Fill { marks: Some((Marking::Level, peak)), ..source.1 });
     if n > 0 {
-        recipe.add(FindPivots { work, squares, permutation });
+        recipe.add(FindPivots { work, squares, permutation, paired });
     }
+    Ok(peaks)
+}
+
+/// Finds the `permutation`, and returns A P and the peaks of A's columns.
+fn permuted(writer: &mut Writer<'_>, a: Part, permutation: Part) -> Result<(Part, Part)> {
+    let [source, to] = [(); 2].map(|()| writer.recipe.temporary(a.height, a.width));
+    writer.recipe.copy(a, source, Fill::default());
+    let peaks = find_pivots(writer, source, permutation, false)?;
     if !a.is_empty() {
-        recipe.add(Permute { source: columns, to: permuted, permutation, scatters: false });
+        writer.recipe.add(Permute { source, to, permutation, scatters: false });
     }
-    Ok((permuted, peaks))
+    Ok((to, peaks))
 }
 
 /// Finds the `rank` of the R in `h`. Returns marks that keep the columns below it, and marks that keep the others.
-fn find_rank(recipe: &mut Recipe, h: Part, rank: Part, rcond: f64) -> (Part, Part) {
+/// If it stands for a complex matrix, its columns count in pairs.
+pub(super) fn find_rank(recipe: &mut Recipe, h: Part, rank: Part, rcond: f64, paired: bool) -> (Part, Part) {
     let k = h.height.min(h.width);
     // An empty matrix has the rank of a zero.
     let (mut r, marks) = (h.rows(0..k).columns(0..k), recipe.temporary(1, 2 * k.max(1)));
@@ -48,7 +63,7 @@ fn find_rank(recipe: &mut Recipe, h: Part, rank: Part, rcond: f64) -> (Part, Par
         r = recipe.temporary(1, 1);
         recipe.fill(r, Fill::default());
     }
-    recipe.add(Rank { r, marks, rank, rcond });
+    recipe.add(Rank { r, marks, rank, rcond, paired });
     (marks.columns(0..k), marks.columns(k..2 * k))
 }
 
@@ -61,17 +76,23 @@ pub(super) fn qr(
 ) -> Result<()> {
     let (permuted, _) = permuted(writer, a, permutation)?;
     writer.qr(permuted, q, r, form)?;
-    find_rank(writer.recipe, r, rank, rcond);
+    find_rank(writer.recipe, r, rank, rcond, false);
     Ok(())
 }
 
-pub(super) fn least_norm(writer: &mut Writer<'_>, system: System, rank: Part, rcond: f64) -> Result<()> {
+pub(super) fn least_norm(
+    writer: &mut Writer<'_>,
+    system: System,
+    rank: Part,
+    rcond: f64,
+    paired: bool,
+) -> Result<()> {
     let System { a, b, x, residuals, status, .. } = system;
     let (rows, n, k, sides) = (a.height, a.width, a.height.min(a.width), b.width);
     let permutation = writer.recipe.temporary_of(ElementType::I32, 1, n);
     let (permuted, peaks) = permuted(writer, a, permutation)?;
     let (h, tau) = writer.factor_in_place(permuted)?;
-    let (keeps, drops) = find_rank(writer.recipe, h, rank, rcond);
+    let (keeps, drops) = find_rank(writer.recipe, h, rank, rcond, paired);
     let (r, stacked) = (h.rows(0..k), writer.recipe.temporary(k + n, k));
     writer.recipe.fill(stacked.rows(0..k), Fill { diagonal: 1.0, ..Fill::marked(Marking::Guard, drops) });
     writer.recipe.copy(r, stacked.rows(k..k + n).transposed(), Fill { upper: true, ..Fill::default() });

@@ -46,7 +46,7 @@ impl From<Mode> for Form {
     }
 }
 
-/// A product of Q and another matrix C.
+/// A product of Q and another matrix C. The transpose of a complex Q is conjugated too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Product {
     /// Q C.

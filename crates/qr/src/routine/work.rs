@@ -80,8 +80,9 @@ impl Routine {
         Self::new(Kind::Lstsq(fit), &inputs[..2 + usize::from(fit.ridge_input)])
     }
 
-    /// Sets the type of the inputs: f32 or f64, or for A and B also f16 or bf16. Results are f64 for f64, and
-    /// otherwise f32.
+    /// Sets the type of the inputs: f32 or f64, real or complex, or for A and B also f16 or bf16, whose results are f32.
+    /// Other results have the type of the inputs. So with complex ones, residuals have imaginary parts of zero, and only
+    /// the real part of a ridge is read.
     #[must_use]
     pub fn with_element(self, element: ElementType) -> Self {
         Self { element, ..self }
@@ -113,7 +114,7 @@ impl Routine {
             let shape = Shape::new(batch, rows, columns);
             let strides =
                 if self.column_major { Strides::column_major(shape) } else { Strides::row_major(shape) };
-            Array::new(name, Matrices { shape, strides }, self.real())
+            Array::new(name, Matrices { shape, strides }, self.worked())
         };
         let integers = |name, count| Array::new(name, [batch, 1, count].into(), ElementType::I32);
         let q_and_r = |form: Form| match form.mode {
@@ -141,15 +142,26 @@ impl Routine {
         }
     }
 
-    /// The type that it works in.
+    /// The type that it works in, which its results have.
+    pub fn worked(&self) -> ElementType {
+        if self.element == ElementType::F64 || self.element.is_complex() {
+            self.element
+        } else {
+            ElementType::F32
+        }
+    }
+
+    /// The same, or if that is complex, the type of its parts.
     pub fn real(&self) -> ElementType {
-        if self.element == ElementType::F64 { self.element } else { ElementType::F32 }
+        self.worked().real()
     }
 
     /// Roughly the arithmetic operations that it takes.
     pub fn operations(&self) -> f64 {
         let entries = self.inputs().into_iter().chain(self.outputs()).map(|array| array.shape.len() as f64);
-        entries.sum::<f64>() * self.shape().reflectors() as f64
+        entries.sum::<f64>()
+            * self.shape().reflectors() as f64
+            * if self.element.is_complex() { 4.0 } else { 1.0 }
     }
 
     /// That of A, or of H.
@@ -168,11 +180,14 @@ impl Routine {
         use ElementType::{Bf16, F16, F32, F64};
         let (shape, element) = (self.shape(), self.element);
         let last = self.other_shape();
-        require!(matches!(element, F32 | F64 | F16 | Bf16), "QR takes f32, f64, f16 and bf16, not {element}");
+        require!(
+            matches!(element.real(), F32 | F64 | F16 | Bf16),
+            "QR takes f32, f64, f16, bf16 and complex numbers, not {element}"
+        );
         require!(last.batch == shape.batch, "batches of {shape} and {last} matrices do not go together");
         if let Kind::Orgqr { .. } | Kind::Ormqr(_) = self.kind {
             let (reflectors, most) = (self.inputs[1].1.shape.columns, shape.reflectors());
-            require!(element == self.real(), "factors are f32 or f64, not {element}");
+            require!(element == self.worked(), "factors are f32 or f64, not {element}");
             require!(reflectors <= most, "{shape} matrices hold at most {most} reflectors, not {reflectors}");
         }
         let m = shape.rows;
@@ -187,7 +202,7 @@ impl Routine {
                 require!(last.columns == m, "C must have {m} columns, as Q has, not {}", last.columns)
             }
             Kind::Lstsq(Fit { ridge, rcond, ridge_input, least_norm }) => {
-                let largest = if element == F64 { f64::MAX } else { f32::MAX.into() };
+                let largest = if self.real() == F64 { f64::MAX } else { f32::MAX.into() };
                 require!(last.rows == m, "B must have {m} rows, as A has, not {}", last.rows);
                 require!(
                     (0.0..=largest).contains(&ridge.sqrt()),

@@ -24,8 +24,11 @@ pub fn kernels() -> Vec<&'static Declaration> {
     [
         crate::families::FAMILIES.kernels(),
         &[
+            crate::complex::ComplexLeafKernel::DECLARATION,
+            crate::complex::ComplexPanelKernel::DECLARATION,
             verdict::VerdictKernel::DECLARATION,
             pivots::PivotKernel::DECLARATION,
+            pivots::HeldPivotKernel::DECLARATION,
             pivots::PermuteKernel::DECLARATION,
             rank::RankKernel::DECLARATION,
             packed::PackedLstsqKernel::DECLARATION,

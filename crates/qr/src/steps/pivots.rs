@@ -30,6 +30,7 @@ gpu_core::arguments! {
         n: usize,
         work_strides: Strides,
         step: usize,
+        paired: bool,
     }
 }
 
@@ -42,6 +43,28 @@ gpu_core::kernel! {
     arguments: PivotArguments,
 }
 
+gpu_core::arguments! {
+    pub(super) struct HeldPivotArguments {
+        /// Column-major, and not tall.
+        work: Region as { cuda: "const real" },
+        permutation: Region as { cuda: "int" },
+        batch: usize,
+        rows: usize,
+        n: usize,
+        work_strides: Strides,
+        paired: bool,
+    }
+}
+
+gpu_core::kernel! {
+    pub(super) struct HeldPivotKernel {
+        double: bool = false,
+    }
+    entry: "qr_pivot_held",
+    sources: [cuda("qr/pivot_held.cu")],
+    arguments: HeldPivotArguments,
+}
+
 /// Orders the columns of `work` so that each is the longest of what the earlier ones leave. It spoils `work`, which must
 /// be a whole temporary that has been levelled.
 #[derive(Clone, Copy)]
@@ -51,6 +74,9 @@ pub(crate) struct FindPivots {
     pub(crate) squares: Part,
     /// One row of i32.
     pub(crate) permutation: Part,
+    /// Whether `work` embeds a complex matrix. Each pivot is then followed by the other of its pair, and the permutation
+    /// is that of the pairs.
+    pub(crate) paired: bool,
 }
 
 impl Step for FindPivots {
@@ -63,9 +89,22 @@ impl Step for FindPivots {
     }
 
     fn plan(&self, wave: &mut Wave<'_>) -> Result<()> {
-        let (Self { work, squares, permutation }, batch, caps) = (*self, wave.matrices.len(), wave.caps);
-        caps.expect_short_loops(work.width, SOFTWARE_COLUMNS)?;
-        let kernel = PivotKernel { double: wave.real == ElementType::F64 }.on(caps);
+        let (Self { work, squares, permutation, paired }, batch, caps) =
+            (*self, wave.matrices.len(), wave.caps);
+        let (rows, n, double) = (work.height, work.width, wave.real == ElementType::F64);
+        caps.expect_short_loops(n, SOFTWARE_COLUMNS)?;
+        let held_bytes = ((rows | 1) + 2) * n * wave.real.bytes();
+        if caps.features.dynamic_shared && n <= THREADS && held_bytes <= caps.limits.shared_bytes as usize {
+            let (work_strides, [work, permutation]) =
+                (wave.strides(work), [work, permutation].map(|part| wave.region(part)));
+            let arguments = HeldPivotArguments { work, permutation, batch, rows, n, work_strides, paired };
+            let threads = n.next_multiple_of(caps.subgroups.max_size as usize);
+            wave.plan
+                .call(HeldPivotKernel { double }.on(caps), arguments, caps.folded_grid(batch), threads)
+                .shared(held_bytes);
+            return Ok(());
+        }
+        let kernel = PivotKernel { double }.on(caps);
         for step in 0..=work.height.min(work.width) {
             let arguments = PivotArguments {
                 work: wave.region(work),
@@ -76,6 +115,7 @@ impl Step for FindPivots {
                 n: work.width,
                 work_strides: wave.strides(work),
                 step,
+                paired,
             };
             (wave.plan.call(
                 kernel.clone(),
@@ -89,8 +129,8 @@ impl Step for FindPivots {
     }
 
     fn run(&self, memory: &mut Memory) -> Result<()> {
-        let Self { work, permutation, .. } = *self;
-        let mut order = Vec::new();
+        let Self { work, permutation, paired, .. } = *self;
+        let mut order = Vec::<usize>::new();
         memory.update(work, |columns, _| {
             let measured =
                 |(place, column): (usize, _)| Column { place, squares: 0.0, entries: column }.measured();
@@ -98,17 +138,20 @@ impl Step for FindPivots {
             for _ in 0..work.height.min(work.width) {
                 let longest =
                     (0..left.len()).rev().max_by(|&a, &b| left[a].squares.total_cmp(&left[b].squares));
-                let pivot = left.remove(longest.unwrap_or(0));
+                let partner = order.last().filter(|_| paired && order.len() % 2 == 1).map(|last| last ^ 1);
+                let partner = partner.and_then(|place| left.iter().position(|column| column.place == place));
+                let pivot = left.remove(partner.or(longest).unwrap_or(0));
                 left = match left.len() * pivot.entries.len() >= LEAST_SHARED {
                     true => left.into_par_iter().map(|column| column.reflected(&pivot)).collect(),
                     false => left.into_iter().map(|column| column.reflected(&pivot)).collect(),
                 };
-                order.push(pivot.place as f64);
+                order.push(pivot.place);
             }
-            order.extend(left.iter().map(|column| column.place as f64));
+            order.extend(left.iter().map(|column| column.place));
             Ok(())
         })?;
-        memory[permutation] = order;
+        let width = 1 + usize::from(paired);
+        memory[permutation] = order.into_iter().step_by(width).map(|place| (place / width) as f64).collect();
         Ok(())
     }
 }

@@ -22,6 +22,7 @@ gpu_core::arguments! {
         order: usize,
         r_strides: Strides,
         rcond: Words,
+        paired: bool,
     }
 }
 
@@ -44,6 +45,8 @@ pub(crate) struct Rank {
     /// One i32.
     pub(crate) rank: Part,
     pub(crate) rcond: f64,
+    /// Whether R stands for a complex matrix. Only whole pairs of columns are then kept, and the rank counts those.
+    pub(crate) paired: bool,
 }
 
 /// An estimate of an extreme singular value, with the unit vector that gives it.
@@ -87,7 +90,7 @@ impl Step for Rank {
     }
 
     fn plan(&self, wave: &mut Wave<'_>) -> Result<()> {
-        let (Self { r, marks, rank, rcond }, batch, caps) = (*self, wave.matrices.len(), wave.caps);
+        let (Self { r, marks, rank, rcond, paired }, batch, caps) = (*self, wave.matrices.len(), wave.caps);
         caps.expect_short_loops(r.width, SOFTWARE_ORDER)?;
         let arguments = RankArguments {
             r: wave.region(r),
@@ -97,6 +100,7 @@ impl Step for Rank {
             order: r.width,
             r_strides: wave.strides(r),
             rcond: Words::new(rcond, wave.real),
+            paired,
         };
         let kernel = RankKernel { double: wave.real == ElementType::F64 }.on(caps);
         wave.plan
@@ -106,7 +110,7 @@ impl Step for Rank {
     }
 
     fn run(&self, memory: &mut Memory) -> Result<()> {
-        let Self { r, marks, rank, rcond } = *self;
+        let Self { r, marks, rank, rcond, paired } = *self;
         let exponent = unit_exponent(&[memory[r][r.at(0, 0)]]);
         let entry = |i, j| scaled(memory[r][r.at(i, j)], exponent);
         let [mut least, mut largest] = [false, true].map(|is_largest| Extreme {
@@ -120,10 +124,12 @@ impl Step for Rank {
             largest.extend(|i| entry(i, found));
             if least.sigma > largest.sigma * rcond { found += 1 } else { break }
         }
+        let width = 1 + usize::from(paired);
+        found -= found % width;
         for (at, mark) in memory[marks].iter_mut().enumerate() {
             *mark = if (at % r.width < found) == (at < r.width) { 1.0 } else { f64::NAN };
         }
-        memory[rank][0] = found as f64;
+        memory[rank][0] = (found / width) as f64;
         Ok(())
     }
 }

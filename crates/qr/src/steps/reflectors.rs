@@ -13,6 +13,7 @@ pub struct Reflectors {
     h: Part,
     tau: Part,
     by_strips: bool,
+    keeps_rows: bool,
     /// The same as block reflectors, where products apply them: on tensor cores, if they are too tall for strips or f64.
     blocks: Vec<BlockReflector>,
 }
@@ -37,7 +38,14 @@ impl Reflectors {
                 ));
             }
         }
-        Self { h, tau, by_strips, blocks }
+        Self { h, tau, by_strips, keeps_rows: true, blocks }
+    }
+
+    /// For orthogonal reflectors, where errors need only be small beside each column of C. Where C has small rows, as
+    /// eigenvectors do, that is several times as fast.
+    #[must_use]
+    pub fn by_columns(self) -> Self {
+        Self { keeps_rows: false, ..self }
     }
 
     /// What [`apply`](Self::apply) needs for a C of so many columns.
@@ -75,7 +83,14 @@ impl Reflectors {
 
     fn add_one_step(&self, recipe: &mut Recipe, c: Part, transposed: bool, identity: bool) {
         if !self.tau.is_empty() && !c.is_empty() {
-            recipe.add(Reflection { h: self.h, tau: self.tau, c, transposed, identity });
+            recipe.add(Reflection {
+                h: self.h,
+                tau: self.tau,
+                c,
+                transposed,
+                identity,
+                keeps_rows: self.keeps_rows,
+            });
         }
     }
 }

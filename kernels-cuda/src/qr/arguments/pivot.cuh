@@ -28,4 +28,5 @@ struct Arguments {
     i64 n;
     Strides work_strides;
     i64 step;
+    i64 paired;
 };

@@ -32,4 +32,5 @@ struct Arguments {
     i64 order;
     Strides r_strides;
     Words rcond;
+    i64 paired;
 };

@@ -37,11 +37,11 @@ impl Workspace {
     }
 
     /// The part for some `columns` of C, which can be in use beside the others.
-    pub(super) fn columns(self, columns: Range<usize>) -> Self {
+    pub(crate) fn columns(self, columns: Range<usize>) -> Self {
         Self { w: self.w.columns(columns.clone()), y: self.y.columns(columns), ..self }
     }
 
-    pub(super) fn with_room(self, room: Part) -> Self {
+    pub(crate) fn with_room(self, room: Part) -> Self {
         Self { room, ..self }
     }
 }
@@ -53,12 +53,24 @@ pub(crate) struct BlockReflector {
     v: Part,
     /// Upper triangular. What lies below its diagonal is scratch.
     pub(crate) t: Part,
+    /// Whether it stands for a complex one. T then has blocks of 2 x 2 on its diagonal, and zeros below them.
+    is_embedded: bool,
 }
 
 impl BlockReflector {
     /// These `reflectors` of `h`, whose T is already in `t`.
     pub(super) fn with_t(h: Part, reflectors: Range<usize>, t: Part) -> Self {
-        Self { top: reflectors.start, v: h.rows(reflectors.start..h.height).columns(reflectors), t }
+        Self {
+            top: reflectors.start,
+            v: h.rows(reflectors.start..h.height).columns(reflectors),
+            t,
+            is_embedded: false,
+        }
+    }
+
+    /// A complex one from row `top` down, for matrices that are stacked.
+    pub(crate) fn embedded(top: usize, v: Part, t: Part) -> Self {
+        Self { top, v, t, is_embedded: true }
     }
 
     /// The same, with the steps that make T from V^T V.
@@ -112,7 +124,8 @@ impl BlockReflector {
 
     /// C -= V T W, or the same with T^T.
     fn subtract(&self, recipe: &mut Recipe, c: Part, transposed: bool, work: Workspace) {
-        let ([w, y], t) = ([work.w, work.y].map(|part| part.rows(0..self.t.width)), Masked::upper(self.t));
+        let [w, y] = [work.w, work.y].map(|part| part.rows(0..self.t.width));
+        let t = if self.is_embedded { self.t.into() } else { Masked::upper(self.t) };
         recipe.multiply(y, Update::Assign, if transposed { t.transposed() } else { t }, w, None);
         recipe.multiply(c, Update::Subtract, Masked::unit_lower(self.v), y, None);
     }
