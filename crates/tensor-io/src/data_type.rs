@@ -14,6 +14,8 @@ pub struct DataType(pub(crate) Kind);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Plain(Dtype),
+    /// Safetensors has no such type.
+    Complex128,
     /// One of GGUF's block formats, by its number.
     Ggml(u32),
     /// Something in an npz file that is not read, by what it is.
@@ -33,6 +35,10 @@ impl DataType {
     pub const F32: Self = Self::of(Dtype::F32);
     /// IEEE double precision.
     pub const F64: Self = Self::of(Dtype::F64);
+    /// A real and then an imaginary part in f32.
+    pub const COMPLEX64: Self = Self::of(Dtype::C64);
+    /// The same in f64. Only npy and npz files can hold it.
+    pub const COMPLEX128: Self = Self(Kind::Complex128);
 
     pub(crate) const fn of(dtype: Dtype) -> Self {
         Self(Kind::Plain(dtype))
@@ -50,6 +56,20 @@ impl DataType {
     /// Whether it is f64, f32, f16 or bf16.
     pub fn is_float(self) -> bool {
         [Self::F64, Self::F32, Self::F16, Self::BF16].contains(&self)
+    }
+
+    /// Whether it is one of the two complex types.
+    pub fn is_complex(self) -> bool {
+        self.of_parts() != self
+    }
+
+    /// The type of a complex element's two parts. Any other type is its own.
+    pub(crate) fn of_parts(self) -> Self {
+        match self {
+            Self::COMPLEX64 => Self::F32,
+            Self::COMPLEX128 => Self::F64,
+            other => other,
+        }
     }
 
     pub(crate) fn reader(self) -> Option<fn(&[u8]) -> f64> {
@@ -73,7 +93,11 @@ impl DataType {
 
     /// The bytes of one element, rounded up.
     pub(crate) fn size(self) -> usize {
-        self.plain().map_or(1, |dtype| dtype.bitsize().div_ceil(8))
+        match self.0 {
+            Kind::Plain(dtype) => dtype.bitsize().div_ceil(8),
+            Kind::Complex128 => 2 * size_of::<f64>(),
+            Kind::Ggml(_) | Kind::Opaque(_) => 1,
+        }
     }
 
     /// The size of a tensor of `shape`, unless that overflows or is not known.
@@ -83,6 +107,7 @@ impl DataType {
         let count = if shape.contains(&0) { 0 } else { bits / 64 };
         match self.0 {
             Kind::Plain(dtype) => Some(count * dtype.bitsize() / 8),
+            Kind::Complex128 => Some(count * self.size()),
             Kind::Ggml(ggml::MXFP4) => Some(count / 32 * ggml::MXFP4_BYTES),
             Kind::Ggml(_) | Kind::Opaque(_) => None,
         }
@@ -93,6 +118,7 @@ impl fmt::Display for DataType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Kind::Plain(Dtype::C64) => f.pad("complex64"),
+            Kind::Complex128 => f.pad("complex128"),
             Kind::Plain(Dtype::BOOL) => f.pad("booleans"),
             Kind::Opaque(what) => f.pad(what),
             Kind::Plain(other) => f.pad(&other.to_string().to_lowercase()),

@@ -122,7 +122,7 @@ impl TensorFile {
             if let Cow::Borrowed(mapped) = data {
                 data = memory::joined(std::iter::once(mapped))?.into();
             }
-            data.to_mut().chunks_exact_mut(data_type.size()).for_each(<[u8]>::reverse);
+            data.to_mut().chunks_exact_mut(data_type.of_parts().size()).for_each(<[u8]>::reverse);
         }
         Tensor::new(name, *data_type, shape, data)
     }

@@ -19,30 +19,35 @@ pub(crate) const LONGEST_HEAD: usize = LONGEST_HEADER + 12;
 const MOST_BRACKETS: usize = 4;
 
 /// Each type with NumPy's spellings of it on a 64-bit machine. The first is the one that NumPy writes.
-const TYPES: &[(Dtype, &[&str])] = &[
-    (Dtype::F64, &["f8", "d", "float64", "double", "float"]),
-    (Dtype::F32, &["f4", "f", "float32", "single"]),
-    (Dtype::F16, &["f2", "e", "float16", "half"]),
-    (Dtype::I64, &["i8", "q", "l", "n", "p", "int64", "longlong", "long", "int", "int_", "intp"]),
-    (Dtype::I32, &["i4", "i", "int32", "intc"]),
-    (Dtype::I16, &["i2", "h", "int16", "short"]),
-    (Dtype::I8, &["i1", "b", "int8", "byte"]),
-    (Dtype::U64, &["u8", "Q", "L", "N", "P", "uint64", "ulonglong", "ulong", "uint", "uintp"]),
-    (Dtype::U32, &["u4", "I", "uint32", "uintc"]),
-    (Dtype::U16, &["u2", "H", "uint16", "ushort"]),
-    (Dtype::U8, &["u1", "B", "uint8", "ubyte"]),
+const TYPES: &[(DataType, &[&str])] = &[
+    (DataType::of(Dtype::F64), &["f8", "d", "float64", "double", "float"]),
+    (DataType::of(Dtype::F32), &["f4", "f", "float32", "single"]),
+    (DataType::of(Dtype::F16), &["f2", "e", "float16", "half"]),
+    (
+        DataType::of(Dtype::I64),
+        &["i8", "q", "l", "n", "p", "int64", "longlong", "long", "int", "int_", "intp"],
+    ),
+    (DataType::of(Dtype::I32), &["i4", "i", "int32", "intc"]),
+    (DataType::of(Dtype::I16), &["i2", "h", "int16", "short"]),
+    (DataType::of(Dtype::I8), &["i1", "b", "int8", "byte"]),
+    (DataType::of(Dtype::U64), &["u8", "Q", "L", "N", "P", "uint64", "ulonglong", "ulong", "uint", "uintp"]),
+    (DataType::of(Dtype::U32), &["u4", "I", "uint32", "uintc"]),
+    (DataType::of(Dtype::U16), &["u2", "H", "uint16", "ushort"]),
+    (DataType::of(Dtype::U8), &["u1", "B", "uint8", "ubyte"]),
+    (DataType::COMPLEX128, &["c16", "D", "complex128", "cdouble", "complex"]),
+    (DataType::COMPLEX64, &["c8", "F", "complex64", "csingle"]),
 ];
 const RECORDS: &str = "records";
 
 /// The type that NumPy calls `code`, which has no mark of its byte order.
 fn data_type(code: &str) -> DataType {
-    if let Some(&(dtype, _)) = TYPES.iter().find(|(_, spellings)| spellings.contains(&code)) {
-        return DataType::of(dtype);
+    if let Some(&(known, _)) = TYPES.iter().find(|(_, spellings)| spellings.contains(&code)) {
+        return known;
     }
     let starts = |starts: &[&str]| starts.iter().any(|start| code.starts_with(start));
     DataType(match () {
         () if starts(&["b1", "?", "bool"]) => Kind::Plain(Dtype::BOOL),
-        () if starts(&["c", "F", "D", "G"]) => Kind::Opaque("complex numbers"),
+        () if starts(&["c", "G"]) => Kind::Opaque("complex long doubles"),
         () if starts(&["O", "object"]) => Kind::Opaque("pickled Python objects"),
         () if starts(&["S", "U", "str", "bytes"]) => Kind::Opaque("text"),
         () if starts(&["M", "m", "datetime", "timedelta"]) => Kind::Opaque("dates or times"),
@@ -52,11 +57,11 @@ fn data_type(code: &str) -> DataType {
     })
 }
 
-/// Describes the array of an npy file, which is of no use unless it holds real numbers.
+/// Describes the array of an npy file, which is of no use unless it holds numbers.
 pub(crate) fn parse_alone(name: &str, file: &[u8]) -> Result<Entry, String> {
     let entry = parse(name, file, file.len())?;
     match entry.data_type {
-        real if real.is_real() => Ok(entry),
+        number if number.is_real() || number.is_complex() => Ok(entry),
         other => Err(format!("it holds {other}; save it as f16, f32, f64 or integers")),
     }
 }
@@ -152,12 +157,14 @@ fn plain_literal(header: &str) -> String {
 }
 
 /// NumPy's name for `data_type`, if it has one.
-pub(crate) fn type_code(data_type: DataType) -> Option<DType> {
-    let (_, spellings) = TYPES.iter().find(|(dtype, _)| Some(*dtype) == data_type.plain())?;
+fn type_code(data_type: DataType) -> Option<DType> {
+    let (_, spellings) = TYPES.iter().find(|(known, _)| *known == data_type)?;
     format!("<{}", spellings[0]).parse().ok().map(DType::new_scalar)
 }
 
-pub(crate) fn write(mut out: impl Write, code: DType, tensor: &Tensor<'_>) -> io::Result<()> {
+pub(crate) fn write(mut out: impl Write, tensor: &Tensor<'_>) -> io::Result<()> {
+    let missing = || io::Error::other(format!("npy has no {}; use .safetensors", tensor.data_type()));
+    let code = type_code(tensor.data_type()).ok_or_else(missing)?;
     let shape: Vec<_> = tensor.shape().iter().map(|&extent| extent as u64).collect();
     npyz::WriteOptions::new_header_only().dtype(code).shape(&shape).writer(&mut out).write_header_only()?;
     out.write_all(tensor.data())

@@ -1,11 +1,12 @@
 //! NumPy's npz format: a zip archive of npy files, compressed or not.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, Read, Seek, Write};
 use std::ops::Range;
 
-use zip::ZipArchive;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::{Entry, foreign, npy};
+use crate::{Entry, Tensor, foreign, npy};
 
 /// Deflate cannot expand its input by more than this.
 const MOST_EXPANSION: u64 = 1032;
@@ -77,4 +78,16 @@ pub(crate) fn read(
         io::Result::Ok(head + own + io::copy(&mut (&mut member).take(rest), &mut io::sink())?)
     };
     if read().map_err(damaged)? == size { Ok(()) } else { Err(damaged("a member's size is wrong")) }
+}
+
+/// Writes them without compression, as `numpy.savez` does.
+pub(crate) fn write(out: impl Write + Seek, tensors: &[Tensor<'_>]) -> io::Result<()> {
+    let mut archive = ZipWriter::new(out);
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    for tensor in tensors {
+        archive.start_file(format!("{}.npy", tensor.name()), options)?;
+        npy::write(&mut archive, tensor)?;
+    }
+    archive.finish()?;
+    Ok(())
 }

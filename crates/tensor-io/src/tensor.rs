@@ -84,6 +84,17 @@ impl<'a> Tensor<'a> {
         Tensor::new(name, *data_type, &[leading, &[columns, rows]].concat(), data)
     }
 
+    /// A complex tensor as a real one, with a last axis for the two parts. Any other is as it is.
+    pub fn parts(&self) -> Tensor<'_> {
+        let shape = self.shape.iter().copied().chain(self.data_type.is_complex().then_some(2)).collect();
+        Tensor {
+            name: self.name.clone(),
+            data_type: self.data_type.of_parts(),
+            shape,
+            data: self.data[..].into(),
+        }
+    }
+
     /// Its real numbers as flat tensors of at most `count` each.
     pub fn pieces(&self, count: usize) -> Result<impl Iterator<Item = Tensor<'_>>> {
         let (&Self { ref name, data_type, .. }, _) = (self, self.reader()?);

@@ -6,7 +6,7 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::{Declaration, Error, Metadata, Partial, Result, Tensor, npy, safetensors};
+use crate::{DataType, Declaration, Error, Metadata, Partial, Result, Tensor, npy, npz, safetensors};
 
 /// A kind of tensor file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub enum FileFormat {
     Npy,
     /// Any number of named tensors.
     Safetensors,
+    /// Any number of named arrays, of types that NumPy has.
+    Npz,
 }
 
 /// A place that a file can be written to. Making one first finds a bad path before any work is done.
@@ -31,8 +33,9 @@ impl Destination {
         let path = path.as_ref();
         let format = match path.extension().map(|extension| extension.to_ascii_lowercase()) {
             Some(extension) if extension == "npy" => FileFormat::Npy,
+            Some(extension) if extension == "npz" => FileFormat::Npz,
             Some(extension) if extension == "safetensors" => FileFormat::Safetensors,
-            _ => return Err(Error::write(path, "its name must end in .safetensors or .npy")),
+            _ => return Err(Error::write(path, "its name must end in .safetensors or .npy, or in .npz")),
         };
         if path.is_dir() {
             return Err(Error::write(path, "it is a folder"));
@@ -54,8 +57,16 @@ impl Destination {
 
     /// Writes `tensors`, replacing any earlier file only once the new one is whole.
     pub fn write(&self, tensors: &[Tensor<'_>]) -> Result<()> {
-        if self.format == FileFormat::Npy {
-            return self.write_npy(tensors).map_err(|error| Error::write(&self.path, error));
+        match self.format {
+            FileFormat::Npy => self.write_npy(tensors).map_err(|error| Error::write(&self.path, error)),
+            FileFormat::Npz => self.write_npz(tensors).map_err(|error| Error::write(&self.path, error)),
+            FileFormat::Safetensors => self.write_safetensors(tensors),
+        }
+    }
+
+    fn write_safetensors(&self, tensors: &[Tensor<'_>]) -> Result<()> {
+        if tensors.iter().any(|tensor| tensor.data_type() == DataType::COMPLEX128) {
+            return Err(Error::write(&self.path, "safetensors has no complex128; use .npz"));
         }
         let declare =
             |tensor: &Tensor<'_>| Declaration::new(tensor.name(), tensor.data_type(), tensor.shape());
@@ -89,10 +100,14 @@ impl Destination {
                 tensors.len()
             )));
         };
-        let missing = || io::Error::other(format!("npy has no {}; use .safetensors", tensor.data_type()));
-        let code = npy::type_code(tensor.data_type()).ok_or_else(missing)?;
         let (partial, file) = self.aside()?;
-        npy::write(&file, code, tensor)?;
+        npy::write(&file, tensor)?;
+        persist(file, partial, &self.path)
+    }
+
+    fn write_npz(&self, tensors: &[Tensor<'_>]) -> io::Result<()> {
+        let (partial, file) = self.aside()?;
+        npz::write(&file, tensors)?;
         persist(file, partial, &self.path)
     }
 

@@ -28,7 +28,11 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Matrix> {
         return Err(unfit(format!("its first line is not like `{BANNER} matrix array real general`")));
     };
     let field = match field {
-        "complex" => return Err(unfit("holds complex numbers, and only real ones are supported".into())),
+        "complex" => {
+            return Err(unfit(
+                "holds complex numbers, which are read only from npy, npz and safetensors".into(),
+            ));
+        }
         "integer" | "unsigned-integer" | "double" => "real",
         other => other,
     };
