@@ -73,9 +73,14 @@ fn read_each(files: Vec<PathBuf>) -> Result<Vec<(PathBuf, Content)>> {
 }
 
 fn is_stale(key: &Key) -> bool {
-    [qr::Tuning::space(), mxfp4::Tuning::space(), mxfp4::experts::Tuning::space()]
-        .iter()
-        .any(|space| space.outdates(key))
+    [
+        qr::Tuning::space(),
+        kernwright::eigh::Tuning::space(),
+        mxfp4::Tuning::space(),
+        mxfp4::experts::Tuning::space(),
+    ]
+    .iter()
+    .any(|space| space.outdates(key))
 }
 
 impl Command {

@@ -11,8 +11,9 @@ use kernwright_conformance::eigh::measure::{Errors, bound, errors};
 use kernwright_tensor_io::Destination;
 use serde_json::{Value, json};
 
-use crate::batches::{Batch, Float, Precision, perform};
-use crate::input::{Extents, Source, safetensors_destination};
+use crate::batches::{Batch, perform};
+use crate::input::{Extents, Source, destination_of_several};
+use crate::numbers::{Number, Precision};
 use crate::session::{Session, Summary, Usage};
 use crate::shapes::triples;
 
@@ -44,7 +45,7 @@ impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
         let destination = self.output.as_ref().map(|path| match self.values_only {
             true => Ok(Destination::new(path)?),
-            false => safetensors_destination(path, "the eigenvalues and eigenvectors"),
+            false => destination_of_several(path, "the eigenvalues and eigenvectors"),
         });
         let (destination, file) = (destination.transpose()?, self.source.open(self.output.as_ref())?);
         let a = self.source.tensor(&file)?;
@@ -54,21 +55,25 @@ impl Arguments {
         }
     }
 
-    fn solve<T: Float>(
+    fn solve<T: Number + Real>(
         &self,
         session: &Session,
         a: &Batch<T>,
         destination: Option<Destination>,
     ) -> Result<()> {
         let (triangle, n) = (if self.upper { Triangle::Upper } else { Triangle::Lower }, a.shape.rows);
-        let eigh = Eigh::new(a.shape).with_triangle(triangle).with_element(T::TYPE);
+        let eigh = Eigh::new(a.shape).with_triangle(triangle).with_element(T::ELEMENT);
         // The values cannot be checked without their vectors.
         let eigh = if self.values_only && !self.check { eigh.values_only() } else { eigh };
         eigh.check()?;
         let device = session.open(|| Device::for_operation(&eigh))?;
         let mut summary = Summary::new(session, &device);
-        summary.add("shape", format_args!("{} in {}", a.shape, T::TYPE), [&a.leading[..], &[n, n]].concat());
-        let arrays = summary.timed(|| perform(&device, &eigh, &[&a.data], &()))?.arrays;
+        summary.add(
+            "shape",
+            format_args!("{} in {}", a.shape, T::ELEMENT),
+            [&a.leading[..], &[n, n]].concat(),
+        );
+        let arrays = summary.timed(|| perform(&device, &eigh, &[&a.data], &Default::default()))?.arrays;
 
         let errors = self.check.then(|| worst_errors(n, triangle, &a.data, &arrays[0], &arrays[1]));
         let passed = errors.is_none_or(|errors| errors.are_within_bound(n));
@@ -120,7 +125,7 @@ pub(crate) fn described(errors: Errors, n: usize) -> (String, Value) {
     )
 }
 
-/// What `bench` and `warm` work on.
+/// What `bench`, `tune` and `warm` work on.
 #[derive(clap::Args)]
 pub(crate) struct Shapes {
     /// BATCHxNxN; repeat it for more. The default is the benchmark's shapes

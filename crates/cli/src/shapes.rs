@@ -71,6 +71,8 @@ pub(crate) fn triples(shapes: &[Extents], form: &str) -> Result<Vec<[usize; 3]>>
 pub(crate) enum Operation {
     /// Batched QR
     Qr(QrShapes),
+    /// Symmetric eigenproblems
+    Eigh(crate::eigh::Shapes),
     /// MXFP4 multiplication
     Mxfp4(MatmulShapes),
     /// A routed layer of MXFP4 experts

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use kernwright::dense::Operation as _;
 use kernwright::mxfp4::experts::{self, LayerProblem};
 use kernwright::tuning::{Control, Progress, Space, Trial, Tunable, Tuned, Tuner, Verdict, replace_file};
-use kernwright::{Backend, Device, Task, mxfp4, qr};
+use kernwright::{Backend, Device, Task, eigh, mxfp4, qr};
 use serde_json::{Value, json};
 
 use crate::session::{Session, seconds};
@@ -50,6 +51,7 @@ impl Arguments {
         let run = Run { limits: &self.limits, session, device: &device };
         let (rows, lines): (Vec<_>, Vec<_>) = match &self.operation {
             Operation::Qr(shapes) => run.qr(&shapes.problems()?, shapes.bound.accuracy)?,
+            Operation::Eigh(shapes) => run.eigh(&shapes.operations()?)?,
             Operation::Mxfp4(shapes) => run.mxfp4(&shapes.problems()?, shapes.quantization.activations())?,
             Operation::Experts(shapes) => run.experts(&shapes.problems()?)?,
         }
@@ -76,6 +78,7 @@ pub(crate) struct Run<'a> {
 /// The problems of one operation, each after its shape.
 enum Problems {
     Qr(Vec<(String, qr::Tuning)>),
+    Eigh(Vec<(String, eigh::Tuning)>),
     Mxfp4(Vec<(String, mxfp4::Tuning)>),
     Experts(Vec<(String, experts::Tuning)>),
 }
@@ -88,6 +91,7 @@ impl Task for Job<'_> {
     fn on_device<B: Backend>(self, backend: &B) -> Self::Output {
         match self.1 {
             Problems::Qr(problems) => self.0.tune_all(backend, qr::Tuning::space(), problems),
+            Problems::Eigh(problems) => self.0.tune_all(backend, eigh::Tuning::space(), problems),
             Problems::Mxfp4(problems) => self.0.tune_all(backend, mxfp4::Tuning::space(), problems),
             Problems::Experts(problems) => self.0.tune_all(backend, experts::Tuning::space(), problems),
         }
@@ -102,6 +106,11 @@ impl Run<'_> {
     fn qr(self, problems: &[qr::Problem], accuracy: qr::Accuracy) -> Result<Winners> {
         let tuning = |problem: &qr::Problem| (problem.shape.to_string(), qr::Tuning::new(problem, accuracy));
         self.device.run(Job(self, Problems::Qr(problems.iter().map(tuning).collect())))
+    }
+
+    fn eigh(self, problems: &[eigh::Eigh]) -> Result<Winners> {
+        let tuning = |eigh: &eigh::Eigh| (eigh.inputs()[0].shape.to_string(), eigh::Tuning::new(eigh));
+        self.device.run(Job(self, Problems::Eigh(problems.iter().map(tuning).collect())))
     }
 
     /// `problems` are each an M with its weights.

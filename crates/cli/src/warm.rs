@@ -13,15 +13,7 @@ use crate::shapes::Operation;
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(subcommand)]
-    operation: Warmed,
-}
-
-#[derive(clap::Subcommand)]
-enum Warmed {
-    #[command(flatten)]
-    Tunable(Operation),
-    /// Symmetric eigenproblems, with and without their vectors
-    Eigh(crate::eigh::Shapes),
+    operation: Operation,
 }
 
 impl Arguments {
@@ -44,14 +36,14 @@ impl Task for Arguments {
 
     fn on_device<B: Backend>(self, backend: &B) -> Result<()> {
         match self.operation {
-            Warmed::Eigh(shapes) => {
+            Operation::Eigh(shapes) => {
                 for eigh in shapes.operations()? {
                     for eigh in [eigh, eigh.column_major(), eigh.values_only()] {
-                        kernwright::eigh::Prepared::new(backend, eigh, &())?;
+                        kernwright::eigh::Prepared::new(backend, eigh, &Default::default())?;
                     }
                 }
             }
-            Warmed::Tunable(Operation::Qr(shapes)) => {
+            Operation::Qr(shapes) => {
                 for problem in shapes.problems()? {
                     Geqrf::prepare(
                         backend,
@@ -60,7 +52,7 @@ impl Task for Arguments {
                     )?;
                 }
             }
-            Warmed::Tunable(Operation::Mxfp4(shapes)) => {
+            Operation::Mxfp4(shapes) => {
                 for (m, weights) in shapes.problems()? {
                     let problem = mxfp4::Problem::new(1..=m, weights)
                         .with_activations(shapes.quantization.activations());
@@ -68,7 +60,7 @@ impl Task for Arguments {
                 }
                 warm_codecs(backend)?;
             }
-            Warmed::Tunable(Operation::Experts(shapes)) => {
+            Operation::Experts(shapes) => {
                 for problem in shapes.problems()? {
                     Layer::prepare(backend, problem)?;
                 }

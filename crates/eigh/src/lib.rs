@@ -19,10 +19,12 @@
 
 mod operation;
 mod steps;
+mod tuning;
 
 pub use operation::{Eigen, Eigh};
 #[doc(hidden)]
 pub use steps::KERNELS;
+pub use tuning::{Options, Tuning};
 
 /// An [`Eigh`], compiled for one device.
 pub type Prepared<B> = kernwright_dense::Prepared<B, Eigh>;

@@ -1,11 +1,12 @@
 //! What the eigensolver takes and gives, and its recipe.
 
-use gpu_core::{ElementType, Result, require};
+use gpu_core::{Backend, ElementType, Result, require};
 use kernwright_dense::algorithm::{Fill, Marking, Norm, Part, Recipe};
 use kernwright_dense::{Array, Matrices, Operation, Outputs, Shape, Strides, Triangle};
 use kernwright_qr::Reflectors;
 
 use crate::steps::{Bisect, Finish, Leaves, Reduced, divide_and_conquer, tridiagonalise};
+use crate::tuning::{Options, Tuning};
 
 /// The largest order whose loops stay well short of lavapipe's limit.
 const SOFTWARE_ORDER: usize = 512;
@@ -73,7 +74,7 @@ impl Eigh {
 }
 
 impl Operation for Eigh {
-    type Options = ();
+    type Options = Options;
 
     fn inputs(&self) -> Vec<Array> {
         vec![Array::new("a", self.a, self.element)]
@@ -119,6 +120,18 @@ impl Operation for Eigh {
     }
 
     fn write(&self, recipe: &mut Recipe) -> Result<()> {
+        self.write_with(recipe, Tuning::new(self).usual_leaf())
+    }
+
+    fn write_tuned<B: Backend>(&self, recipe: &mut Recipe, backend: &B, options: &Options) -> Result<()> {
+        let (most_leaf, choice) = Tuning::new(self).choose(backend, options)?;
+        recipe.choice = self.has_vectors.then_some(choice);
+        self.write_with(recipe, most_leaf)
+    }
+}
+
+impl Eigh {
+    fn write_with(&self, recipe: &mut Recipe, most_leaf: usize) -> Result<()> {
         let operands = recipe.operands();
         let (a, values, vectors, n) = (operands[0], operands[1], operands.get(2).copied(), operands[0].width);
         if n == 0 {
@@ -132,14 +145,14 @@ impl Operation for Eigh {
         match (vectors, recipe.caps.is_some()) {
             // On the host, QL takes the whole matrix as one leaf.
             (_, false) => recipe.add(Leaves { tridiagonal, vectors, width: n }),
-            (Some(vectors), true) => divide_and_conquer(recipe, tridiagonal, vectors),
+            (Some(vectors), true) => divide_and_conquer(recipe, tridiagonal, vectors, most_leaf),
             (None, true) => {
                 found = recipe.temporary(1, n);
                 recipe.add(Bisect { tridiagonal, values: found });
             }
         }
         if let Some(vectors) = vectors {
-            Reflectors::new(recipe, work, reduced.tau).apply_once(recipe, vectors, false);
+            Reflectors::new(recipe, work, reduced.tau).by_columns().apply_once(recipe, vectors, false);
         }
         recipe.add(Finish { found, peak, values, vectors });
         Ok(())

@@ -28,12 +28,13 @@ pub fn eigvalsh<T: Scalar>(a: &[T], shape: impl Into<Shape>) -> Result<Vec<T::Re
 impl Device {
     /// [`eigh()`] on this device.
     pub fn eigh<T: Scalar>(&self, a: &[T], shape: impl Into<Shape>) -> Result<Eigen<T::Real>> {
-        self.execute(&Eigh::new(shape.into()), &[a], &()).map(Eigen::from)
+        self.execute(&Eigh::new(shape.into()), &[a], &Default::default()).map(Eigen::from)
     }
 
     /// [`eigvalsh`] on this device.
     pub fn eigvalsh<T: Scalar>(&self, a: &[T], shape: impl Into<Shape>) -> Result<Vec<T::Real>> {
-        Ok(Eigen::from(self.execute(&Eigh::new(shape.into()).values_only(), &[a], &())?).values)
+        Ok(Eigen::from(self.execute(&Eigh::new(shape.into()).values_only(), &[a], &Default::default())?)
+            .values)
     }
 
     /// [`eigh()`] of matrices of different sizes, each with its order. Those of one order go together.

@@ -7,7 +7,7 @@ alias Four = vec4<real>;
 #if DOUBLE
 const EPSILON = real(0x1p-52);
 const NEGLIGIBLE_SQUARES = real(0x1p-200);
-const TOP_BIT = Stored(1) << 63u;
+const TOP_BIT = 0x8000000000000000lu;
 #else
 const EPSILON = real(0x1p-23);
 const NEGLIGIBLE_SQUARES = real(0x1p-72);

@@ -6,7 +6,11 @@
 const THREADS = 32u;
 const MOST_SWEEPS_EACH = 30u;
 const LEAF_EXPONENT = 16;
-const NEGLIGIBLE = EPSILON * real(0x1p14);
+#if DOUBLE
+const NEGLIGIBLE = real(0x1p-38);
+#else
+const NEGLIGIBLE = real(0x1p-9);
+#endif
 
 // [entry][invocation]. e[i] lies between d[i] and d[i + 1].
 var<workgroup> d: array<array<real, THREADS>, THREADS>;

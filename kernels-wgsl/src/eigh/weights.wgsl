@@ -3,7 +3,7 @@
 
 #include "merge.wgsl"
 
-const NEAR_ONE = real(0.5) / real(CHUNK);
+const NEAR_ONE = real(0.5f / f32(CHUNK));
 
 fn exact_square(node: Node, slot: u32, count: u32) -> real {
     let poles = reals_of(node, POLE);

@@ -19,7 +19,7 @@ pub(super) fn run(shapes: &Shapes, device: &Device, table: &mut Table<'_>) -> an
         let shape = eigh.inputs()[0].shape;
         expect_room::<f32>(shape.len())?;
         let (a, n) = (normal(shape.len(), 0), shape.rows);
-        let (microseconds, [values, vectors]) = device.run(Case { eigh, a: &a })?;
+        let Timed { candidate, microseconds, values, vectors } = device.run(Case { eigh, a: &a })?;
         let first = shape.batch.saturating_sub((CHECKED_WORK / n.pow(3)).max(1));
         let errors = worst_errors(
             n,
@@ -29,7 +29,7 @@ pub(super) fn run(shapes: &Shapes, device: &Device, table: &mut Table<'_>) -> an
             &vectors[first * n * n..],
         );
         let (passed, check) = (errors.are_within_bound(n), described(errors, n));
-        let row = Row { candidate: "default".into(), microseconds, passed, check };
+        let row = Row { candidate, microseconds, passed, check };
         times.push(table.add(&shape.to_string(), eigh.operations(), vec![row]));
     }
     table.geomean("shapes", &times);
@@ -41,12 +41,19 @@ struct Case<'a> {
     a: &'a [f32],
 }
 
+struct Timed {
+    candidate: String,
+    microseconds: f64,
+    values: Vec<f32>,
+    vectors: Vec<f32>,
+}
+
 impl Task for Case<'_> {
-    /// The time in microseconds, the eigenvalues and the eigenvectors.
-    type Output = Result<(f64, [Vec<f32>; 2])>;
+    type Output = Result<Timed>;
 
     fn on_device<B: Backend>(self, backend: &B) -> Self::Output {
-        let (prepared, outputs) = (Prepared::new(backend, self.eigh, &())?, self.eigh.outputs());
+        let (prepared, outputs) =
+            (Prepared::new(backend, self.eigh, &Default::default())?, self.eigh.outputs());
         let (a, scratch) =
             (Buffer::from_slice(backend, self.a)?, Buffer::new(backend, prepared.scratch_bytes())?);
         let (values, vectors) =
@@ -54,12 +61,14 @@ impl Task for Case<'_> {
         let microseconds = timing::eager(backend, timing::BEYOND_L2, 1, &mut |stream| {
             prepared.run(stream, &[a.view()], &[values.view(), vectors.view()], scratch.view())
         })?;
-        Ok((microseconds, [values.to_vec()?, vectors.to_vec()?]))
+        let choice = prepared.candidate().zip(prepared.origin());
+        let candidate = choice.map_or_else(String::new, |(name, origin)| format!("{name} ({origin})"));
+        Ok(Timed { candidate, microseconds, values: values.to_vec()?, vectors: vectors.to_vec()? })
     }
 
     fn on_host(self) -> Self::Output {
         let (microseconds, outputs) = timing::on_host(|| host::perform(&self.eigh, &[self.a]))?;
         let Eigen { values, vectors, .. } = outputs.into();
-        Ok((microseconds, [values, vectors]))
+        Ok(Timed { candidate: "host".into(), microseconds, values, vectors })
     }
 }

@@ -31,3 +31,15 @@ fn the_benchmark_checks_what_it_times() {
     let row = &Folder::new().json("bench eigh --shape 3x20x20 --backend cpu")["rows"][0];
     assert!(row["check"]["passed"] == true && row["check"]["residual_eps"].as_f64() > Some(0.0), "{row}");
 }
+
+#[test]
+fn what_was_tuned_is_then_served() {
+    let folder = Folder::new();
+    let tuned = folder.json("tune eigh --shape 2x20x20 --backend wgpu");
+    assert_eq!(tuned["rows"][0]["trials"].as_array().unwrap().len(), 3, "{tuned}");
+    let row = &folder.json("bench eigh --shape 2x20x20 --backend wgpu")["rows"][0];
+    assert!(
+        row["candidate"].as_str().unwrap().ends_with("(cache)") && row["check"]["passed"] == true,
+        "{row}"
+    );
+}

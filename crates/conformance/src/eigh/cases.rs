@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use gpu_core::ElementType;
 use kernwright_dense::{Matrices, Operation, Real, Shape, Strides, Triangle};
-use kernwright_eigh::Eigh;
+use kernwright_eigh::{Eigh, Tuning};
 
 use super::inputs::{Kind, Spectrum};
 use super::measure::{bound, epsilon_and_least, errors, value_error};
@@ -66,6 +66,9 @@ fn in_type<T: Real>(suite: &mut Suite<'_>, target: &dyn Target) {
         suite.case(&format!("{prefix}/layouts/{n}"), || reads_any_layout::<T>(target, n));
         suite.case(&format!("{prefix}/not finite/{n}"), || keeps_nan_apart::<T>(target, n));
     }
+    for name in Tuning::space().candidates() {
+        suite.case(&format!("{prefix}/{name}"), || solves_by::<T>(target, name));
+    }
     suite.case(&format!("{prefix}/known values"), || has_known_values::<T>(target));
 }
 
@@ -103,6 +106,23 @@ fn solves<T: Real>(target: &dyn Target, n: usize, a: impl IntoIterator<Item = f6
             if n <= MOST_MEASURED { value_error(&a, alone) <= bound(n) } else { agree(alone, values) };
         ensure!(is_right, "the eigenvalues alone of matrix {matrix} are wrong");
     }
+    Ok(())
+}
+
+fn solves_by<T: Real>(target: &dyn Target, candidate: &str) -> Checked {
+    const N: usize = 43;
+    let (a, way) = (
+        rounded::<T>(Kind::Gram.matrix::<T>(N, 1)),
+        Way { candidate: Some(candidate.into()), ..Way::default() },
+    );
+    let outputs = target.perform(
+        DenseOperation::Eigh(Eigh::new([1, N, N]).with_element(T::TYPE)),
+        &way,
+        &[cast_slice(&a)],
+    )?;
+    let [values, vectors] = [0, 1].map(|index| pod_collect_to_vec::<_, T>(&outputs[index]));
+    let found = errors(&a.into_iter().map(T::into).collect::<Vec<_>>(), &values, &vectors);
+    ensure!(found.are_within_bound(N), "it has {found:.1?}, beyond {:.0}", bound(N));
     Ok(())
 }
 

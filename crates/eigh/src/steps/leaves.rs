@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::{approximates, is_double};
 
 // These mirror kernels-cuda/src/eigh/leaves.cu.
-pub(super) const MOST_LEAF: usize = 32;
+pub(crate) const MOST_LEAF: usize = 32;
 const MOST_SWEEPS_EACH: usize = 30;
 /// The host keeps the vectors in bands of so many rows, each of which takes so many rotations while it is in cache.
 const BAND: usize = 16;

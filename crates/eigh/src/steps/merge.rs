@@ -13,16 +13,16 @@ use kernwright_dense::Strides;
 use kernwright_dense::algorithm::{Part, Recipe, Step, Update, Wave};
 use kernwright_dense::kernels::{cuda, wgsl};
 
-use super::leaves::{Leaves, MOST_LEAF};
+use super::leaves::Leaves;
 use super::{approximates, is_double};
 
 /// As in kernels-cuda/src/eigh/merge.cuh.
 const THREADS: usize = 64;
 
-/// Replaces the diagonal of `tridiagonal` by its eigenvalues, and fills `vectors`.
-pub(crate) fn divide_and_conquer(recipe: &mut Recipe, tridiagonal: Part, vectors: Part) {
+/// Replaces the diagonal of `tridiagonal` by its eigenvalues, and fills `vectors`. No leaf has more than `most_leaf` rows.
+pub(crate) fn divide_and_conquer(recipe: &mut Recipe, tridiagonal: Part, vectors: Part, most_leaf: usize) {
     let n = vectors.width;
-    let levels = n.div_ceil(MOST_LEAF).next_power_of_two().ilog2();
+    let levels = n.div_ceil(most_leaf).next_power_of_two().ilog2();
     if levels == 0 {
         return recipe.add(Leaves { tridiagonal, vectors: Some(vectors), width: n });
     }

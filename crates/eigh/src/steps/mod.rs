@@ -14,7 +14,7 @@ use gpu_core::ElementType;
 use gpu_core::declare::{Declaration, Specialise};
 use kernwright_dense::algorithm::Wave;
 use kernwright_dense::kernels::has_tensor_cores;
-pub(crate) use leaves::Leaves;
+pub(crate) use leaves::{Leaves, MOST_LEAF};
 pub(crate) use merge::divide_and_conquer;
 pub(crate) use tridiagonalise::{Reduced, tridiagonalise};
 
