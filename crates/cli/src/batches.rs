@@ -1,74 +1,16 @@
-//! What the commands for dense matrices share: their types, and taking a batch through a device in chunks.
+//! What the commands for dense matrices share: taking a batch through a device in chunks.
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use kernwright::Device;
-use kernwright::dense::{Array, Operation, Outputs, Real, Shape};
+use kernwright::dense::{Array, Field, Operation, Outputs, Shape};
 use kernwright::gpu_core::{ElementType, pieces};
 use kernwright_tensor_io::{DataType, Tensor};
 
+use crate::numbers::{Number, values};
+
 /// A chunk has about this many arithmetic operations, and no more than this many entries.
 const CHUNK: (f64, usize) = (1e11, 1 << 26);
-
-#[derive(Clone, Copy, clap::Args)]
-pub(crate) struct Precision {
-    /// The type to work in. The default is f64 for f64 and integer inputs, and otherwise f32
-    #[arg(long, value_enum)]
-    dtype: Option<Dtype>,
-}
-
-impl Precision {
-    pub(crate) fn of(self, inputs: &[&Tensor<'_>]) -> ElementType {
-        let is_wide =
-            |input: &&Tensor<'_>| input.data_type() == DataType::F64 || !input.data_type().is_float();
-        if self.dtype.map_or(inputs.iter().any(is_wide), |dtype| dtype == Dtype::F64) {
-            ElementType::F64
-        } else {
-            ElementType::F32
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Dtype {
-    F32,
-    F64,
-}
-
-/// A type to work in, as files have it.
-pub(crate) trait Float: Real {
-    const STORED: DataType;
-
-    fn read(tensor: &Tensor<'_>) -> kernwright_tensor_io::Result<(Vec<Self>, bool)>;
-}
-
-impl Float for f32 {
-    const STORED: DataType = DataType::F32;
-
-    fn read(tensor: &Tensor<'_>) -> kernwright_tensor_io::Result<(Vec<Self>, bool)> {
-        tensor.to_f32()
-    }
-}
-
-impl Float for f64 {
-    const STORED: DataType = DataType::F64;
-
-    fn read(tensor: &Tensor<'_>) -> kernwright_tensor_io::Result<(Vec<Self>, bool)> {
-        tensor.to_f64()
-    }
-}
-
-/// The values of `tensor`, with a warning if any is rounded or not finite.
-pub(crate) fn values<T: Float>(tensor: &Tensor<'_>) -> Result<Vec<T>> {
-    let (values, rounded) = T::read(tensor)?;
-    if rounded {
-        log::warn!("{:?} was rounded from {} to {}", tensor.name(), tensor.data_type(), T::TYPE);
-    }
-    if let Some(at) = values.iter().position(|&x| !f64::is_finite(x.into())) {
-        log::warn!("entry {at} of {:?} is NaN or Inf, which spoils the result of its matrix", tensor.name());
-    }
-    Ok(values)
-}
 
 pub(crate) fn shape_of(tensor: &Tensor<'_>) -> Result<Shape> {
     let [ref leading @ .., rows, columns] = *tensor.shape() else {
@@ -89,7 +31,7 @@ pub(crate) struct Batch<T> {
     pub(crate) data: Vec<T>,
 }
 
-impl<T: Float> Batch<T> {
+impl<T: Number> Batch<T> {
     pub(crate) fn of(tensor: &Tensor<'_>) -> Result<Self> {
         let (shape, name) = (shape_of(tensor)?, tensor.name().into());
         Ok(Self {
@@ -110,13 +52,20 @@ impl<T: Float> Batch<T> {
         )?)
     }
 
+    /// The same, of values that are real even if their type is complex.
+    pub(crate) fn real_parts(&self, name: &str, last: &[usize], values: &[T]) -> Result<Tensor<'static>> {
+        let real = if T::ELEMENT.real() == ElementType::F64 { DataType::F64 } else { DataType::F32 };
+        let bytes = values.iter().flat_map(|value| &bytemuck::bytes_of(value)[..T::ELEMENT.real().bytes()]);
+        Ok(Tensor::new(name, real, &[&self.leading, last].concat(), bytes.copied().collect::<Vec<_>>())?)
+    }
+
     /// The same, of integers.
     pub(crate) fn integers(&self, name: &str, last: &[usize], values: &[i32]) -> Result<Tensor<'static>> {
         let shape = [&self.leading, last].concat();
         Ok(Tensor::new(name, DataType::I32, &shape, bytemuck::pod_collect_to_vec(values))?)
     }
 
-    /// The real outputs of `operation`, under their own names.
+    /// The outputs of `operation` that are not integers, under their own names.
     pub(crate) fn results(
         &self,
         prefix: &str,
@@ -132,7 +81,7 @@ impl<T: Float> Batch<T> {
 }
 
 /// Runs `operation` on `inputs`, with a progress bar if it takes several chunks.
-pub(crate) fn perform<T: Real, O: Operation>(
+pub(crate) fn perform<T: Field, O: Operation>(
     device: &Device,
     operation: &O,
     inputs: &[&[T]],

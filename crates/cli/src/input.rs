@@ -134,12 +134,14 @@ pub(crate) fn select_beside<'a>(
     taken: &str,
 ) -> Result<Tensor<'a>> {
     let is_shared = is_same(file, other);
-    let mut rest = plain(file, |entry| entry.data_type.is_real() && !entry.shape.is_empty());
+    let mut rest = plain(file, |entry| {
+        (entry.data_type.is_real() || entry.data_type.is_complex()) && !entry.shape.is_empty()
+    });
     rest.retain(|&name| !is_shared || name != taken);
     if name.is_some() || rest.is_empty() {
         return select(file, name);
     }
-    match plain(file, |entry| entry.data_type.is_float() && entry.shape.len() >= 2)[..] {
+    match plain(file, |entry| is_inexact(entry.data_type) && entry.shape.len() >= 2)[..] {
         [matrix] if !is_shared && rest.len() > 1 => {
             log::warn!("{matrix:?} is taken from {}; --tensor names another", file.path().display());
             Ok(file.tensor(matrix)?)
@@ -237,12 +239,17 @@ pub(crate) fn expect_room<T>(count: usize) -> Result<()> {
     Vec::<T>::new().try_reserve_exact(count).map_err(|_| anyhow!("{count} values do not fit in memory"))
 }
 
+/// Whether it holds floats, real or complex.
+fn is_inexact(data_type: DataType) -> bool {
+    data_type.is_float() || data_type.is_complex()
+}
+
 /// The names of a file's tensors with two axes or more: those of floats, or if there are none, those of integers.
 pub(crate) fn matrices(file: &TensorFile) -> Vec<&str> {
     let of = |is_wanted: fn(DataType) -> bool| {
         plain(file, |entry| is_wanted(entry.data_type) && entry.shape.len() >= 2)
     };
-    Some(of(DataType::is_float)).filter(|floats| !floats.is_empty()).unwrap_or_else(|| of(DataType::is_real))
+    Some(of(is_inexact)).filter(|floats| !floats.is_empty()).unwrap_or_else(|| of(DataType::is_real))
 }
 
 /// The candidate called `name`, or else the only one.
@@ -283,4 +290,12 @@ pub(crate) fn safetensors_destination(path: &Path, what: &str) -> Result<Destina
         )));
     }
     Ok(Destination::new(path)?)
+}
+
+/// The same, where npz will do too.
+pub(crate) fn destination_of_several(path: &Path, what: &str) -> Result<Destination> {
+    if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("npz")) {
+        return Ok(Destination::new(path)?);
+    }
+    safetensors_destination(path, what)
 }

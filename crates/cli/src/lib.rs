@@ -12,6 +12,7 @@ mod lstsq;
 mod matmul;
 mod memory;
 mod meter;
+mod numbers;
 mod output;
 mod qr;
 mod quantize;

@@ -8,8 +8,9 @@ use kernwright::qr::{Fit, Options, Outputs, Routine, Status};
 use kernwright_tensor_io::{Destination, FileFormat};
 use serde_json::json;
 
-use crate::batches::{Float, perform, values};
+use crate::batches::perform;
 use crate::input::{open, select};
+use crate::numbers::{Number, values};
 use crate::session::{Session, Summary};
 use crate::systems::{Operands, Solver, Systems};
 
@@ -37,7 +38,7 @@ impl Arguments {
         self.operands.solve_by(&self, session)
     }
 
-    fn ridges<T: Float>(&self, batch: usize) -> Result<Option<Vec<T>>> {
+    fn ridges<T: Number>(&self, batch: usize) -> Result<Option<Vec<T>>> {
         let Some(path) = &self.ridges else { return Ok(None) };
         let ridges = values(&select(&open(path, Some(&self.operands.output))?, None)?)?;
         ensure!(ridges.len() == batch, "{batch} matrices need as many ridges, not {}", ridges.len());
@@ -46,7 +47,7 @@ impl Arguments {
 }
 
 impl Solver for Arguments {
-    fn solve<T: Float>(
+    fn solve<T: Number>(
         &self,
         session: &Session,
         systems: &Systems<T>,
@@ -55,7 +56,7 @@ impl Solver for Arguments {
         let (a, ridges) = (&systems.a, self.ridges(systems.a.shape.batch)?);
         let mut fit = Fit::default().with_ridge(self.ridge);
         (fit.rcond, fit.least_norm, fit.ridge_input) = (self.rcond, self.least_norm, ridges.is_some());
-        let routine = Routine::lstsq(systems.a_layout, systems.b_shape, fit).with_element(T::TYPE);
+        let routine = Routine::lstsq(systems.a_layout, systems.b_shape, fit).with_element(T::ELEMENT);
         let device = session.open(|| Device::for_routine(&routine))?;
         let mut summary = Summary::new(session, &device);
         systems.describe(&mut summary);
@@ -66,7 +67,7 @@ impl Solver for Arguments {
         let count = |kind| status.iter().filter(|&&status| status == kind).count();
         let [solved, ill, spoiled, overflowed] =
             [Status::Solved, Status::IllConditioned, Status::NotFinite, Status::Overflow].map(count);
-        let worst = arrays[1].iter().map(|&x| x.into()).fold(f64::NAN, f64::max);
+        let worst = arrays[1].iter().map(|x| x.widened().re).fold(f64::NAN, f64::max);
         summary.add(
             "solved",
             format_args!("{solved} of {}; the largest residual is {worst:.6e}", status.len()),
@@ -81,7 +82,7 @@ impl Solver for Arguments {
         let codes: Vec<_> = status.iter().map(|&status| status as i32).collect();
         let mut tensors = vec![systems.x(&arrays[0])?];
         if destination.format() != FileFormat::Npy {
-            tensors.push(a.result("residuals", &systems.sides_axis, &arrays[1])?);
+            tensors.push(a.real_parts("residuals", &systems.sides_axis, &arrays[1])?);
             tensors.push(a.integers("status", &[], &codes)?);
             tensors.extend(integers.first().map(|ranks| a.integers("rank", &[], ranks)).transpose()?);
         }
@@ -95,7 +96,7 @@ impl Solver for Arguments {
         bail!(
             "{ill} systems are ill-conditioned, {spoiled} are not finite and {overflowed} have an x too large for {}, the \
              first being matrix {first}; what was not solved is not finite in x{}",
-            T::TYPE,
+            T::ELEMENT,
             if ill > 0 { ". --least-norm, --ridge, --dtype f64 or a smaller --rcond may help" } else { "" }
         )
     }

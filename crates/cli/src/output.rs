@@ -26,7 +26,7 @@ pub(crate) fn write<T: Element>(
         log::warn!("{infinite} values of {name:?} are infinite, or too large for {}", T::TYPE);
     }
     let tensor = match T::TYPE {
-        ElementType::Bf16 if destination.format() == FileFormat::Npy => {
+        ElementType::Bf16 if destination.format() != FileFormat::Safetensors => {
             let wide: Vec<_> = values.iter().flat_map(|&x| x.into().to_le_bytes()).collect();
             Tensor::new(name, DataType::F32, shape, wide)
         }

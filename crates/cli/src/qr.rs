@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use kernwright::Device;
+use kernwright::gpu_core::ElementType;
 use kernwright::qr::{self, Accuracy, Options, Outputs, Routine};
-use kernwright_conformance::qr::{Errors, measure, measure_explicit};
-use kernwright_tensor_io::{Destination, Tensor};
+use kernwright_conformance::qr::{Errors, measure_any, measure_any_explicit};
+use kernwright_tensor_io::{Destination, FileFormat, Tensor};
 use serde_json::{Value, json};
 
-use crate::batches::{Batch, Float, Precision, perform, shape_of};
-use crate::input::{Source, matrices, safetensors_destination};
+use crate::batches::{Batch, perform, shape_of};
+use crate::input::{Source, destination_of_several, matrices};
+use crate::numbers::{Number, Precision, in_type};
 use crate::session::{Session, Summary, Usage};
 
 #[derive(clap::Args)]
@@ -20,7 +22,7 @@ pub(crate) struct Arguments {
     /// Factor every matrix of the file, into `NAME.h` and `NAME.tau` or `NAME.q` and `NAME.r`
     #[arg(long, conflicts_with_all = ["tensor", "random"])]
     all: bool,
-    /// Write the result to this safetensors file; R alone may go to npy
+    /// Write the result to this safetensors or npz file; R alone may go to npy
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     /// The form of the result, where k is the lesser of m and n
@@ -76,7 +78,7 @@ impl Arguments {
         }
         let destination = self.output.as_ref().map(|path| match self.mode {
             Mode::R if !self.all && !self.pivot => Ok(Destination::new(path)?),
-            _ => safetensors_destination(path, "the factors"),
+            _ => destination_of_several(path, "the factors"),
         });
         let (destination, file) = (destination.transpose()?, self.source.open(self.output.as_ref())?);
         let tensors = match &file {
@@ -88,18 +90,28 @@ impl Arguments {
         let routines =
             tensors.iter().map(|a| Ok(self.routine(shape_of(a)?).with_element(self.precision.of(&[a]))));
         let routines = routines.collect::<Result<Vec<_>>>()?;
+        if let Some(destination) =
+            destination.as_ref().filter(|destination| destination.format() == FileFormat::Safetensors)
+        {
+            ensure!(
+                routines.iter().all(|routine| routine.worked() != ElementType::ComplexF64),
+                Usage(format!(
+                    "safetensors has no complex128, so {} must end in .npz",
+                    destination.path().display()
+                ))
+            );
+        }
         let largest = routines.iter().max_by(|a, b| a.operations().total_cmp(&b.operations()));
-        let largest = largest.ok_or_else(|| anyhow::anyhow!("the file holds no matrix of real numbers"))?;
+        let largest = largest.ok_or_else(|| anyhow::anyhow!("the file holds no matrix"))?;
         let device = session.open(|| routines.iter().fold(Device::for_routine(largest), Device::or_host))?;
 
         let (mut summary, accuracy) = (Summary::new(session, &device), self.bound.accuracy);
         match &tensors[..] {
-            [a] => summary.add("shape", format_args!("{} in {}", shape_of(a)?, largest.real()), a.shape()),
+            [a] => summary.add("shape", format_args!("{} in {}", shape_of(a)?, largest.worked()), a.shape()),
             all => summary.add("tensors", all.len(), all.len()),
         }
-        let factor = |(a, routine): (_, &Routine)| match routine.real() {
-            <f64 as qr::Scalar>::TYPE => self.factor::<f64>(&device, a, routine),
-            _ => self.factor::<f32>(&device, a, routine),
+        let factor = |(a, routine): (_, &Routine)| {
+            in_type!(routine.worked(), |T| self.factor::<T>(&device, a, routine))
         };
         let (results, errors): (Vec<_>, Vec<_>) =
             summary.timed(|| tensors.iter().zip(&routines).map(factor).collect::<Result<_>>())?;
@@ -130,7 +142,7 @@ impl Arguments {
         if self.pivot { Routine::pivoted_qr(shape, form, self.rcond) } else { Routine::qr(shape, form) }
     }
 
-    fn factor<T: Float>(&self, device: &Device, a: &Tensor<'_>, routine: &Routine) -> Result<Factored> {
+    fn factor<T: Number>(&self, device: &Device, a: &Tensor<'_>, routine: &Routine) -> Result<Factored> {
         let mut a = Batch::<T>::of(a)?;
         let Outputs { arrays, integers, .. } =
             perform(device, routine, &[&a.data], &Options::default().with_accuracy(self.bound.accuracy))?;
@@ -141,13 +153,13 @@ impl Arguments {
             results.push(a.integers(&format!("{prefix}rank"), &[], ranks)?);
             a.data = permuted(&a, permutations);
         }
-        let measure = if self.mode == Mode::Compact { measure } else { measure_explicit };
+        let measure = if self.mode == Mode::Compact { measure_any } else { measure_any_explicit };
         Ok((results, self.check.then(|| measure(a.shape, &a.data, &arrays[0], &arrays[1]))))
     }
 }
 
 /// A P, which is what the factors are checked against.
-fn permuted<T: Float>(Batch { shape, data, .. }: &Batch<T>, permutations: &[i32]) -> Vec<T> {
+fn permuted<T: Number>(Batch { shape, data, .. }: &Batch<T>, permutations: &[i32]) -> Vec<T> {
     let entry = |at: usize| {
         let (row, column) = (at / shape.columns, at % shape.columns);
         data[row * shape.columns + permutations[row / shape.rows * shape.columns + column] as usize]

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use kernwright::Device;
-use kernwright::gpu_core::ElementType;
 use kernwright::qr::{Options, Product, Routine, Shape};
 use kernwright_tensor_io::{Destination, Tensor};
 
-use crate::batches::{Batch, Float, Precision, perform, shape_of, values};
+use crate::batches::{Batch, perform, shape_of};
 use crate::input::{open, select};
+use crate::numbers::{Number, Precision, in_type, values};
 use crate::session::{Session, Summary};
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub(crate) struct Ormqr {
     /// Form C Q in place of Q C
     #[arg(long)]
     right: bool,
-    /// Multiply by the transpose of Q
+    /// Multiply by the transpose of Q, conjugated if it is complex
     #[arg(long)]
     transpose: bool,
 }
@@ -86,15 +86,17 @@ impl Factors {
             "C must have the leading axes {leading:?} of `h`"
         );
         let inputs: Vec<_> = [&h, &tau].into_iter().chain(&c).collect();
-        match self.precision.of(&inputs) {
-            ElementType::F64 => form::<f64>(session, routine(shape, reflectors), &inputs, &self.output),
-            _ => form::<f32>(session, routine(shape, reflectors), &inputs, &self.output),
-        }
+        in_type!(self.precision.of(&inputs), |T| form::<T>(
+            session,
+            routine(shape, reflectors),
+            &inputs,
+            &self.output
+        ))
     }
 }
 
-fn form<T: Float>(session: &Session, routine: Routine, inputs: &[&Tensor<'_>], output: &Path) -> Result<()> {
-    let (destination, routine) = (Destination::new(output)?, routine.with_element(T::TYPE));
+fn form<T: Number>(session: &Session, routine: Routine, inputs: &[&Tensor<'_>], output: &Path) -> Result<()> {
+    let (destination, routine) = (Destination::new(output)?, routine.with_element(T::ELEMENT));
     let (h, others) = (
         Batch::<T>::of(inputs[0])?,
         inputs[1..].iter().map(|input| values(input)).collect::<Result<Vec<_>>>()?,

@@ -5,7 +5,8 @@ use kernwright::Device;
 use kernwright::dense::{Operation, Triangle, TriangularSolve};
 use kernwright_tensor_io::Destination;
 
-use crate::batches::{Float, perform};
+use crate::batches::perform;
+use crate::numbers::Number;
 use crate::session::{Session, Summary};
 use crate::systems::{Operands, Solver, Systems};
 
@@ -34,14 +35,15 @@ impl Arguments {
 }
 
 impl Solver for Arguments {
-    fn solve<T: Float>(
+    fn solve<T: Number>(
         &self,
         session: &Session,
         systems: &Systems<T>,
         destination: &Destination,
     ) -> Result<()> {
         let triangle = if self.triangle == Half::Upper { Triangle::Upper } else { Triangle::Lower };
-        let solve = TriangularSolve::new(systems.a_layout, systems.b_shape, triangle).with_element(T::TYPE);
+        let solve =
+            TriangularSolve::new(systems.a_layout, systems.b_shape, triangle).with_element(T::ELEMENT);
         let solve = if self.unit_diagonal { solve.with_unit_diagonal() } else { solve };
         let device = session.open(|| Device::for_operation(&solve))?;
         let mut summary = Summary::new(session, &device);
@@ -50,7 +52,7 @@ impl Solver for Arguments {
         destination.write(&[systems.x(&x)?])?;
         summary.wrote(destination.path());
         summary.finish();
-        let spoiled = x.iter().filter(|&&entry| !f64::is_finite(entry.into())).count();
+        let spoiled = x.iter().filter(|entry| !entry.widened().is_finite()).count();
         ensure!(
             spoiled == 0,
             "{spoiled} entries of x are not finite: a matrix is singular, or an input is not finite"

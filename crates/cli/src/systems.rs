@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use kernwright::dense::{Matrices, Shape};
-use kernwright::gpu_core::ElementType;
 use kernwright_tensor_io::{Destination, Tensor};
 
-use crate::batches::{Batch, Float, Precision, values};
+use crate::batches::Batch;
 use crate::input::{open, select, select_beside};
+use crate::numbers::{Number, Precision, in_type, values};
 use crate::session::{Session, Summary, Usage};
 
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub(crate) struct Operands {
     a: PathBuf,
     /// B, of shape [.., m, k] or [.., m]
     b: PathBuf,
-    /// Write `x` to this file; safetensors also gets any other results
+    /// Write `x` to this file; safetensors and npz also get any other results
     #[arg(short, long, value_name = "X")]
     pub(crate) output: PathBuf,
     /// The tensors to take, where a file holds several: give A's, and then again for B's
@@ -40,7 +40,7 @@ pub(crate) struct Systems<T> {
 
 /// A command that solves them.
 pub(crate) trait Solver {
-    fn solve<T: Float>(
+    fn solve<T: Number>(
         &self,
         session: &Session,
         systems: &Systems<T>,
@@ -55,14 +55,15 @@ impl Operands {
         let files = [open(&self.a, Some(&self.output))?, open(&self.b, Some(&self.output))?];
         let a = select(&files[0], self.tensor.first().map(String::as_str))?;
         let b = select_beside(&files[1], self.tensor.get(1).map(String::as_str), &files[0], a.name())?;
-        match self.precision.of(&[&a, &b]) {
-            ElementType::F64 => solver.solve(session, &Systems::<f64>::of(&a, &b)?, &destination),
-            _ => solver.solve(session, &Systems::<f32>::of(&a, &b)?, &destination),
-        }
+        in_type!(self.precision.of(&[&a, &b]), |T| solver.solve(
+            session,
+            &Systems::<T>::of(&a, &b)?,
+            &destination
+        ))
     }
 }
 
-impl<T: Float> Systems<T> {
+impl<T: Number> Systems<T> {
     fn of(a: &Tensor<'_>, b: &Tensor<'_>) -> Result<Self> {
         let mut a = Batch::of(a)?;
         let mut a_layout = Matrices::from(a.shape);
@@ -91,7 +92,7 @@ impl<T: Float> Systems<T> {
         let Batch { leading, shape, .. } = &self.a;
         summary.add(
             "shape",
-            format_args!("{shape} in {}", T::TYPE),
+            format_args!("{shape} in {}", T::ELEMENT),
             [&leading[..], &[shape.rows, shape.columns]].concat(),
         );
     }

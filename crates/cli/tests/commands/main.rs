@@ -1,5 +1,6 @@
 //! The `kernwright` command from end to end.
 
+mod complex;
 mod eigh;
 #[cfg(unix)]
 mod endings;
@@ -231,7 +232,8 @@ fn a_mistake_is_named_and_leaves_no_output() {
     for (line, status, cause) in [
         ("qr missing.npy", 1, "cannot read missing.npy"),
         ("qr text.npy", 1, "text with no table of numbers"),
-        ("qr complex.npy", 1, "complex numbers"),
+        ("eigh complex.npy", 1, "holds complex64, where real numbers"),
+        ("quantize complex.npy", 1, "complex"),
         ("qr vector.npy", 1, "has shape [4]"),
         ("qr nan.npy --check", 1, "outside the error bound"),
         ("qr two.safetensors", 2, "choose one with --tensor:\n  first\n  second\\u{1b}[31m"),
