@@ -2,6 +2,10 @@
 
 import copy
 import io
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import accelerate
 import peft
@@ -96,7 +100,7 @@ def test_offloading_takes_the_weights_off_the_device(state, normal):
     accelerate.cpu_offload(model, device, offload_buffers=True)
     for _ in range(2):
         assert all(x.is_meta for x in model.state_dict().values())
-        assert_near(model(IDS), expected, 2**-6)
+        assert_near(model(IDS.to(device)), expected, 2**-6)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -126,6 +130,33 @@ def test_a_captured_model_follows_its_input(state):
     ids.copy_(IDS.flip(1))
     graph.replay()
     assert torch.equal(y, model(ids))
+
+
+def test_warming_calls_each_kind_of_module_at_each_size(state):
+    model, rows = nn.Sequential(loaded(state), Linear(64, 64), Linear(64, 32)), {}
+    for name, module in model.named_modules():
+        module.register_forward_hook(lambda _, given, y, name=name: rows.setdefault(name, []).append(len(y)))
+    kernwright.torch.warm(model, IDS, tokens=22)
+    sizes = [len(IDS), 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 22]
+    assert [name for name in rows if rows[name] == sizes] == ["0.mix", "0.fused", "0.gated", "2"]
+
+
+@needs_gpu
+def test_after_warming_no_call_compiles(tmp_path):
+    program = """
+import os, pathlib, torch, kernwright.torch
+from test_modules import Model
+model, ids = kernwright.torch.prepack(Model().cuda().bfloat16()), torch.zeros(200, dtype=int, device="cuda")
+compiled = lambda: set(pathlib.Path(os.environ["KERNWRIGHT_CACHE_DIR"]).rglob("*"))
+kernwright.torch.warm(model, ids[:3], tokens=len(ids))
+before = compiled()
+with torch.no_grad():
+    for tokens in range(1, len(ids) + 1):
+        model(ids[:tokens])
+assert len(before) > 5 and compiled() == before
+"""
+    environment = os.environ | {"KERNWRIGHT_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", program], env=environment, cwd=Path(__file__).parent, check=True)
 
 
 def test_an_embedding_looks_up_decoded_rows(normal):

@@ -19,8 +19,9 @@ from ._modules import Activations, QuantizedModule, stored
 from ._ops.mxfp4_linear import LinearOp
 from ._ops.mxfp4_matmul import MatmulOp
 from ._stacks import Stack
+from ._warm import warm
 
-__all__ = ["Embedding", "Experts", "Linear", "dequantize", "prepack"]
+__all__ = ["Embedding", "Experts", "Linear", "dequantize", "prepack", "warm"]
 
 _Model = TypeVar("_Model", bound=nn.Module)
 _Gating: TypeAlias = experts.SwiGlu | Literal["silu", "gelu", "gelu_tanh"] | Callable[[Tensor], Tensor]
