@@ -1,7 +1,7 @@
 //! Any operation on batches of dense matrices, for NumPy arrays and for a framework's GPU tensors alike.
 
 use bytemuck::cast_slice;
-use kernwright::dense::{Array, Matrices, Operation, Prepared, Scalar, Strides, bf16, f16};
+use kernwright::dense::{Array, Complex, Element, Matrices, Operation, Prepared, Strides, bf16, f16};
 use kernwright::gpu_core::ElementType;
 use kernwright::{Device, Result};
 use numpy::IntoPyArray;
@@ -58,7 +58,7 @@ struct Call<O: Offered> {
 }
 
 impl<O: Offered> Call<O> {
-    fn perform_as<'py, T: Scalar<Real: numpy::Element>>(
+    fn perform_as<'py, T: Element<Worked: numpy::Element>>(
         &self,
         py: Python<'py>,
         inputs: &[&[u8]],
@@ -96,6 +96,8 @@ impl<O: Offered> AnyCall for Call<O> {
             ElementType::Bf16 => self.perform_as::<bf16>(py, inputs, device),
             ElementType::F16 => self.perform_as::<f16>(py, inputs, device),
             ElementType::F64 => self.perform_as::<f64>(py, inputs, device),
+            ElementType::ComplexF32 => self.perform_as::<Complex<f32>>(py, inputs, device),
+            ElementType::ComplexF64 => self.perform_as::<Complex<f64>>(py, inputs, device),
             _ => self.perform_as::<f32>(py, inputs, device),
         }
     }

@@ -24,6 +24,8 @@ pub(crate) fn element(name: &str) -> Result<ElementType> {
         ("float16", ElementType::F16),
         ("float32", ElementType::F32),
         ("float64", ElementType::F64),
+        ("complex64", ElementType::ComplexF32),
+        ("complex128", ElementType::ComplexF64),
         ("int32", ElementType::I32),
         ("int64", ElementType::I64),
     ];

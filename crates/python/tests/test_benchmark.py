@@ -47,7 +47,7 @@ def test_a_recorded_step_goes_on_decoding(tiny_models, name):
     for is_recorded in (False, True):
         torch.manual_seed(0)
         decoder = models.Decoder(model, 3)
-        step = make_fx(decoder.__call__)() if is_recorded else (decoder(), decoder)[1]
+        step = make_fx(partial(decoder))() if is_recorded else (decoder(), decoder)[1]
         steps.append(torch.cat([step().clone() for _ in range(4)], 1))
     assert torch.equal(*steps) and len(steps[0].unique()) > 3
 

@@ -110,6 +110,12 @@ def test_the_derivatives_of_least_squares(real, m, n):
     )
 
 
+@pytest.mark.parametrize(("m", "n"), [(5, 3), (3, 5)])
+def test_the_derivatives_of_complex_least_squares_with_a_ridge(real, m, n):
+    a, b = (torch.complex(real(*shape), real(*shape)) for shape in [(2, m, n), (2, m, 2)])
+    assert_derivatives(lambda a, b, ridge: kernwright.lstsq(a, b, ridge=ridge)[:2], a, b, real(2).exp())
+
+
 def test_squared_residuals_have_their_curvature_at_an_exact_fit(real):
     a = real(5, 2)
     found = torch.func.hessian(lambda b: linalg.lstsq(a, b, driver="gels").residuals.sum())(a @ real(2))

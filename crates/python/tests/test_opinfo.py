@@ -21,7 +21,7 @@ OURS = {
     "geqrf": kernwright.geqrf,
     "ormqr": kernwright.ormqr,
 }
-TYPES = {torch.float32: 1e-4, torch.float64: 1e-12}
+TYPES = {torch.float32: 1e-4, torch.float64: 1e-12, torch.complex64: 1e-4, torch.complex128: 1e-12}
 NEEDS_SVD = ("gelsd", "gelss")
 # For each operation. 2000 takes them all.
 DERIVATIVE_SAMPLES = int(os.environ.get("KERNWRIGHT_TEST_DERIVATIVE_SAMPLES", 12))
@@ -89,19 +89,12 @@ def test_results_out_and_vmap(name, dtype, where):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", [name for name in OURS if name != "geqrf"])
-def test_first_and_second_derivatives(name, where):
-    for operands, settings in drawn(samples(name, where, torch.float64, requires_grad=True)):
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+def test_first_and_second_derivatives(name, dtype, where):
+    for operands, settings in drawn(samples(name, where, dtype, requires_grad=True)):
 
         def ours(*operands, settings=settings):
             return tuple(listed(OURS[name](*operands, **settings))[:2])
 
         assert gradcheck(ours, operands, fast_mode=True, check_forward_ad=True)
         assert gradgradcheck(ours, operands, fast_mode=True, check_fwd_over_rev=True)
-
-
-@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=str)
-@pytest.mark.parametrize("name", OURS)
-def test_complex_samples_are_refused_by_name(name, dtype, where):
-    operands, settings = samples(name, where, dtype)[0]
-    with pytest.raises(TypeError, match=f"not {str(dtype).removeprefix('torch.')}: complex"):
-        OURS[name](*operands, **settings)

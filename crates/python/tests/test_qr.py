@@ -60,7 +60,7 @@ def test_reproducible_ignores_the_batch(device):
     [
         ([[1.0]], {}, TypeError, "torch.Tensor or a numpy.ndarray, not list"),
         (np.ma.masked_less(normal(2, 2), 0), {}, TypeError, "not MaskedArray"),
-        (np.eye(2, dtype=complex), {}, TypeError, "not complex128"),
+        (np.eye(2, dtype=bool), {}, TypeError, "not bool"),
         (normal(3), {}, ValueError, r"shape \(..., m, n\), not \(3,\)"),
         (normal(2, 2), {"accuracy": "exact"}, ValueError, "full or fast, not `exact`"),
         (normal(2, 2), {"device": "tpu"}, ValueError, "`tpu` is no backend"),

@@ -203,3 +203,21 @@ def test_the_soap_example_learns_as_with_torch_on_two_ranks():
     ours, torchs = (json.loads(ran.stdout)[name]["losses"] for name in ("kernwright", "torch"))
     assert ours[-1] < ours[0] / 10
     np.testing.assert_allclose(ours, torchs, rtol=0.01)
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_complex_least_squares_with_real_ridges_and_a_conjugated_view(normal, dtype):
+    a, b = ((normal(*shape) + 1j * normal(*shape)).to(dtype) for shape in [(2, 9, 4), (2, 9, 3)])
+    ridges, a = a.real.new_tensor([0.5, 2]), a.conj()
+    for ridge in (ridges, 0.5):
+        damping = (ridge * torch.ones_like(ridges))[:, None, None] * torch.eye(4, device=a.device)
+        expected = torch.linalg.solve(a.mH @ a + damping, a.mH @ b)
+        x, residuals, _ = kernwright.lstsq(a, b, ridge=ridge)
+        torch.testing.assert_close((x, residuals), (expected, (a @ expected - b).norm(dim=-2)))
+
+
+def test_complex_numpy_arrays(device):
+    a = np.random.default_rng(0).standard_normal((2, 6, 8), np.float32).view(np.complex64)
+    for found, expected in zip(kernwright.qr(a, device=device), np.linalg.qr(a), strict=True):
+        assert found.dtype == a.dtype
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)

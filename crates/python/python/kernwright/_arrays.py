@@ -35,9 +35,11 @@ def library(array: object, name: str) -> Any:
     """The module that serves `array`, which errors call `name`."""
     if type(array) is _tensor:
         return _torch
+    if _tensor is not None and isinstance(array, _tensor):
+        return _torch
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
-        return torch_library() if _torch is None else _torch
+        return torch_library()
     if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
         return _numpy
     if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):

@@ -13,8 +13,11 @@ from ._arrays import library
 from ._numpy import flat
 from ._operation import Gpu, NeedsCopy, Operation, Result
 
-REALS = ("float32", "float64")
-ANY_FLOAT = (*REALS, "bfloat16", "float16")
+# The types that work is done in, and those that are widened to float32 first.
+WORKED = ("float32", "float64", "complex64", "complex128")
+NARROW = ("bfloat16", "float16")
+ANY_FLOAT = (*WORKED, *NARROW)
+REAL_FLOAT = ("float32", "float64", *NARROW)
 
 
 class Dense(Operation):
@@ -53,12 +56,10 @@ class Batch(NamedTuple):
 
 def check(a: Any, allowed: Sequence[str], name: str = "a") -> str:
     """Checks the first operand, and returns the type of the results."""
-    if (found := _checks.type_name(a.dtype)).startswith("complex"):
-        raise TypeError(f"{name} must be real, not {found}: complex matrices are not supported yet")
     dtype = _checks.dtype(a.dtype, allowed, name)
     if a.ndim < 2:
         raise ValueError(f"{name} must have shape (..., m, n), not {tuple(a.shape)}")
-    return "float64" if dtype == "float64" else "float32"
+    return "float32" if dtype in NARROW else dtype
 
 
 def check_beside(a: Any, x: Any, name: str, *, axes: int) -> None:
@@ -78,6 +79,14 @@ def broadcast(*operands: Any) -> Sequence[Any]:
         return operands
     leading = np.broadcast_shapes(*(x.shape[:-2] for x in operands))
     return [module.broadcast(x, (*leading, *x.shape[-2:])) for x in operands]
+
+
+def is_complex(x: Any) -> bool:
+    return _checks.type_name(x.dtype).startswith("complex")
+
+
+def real_parts(x: Any) -> Any:
+    return x.real if is_complex(x) else x
 
 
 def least(m: Any, n: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import _torch
+from . import _numpy, _torch
 from ._operation import Operation
 
 
@@ -52,6 +52,8 @@ class Library:
 
     def full_beside(self, x: Any, shape: tuple[int, ...], value: float) -> "_View":
         return _View(self._tensor(x, "a").new_full(shape, value))
+
+    corners = staticmethod(_numpy.corners)
 
     def strides(self, x: Any) -> tuple[int, ...]:
         return self._tensor(x, "a").stride()

@@ -48,11 +48,11 @@ class Fit(NamedTuple):
     def gradients(self, of_x: Any, of_norms: Any) -> tuple[Any, Any, Any]:
         """Those of A, b and the ridges."""
         a, x, r = self.a, self.x, self.b - self.a @ self.x
-        of_r = self._direction(r) * of_norms[..., None, :]
+        of_r = self._direction(r) * of_norms.real[..., None, :]
         of_x = of_x - a.mH @ of_r
         through_x = self.s.mH @ of_x
         of_b = through_x + of_r
-        of_a, of_ridges = -of_b @ x.mH, 0
+        of_a, of_ridges = -of_b @ x.mH, x.real.new_zeros(*x.shape[:-2], 1, 1)
         if self.f is not None:
             z = self.f @ (self.f.mH @ of_x)
             of_a, of_ridges = of_a + r @ z.mH, -_inner(z, x)
@@ -70,7 +70,7 @@ class Fit(NamedTuple):
         if self.y is not None:
             turned = of_a.mH @ self.y
             of_x = of_x + turned - self.s @ (a @ turned + of_ridges * self.y)
-        return of_x, (self._direction(r).conj() * (moved - a @ of_x)).real.sum(-2)
+        return of_x, (self._direction(r).conj() * (moved - a @ of_x)).real.sum(-2).to(x.dtype)
 
     def _direction(self, r: Any) -> Any:
         """The columns of `r` at unit length. Where one is zero, its norm's derivative is taken for zero."""

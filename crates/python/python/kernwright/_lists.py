@@ -45,14 +45,16 @@ def groups(
 ) -> list[Group]:
     """Sorts `matrices` into batches. `enclosing` gives the shape that serves two others, if one can."""
     kinds: dict[object, dict[Shape, list[int]]] = {}
+    modules: dict[type, Any] = {}
     for index, x in enumerate(matrices):
-        library(x, f"a[{index}]")
-        kind = (type(x), x.dtype, getattr(x, "device", None))
+        if type(x) not in modules:
+            modules[type(x)] = library(x, f"a[{index}]")
+        kind = (type(x), x.dtype, _place(x))
         if x.ndim < 2:
             raise ValueError(f"a[{index}] must have shape (..., m, n), not {tuple(x.shape)}")
         kinds.setdefault(kind, {}).setdefault(tuple(x.shape), []).append(index)
     # Padding makes R singular, and its derivative NaN.
-    may_pad = may_pad and not any(library(x, "a").are_differentiated(x) for x in matrices)
+    may_pad = may_pad and not any(module.are_differentiated(*matrices) for module in modules.values())
     found: list[Group] = []
     for shapes in kinds.values():
         paddable: list[Group] = []
@@ -63,28 +65,34 @@ def groups(
     return found
 
 
-def _cost(group: Group) -> float:
-    m, n = group.shape
-    return len(group.indices) * m * n * (min(m, n) + _ENTRY_COST)
+def _place(x: Any) -> object:
+    """Its device, as a key. CuPy's cannot be hashed, but has a number."""
+    device = getattr(x, "device", None)
+    return getattr(device, "id", device)
+
+
+def _cost(shape: Shape) -> float:
+    m, n = shape
+    return m * n * (min(m, n) + _ENTRY_COST)
 
 
 def _merged(alike: list[Group], enclosing: Callable[[Shape, Shape], Shape | None]) -> list[Group]:
     """From the largest matrices down, each size joins the first batch where that costs less than its own."""
     merged: list[Group] = []
     entries: list[int] = []
-    for group in sorted(alike, key=lambda group: _cost(group) / len(group.indices), reverse=True):
-        own_entries = len(group.indices) * group.shape[0] * group.shape[1]
-        apart = _cost(group) + _COLUMN_COST * (min(group.shape) + _CALL_COLUMNS)
-        for at, other in enumerate(merged):
-            if (shape := enclosing(other.shape, group.shape)) is None:
+    for indices, own in sorted(alike, key=lambda group: _cost(group.shape), reverse=True):
+        own_entries = len(indices) * own[0] * own[1]
+        apart = len(indices) * _cost(own) + _COLUMN_COST * (min(own) + _CALL_COLUMNS)
+        for at, (members, other) in enumerate(merged):
+            if (shape := enclosing(other, own)) is None:
                 continue
-            both = Group(other.indices + group.indices, shape)
-            fits = len(both.indices) * shape[0] * shape[1] <= _MOST_GROWTH * (entries[at] + own_entries)
-            if fits and _cost(both) <= _cost(other) + apart:
-                merged[at], entries[at] = both, entries[at] + own_entries
+            count = len(members) + len(indices)
+            fits = count * shape[0] * shape[1] <= _MOST_GROWTH * (entries[at] + own_entries)
+            if fits and count * _cost(shape) <= len(members) * _cost(other) + apart:
+                merged[at], entries[at] = Group(members + indices, shape), entries[at] + own_entries
                 break
         else:
-            merged.append(group)
+            merged.append(Group(indices, own))
             entries.append(own_entries)
     return merged
 
@@ -95,6 +103,5 @@ def gather(matrices: Sequence[Any], shape: Shape) -> Any:
     if all(x.shape == shape for x in matrices):
         return matrices[0][None] if len(matrices) == 1 else module.stack(matrices)
     batch = module.full_beside(matrices[0], (len(matrices), *shape), 0)
-    for at, x in enumerate(matrices):
-        batch[at, ..., : x.shape[-2], : x.shape[-1]] = x
+    module.copy_each(module.corners(batch, [x.shape[-2:] for x in matrices]), matrices)
     return batch

@@ -60,6 +60,16 @@ def full_beside(array: Array, shape: tuple[int, ...], value: float) -> Array:
     return np.full(shape, value, array.dtype)
 
 
+def corners(batch: Array, sizes: Sequence[Sequence[int]]) -> list[Array]:
+    """A view of each member of `batch`, cut to its own size in its last axes."""
+    return [batch[(at, ..., *map(slice, size))] for at, size in enumerate(sizes)]
+
+
+def copy_each(targets: Sequence[Array], sources: Sequence[Array]) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target[...] = source
+
+
 def fill_diagonal(matrix: Array, value: float) -> None:
     np.fill_diagonal(matrix, value)
 

@@ -5,7 +5,6 @@ Everything else, and anything that a compiler or tracer may be watching, goes th
 kernel for CUDA tensors, one that hands CPU tensors to `_numpy`, and one that only gives the results' shapes.
 """
 
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -73,6 +72,25 @@ def full_beside(x: Tensor, shape: tuple[int, ...], value: float) -> Tensor:
     return x.new_full(shape, value)
 
 
+def corners(batch: Tensor, sizes: Sequence[Sequence[int]]) -> list[Tensor]:
+    if not _is_direct(batch, None):
+        return [batch[(at, ..., *map(slice, size))] for at, size in enumerate(sizes)]
+    # This takes a quarter of the time of indexing, which would outlast the factorisation of a list.
+    (step, *steps), first, whole = batch.stride(), batch.storage_offset(), batch.shape[1:]
+    return [
+        batch.as_strided((*whole[: -len(size)], *size), steps, first + at * step)
+        for at, size in enumerate(sizes)
+    ]
+
+
+def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    if not is_dynamo_compiling():
+        torch._foreach_copy_(list(targets), list(sources))
+        return
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
+
+
 def fill_diagonal(matrix: Tensor, value: float) -> None:
     matrix.diagonal().fill_(value)
 
@@ -99,9 +117,9 @@ def scalar_operand(value: Any, beside: Tensor) -> Tensor | None:
         or torch.fx.experimental.symbolic_shapes.has_static_value(value)
     ):
         return None
-    real = torch.float64 if beside.dtype is torch.float64 else torch.float32
+    worked = torch.promote_types(beside.dtype, torch.float32)
     # `new_full` would be compiled again for each value.
-    return (beside.new_ones((), dtype=real) * value).to(real)
+    return (beside.new_ones((), dtype=worked) * value).to(worked)
 
 
 def write(results: Sequence[Tensor], out: Sequence[Any]) -> None:
@@ -113,7 +131,7 @@ def write(results: Sequence[Tensor], out: Sequence[Any]) -> None:
             raise RuntimeError("a call with out= has no gradient, but an argument needs one")
         if target.device != x.device:
             raise ValueError(f"out must be on {x.device} with the input, not on {target.device}")
-        if x.is_floating_point() and not (target.is_floating_point() or target.is_complex()):
+        if (x.is_complex(), x.is_floating_point()) > (target.is_complex(), target.is_floating_point()):
             raise TypeError(f"out is {type_name(target.dtype)}, which cannot hold {type_name(x.dtype)}")
     for x, target in zip(results, out, strict=True):
         if target.shape != x.shape:
@@ -135,7 +153,7 @@ def _is_direct(x: Tensor, device: str | None) -> bool:
         and type(x) is Tensor
         and x.is_cuda
         and x.layout is strided
-        and not ((x.requires_grad and torch.is_grad_enabled()) or x.is_neg() or x.is_nested)
+        and not ((x.requires_grad and torch.is_grad_enabled()) or x.is_neg() or x.is_conj() or x.is_nested)
         and forward_ad._current_level < 0
         and not _len_torch_dispatch_stack()
         and not _are_functorch_transforms_active()
@@ -151,14 +169,14 @@ def _are_plain(operation: type[Operation], arguments: Arguments) -> bool:
             continue
         if type(x) not in _PLAIN_TYPES or x.layout is not strided:
             return False
-        if (x.requires_grad and torch.is_grad_enabled()) or x.is_neg() or x.is_nested:
+        if (x.requires_grad and torch.is_grad_enabled()) or x.is_neg() or x.is_conj() or x.is_nested:
             return False
     return True
 
 
 def _are_sharded(arguments: Arguments) -> bool:
-    distributed = sys.modules.get("torch.distributed.tensor")
-    return distributed is not None and any(isinstance(x, distributed.DTensor) for x in arguments)
+    # The compiler would watch all of `sys.modules` for a look at that, so the class is known by its name.
+    return any(isinstance(x, Tensor) and type(x).__name__ == "DTensor" for x in arguments)
 
 
 def _check(operation: type[Operation], device: str | None, arguments: Arguments) -> None:
@@ -195,7 +213,7 @@ def _has_tangent(x: Tensor) -> bool:
 
 
 def _array(x: Tensor) -> NDArray[Any]:
-    x = x.detach()
+    x = x.detach().resolve_conj()
     return x.view(torch.int16).numpy().view("bfloat16") if x.dtype == torch.bfloat16 else x.numpy()
 
 

@@ -81,7 +81,7 @@ def lstsq(
     if name not in ("gels", "gelsy"):
         raise ValueError(f'driver must be "gels" or "gelsy", not {driver!r}')
     (m, n), has_one_side = input.shape[-2:], is_vector(input, b)
-    residuals, rank = input.new_empty(0), input.new_empty(0, dtype=torch.int64)
+    residuals, rank = input.real.new_empty(0), input.new_empty(0, dtype=torch.int64)
     if name == "gelsy":
         x, _, _, rank = _least_norm(input, b, rcond=_rcond(rcond, input))
         # A matrix that serves many systems has one rank.
@@ -96,7 +96,7 @@ def lstsq(
             residuals = (r.conj() * r).real.sum(-2)
         elif m > n:
             residuals = (norms[..., None] if has_one_side else norms).square()
-    fit = _RETURN_TYPES.linalg_lstsq((x, residuals, rank.long(), input.new_empty(0)))
+    fit = _RETURN_TYPES.linalg_lstsq((x, residuals, rank.long(), input.real.new_empty(0)))
     return fit if out is None else written(fit, out)
 
 
@@ -121,4 +121,4 @@ def _rcond(given: float | None, a: Tensor) -> float:
 def _check(a: Tensor, name: str) -> None:
     if not isinstance(a, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, not {type(a).__name__}")
-    _dense.check(a, _dense.REALS, name)
+    _dense.check(a, _dense.WORKED, name)

@@ -72,15 +72,15 @@ def _each(op: type[_dense.Dense], a: Sequence[Any], upper: bool, device: str | N
 
 
 def _values_and_vectors(a: Any) -> list[Result]:
-    real = _dense.check(a, _dense.ANY_FLOAT)
+    worked = _dense.check(a, _dense.REAL_FLOAT)
     *leading, m, n = a.shape
     if m != n:
         raise ValueError(f"a must have shape (..., n, n), not {tuple(a.shape)}")
-    return [Result((*leading, n), real), _dense.matrices(leading, n, n, real)]
+    return [Result((*leading, n), worked), _dense.matrices(leading, n, n, worked)]
 
 
 class EighOp(_dense.Dense, name="eigh", outputs=2):
-    """As torch's, its derivatives are for symmetric changes of A. Those of the vectors need distinct values."""
+    """As torch's, its derivatives are for symmetric changes of A. The vectors' need distinct values."""
 
     a: Operand
     upper: bool
@@ -140,6 +140,9 @@ class EigvalshOp(_dense.Dense, name="eigvalsh"):
 
 
 def _over_gaps(x: Any, values: Any) -> Any:
-    """Divides x[i, j] by values[j] - values[i]. 0 / 0 is 0, so equal values spoil only what depends on their vectors."""
+    """Divides x[i, j] by values[j] - values[i].
+
+    0 / 0 is 0, so equal values spoil only what depends on their vectors.
+    """
     gaps = values[..., None, :] - values[..., :, None]
     return x / gaps.where((gaps != 0) | (x != 0), 1)

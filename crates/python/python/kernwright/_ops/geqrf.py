@@ -54,9 +54,9 @@ def _each(a: Any, accuracy: Accuracy, reproducible: bool, device: str | None) ->
     for indices, shape in _lists.groups(a, may_pad=not reproducible):
         batch = _lists.gather([a[index] for index in indices], shape)
         h, tau = geqrf(batch, accuracy=accuracy, reproducible=reproducible, device=device)
-        for at, index in enumerate(indices):
-            m, n = a[index].shape[-2:]
-            results[index] = Geqrf(h[at, ..., :m, :n], tau[at, ..., : min(m, n)])
+        corners, sizes = library(batch, "a").corners, [a[index].shape[-2:] for index in indices]
+        factors = map(Geqrf, corners(h, sizes), corners(tau, [(min(size),) for size in sizes]))
+        results.update(zip(indices, factors, strict=True))
     return [results[index] for index in range(len(a))]
 
 
@@ -66,9 +66,9 @@ class GeqrfOp(_dense.Dense, name="geqrf", outputs=2):
     reproducible: bool
 
     def results(self) -> list[Result]:
-        real = _dense.check(self.a, _dense.ANY_FLOAT)
+        worked = _dense.check(self.a, _dense.ANY_FLOAT)
         *leading, m, n = self.a.shape
-        return [_dense.matrices(leading, m, n, real), Result((*leading, _dense.least(m, n)), real)]
+        return [_dense.matrices(leading, m, n, worked), Result((*leading, _dense.least(m, n)), worked)]
 
     def native(self) -> _native.Dense:
         return _native.geqrf(_dense.batch(self.a), self.accuracy, self.reproducible)

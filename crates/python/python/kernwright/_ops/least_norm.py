@@ -22,6 +22,7 @@ def least_norm(
     operands = _dense.broadcast(a, b[..., None] if has_one_side else b)
     settings = (None if rcond is None else float(rcond), reproducible)
     x, residuals, status, rank = module.call(LeastNormOp, device, *operands, *settings)
+    residuals = _dense.real_parts(residuals)
     if has_one_side:
         x, residuals = x[..., 0], residuals[..., 0]
     return LeastNorm(x, residuals, status, rank)

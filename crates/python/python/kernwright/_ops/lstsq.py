@@ -66,7 +66,9 @@ def lstsq(
     module, has_one_side = library(a, "a"), is_vector(a, b)
     operands = [a, b[..., None] if has_one_side else b]
     if not isinstance(ridge, float | int) and getattr(ridge, "ndim", 0):
-        operands, ridge = [*operands, ridge[..., None, None]], 0.0
+        # Real ridges serve complex matrices too.
+        is_real_part = _dense.is_complex(a) and ridge.dtype == a.real.dtype
+        operands, ridge = [*operands, (ridge + 0j if is_real_part else ridge)[..., None, None]], 0.0
     elif (varying := module.scalar_operand(ridge, a)) is not None:
         # Narrow operands are widened, since their type would round the ridge.
         operands = [x.to(varying.dtype) if b.dtype == a.dtype else x for x in operands]
@@ -75,12 +77,13 @@ def lstsq(
     ridge = float(ridge)
     # As an operand, a new value needs no new plan. But it would keep a shared `a` from being factored once.
     is_own = matrices.shape == a.shape and 0 not in module.strides(a)[:-2]
-    if _LEAST_RIDGE <= ridge <= _MOST_RIDGE and is_own and _checks.type_name(a.dtype) in _dense.REALS:
+    if _LEAST_RIDGE <= ridge <= _MOST_RIDGE and is_own and _checks.type_name(a.dtype) in _dense.WORKED:
         ridges, ridge = [module.full_beside(a, (*a.shape[:-2], 1, 1), ridge)], 0.0
     settings = (ridge, None if rcond is None else float(rcond), reproducible)
     x, residuals, status = module.call(
         LstsqOp, device, matrices, sides, ridges[0] if ridges else None, *settings
     )
+    residuals = _dense.real_parts(residuals)
     return Lstsq(x[..., 0], residuals[..., 0], status) if has_one_side else Lstsq(x, residuals, status)
 
 
@@ -91,12 +94,12 @@ def is_vector(a: Any, b: Any) -> bool:
 
 
 def fit_results(a: Any, b: Any) -> list[Result]:
-    """Checks a system, and describes its solution, residuals and status."""
-    real = _dense.check(a, _dense.ANY_FLOAT)
+    """Checks a system, and describes its solution, residuals and status. The first two have one type."""
+    worked = _dense.check(a, _dense.ANY_FLOAT)
     _dense.check_beside(a, b, "b", axes=2)
     (*leading, _, n), sides = a.shape, b.shape[-1]
-    solution = _dense.matrices(leading, n, sides, real)
-    return [solution, Result((*leading, sides), real), Result(tuple(leading), "int32")]
+    solution = _dense.matrices(leading, n, sides, worked)
+    return [solution, Result((*leading, sides), worked), Result(tuple(leading), "int32")]
 
 
 class LstsqOp(_dense.Dense, name="lstsq", outputs=3):
@@ -132,17 +135,21 @@ class LstsqOp(_dense.Dense, name="lstsq", outputs=3):
         self, results: Sequence[Any], of_results: Sequence[Any], needed: Collection[str]
     ) -> dict[str, Any]:
         of_a, of_b, of_ridges = self._fit(results[0]).gradients(*of_results[:2])
-        return {"a": of_a, "b": of_b, "ridges": of_ridges}
+        return {
+            "a": of_a,
+            "b": of_b,
+            "ridges": of_ridges if self.ridges is None else of_ridges.to(of_a.dtype),
+        }
 
     def tangents(self, results: Sequence[Any], of_operands: Mapping[str, Any]) -> list[Any]:
-        x, of_ridges = results[0], 0 if self.ridges is None else of_operands["ridges"]
+        x, of_ridges = results[0], 0 if self.ridges is None else of_operands["ridges"].real
         of_a, of_b = of_operands["a"].to(x.dtype), of_operands["b"].to(x.dtype)
         return [*self._fit(x).tangents(of_a, of_b, of_ridges), None]
 
     def _fit(self, x: Any) -> Fit:
-        ridges = None if self.ridges is None else self.ridges.to(x.dtype)
+        ridges = None if self.ridges is None else self.ridges.to(x.dtype).real
         if ridges is None and self.ridge:
-            ridges = x.new_full((1, 1), self.ridge)
+            ridges = x.real.new_full((1, 1), self.ridge)
         return Fit.of_full_rank(self.a.to(x.dtype), self.b.to(x.dtype), x, ridges)
 
 

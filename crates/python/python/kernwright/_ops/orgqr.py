@@ -21,10 +21,10 @@ class OrgqrOp(_dense.Dense, name="orgqr"):
     differentiable = ("a", "tau")
 
     def results(self) -> list[Result]:
-        real = _dense.check(self.a, _dense.REALS)
+        worked = _dense.check(self.a, _dense.WORKED)
         _dense.check_beside(self.a, self.tau, "tau", axes=1)
         *leading, m, n = self.a.shape
-        return [_dense.matrices(leading, m, _dense.least(m, n), real)]
+        return [_dense.matrices(leading, m, _dense.least(m, n), worked)]
 
     def native(self) -> _native.Dense:
         return _native.orgqr(_dense.batch(self.a), _dense.vectors(self.tau))

@@ -18,7 +18,7 @@ def ormqr(
     device: str | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Multiplies `other` by the m x m Q of any `geqrf`, or by its transpose, as `torch.ormqr`."""
+    """Multiplies `other` by the m x m Q of any `geqrf`, or by its conjugate transpose, as `torch.ormqr`."""
     product: Array = library(a, "a").call(OrmqrOp, device, a, tau, other, bool(left), bool(transpose))[0]
     return product if out is None else written(product, out)
 
@@ -33,10 +33,10 @@ class OrmqrOp(_dense.Dense, name="ormqr"):
     differentiable = ("a", "tau", "other")
 
     def results(self) -> list[Result]:
-        real = _dense.check(self.a, _dense.REALS)
+        worked = _dense.check(self.a, _dense.WORKED)
         _dense.check_beside(self.a, self.tau, "tau", axes=1)
         _dense.check_beside(self.a, self.other, "other", axes=2)
-        return [Result(tuple(self.other.shape), real, column_major=True)]
+        return [Result(tuple(self.other.shape), worked, column_major=True)]
 
     def native(self) -> _native.Dense:
         a, tau, other = _dense.batch(self.a), _dense.vectors(self.tau), _dense.batch(self.other)

@@ -4,7 +4,7 @@ from .. import _dense, _native
 from .._arrays import Array, library
 from .._operation import Operand, Result, Rows
 from .._qr import Mode, PivotedQR
-from .qr import q_and_r, rows_of_q
+from .qr import no_q, q_and_r, rows_of_q
 
 
 def pivoted_qr(
@@ -22,7 +22,7 @@ def pivoted_qr(
     """
     settings = (mode, bool(nonnegative), None if rcond is None else float(rcond), reproducible)
     q, r, permutation, rank = library(a, "a").call(PivotedQrOp, device, a, *settings)
-    return PivotedQR(q.reshape(0) if mode == "r" else q, r, permutation, rank)
+    return PivotedQR(no_q(q) if mode == "r" else q, r, permutation, rank)
 
 
 class PivotedQrOp(_dense.Dense, name="pivoted_qr", outputs=4):

@@ -55,7 +55,7 @@ def qr(
         factors: Any = _each(a, device, *settings)
     else:
         q, r = library(a, "a").call(QrOp, device, a, *settings)
-        factors = QR(q.reshape(0) if mode == "r" else q, r)
+        factors = QR(no_q(q) if mode == "r" else q, r)
     return factors if out is None else written(factors, out)
 
 
@@ -66,24 +66,30 @@ def _each(
     results: dict[int, QR[Any]] = {}
     for indices, shape in _lists.groups(a, may_pad=not reproducible):
         batch = _lists.gather([a[index] for index in indices], shape)
-        q, r = library(batch, "a").call(QrOp, device, batch, *settings)
-        for at, index in enumerate(indices):
-            m, n = a[index].shape[-2:]
-            inner = m if mode == "complete" else min(m, n)
-            results[index] = QR(
-                q.reshape(0) if mode == "r" else q[at, ..., :m, :inner], r[at, ..., :inner, :n]
-            )
+        module = library(batch, "a")
+        q, r = module.call(QrOp, device, batch, *settings)
+        sizes = [a[index].shape[-2:] for index in indices]
+        sizes = [(m, m if mode == "complete" else min(m, n), n) for m, n in sizes]
+        qs = [no_q(q)] * len(sizes) if mode == "r" else module.corners(q, [size[:2] for size in sizes])
+        results.update(
+            zip(indices, map(QR, qs, module.corners(r, [size[1:] for size in sizes])), strict=True)
+        )
     return [results[index] for index in range(len(a))]
 
 
 def q_and_r(a: Any, mode: str) -> list[Result]:
     """Checks `a` and `mode`, and describes the factors. In mode "r", Q has no columns."""
     _check_mode(mode)
-    real = _dense.check(a, _dense.ANY_FLOAT)
+    worked = _dense.check(a, _dense.ANY_FLOAT)
     *leading, m, n = a.shape
     inner = m if mode == "complete" else _dense.least(m, n)
-    q = _dense.matrices(leading, m, 0 if mode == "r" else inner, real)
-    return [q, _dense.matrices(leading, inner, n, real)]
+    q = _dense.matrices(leading, m, 0 if mode == "r" else inner, worked)
+    return [q, _dense.matrices(leading, inner, n, worked)]
+
+
+def no_q(q: Any) -> Any:
+    """What mode "r" gives in place of its `q` of no columns. A DTensor with no entries cannot be reshaped."""
+    return q.new_empty(0) if hasattr(q, "new_empty") else q.reshape(0)
 
 
 def rows_of_q(mode: str) -> Rows:

@@ -20,8 +20,8 @@ def solve_triangular(
 ) -> Array:
     """The X for which A X = B, or X A = B unless `left`, as `torch.linalg.solve_triangular`.
 
-    Both are float32 or float64, and their leading axes broadcast. The other half of `a` is not read, nor is
-    its diagonal if it is `unitriangular`. A zero on the diagonal gives Inf or NaN.
+    Both are float32 or float64, real or complex, and their leading axes broadcast. The other half of `a` is
+    not read, nor is its diagonal if it is `unitriangular`. A zero on the diagonal gives Inf or NaN.
     """
     module, settings = library(a, "a"), (bool(upper), bool(left), bool(unitriangular))
     x: Array = module.call(SolveTriangularOp, device, *_dense.broadcast(a, b), *settings)[0]
@@ -41,9 +41,9 @@ class SolveTriangularOp(_dense.Dense, name="solve_triangular"):
     keeps_results = True
 
     def results(self) -> list[Result]:
-        real = _dense.check(self.a, _dense.REALS)
+        worked = _dense.check(self.a, _dense.WORKED)
         _dense.check_beside(self.a, self.b, "b", axes=2)
-        return [Result(tuple(self.b.shape), real, column_major=True)]
+        return [Result(tuple(self.b.shape), worked, column_major=True)]
 
     def native(self) -> _native.Dense:
         a, b = _dense.batch(self.a), _dense.batch(self.b)

@@ -13,6 +13,7 @@ from .timing import Row, Shape
 TIMERS: dict[str, tuple[Callable[[Shape, bool], Row], Sequence[Shape]]] = {
     "qr": (qr.time_qr, qr.QR_SHAPES),
     "explicit": (qr.time_explicit, qr.EXPLICIT_SHAPES),
+    "complex": (qr.time_complex, qr.COMPLEX_SHAPES),
     "gradient": (qr.time_gradient, qr.GRADIENT_SHAPES),
     "lstsq": (qr.time_lstsq, [(1000, 512, 64)]),
     "f64": (qr.time_f64, [(64, 512, 512)]),

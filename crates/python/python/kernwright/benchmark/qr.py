@@ -21,7 +21,9 @@ EXPLICIT_SHAPES = [
     (1, 1_000_000, 64),
     *((1, n, n) for n in (768, 2304, 3072, 8192)),
 ]
+COMPLEX_SHAPES = [(100_000, 8, 8), (64, 256, 128), (1, 2048, 2048)]
 GRADIENT_SHAPES = [(4096, 12, 12), (64, 256, 256)]
+LOOPED_BATCH = 4096
 
 
 def column_error(a: Tensor, factors: Sequence[Tensor]) -> float:
@@ -56,6 +58,16 @@ def time_explicit(shape: Shape, peer: bool) -> Row:
     a = torch.randn(shape, device=timing.DEVICE)
     ours: dict[str, Call] = {"qr": lambda: qr(a), "geqrf": lambda: geqrf(a)}
     return each(ours | {"torch qr": lambda: torch.linalg.qr(a), "torch geqrf": lambda: torch.geqrf(a)}, peer)
+
+
+def time_complex(shape: Shape, peer: bool) -> Row:
+    a = torch.randn(shape, device=timing.DEVICE, dtype=torch.complex64)
+    row = each({"qr": lambda: qr(a)}, peer)
+    # PyTorch loops over the batch, so its time is scaled up from a part of that.
+    part = a[:LOOPED_BATCH]
+    return row | (
+        {"torch": timing.eager([lambda: torch.linalg.qr(part)]) * len(a) / len(part)} if peer else {}
+    )
 
 
 def time_gradient(shape: Shape, peer: bool) -> Row:
