@@ -41,12 +41,14 @@ impl<B: Backend> Matmul<B> {
     }
 }
 
-/// The largest M that is tuned with `m`: the next of 4, 8, 16, 32, 48, 64, 96, 128, and then four to an octave.
+/// The largest M that is tuned with `m`: the next of 4, 8, 16, 32, 48, 64, 96, 128, 160, 192, 256, and then four
+/// to an octave.
 fn tuned_rows(m: usize) -> usize {
     let step = match m {
         0..=16 => return m.next_power_of_two().max(4),
         17..=64 => 16,
-        65..=128 => 32,
+        65..=192 => 32,
+        193..=256 => 64,
         _ => 1 << ((m - 1).ilog2() - 2),
     };
     m.checked_next_multiple_of(step).unwrap_or(m)
@@ -176,8 +178,8 @@ mod tests {
     #[test]
     fn rows_round_up_to_those_that_are_tuned() {
         assert_eq!(
-            [0, 4, 5, 16, 17, 25, 33, 65, 128, 1100].map(tuned_rows),
-            [4, 4, 8, 16, 24, 32, 48, 80, 128, 1280]
+            [0, 4, 5, 16, 17, 33, 65, 128, 129, 193, 1100].map(tuned_rows),
+            [4, 4, 8, 16, 32, 48, 96, 128, 160, 256, 1280]
         );
     }
 }
