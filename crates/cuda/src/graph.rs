@@ -51,11 +51,12 @@ unsafe impl Send for Node {}
 
 impl Recording {
     pub(crate) fn new(gpu: &Cuda, plan: &Plan, kernels: &[Function]) -> Result<Option<Self>> {
-        // A tensor map holds its address, and a dependent launch could read the block too early.
-        let follows_block = |launch: &Launch| launch.tensor_maps.is_empty() && !launch.dependent;
+        // A tensor map holds its address. A plan whose first launch is dependent overlaps the caller's last kernel, which
+        // a graph cannot do.
         if plan.launches.len() < FEWEST_LAUNCHES
             || plan.slots.len() > SLOTS
-            || !plan.launches.iter().all(follows_block)
+            || plan.launches[0].dependent
+            || plan.launches.iter().any(|launch| !launch.tensor_maps.is_empty())
         {
             return Ok(None);
         }
@@ -70,19 +71,27 @@ impl Recording {
         let root = graph.add(gpu, &bind.0, &bind.1, Arguments::raw([]), &[])?;
         let mut nodes: Vec<Node> = Vec::with_capacity(plan.launches.len());
         for launch in &plan.launches {
-            let mut after: Vec<_> = launch.after.iter().map(|&index| nodes[index]).collect();
+            // A kernel's own wait covers one launch before it, which had best be the one that ends last.
+            let overlapped =
+                launch.after.iter().copied().max_by_key(|&index| (plan.launches[index].urgent, index));
+            let overlapped = overlapped.filter(|_| launch.dependent);
+            let mut after: Vec<_> = launch
+                .after
+                .iter()
+                .filter(|&&index| Some(index) != overlapped)
+                .map(|&index| nodes[index])
+                .collect();
             after.sort_unstable_by_key(|node| node.0);
             after.dedup_by_key(|node| node.0);
-            if after.is_empty() {
+            if launch.after.is_empty() {
                 after.push(root);
             }
-            nodes.push(graph.add(
-                gpu,
-                &kernels[launch.kernel],
-                launch,
-                Arguments::indirect(launch, block)?,
-                &after,
-            )?);
+            // In a graph it is an edge that lets a launch start early.
+            let (kernel, mut plain) = (&kernels[launch.kernel], launch.clone());
+            plain.dependent = false;
+            let node = graph.add(gpu, kernel, &plain, Arguments::indirect(launch, block)?, &after)?;
+            overlapped.map(|index| graph.overlap(nodes[index], node)).transpose()?;
+            nodes.push(node);
         }
         Ok(Some(Self { graph: Mutex::new((graph.instantiate()?, root)), bind, block, gpu: gpu.clone() }))
     }
@@ -157,6 +166,15 @@ impl Graph {
             }
         }
         Ok(Node(node))
+    }
+
+    /// Lets `later` start before `earlier` ends.
+    fn overlap(&self, earlier: Node, later: Node) -> Result<()> {
+        // SAFETY: both nodes are this graph's, and each pointer is to one item.
+        unsafe {
+            late::cuGraphAddDependencies_v2(self.source, &earlier.0, &later.0, &late::Edge::PROGRAMMATIC, 1)
+        }
+        .during("adding a launch to a graph")
     }
 
     pub(crate) fn instantiate(mut self) -> Result<Self> {

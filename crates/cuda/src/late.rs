@@ -109,6 +109,21 @@ pub(crate) struct KernelNode {
     pub(crate) context: CUcontext,
 }
 
+/// A `CUgraphEdgeData`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Edge {
+    from_port: u8,
+    to_port: u8,
+    kind: u8,
+    reserved: [u8; 5],
+}
+
+impl Edge {
+    /// From a kernel's `launch_dependents`, to one that waits by itself.
+    pub(crate) const PROGRAMMATIC: Self = Self { from_port: 1, to_port: 0, kind: 1, reserved: [0; 5] };
+}
+
 /// Declares calls that are looked up on first use. Each is as unsafe as cuda.h describes it.
 macro_rules! calls {
     ($($name:ident($($argument:ident: $type:ty),* $(,)?);)+) => {$(
@@ -128,6 +143,13 @@ macro_rules! calls {
 calls! {
     cuGetErrorString(status: Status, text: *mut *const c_char);
     cuDeviceGetAttribute(value: *mut c_int, attribute: u32, device: c_int);
+    cuGraphAddDependencies_v2(
+        graph: CUgraph,
+        from: *const CUgraphNode,
+        to: *const CUgraphNode,
+        edges: *const Edge,
+        count: usize,
+    );
     cuOccupancyMaxActiveClusters(count: *mut c_int, function: CUfunction, config: *const LaunchConfig);
     cuLaunchKernelEx(
         config: *const LaunchConfig,

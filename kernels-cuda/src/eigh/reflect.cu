@@ -68,6 +68,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) eigh_reflect(const __grid_
     ReflectShared& shared = *reinterpret_cast<ReflectShared*>(shared_memory());
     const bool is_active = row >= pivot && row < n;
 
+    grid_dependency_wait();
+    launch_dependents();
     // All that is read comes first, so that the loads overlap.
     real v_row[EACH], w_row[EACH];
 #pragma unroll

@@ -43,6 +43,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) eigh_symv(const __grid_con
     const Exchange exchange(args.exchange.get(), args.layout, matrix);
     SymvShared& shared = *reinterpret_cast<SymvShared*>(shared_memory());
 
+    grid_dependency_wait();
+    launch_dependents();
     Four entries[COLUMNS];
 #pragma unroll
     for (int j = 0; j < COLUMNS; ++j) {

@@ -45,14 +45,6 @@ DEVICE int inherited_flag(const Strip& s, const Arguments& args, i64 matrix, int
     return is_known ? graded_flags_of(args, matrix)[s.lane % 2 ? strip : args.end_block - 1] : 0;
 }
 
-// Decides, and records that. A block of the cluster that reads the new flag has inherited the same.
-DEVICE bool is_graded(Strip& s, const Arguments& args, i64 matrix, int strip, int inherited) {
-    const bool is_new = args.first_block == 0;
-    const bool graded = __any_sync(ALL_LANES, inherited) || (is_new && has_small_row(s, args.top_exponent));
-    if (s.rank == 0 && threadIdx.x == 0) graded_flags_of(args, matrix)[strip] = graded;
-    return __any_sync(ALL_LANES, graded);  // tells the compiler that no warp diverges, which spares registers
-}
-
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_strip(const Arguments args) {
 #if CLUSTERED
     const u32 job = blockIdx.x / cluster_size();
@@ -70,9 +62,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     char* reflectors = reflectors_of(args, matrix);
 
     const bool first_visit = first_block == 0;
-    const int inherited = inherited_flag(s, args, matrix, column / WIDTH);
     const Columns source = first_visit ? strip_of(args.a, args.a_strides, args.m, args.n, matrix, column)
                                        : strip_of(args.h, args.h_strides, args.m, args.n, matrix, column);
+    grid_dependency_wait();
+    int flag = inherited_flag(s, args, matrix, column / WIDTH);
 #pragma unroll
     for (int i = 0; i < TILES; ++i)
         source.load(s.c[i], s.tile(i) < 0 ? m : 16 * s.tile(i));
@@ -82,24 +75,36 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
         fetch_tile(s, i, reflectors, first_block, end_block);
     }
     s.join();
-    const int exponent = first_visit ? scale_columns(s, args.top_exponent) : exponents[s.own_column()];
-    if (s.warp == 0) {
-        // Applying and factoring both pass a barrier before anything reads this.
-        s.shared.exponents[s.own_column()] = exponent;
-        if (first_visit && !args.factor && s.rank == 0) exponents[s.own_column()] = exponent;
+    int exponent = first_visit ? 0 : exponents[s.own_column()];
+    if (first_visit) {
+        exponent = scale_columns(s, args.top_exponent);
+        if (s.warp == 0 && !args.factor && s.rank == 0) exponents[s.own_column()] = exponent;
+        if (args.keeps_rows) {
+            flag |= has_small_row(s, args.top_exponent);
+            if (s.rank == 0 && threadIdx.x == 0) graded_flags_of(args, matrix)[column / WIDTH] = 0;
+        }
     }
-    // Written as two branches of an `if`, these would make the clustered kernel spill.
-    const bool graded = args.keeps_rows && is_graded(s, args, matrix, column / WIDTH, inherited);
-    apply(s, reflectors, first_block, graded ? first_block : end_block, args.n - column > 16);
+    // Applying and factoring both pass a barrier before anything reads this.
+    if (s.warp == 0) s.shared.exponents[s.own_column()] = exponent;
+    const bool graded = __any_sync(ALL_LANES, flag);
     const i64 diagonal = min(args.m, args.n);
-    if (graded) apply_one_by_one(s, args, matrix, WIDTH * first_block, min(WIDTH * end_block, int(diagonal)), diagonal);
+    auto apply_in_f32 = [&] {
+        // A block of the cluster that reads the new flag has inherited the same.
+        if (s.rank == 0 && threadIdx.x == 0) graded_flags_of(args, matrix)[column / WIDTH] = 1;
+        apply_one_by_one(s, args, matrix, WIDTH * first_block, min(WIDTH * end_block, int(diagonal)), diagonal);
+    };
+    // Only one of the three does any work. In another order, or as branches of an `if`, they make some kernels spill.
+    if (graded && WARPS < 4) apply_in_f32();
+    apply(s, reflectors, first_block, graded ? first_block : end_block, args.n - column > 16);
+    if (graded && WARPS >= 4) apply_in_f32();
     retire_tiles(s, 2 * end_block, args.factor ? s.start_tile : s.end_tile);
 
     char* published = nullptr;
     if (args.factor) {
         const int count = min(diagonal - column, i64(WIDTH));
         const Reflector own = factor(s, count);
-        if (column + WIDTH < args.n) published = reflectors_of(args, matrix) + reflector_offset(end_block, s.end_tile);
+        launch_dependents();
+        if (column + WIDTH < args.n) published = reflectors + reflector_offset(end_block, s.end_tile);
         park_factors(s, own, published);
         if (s.rank == 0 && s.warp == 0 && s.own_column() < count)
             args.tau.get()[matrix * diagonal + column + s.own_column()] = own.tau;

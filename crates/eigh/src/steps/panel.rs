@@ -123,7 +123,7 @@ impl Step for Panel {
             [work, self.panel, self.exchange, tau, tridiagonal].map(|part| wave.region(part));
         let symv = SymvKernel { double, shared_bytes: SYMV_SHARED * wave.real.bytes() };
         let reflect = ReflectKernel { double, shared_bytes: REFLECT_SHARED * wave.real.bytes() };
-        let layout = ExchangeLayout::new(n);
+        let (layout, may_overlap) = (ExchangeLayout::new(n), caps.features.dependent_launch);
         for pivot in self.first_pivot..self.first_pivot + PANEL {
             let side = layout.blocks - pivot / TILE;
             if pivot > 0 {
@@ -134,7 +134,8 @@ impl Step for Panel {
                     caps.folded_grid(batch * tiles(side)),
                     SYMV_THREADS,
                 ))
-                .shared(dynamic_shared(caps, symv.shared_bytes));
+                .shared(dynamic_shared(caps, symv.shared_bytes))
+                .dependent = may_overlap && pivot > self.first_pivot;
             }
             let arguments = ReflectArguments {
                 work,
@@ -149,7 +150,8 @@ impl Step for Panel {
                 layout,
             };
             (wave.plan.call(reflect.on(caps), arguments, caps.folded_grid(batch * side), REFLECT_THREADS))
-                .shared(dynamic_shared(caps, reflect.shared_bytes));
+                .shared(dynamic_shared(caps, reflect.shared_bytes))
+                .dependent = may_overlap && pivot > 0;
         }
         Ok(())
     }

@@ -132,7 +132,9 @@ impl Schedule<'_, '_> {
         };
         let (index, work) =
             (self.planner.plan.launches.len(), Work { strips: range, step, blocks: first..end, factor });
-        let launch = if self.method.tcgen05 && !factor {
+        let (is_tcgen05, may_overlap) =
+            (self.method.tcgen05 && !factor, self.planner.caps.features.dependent_launch);
+        let launch = if is_tcgen05 {
             let shape = Shape { batch: self.matrices.len(), ..self.planner.problem.shape };
             let arguments = self.arguments(&work);
             tcgen05::launch(&mut self.planner.plan, self.planner.caps, shape, arguments)
@@ -140,6 +142,8 @@ impl Schedule<'_, '_> {
             let kernel = StripKernel { unaligned: self.is_unaligned(), ..StripKernel::of(cluster) };
             self.launch(cluster, kernel.on(self.planner.caps), &work)
         };
+        // The next strip waits for this one, so it may as well be ready to start.
+        launch.dependent = may_overlap && factor && !after.is_empty();
         launch.after = after;
         for strip in strips {
             self.visits[strip] = Visit { applied: end, launch: Some(index) };
