@@ -93,10 +93,19 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
             qr::Prepared::new(&device, routine.with_element(element), &qr::Options::default())?;
         }
     }
+    for element in [ElementType::ComplexF32, ElementType::ComplexF64] {
+        for shape in [[4, 16, 16], [1, 2048, 16]] {
+            let routine = qr::Routine::qr(shape, qr::Mode::Reduced).with_element(element);
+            qr::Prepared::new(&device, routine, &qr::Options::default())?;
+        }
+    }
+    // Its products split K on any device.
+    let solve = dense::TriangularSolve::new([1, 2048, 2048], [1, 2048, 1], dense::Triangle::Upper);
+    dense::Prepared::new(&device, solve, &())?;
     for element in [ElementType::F32, ElementType::F64] {
         let both = eigh::Eigh::new([4, 500, 500]).with_element(element);
         for operation in [both, both.values_only()] {
-            eigh::Prepared::new(&device, operation, &())?;
+            eigh::Prepared::new(&device, operation, &eigh::Options::default())?;
         }
     }
     let is_amd = caps.accepts(ArtifactFormat::HipSource);
@@ -105,6 +114,8 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
         let most = if [2, 5, 7].contains(&index) { 1 } else { usize::MAX };
         uses.matmul(&mxfp4::Problem::new(m..=m, Format::new(n, k, layout)?), caps, most)?;
     }
+    let prefill = mxfp4::Problem::new(2048..=2048, Format::new(4096, 4096, layout)?);
+    uses.matmul(&prefill.with_activations(Activations::Bf16), caps, usize::MAX)?;
     let kinds = [Activations::default(), Activations::Bf16, Activations::F16, Activations::Fp8];
     for (&layout, activations) in Layout::ALL.iter().flat_map(|layout| kinds.map(|kind| (layout, kind))) {
         let format = Format::new(4096, 4096, layout)?;
@@ -142,11 +153,23 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// Those of [`kernels`] that are some problem's best guess or are `also_wanted`, and one of each other entry point.
-pub fn defaults(caps: &Capabilities, also_wanted: impl Fn(&Entry) -> bool) -> Result<Vec<Entry>> {
+/// Of [`kernels`]: one of each entry point, those that are `also_wanted`, and each best guess that is none on a device
+/// that is `covered` already. Compiling them all for every architecture would take too long.
+pub fn sample(
+    caps: &Capabilities,
+    covered: &[Capabilities],
+    also_wanted: impl Fn(&Entry) -> bool,
+) -> Result<Vec<Entry>> {
+    let others = covered.iter().map(kernels).collect::<Result<Vec<_>>>()?;
+    let known: HashSet<_> =
+        others.iter().flatten().filter(|entry| entry.is_default).map(|entry| &entry.kernel).collect();
     let (mut entries, mut seen) = (kernels(caps)?, HashSet::new());
     entries.sort_by_key(|entry| !entry.is_default);
-    entries.retain(|entry| seen.insert(entry.kernel.entry()) || entry.is_default || also_wanted(entry));
+    entries.retain(|entry| {
+        seen.insert(entry.kernel.entry())
+            || (entry.is_default && !known.contains(&entry.kernel))
+            || also_wanted(entry)
+    });
     Ok(entries)
 }
 

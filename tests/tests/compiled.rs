@@ -4,7 +4,7 @@ use std::process::Command;
 
 use gpu_core::{Capabilities, profiles};
 use kernwright_conformance::Collector;
-use kernwright_tests::inventory::{Built, Entry, Toolchain, defaults, kernels};
+use kernwright_tests::inventory::{Built, Entry, Toolchain, kernels, sample};
 use kernwright_tests::twins::Twinned;
 use kernwright_tests::{present, record};
 use rayon::prelude::*;
@@ -12,10 +12,6 @@ use rayon::prelude::*;
 struct Compiled(Vec<(Entry, Built)>);
 
 impl Compiled {
-    fn new(caps: &Capabilities) -> Option<Self> {
-        Self::of(caps, kernels(caps).unwrap())
-    }
-
     fn of(caps: &Capabilities, entries: Vec<Entry>) -> Option<Self> {
         let row = format!("{} (compiled only): {}", caps.identity.backend, caps.identity.architecture);
         let toolchain = present(&row, Toolchain::find(caps))?;
@@ -67,11 +63,11 @@ impl Compiled {
     }
 }
 
-/// It compiles the defaults, the experts' kernels, and whatever else is `also_wanted`.
+/// It compiles the experts' kernels, those that are `also_wanted`, and a sample of those that an H100 has too.
 fn nvidia(caps: Capabilities, also_wanted: fn(&str) -> bool) -> Option<Compiled> {
     let is_wanted =
         |one: &Entry| one.kernel.entry().starts_with("experts") || also_wanted(one.kernel.entry());
-    let compiled = Compiled::of(&caps, defaults(&caps, is_wanted).unwrap())?;
+    let compiled = Compiled::of(&caps, sample(&caps, &[profiles::h100()], is_wanted).unwrap())?;
     for entry in ["qr_strip", "mxfp4_fused", "mxfp4_streamed"] {
         compiled.expect(&[entry], &[".entry"]);
     }
@@ -79,13 +75,13 @@ fn nvidia(caps: Capabilities, also_wanted: fn(&str) -> bool) -> Option<Compiled>
     compiled.expect(&["experts_fused"], &["mma.sync"]);
     compiled.expect(&["experts_gemv"], &["mma.sync", "cp.async"]);
     compiled.expect_no_spill(|one| one.kernel.entry().starts_with("experts"));
-    compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
-    compiled.expect(&["qr_packed", "DOUBLE=1"], &["sqrt.rn.f64"]);
     Some(compiled)
 }
 
-fn amd(caps: Capabilities) -> Option<Compiled> {
-    let compiled = Compiled::new(&caps)?;
+/// It compiles the kernels that are `also_wanted`, and a sample of those that an MI355X has too.
+fn amd(caps: Capabilities, also_wanted: fn(&str) -> bool) -> Option<Compiled> {
+    let entries = sample(&caps, &[profiles::mi355x()], |one| also_wanted(one.kernel.entry()));
+    let compiled = Compiled::of(&caps, entries.unwrap())?;
     compiled.expect_no_spill(|_| true);
     compiled.expect(&["qr_update_mfma", "SPLIT=0"], &["v_mfma_f32_16x16x4_f32"]);
     compiled.expect(&["qr_update_mfma", "SPLIT=1"], &["v_mfma_f32_16x16x16_bf16"]);
@@ -105,6 +101,8 @@ fn sm_80() {
 #[test]
 fn sm_90a() {
     let Some(compiled) = nvidia(profiles::h100(), |_| true) else { return };
+    compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
+    compiled.expect(&["qr_packed", "DOUBLE=1"], &["sqrt.rn.f64"]);
     compiled.expect(&["mxfp4_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
     compiled.expect(&["experts_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
     compiled.expect(&["dense_product(", "DOUBLE=0"], &["mma.sync.aligned.m16n8k8.row.col.f32.tf32"]);
@@ -128,12 +126,12 @@ fn sm_100a() {
     }
 }
 
-/// Its other kernels are those of the architectures above, so only the defaults among them are compiled.
+/// Its other kernels are those of the architectures above, so only a sample of them is compiled.
 #[test]
 fn sm_120a() {
     let is_fp4 = |entry: &Entry| entry.kernel.to_string().contains("FP4=1");
-    let (caps, mut entries) = (profiles::rtx5090(), defaults(&profiles::rtx5090(), is_fp4).unwrap());
-    entries.retain(|entry| entry.kernel.entry() != "qr_strip");
+    let caps = profiles::rtx5090();
+    let entries = sample(&caps, &[profiles::h100(), profiles::a100()], is_fp4).unwrap();
     let Some(compiled) = Compiled::of(&caps, entries) else { return };
     for entry in ["mxfp4_fused", "mxfp4_streamed"] {
         compiled.expect(&[entry, "FP4=1"], &["mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale"]);
@@ -164,13 +162,17 @@ fn the_twins_of_blackwell_assemble_for_hopper() {
 
 #[test]
 fn gfx942() {
-    let Some(compiled) = amd(profiles::mi300x()) else { return };
+    let Some(compiled) =
+        amd(profiles::mi300x(), |entry| ["qr_panel", "qr_update_mfma", "mxfp4_widened"].contains(&entry))
+    else {
+        return;
+    };
     compiled.expect(&["mxfp4_widened"], &["v_mfma_f32_16x16x16_bf16", "global_load_dwordx4"]);
 }
 
 #[test]
 fn gfx950() {
-    let Some(compiled) = amd(profiles::mi355x()) else { return };
+    let Some(compiled) = amd(profiles::mi355x(), |_| true) else { return };
     for (entry, built) in &compiled.0 {
         let packed =
             ["v_pk_fma_f32", "v_pk_mul_f32", "v_pk_add_f32"].into_iter().find(|one| built.text.contains(one));

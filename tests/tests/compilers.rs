@@ -11,15 +11,11 @@ use kernwright_tests::inventory::{self, Toolchain};
 use kernwright_tests::{present, record, tool};
 use rayon::prelude::*;
 
-fn defaults(caps: &Capabilities) -> Vec<Kernel> {
-    inventory::defaults(caps, |_| false).unwrap().into_iter().map(|entry| entry.kernel).collect()
-}
+/// The kernels whose instructions differ most among generations.
+const TELLING: [&str; 4] = ["qr_strip", "mxfp4_fused", "mxfp4_tcgen05", "qr_update_tcgen05"];
 
-/// The first of each entry point among the kernels that need a matrix unit.
-fn on_matrix_units(caps: &Capabilities) -> Vec<Kernel> {
-    let portable = defaults(&caps.without(&caps.matrix_units));
-    let mut seen: HashSet<_> = portable.iter().map(Kernel::entry).collect();
-    defaults(caps).into_iter().filter(|kernel| seen.insert(kernel.entry())).collect()
+fn sample(caps: &Capabilities, covered: &[Capabilities]) -> Vec<Kernel> {
+    inventory::sample(caps, covered, |_| false).unwrap().into_iter().map(|entry| entry.kernel).collect()
 }
 
 fn expect_compiled(row: &str, kernels: &[Kernel], compile: impl Fn(&Kernel) -> Result<Vec<u8>> + Sync) {
@@ -36,15 +32,17 @@ fn nvrtc_12_8() {
     let nvrtc = Nvrtc::find_at(Some(path)).unwrap();
     assert_eq!(nvrtc.version(), (12, 8));
     // For an RTX 50 the backend asks it only for PTX.
+    let mut covered = Vec::new();
     for (caps, target) in [
-        (profiles::a100(), "sm_80"),
         (profiles::h100(), "sm_90a"),
         (profiles::b200(), "sm_100a"),
+        (profiles::a100(), "sm_80"),
         (profiles::rtx5090(), "compute_120a"),
     ] {
-        expect_compiled(&format!("{ROW}: {target}"), &defaults(&caps), |kernel| {
+        expect_compiled(&format!("{ROW}: {target}"), &sample(&caps, &covered), |kernel| {
             nvrtc.compile(kernel, target)
         });
+        covered.push(caps);
     }
 }
 
@@ -54,9 +52,9 @@ fn the_newest_nvrtc_on_the_other_generations() {
     let Some(nvrtc) = present(ROW, Nvrtc::find()) else { return };
     for caps in other_generations() {
         let target = &caps.identity.architecture;
-        expect_compiled(&format!("{ROW}: {target}"), &on_matrix_units(&caps), |kernel| {
-            nvrtc.compile(kernel, target)
-        });
+        let (mut kernels, mut left) = (sample(&caps, &[]), HashSet::from(TELLING));
+        kernels.retain(|kernel| left.remove(kernel.entry()));
+        expect_compiled(&format!("{ROW}: {target}"), &kernels, |kernel| nvrtc.compile(kernel, target));
     }
 }
 
@@ -64,11 +62,11 @@ fn the_newest_nvrtc_on_the_other_generations() {
 fn clang_20() {
     const ROW: &str = "hip (oldest clang)";
     let Some(program) = tool(ROW, "KERNWRIGHT_TEST_OLDEST_CLANG") else { return };
-    for caps in [profiles::mi300x(), profiles::mi355x()] {
+    for (caps, covered) in [(profiles::mi355x(), vec![]), (profiles::mi300x(), vec![profiles::mi355x()])] {
         let target = &caps.identity.architecture;
         let compiler = Compiler::find_with(Some(program.clone()), target, None).unwrap();
         assert!(compiler.name().contains("version 20."), "{}", compiler.name());
-        let (toolchain, kernels) = (Toolchain::Hip(compiler), defaults(&caps));
+        let (toolchain, kernels) = (Toolchain::Hip(compiler), sample(&caps, &covered));
         kernels.par_iter().for_each(|kernel| {
             let built = toolchain.build(kernel).unwrap_or_else(|error| panic!("{error}"));
             assert!(target != "gfx950" || !built.text.contains("v_pk_fma_f32"), "{kernel} has packed f32");

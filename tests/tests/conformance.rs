@@ -69,6 +69,7 @@ fn wgsl_reads_no_workgroup_memory_that_it_has_not_written() {
         "routine/f32/qr/1x9000x3",
         "routine/f32/factors/1x700x36",
         "routine/f32/lstsq/2x72x33",
+        "complex/complex64/factors/37x8x7",
         "eigh/f32/shape/1x129",
         "mxfp4/matmul/shape/5x37x96",
         "experts/grouped/few rows",
