@@ -74,6 +74,12 @@ SHIM void* __cvta_global_to_generic(unsigned long long address) {
     return (void*)(__attribute__((address_space(1))) void*)address;
 }
 
+// The instruction has a byte for each selector, where CUDA has four bits.
+SHIM unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+    const unsigned pairs = (selectors & 0x77) | (selectors & 0x7700) << 8;
+    return __builtin_amdgcn_perm(high, low, (pairs | pairs << 4) & 0x07070707u);
+}
+
 SHIM float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 SHIM unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 SHIM double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
@@ -89,6 +95,7 @@ SHIM T max(T a, T b) {
 }
 SHIM float fabsf(float x) { return __builtin_fabsf(x); }
 SHIM float fminf(float a, float b) { return __builtin_fminf(a, b); }
+SHIM float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
 SHIM float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 SHIM float sqrtf(float x) { return __builtin_sqrtf(x); }
 SHIM float copysignf(float x, float sign) { return __builtin_copysignf(x, sign); }

@@ -10,7 +10,7 @@ use kernwright_conformance::Collector;
 use kernwright_cuda::Nvrtc;
 use kernwright_dense::{self as dense, Operation};
 use kernwright_hip::Compiler;
-use kernwright_mxfp4::{self as mxfp4, Activations, Format, Layout};
+use kernwright_mxfp4::{self as mxfp4, Activations, Encoding, Format, Layout};
 use kernwright_qr as qr;
 use kernwright_tuning::Tunable;
 
@@ -130,6 +130,18 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
         layer.activations = activations;
         mxfp4::experts::Layer::prepare(&device, layer)?;
     }
+    let [up, down] =
+        [5760, 2880].map(|n| Format::of(Encoding::Nvfp4, n, 2880, Layout::Prepacked)?.with_experts(32));
+    mxfp4::experts::Layer::prepare(&device, mxfp4::experts::LayerProblem::new(4096, 4, up?, down?))?;
+    let measured = Activations::Nvfp4(mxfp4::TensorScale::MEASURED);
+    for (m, k, activations) in
+        [(4, 4112, measured), (64, 4096, Activations::F16), (2048, 4096, Activations::Bf16)]
+    {
+        let format = Format::of(Encoding::Nvfp4, 4096, k, Layout::Prepacked)?;
+        uses.matmul(&mxfp4::Problem::new(m..=m, format).with_activations(activations), caps, 1)?;
+    }
+    mxfp4::Quantize::prepare_to(&device, 1, 16, ElementType::Bf16, Encoding::Nvfp4)?;
+    mxfp4::Dequantize::prepare_from(&device, Encoding::Nvfp4, 1, 16, ElementType::Bf16)?;
     let unproven: Vec<_> = mxfp4::Tuning::space().unproven(caps).collect();
     for (activations, proven) in kinds.map(|kind| (kind, caps.without(&unproven))) {
         let tuning = mxfp4::Tuning::new(16, Format::new(4096, 4096, layout)?, activations);

@@ -102,7 +102,7 @@ fn a_range_of_rows_shares_a_few_kernels_and_prepacking_costs_little() {
             let plan =
                 mxfp4::plan(matmul.problem(), m, &profiles::h100(), matmul.candidate(m).unwrap()).unwrap();
             assert!(plan.kernels.iter().all(|kernel| prepared.contains(kernel)));
-            assert!(plan.slots[4].bytes <= matmul.scratch_bytes());
+            assert!(plan.slots.last().unwrap().bytes <= matmul.scratch_bytes());
         }
         assert!(100 * (weights.codes_bytes() + weights.scales_bytes()) <= 105 * (n * k / 32 * 17));
     }

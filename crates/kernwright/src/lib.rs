@@ -43,4 +43,4 @@ pub use kernwright_qr as qr;
 pub use kernwright_tuning as tuning;
 #[cfg(feature = "wgpu")]
 pub use kernwright_wgpu as wgpu;
-pub use quantized::{dequantize, matmul, quantize};
+pub use quantized::{dequantize, matmul, quantize, quantize_to};

@@ -1,7 +1,7 @@
-//! MXFP4 on host data.
+//! 4-bit matrices on host data.
 
 use gpu_core::Result;
-use kernwright_mxfp4::{self as mxfp4, Activations, Element, Matrix, ScaleRule, bf16};
+use kernwright_mxfp4::{self as mxfp4, Activations, Element, Matrix, Quantizer, ScaleRule, bf16};
 
 use crate::Device;
 use crate::device::dispatch;
@@ -11,7 +11,16 @@ pub fn quantize<T: Element>(values: &[T], [rows, columns]: [usize; 2]) -> Result
     Device::for_job(values.len() as f64).quantize(values, [rows, columns], ScaleRule::default())
 }
 
-/// Decodes MXFP4 to row-major values.
+/// The same to any [encoding](mxfp4::Encoding), or by any rule.
+pub fn quantize_to<T: Element>(
+    values: &[T],
+    shape: [usize; 2],
+    quantizer: impl Into<Quantizer>,
+) -> Result<Matrix<'static>> {
+    Device::for_job(values.len() as f64).quantize_to(values, shape, quantizer)
+}
+
+/// Decodes a matrix to row-major values.
 pub fn dequantize<T: Element>(matrix: &Matrix<'_>) -> Result<Vec<T>> {
     Device::for_job(2.0 * matrix.codes().len() as f64).dequantize(matrix)
 }
@@ -36,10 +45,20 @@ impl Device {
         [rows, columns]: [usize; 2],
         rule: ScaleRule,
     ) -> Result<Matrix<'static>> {
+        self.quantize_to(values, [rows, columns], rule)
+    }
+
+    /// [`quantize_to`] on this device.
+    pub fn quantize_to<T: Element>(
+        &self,
+        values: &[T],
+        [rows, columns]: [usize; 2],
+        quantizer: impl Into<Quantizer>,
+    ) -> Result<Matrix<'static>> {
         dispatch!(
             self,
-            |gpu| mxfp4::quantize(gpu, values, rows, columns, rule),
-            mxfp4::host::quantize(values, rows, columns, rule)
+            |gpu| mxfp4::quantize_to(gpu, values, rows, columns, quantizer),
+            mxfp4::host::quantize_to(values, rows, columns, quantizer)
         )
     }
 

@@ -1,9 +1,9 @@
 //! What happens to A on its way into a multiplication.
 
-use gpu_core::ElementType;
+use gpu_core::{ElementType, Result, require};
 
-use crate::ScaleRule;
 use crate::kernels::Type;
+use crate::{Format, ScaleRule, TensorScale};
 
 /// What happens to A before it is multiplied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +18,9 @@ pub enum Activations {
     /// It is bf16, and each row is quantised to FP8 (E4M3) under one power of two (W4A8). That speeds up products of many
     /// rows on Hopper; elsewhere, and in experts, the rounded values are multiplied in bf16.
     Fp8,
+    /// It is bf16, and is quantised to NVFP4 under this *input scale*, for NVFP4 weights (W4A4). A measured one is a power
+    /// of two for each row. The rounded values are multiplied in bf16.
+    Nvfp4(TensorScale),
 }
 
 impl Default for Activations {
@@ -39,13 +42,38 @@ impl Activations {
     pub(crate) fn rule(self) -> Option<ScaleRule> {
         match self {
             Self::Mxfp4(rule) => Some(rule),
-            Self::Bf16 | Self::F16 | Self::Fp8 => None,
+            Self::Bf16 | Self::F16 | Self::Fp8 | Self::Nvfp4(_) => None,
         }
     }
 
     /// Whether it is quantised to MXFP4.
     pub(crate) fn is_quantized(self) -> bool {
         self.rule().is_some()
+    }
+
+    /// Whether a launch of its own rounds it, for the kernels that multiply in bf16 or f32.
+    pub(crate) fn is_rounded_apart(self) -> bool {
+        matches!(self, Self::Fp8 | Self::Nvfp4(_))
+    }
+
+    /// The input scale, if one was given.
+    pub(crate) fn given_scale(self) -> Option<f32> {
+        if let Self::Nvfp4(scale) = self { scale.value() } else { None }
+    }
+
+    /// The bits of what an epilogue multiplies by, beside the tensor scales.
+    pub(crate) fn input_scale(self) -> u32 {
+        self.given_scale().unwrap_or(1.0).to_bits()
+    }
+
+    /// Checks that it goes with such `weights`.
+    pub(crate) fn check(self, weights: Format) -> Result<()> {
+        let encoding = weights.encoding();
+        require!(
+            !matches!(self, Self::Nvfp4(_)) || encoding.has_tensor_scales(),
+            "NVFP4 activations need NVFP4 weights, but these are {encoding}"
+        );
+        Ok(())
     }
 
     /// The rule, as kernels take it.
@@ -60,6 +88,7 @@ impl Activations {
             Self::Bf16 => "w4a16",
             Self::F16 => "w4a16 f16",
             Self::Fp8 => "w4a8",
+            Self::Nvfp4(_) => "w4a4 nvfp4",
         }
     }
 }

@@ -6,14 +6,11 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
 pub use crate::experts::host::{grouped, layer};
-use crate::format::BLOCK_BYTES;
 use crate::memory::{collect, zeros};
-use crate::{Activations, BLOCK, Element, Format, Layout, Matrix, ScaleRule};
+use crate::{
+    Activations, Element, Encoding, Format, Layout, Matrix, Quantizer, ScaleRule, e2m1, mxfp4, nvfp4,
+};
 
-const NAN_SCALE: u8 = 255;
-/// The largest scale at which every code is a finite f32.
-const LARGEST_SCALE: u32 = 252;
-const MAGNITUDES: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
 /// The rows of A and of the weights that one thread multiplies at a time.
 const TASK_ROWS: usize = 256;
 const TASK_WEIGHTS: usize = 64;
@@ -25,13 +22,30 @@ pub fn quantize<T: Element>(
     columns: usize,
     rule: ScaleRule,
 ) -> Result<Matrix<'static>> {
-    let format = Format::new(rows, columns, Layout::Plain)?;
+    quantize_to(values, rows, columns, rule)
+}
+
+/// The same in any encoding. One tensor scale serves all the rows.
+pub fn quantize_to<T: Element>(
+    values: &[T],
+    rows: usize,
+    columns: usize,
+    quantizer: impl Into<Quantizer>,
+) -> Result<Matrix<'static>> {
+    let quantizer = quantizer.into().measured_on(values);
+    let (encoding, tensor_scale) = (quantizer.encoding(), quantizer.tensor_scale());
+    let format = Format::of(encoding, rows, columns, Layout::Plain)?;
     check_values(values, rows, columns)?;
     let (mut codes, mut scales) = (zeros(format.codes_bytes())?, zeros(format.scales_bytes())?);
-    (values.par_chunks(BLOCK), codes.par_chunks_mut(BLOCK_BYTES), &mut scales)
-        .into_par_iter()
-        .for_each(|(values, codes, scale)| *scale = encode_block(values, rule, codes));
-    Matrix::new(format, codes, scales)
+    let spans =
+        (values.par_chunks(encoding.span()), codes.par_chunks_mut(encoding.span_bytes()), &mut scales);
+    spans.into_par_iter().for_each(|(values, codes, scale)| {
+        *scale = match quantizer {
+            Quantizer::Mxfp4(rule) => mxfp4::encode(values, rule, codes),
+            Quantizer::Nvfp4(_) => nvfp4::encode(values, tensor_scale.unwrap_or(1.0), codes),
+        }
+    });
+    Matrix::new(format, codes, scales)?.with_tensor_scales(tensor_scale.as_slice())
 }
 
 /// As [`try_dequantize`], for a matrix whose values are sure to fit in memory.
@@ -58,13 +72,13 @@ pub fn try_dequantize<T: Element>(matrix: &Matrix<'_>) -> Result<Vec<T>> {
 pub fn convert(matrix: &Matrix<'_>, layout: Layout) -> Result<Matrix<'static>> {
     let format = matrix.format().with_layout(layout)?;
     let (mut codes, mut scales) = (zeros(format.codes_bytes())?, zeros(format.scales_bytes())?);
-    for index in 0..format.experts() * format.rows() * format.blocks() {
-        let (r, g) = (index / format.blocks(), index % format.blocks());
-        let ((block, scale), (block_at, scale_at)) = (matrix.block(r, g), format.locate(r, g));
-        codes[block_at..][..BLOCK_BYTES].copy_from_slice(block);
+    for index in 0..format.experts() * format.rows() * format.spans() {
+        let (r, g) = (index / format.spans(), index % format.spans());
+        let ((span, scale), (span_at, scale_at)) = (matrix.span(r, g), format.locate(r, g));
+        codes[span_at..][..span.len()].copy_from_slice(span);
         scales[scale_at] = scale;
     }
-    Matrix::new(format, codes, scales)
+    Matrix::new(format, codes, scales)?.with_tensor_scales(matrix.tensor_scales())
 }
 
 /// Multiplies the `rows` row-major rows `a` by the transpose of `weights`, summing in f32.
@@ -95,13 +109,13 @@ pub(crate) fn products<T: Element, C: Send>(
     c.par_chunks_mut(TASK_ROWS * columns.max(1)).enumerate().try_for_each(|(task, c)| {
         let rows = c.len() / columns;
         let a = &a[task * TASK_ROWS * k..][..rows * k];
-        let mut a: Vec<f32> = match activations {
-            Activations::Mxfp4(rule) => try_dequantize(&quantize(a, rows, k, rule)?)?,
-            _ => collect(a.len(), a.iter().map(|&x| x.into()))?,
-        };
-        if activations == Activations::Fp8 {
-            a.chunks_mut(k.max(1)).for_each(crate::fp8::round_row);
-        }
+        let mut a: Vec<f32> = collect(a.len(), a.iter().map(|&x| x.into()))?;
+        a.par_chunks_mut(k.max(1)).for_each(|row| match activations {
+            Activations::Mxfp4(rule) => mxfp4::round_row(row, rule),
+            Activations::Fp8 => crate::fp8::round_row(row),
+            Activations::Nvfp4(input_scale) => nvfp4::round_row(row, input_scale),
+            Activations::Bf16 | Activations::F16 => {}
+        });
         let mut sums = zeros(rows * n)?;
         let mut all = ArrayViewMut2::from_shape((rows, n), &mut sums).expect("the rows are whole");
         let tiles = all.axis_chunks_iter_mut(Axis(1), TASK_WEIGHTS).enumerate().filter(|_| k > 0);
@@ -142,6 +156,7 @@ pub(crate) fn product_for<T: Element>(
 ) -> Result<Vec<T>> {
     let format = weights.format();
     require!(format.experts() == 1, "a stack of {format} needs a grouped multiplication");
+    activations.check(format)?;
     room_for(a, [rows, format.columns(), format.rows()], activations)
 }
 
@@ -157,38 +172,15 @@ pub(crate) fn room_for<T: Element, C: Element>(
     zeros(rows.saturating_mul(columns))
 }
 
-/// Fills `codes`, which start as zeros, and returns the scale.
-fn encode_block<T: Element>(values: &[T], rule: ScaleRule, codes: &mut [u8]) -> u8 {
-    let values: [f32; BLOCK] = std::array::from_fn(|k| values[k].into());
-    let largest = values.iter().map(|x| x.abs().to_bits()).fold(0, u32::max);
-    if largest >= f32::INFINITY.to_bits() {
-        return NAN_SCALE;
-    }
-    let scale = ((largest + rule.carry()) >> 23).saturating_sub(2).min(LARGEST_SCALE);
-    let inverse = f32::from_bits((254 - scale) << 23);
-    let code = |x: f32| {
-        // At each midpoint, the comparison sends a tie to the even code.
-        let y = x.abs() * inverse;
-        let passed = [y > 0.25, y >= 0.75, y > 1.25, y >= 1.75, y > 2.5, y >= 3.5, y > 5.0];
-        passed.into_iter().map(u8::from).sum::<u8>() | u8::from(x.is_sign_negative()) << 3
-    };
-    for (byte, pair) in codes.iter_mut().zip(values.chunks_exact(2)) {
-        *byte = code(pair[0]) | code(pair[1]) << 4;
-    }
-    scale as u8
-}
-
 fn decode_row<T: Element>(matrix: &Matrix<'_>, r: usize, row: &mut [T]) {
-    for (g, values) in row.chunks_exact_mut(BLOCK).enumerate() {
-        let (codes, scale) = matrix.block(r, g);
-        let factor = match scale {
-            0 => f32::MIN_POSITIVE / 2.0,
-            NAN_SCALE => f32::NAN,
-            _ => f32::from_bits(u32::from(scale) << 23),
+    let encoding = matrix.format().encoding();
+    for (g, values) in row.chunks_exact_mut(encoding.span()).enumerate() {
+        let (codes, scale) = matrix.span(r, g);
+        let unit = match encoding {
+            Encoding::Mxfp4 => mxfp4::scale_value(scale),
+            Encoding::Nvfp4 => nvfp4::scale_value(scale) * matrix.tensor_scales()[r],
         };
-        let table: [T; 16] = std::array::from_fn(|code| {
-            T::nearest(MAGNITUDES[code % 8] * if code < 8 { factor } else { -factor })
-        });
+        let table: [T; 16] = std::array::from_fn(|code| T::nearest(e2m1::value(code as u8) * unit));
         for (pair, &byte) in values.chunks_exact_mut(2).zip(codes) {
             (pair[0], pair[1]) = (table[usize::from(byte & 15)], table[usize::from(byte >> 4)]);
         }

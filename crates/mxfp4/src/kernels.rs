@@ -3,15 +3,18 @@
 use std::ops::Range;
 
 use gpu_core::declare::{Argument, Arguments, Constant, Kind, Specialised};
-use gpu_core::{Capabilities, ElementType, Error, Launch, Plan, Region, Result, SlotId, pieces};
+use gpu_core::{
+    ArtifactFormat, Capabilities, ElementType, Error, Launch, Plan, Region, Result, Scratch, SlotId, pieces,
+};
 
 use crate::format::BAND_ROWS;
-use crate::{Format, Layout};
+use crate::{Encoding, Format, Layout};
 
 /// The threads of a block, in every kernel that has no tiles.
 pub(crate) const THREADS: usize = 256;
 /// What vector loads need of an address.
 pub(crate) const VECTOR: u64 = 16;
+pub(crate) const F32_ALIGNMENT: u64 = size_of::<f32>() as u64;
 /// The size of an element of A.
 pub(crate) const VALUE_BYTES: usize = 2;
 /// For a device that cuts loops short. Half of lavapipe's iterations are left for fixed work.
@@ -26,13 +29,17 @@ pub(crate) enum Type {
 }
 
 impl Type {
+    pub(crate) fn bytes(self) -> usize {
+        if self == Self::F32 { size_of::<f32>() } else { VALUE_BYTES }
+    }
+
     pub(crate) fn of(element: ElementType) -> Result<Self> {
         match element {
             ElementType::Bf16 => Ok(Self::Bf16),
             ElementType::F16 => Ok(Self::F16),
             ElementType::F32 => Ok(Self::F32),
             _ => Err(Error::InvalidArgument(format!(
-                "MXFP4 converts to and from bf16, f16 and f32, not {element}"
+                "4-bit matrices convert to and from bf16, f16 and f32, not {element}"
             ))),
         }
     }
@@ -68,11 +75,26 @@ impl From<Layout> for KernelLayout {
     }
 }
 
-/// Where an MXFP4 matrix, or a stack of them, lies among a plan's slots.
+gpu_core::choices! {
+    /// [`Encoding`], as kernels take it.
+    pub(crate) enum KernelEncoding { Mxfp4, Nvfp4 }
+}
+
+impl From<Encoding> for KernelEncoding {
+    fn from(encoding: Encoding) -> Self {
+        match encoding {
+            Encoding::Mxfp4 => Self::Mxfp4,
+            Encoding::Nvfp4 => Self::Nvfp4,
+        }
+    }
+}
+
+/// Where a matrix, or a stack of them, lies among a plan's slots.
 #[derive(Clone, Copy)]
 pub(crate) struct Encoded {
     pub(crate) codes: Region,
     pub(crate) scales: Region,
+    pub(crate) tensor_scales: Option<Region>,
 }
 
 impl Encoded {
@@ -81,7 +103,20 @@ impl Encoded {
         let scales_alignment = if format.layout() == Layout::Prepacked { VECTOR } else { 1 };
         let codes = plan.input("codes", format.codes_bytes() as u64, VECTOR);
         let scales = plan.input("scales", format.scales_bytes() as u64, scales_alignment);
-        Self { codes: plan.whole(codes), scales: plan.whole(scales) }
+        let tensor_scales = plan.input("tensor scales", format.tensor_scales_bytes() as u64, F32_ALIGNMENT);
+        Self::in_slots(plan, [codes, scales, tensor_scales])
+    }
+
+    /// All of the slots of its codes, scales and tensor scales.
+    pub(crate) fn in_slots(plan: &Plan, slots: [SlotId; 3]) -> Self {
+        let [codes, scales, tensor_scales] = slots.map(|slot| plan.whole(slot));
+        Self { codes, scales, tensor_scales: present(tensor_scales) }
+    }
+
+    /// Room for the codes and scales of `format`.
+    pub(crate) fn in_scratch(plan: &mut Plan, scratch: &mut Scratch, format: Format) -> Self {
+        let codes = scratch.take(plan, format.codes_bytes());
+        Self { codes, scales: scratch.take(plan, format.scales_bytes()), tensor_scales: None }
     }
 
     /// From the start of `rows` in the first of `experts` to their end in the last. The rows start at a multiple of
@@ -93,7 +128,11 @@ impl Encoded {
             let (start, length) = (experts.start * expert + before, (experts.len() - 1) * expert + own);
             whole.slot.region(whole.offset + start as u64, length as u64)
         };
-        Self { codes: part(self.codes, Format::codes_bytes), scales: part(self.scales, Format::scales_bytes) }
+        Self {
+            codes: part(self.codes, Format::codes_bytes),
+            scales: part(self.scales, Format::scales_bytes),
+            tensor_scales: self.tensor_scales.map(|whole| part(whole, Format::tensor_scales_bytes)),
+        }
     }
 }
 
@@ -121,6 +160,23 @@ pub(crate) fn launch_flat<A: Arguments>(
     threads: usize,
 ) {
     plan.call(kernel, arguments, caps.folded_grid(threads.div_ceil(THREADS)), THREADS);
+}
+
+/// Launches a block for each of so many `rows`, with the shared memory that block_max.cuh needs.
+pub(crate) fn launch_rows<'a, A: Arguments>(
+    plan: &'a mut Plan,
+    caps: &Capabilities,
+    kernel: Specialised<A>,
+    arguments: A,
+    rows: usize,
+) -> &'a mut Launch {
+    let shared_bytes = if caps.accepts(ArtifactFormat::CudaSource) { THREADS * size_of::<u32>() } else { 0 };
+    plan.call(kernel, arguments, caps.folded_grid(rows), THREADS).shared(shared_bytes)
+}
+
+/// The part of a region that holds `rows`, each of `size` bytes.
+pub(crate) fn rows_of(all: Region, rows: &Range<usize>, size: usize) -> Region {
+    all.slot.region(all.offset + (rows.start * size) as u64, (rows.len() * size) as u64)
 }
 
 /// The part of a slot that holds `items`, each of `size` bytes.

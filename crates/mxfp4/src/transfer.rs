@@ -2,12 +2,11 @@
 
 use gpu_core::{Backend, Buffer, Result};
 
-use crate::format::BLOCK_BYTES;
 use crate::host::{self, check_values};
 use crate::memory::zeros;
 use crate::{
     Activations, Dequantize, DeviceMatrix, Element, Format, Layout, Matmul, Matrix, Options, Problem,
-    Quantize, ScaleRule,
+    Quantize, Quantizer, ScaleRule,
 };
 
 const PIECE_BYTES: u64 = 1 << 30;
@@ -18,7 +17,7 @@ fn piece_rows<B: Backend>(backend: &B, rows: usize, row_bytes: usize) -> usize {
     (bytes as usize / row_bytes.max(1)).min(rows).max(1)
 }
 
-/// Quantises `rows` x `columns` row-major `values` on a device.
+/// Quantises `rows` x `columns` row-major `values` to MXFP4 on a device.
 pub fn quantize<B: Backend, T: Element>(
     backend: &B,
     values: &[T],
@@ -26,16 +25,29 @@ pub fn quantize<B: Backend, T: Element>(
     columns: usize,
     rule: ScaleRule,
 ) -> Result<Matrix<'static>> {
-    let format = Format::new(rows, columns, Layout::Plain)?;
+    quantize_to(backend, values, rows, columns, rule)
+}
+
+/// The same in any encoding. One tensor scale serves all the rows.
+pub fn quantize_to<B: Backend, T: Element>(
+    backend: &B,
+    values: &[T],
+    rows: usize,
+    columns: usize,
+    quantizer: impl Into<Quantizer>,
+) -> Result<Matrix<'static>> {
+    let quantizer = quantizer.into().measured_on(values);
+    let format = Format::of(quantizer.encoding(), rows, columns, Layout::Plain)?;
     check_values(values, rows, columns)?;
     let (mut codes, mut scales) = (zeros(format.codes_bytes())?, zeros(format.scales_bytes())?);
     if !values.is_empty() {
         let piece = piece_rows(backend, rows, columns * size_of::<T>());
-        let quantize = Quantize::prepare(backend, piece, columns, T::TYPE, rule)?;
+        let quantize = Quantize::prepare_to(backend, piece, columns, T::TYPE, quantizer)?;
         let input = Buffer::new(backend, (piece * columns * size_of::<T>()) as u64)?;
         let output = DeviceMatrix::new(backend, quantize.format())?;
-        let blocks = piece * format.blocks();
-        let outputs = codes.chunks_mut(blocks * BLOCK_BYTES).zip(scales.chunks_mut(blocks));
+        let outputs = codes
+            .chunks_mut(output.format().codes_bytes())
+            .zip(scales.chunks_mut(output.format().scales_bytes()));
         for (values, (codes, scales)) in values.chunks(piece * columns).zip(outputs) {
             input.view().write(values)?;
             quantize.run(&mut backend.stream(), values.len() / columns, input.view(), output.view())?;
@@ -43,7 +55,7 @@ pub fn quantize<B: Backend, T: Element>(
             output.view().scales.read(scales)?;
         }
     }
-    Matrix::new(format, codes, scales)
+    Matrix::new(format, codes, scales)?.with_tensor_scales(quantizer.tensor_scale().as_slice())
 }
 
 /// Decodes `matrix` to row-major values on a device.
@@ -56,15 +68,17 @@ pub fn dequantize<B: Backend, T: Element>(backend: &B, matrix: &Matrix<'_>) -> R
     let mut values = zeros(rows * columns)?;
     if !values.is_empty() {
         let piece = piece_rows(backend, rows, columns * size_of::<T>());
-        let dequantize = Dequantize::prepare(backend, piece, columns, T::TYPE)?;
-        let input = DeviceMatrix::new(backend, Format::new(piece, columns, Layout::Plain)?)?;
+        let dequantize = Dequantize::prepare_from(backend, format.encoding(), piece, columns, T::TYPE)?;
+        let input = DeviceMatrix::new(backend, format.with_rows(piece))?;
         let output = Buffer::new(backend, (piece * columns * size_of::<T>()) as u64)?;
-        let blocks = piece * format.blocks();
-        let inputs = matrix.codes().chunks(blocks * BLOCK_BYTES).zip(matrix.scales().chunks(blocks));
-        for (values, (codes, scales)) in values.chunks_mut(piece * columns).zip(inputs) {
-            input.view().codes.write(codes)?;
-            input.view().scales.write(scales)?;
-            dequantize.run(&mut backend.stream(), values.len() / columns, input.view(), output.view())?;
+        for (first, values) in (0..).step_by(piece).zip(values.chunks_mut(piece * columns)) {
+            let [before, own] = [first, values.len() / columns].map(|rows| format.with_rows(rows));
+            input.view().write(
+                &matrix.codes()[before.codes_bytes()..][..own.codes_bytes()],
+                &matrix.scales()[before.scales_bytes()..][..own.scales_bytes()],
+                &matrix.tensor_scales()[before.tensor_scales()..][..own.tensor_scales()],
+            )?;
+            dequantize.run(&mut backend.stream(), own.rows(), input.view(), output.view())?;
             output.view().read(values)?;
         }
     }

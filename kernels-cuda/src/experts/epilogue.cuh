@@ -1,6 +1,7 @@
 // What happens to an expert's sums on their way to C, which is of type C_TYPE. A kernel's arguments must come first.
 #pragma once
 
+#include "../mxfp4/encoding.cuh"
 #include "../mxfp4/values.cuh"
 
 // These use NVIDIA's own instructions where there are any. They keep NaN.
@@ -49,7 +50,19 @@ DEVICE void store_if(bool wanted, T* to, T x) {
 }
 #endif
 
-// Turns sums into outputs: the bias, then if GATED the clamped SwiGLU of neighbouring columns, and then the type.
+// What comes first for a pair of columns: any tensor scales, and the bias.
+struct Affine {
+    float2 factors, biases;
+
+    DEVICE float first(float sum) const {
+        return Encoding::HAS_TENSOR_SCALES ? fmaf(sum, factors.x, biases.x) : sum + biases.x;
+    }
+    DEVICE float second(float sum) const {
+        return Encoding::HAS_TENSOR_SCALES ? fmaf(sum, factors.y, biases.y) : sum + biases.y;
+    }
+};
+
+// Turns sums into outputs: the `Affine`, then if GATED the clamped SwiGLU of neighbouring columns, and then the type.
 // It works on a pair of columns, of which the first is even.
 struct Epilogue {
     const Arguments& args;
@@ -67,10 +80,20 @@ struct Epilogue {
         return args.has_bias ? uint2{one(column), one(column + 1)} : uint2{};
     }
 
-    DEVICE float2 bias_of(uint2 bits) const {
-        return make_float2(value_of(bits.x, args.epilogue.bias_type), value_of(bits.y, args.epilogue.bias_type));
+    DEVICE float2 tensor_scales(i64 column) const {
+        auto one = [&](i64 at) { return args.tensor_scales.get()[expert * args.n + min(at, args.n - 1)]; };
+        return Encoding::HAS_TENSOR_SCALES ? make_float2(one(column), one(column + 1)) : float2{};
     }
-    DEVICE float2 bias_at(i64 column) const { return bias_of(bias_bits(column)); }
+
+    // Loading is apart from this, so that its wait can hide behind other work.
+    DEVICE Affine affine_of(uint2 bias_bits, float2 tensor_scales) const {
+        const float input_scale = __uint_as_float(args.epilogue.input_scale);
+        return {make_float2(sum_factor(tensor_scales.x, input_scale), sum_factor(tensor_scales.y, input_scale)),
+                make_float2(value_of(bias_bits.x, args.epilogue.bias_type),
+                            value_of(bias_bits.y, args.epilogue.bias_type))};
+    }
+
+    DEVICE Affine affine_at(i64 column) const { return affine_of(bias_bits(column), tensor_scales(column)); }
 
     DEVICE float activate(float first, float second) const {
         const float limit = __uint_as_float(args.epilogue.limit);

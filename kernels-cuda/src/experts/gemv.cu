@@ -28,8 +28,10 @@ struct PartialSums {
 
 struct Stage {
     uint4 codes[2][32];
-    u16 scales[32];
+    LaneScales scales[32];
 };
+
+constexpr int SCALE_VECTORS = sizeof(Stage::scales) / sizeof(uint4);
 
 // A step of a row: vector v of block t, in pairs, is [v][t].
 struct RowStep {
@@ -85,8 +87,9 @@ DEVICE void add_products(float (&sums)[2][4], const Weights& w, const RowStep& r
 }
 
 // Where launches can overlap, a multiprocessor must have room for 40 warps: a token's block of each product.
-// Blackwell's compiler spills the second product in f16 at that, so there the two overlap less.
-#define REGISTERS (__CUDA_ARCH__ < 900 ? 64 : __CUDA_ARCH__ >= 1000 && IS_F16 && !GATED ? 56 : 48)
+// At that, tensor scales would spill, and so would Blackwell's second product in f16. There the two overlap less.
+#define NEEDS_MORE (Encoding::HAS_TENSOR_SCALES || (__CUDA_ARCH__ >= 1000 && IS_F16 && !GATED))
+#define REGISTERS (__CUDA_ARCH__ < 900 ? 64 : NEEDS_MORE ? 56 : 48)
 
 extern "C" __global__ void __maxnreg__(REGISTERS) experts_gemv(const __grid_constant__ Arguments args) {
     const u32 lane = threadIdx.x % 32;
@@ -110,7 +113,7 @@ extern "C" __global__ void __maxnreg__(REGISTERS) experts_gemv(const __grid_cons
     const u64 first = (u64(tile / 4) * steps + first_step) * 256 + tile % 4 * 64;
     const u64 expert_blocks = u64(args.n + 63) / 64 * steps * 256;
     const uint4* codes = args.codes.get() + first + lane;
-    const uint4* scales = args.scales.get() + first / 16 + lane % 4;
+    const uint4* scales = args.scales.get() + first * BLOCK_SPANS / 16 + lane % SCALE_VECTORS;
     const u32* ids = args.ids.get();
     LoaderOfA loader{args.a.get() + 4 * u64(GATED ? row / u32(args.top_k) : blockIdx.y * choices) * blocks,
                      choices * steps, blocks, steps};
@@ -121,10 +124,12 @@ extern "C" __global__ void __maxnreg__(REGISTERS) experts_gemv(const __grid_cons
     const bool is_live = expert < args.experts && 16ll * tile < args.n;
     const int rounds = is_live ? end_step - first_step : 0;
     codes += expert * expert_blocks;
-    scales += expert * expert_blocks / 16;
+    scales += expert * expert_blocks * BLOCK_SPANS / 16;
     const Epilogue epilogue{args, expert};
     const i64 column = 16ll * tile + lane / 4 * 2;
     const uint2 bias_bits = is_live && k_warp == 0 ? epilogue.bias_bits(column) : uint2{};
+    // There are no registers to hold these meanwhile.
+    if (Encoding::HAS_TENSOR_SCALES && is_live) prefetch_l2(args.tensor_scales.get() + expert * args.n + 16ll * tile);
     const u32 gate = GATED ? 0 : load_bits(args.gates.get(), args.gates_type, row);
     // Where the rows are already there, they go first, or they would queue behind the weights.
     if (GATED) {
@@ -134,10 +139,10 @@ extern "C" __global__ void __maxnreg__(REGISTERS) experts_gemv(const __grid_cons
     auto fetch_next = [&](Stage& to, bool is_wanted) {
         cp_async_if(is_wanted, &to.codes[0][lane], codes);
         cp_async_if(is_wanted, &to.codes[1][lane], codes + 32);
-        cp_async_if(is_wanted && lane < 4, to.scales + 8 * lane, scales);
+        cp_async_if(is_wanted && lane < SCALE_VECTORS, reinterpret_cast<uint4*>(to.scales) + lane, scales);
         cp_async_commit();
         codes += 256;
-        scales += 16;
+        scales += 4 * SCALE_VECTORS;
     };
     Stage* const stages = all_stages + warp * STAGES;
 #pragma unroll 1
@@ -170,9 +175,10 @@ extern "C" __global__ void __maxnreg__(REGISTERS) experts_gemv(const __grid_cons
         stage = stage + 1 == stages + STAGES ? stages : stage + 1;
     }
 
-    const float2 bias = epilogue.bias_of(bias_bits);
+    const Affine affine = epilogue.affine_of(bias_bits, is_live ? epilogue.tensor_scales(column) : float2{});
     if (lane % 4 == 0)
-        partial.sums[warp][lane / 4] = make_float2(sums[0][0] + sums[1][0] + bias.x, sums[0][2] + sums[1][2] + bias.y);
+        partial.sums[warp][lane / 4] =
+            make_float2(affine.first(sums[0][0] + sums[1][0]), affine.second(sums[0][2] + sums[1][2]));
     // A warp that is not live has sums of zero, which even a gate that is not finite must leave so.
     if (lane == 0) partial.gates[warp] = GATED ? 1 : is_live ? value_of(gate, args.gates_type) : 0;
     __syncthreads();

@@ -35,7 +35,7 @@ DEVICE void finish_group(const Sums& tile, const Members& members, const Epilogu
     constexpr int TILES = N_WARPS * N_TILES * M_TILES;
     float4* partial_sums = reinterpret_cast<float4*>(shared_memory()) + tile.lane;  // [MMA tile][warp along K][lane]
     auto column = [&](int index) { return tile.first_n + index / M_TILES * 16 + tile.lane / 4 * 2; };
-    const float2 first_bias = epilogue.bias_at(column(tile.warp));
+    const Affine first_affine = epilogue.affine_at(column(tile.warp));
     __syncthreads();  // the fragments have been read
     tile.each_tile([&](int n_tile, int m_tile, float4 sum) {
         partial_sums[32 * ((n_tile * M_TILES + m_tile) * K_WARPS + tile.k_warp)] = sum;
@@ -48,11 +48,11 @@ DEVICE void finish_group(const Sums& tile, const Members& members, const Epilogu
         for (int split = 1; split < K_WARPS; ++split)
             sum = plus(sum, partial_sums[32 * (index * K_WARPS + split)]);
         const u32 place = index % M_TILES * 8 + tile.lane % 4 * 2;
-        const float2 bias = index < WARPS ? first_bias : epilogue.bias_at(column(index));
+        const Affine affine = index < WARPS ? first_affine : epilogue.affine_at(column(index));
+        const bool is_inside = column(index) < tile.size.n;
         if (place < members.count)
-            epilogue.store(column(index) < tile.size.n, members[place], column(index), sum.x + bias.x, sum.z + bias.y);
+            epilogue.store(is_inside, members[place], column(index), affine.first(sum.x), affine.second(sum.z));
         if (place + 1 < members.count)
-            epilogue.store(column(index) < tile.size.n, members[place + 1], column(index), sum.y + bias.x,
-                           sum.w + bias.y);
+            epilogue.store(is_inside, members[place + 1], column(index), affine.first(sum.y), affine.second(sum.w));
     }
 }

@@ -88,7 +88,8 @@ struct SliceWeights {
         const u32 pair = own_pair(pipeline.warp, pipeline.lane / 4), t = pipeline.lane % 4;
         const uint2* codes = reinterpret_cast<const uint2*>(pipeline.stages.codes[pipeline.stage]) + pair / 8 * 128 +
                              pair % 8 * 8 + 4 * half + t;
-        scales = reinterpret_cast<const u8*>(pipeline.stages.scales[pipeline.stage]) + 8 * pair + 4 * half + t / 2 * 2;
+        scales = reinterpret_cast<const u8*>(pipeline.stages.scales[pipeline.stage]) +
+                 BLOCK_SPANS * (8 * pair + 4 * half + t / 2 * 2) + span_of_word(t % 2 * 2);
         u32 largest = 0, all_four = 0;
 #pragma unroll
         for (int row = 0; row < 4; ++row) {
@@ -96,15 +97,16 @@ struct SliceWeights {
             largest = max(largest, scale(row));
             all_four |= scale(row) << 8 * row;
         }
-        has_unusual =
-            __any_sync(ALL_LANES, IS_F16 ? (unusual_scales(all_four) & TOP_BITS) != 0 : largest > LARGEST_FOLDED);
+        has_unusual = __any_sync(
+            ALL_LANES, IS_F16 ? (unusual_scales(all_four) & TOP_BITS) != 0 : largest > Encoding::LARGEST_USUAL);
         // In f16 such a warp gives `wgmma` zeros, and adds its products apart.
 #pragma unroll
         for (int row = 0; row < 4; ++row)
-            factors[row] = IS_F16 && has_unusual ? 0 : usual_factor(min(scale(row), LARGEST_FOLDED));
+            factors[row] =
+                IS_F16 && has_unusual ? 0 : Encoding::usual_factor<Pairs<A_TYPE>>(Encoding::usual_part(scale(row)), 0);
     }
 
-    DEVICE u32 scale(int row) const { return scales[row / 2 * 8 * PAIRS_APART + row % 2]; }
+    DEVICE u32 scale(int row) const { return scales[BLOCK_SPANS * (row / 2 * 8 * PAIRS_APART + row % 2)]; }
 
     DEVICE u32 word(int row, int k) const { return k / 2 ? words[row].y : words[row].x; }
 
@@ -114,7 +116,7 @@ struct SliceWeights {
 #pragma unroll
         for (int at = 0; at < 8; ++at) {
             const int row = at / 4 * 2 + at % 2;
-            a.pairs[at / 4][at % 4] = widen<false>(word(row, k), k % 2 * 2 + at / 2 % 2, scale(row));
+            a.pairs[at / 4][at % 4] = widen_any(word(row, k), k % 2 * 2 + at / 2 % 2, scale(row));
         }
         return a;
     }
@@ -130,7 +132,8 @@ struct SliceWeights {
         if (!IS_F16 && __builtin_expect(has_unusual, 0)) {
 #pragma unroll
             for (int at = 0; at < 8; ++at)
-                a.pairs[at / 4][at % 4] = mul_bf16(a.pairs[at / 4][at % 4], second_factor(scale(at / 4 * 2 + at % 2)));
+                a.pairs[at / 4][at % 4] =
+                    mul_bf16(a.pairs[at / 4][at % 4], Encoding::second_factor(scale(at / 4 * 2 + at % 2)));
         }
         return a;
     }
@@ -190,18 +193,22 @@ DEVICE void store(const Arguments& args, const Job& job, const float (&sums)[2][
     const i64 column = i64(job.across) * TILE_ROWS + 2 * own_pair(warp, lane / 4);
     const i64 second = column + 2 * PAIRS_APART;
     const uint2 bias_bits[2] = {epilogue.bias_bits(column), epilogue.bias_bits(second)};
+    const float2 tensor_scales[2] = {epilogue.tensor_scales(column), epilogue.tensor_scales(second)};
     u32 rows[(TILES + 3) / 4];
 #pragma unroll
     for (u32 i = 0; !STAGES_C && 4 * i < TILES; ++i)
         rows[i] = rows_of(args.groups.get(), args.group_count, group)[min(32 * i + lane, group.count - 1)];
-    const float2 biases[2] = {epilogue.bias_of(bias_bits[0]), epilogue.bias_of(bias_bits[1])};
+    const Affine affines[2] = {epilogue.affine_of(bias_bits[0], tensor_scales[0]),
+                               epilogue.affine_of(bias_bits[1], tensor_scales[1])};
     const int first_place = lane % 4 * 2, places = group.count - first_place;
     u32* slice =
         reinterpret_cast<u32*>(epilogue.c) + 4 * slice_start(group, column / 128, slices_of(args.n / 64)) + lane / 8;
 #pragma unroll
     for (int at = 0; at < 2 * TILES; ++at) {
         const int j = at / 2, e = at % 2;
-        auto sum = [&](int i, int row) { return sums[i][j][2 * row + e] + (row ? biases[i].y : biases[i].x); };
+        auto sum = [&](int i, int row) {
+            return row ? affines[i].second(sums[i][j][2 + e]) : affines[i].first(sums[i][j][e]);
+        };
         if constexpr (STAGES_C) {
             const u32 pair =
                 pack<C_TYPE>(epilogue.activate(sum(0, 0), sum(0, 1)), epilogue.activate(sum(1, 0), sum(1, 1)));

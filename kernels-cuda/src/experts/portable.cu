@@ -21,7 +21,7 @@ extern "C" __global__ void __launch_bounds__(256) experts_portable(const Argumen
     const Epilogue epilogue{args, group.expert};
     for (int e = 0; e < 4 && place < group.count; e += 2) {
         const i64 column = first_n + threadIdx.x % 8 * 4 + e;
-        const float2 bias = epilogue.bias_at(column);
-        epilogue.store(column < args.n, row, column, totals[e] + bias.x, totals[e + 1] + bias.y);
+        const Affine affine = epilogue.affine_at(column);
+        epilogue.store(column < args.n, row, column, affine.first(totals[e]), affine.second(totals[e + 1]));
     }
 }

@@ -4,12 +4,10 @@
 // widens most cheaply.
 #pragma once
 
-#include "format.cuh"
+#include "mxfp4.cuh"
 #include "../ptx.cuh"
 
 constexpr u32 SIGNS = 0x80008000u, EXPONENTS = 0x7f807f80u;
-
-DEVICE u32 both_halves(u32 half) { return half * 0x10001u; }
 
 template <int TYPE>
 DEVICE u32 pack(float first, float second) {

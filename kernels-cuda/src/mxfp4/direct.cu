@@ -25,8 +25,8 @@ struct NaturalOrder {
     template <bool USUAL>
     DEVICE u32 operand(int i, int row, int v, int part) const {
         const int place = pipeline.lane / 4 * 4 + part;
-        const u32 scale = reinterpret_cast<const u8*>(pipeline.own_scales(i) + place)[row];
-        return widen<USUAL>(own_word(pipeline.own_codes(i)[32 * row + place]), v, scale);
+        const u32 scales = reinterpret_cast<const BlockScales*>(pipeline.own_scales(i) + place)[row];
+        return widen<USUAL>(own_word(pipeline.own_codes(i)[32 * row + place]), v, scales, v);
     }
 };
 
@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESI
         }
     };
     run_tiles(pipeline, args, fetch_a, [&] {
-        pipeline.start_from(pipeline.load_bias(args.bias.get()));
+        pipeline.start_from(pipeline.load_columns(columns_of(args)));
         pipeline.multiply<NaturalOrder>();
         if (PERSISTENT) pipeline.release();
     });

@@ -1,7 +1,7 @@
 // One step of K for COUNT rows, as tcgen05 wants it in shared memory.
 #pragma once
 
-#include "format.cuh"
+#include "mxfp4.cuh"
 
 // Four blocks of codes for each row, swizzled as `swizzled_lines` says. A word has the four scales of a row.
 template <int COUNT>

@@ -11,6 +11,7 @@
 #define IN_FP8
 constexpr int N_TILES = 1;
 constexpr int A_TYPE = BF16;
+constexpr int ENCODING = MXFP4;
 
 #include "persistent.cuh"
 
@@ -36,7 +37,8 @@ struct Spread {
         u32 carries = 0;
 #pragma unroll
         for (int t = 0; t < STEP_BLOCKS; ++t)
-            carries |= (tops - pairs[t] + both_halves(255 - SPAN)) & (pairs[t] + both_halves(255 - LARGEST_FLUSHED));
+            carries |=
+                (tops - pairs[t] + both_halves(255 - SPAN)) & (pairs[t] + both_halves(255 - Mxfp4::LARGEST_FLUSHED));
         is_too_wide = carries & both_halves(256);
     }
 };
@@ -124,7 +126,7 @@ struct Totals {
     }
 
     // Brings the totals to their true size. The planner pads the exponents of A to a whole tile.
-    DEVICE void finish(const int* row_exponents, const Pipeline::Bias& bias) {
+    DEVICE void finish(const int* row_exponents, const Pipeline::Loaded& loaded) {
         const int* own = row_exponents + pipeline.first_m + pipeline.lane % 4 * 2;
 #pragma unroll
         for (int at = 0; at < 4 * M_TILES; ++at) {
@@ -132,7 +134,7 @@ struct Totals {
             const int exponent = max(own[at / 4 * 8 + at % 2] + units[row] - int(UNIT_SCALE) - TOP_EXPONENT, -252);
             float& total = pipeline.sums[0][at / 4][at % 4];
             total = total * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
-            if (BIASED) total += widen_16<A_TYPE>(bias.bits[0][row]);
+            if (BIASED) total += widen_16<A_TYPE>(loaded.bias[0][row]);
         }
     }
 };
@@ -152,6 +154,6 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESI
             mbarrier_wait(&pipeline.stages.full[pipeline.stage], pipeline.phase);
             totals.add_step();
         }
-        totals.finish(args.row_exponents.get(), pipeline.load_bias(args.bias.get()));
+        totals.finish(args.row_exponents.get(), pipeline.load_columns({args.bias.get()}));
     });
 }

@@ -1,7 +1,7 @@
 // How a row of bf16 is quantised to E4M3, which docs/mxfp4.md defines. A block of threads takes a row.
 #pragma once
 
-#include "../common.cuh"
+#include "block_max.cuh"
 
 // Exponents are biased, as a bf16 has them. A row's largest magnitude lands between 2^7 and 2^8.
 constexpr u32 LARGEST_LANDS_AT = 7;
@@ -15,22 +15,5 @@ DEVICE u32 top_of(uint4 x) {
     return max(max(of_pair(x.x), of_pair(x.y)), max(of_pair(x.z), of_pair(x.w)));
 }
 
-// The exponent that a row's scale follows from, given that of each thread's part. The whole block must call this, with
-// a word of shared memory for each thread.
-DEVICE u32 top_of_row(u32 own) {
-    u32* tops = reinterpret_cast<u32*>(shared_memory());
-    constexpr u32 GATHERERS = 16;
-    tops[threadIdx.x] = own;
-    __syncthreads();
-    if (threadIdx.x < GATHERERS) {
-        for (u32 other = threadIdx.x + GATHERERS; other < blockDim.x; other += GATHERERS)
-            own = max(own, tops[other]);
-        tops[threadIdx.x] = own;
-    }
-    __syncthreads();
-    u32 top = LEAST_TOP;
-#pragma unroll
-    for (u32 gatherer = 0; gatherer < GATHERERS; ++gatherer)
-        top = max(top, tops[gatherer]);
-    return top;
-}
+// The exponent that a row's scale follows from, given that of each thread's part. It is called as `block_max` is.
+DEVICE u32 top_of_row(u32 own) { return max(block_max(own), LEAST_TOP); }

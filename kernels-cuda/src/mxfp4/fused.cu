@@ -11,7 +11,7 @@
 extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_fused(const __grid_constant__ Arguments args) {
     Tile tile(args.codes.get(), args.scales.get(), args.c.get(), extents_of(args));
     auto source = [](u32 row) { return row; };
-    load_a_and_multiply(tile, args.a.get(), args.bias.get(), tile.first_m, source, args.scale_carry,
+    load_a_and_multiply(tile, args.a.get(), columns_of(args), tile.first_m, source, args.scale_carry,
                         args.prefetch_rounds);
     tile.finish();
 }

@@ -1,7 +1,7 @@
 // Where a block lies in each layout. A kernel's arguments define `KernelLayout`, and must come first.
 #pragma once
 
-#include "format.cuh"
+#include "blocks.cuh"
 
 // Which 16 bytes of the codes hold block g of row r, where a row has `k_blocks`.
 DEVICE i64 codes_index(int layout, i64 r, i64 g, i64 k_blocks) {
@@ -12,7 +12,7 @@ DEVICE i64 codes_index(int layout, i64 r, i64 g, i64 k_blocks) {
     return r * k_blocks + g;
 }
 
-// Which byte of the scales is that block's.
+// Where that block's scale bytes are, counted in blocks.
 DEVICE i64 scale_index(int layout, i64 r, i64 g, i64 k_blocks) {
     if (layout == AITER)
         return ((r >> 5) * ((k_blocks + 7) >> 3) + (g >> 3)) * 256 + (g & 3) * 64 + (r & 15) * 4 + (g >> 2 & 1) * 2 +

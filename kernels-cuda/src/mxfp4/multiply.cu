@@ -16,6 +16,9 @@ extern "C" __global__ void __launch_bounds__(256) mxfp4_multiply(const Arguments
 #pragma unroll
     for (int e = 0; e < 4; ++e) {
         const i64 column = first_n + 4 * part + e;
+        if (Encoding::HAS_TENSOR_SCALES)
+            totals[e] *=
+                sum_factor(args.tensor_scales.get()[min(column, args.n - 1)], __uint_as_float(args.input_scale));
         if (args.has_bias) totals[e] += widen_16<A_TYPE>(args.bias.get()[min(column, args.n - 1)]);
         if (first_m + row < args.m && column < args.n) args.c.get()[m * args.n + column] = narrow_16<A_TYPE>(totals[e]);
     }

@@ -28,7 +28,7 @@ struct WarpgroupCodes {
     uint4 tiles[4][2][32];
 };
 struct WarpgroupScales {
-    u16 tiles[4][32];
+    LaneScales tiles[4][32];
 };
 
 struct Stages {
@@ -165,9 +165,9 @@ struct Pipeline : Sums {
     DEVICE bool has_unusual() const {
         u32 tops = 0;
 #pragma unroll
-        for (int i = 0; i < N_TILES; ++i) {
-            const uint2 eight =
-                reinterpret_cast<const uint2*>(&stages.scales[stage][u32(n_warp) / 4 * N_TILES + i][k_warp])[lane];
+        for (int at = 0; at < N_TILES * BLOCK_SPANS; ++at) {
+            const WarpgroupScales& all = stages.scales[stage][u32(n_warp) / 4 * N_TILES + at / BLOCK_SPANS][k_warp];
+            const uint2 eight = reinterpret_cast<const uint2*>(&all)[BLOCK_SPANS * lane + at % BLOCK_SPANS];
             tops |= unusual_scales(eight.x) | unusual_scales(eight.y);
         }
         return __any_sync(ALL_LANES, tops & TOP_BITS);
@@ -179,7 +179,7 @@ struct Pipeline : Sums {
     }
 
     // For each of those places, the scales of both rows.
-    DEVICE const u16* own_scales(int i) const {
+    DEVICE const LaneScales* own_scales(int i) const {
         return stages.scales[stage][u32(n_warp * N_TILES) / 4][k_warp].tiles[u32(n_warp * N_TILES) % 4 + i];
     }
 

@@ -59,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESI
         if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_increase<CONSUMER_REGISTERS>();
         grid_dependency_wait();
         launch_dependents();
-        pipeline.start_from(pipeline.load_bias(args.bias.get()));
+        pipeline.start_from(pipeline.load_columns(columns_of(args)));
         pipeline.multiply<StagedOrder>();
         pipeline.finish();
     }

@@ -14,6 +14,6 @@ DEVICE void prefetch(const char* from, i64 bytes) {
 }
 
 DEVICE void prefetch_weights(const Arguments& args) {
-    prefetch(args.codes.get(), 16 * args.prefetched_blocks);
-    prefetch(args.scales.get(), args.prefetched_blocks);
+    prefetch(args.codes.get(), args.prefetched_codes);
+    prefetch(args.scales.get(), args.prefetched_scales);
 }

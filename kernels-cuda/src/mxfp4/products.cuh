@@ -4,6 +4,7 @@
 // each operand to shared memory, and then adds to four neighbouring sums in row i / 8 of C.
 #pragma once
 
+#include "encoding.cuh"
 #include "layouts.cuh"
 
 constexpr int SIDE = 32;
@@ -22,12 +23,12 @@ DEVICE void add_products(float (&totals)[4], const u16* a, const u8* a_scales, i
     for (i64 g = 0; g < k_blocks; ++g) {
         const i64 a_block = m * k_blocks + g;
         const u32 four = codes[8 * codes_index(LAYOUT, n, g, k_blocks) + part];
-        const u32 scale = scales[scale_index(LAYOUT, n, g, k_blocks)];
+        const u32 scale = scales[scale_index(LAYOUT, n, g, k_blocks) * BLOCK_SPANS + span_of_word(part / 2)];
 #pragma unroll
         for (int e = 0; e < 4; ++e) {
             shared.a[row][4 * part + e] = QUANTIZED ? decode(a[8 * a_block + part] >> 4 * e, a_scales[a_block])
                                                     : widen_16<A_TYPE>(a[BLOCK * a_block + 4 * part + e]);
-            shared.b[row][4 * part + e] = decode(four >> 4 * e, scale);
+            shared.b[row][4 * part + e] = Encoding::value_of(four >> 4 * e, scale, Encoding::WIDENED_SHARE);
         }
         __syncthreads();
 #pragma unroll

@@ -1,37 +1,23 @@
-// Quantises values of type VALUE_TYPE to plain MXFP4, a block to a thread.
+// Quantises values of type VALUE_TYPE to the plain layout, a span to a thread.
 
 #include "arguments/quantize.cuh"
-#include "format.cuh"
+#include "spans.cuh"
 
 extern "C" __global__ void mxfp4_quantize(const Arguments args) {
-    const i64 block = folded_block() * blockDim.x + threadIdx.x;
-    if (block >= args.blocks) return;
-    constexpr int VECTORS = VALUE_TYPE == F32 ? 8 : 4;
-    float x[BLOCK];
+    const i64 index = folded_block() * blockDim.x + threadIdx.x;
+    if (index >= args.spans) return;
+    const Span span = Span::load<VALUE_TYPE>(args.values.get(), index);
+    const float tensor_scale = Encoding::HAS_TENSOR_SCALES ? *args.tensor_scale.get() : 1;
+    const u32 scale = Encoding::scale_for(span.largest(), args.scale_carry, tensor_scale);
+    u32 codes[4] = {};
+    if (scale != Encoding::NOT_A_NUMBER) {
 #pragma unroll
-    for (int i = 0; i < VECTORS; ++i) {
-        const uint4 loaded = args.values.get()[block * VECTORS + i];
-        const u32 words[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
-#pragma unroll
-        for (int w = 0; w < 4; ++w) {
-            if constexpr (VALUE_TYPE == F32) {
-                x[4 * i + w] = __uint_as_float(words[w]);
-            } else {
-                x[8 * i + 2 * w] = widen_16<VALUE_TYPE>(words[w] & 0xffff);
-                x[8 * i + 2 * w + 1] = widen_16<VALUE_TYPE>(words[w] >> 16);
-            }
-        }
+        for (int k = 0; k < SPAN_ELEMENTS; ++k)
+            codes[k / 8] |= Encoding::code_of(span.x[k], scale, tensor_scale) << k % 8 * 4;
     }
-    u32 largest = 0, codes[4] = {};
-#pragma unroll
-    for (int k = 0; k < BLOCK; ++k)
-        largest = max(largest, magnitude_bits(x[k]));
-    const u32 scale = scale_byte(largest, args.scale_carry);
-    if (scale != NAN_SCALE) {
-#pragma unroll
-        for (int k = 0; k < BLOCK; ++k)
-            codes[k / 8] |= encode(x[k], scale) << k % 8 * 4;
-    }
-    args.codes.get()[block] = make_uint4(codes[0], codes[1], codes[2], codes[3]);
-    args.scales.get()[block] = scale;
+    if constexpr (BLOCK_SPANS == 1)
+        args.codes.get()[index] = make_uint4(codes[0], codes[1], codes[2], codes[3]);
+    else
+        reinterpret_cast<uint2*>(args.codes.get())[index] = {codes[0], codes[1]};
+    args.scales.get()[index] = scale;
 }

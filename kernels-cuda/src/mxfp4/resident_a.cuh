@@ -60,7 +60,7 @@ struct LoaderOfA {
 // The block's rows start at `first_m`, and its i-th lies source(i) rows of A after that. Weights are asked of L2
 // `prefetch_rounds` ahead.
 template <typename Source>
-DEVICE void load_a_and_multiply(Tile& tile, const uint4* a, const u16* bias, i64 first_m, Source source,
+DEVICE void load_a_and_multiply(Tile& tile, const uint4* a, const Columns& columns, i64 first_m, Source source,
                                 u32 scale_carry, int prefetch_rounds) {
     Fragment* fragments = reinterpret_cast<Fragment*>(shared_memory());  // [step][M_TILES]
     // Whatever needs no data is worked out before the wait.
@@ -75,7 +75,7 @@ DEVICE void load_a_and_multiply(Tile& tile, const uint4* a, const u16* bias, i64
 #pragma unroll
     for (int i = 0; i < BATCH; ++i)
         tile.load(batches[0][i], i);
-    const Tile::Bias loaded_bias = tile.load_bias(bias);
+    const Tile::Loaded loaded = tile.load_columns(columns);
     launch_dependents();
 #pragma unroll 1
     for (u32 next = LOADS * LoaderOfA::HALVES;; next += LOADS * LoaderOfA::HALVES) {
@@ -84,7 +84,7 @@ DEVICE void load_a_and_multiply(Tile& tile, const uint4* a, const u16* bias, i64
         loader.locate(next, source);
         loader.load();
     }
-    tile.start_from(loaded_bias);
+    tile.start_from(loaded);
     __syncthreads();
 
 #pragma unroll 1

@@ -4,7 +4,7 @@
 // holds, from each of its four blocks in turn, the h-th four of elements 8v to 8v + 7.
 
 #include "arguments/stage_fp8.cuh"
-#include "format.cuh"
+#include "mxfp4.cuh"
 #include "fp8_rule.cuh"
 #include "prefetch.cuh"
 

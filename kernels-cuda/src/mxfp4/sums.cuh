@@ -5,6 +5,7 @@
 #pragma once
 
 #include "activations.cuh"
+#include "encoding.cuh"
 
 #define CLUSTERED (CLUSTER > 1)
 constexpr int WARPS = N_WARPS * K_WARPS;
@@ -21,6 +22,18 @@ struct Extents {
 template <typename DenseArguments>
 DEVICE Extents extents_of(const DenseArguments& args) {
     return {args.m, args.n, args.k_blocks, args.split_steps, args.reduction_offset};
+}
+
+// Where the numbers lie that each column of C has. A product for experts has none here.
+struct Columns {
+    const u16* bias;
+    const float* tensor_scales;
+    float input_scale;
+};
+
+template <typename DenseArguments>
+DEVICE Columns columns_of(const DenseArguments& args) {
+    return {args.bias.get(), args.tensor_scales.get(), __uint_as_float(args.input_scale)};
 }
 
 struct Sums {
@@ -56,25 +69,45 @@ struct Sums {
         return min(first_n + (n_warp * N_TILES + i) * 16 + lane / 4 * 2, (size.n - 1) & ~1ll);
     }
 
-    // If BIASED, the first split of K starts from the bias. Loading it is apart, so that its wait hides behind others.
-    struct Bias {
-        u16 bits[N_TILES][2];
+    // Those of this lane's columns. Loading them is apart, so that its wait hides behind others.
+    struct Loaded {
+        u16 bias[N_TILES][2];  // if BIASED, in the first split of K
+        float tensor_scales[N_TILES][2];
+        float input_scale;
     };
+    // What `finish` applies, if there are tensor scales.
+    Loaded late;
 
-    DEVICE Bias load_bias(const u16* bias) const {
-        Bias loaded = {};
+    DEVICE Loaded load_columns(const Columns& columns) const {
+        Loaded loaded = {{}, {}, columns.input_scale};
 #pragma unroll
-        for (int at = 0; BIASED && at < 2 * N_TILES; ++at)
-            if (rank == 0 && k_warp == 0)
-                loaded.bits[at / 2][at % 2] = bias[min(weight_row(at / 2) + at % 2, size.n - 1)];
+        for (int at = 0; at < 2 * N_TILES; ++at) {
+            const i64 column = min(weight_row(at / 2) + at % 2, size.n - 1);
+            if (BIASED && rank == 0 && k_warp == 0) loaded.bias[at / 2][at % 2] = columns.bias[column];
+            if (Encoding::HAS_TENSOR_SCALES && columns.tensor_scales)
+                loaded.tensor_scales[at / 2][at % 2] = columns.tensor_scales[column];
+        }
         return loaded;
     }
 
-    DEVICE void start_from(const Bias& bias) {
+    // The sums start from the bias, unless they have yet to be scaled.
+    DEVICE void start_from(const Loaded& loaded) {
+        late = loaded;
 #pragma unroll
         for (int at = 0; at < 4 * N_TILES * M_TILES; ++at) {
             const int i = at / 4 / M_TILES, e = at % 4;
-            sums[i][at / 4 % M_TILES][e] = BIASED ? widen_16<A_TYPE>(bias.bits[i][e / 2]) : 0;
+            sums[i][at / 4 % M_TILES][e] =
+                BIASED && !Encoding::HAS_TENSOR_SCALES ? widen_16<A_TYPE>(loaded.bias[i][e / 2]) : 0;
+        }
+    }
+
+    DEVICE void apply_tensor_scales() {
+#pragma unroll
+        for (int at = 0; at < 4 * N_TILES * M_TILES; ++at) {
+            const int i = at / 4 / M_TILES, e = at % 4;
+            float& sum = sums[i][at / 4 % M_TILES][e];
+            sum = fmaf(sum, sum_factor(late.tensor_scales[i][e / 2], late.input_scale),
+                       BIASED ? widen_16<A_TYPE>(late.bias[i][e / 2]) : 0);
         }
     }
 
@@ -125,6 +158,7 @@ struct Sums {
     // are dealt in turn to the blocks of the cluster, and each partial sum goes straight to its tile's owner.
     DEVICE void finish() {
         constexpr int splits = K_WARPS * CLUSTER, tiles = N_WARPS * N_TILES * M_TILES;
+        if (Encoding::HAS_TENSOR_SCALES) apply_tensor_scales();
         if constexpr (splits == 1) {
             if (first_n + 16 * N_TILES * (n_warp + 1) <= size.n && first_m + 8 * M_TILES <= size.m &&
                 pairs_are_aligned())

@@ -14,7 +14,7 @@ struct Tile : Sums {
     const int first_block = (first_step + k_warp) * STEP_BLOCKS + lane % 4;
     // Where this lane's two rows of each tile start.
     const uint4* codes[N_TILES][2];
-    const u8* scales[N_TILES][2];
+    const BlockScales* scales[N_TILES][2];
 
     DEVICE Tile(const uint4* all_codes, const u8* all_scales, u16* c, const Extents& size) : Sums(c, size) {
 #pragma unroll
@@ -31,7 +31,8 @@ struct Tile : Sums {
                                 : min(weight_row(i) + second, size.n - 1);
             const int g = LAYOUT == PREPACKED ? first_block : 0;
             codes[i][second] = all_codes + codes_index(LAYOUT, row, g, k_blocks);
-            scales[i][second] = all_scales + scale_index(LAYOUT, row, g, k_blocks);
+            scales[i][second] =
+                reinterpret_cast<const BlockScales*>(all_scales) + scale_index(LAYOUT, row, g, k_blocks);
         }
     }
 
@@ -50,7 +51,7 @@ struct Tile : Sums {
     }
 
     DEVICE void prefetch(int round) const {
-        each_block(round, [](int, int row, const uint4* codes, const u8* scale) {
+        each_block(round, [](int, int row, const uint4* codes, const BlockScales* scale) {
             prefetch_l2(codes);
             if (row == 0) prefetch_l2(scale);
         });
@@ -59,12 +60,12 @@ struct Tile : Sums {
     // Only prepacked padding is read, since aiter leaves its scales there unset.
     DEVICE void load(Weights& w, int round) const {
         if (LAYOUT != PREPACKED) w = {};
-        each_block(round, [&](int i, int row, const uint4* codes, const u8* scale) {
+        each_block(round, [&](int i, int row, const uint4* codes, const BlockScales* scale) {
             w.codes[i][row] = *codes;
             if (LAYOUT != PREPACKED)
-                w.scales[i] |= *scale << 8 * row;
+                w.scales[i] |= u32(*scale) << 8 * BLOCK_SPANS * row;
             else if (row == 0)
-                w.scales[i] = *reinterpret_cast<const u16*>(scale);
+                w.scales[i] = *reinterpret_cast<const LaneScales*>(scale);
         });
     }
 

@@ -43,7 +43,7 @@ struct Reader {
     const Words* const a = args.a.get();
     const u8* const a_scales = args.a_scales.get();
     const Words* codes[N_TILES];
-    const u8* scales[N_TILES];
+    const BlockScales* scales[N_TILES];
     i64 a_block[M_TILES];
 
     // Rows beyond the edges repeat the last one, and their outputs are dropped.
@@ -53,7 +53,8 @@ struct Reader {
         for (int i = 0; i < N_TILES; ++i) {
             const i64 n = min(first_n + 16 * i + r, args.n - 1);
             codes[i] = args.codes.get() + codes_index(LAYOUT, n, g, args.k_blocks);
-            scales[i] = args.scales.get() + scale_index(LAYOUT, n, g, args.k_blocks);
+            scales[i] =
+                reinterpret_cast<const BlockScales*>(args.scales.get()) + scale_index(LAYOUT, n, g, args.k_blocks);
         }
 #pragma unroll
         for (int j = 0; j < M_TILES; ++j)
@@ -89,7 +90,8 @@ DEVICE void add_step(Floats (&sums)[TILES], const Step& step, bool live, u32 sca
         a[j] = activations_of(masked(step.a[j], live), scale_carry);
 #pragma unroll
     for (int i = 0; i < N_TILES; ++i) {
-        const Weights w = weights_of({step.weights[i].words, live ? step.weights[i].scale : UNIT_SCALE});
+        const Weights w =
+            weights_of({step.weights[i].words, live ? step.weights[i].scale : BlockScales(Encoding::UNIT * 0x101)});
 #pragma unroll
         for (int j = 0; j < M_TILES; ++j)
             sums[i * M_TILES + j] = product(w, a[j], sums[i * M_TILES + j]);
@@ -100,8 +102,12 @@ DEVICE void add_step(Floats (&sums)[TILES], const Step& step, bool live, u32 sca
 DEVICE void store(const Arguments& args, u16* c, float* split_sums, i64 m, i64 n, Floats sums) {
     if (m >= args.m) return;
 #pragma unroll
-    for (int i = 0; BIASED && i < 4; ++i)
-        if (blockIdx.z == 0) sums[i] += widen_16<A_TYPE>(args.bias.get()[min(n + i, args.n - 1)]);
+    for (int i = 0; i < 4; ++i) {
+        const i64 column = min(n + i, args.n - 1);
+        if (Encoding::HAS_TENSOR_SCALES)
+            sums[i] *= sum_factor(args.tensor_scales.get()[column], __uint_as_float(args.input_scale));
+        if (BIASED && blockIdx.z == 0) sums[i] += widen_16<A_TYPE>(args.bias.get()[column]);
+    }
 
     c += m * args.n + n;
     if (args.splits == 1 && n + 4 <= args.n && u64(c) % 8 == 0) {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "../common.cuh"
-#include "../../../kernels-cuda/src/mxfp4/format.cuh"
+#include "../../../kernels-cuda/src/mxfp4/encoding.cuh"
 
-// As MXFP4.
+// As codes, with the bytes of their scales.
 struct Codes {
     Words words;
     u32 scale;

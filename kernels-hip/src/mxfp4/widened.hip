@@ -1,4 +1,4 @@
-// Products on the bf16 matrix cores: every MXFP4 value is a bf16. An f16 is the sum of two.
+// Products on the bf16 matrix cores: every code times its scale is a bf16. An f16 is the sum of two.
 
 #include "arguments/widened.cuh"
 #include "operands.cuh"
@@ -12,11 +12,13 @@ struct Activations {
     Values parts[PARTS];
 };
 
-DEVICE Weights weights_of(Codes codes) {
+template <typename Own>
+DEVICE Values widened(Codes codes) {
+    constexpr int SPANS = sizeof(typename Own::BlockScales);
     Values x;
 #ifdef __gfx950__
-    // The conversion is trusted with normal units alone.
-    if (__builtin_expect(codes.scale - 1 < NAN_SCALE - 1, 1)) {
+    // The conversion is trusted with normal powers of two alone.
+    if (!Own::HAS_TENSOR_SCALES && __builtin_expect(codes.scale - 1 < NAN_SCALE - 1, 1)) {
         const float unit = __uint_as_float(codes.scale << 23);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
@@ -27,27 +29,30 @@ DEVICE Weights weights_of(Codes codes) {
         return x;
     }
 #endif
-    // The block's eight magnitudes make a table of low bytes and one of high bytes.
-    u32 low[2], high[2];
+    // A span's eight magnitudes make a table of low bytes and one of high bytes.
+    u32 low[SPANS][2], high[SPANS][2];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-        auto pair = [&](u32 code) { return top_halves(decode(code, codes.scale), decode(code + 1, codes.scale)); };
-        low[half] = pick_bytes(pair(4 * half), pair(4 * half + 2), 0x06040200);
-        high[half] = pick_bytes(pair(4 * half), pair(4 * half + 2), 0x07050301);
+    for (int at = 0; at < 2 * SPANS; ++at) {
+        const int span = at / 2, half = at % 2;
+        auto value = [&](u32 code) { return Own::value_of(code, codes.scale >> 8 * span & 0xff, Own::WIDENED_SHARE); };
+        auto pair = [&](u32 code) { return top_halves(value(code), value(code + 1)); };
+        low[span][half] = pick_bytes(pair(4 * half), pair(4 * half + 2), 0x06040200);
+        high[span][half] = pick_bytes(pair(4 * half), pair(4 * half + 2), 0x07050301);
     }
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-        const u32 word = codes.words[i / 2];
+        const u32 word = codes.words[i / 2], span = i * SPANS / 8;
         const u32 four = pick_bytes(word, word >> 4, i % 2 ? 0x07030602 : 0x05010400);
-        const u32 lows = pick_bytes(low[0], low[1], four & 0x07070707u);
-        const u32 highs = pick_bytes(high[0], high[1], four & 0x07070707u) | (four << 4 & 0x80808080u);
+        const u32 lows = pick_bytes(low[span][0], low[span][1], four & 0x07070707u);
+        const u32 highs = pick_bytes(high[span][0], high[span][1], four & 0x07070707u) ^ (four << 4 & TOP_BITS);
         x.eights[i / 2][i % 2 * 2] = pick_bytes(lows, highs, 0x05010400);
         x.eights[i / 2][i % 2 * 2 + 1] = pick_bytes(lows, highs, 0x07030602);
     }
     return x;
 }
 
-DEVICE Activations activations_of(Codes codes, u32) { return {{weights_of(codes)}}; }
+DEVICE Weights weights_of(Codes codes) { return widened<Encoding>(codes); }
+DEVICE Activations activations_of(Codes codes, u32) { return {{widened<Mxfp4>(codes)}}; }
 
 DEVICE Activations activations_of(const Values& x, u32) {
     Activations a = {{x}};

@@ -1,5 +1,5 @@
 // The grouped multiplication: a workgroup has one group of rows, and 16 rows of its expert's weights. Its epilogue
-// is the bias, then if GATED the clamped SwiGLU of neighbouring columns, and then the type C_TYPE.
+// is any tensor scale and the bias, then if GATED the clamped SwiGLU of neighbouring columns, and then the type C_TYPE.
 
 #include "values.wgsl"
 #include "../mxfp4/products.wgsl"
@@ -7,11 +7,15 @@
 // The group's expert, first place in the order, and count.
 var<workgroup> own_group: vec3u;
 
-fn with_bias(sum: u32, expert: u32, column: u32) -> u32 {
+fn with_bias(unscaled: u32, expert: u32, column: u32) -> u32 {
+    let index = expert * args.all_rows + args.first_row + column;
+    var sum = unscaled;
+    if HAS_TENSOR_SCALES {
+        sum = with_tensor_scale(sum, tensor_scales[args.tensor_scales / 4u + index], args.epilogue_input_scale);
+    }
     if args.has_bias == 0u {
         return sum;
     }
-    let index = expert * args.all_rows + args.first_row + column;
     let more = value_in(bias[word_of(args.bias, args.epilogue_bias_type, index)], args.bias, args.epilogue_bias_type, index);
     return select(NAN, bitcast<u32>(bitcast<f32>(sum) + bitcast<f32>(more)), is_finite(sum) && is_finite(more));
 }

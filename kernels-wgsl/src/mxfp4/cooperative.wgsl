@@ -10,6 +10,7 @@
 #include "halves.wgsl"
 #include "products.wgsl"
 
+const ENCODING = MXFP4;
 // The tiles whose sums `shares` holds at once. On NVIDIA's driver, workgroups share only 48 KiB of a multiprocessor.
 const AT_ONCE = min(TILES, 2u);
 const K_SUBGROUPS = 4u / SIDES;
@@ -54,7 +55,7 @@ fn fetch(tile: u32, step: u32) -> Blocks {
 
 fn begin(tile: u32) -> Tile {
     let first = fetch(tile, subgroup / SIDES);
-    return Tile(first, vec2u(), min(largest_of_four(scales_of(first)) + HEADROOM, vec2u(LARGEST_SCALE)), vec2<bool>());
+    return Tile(first, vec2u(), min(largest_of_four(scales_of(first, 0u)) + HEADROOM, vec2u(LARGEST_SCALE)), vec2<bool>());
 }
 
 // The row of a matrix that holds row 2 `pair` of a tile. The next is 8 on.
@@ -76,7 +77,7 @@ fn is_zero(block: vec4u) -> bool { return ((block.x | block.y | block.z | block.
 
 // Works out the factors of the step in hand, which are zero beyond the end, and marks the rows that it makes strays.
 fn weighed(tile: Tile, step: u32) -> Tile {
-    let bytes = scales_of(tile.blocks);
+    let bytes = scales_of(tile.blocks, 0u);
     let gaps = tile.tops - bytes;
     var is_stray = tile.is_stray;
     if max(gaps.x, gaps.y) > SPAN {

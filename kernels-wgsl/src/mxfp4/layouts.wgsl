@@ -9,7 +9,7 @@ fn codes_index(kind: u32, r: u32, g: u32, k_blocks: u32) -> u32 {
     }
 }
 
-// Which byte of the scales is that block's.
+// Where that block's scale bytes are, counted in blocks.
 fn scale_index(kind: u32, r: u32, g: u32, k_blocks: u32) -> u32 {
     switch kind {
         case AITER: {

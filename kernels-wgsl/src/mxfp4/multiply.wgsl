@@ -18,6 +18,10 @@ fn mxfp4_multiply(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) 
     let column = first_n + thread % B_ROWS;
     multiply(thread, m, min(args.m - first_m, A_ROWS), first_n, vec2u());
     if m < args.m && column < args.n {
-        store_16(args.c / 2u + m * args.c_stride + column, narrow_16(C_TYPE, with_bias(sum_of(thread / B_ROWS, thread % B_ROWS), column)));
+        var sum = sum_of(thread / B_ROWS, thread % B_ROWS);
+        if HAS_TENSOR_SCALES {
+            sum = with_tensor_scale(sum, tensor_scales[args.tensor_scales / 4u + column], args.input_scale);
+        }
+        store_16(args.c / 2u + m * args.c_stride + column, narrow_16(C_TYPE, with_bias(sum, column)));
     }
 }

@@ -2,10 +2,10 @@
 //
 // A workgroup multiplies up to 8 rows of A by 16 of B. An invocation takes two neighbouring rows of B and every
 // sixteenth block of K, so that 32 invocations read whole lines of prepacked codes. It decodes its 64 codes once,
-// for all the rows of A, and scales each block's sum.
+// for all the rows of A, and scales each span's sum.
 // A value that is not finite counts as zero, and turns its outputs to NaN at the end.
 
-#include "format.wgsl"
+#include "encoding.wgsl"
 #include "layouts.wgsl"
 
 const WORKGROUP = 128u;
@@ -24,12 +24,12 @@ var<workgroup> spoiled: array<atomic<u32>, A_ROWS>;
 // what has been loaded until it is needed, or the loads would not overlap other work.
 struct Blocks { even: vec4u, odd: vec4u, words: vec2u, places: vec2u }
 
-fn scales_of(b: Blocks) -> vec2u { return vec2u(byte_of(b.words.x, b.places.x), byte_of(b.words.y, b.places.y)); }
+fn scales_of(b: Blocks, span: u32) -> vec2u { return vec2u(byte_of(b.words.x, b.places.x + span), byte_of(b.words.y, b.places.y + span)); }
 
 // The weights start so many bytes `on` in each binding.
 fn load_blocks(rows: vec2u, g: u32, on: vec2u) -> Blocks {
     let first = (args.codes + on.x) / 16u;
-    let at = args.scales + on.y + vec2u(scale_index(u32(LAYOUT), rows.x, g, args.k_blocks), scale_index(u32(LAYOUT), rows.y, g, args.k_blocks));
+    let at = args.scales + on.y + BLOCK_SPANS * vec2u(scale_index(u32(LAYOUT), rows.x, g, args.k_blocks), scale_index(u32(LAYOUT), rows.y, g, args.k_blocks));
     return Blocks(codes[first + codes_index(u32(LAYOUT), rows.x, g, args.k_blocks)], codes[first + codes_index(u32(LAYOUT), rows.y, g, args.k_blocks)],
                   vec2u(scales[at.x / 4u], scales[at.y / 4u]), at);
 }
@@ -53,7 +53,8 @@ fn is_not_finite(bits: vec4u) -> bool { return any((bits & vec4u(INFINITY)) == v
 
 // The sum of four products of any size, and 1 if it is spoiled. A device may flush subnormals, so those of A are raised by 2^24.
 fn careful_products(x: vec4u, four: u32, scale: u32) -> vec2f {
-    let b = vec4u(decode(four, scale), decode(four >> 4u, scale), decode(four >> 8u, scale), decode(four >> 12u, scale));
+    let unit = unit_of(scale, ONE);
+    let b = vec4u(value_of(four, unit), value_of(four >> 4u, unit), value_of(four >> 8u, unit), value_of(four >> 12u, unit));
     if is_not_finite(x) || is_not_finite(b) {
         return vec2f(0f, 1f);
     }
@@ -85,20 +86,26 @@ fn multiply(thread: u32, m: u32, count: u32, first_n: u32, on: vec2u) {
     }
     for (; g < args.k_blocks; g += 16u) {
         let b = next;
-        let bytes = scales_of(b);
+        let first_scales = scales_of(b, 0u);
+        let last_scales = scales_of(b, BLOCK_SPANS - 1u);
         next = load_blocks(rows, min(g + 16u, args.k_blocks - 1u), on);
         let values = array(eight(b.even.x, b.odd.x), eight(b.even.y, b.odd.y), eight(b.even.z, b.odd.z), eight(b.even.w, b.odd.w));
-        let factors = bitcast<vec2f>(clamp(bytes, vec2u(1u), vec2u(LARGEST_SCALE)) << vec2u(23u));
-        let halves = select(vec2f(1f), vec2f(0.5f), bytes == vec2u());
+        let are_finite = are_finite_scales(first_scales) && are_finite_scales(last_scales);
         for (var r = 0u; r < count; r++) {
             let at = starts[r] + g;
             var sums = vec2f();
-            if staged[at + 8u * args.k_blocks].x == 0u && all(bytes <= vec2u(LARGEST_SCALE)) {
-                sums = (eight_products(values[0], at) + eight_products(values[1], at + 2u * args.k_blocks)
-                    + eight_products(values[2], at + 4u * args.k_blocks) + eight_products(values[3], at + 6u * args.k_blocks)) * halves * factors;
+            if staged[at + 8u * args.k_blocks].x == 0u && are_finite {
+                let first = eight_products(values[0], at) + eight_products(values[1], at + 2u * args.k_blocks);
+                let last = eight_products(values[2], at + 4u * args.k_blocks) + eight_products(values[3], at + 6u * args.k_blocks);
+                if BLOCK_SPANS == 1u {
+                    sums = scaled(first + last, first_scales);
+                } else {
+                    sums = scaled(first, first_scales) + scaled(last, last_scales);
+                }
             } else {
                 for (var part = 0u; part < 8u; part++) {
                     let x = staged[at + part * args.k_blocks];
+                    let bytes = select(first_scales, last_scales, part >= 4u);
                     let even = careful_products(x, b.even[part / 2u] >> (part % 2u * 16u), bytes.x);
                     let odd = careful_products(x, b.odd[part / 2u] >> (part % 2u * 16u), bytes.y);
                     sums += vec2f(even.x, odd.x);

@@ -1,34 +1,25 @@
-// Quantises values of type VALUE_TYPE to plain MXFP4, a block to an invocation.
+// Quantises values of type VALUE_TYPE to the plain layout, a span to an invocation.
 
-#include "format.wgsl"
-
-fn value(index: u32) -> u32 {
-    if VALUE_TYPE == F32 {
-        return values[args.values / 4u + index];
-    }
-    return widen_16(VALUE_TYPE, values[args.values / 4u + index / 2u] >> (index % 2u * 16u));
-}
+#include "spans.wgsl"
 
 @compute @workgroup_size(THREADS)
 fn mxfp4_quantize(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
                   @builtin(local_invocation_index) thread: u32) {
-    let block = folded_block(group, groups) * THREADS + thread;
-    if block >= args.blocks {
+    let span = folded_block(group, groups) * THREADS + thread;
+    if span >= args.spans {
         return;
     }
-    var largest = 0u;
-    for (var k = 0u; k < 32u; k++) {
-        largest = max(largest, value(32u * block + k) & ~SIGN);
-    }
-    let scale = scale_byte(largest, args.scale_carry);
-    for (var word = 4u * block; word < 4u * block + 4u; word++) {
+    let own_tensor_scale = select(ONE, tensor_scale[args.tensor_scale / 4u], HAS_TENSOR_SCALES);
+    let scale = scale_for(largest_of(span), args.scale_carry, own_tensor_scale);
+    let unit = unit_of(scale, own_tensor_scale);
+    for (var word = SPAN_ELEMENTS / 8u * span; word < SPAN_ELEMENTS / 8u * (span + 1u); word++) {
         var packed = 0u;
-        for (var k = 0u; k < 8u && scale != NAN_SCALE; k++) {
-            packed |= encode(value(8u * word + k), scale) << (4u * k);
+        for (var k = 0u; k < 8u && scale != NOT_A_NUMBER; k++) {
+            packed |= code_of(value(8u * word + k), unit) << (4u * k);
         }
         codes[args.codes / 4u + word] = packed;
     }
-    let at = args.scales + block;
+    let at = args.scales + span;
     atomicAnd(&scales[at / 4u], ~(0xffu << (at % 4u * 8u)));
     atomicOr(&scales[at / 4u], scale << (at % 4u * 8u));
 }

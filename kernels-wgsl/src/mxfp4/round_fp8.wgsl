@@ -1,7 +1,7 @@
 // Replaces each element of A by the bf16 value of its E4M3 code. A workgroup takes a row.
 // kernels-cuda/src/mxfp4/fp8_rule.cuh explains the constants.
 
-#include "format.wgsl"
+#include "mxfp4.wgsl"
 
 const LEAST_TOP = 14u;
 const LEAST_STEP = 9u;

@@ -1,6 +1,6 @@
 // Widens A to f32, through MXFP4 if QUANTIZED, in the order that products.wgsl reads.
 
-#include "format.wgsl"
+#include "mxfp4.wgsl"
 
 // The largest magnitude of eight 16-bit values, and one less than the least. A zero wraps round, and so is passed over.
 fn extremes(words: vec4u) -> vec2u {

@@ -2,18 +2,17 @@
 
 pub(crate) mod launches;
 
-use gpu_core::{Backend, Capabilities, ElementType, Plan, Program, Result, View, pieces, require};
-use launches::{launch_convert, launch_decode, launch_encode};
+use gpu_core::{Backend, Capabilities, ElementType, Plan, Program, Result, View, require};
+use launches::{Pair, launch_convert};
 
-use crate::format::BLOCK_BYTES;
-use crate::kernels::{Encoded, Type, VECTOR, items, most_items};
-use crate::{BLOCK, Format, Layout, MatrixView, ScaleRule};
+use crate::kernels::{Encoded, F32_ALIGNMENT, Type, VECTOR};
+use crate::{Encoding, Format, Layout, MatrixView, Quantizer, ScaleRule};
 
-/// Quantises row-major values to plain MXFP4, for one shape or any with fewer rows.
+/// Quantises row-major values to the plain layout, for one shape or any with fewer rows.
 pub struct Quantize<B: Backend>(Codec<B>);
 
 impl<B: Backend> Quantize<B> {
-    /// Compiles the quantisation of `rows` x `columns` values of type `element`.
+    /// Compiles the quantisation of `rows` x `columns` values of type `element` to MXFP4.
     pub fn prepare(
         backend: &B,
         rows: usize,
@@ -21,7 +20,20 @@ impl<B: Backend> Quantize<B> {
         element: ElementType,
         rule: ScaleRule,
     ) -> Result<Self> {
-        Codec::prepare(backend, Format::new(rows, columns, Layout::Plain)?, element, Some(rule)).map(Self)
+        Self::prepare_to(backend, rows, columns, element, rule)
+    }
+
+    /// The same in any encoding. One tensor scale serves all the rows of a run.
+    pub fn prepare_to(
+        backend: &B,
+        rows: usize,
+        columns: usize,
+        element: ElementType,
+        quantizer: impl Into<Quantizer>,
+    ) -> Result<Self> {
+        let quantizer = quantizer.into();
+        let format = Format::of(quantizer.encoding(), rows, columns, Layout::Plain)?;
+        Codec::prepare(backend, format, element, Some(quantizer)).map(Self)
     }
 
     /// The format of the result.
@@ -41,15 +53,26 @@ impl<B: Backend> Quantize<B> {
     }
 }
 
-/// Decodes plain MXFP4 to row-major values, for one shape or any with fewer rows.
+/// Decodes the plain layout to row-major values, for one shape or any with fewer rows.
 ///
-/// The values are exact in f32 and bf16 unless they overflow, and are rounded to even in f16.
+/// The values of MXFP4 are exact in f32 and bf16 unless they overflow, and are rounded to even in f16.
 pub struct Dequantize<B: Backend>(Codec<B>);
 
 impl<B: Backend> Dequantize<B> {
-    /// Compiles the decoding of `rows` x `columns` values to type `element`.
+    /// Compiles the decoding of `rows` x `columns` values from MXFP4 to type `element`.
     pub fn prepare(backend: &B, rows: usize, columns: usize, element: ElementType) -> Result<Self> {
-        Codec::prepare(backend, Format::new(rows, columns, Layout::Plain)?, element, None).map(Self)
+        Self::prepare_from(backend, Encoding::Mxfp4, rows, columns, element)
+    }
+
+    /// The same from any `encoding`.
+    pub fn prepare_from(
+        backend: &B,
+        encoding: Encoding,
+        rows: usize,
+        columns: usize,
+        element: ElementType,
+    ) -> Result<Self> {
+        Codec::prepare(backend, Format::of(encoding, rows, columns, Layout::Plain)?, element, None).map(Self)
     }
 
     /// Queues the first `rows` rows. `values` must start at a multiple of 16 bytes.
@@ -64,18 +87,23 @@ impl<B: Backend> Dequantize<B> {
     }
 }
 
-/// Either direction: it quantises if it has a rule.
+/// Either direction: it quantises if it has a quantizer.
 struct Codec<B: Backend> {
     format: Format,
     element: ElementType,
-    rule: Option<ScaleRule>,
+    quantizer: Option<Quantizer>,
     program: Program<B>,
 }
 
 impl<B: Backend> Codec<B> {
-    fn prepare(backend: &B, format: Format, element: ElementType, rule: Option<ScaleRule>) -> Result<Self> {
-        let plan = plan_codec(backend.capabilities(), format.scales_bytes(), element, rule)?;
-        Ok(Self { format, element, rule, program: Program::prepare(backend, plan)? })
+    fn prepare(
+        backend: &B,
+        format: Format,
+        element: ElementType,
+        quantizer: Option<Quantizer>,
+    ) -> Result<Self> {
+        let plan = plan_codec(backend.capabilities(), format, element, quantizer)?;
+        Ok(Self { format, element, quantizer, program: Program::prepare(backend, plan)? })
     }
 
     fn run(
@@ -87,66 +115,60 @@ impl<B: Backend> Codec<B> {
     ) -> Result<()> {
         let most = self.format.rows();
         require!(rows <= most, "this was prepared for up to {most} rows, not {rows}");
-        let format = Format::new(rows, self.format.columns(), Layout::Plain)?;
-        let matrix = matrix.expect(self.format).or_else(|_| matrix.expect(format))?;
-        let views = [values, matrix.codes, matrix.scales];
+        let format = self.format.with_rows(rows);
+        let [codes, scales, tensor_scales] =
+            matrix.expect(self.format).or_else(|_| matrix.expect(format))?.views();
+        let views = [values, codes, scales, tensor_scales];
         if rows == most {
             return self.program.run(stream, &views);
         }
-        let plan = plan_codec(
-            self.program.backend().capabilities(),
-            format.scales_bytes(),
-            self.element,
-            self.rule,
-        )?;
+        let plan = plan_codec(self.program.backend().capabilities(), format, self.element, self.quantizer)?;
         self.program.run_variant(stream, &plan, &views)
     }
 }
 
 fn plan_codec(
     caps: &Capabilities,
-    blocks: usize,
+    format: Format,
     element: ElementType,
-    rule: Option<ScaleRule>,
+    quantizer: Option<Quantizer>,
 ) -> Result<Plan> {
-    let (mut plan, value_type, values_bytes) = (Plan::default(), Type::of(element)?, BLOCK * element.bytes());
-    let mut declare = |name, block_bytes: usize, alignment, is_written| {
+    let (mut plan, value_type) = (Plan::default(), Type::of(element)?);
+    let mut declare = |name, bytes: usize, alignment, is_written| {
         let declare = if is_written { Plan::output } else { Plan::input };
-        declare(&mut plan, name, (blocks * block_bytes) as u64, alignment)
+        declare(&mut plan, name, bytes as u64, alignment)
     };
-    let values = declare("values", values_bytes, VECTOR, rule.is_none());
-    let codes = declare("codes", BLOCK_BYTES, VECTOR, rule.is_some());
-    let scales = declare("scales", 1, 1, rule.is_some());
-    for piece in pieces(0..blocks, most_items(caps, values_bytes)) {
-        let values = (items(values, &piece, values_bytes), value_type);
-        let matrix = Encoded { codes: items(codes, &piece, BLOCK_BYTES), scales: items(scales, &piece, 1) };
-        match rule {
-            Some(rule) => launch_encode(&mut plan, caps, values, rule, matrix),
-            None => launch_decode(&mut plan, caps, values, matrix),
-        }
+    let quantizes = quantizer.is_some();
+    let values = declare("values", format.rows() * format.columns() * element.bytes(), VECTOR, !quantizes);
+    let slots = [
+        declare("codes", format.codes_bytes(), VECTOR, quantizes),
+        declare("scales", format.scales_bytes(), 1, quantizes),
+        declare("tensor scales", format.tensor_scales_bytes(), F32_ALIGNMENT, quantizes),
+    ];
+    let pair =
+        Pair { values: plan.whole(values), value_type, matrix: Encoded::in_slots(&plan, slots), format };
+    match quantizer {
+        Some(quantizer) => pair.launch_encode(&mut plan, caps, quantizer),
+        None => pair.launch_decode(&mut plan, caps),
     }
     Ok(plan)
 }
 
 /// Copies a matrix, or a stack of them, from one layout to another. Padding is never read, and is written as zeros.
+///
+/// Tensor scales are the same in every layout. They are copied if both views have them, and may be left out of both.
 pub struct Convert<B: Backend> {
     from: Format,
     to: Format,
+    /// It leaves out any tensor scales.
     program: Program<B>,
 }
 
 impl<B: Backend> Convert<B> {
     /// Compiles the conversion of matrices of format `from` to `layout`.
     pub fn prepare(backend: &B, from: Format, layout: Layout) -> Result<Self> {
-        let (to, caps) = (from.with_layout(layout)?, backend.capabilities());
-        let mut plan = Plan::default();
-        let codes = plan.input("codes", from.codes_bytes() as u64, VECTOR);
-        let scales = plan.input("scales", from.scales_bytes() as u64, 1);
-        let new_codes = plan.output("new codes", to.codes_bytes() as u64, VECTOR);
-        let new_scales = plan.output("new scales", to.scales_bytes() as u64, 1);
-        let old = Encoded { codes: plan.whole(codes), scales: plan.whole(scales) };
-        let new = Encoded { codes: plan.whole(new_codes), scales: plan.whole(new_scales) };
-        launch_convert(&mut plan, caps, (old, from), (new, to));
+        let to = from.with_layout(layout)?;
+        let plan = plan_convert(backend.capabilities(), from, to, 0);
         Ok(Self { from, to, program: Program::prepare(backend, plan)? })
     }
 
@@ -162,7 +184,30 @@ impl<B: Backend> Convert<B> {
         from: MatrixView<'_, B>,
         to: MatrixView<'_, B>,
     ) -> Result<()> {
-        let (from, to) = (from.expect(self.from)?, to.expect(self.to)?);
-        self.program.run(stream, &[from.codes, from.scales, to.codes, to.scales])
+        let views = [from.expect_codes(self.from)?.views(), to.expect_codes(self.to)?.views()];
+        if from.tensor_scales.is_none() && to.tensor_scales.is_none() {
+            return self.program.run(stream, views.as_flattened());
+        }
+        from.expect(self.from).and(to.expect(self.to))?;
+        let caps = self.program.backend().capabilities();
+        let plan = plan_convert(caps, self.from, self.to, self.to.tensor_scales_bytes());
+        self.program.run_variant(stream, &plan, views.as_flattened())
     }
+}
+
+fn plan_convert(caps: &Capabilities, from: Format, to: Format, tensor_scales_bytes: usize) -> Plan {
+    let mut plan = Plan::default();
+    let old = [
+        plan.input("codes", from.codes_bytes() as u64, VECTOR),
+        plan.input("scales", from.scales_bytes() as u64, 1),
+        plan.input("tensor scales", tensor_scales_bytes as u64, F32_ALIGNMENT),
+    ];
+    let new = [
+        plan.output("new codes", to.codes_bytes() as u64, VECTOR),
+        plan.output("new scales", to.scales_bytes() as u64, 1),
+        plan.output("new tensor scales", tensor_scales_bytes as u64, F32_ALIGNMENT),
+    ];
+    let [old, new] = [old, new].map(|slots| Encoded::in_slots(&plan, slots));
+    launch_convert(&mut plan, caps, (old, from), (new, to));
+    plan
 }

@@ -10,8 +10,8 @@ use kernwright_tuning::Family;
 
 use super::planner::{EpilogueScalars, Piece, Planner, Stack, has_tensor_cores, plan_layer};
 use super::problem::{LayerProblem, Routed, Work, index_words};
-use crate::kernels::{Type, VALUE_BYTES, multiprocessors};
-use crate::matmul::tiling::{ROW_STEP_BYTES, TILE_N, TILE_STEP_BYTES, WARP};
+use crate::kernels::{KernelEncoding, Type, VALUE_BYTES, multiprocessors};
+use crate::matmul::tiling::{ROW_STEP_BYTES, TILE_N, WARP, tile_step_bytes};
 use crate::{Format, Layout};
 
 /// Beyond these, sorting costs too little beside the products to be worth avoiding.
@@ -31,6 +31,7 @@ gpu_core::arguments! {
         a: Region as { cuda: "const uint4" },
         codes: Region as { cuda: "const uint4" },
         scales: Region as { cuda: "const uint4" },
+        tensor_scales: Option<Region> as { cuda: "const float" },
         bias: Option<Region> as { cuda: "const char" },
         c: Region as { cuda: "char" },
         ids: Region as { cuda: "const u32" },
@@ -53,6 +54,7 @@ gpu_core::arguments! {
 
 gpu_core::kernel! {
     struct GemvKernel {
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
         a_type: Type = Type::Bf16,
         /// Whether this is the first product, with SwiGLU.
         gated: bool = true,
@@ -87,7 +89,7 @@ impl Family<Work> for Gemv {
             return false;
         };
         let fits = |stack: Format, choices| {
-            stack.layout() == Layout::Prepacked
+            stack.as_read().layout() == Layout::Prepacked
                 && stack.scales_bytes() > 0
                 && shared_bytes(stack, choices, MOST_WARPS) <= caps.limits.shared_bytes as usize
         };
@@ -112,9 +114,9 @@ impl Family<Work> for Gemv {
         plan_layer(problem, caps, |planner, Piece { tokens, routed, y, up, down }| {
             let (rows, down) = (tokens * problem.top_k, Stack { c_type: Type::of(problem.output)?, ..down });
             let hidden = planner.take(rows * down.format.columns() * VALUE_BYTES);
-            let x = planner.rounded(routed.x, tokens, up.format.blocks());
+            let x = planner.rounded(routed.x, tokens, up.format);
             launch(planner, problem, Routed { x, ..routed }, up, (hidden, rows))?;
-            let x = planner.rounded(hidden, rows, down.format.blocks());
+            let x = planner.rounded(hidden, rows, down.format);
             launch(planner, problem, Routed { x, ..routed }, down, (y, tokens))
         })
     }
@@ -122,7 +124,7 @@ impl Family<Work> for Gemv {
 
 fn shared_bytes(weights: Format, choices: usize, warps: usize) -> usize {
     MOST_WARPS * PARTIAL_SUMS_BYTES
-        + warps * STAGES * TILE_STEP_BYTES
+        + warps * STAGES * tile_step_bytes(weights)
         + choices * weights.steps() * ROW_STEP_BYTES
 }
 
@@ -146,6 +148,7 @@ fn launch(
         a: x,
         codes: stack.weights.codes,
         scales: stack.weights.scales,
+        tensor_scales: stack.weights.tensor_scales,
         bias: stack.bias,
         c,
         ids,
@@ -162,7 +165,14 @@ fn launch(
         waits_for_routing: !planner.routing_is_ready,
     };
     let (kernel, warps) = (
-        GemvKernel { a_type: problem.activations.a_type(), gated, c_type, stages: STAGES }.on(caps),
+        GemvKernel {
+            encoding: format.encoding().into(),
+            a_type: problem.activations.a_type(),
+            gated,
+            c_type,
+            stages: STAGES,
+        }
+        .on(caps),
         tiles * choices * k_warps,
     );
     let launch = planner.plan.call(kernel, arguments, [all_tiles.div_ceil(tiles), rows, 1], WARP * warps);

@@ -11,7 +11,7 @@ use super::planner::{Planner, Stack, has_tensor_cores};
 use super::problem::Work;
 use super::sorted::{self, GroupedArguments, Multiplier, Product};
 use crate::Format;
-use crate::kernels::{KernelLayout, Type};
+use crate::kernels::{KernelEncoding, KernelLayout, Type};
 use crate::matmul::tiling::{ROW_STEP_BYTES, TILE_M, TILE_SUMS_BYTES, Tiling, WARP};
 
 const WARPS: usize = 8;
@@ -27,6 +27,7 @@ macro_rules! grouped {
                 m_tiles: usize = 1,
                 n_warps: usize = 4,
                 k_warps: usize = 2,
+                encoding: KernelEncoding = KernelEncoding::Mxfp4,
                 layout: KernelLayout = KernelLayout::Prepacked,
                 a_type: Type = Type::Bf16,
                 /// Whether SwiGLU is applied.
@@ -104,13 +105,16 @@ impl Multiplier for MmaSync {
         let tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, .. } = self.tiling;
         let (Stack { format, gated, c_type, .. }, [down, deep]) = (product.stack, product.groups.grid);
         let (layout, a_type) = (format.layout().into(), planner.activations.a_type());
+        let encoding = format.encoding().into();
         let (kernel, held_steps) = match self.fused {
             true => (
-                Fused { n_tiles, m_tiles, n_warps, k_warps, layout, a_type, gated, c_type }.on(caps),
+                Fused { n_tiles, m_tiles, n_warps, k_warps, encoding, layout, a_type, gated, c_type }
+                    .on(caps),
                 format.steps(),
             ),
             false => (
-                Streamed { n_tiles, m_tiles, n_warps, k_warps, layout, a_type, gated, c_type }.on(caps),
+                Streamed { n_tiles, m_tiles, n_warps, k_warps, encoding, layout, a_type, gated, c_type }
+                    .on(caps),
                 2 * k_warps,
             ),
         };

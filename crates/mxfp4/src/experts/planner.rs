@@ -6,12 +6,10 @@ use gpu_core::{
 
 use super::epilogue::Epilogue;
 use super::problem::{LayerProblem, Routed, index_words};
-use crate::codec::launches::{launch_decode, launch_encode};
-use crate::format::BLOCK_BYTES;
-use crate::fp8::launch_rounding;
+use crate::codec::launches::{Pair, converted};
 use crate::kernels::{Encoded, Type, VALUE_BYTES, VECTOR, items, present};
 use crate::portable::{STAGED_BLOCK_BYTES, launch_stage};
-use crate::{Activations, BLOCK, Format};
+use crate::{Activations, BLOCK, Format, rounding};
 
 gpu_core::arguments! {
     /// What kernels-cuda/src/experts/epilogue.cuh needs at run time.
@@ -22,6 +20,8 @@ gpu_core::arguments! {
         alpha: u32,
         /// And its limit.
         limit: u32,
+        /// And what multiplies the tensor scales.
+        input_scale: u32,
     }
 }
 
@@ -38,8 +38,13 @@ pub(super) struct Stack {
 }
 
 impl Stack {
-    /// Adds the slots of its codes, scales and bias.
-    pub(super) fn declare(plan: &mut Plan, format: Format, epilogue: Epilogue) -> Result<Self> {
+    /// Adds the slots of its codes, scales, tensor scales and bias.
+    pub(super) fn declare(
+        plan: &mut Plan,
+        format: Format,
+        activations: Activations,
+        epilogue: Epilogue,
+    ) -> Result<Self> {
         let (weights, size) = (Encoded::declare(plan, format), epilogue.bias.map_or(0, ElementType::bytes));
         let bias = plan.input("bias", (format.experts() * format.rows() * size) as u64, size.max(1) as u64);
         let swiglu = epilogue.swiglu.unwrap_or_default();
@@ -53,8 +58,15 @@ impl Stack {
                 bias_type: epilogue.bias.map_or(Ok(Type::F32), Type::of)?,
                 alpha: swiglu.alpha.to_bits(),
                 limit: swiglu.limit.to_bits(),
+                input_scale: activations.input_scale(),
             },
         })
+    }
+
+    /// The same in a layout that the kernels read, which may be a copy in `scratch`.
+    pub(super) fn readable(self, plan: &mut Plan, caps: &Capabilities, scratch: &mut Scratch) -> Self {
+        let format = self.format.as_read();
+        Self { format, weights: converted(plan, caps, scratch, (self.weights, self.format), format), ..self }
     }
 }
 
@@ -92,15 +104,13 @@ impl<'a> Planner<'a> {
         self.scratch.take_aligned(self.plan, bytes.max(VECTOR as usize), alignment)
     }
 
-    /// So many `rows` of `a` as the kernels multiply them: as they are, as the bf16 values of their codes, or in WGSL
-    /// staged.
-    pub(super) fn rounded(&mut self, mut a: Region, rows: usize, k_blocks: usize) -> Region {
+    /// So many `rows` of `a` as the kernels multiply them by such `weights`: as they are, as the bf16 values of their codes,
+    /// or in WGSL staged.
+    pub(super) fn rounded(&mut self, a: Region, rows: usize, weights: Format) -> Region {
+        let (k_blocks, how) = (weights.blocks(), (self.activations, weights));
         let blocks = rows * k_blocks;
-        if self.activations == Activations::Fp8 && blocks > 0 {
-            let rounded = self.take(blocks * BLOCK * VALUE_BYTES);
-            launch_rounding(self.plan, self.caps, (a, rounded), k_blocks);
-            (a, self.routing_is_ready) = (rounded, false);
-        }
+        let a = rounding::launch(self.plan, self.caps, &mut self.scratch, how, (a, rows));
+        self.routing_is_ready &= rounding::launches(self.activations, weights) == 0;
         if !self.caps.accepts(ArtifactFormat::CudaSource) {
             let staged = self.take(blocks * STAGED_BLOCK_BYTES);
             launch_stage(self.plan, self.caps, self.activations, (a, staged), (rows, k_blocks));
@@ -108,10 +118,9 @@ impl<'a> Planner<'a> {
         }
         let Some(rule) = self.activations.rule().filter(|_| blocks > 0) else { return a };
         let values = self.take(blocks * BLOCK * VALUE_BYTES);
-        let codes = self.take(blocks * BLOCK_BYTES);
-        let quantized = Encoded { codes, scales: self.scratch.take(self.plan, blocks) };
-        launch_encode(self.plan, self.caps, (a, Type::Bf16), rule, quantized);
-        launch_decode(self.plan, self.caps, (values, Type::Bf16), quantized);
+        let pair = Pair::in_scratch(self.plan, &mut self.scratch, a);
+        pair.launch_encode(self.plan, self.caps, rule.into());
+        Pair { values, ..pair }.launch_decode(self.plan, self.caps);
         self.routing_is_ready = false;
         values
     }
@@ -129,7 +138,7 @@ pub(super) struct Piece {
 
 /// Declares a layer's slots, and has `launch` plan each piece of its tokens.
 ///
-/// The slots are x, the ids and the gates; the codes, scales and bias of up and then of down; y; and scratch.
+/// The slots are x, the ids and the gates; those of the stack up and then of down; y; and scratch.
 pub(super) fn plan_layer(
     problem: &LayerProblem,
     caps: &Capabilities,
@@ -143,10 +152,11 @@ pub(super) fn plan_layer(
     let x = plan.input("x", (tokens * x_bytes) as u64, VECTOR);
     let ids = plan.input("ids", (tokens * ids_bytes) as u64, size_of::<u32>() as u64);
     let gates = plan.input("gates", (tokens * gates_bytes) as u64, problem.gates.bytes() as u64);
-    let up = Stack::declare(&mut plan, up, first)?;
-    let down = Stack::declare(&mut plan, down, second)?;
+    let up = Stack::declare(&mut plan, up, problem.activations, first)?;
+    let down = Stack::declare(&mut plan, down, problem.activations, second)?;
     let y = plan.output("y", (tokens * y_bytes) as u64, problem.output.bytes() as u64);
-    let scratch = Scratch::new(&mut plan);
+    let mut scratch = Scratch::new(&mut plan);
+    let [up, down] = [up, down].map(|stack| stack.readable(&mut plan, caps, &mut scratch));
     for tokens in pieces(0..tokens, problem.piece(caps)).filter(|_| y_bytes > 0) {
         let routed = Routed {
             x: items(x, &tokens, x_bytes),

@@ -11,16 +11,17 @@ use kernwright_tuning::Family;
 use super::planner::{EpilogueScalars, Planner, Stack};
 use super::problem::Work;
 use super::sorted::{self, COMBINE, GroupedArguments, Multiplier, Product, ROUTE};
-use crate::codec::launches::{DequantizeKernel, QuantizeKernel};
-use crate::fp8::RoundFp8;
-use crate::kernels::{KernelLayout, THREADS, Type, bands, most_items, present};
+use crate::codec::launches::{ConvertKernel, DequantizeKernel, QuantizeKernel};
+use crate::kernels::{KernelEncoding, KernelLayout, THREADS, Type, bands, most_items, present};
 use crate::portable::{
     CUDA_SHARED_BYTES, CUDA_SIDE, Stage, WGSL_COLUMNS, WGSL_ROWS, WGSL_THREADS, expect_short_products,
 };
+use crate::rounding;
 
 gpu_core::kernel! {
     struct InCuda {
         a_type: Type = Type::Bf16,
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
         layout: KernelLayout = KernelLayout::Plain,
         /// Whether SwiGLU is applied.
         gated: bool = true,
@@ -39,6 +40,7 @@ gpu_core::arguments! {
         /// They are absent if K is 0.
         codes: Option<Region> as { wgsl: "vec4u" },
         scales: Option<Region> as { wgsl: "u32" },
+        tensor_scales: Option<Region> as { wgsl: "u32" },
         bias: Option<Region> as { wgsl: "u32" },
         c: Region as { wgsl: "atomic<u32>" },
         /// The groups, and then the order.
@@ -63,6 +65,7 @@ gpu_core::arguments! {
 
 gpu_core::kernel! {
     struct InWgsl {
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
         layout: KernelLayout = KernelLayout::Plain,
         /// Whether SwiGLU is applied.
         gated: bool = true,
@@ -83,16 +86,17 @@ impl fmt::Display for Portable {
 
 impl Family<Work> for Portable {
     fn kernels() -> Vec<&'static Declaration> {
-        vec![
+        let own = [
             ROUTE,
             QuantizeKernel::DECLARATION,
-            RoundFp8::DECLARATION,
+            ConvertKernel::DECLARATION,
             DequantizeKernel::DECLARATION,
             Stage::DECLARATION,
             InCuda::DECLARATION,
             InWgsl::DECLARATION,
             COMBINE,
-        ]
+        ];
+        [&own[..], &rounding::KERNELS].concat()
     }
 
     fn candidates() -> Vec<Self> {
@@ -121,7 +125,15 @@ impl Multiplier for Portable {
             return launch_bands(planner, product);
         }
         let (a_type, layout) = (planner.activations.a_type(), format.layout().into());
-        let kernel = InCuda { a_type, layout, gated, c_type, shared_bytes: CUDA_SHARED_BYTES }.on(caps);
+        let kernel = InCuda {
+            a_type,
+            encoding: format.encoding().into(),
+            layout,
+            gated,
+            c_type,
+            shared_bytes: CUDA_SHARED_BYTES,
+        }
+        .on(caps);
         let (arguments, grid) =
             (product.arguments(planner), caps.folded_grid(format.rows().div_ceil(CUDA_SIDE) * group_count));
         planner.plan.call(kernel, arguments, grid, THREADS).shared(CUDA_SHARED_BYTES);
@@ -135,7 +147,10 @@ fn launch_bands(
 ) -> Result<()> {
     let (Stack { format, weights, bias, gated, c_type, epilogue }, caps) = (stack, planner.caps);
     expect_short_products(caps, format.blocks())?;
-    let (kernel, one) = (InWgsl { layout: format.layout().into(), gated, c_type }, format.with_experts(1)?);
+    let (kernel, one) = (
+        InWgsl { encoding: format.encoding().into(), layout: format.layout().into(), gated, c_type },
+        format.with_experts(1)?,
+    );
     for experts in pieces(0..format.experts(), most_items(caps, one.codes_bytes())) {
         for band in bands(caps, [one]) {
             let own = weights.band(format, &experts, &band);
@@ -143,6 +158,7 @@ fn launch_bands(
                 staged: a,
                 codes: present(own.codes),
                 scales: present(own.scales),
+                tensor_scales: weights.tensor_scales,
                 bias,
                 c,
                 groups: groups.region,

@@ -59,9 +59,9 @@ impl<B: Backend> Grouped<B> {
     ) -> Result<()> {
         let problem = self.problem;
         require!(counts.is_some() || problem.weights.experts() == 1, "several experts need counts");
-        let [codes, scales, bias] = views(weights, problem.weights, problem.epilogue.bias.is_some())?;
+        let stack = views(weights, problem.weights, problem.epilogue.bias.is_some())?;
         let work = Work::Grouped { problem, is_counted: counts.is_some() }.with_size(rows);
-        self.compiled.run(stream, work, &[a, counts.unwrap_or(a), codes, scales, bias, c, scratch])
+        self.compiled.run(stream, work, &[&[a, counts.unwrap_or(a)], &stack[..], &[c, scratch]].concat())
     }
 }
 
@@ -109,25 +109,24 @@ impl<B: Backend> Layer<B> {
         scratch: View<'_, B>,
     ) -> Result<()> {
         let problem = self.problem;
-        let [up_codes, up_scales, up_bias] = views(up, problem.up, problem.biases[0].is_some())?;
-        let [down_codes, down_scales, down_bias] = views(down, problem.down, problem.biases[1].is_some())?;
-        let views =
-            [x, ids, gates, up_codes, up_scales, up_bias, down_codes, down_scales, down_bias, y, scratch];
+        let up = views(up, problem.up, problem.biases[0].is_some())?;
+        let down = views(down, problem.down, problem.biases[1].is_some())?;
+        let views = [&[x, ids, gates], &up[..], &down[..], &[y, scratch]].concat();
         self.compiled.run(stream, Work::Layer(problem).with_size(tokens), &views)
     }
 }
 
-/// The views of a stack's codes, scales and bias. A slot of no bytes takes any view.
+/// The views of a stack's codes, scales, tensor scales and bias. A slot of no bytes takes any view.
 fn views<'a, B: Backend>(
     (weights, bias): (MatrixView<'a, B>, Option<View<'a, B>>),
     format: Format,
     has_bias: bool,
-) -> Result<[View<'a, B>; 3]> {
+) -> Result<[View<'a, B>; 4]> {
     require!(
         bias.is_some() == has_bias,
         "this was prepared {} a bias",
         if has_bias { "with" } else { "without" }
     );
-    let weights = weights.expect(format)?;
-    Ok([weights.codes, weights.scales, bias.unwrap_or(weights.scales)])
+    let [codes, scales, tensor_scales] = weights.expect(format)?.views();
+    Ok([codes, scales, tensor_scales, bias.unwrap_or(scales)])
 }

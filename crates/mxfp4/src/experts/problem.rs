@@ -7,7 +7,7 @@ use gpu_core::{Capabilities, ElementType, Error, Result, require};
 use super::epilogue::{Epilogue, Projection, SwiGlu};
 use crate::format::addressable;
 use crate::kernels::Type;
-use crate::{Activations, Element, Format};
+use crate::{Activations, BLOCK, Element, Format};
 
 /// Tokens go through in pieces whose scratch is within this.
 const MOST_SCRATCH_BYTES: u64 = 1 << 30;
@@ -68,7 +68,7 @@ impl GroupedProblem {
             counts.iter().fold(0, |sum: usize, &count| sum.saturating_add(count)),
         );
         let epilogue = projection.epilogue(C::TYPE)?.with_swiglu(swiglu);
-        epilogue.check(weights)?;
+        epilogue.check(weights).and(activations.check(weights))?;
         require!(
             counts.len() == weights.experts(),
             "{} counts do not go with {} experts",
@@ -82,7 +82,7 @@ impl GroupedProblem {
     fn check(&self) -> Result<()> {
         let Self { rows, weights, epilogue, .. } = *self;
         index_words(self.counts)?;
-        epilogue.check(weights)?;
+        epilogue.check(weights).and(self.activations.check(weights))?;
         require!(
             addressable(rows, weights.rows().max(weights.columns())),
             "{rows} rows are more than can be addressed"
@@ -161,6 +161,12 @@ impl LayerProblem {
             up.experts() == down.experts() && up.rows() == 2 * down.columns(),
             "weights of {up} and {down} do not make a layer: they must be [E, 2 I, H] and [E, H, I]"
         );
+        require!(up.encoding() == down.encoding(), "weights of {up} and {down} differ in their encoding");
+        self.activations.check(up)?;
+        require!(
+            self.activations.given_scale().is_none(),
+            "a layer measures its input scales, since its products need one each; give them to two grouped multiplications"
+        );
         let widest = up.rows().max(up.columns()).max(down.rows());
         require!(
             addressable(tokens.saturating_mul(top_k), widest),
@@ -211,7 +217,7 @@ impl LayerProblem {
         const ROUTING_BYTES: usize = 20;
         /// No form of an element takes more, with all the copies that are made of it.
         const ELEMENT_BYTES: usize = 7;
-        let elements = self.down.rows() + self.down.columns() + self.up.columns();
+        let elements = self.down.rows() + BLOCK * (self.down.blocks() + self.up.blocks());
         let token_bytes = self.top_k.saturating_mul(ROUTING_BYTES + ELEMENT_BYTES * elements);
         (MOST_SCRATCH_BYTES.min(caps.limits.region_bytes) as usize / token_bytes.max(1)).max(1)
     }

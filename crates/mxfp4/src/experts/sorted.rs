@@ -90,6 +90,7 @@ gpu_core::arguments! {
         a: Option<Region> as { cuda: "const char" },
         codes: Option<Region> as { cuda: "const char" },
         scales: Option<Region> as { cuda: "const char" },
+        tensor_scales: Option<Region> as { cuda: "const float" },
         bias: Option<Region> as { cuda: "const char" },
         c: Region as { cuda: "char" },
         /// The groups, and then the order.
@@ -141,10 +142,7 @@ pub(super) struct Product {
 impl Product {
     /// The same with A as the kernels multiply it.
     pub(super) fn rounded(self, planner: &mut Planner<'_>) -> Self {
-        Self {
-            a: planner.rounded(self.a, self.groups.rows / self.fan_out, self.stack.format.blocks()),
-            ..self
-        }
+        Self { a: planner.rounded(self.a, self.groups.rows / self.fan_out, self.stack.format), ..self }
     }
 
     pub(super) fn arguments(&self, planner: &Planner<'_>) -> GroupedArguments {
@@ -154,6 +152,7 @@ impl Product {
             a: present(self.a),
             codes: present(weights.codes),
             scales: present(weights.scales),
+            tensor_scales: weights.tensor_scales,
             bias,
             c: self.c,
             groups: self.groups.region,
@@ -210,7 +209,7 @@ pub(super) fn plan(multiplier: &impl Multiplier, work: &Work, caps: &Capabilitie
     }
 }
 
-/// The slots are A, the counts, the codes, scales and bias, C, and scratch.
+/// The slots are A, the counts, those of the stack, C, and scratch.
 fn plan_grouped(
     multiplier: &impl Multiplier,
     problem: &GroupedProblem,
@@ -225,9 +224,10 @@ fn plan_grouped(
     let mut plan = Plan::default();
     let a = plan.input("a", (rows * a_bytes) as u64, VECTOR);
     let counts = plan.input("counts", counts_bytes as u64, size_of::<u32>() as u64);
-    let stack = Stack::declare(&mut plan, weights, epilogue)?;
+    let stack = Stack::declare(&mut plan, weights, problem.activations, epilogue)?;
     let c = plan.output("c", (rows * c_bytes) as u64, epilogue.output.bytes() as u64);
-    let (scratch, counts) = (Scratch::new(&mut plan), present(plan.whole(counts)));
+    let (mut scratch, counts) = (Scratch::new(&mut plan), present(plan.whole(counts)));
+    let stack = stack.readable(&mut plan, caps, &mut scratch);
     let rows = if c_bytes > 0 { rows } else { 0 };
     for rows in pieces(0..rows, most_rows(caps, weights.blocks(), c_bytes)) {
         let (a, c) = (items(a, &rows, a_bytes), items(c, &rows, c_bytes));

@@ -50,7 +50,7 @@ impl<B: Backend> Trial<B> {
         };
         // These scales keep the sums near 1, where SwiGLU clamps few of them.
         let stack =
-            |&format: &crate::Format| weights(format, 124 - format.columns().ilog2() as u8 / 2, &mut random);
+            |&format: &crate::Format| weights(format, -3 - format.columns().ilog2() as i8 / 2, &mut random);
         let stacks = formats.iter().map(stack).collect::<Result<Vec<_>>>()?;
         let a = collect(size * k, std::iter::repeat_with(|| f32::from(random.i8(-4..=4))))?;
 
@@ -104,7 +104,7 @@ impl<B: Backend> Trial<B> {
         let mut views = vec![self.a.view(), self.routings[run].view()];
         views.extend(self.gates.as_ref().map(Buffer::view));
         for stack in &self.stacks[run % self.stacks.len()] {
-            views.extend([stack.view().codes, stack.view().scales, self.bias.view()]);
+            views.extend(stack.view().views().into_iter().chain([self.bias.view()]));
         }
         views.extend([self.c.view(), scratch]);
         views

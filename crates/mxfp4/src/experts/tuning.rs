@@ -150,7 +150,12 @@ impl<B: Backend> Tunable<B> for Tuning {
             Work::Grouped { .. } => "grouped".into(),
             Work::Layer(problem) => format!("layer of top {}", problem.top_k),
         };
-        let settings = format!("{kind}, {}, {:?}", work.activations().setting(), weights.layout());
+        let settings = format!(
+            "{kind}, {}, {:?}{}",
+            work.activations().setting(),
+            weights.layout(),
+            weights.encoding().setting()
+        );
         // `data` says what is wrong with an invalid problem.
         let shortlist = if work.check().is_ok() { FAMILIES.ranked(&work, caps) } else { vec![0] };
         Subject::new(Self::space(), &[size, weights.experts(), weights.rows(), weights.columns()])

@@ -12,10 +12,10 @@ use kernwright_tuning::Family;
 use super::planner::{Planner, Stack, has_tensor_cores};
 use super::problem::Work;
 use super::sorted::{self, GroupedArguments, Groups, LINE_BYTES, Multiplier, Product, through_rows};
-use crate::kernels::{THREADS, Type, multiprocessors};
+use crate::kernels::{KernelEncoding, THREADS, Type, multiprocessors};
 use crate::matmul::pipeline::{PRODUCER_REGISTERS, Pipeline};
 use crate::matmul::tiling::{BASE_REGISTERS, ROW_STEP_BYTES, Tiling};
-use crate::{Activations, Format, Layout};
+use crate::{Format, Layout, rounding};
 
 const N_TILES: usize = 2;
 /// The producer's notes of its tiles.
@@ -54,6 +54,7 @@ gpu_core::kernel! {
         resident_blocks: usize = 1,
         /// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
         consumer_registers: usize = 232,
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
         a_type: Type = Type::Bf16,
         /// Whether SwiGLU is applied.
         gated: bool = true,
@@ -99,7 +100,8 @@ impl Family<Work> for Wgmma {
     }
 
     fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
-        let is_readable = |weights: &Format| weights.layout() == Layout::Prepacked && weights.blocks() > 0;
+        let is_readable =
+            |weights: &Format| weights.as_read().layout() == Layout::Prepacked && weights.blocks() > 0;
         has_tensor_cores(caps) && caps.has(MatrixUnit::Wgmma) && work.stacks().iter().all(is_readable)
     }
 
@@ -126,9 +128,11 @@ impl Multiplier for Wgmma {
         Ok(())
     }
 
-    /// Unless its result must be rounded again, the first product stages the second's A.
+    /// Unless its result must be rounded again or padded, the first product stages the second's A.
     fn multiply_twice(&self, planner: &mut Planner<'_>, up: Product, down: Product) -> Result<()> {
-        if planner.activations.is_quantized() || planner.activations == Activations::Fp8 {
+        if planner.activations.is_quantized()
+            || rounding::launches(planner.activations, down.stack.format) > 0
+        {
             return through_rows(self, planner, up, down);
         }
         let hidden = take_slices(planner, down.groups, down.stack.format);
@@ -170,10 +174,11 @@ impl Wgmma {
         let kernel = Pipelined {
             m_tiles: tiling.m_tiles,
             n_warps: tiling.n_warps,
-            stages: pipeline.stages(caps),
-            stages_bytes: pipeline.stages_bytes(caps),
+            stages: pipeline.stages(format, caps),
+            stages_bytes: pipeline.stages_bytes(format, caps),
             resident_blocks,
             consumer_registers: pipeline.consumer_registers().unwrap_or(0),
+            encoding: format.encoding().into(),
             a_type: planner.activations.a_type(),
             gated,
             c_type,
@@ -183,7 +188,7 @@ impl Wgmma {
         let (arguments, blocks) =
             (product.arguments(planner), tiles.min(resident_blocks * multiprocessors(caps)));
         let launch = planner.plan.call(kernel.on(caps), arguments, [blocks, 1, 1], pipeline.threads());
-        launch.shared(pipeline.shared_bytes(caps)).dependent = true;
+        launch.shared(pipeline.shared_bytes(format, caps)).dependent = true;
         planner.routing_is_ready = true;
     }
 }

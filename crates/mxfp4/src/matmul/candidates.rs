@@ -72,7 +72,7 @@ pub fn estimate(problem: &Problem, m: usize, caps: &Capabilities, place: usize, 
 
 /// The plan by which `candidate` multiplies `m` rows on a device with `caps`.
 ///
-/// Its slots are A, the weights' codes and scales, C, scratch and the bias. Its kernels do not depend on `m`,
+/// Its slots are A, the weights' codes, scales and tensor scales, C, scratch and the bias. Its kernels do not depend on `m`,
 /// and its scratch does not shrink as `m` grows. Its kernels are [guarded](Plan::guarded).
 pub fn plan(problem: &Problem, m: usize, caps: &Capabilities, candidate: Candidate) -> Result<Plan> {
     unchecked_plan(problem, m, caps, candidate).map(Plan::guarded)

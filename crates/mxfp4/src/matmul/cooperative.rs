@@ -12,7 +12,7 @@ use super::problem::Product;
 use super::tiling::ROW_STEP_BYTES;
 use super::wgsl::{from_column, row_pieces};
 use crate::Layout;
-use crate::kernels::{KernelLayout, THREADS, Type, bands};
+use crate::kernels::{KernelEncoding, KernelLayout, THREADS, Type, bands};
 use crate::portable::{STAGED_BLOCK_BYTES, STAGING_THREADS, WGSL_THREADS, expect_short_products};
 
 // These mirror kernels-wgsl/src/mxfp4/cooperative.wgsl.
@@ -77,6 +77,7 @@ gpu_core::kernel! {
     entry: "mxfp4_cooperative",
     sources: [wgsl::source("mxfp4/cooperative.wgsl")],
     arguments: MultiplyArguments,
+    enums: [KernelEncoding],
     // SAFETY: the kernel stays within the operands that `plan` describes to it.
     finish: |kernel| unsafe { kernel.unchecked() },
 }
@@ -117,6 +118,7 @@ impl Family<Product> for Cooperative {
         caps.has(MatrixUnit::Cooperative)
             && caps.limits.shared_bytes >= SHARED_BYTES
             && product.weights.layout() == Layout::Prepacked
+            && product.is_in_mxfp4()
             && product.weights.blocks() > 0
     }
 

@@ -15,7 +15,7 @@ use super::tiling::Tiling;
 use super::wgmma_estimate::{self, Costs};
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
-use crate::kernels::{Type, VALUE_BYTES};
+use crate::kernels::{KernelEncoding, Type, VALUE_BYTES};
 
 /// A K-slice of a row.
 const LINE_BYTES: u32 = 128;
@@ -28,11 +28,14 @@ gpu_core::arguments! {
         a: TensorMap,
         codes: Region as { cuda: "const char" },
         scales: Region as { cuda: "const char" },
+        tensor_scales: Option<Region> as { cuda: "const float" },
         bias: Option<Region> as { cuda: "const u16" },
         c: Region as { cuda: "u16" },
         m: usize,
         n: usize,
         k_blocks: usize,
+        /// The bits of an f32 that multiplies the tensor scales.
+        input_scale: u32,
         /// The steps of K that a block takes.
         split_steps: usize,
         /// Where in shared memory the partial sums go.
@@ -51,6 +54,7 @@ gpu_core::kernel! {
         n_warps: usize = 8,
         k_warps: usize = 1,
         cluster: usize = 1,
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
         a_type: Type = Type::Bf16,
         biased: bool = false,
         stages: usize = 3,
@@ -100,7 +104,7 @@ impl Family<Product> for Direct {
     fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
         let rates = &product.rates;
         let costs = Costs {
-            widen: rates.direct_widen,
+            widen: rates.direct_widen * product.weights.encoding().traits().direct_widening,
             product: rates.wgmma_product,
             round_latency: rates.direct_round_latency,
             is_persistent: self.0.is_persistent(),
@@ -119,10 +123,11 @@ impl Family<Product> for Direct {
             n_warps,
             k_warps,
             cluster,
+            encoding: weights.encoding().into(),
             a_type: activations.a_type(),
             biased,
-            stages: pipeline.stages(caps),
-            stages_bytes: pipeline.stages_bytes(caps),
+            stages: pipeline.stages(weights, caps),
+            stages_bytes: pipeline.stages_bytes(weights, caps),
             resident_blocks: pipeline.resident_blocks,
             consumer_registers: pipeline.consumer_registers().unwrap_or(0),
         };
@@ -134,19 +139,21 @@ impl Family<Product> for Direct {
                 a: slices(planner.a(&rows), rows.len(), tiling.rows()),
                 codes: planner.weights.codes,
                 scales: planner.weights.scales,
+                tensor_scales: planner.weights.tensor_scales,
+                input_scale: activations.input_scale(),
                 bias: planner.bias,
                 c: planner.c(&rows),
                 m: rows.len(),
                 n: weights.rows(),
                 k_blocks: weights.blocks(),
                 split_steps: tiling.split_steps(weights),
-                reduction_offset: pipeline.stages_bytes(caps),
+                reduction_offset: pipeline.stages_bytes(weights, caps),
                 tiles_down,
                 tiles_across,
             };
             let blocks = pipeline.blocks(tiles_down * tiles_across, caps);
             let launch = planner.plan.call(kernel.on(caps), arguments, [blocks, 1, 1], pipeline.threads());
-            launch.shared(pipeline.shared_bytes(caps)).cluster = cluster as u32;
+            launch.shared(pipeline.shared_bytes(weights, caps)).cluster = cluster as u32;
             launch.dependent = true;
         }
         Ok(planner.plan)

@@ -14,7 +14,7 @@ use super::problem::Product;
 use super::tiling::{Counts, Tiling, WARP};
 use super::wgmma_estimate::{self, Costs};
 use crate::codec::launches::ConvertKernel;
-use crate::kernels::multiprocessors;
+use crate::kernels::{KernelEncoding, multiprocessors};
 use crate::{Activations, Layout};
 
 /// One step of a row of A.
@@ -36,8 +36,9 @@ gpu_core::arguments! {
         k_blocks: usize,
         /// The rows of A that a block multiplies.
         tile_rows: usize,
-        /// The size of `scales`.
-        prefetched_blocks: usize,
+        /// The sizes of `codes` and `scales`.
+        prefetched_codes: usize,
+        prefetched_scales: usize,
     }
 }
 
@@ -86,6 +87,7 @@ gpu_core::kernel! {
     entry: "mxfp4_fp8",
     sources: [cuda::source("mxfp4/fp8.cu")],
     arguments: MultiplyArguments,
+    enums: [KernelEncoding],
 }
 
 pub(super) struct Fp8(Pipeline);
@@ -149,6 +151,7 @@ impl Family<Product> for Fp8 {
     fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
         caps.has(MatrixUnit::Wgmma)
             && product.activations == Activations::Fp8
+            && product.is_in_mxfp4()
             && product.weights.rows() <= MOST_COUNTED
             && self.0.fits(product.weights, caps)
     }
@@ -178,8 +181,8 @@ impl Family<Product> for Fp8 {
             k_warps,
             cluster,
             biased,
-            stages: pipeline.stages(caps),
-            stages_bytes: pipeline.stages_bytes(caps),
+            stages: pipeline.stages(weights, caps),
+            stages_bytes: pipeline.stages_bytes(weights, caps),
             resident_blocks: pipeline.resident_blocks,
             consumer_registers: pipeline.consumer_registers().unwrap_or(0),
         };
@@ -202,7 +205,8 @@ impl Family<Product> for Fp8 {
                 m,
                 k_blocks: weights.blocks(),
                 tile_rows: tiling.rows(),
-                prefetched_blocks: prefetched.map_or(0, |weights| weights.scales.bytes as usize),
+                prefetched_codes: prefetched.map_or(0, |weights| weights.codes.bytes as usize),
+                prefetched_scales: prefetched.map_or(0, |weights| weights.scales.bytes as usize),
             };
             // Blocks beyond the rows only prefetch.
             let blocks = if prefetched.is_some() { m.max(multiprocessors(caps)) } else { m };
@@ -221,13 +225,13 @@ impl Family<Product> for Fp8 {
                 n: weights.rows(),
                 k_blocks: weights.blocks(),
                 split_steps: tiling.split_steps(weights),
-                reduction_offset: pipeline.stages_bytes(caps),
+                reduction_offset: pipeline.stages_bytes(weights, caps),
                 tiles_down,
                 tiles_across,
             };
             let grid = [pipeline.blocks(tiles_down * tiles_across, caps), 1, 1];
             let launch = planner.plan.call(multiply.on(caps), arguments, grid, pipeline.threads());
-            launch.shared(pipeline.shared_bytes(caps)).cluster = cluster as u32;
+            launch.shared(pipeline.shared_bytes(weights, caps)).cluster = cluster as u32;
             launch.dependent = true;
         }
         Ok(planner.plan)

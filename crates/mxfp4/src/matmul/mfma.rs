@@ -9,7 +9,7 @@ use kernwright_tuning::Family;
 
 use super::planner::Planner;
 use super::problem::Product;
-use crate::kernels::{KernelLayout, Type, launch_flat, multiprocessors};
+use crate::kernels::{KernelEncoding, KernelLayout, Type, launch_flat, multiprocessors};
 
 // These mirror kernels-hip/src/mxfp4/multiply.cuh.
 const WAVE: usize = 64;
@@ -38,6 +38,7 @@ gpu_core::arguments! {
         a_scales: Option<Region> as { cuda: "const u8" },
         codes: Region as { cuda: "const Words" },
         scales: Region as { cuda: "const u8" },
+        tensor_scales: Option<Region> as { cuda: "const float" },
         bias: Option<Region> as { cuda: "const u16" },
         c: Region as { cuda: "u16" },
         /// Where blocks split K, the sums of each split, which are as large as C.
@@ -45,6 +46,8 @@ gpu_core::arguments! {
         m: usize,
         n: usize,
         k_blocks: usize,
+        /// The bits of an f32 that multiplies the tensor scales.
+        input_scale: u32,
         /// The blocks that split K.
         splits: usize,
         scale_carry: u32,
@@ -55,6 +58,7 @@ macro_rules! multiply {
     ($name:ident, $entry:literal, $file:literal) => {
         gpu_core::kernel! {
             struct $name {
+                encoding: KernelEncoding = KernelEncoding::Mxfp4,
                 layout: KernelLayout = KernelLayout::Aiter,
                 a_type: Type = Type::Bf16,
                 biased: bool = false,
@@ -145,16 +149,32 @@ impl Mfma {
     fn kernel(self, product: &Product, caps: &Capabilities) -> Specialised<MultiplyArguments> {
         let Self { m_tiles, n_tiles, n_waves, k_waves, .. } = self;
         let (layout, a_type) = (product.weights.layout().into(), product.activations.a_type());
-        let staged = self.is_staged(product);
+        let (encoding, staged) = (product.weights.encoding().into(), self.is_staged(product));
         match self.form {
-            Form::Widened => {
-                Widened { layout, a_type, biased: product.biased, staged, m_tiles, n_tiles, n_waves, k_waves }
-                    .on(caps)
+            Form::Widened => Widened {
+                encoding,
+                layout,
+                a_type,
+                biased: product.biased,
+                staged,
+                m_tiles,
+                n_tiles,
+                n_waves,
+                k_waves,
             }
-            _ => {
-                Native { layout, a_type, biased: product.biased, staged, m_tiles, n_tiles, n_waves, k_waves }
-                    .on(caps)
+            .on(caps),
+            _ => Native {
+                encoding,
+                layout,
+                a_type,
+                biased: product.biased,
+                staged,
+                m_tiles,
+                n_tiles,
+                n_waves,
+                k_waves,
             }
+            .on(caps),
         }
     }
 }
@@ -189,7 +209,7 @@ impl Family<Product> for Mfma {
     fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
         let has_cores = match self.form {
             Form::Widened => caps.has(MatrixUnit::Mfma),
-            _ => caps.has(MatrixUnit::ScaledMfma) && product.activations.is_quantized(),
+            _ => caps.has(MatrixUnit::ScaledMfma) && product.is_all_mxfp4(),
         };
         // Two steps of four tiles of A in both parts of f16 would not fit the registers.
         has_cores
@@ -226,6 +246,12 @@ impl Family<Product> for Mfma {
         let steps = weights.steps().div_ceil(self.k_waves * self.splits) as f64;
         let (m_tiles, n_tiles, staged) = (self.m_tiles as f64, self.n_tiles as f64, self.is_staged(product));
         let (widen, multiply) = if caps.has(MatrixUnit::ScaledMfma) { GFX950_CYCLES } else { GFX942_CYCLES };
+        // Only MXFP4 has a conversion instruction. Any other encoding takes tables, one for each span.
+        let widen = if product.is_in_mxfp4() {
+            widen
+        } else {
+            GFX942_CYCLES.0 * weights.encoding().traits().direct_widening
+        };
         let cycles = match self.form {
             Form::Native => m_tiles * (QUANTIZE_CYCLES + n_tiles * FP4_PRODUCT_CYCLES),
             Form::Staged => m_tiles * n_tiles * FP4_PRODUCT_CYCLES,
@@ -264,6 +290,8 @@ impl Family<Product> for Mfma {
                 a_scales: staged.map(|a| a.scales),
                 codes: planner.weights.codes,
                 scales: planner.weights.scales,
+                tensor_scales: planner.weights.tensor_scales,
+                input_scale: activations.input_scale(),
                 bias: planner.bias,
                 c,
                 partial_sums,

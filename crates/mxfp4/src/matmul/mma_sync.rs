@@ -13,10 +13,10 @@ use kernwright_tuning::Family;
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
 use super::tiling::{
-    BASE_REGISTERS, Counts, Load, RESERVED_SHARED_BYTES, TILE_M, TILE_STEP_BYTES, Tiling, WARP,
+    BASE_REGISTERS, Counts, Load, RESERVED_SHARED_BYTES, TILE_M, Tiling, WARP, tile_step_bytes,
 };
 use crate::Format;
-use crate::kernels::{KernelLayout, Type, multiprocessors};
+use crate::kernels::{KernelEncoding, KernelLayout, Type, multiprocessors};
 
 // These mirror kernels-cuda/src/mxfp4/fragment_bf16.cuh, fragment_fp4.cuh and stage_fragments.cu.
 const FRAGMENT_BYTES: usize = 2048;
@@ -35,11 +35,14 @@ gpu_core::arguments! {
         a: Region as { cuda: "const uint4" },
         codes: Region as { cuda: "const uint4" },
         scales: Region as { cuda: "const u8" },
+        tensor_scales: Option<Region> as { cuda: "const float" },
         bias: Option<Region> as { cuda: "const u16" },
         c: Region as { cuda: "u16" },
         m: usize,
         n: usize,
         k_blocks: usize,
+        /// The bits of an f32 that multiplies the tensor scales.
+        input_scale: u32,
         /// The steps of K that a block takes.
         split_steps: usize,
         /// Where in shared memory the partial sums go.
@@ -57,6 +60,7 @@ gpu_core::kernel! {
         n_warps: usize = 4,
         k_warps: usize = 2,
         cluster: usize = 2,
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
         layout: KernelLayout = KernelLayout::Prepacked,
         /// Whether both operands are multiplied in FP4.
         fp4: bool = false,
@@ -79,6 +83,7 @@ gpu_core::kernel! {
         n_warps: usize = 4,
         k_warps: usize = 2,
         cluster: usize = 2,
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
         layout: KernelLayout = KernelLayout::Prepacked,
         /// Whether both operands are multiplied in FP4.
         fp4: bool = false,
@@ -193,15 +198,16 @@ impl MmaSync {
     }
 
     /// The rounds of weights, for all running warps, that take an eighth of L2. More would evict each other.
-    fn prefetch_rounds(self, grid: [usize; 3], caps: &Capabilities) -> usize {
+    fn prefetch_rounds(self, weights: Format, grid: [usize; 3], caps: &Capabilities) -> usize {
         let warps = (grid[0] * self.tiling.warps()).min(16 * multiprocessors(caps));
-        (caps.l2_bytes as usize / 8 / (warps * self.tiling.n_tiles * TILE_STEP_BYTES)).clamp(2, 16)
+        (caps.l2_bytes as usize / 8 / (warps * self.tiling.n_tiles * tile_step_bytes(weights))).clamp(2, 16)
     }
 
     fn kernel(self, product: &Product, caps: &Capabilities) -> Specialised<MultiplyArguments> {
         let Self { fused, fp4, tiling: tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } } =
             self;
         let (layout, a_type) = (product.weights.layout().into(), product.activations.a_type());
+        let encoding = product.weights.encoding().into();
         if !fused {
             return Streamed {
                 n_tiles,
@@ -209,6 +215,7 @@ impl MmaSync {
                 n_warps,
                 k_warps,
                 cluster,
+                encoding,
                 layout,
                 fp4,
                 a_type,
@@ -228,6 +235,7 @@ impl MmaSync {
             n_warps,
             k_warps,
             cluster,
+            encoding,
             layout,
             fp4,
             quantized,
@@ -254,7 +262,7 @@ impl Family<Product> for MmaSync {
 
     fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
         caps.has(MatrixUnit::MmaSync)
-            && (!self.fp4 || caps.has(MatrixUnit::BlockScaledMma) && product.activations.is_quantized())
+            && (!self.fp4 || caps.has(MatrixUnit::BlockScaledMma) && product.is_all_mxfp4())
             && self.tiling.fits(product.weights, caps)
             && self.shared_bytes(product.weights) <= caps.limits.shared_bytes as usize
     }
@@ -279,7 +287,8 @@ impl Family<Product> for MmaSync {
         let steps = tiling.split_steps(weights);
         let rounds = steps.div_ceil(k_warps) as f64;
         let copy = if fused { 0.0 } else { rates.mma_copy_issue * m_tiles as f64 / n_warps as f64 };
-        let tile_step = rates.mma_widen_issue + rates.mma_product_issue * m_tiles as f64;
+        let tile_step = rates.mma_widen_issue * weights.encoding().traits().widening
+            + rates.mma_product_issue * m_tiles as f64;
         let step = (n_tiles as f64 * tile_step + copy) * if fp4 { FP4_STEP } else { 1.0 };
         let loads =
             if fused { (steps * m.min(tiling.rows())).div_ceil(TILE_M * tiling.warps()) as f64 } else { 0.0 };
@@ -328,6 +337,8 @@ impl Family<Product> for MmaSync {
                 a,
                 codes: planner.weights.codes,
                 scales: planner.weights.scales,
+                tensor_scales: planner.weights.tensor_scales,
+                input_scale: activations.input_scale(),
                 bias: planner.bias,
                 c: planner.c(&rows),
                 m,
@@ -336,7 +347,7 @@ impl Family<Product> for MmaSync {
                 split_steps: tiling.split_steps(weights),
                 reduction_offset: self.a_bytes(weights),
                 scale_carry,
-                prefetch_rounds: self.prefetch_rounds(grid, caps),
+                prefetch_rounds: self.prefetch_rounds(weights, grid, caps),
             };
             let launch = planner.plan.call(multiply.clone(), arguments, grid, WARP * tiling.warps());
             launch.shared(self.shared_bytes(weights)).cluster = tiling.cluster as u32;

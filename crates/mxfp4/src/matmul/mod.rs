@@ -1,4 +1,4 @@
-//! C = A B^T, with A and C in bf16 or f16, B in MXFP4 and sums in f32.
+//! C = A B^T, with A and C in bf16 or f16, B in 4 bits and sums in f32.
 //!
 //! Each family of kernels has a file, and a line in `candidates.rs`. docs/internals/mxfp4.md says how they work.
 

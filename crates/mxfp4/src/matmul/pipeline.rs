@@ -4,7 +4,7 @@
 use gpu_core::Capabilities;
 
 use super::tiling::{
-    BASE_REGISTERS, Counts, RESERVED_SHARED_BYTES, ROW_STEP_BYTES, TILE_STEP_BYTES, Tiling, WARP,
+    BASE_REGISTERS, Counts, RESERVED_SHARED_BYTES, ROW_STEP_BYTES, Tiling, WARP, tile_step_bytes,
 };
 use crate::Format;
 use crate::kernels::multiprocessors;
@@ -105,7 +105,7 @@ impl Pipeline {
     }
 
     pub(super) fn fits(self, weights: Format, caps: &Capabilities) -> bool {
-        self.tiling.fits(weights, caps) && self.stages(caps) >= FEWEST_STAGES
+        self.tiling.fits(weights, caps) && self.stages(weights, caps) >= FEWEST_STAGES
     }
 
     /// What `setmaxnreg` must give the consumer warps, out of those of a producer warpgroup: 0 if they have enough beside
@@ -126,24 +126,25 @@ impl Pipeline {
         WARP * (self.tiling.warps() + producer_warps)
     }
 
-    fn stage_bytes(self) -> usize {
+    fn stage_bytes(self, weights: Format) -> usize {
         let tiling = self.tiling;
-        let weights = tiling.warps() * tiling.n_tiles * TILE_STEP_BYTES;
+        let weights = tiling.warps() * tiling.n_tiles * tile_step_bytes(weights);
         tiling.k_warps * tiling.rows() * self.row_step_bytes + weights + MBARRIERS_BYTES
     }
 
     /// As many as fit.
-    pub(crate) fn stages(self, caps: &Capabilities) -> usize {
+    pub(crate) fn stages(self, weights: Format, caps: &Capabilities) -> usize {
         let room = (caps.limits.shared_bytes as usize + RESERVED_SHARED_BYTES) / self.resident_blocks;
-        (room.saturating_sub(RESERVED_SHARED_BYTES + self.other_bytes) / self.stage_bytes()).min(MOST_STAGES)
+        (room.saturating_sub(RESERVED_SHARED_BYTES + self.other_bytes) / self.stage_bytes(weights))
+            .min(MOST_STAGES)
     }
 
     /// The shared memory of all stages.
-    pub(crate) fn stages_bytes(self, caps: &Capabilities) -> usize {
-        self.stages(caps) * self.stage_bytes()
+    pub(crate) fn stages_bytes(self, weights: Format, caps: &Capabilities) -> usize {
+        self.stages(weights, caps) * self.stage_bytes(weights)
     }
 
-    pub(crate) fn shared_bytes(self, caps: &Capabilities) -> usize {
-        self.stages_bytes(caps) + self.other_bytes
+    pub(crate) fn shared_bytes(self, weights: Format, caps: &Capabilities) -> usize {
+        self.stages_bytes(weights, caps) + self.other_bytes
     }
 }

@@ -5,11 +5,9 @@ use std::ops::Range;
 use gpu_core::{Capabilities, Plan, Region, Result, Scratch, SlotId};
 
 use super::problem::Product;
-use crate::codec::launches::{launch_convert, launch_encode};
-use crate::format::BLOCK_BYTES;
-use crate::fp8::launch_rounding;
-use crate::kernels::{Encoded, Type, VALUE_BYTES, VECTOR, items, present};
-use crate::{Activations, BLOCK, Format, Layout, ScaleRule};
+use crate::codec::launches::{Pair, converted};
+use crate::kernels::{Encoded, VALUE_BYTES, VECTOR, items, present, rows_of};
+use crate::{BLOCK, Format, Layout, ScaleRule, rounding};
 
 /// The most scratch that staged A takes in one launch, on a GPU that has no limit on a region's size.
 pub(super) const MOST_STAGED_BYTES: usize = 1 << 30;
@@ -27,20 +25,19 @@ pub(super) struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    /// For a family that multiplies in bf16 or wider. If A is to be quantised to FP8, [`a`](Self::a) is its rounded copy.
+    /// For a family that multiplies in bf16 or wider. It has the weights as they can be read, and [`a`](Self::a) in whole
+    /// blocks, rounded if a launch of its own does that.
     pub(super) fn new(product: &Product, caps: &'a Capabilities) -> Self {
         let mut planner = Self::unrounded(product, caps);
-        if product.activations == Activations::Fp8 && planner.a.bytes > 0 {
-            let rounded = planner.scratch.take(&mut planner.plan, planner.a.bytes as usize);
-            launch_rounding(&mut planner.plan, caps, (planner.a, rounded), product.weights.blocks());
-            planner.a = rounded;
-        }
+        planner.convert_to(product.weights);
+        let (how, a) = ((product.activations, product.weights), (planner.a, product.m));
+        planner.a = rounding::launch(&mut planner.plan, caps, &mut planner.scratch, how, a);
         planner
     }
 
     /// With no launch yet.
     pub(super) fn unrounded(product: &Product, caps: &'a Capabilities) -> Self {
-        let (mut plan, m, format) = (Plan::default(), product.m, product.weights);
+        let (mut plan, m, format) = (Plan::default(), product.m, product.given);
         let a = plan.input("a", (m * format.columns() * VALUE_BYTES) as u64, VECTOR);
         let weights = Encoded::declare(&mut plan, format);
         let c = plan.output("c", (m * format.rows() * VALUE_BYTES) as u64, VALUE_BYTES as u64);
@@ -52,8 +49,7 @@ impl<'a> Planner<'a> {
 
     /// These `rows` of A.
     pub(super) fn a(&self, rows: &Range<usize>) -> Region {
-        let own = items(self.a.slot, rows, self.format.columns() * VALUE_BYTES);
-        own.slot.region(self.a.offset + own.offset, own.bytes)
+        rows_of(self.a, rows, self.format.blocks() * BLOCK * VALUE_BYTES)
     }
 
     /// These `rows` of C.
@@ -63,14 +59,14 @@ impl<'a> Planner<'a> {
 
     /// Has [`weights`](Self::weights) be in `layout`, by converting them into scratch if they are not.
     pub(super) fn convert_weights(&mut self, layout: Layout) -> Result<()> {
-        let wanted = self.format.with_layout(layout)?;
-        if wanted != self.format {
-            let codes = self.scratch.take(&mut self.plan, wanted.codes_bytes());
-            let new = Encoded { codes, scales: self.scratch.take(&mut self.plan, wanted.scales_bytes()) };
-            launch_convert(&mut self.plan, self.caps, (self.weights, self.format), (new, wanted));
-            (self.weights, self.format) = (new, wanted);
-        }
+        self.convert_to(self.format.with_layout(layout)?);
         Ok(())
+    }
+
+    fn convert_to(&mut self, wanted: Format) {
+        self.weights =
+            converted(&mut self.plan, self.caps, &mut self.scratch, (self.weights, self.format), wanted);
+        self.format = wanted;
     }
 
     /// The weights, if they were `given` prepacked and L2 can hold them beside the last call's. A kernel that stages A then
@@ -82,10 +78,8 @@ impl<'a> Planner<'a> {
 
     /// Quantises `a` to plain MXFP4 in `scratch`.
     pub(super) fn quantize(&mut self, scratch: &mut Scratch, a: Region, rule: ScaleRule) -> Encoded {
-        let blocks = a.bytes as usize / (BLOCK * VALUE_BYTES);
-        let codes = scratch.take(&mut self.plan, blocks * BLOCK_BYTES);
-        let quantized = Encoded { codes, scales: scratch.take(&mut self.plan, blocks) };
-        launch_encode(&mut self.plan, self.caps, (a, Type::Bf16), rule, quantized);
-        quantized
+        let pair = Pair::in_scratch(&mut self.plan, scratch, a);
+        pair.launch_encode(&mut self.plan, self.caps, rule.into());
+        pair.matrix
     }
 }

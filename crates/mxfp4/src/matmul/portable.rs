@@ -10,10 +10,10 @@ use kernwright_tuning::Family;
 use super::planner::Planner;
 use super::problem::Product;
 use super::wgsl;
-use crate::codec::launches::QuantizeKernel;
-use crate::fp8::RoundFp8;
-use crate::kernels::{KernelLayout, THREADS, Type, present};
+use crate::codec::launches::{ConvertKernel, QuantizeKernel};
+use crate::kernels::{KernelEncoding, KernelLayout, THREADS, Type, present};
 use crate::portable::{CUDA_SHARED_BYTES, CUDA_SIDE};
+use crate::rounding;
 
 gpu_core::arguments! {
     struct MultiplyArguments {
@@ -22,17 +22,21 @@ gpu_core::arguments! {
         a_scales: Option<Region> as { cuda: "const u8" },
         codes: Option<Region> as { cuda: "const u16" },
         scales: Option<Region> as { cuda: "const u8" },
+        tensor_scales: Option<Region> as { cuda: "const float" },
         bias: Option<Region> as { cuda: "const u16" },
         c: Region as { cuda: "u16" },
         m: usize,
         n: usize,
         k_blocks: usize,
+        /// The bits of an f32 that multiplies the tensor scales.
+        input_scale: u32,
     }
 }
 
 gpu_core::kernel! {
     struct Multiply {
         a_type: Type = Type::Bf16,
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
         layout: KernelLayout = KernelLayout::Plain,
         /// Whether A is plain MXFP4.
         quantized: bool = true,
@@ -57,8 +61,12 @@ impl Family<Product> for Portable {
     }
 
     fn kernels() -> Vec<&'static Declaration> {
-        [vec![QuantizeKernel::DECLARATION, RoundFp8::DECLARATION, Multiply::DECLARATION], wgsl::kernels()]
-            .concat()
+        [
+            vec![QuantizeKernel::DECLARATION, ConvertKernel::DECLARATION, Multiply::DECLARATION],
+            rounding::KERNELS.into(),
+            wgsl::kernels(),
+        ]
+        .concat()
     }
 
     fn kind(&self, _: &Product, _: &Capabilities) -> &'static str {
@@ -79,6 +87,7 @@ impl Family<Product> for Portable {
         let quantized = a.zip(activations.rule()).map(|(a, rule)| planner.quantize(&mut scratch, a, rule));
         let kernel = Multiply {
             a_type: activations.a_type(),
+            encoding: weights.encoding().into(),
             layout: weights.layout().into(),
             quantized: quantized.is_some(),
             shared_bytes: CUDA_SHARED_BYTES,
@@ -88,6 +97,8 @@ impl Family<Product> for Portable {
             a_scales: quantized.map(|a| a.scales),
             codes: present(planner.weights.codes),
             scales: present(planner.weights.scales),
+            tensor_scales: planner.weights.tensor_scales,
+            input_scale: activations.input_scale(),
             bias: planner.bias,
             c: planner.c(&(0..m)),
             m,

@@ -8,7 +8,7 @@ use super::problem::Problem;
 use crate::MatrixView;
 use crate::ladder::{Ladder, Rung};
 
-/// A multiplication by MXFP4 weights, compiled for a range of M on one device.
+/// A multiplication by 4-bit weights, compiled for a range of M on one device.
 ///
 /// A run compiles nothing and never waits, and serves any weights of the format. Runs that may be in
 /// flight together need their own scratch, unless they are on the same stream.
@@ -85,8 +85,8 @@ impl<B: Backend> Matmul<B> {
         let candidate = self.candidate(m).ok_or_else(|| {
             Error::InvalidArgument(format!("this multiplication was prepared for {rows:?} rows, not {m}"))
         })?;
-        let weights = weights.expect(self.problem.weights)?;
+        let [codes, scales, tensor_scales] = weights.expect(self.problem.weights)?.views();
         let plan = || unchecked_plan(&self.problem, m, self.ladder.backend().capabilities(), candidate);
-        self.ladder.run(stream, m, plan, &[a, weights.codes, weights.scales, c, scratch, bias.unwrap_or(a)])
+        self.ladder.run(stream, m, plan, &[a, codes, scales, tensor_scales, c, scratch, bias.unwrap_or(a)])
     }
 }

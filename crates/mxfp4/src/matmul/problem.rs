@@ -7,7 +7,7 @@ use gpu_core::{Capabilities, Result, require};
 
 use super::rates::Rates;
 use crate::format::addressable;
-use crate::{Activations, Format};
+use crate::{Activations, Encoding, Format, rounding};
 
 /// A multiplication of row-major A `[M, K]` by the transpose of weights `[N, K]`, giving row-major C `[M, N]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,12 +46,20 @@ impl Problem {
         let (n, k) = (self.weights.rows(), self.weights.columns());
         require!(self.weights.experts() == 1, "a stack of {} needs a grouped multiplication", self.weights);
         require!(addressable(m, n.max(k)), "{m} rows by weights of {n} x {k} are more than can be addressed");
-        Ok(())
+        self.activations.check(self.weights)
     }
 
     pub(super) fn at(&self, m: usize, caps: &Capabilities) -> Product {
-        let Self { weights, activations, bias: biased, .. } = *self;
-        Product { m, most_rows: *self.rows.end(), weights, activations, biased, rates: Rates::of(caps) }
+        let Self { weights: given, activations, bias: biased, .. } = *self;
+        Product {
+            m,
+            most_rows: *self.rows.end(),
+            weights: given.as_read(),
+            given,
+            activations,
+            biased,
+            rates: Rates::of(caps),
+        }
     }
 }
 
@@ -61,7 +69,10 @@ pub(super) struct Product {
     pub(super) m: usize,
     /// The largest M that the same kernels may have to serve.
     pub(super) most_rows: usize,
+    /// As the kernels can read them.
     pub(super) weights: Format,
+    /// As the caller has them.
+    pub(super) given: Format,
     pub(super) activations: Activations,
     pub(super) biased: bool,
     /// What estimates go by.
@@ -75,18 +86,24 @@ impl Product {
             + self.m as f64 * self.weights.columns() as f64 / self.rates.staged_values_per_us
     }
 
-    /// What W4A8 adds to a family that multiplies in bf16.
+    /// What rounding and padding A add to a family that multiplies in bf16.
     pub(super) fn rounding_microseconds(&self) -> f64 {
-        if self.activations == Activations::Fp8 {
-            self.rates.fp8_rounding_launch + self.staging_microseconds()
-        } else {
-            0.0
-        }
+        rounding::launches(self.activations, self.weights) as f64
+            * (self.rates.fp8_rounding_launch + self.staging_microseconds())
+    }
+
+    pub(super) fn is_in_mxfp4(&self) -> bool {
+        self.weights.encoding() == Encoding::Mxfp4
+    }
+
+    /// Whether both operands are MXFP4, as FP4 tensor cores take them.
+    pub(super) fn is_all_mxfp4(&self) -> bool {
+        self.is_in_mxfp4() && self.activations.is_quantized()
     }
 }
 
 impl fmt::Display for Product {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.weights.fmt(f)
+        self.given.fmt(f)
     }
 }

@@ -144,7 +144,7 @@ impl Family<Product> for Tcgen05 {
         let (weights, steps) = (product.weights, product.weights.steps());
         caps.has(MatrixUnit::Tcgen05)
             && caps.features.tensor_maps
-            && product.activations.is_quantized()
+            && product.is_all_mxfp4()
             // TMA's coordinates are 32 bits.
             && weights.rows().max(weights.columns()) <= i32::MAX as usize / 2
             && self.cluster <= caps.limits.cluster as usize

@@ -5,14 +5,13 @@ use std::fmt;
 use gpu_core::{ArtifactFormat, Capabilities};
 
 use crate::Format;
+use crate::format::{BLOCK_BYTES, STEP_BLOCKS};
 
 pub(crate) const WARP: usize = 32;
 /// The rows of the weights in an MMA tile.
 pub(crate) const TILE_N: usize = 16;
 /// The rows of A in an MMA tile.
 pub(crate) const TILE_M: usize = 8;
-/// One step of a tile of weights, with its scales.
-pub(crate) const TILE_STEP_BYTES: usize = 1088;
 /// One step of a row of A, in bf16.
 pub(crate) const ROW_STEP_BYTES: usize = 256;
 /// The f32 sums of an MMA tile.
@@ -23,6 +22,11 @@ pub(crate) const RESERVED_SHARED_BYTES: usize = 1024;
 pub(crate) const BASE_REGISTERS: usize = 56;
 /// An mbarrier, padded to a vector.
 const MBARRIER_BYTES: usize = 16;
+
+/// One step of a tile of such `weights`, with its scales.
+pub(crate) fn tile_step_bytes(weights: Format) -> usize {
+    TILE_N * STEP_BLOCKS * (BLOCK_BYTES + weights.encoding().block_spans())
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Tiling {

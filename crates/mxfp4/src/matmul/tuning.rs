@@ -13,7 +13,7 @@ use super::problem::Problem;
 use crate::kernels::VALUE_BYTES;
 use crate::ladder::Rung;
 use crate::memory::collect;
-use crate::{Activations, DeviceMatrix, Element, Format, Matrix, Options, host, trial};
+use crate::{Activations, DeviceMatrix, Element, Format, Matrix, Options, TensorScale, host, trial};
 
 /// The M that reproducible runs are planned for.
 const NOMINAL_ROWS: usize = 64;
@@ -65,6 +65,9 @@ impl Tuning {
     /// The tuning of `m` rows by such `weights`, which serves the values of M near it too.
     pub fn new(m: usize, weights: Format, activations: Activations) -> Self {
         let m = tuned_rows(m);
+        // A given scale costs the same, but would spoil the trial's exact sums.
+        let activations =
+            activations.given_scale().map_or(activations, |_| Activations::Nvfp4(TensorScale::MEASURED));
         Self { problem: Problem::new(m..=m, weights).with_activations(activations), m }
     }
 
@@ -107,7 +110,10 @@ impl<B: Backend> Tunable<B> for Tuning {
     fn subject(&self, caps: &Capabilities) -> Subject<'_> {
         let Problem { weights, activations, .. } = self.problem;
         Subject::new(Self::space(), &[self.m, weights.rows(), weights.columns()])
-            .with_settings(format!("{}, {:?}", activations.setting(), weights.layout()).to_lowercase())
+            .with_settings(
+                format!("{}, {:?}{}", activations.setting(), weights.layout(), weights.encoding().setting())
+                    .to_lowercase(),
+            )
             .with_shortlist(
                 candidates(&self.problem, self.m, caps).iter().map(|candidate| candidate.0).collect(),
             )
@@ -130,10 +136,9 @@ impl<B: Backend> Tunable<B> for Tuning {
         let a = Buffer::new(backend, (m * k * VALUE_BYTES) as u64)?;
         let c = Buffer::new(backend, (m * n * VALUE_BYTES) as u64)?;
         // Small integers times halves add up exactly in any order, so every candidate must give the same bits.
-        const UNIT_SCALE: u8 = 127;
         let mut random = fastrand::Rng::with_seed(0);
         let rows = collect(SAMPLE_ROWS * k, std::iter::repeat_with(|| f32::from(random.i8(-4..=4))))?;
-        let weights = trial::weights(format, UNIT_SCALE, &mut random)?;
+        let weights = trial::weights(format, 0, &mut random)?;
         let (rows, expected) = match self.problem.activations {
             Activations::F16 => self.sample::<f16>(&rows, &weights)?,
             _ => self.sample::<bf16>(&rows, &weights)?,

@@ -15,7 +15,7 @@ use super::tiling::{ROW_STEP_BYTES, Tiling};
 use super::wgmma_estimate::{self, Costs};
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
-use crate::kernels::{Type, multiprocessors};
+use crate::kernels::{KernelEncoding, Type, multiprocessors};
 
 const STAGING_THREADS: usize = 128;
 /// Four threads stage a step of a row.
@@ -35,8 +35,9 @@ gpu_core::arguments! {
         /// The rows of A that a block multiplies.
         tile_rows: usize,
         scale_carry: u32,
-        /// The size of `scales`.
-        prefetched_blocks: usize,
+        /// The sizes of `codes` and `scales`.
+        prefetched_codes: usize,
+        prefetched_scales: usize,
     }
 }
 
@@ -55,11 +56,14 @@ gpu_core::arguments! {
         staged: Region as { cuda: "const char" },
         codes: Region as { cuda: "const char" },
         scales: Region as { cuda: "const char" },
+        tensor_scales: Option<Region> as { cuda: "const float" },
         bias: Option<Region> as { cuda: "const u16" },
         c: Region as { cuda: "u16" },
         m: usize,
         n: usize,
         k_blocks: usize,
+        /// The bits of an f32 that multiplies the tensor scales.
+        input_scale: u32,
         /// The steps of K that a block takes.
         split_steps: usize,
         /// Where in shared memory the partial sums go.
@@ -74,6 +78,7 @@ gpu_core::kernel! {
         n_warps: usize = 8,
         k_warps: usize = 1,
         cluster: usize = 1,
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
         a_type: Type = Type::Bf16,
         biased: bool = false,
         stages: usize = 3,
@@ -117,7 +122,7 @@ impl Family<Product> for Wgmma {
         let (rates, staging) =
             (&product.rates, product.rounding_microseconds() + product.staging_microseconds());
         let costs = Costs {
-            widen: rates.wgmma_widen,
+            widen: rates.wgmma_widen * product.weights.encoding().traits().widening,
             product: rates.wgmma_product,
             round_latency: rates.wgmma_round_latency,
             is_persistent: false,
@@ -138,10 +143,11 @@ impl Family<Product> for Wgmma {
             n_warps,
             k_warps,
             cluster,
+            encoding: weights.encoding().into(),
             a_type: activations.a_type(),
             biased: product.biased,
-            stages: pipeline.stages(caps),
-            stages_bytes: pipeline.stages_bytes(caps),
+            stages: pipeline.stages(weights, caps),
+            stages_bytes: pipeline.stages_bytes(weights, caps),
             resident_blocks: pipeline.resident_blocks,
             consumer_registers: pipeline.consumer_registers().unwrap_or(0),
         };
@@ -162,7 +168,8 @@ impl Family<Product> for Wgmma {
                 k_blocks: weights.blocks(),
                 tile_rows: tiling.rows(),
                 scale_carry: activations.scale_carry(),
-                prefetched_blocks: prefetched.map_or(0, |weights| weights.scales.bytes as usize),
+                prefetched_codes: prefetched.map_or(0, |weights| weights.codes.bytes as usize),
+                prefetched_scales: prefetched.map_or(0, |weights| weights.scales.bytes as usize),
             };
             let blocks = (STEP_THREADS * m * weights.steps()).div_ceil(STAGING_THREADS);
             let blocks = blocks.clamp(multiprocessors(caps), MOST_STAGING_BLOCKS * multiprocessors(caps));
@@ -172,16 +179,18 @@ impl Family<Product> for Wgmma {
                 staged,
                 codes: planner.weights.codes,
                 scales: planner.weights.scales,
+                tensor_scales: planner.weights.tensor_scales,
+                input_scale: activations.input_scale(),
                 bias: planner.bias,
                 c: planner.c(&rows),
                 m,
                 n: weights.rows(),
                 k_blocks: weights.blocks(),
                 split_steps: tiling.split_steps(weights),
-                reduction_offset: pipeline.stages_bytes(caps),
+                reduction_offset: pipeline.stages_bytes(weights, caps),
             };
             let launch = planner.plan.call(multiply.on(caps), arguments, grid, pipeline.threads());
-            launch.shared(pipeline.shared_bytes(caps)).cluster = cluster as u32;
+            launch.shared(pipeline.shared_bytes(weights, caps)).cluster = cluster as u32;
             launch.dependent = true;
         }
         Ok(planner.plan)

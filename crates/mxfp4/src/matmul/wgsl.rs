@@ -9,7 +9,7 @@ use kernwright_kernels_wgsl as wgsl;
 
 use super::planner::Planner;
 use super::problem::Product;
-use crate::kernels::{KernelLayout, Type, VALUE_BYTES, VECTOR, bands, most_items, present};
+use crate::kernels::{KernelEncoding, KernelLayout, Type, VALUE_BYTES, VECTOR, bands, most_items, present};
 use crate::portable::{
     STAGED_BLOCK_BYTES, Stage, WGSL_COLUMNS, WGSL_ROWS, WGSL_THREADS, expect_short_products, launch_stage,
 };
@@ -23,12 +23,15 @@ gpu_core::arguments! {
         /// They are absent if K is 0.
         codes: Option<Region> as { wgsl: "vec4u" },
         scales: Option<Region> as { wgsl: "u32" },
+        tensor_scales: Option<Region> as { wgsl: "u32" },
         bias: Option<Region> as { wgsl: "u32" },
         c: Region as { wgsl: "atomic<u32>" },
         m: usize,
         /// The rows of the weights in this band.
         n: usize,
         k_blocks: usize,
+        /// The bits of an f32 that multiplies the tensor scales.
+        input_scale: u32,
         /// The elements from one row of C to the next.
         c_stride: usize,
     }
@@ -37,6 +40,7 @@ gpu_core::arguments! {
 gpu_core::kernel! {
     struct Multiply {
         c_type: Type = Type::Bf16,
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
         layout: KernelLayout = KernelLayout::Prepacked,
     }
     entry: "mxfp4_multiply",
@@ -76,7 +80,11 @@ pub(super) fn plan(product: &Product, caps: &Capabilities) -> Result<Plan> {
     let Product { weights, activations, .. } = *product;
     let (mut planner, k_blocks) = (Planner::new(product, caps), weights.blocks());
     expect_short_products(caps, k_blocks)?;
-    let multiply = Multiply { c_type: activations.a_type(), layout: weights.layout().into() };
+    let multiply = Multiply {
+        c_type: activations.a_type(),
+        encoding: weights.encoding().into(),
+        layout: weights.layout().into(),
+    };
     for rows in row_pieces(product, (WGSL_ROWS, WGSL_COLUMNS), caps) {
         let (m, a, mut scratch) = (rows.len(), planner.a(&rows), planner.scratch);
         // Even with K = 0, wgpu binds no less than one vector.
@@ -89,6 +97,8 @@ pub(super) fn plan(product: &Product, caps: &Capabilities) -> Result<Plan> {
                 staged,
                 codes: present(own.codes),
                 scales: present(own.scales),
+                tensor_scales: own.tensor_scales,
+                input_scale: activations.input_scale(),
                 bias: planner.bias.map(|bias| from_column(bias, &band)),
                 c: from_column(planner.c(&rows), &band),
                 m,

@@ -3,6 +3,7 @@
 
 #if !SPECIALISED
 #include "../../editor.cuh"
+#define ENCODING 0
 #define A_TYPE 0
 // Whether this is the first product, with SwiGLU.
 #define GATED 1
@@ -12,22 +13,28 @@
 
 #include "../../common.cuh"
 
+enum KernelEncoding : i64 { MXFP4 = 0, NVFP4 = 1 };
+
 struct EpilogueScalars {
     i64 bias_type;
     // SwiGLU's alpha, as the bits of an f32.
     i64 alpha;
     // And its limit.
     i64 limit;
+    // And what multiplies the tensor scales.
+    i64 input_scale;
 };
 
 struct Arguments {
     Region<const uint4> a;
     Region<const uint4> codes;
     Region<const uint4> scales;
+    Region<const float> tensor_scales;
     Region<const char> bias;
     Region<char> c;
     Region<const u32> ids;
     Region<const char> gates;
+    i64 has_tensor_scales;
     i64 has_bias;
     i64 n;
     i64 k_blocks;

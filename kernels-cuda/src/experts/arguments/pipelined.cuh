@@ -10,6 +10,7 @@
 #define RESIDENT_BLOCKS 1
 // What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
 #define CONSUMER_REGISTERS 232
+#define ENCODING 0
 #define A_TYPE 0
 // Whether SwiGLU is applied.
 #define GATED 1
@@ -20,12 +21,16 @@
 
 #include "../../experts/groups.cuh"
 
+enum KernelEncoding : i64 { MXFP4 = 0, NVFP4 = 1 };
+
 struct EpilogueScalars {
     i64 bias_type;
     // SwiGLU's alpha, as the bits of an f32.
     i64 alpha;
     // And its limit.
     i64 limit;
+    // And what multiplies the tensor scales.
+    i64 input_scale;
 };
 
 struct Arguments {
@@ -33,6 +38,7 @@ struct Arguments {
     Region<const char> a;
     Region<const char> codes;
     Region<const char> scales;
+    Region<const float> tensor_scales;
     Region<const char> bias;
     Region<char> c;
     // The groups, and then the order.
@@ -40,6 +46,7 @@ struct Arguments {
     i64 has_a;
     i64 has_codes;
     i64 has_scales;
+    i64 has_tensor_scales;
     i64 has_bias;
     i64 n;
     i64 k_blocks;

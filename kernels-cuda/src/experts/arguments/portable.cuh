@@ -4,6 +4,7 @@
 #if !SPECIALISED
 #include "../../editor.cuh"
 #define A_TYPE 0
+#define ENCODING 0
 #define LAYOUT 0
 // Whether SwiGLU is applied.
 #define GATED 1
@@ -13,6 +14,8 @@
 
 #include "../../experts/groups.cuh"
 
+enum KernelEncoding : i64 { MXFP4 = 0, NVFP4 = 1 };
+
 enum KernelLayout : i64 { PLAIN = 0, AITER = 1, NVIDIA = 2, PREPACKED = 3 };
 
 struct EpilogueScalars {
@@ -21,6 +24,8 @@ struct EpilogueScalars {
     i64 alpha;
     // And its limit.
     i64 limit;
+    // And what multiplies the tensor scales.
+    i64 input_scale;
 };
 
 struct Arguments {
@@ -28,6 +33,7 @@ struct Arguments {
     Region<const char> a;
     Region<const char> codes;
     Region<const char> scales;
+    Region<const float> tensor_scales;
     Region<const char> bias;
     Region<char> c;
     // The groups, and then the order.
@@ -35,6 +41,7 @@ struct Arguments {
     i64 has_a;
     i64 has_codes;
     i64 has_scales;
+    i64 has_tensor_scales;
     i64 has_bias;
     i64 n;
     i64 k_blocks;

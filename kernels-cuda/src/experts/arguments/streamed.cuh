@@ -7,6 +7,7 @@
 #define M_TILES 1
 #define N_WARPS 4
 #define K_WARPS 2
+#define ENCODING 0
 #define LAYOUT 3
 #define A_TYPE 0
 // Whether SwiGLU is applied.
@@ -16,6 +17,8 @@
 
 #include "../../experts/groups.cuh"
 
+enum KernelEncoding : i64 { MXFP4 = 0, NVFP4 = 1 };
+
 enum KernelLayout : i64 { PLAIN = 0, AITER = 1, NVIDIA = 2, PREPACKED = 3 };
 
 struct EpilogueScalars {
@@ -24,6 +27,8 @@ struct EpilogueScalars {
     i64 alpha;
     // And its limit.
     i64 limit;
+    // And what multiplies the tensor scales.
+    i64 input_scale;
 };
 
 struct Arguments {
@@ -31,6 +36,7 @@ struct Arguments {
     Region<const char> a;
     Region<const char> codes;
     Region<const char> scales;
+    Region<const float> tensor_scales;
     Region<const char> bias;
     Region<char> c;
     // The groups, and then the order.
@@ -38,6 +44,7 @@ struct Arguments {
     i64 has_a;
     i64 has_codes;
     i64 has_scales;
+    i64 has_tensor_scales;
     i64 has_bias;
     i64 n;
     i64 k_blocks;

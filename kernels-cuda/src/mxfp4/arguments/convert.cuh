@@ -3,9 +3,12 @@
 
 #if !SPECIALISED
 #include "../../editor.cuh"
+#define ENCODING 0
 #endif
 
 #include "../../common.cuh"
+
+enum KernelEncoding : i64 { MXFP4 = 0, NVFP4 = 1 };
 
 enum KernelLayout : i64 { PLAIN = 0, AITER = 1, NVIDIA = 2, PREPACKED = 3 };
 
@@ -15,12 +18,16 @@ struct Arguments {
     Region<uint4> new_codes;
     // In WGSL, four invocations share each word.
     Region<u8> new_scales;
+    Region<const u32> tensor_scales;
+    Region<u32> new_tensor_scales;
+    i64 has_tensor_scales;
+    i64 has_new_tensor_scales;
     i64 rows;
-    i64 k_blocks;
+    i64 k_spans;
     KernelLayout old_layout;
     KernelLayout new_layout;
     // The rows that the new scales have room for.
     i64 padded_rows;
-    // And their blocks.
-    i64 padded_blocks;
+    // And their spans.
+    i64 padded_spans;
 };

@@ -8,6 +8,7 @@
 #define N_WARPS 8
 #define K_WARPS 1
 #define CLUSTER 1
+#define ENCODING 0
 #define A_TYPE 0
 #define BIASED 0
 #define STAGES 3
@@ -19,17 +20,23 @@
 
 #include "../../mxfp4/direct_operands.cuh"
 
+enum KernelEncoding : i64 { MXFP4 = 0, NVFP4 = 1 };
+
 struct Arguments {
     // Its bytes, in tiles of one K-slice.
     TensorMap a;
     Region<const char> codes;
     Region<const char> scales;
+    Region<const float> tensor_scales;
     Region<const u16> bias;
     Region<u16> c;
+    i64 has_tensor_scales;
     i64 has_bias;
     i64 m;
     i64 n;
     i64 k_blocks;
+    // The bits of an f32 that multiplies the tensor scales.
+    i64 input_scale;
     // The steps of K that a block takes.
     i64 split_steps;
     // Where in shared memory the partial sums go.

@@ -17,6 +17,8 @@
 
 #include "../../common.cuh"
 
+enum KernelEncoding : i64 { MXFP4 = 0, NVFP4 = 1 };
+
 struct Arguments {
     Region<const char> staged;
     Region<const int> row_exponents;

@@ -21,6 +21,7 @@ struct Arguments {
     i64 k_blocks;
     // The rows of A that a block multiplies.
     i64 tile_rows;
-    // The size of `scales`.
-    i64 prefetched_blocks;
+    // The sizes of `codes` and `scales`.
+    i64 prefetched_codes;
+    i64 prefetched_scales;
 };

@@ -22,6 +22,7 @@ struct Arguments {
     // The rows of A that a block multiplies.
     i64 tile_rows;
     i64 scale_carry;
-    // The size of `scales`.
-    i64 prefetched_blocks;
+    // The sizes of `codes` and `scales`.
+    i64 prefetched_codes;
+    i64 prefetched_scales;
 };
