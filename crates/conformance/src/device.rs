@@ -2,7 +2,7 @@
 
 use gpu_core::{Backend, Capabilities, ElementType};
 use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem, Routed};
-use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
+use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, Quantizer};
 use kernwright_qr as qr;
 use kernwright_tuning::{Mode, Space, Trust, Tunable, Tuner};
 
@@ -80,9 +80,9 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         values: &[u8],
         element: ElementType,
         [rows, k]: [usize; 2],
-        rule: ScaleRule,
+        quantizer: Quantizer,
     ) -> Checked<Matrix<'static>> {
-        let quantize = mxfp4::Quantize::prepare(self.0, rows, k, element, rule)?;
+        let quantize = mxfp4::Quantize::prepare_to(self.0, rows, k, element, quantizer)?;
         let (input, output) = (self.0.input("values", values, 16)?, self.0.matrix_output(quantize.format())?);
         quantize.run(&mut self.0.stream(), rows, input.view()?, output.view()?)?;
         input.expect_unchanged(values)?;
@@ -93,7 +93,8 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         let (rows, k) = (matrix.format().rows(), matrix.format().columns());
         let (input, output) =
             (self.0.matrix_input(matrix, true)?, self.0.output("values", rows * k * element.bytes(), 16)?);
-        let dequantize = mxfp4::Dequantize::prepare(self.0, rows, k, element)?;
+        let dequantize =
+            mxfp4::Dequantize::prepare_from(self.0, matrix.format().encoding(), rows, k, element)?;
         dequantize.run(&mut self.0.stream(), rows, input.view()?, output.view()?)?;
         output.content()
     }

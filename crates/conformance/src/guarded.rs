@@ -36,7 +36,8 @@ pub(crate) trait Guard: Backend {
         let scales_skew = if matrix.format().layout() == Layout::Prepacked { 16 } else { 1 };
         let codes = self.input("codes", matrix.codes(), 16 * usize::from(skewed))?;
         let scales = self.input("scales", matrix.scales(), scales_skew * usize::from(skewed))?;
-        Ok(GuardedMatrix { format: matrix.format(), codes, scales })
+        let tensor_scales = self.input("tensor scales", matrix.tensor_scales(), 4 * usize::from(skewed))?;
+        Ok(GuardedMatrix { format: matrix.format(), codes, scales, tensor_scales })
     }
 
     fn stack(&self, stack: &Stack, element: Option<ElementType>) -> Checked<GuardedStack<Self>> {
@@ -50,7 +51,8 @@ pub(crate) trait Guard: Backend {
             self.output("codes", format.codes_bytes(), 16)?,
             self.output("scales", format.scales_bytes(), 1)?,
         );
-        Ok(GuardedMatrix { format, codes, scales })
+        let tensor_scales = self.output("tensor scales", size_of::<f32>() * format.tensor_scales(), 4)?;
+        Ok(GuardedMatrix { format, codes, scales, tensor_scales })
     }
 }
 
@@ -85,15 +87,18 @@ pub(crate) struct GuardedMatrix<B: Backend> {
     format: Format,
     codes: Guarded<B>,
     scales: Guarded<B>,
+    tensor_scales: Guarded<B>,
 }
 
 impl<B: Backend> GuardedMatrix<B> {
     pub(crate) fn view(&self) -> Checked<MatrixView<'_, B>> {
-        Ok(MatrixView::new(self.codes.view()?, self.scales.view()?))
+        let tensor_scales = self.format.encoding().has_tensor_scales().then_some(self.tensor_scales.view()?);
+        Ok(MatrixView::new(self.codes.view()?, self.scales.view()?).with_tensor_scales(tensor_scales))
     }
 
     pub(crate) fn content(&self) -> Checked<Matrix<'static>> {
-        Ok(Matrix::new(self.format, self.codes.content::<u8>()?, self.scales.content::<u8>()?)?)
+        let matrix = Matrix::new(self.format, self.codes.content::<u8>()?, self.scales.content::<u8>()?)?;
+        Ok(matrix.with_tensor_scales(&self.tensor_scales.content()?)?)
     }
 }
 

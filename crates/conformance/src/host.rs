@@ -4,7 +4,7 @@ use bytemuck::{cast_slice, cast_vec, pod_collect_to_vec};
 use gpu_core::ElementType;
 use half::{bf16, f16};
 use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem, Projection, Routed};
-use kernwright_mxfp4::{self as mxfp4, Activations, Layout, Matrix, ScaleRule};
+use kernwright_mxfp4::{self as mxfp4, Activations, Layout, Matrix, Quantizer};
 use kernwright_qr as qr;
 
 use crate::dense_operation::DenseOperation;
@@ -42,12 +42,16 @@ impl Target for OnHost {
         values: &[u8],
         element: ElementType,
         [rows, k]: [usize; 2],
-        rule: ScaleRule,
+        quantizer: Quantizer,
     ) -> Checked<Matrix<'static>> {
         Ok(match element {
-            ElementType::Bf16 => mxfp4::host::quantize::<bf16>(&pod_collect_to_vec(values), rows, k, rule),
-            ElementType::F16 => mxfp4::host::quantize::<f16>(&pod_collect_to_vec(values), rows, k, rule),
-            _ => mxfp4::host::quantize::<f32>(&pod_collect_to_vec(values), rows, k, rule),
+            ElementType::Bf16 => {
+                mxfp4::host::quantize_to::<bf16>(&pod_collect_to_vec(values), rows, k, quantizer)
+            }
+            ElementType::F16 => {
+                mxfp4::host::quantize_to::<f16>(&pod_collect_to_vec(values), rows, k, quantizer)
+            }
+            _ => mxfp4::host::quantize_to::<f32>(&pod_collect_to_vec(values), rows, k, quantizer),
         }?)
     }
 

@@ -2,7 +2,7 @@
 
 use gpu_core::{Capabilities, ElementType, Kernel};
 use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem};
-use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
+use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, Quantizer};
 use kernwright_qr as qr;
 
 use crate::collector::Collector;
@@ -45,9 +45,9 @@ impl Target for Rehearsal<'_> {
         _: &[u8],
         element: ElementType,
         shape: [usize; 2],
-        rule: ScaleRule,
+        quantizer: Quantizer,
     ) -> Checked<Matrix<'static>> {
-        self.0.quantize(&[], element, shape, rule)
+        self.0.quantize(&[], element, shape, quantizer)
     }
 
     fn dequantize(&self, matrix: &Matrix<'_>, element: ElementType) -> Checked<Vec<u8>> {

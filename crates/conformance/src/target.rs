@@ -2,7 +2,7 @@
 
 use gpu_core::ElementType;
 use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem};
-use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, ScaleRule};
+use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, Quantizer};
 use kernwright_qr as qr;
 
 use crate::dense_operation::DenseOperation;
@@ -45,7 +45,7 @@ pub(crate) trait Target: Sync {
         values: &[u8],
         element: ElementType,
         shape: [usize; 2],
-        rule: ScaleRule,
+        quantizer: Quantizer,
     ) -> Checked<Matrix<'static>>;
 
     fn dequantize(&self, matrix: &Matrix<'_>, element: ElementType) -> Checked<Vec<u8>>;

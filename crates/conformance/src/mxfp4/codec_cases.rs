@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use gpu_core::ElementType::{self, Bf16, F16, F32};
-use kernwright_mxfp4::{Format, Layout, Matrix, ScaleRule};
+use kernwright_mxfp4::{Encoding, Format, Layout, Matrix, ScaleRule};
 use proptest::prelude::*;
 
 use super::reference;
@@ -11,7 +11,7 @@ use crate::suite::{Checked, Grade, Outcome, Suite, ensure, expect_same};
 use crate::target::Target;
 use crate::values::{POISON, decode, encode};
 
-const TYPES: [ElementType; 3] = [Bf16, F16, F32];
+pub(super) const TYPES: [ElementType; 3] = [Bf16, F16, F32];
 
 /// A name and type, the start of a block whose rest is zero, and its scale and first codes under "even".
 type Vector = (&'static str, ElementType, &'static [f32], u8, &'static [u8]);
@@ -41,7 +41,8 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         suite.case(&format!("mxfp4/quantize/{name}"), || {
             let block: Vec<_> = (0..32).map(|k| start.get(k).map_or(0.0, |&x| f64::from(x))).collect();
             let expected: Vec<_> = (0..16).map(|byte| codes.get(byte).copied().unwrap_or(0)).collect();
-            let found = target.quantize(&encode(&block, element), element, [1, 32], ScaleRule::Even)?;
+            let found =
+                target.quantize(&encode(&block, element), element, [1, 32], ScaleRule::Even.into())?;
             expect_matrix(&found, &expected, &[scale])
         });
     }
@@ -67,7 +68,8 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     let large = suite.wants(Grade::Large).then_some([4099, 8192 + 32]);
     for [rows, k] in [[0, 64], [3, 0], [7, 96]].into_iter().chain(large) {
         suite.case(&format!("mxfp4/round trip/{rows}x{k}"), || {
-            let found = target.quantize(cast_slice(&normal(rows * k, 1)), F32, [rows, k], ScaleRule::Even)?;
+            let found =
+                target.quantize(cast_slice(&normal(rows * k, 1)), F32, [rows, k], ScaleRule::Even.into())?;
             let values: Vec<_> = normal(rows * k, 1).into_iter().map(f64::from).collect();
             let (codes, scales) = reference::quantize(&values, ScaleRule::Even);
             expect_matrix(&found, &codes, &scales)?;
@@ -79,7 +81,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         });
     }
     for [rows, k] in [[16, 64], [48, 320], [272, 2880], [1, 32], [131, 160]] {
-        layouts(suite, target, rows, k);
+        layouts(suite, target, Encoding::Mxfp4, [rows, k]);
     }
     let strategy = (
         1..20usize,
@@ -116,7 +118,7 @@ pub(super) fn every_value(element: ElementType) -> Vec<u8> {
     nudged.into_iter().flatten().flat_map(u32::to_ne_bytes).collect()
 }
 
-fn expect_matrix(found: &Matrix<'_>, codes: &[u8], scales: &[u8]) -> Checked {
+pub(super) fn expect_matrix(found: &Matrix<'_>, codes: &[u8], scales: &[u8]) -> Checked {
     expect_same("scales", found.scales(), scales)?;
     expect_same("codes", found.codes(), codes)
 }
@@ -130,7 +132,7 @@ fn expect_quantized(
 ) -> Checked {
     let values = decode(bytes, element);
     let (codes, scales) = reference::quantize(&values, rule);
-    expect_matrix(&target.quantize(bytes, element, [values.len() / k, k], rule)?, &codes, &scales)
+    expect_matrix(&target.quantize(bytes, element, [values.len() / k, k], rule.into())?, &codes, &scales)
 }
 
 fn expect_dequantized(
@@ -141,11 +143,20 @@ fn expect_dequantized(
     element: ElementType,
 ) -> Checked {
     let matrix = Matrix::new(Format::new(32 * scales.len() / k, k, Layout::Plain)?, codes, scales)?;
+    expect_values(target, &matrix, element, &reference::dequantize(codes, scales))
+}
+
+/// Any NaN stands for any other.
+pub(super) fn expect_values(
+    target: &dyn Target,
+    matrix: &Matrix<'_>,
+    element: ElementType,
+    expected: &[f64],
+) -> Checked {
     let bits = |bytes: &[u8]| -> Vec<_> {
         decode(bytes, element).into_iter().map(|x| (!x.is_nan()).then_some(x.to_bits())).collect()
     };
-    let expected = encode(&reference::dequantize(codes, scales), element);
-    expect_same("values", &bits(&target.dequantize(&matrix, element)?), &bits(&expected))
+    expect_same("values", &bits(&target.dequantize(matrix, element)?), &bits(&encode(expected, element)))
 }
 
 fn as_aiter(target: &dyn Target) -> Checked {
@@ -155,22 +166,27 @@ fn as_aiter(target: &dyn Target) -> Checked {
     let file = file.map_err(unreadable)?;
     let tensor = |name| file.tensor(name).map_err(unreadable);
     let (input, codes, scales) = (tensor("input")?, tensor("codes")?, tensor("scales")?);
-    let found = target.quantize(input.data(), Bf16, [input.shape()[0], input.shape()[1]], ScaleRule::Even)?;
+    let found =
+        target.quantize(input.data(), Bf16, [input.shape()[0], input.shape()[1]], ScaleRule::Even.into())?;
     expect_matrix(&found, codes.data(), scales.data())?;
     // The reference must agree with aiter too, or the other cases prove less.
     expect_quantized(target, input.data(), Bf16, input.shape()[1], ScaleRule::Even)
 }
 
 /// From every layout that holds the shape to every other, with poison in the source's padding.
-fn layouts(suite: &mut Suite<'_>, target: &dyn Target, rows: usize, k: usize) {
+pub(super) fn layouts(suite: &mut Suite<'_>, target: &dyn Target, encoding: Encoding, [rows, k]: [usize; 2]) {
     let mut random = Random::new(7, rows);
     let mut bytes = |count: usize| -> Vec<u8> { (0..count).map(|_| random.0.u8(..)).collect() };
-    let (codes, scales) = (bytes(rows * k / 2), bytes(rows * k / 32));
+    let (codes, scales) = (bytes(rows * k / 2), bytes(rows * k / encoding.span()));
+    let tensor_scales = normal(if encoding.has_tensor_scales() { rows } else { 0 }, 8);
+    let name = encoding.to_string().to_lowercase();
     let formats: Vec<_> =
-        Layout::ALL.iter().filter_map(|&layout| Format::new(rows, k, layout).ok()).collect();
+        Layout::ALL.iter().filter_map(|&layout| Format::of(encoding, rows, k, layout).ok()).collect();
     for (&from, to) in formats.iter().flat_map(|from| formats.iter().map(move |to| (from, to.layout()))) {
-        suite.case(&format!("mxfp4/convert/{rows}x{k}/{:?} to {to:?}", from.layout()), || {
-            let found = target.convert(&arranged(target, &codes, &scales, from)?, to)?;
+        suite.case(&format!("{name}/convert/{rows}x{k}/{:?} to {to:?}", from.layout()), || {
+            let given = arranged(target, &codes, &scales, from)?.with_tensor_scales(&tensor_scales)?;
+            let found = target.convert(&given, to)?;
+            expect_same("tensor scales", found.tensor_scales(), &tensor_scales)?;
             match reference::arrange(&codes, &scales, rows, to, 0) {
                 Some((codes, scales)) => expect_matrix(&found, &codes, &scales),
                 // The host must read what a device packed.

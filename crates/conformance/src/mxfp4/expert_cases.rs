@@ -3,7 +3,7 @@
 use bytemuck::cast_slice;
 use gpu_core::ElementType::{self, Bf16, F16, F32, I32, I64};
 use kernwright_mxfp4::experts::{Epilogue, GroupedProblem, LayerProblem, SwiGlu};
-use kernwright_mxfp4::{Activations, Format, Layout, Matrix, ScaleRule};
+use kernwright_mxfp4::{Activations, Encoding, Format, Layout, Matrix, ScaleRule, TensorScale};
 use rayon::prelude::*;
 
 use super::reference;
@@ -27,9 +27,16 @@ impl Stack {
         let (mut draw, plain) = (Random::new(seed, 0), format.with_layout(Layout::Plain)?);
         let typical = 127 - (format.columns().max(1).ilog2() / 2) as u8;
         let codes: Vec<_> = (0..plain.codes_bytes()).map(|_| draw.0.u8(..)).collect();
-        // A few scales are so large that the kernels apply them in two parts.
-        let scale = |index| if index % 499 == 5 { 129 } else { typical + draw.0.u8(..2) };
+        // A few scales are such that the kernels apply them in two parts: too large in MXFP4, and negative in NVFP4.
+        let scale = |index: usize| match (format.encoding(), index % 499 == 5) {
+            (Encoding::Nvfp4, is_unusual) => draw.0.u8(..0x7f) | u8::from(is_unusual) << 7,
+            (_, true) => 129,
+            (_, false) => typical + draw.0.u8(..2),
+        };
         let plain = Matrix::new(plain, codes, (0..plain.scales_bytes()).map(scale).collect::<Vec<_>>())?;
+        let tensor_scale = |_| (1.0 + draw.0.f32()) * (f32::from(typical) - 134.0).exp2();
+        let plain =
+            plain.with_tensor_scales(&(0..format.tensor_scales()).map(tensor_scale).collect::<Vec<_>>())?;
         let bias = bias.map(|element| random(format.experts() * format.rows(), element, seed));
         Ok(Self { weights: target.convert(&plain, format.layout())?, plain, bias })
     }
@@ -43,20 +50,10 @@ impl Stack {
         epilogue: Epilogue,
     ) -> Vec<(f64, f64)> {
         let (n, k) = (self.plain.format().rows(), a.len());
-        let a = match activations {
-            Activations::Mxfp4(rule) => {
-                let (codes, scales) = reference::quantize(a, rule);
-                reference::dequantize(&codes, &scales)
-            }
-            Activations::Fp8 => reference::round_to_fp8(a),
-            _ => a.into(),
-        };
+        let a = reference::rounded(a, activations);
         let sum = |column: usize| {
             let row = expert * n + column;
-            let weights = reference::dequantize(
-                &self.plain.codes()[row * k / 2..][..k / 2],
-                &self.plain.scales()[row * k / 32..][..k / 32],
-            );
+            let weights = reference::row_of(&self.plain, row);
             let bias =
                 self.bias.as_ref().zip(epilogue.bias).map(|(bias, element)| {
                     decode(&bias[row * element.bytes()..][..element.bytes()], element)[0]
@@ -174,6 +171,47 @@ fn layer(target: &dyn Target, problem: LayerProblem) -> Checked {
 }
 
 pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
+    mxfp4_cases(suite, target);
+    nvfp4_cases(suite, target);
+}
+
+/// One size for each kernel. Most have a K that is an odd multiple of 16.
+fn nvfp4_cases(suite: &mut Suite<'_>, target: &dyn Target) {
+    use Layout::{Plain, Prepacked};
+    let stack = |[experts, n, k]: [usize; 3], layout| {
+        Format::of(Encoding::Nvfp4, n, k, layout)?.with_experts(experts)
+    };
+    let gated = Epilogue::new(Bf16).with_bias(Bf16).with_swiglu(SwiGlu::default());
+    let given = Activations::Nvfp4(TensorScale::given(2e-3).unwrap_or_default());
+    for (name, [rows, n, k], counts, layout, activations) in [
+        ("few rows", [13, 70, 1072], &[0.0, 9.0, 1.0, 0.0, 3.0][..], Prepacked, Activations::Bf16),
+        ("long rows", [5, 6, 8208], &[5.0, 0.0], Prepacked, Activations::Bf16),
+        ("plain rows", [27, 134, 48], &[17.0, 0.0, 10.0], Plain, given),
+        ("many f16 rows", [200, 300, 160], &[177.0, 23.0], Prepacked, Activations::F16),
+    ] {
+        suite.case(&format!("experts/nvfp4/grouped/{name}"), || {
+            let problem = GroupedProblem::new(rows, stack([counts.len(), n, k], layout)?);
+            grouped(target, problem.with_activations(activations).with_epilogue(gated), counts)
+        });
+    }
+    let large = suite.wants(Grade::Large).then_some([[1, 4, 32, 2880, 2880], [300, 4, 8, 608, 544]]);
+    let sizes = [[1, 4, 8, 400, 112], [9, 2, 3, 96, 64], [9, 2, 3, 80, 48]]
+        .into_iter()
+        .chain(large.into_iter().flatten());
+    for (index, [tokens, top_k, experts, hidden, inner]) in sizes.enumerate() {
+        let activations =
+            if index == 2 { Activations::Nvfp4(TensorScale::MEASURED) } else { Activations::Bf16 };
+        suite.case(&format!("experts/nvfp4/layer/{tokens}x{top_k} of {experts}x{hidden}x{inner}"), || {
+            let [up, down] =
+                [[experts, 2 * inner, hidden], [experts, hidden, inner]].map(|size| stack(size, Prepacked));
+            let mut problem = LayerProblem::new(tokens, top_k, up?, down?);
+            (problem.activations, problem.biases) = (activations, [Some(Bf16); 2]);
+            layer(target, problem)
+        });
+    }
+}
+
+fn mxfp4_cases(suite: &mut Suite<'_>, target: &dyn Target) {
     let stack = |[experts, n, k]: [usize; 3], layout| Format::new(n, k, layout)?.with_experts(experts);
     let (plain, gated) =
         (Epilogue::new(Bf16), Epilogue::new(Bf16).with_bias(Bf16).with_swiglu(SwiGlu::default()));

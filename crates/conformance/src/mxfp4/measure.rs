@@ -3,7 +3,7 @@
 use std::fmt;
 
 use gpu_core::ElementType;
-use kernwright_mxfp4::{Activations, Element};
+use kernwright_mxfp4::{Activations, Element, Matrix};
 use rayon::prelude::*;
 
 use super::reference;
@@ -44,22 +44,51 @@ pub fn measure<T: Element>(
     scales: &[u8],
     c: &[T],
 ) -> Errors {
+    let k = a.len() / m.max(1);
+    let row = |j: usize| reference::dequantize(&codes[j * k / 2..][..k / 2], &scales[j * k / 32..][..k / 32]);
+    rounded_against(m, a, activations, row, c)
+}
+
+/// The same by plain `weights` in any encoding.
+pub fn measure_by<T: Element>(
+    m: usize,
+    a: &[T],
+    activations: Activations,
+    weights: &Matrix<'_>,
+    c: &[T],
+) -> Errors {
+    rounded_against(m, a, activations, |row| reference::row_of(weights, row), c)
+}
+
+fn rounded_against<T: Element>(
+    m: usize,
+    a: &[T],
+    activations: Activations,
+    weights_of: impl Fn(usize) -> Vec<f64> + Sync,
+    c: &[T],
+) -> Errors {
+    let rounded = |row: &[T]| {
+        reference::rounded(&row.iter().map(|&x| f64::from(x.into())).collect::<Vec<_>>(), activations)
+    };
+    let a: Vec<_> = a.par_chunks((a.len() / m.max(1)).max(1)).flat_map_iter(rounded).collect();
+    against(m, &a, if activations == Activations::Fp8 { FP8_TOLERANCE } else { 0.0 }, weights_of, c)
+}
+
+/// `a` is as it is multiplied, `more` is added to the tolerance, and `weights_of` gives the weights of a column of C.
+pub(super) fn against<T: Element>(
+    m: usize,
+    a: &[f64],
+    more: f64,
+    weights_of: impl Fn(usize) -> Vec<f64> + Sync,
+    c: &[T],
+) -> Errors {
     if c.is_empty() {
         return Errors::default();
     }
     let (n, k) = (c.len() / m, a.len() / m);
-    let mut a: Vec<_> = a.iter().map(|&x| f64::from(x.into())).collect();
-    if let Activations::Mxfp4(rule) = activations {
-        let (codes, scales) = reference::quantize(&a, rule);
-        a = reference::dequantize(&codes, &scales);
-    }
-    let mut tolerance = k as f64 * f64::from(f32::EPSILON);
-    if activations == Activations::Fp8 {
-        a = a.chunks(k.max(1)).flat_map(reference::round_to_fp8).collect();
-        tolerance += FP8_TOLERANCE;
-    }
+    let tolerance = k as f64 * f64::from(f32::EPSILON) + more;
     let column = |j: usize| {
-        let weights = reference::dequantize(&codes[j * k / 2..][..k / 2], &scales[j * k / 32..][..k / 32]);
+        let weights = weights_of(j);
         let shares = (0..m).map(|i| error_share(&a[i * k..][..k], &weights, c[i * n + j], tolerance));
         shares
             .map(|share| Errors { wrong: usize::from(share > 1.0), worst: share })

@@ -1,9 +1,11 @@
 //! MXFP4 from its definition, in f64.
 
-use kernwright_mxfp4::{Layout, ScaleRule};
+use kernwright_mxfp4::{Activations, Encoding, Layout, Matrix, ScaleRule};
 use rayon::prelude::*;
 
-const GRID: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
+use super::nvfp4_reference as nvfp4;
+
+pub(super) const GRID: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
 
 /// The plain codes and scales of `values`, whose length is a multiple of 32.
 pub fn quantize(values: &[f64], rule: ScaleRule) -> (Vec<u8>, Vec<u8>) {
@@ -69,6 +71,34 @@ pub fn dequantize(codes: &[u8], scales: &[u8]) -> Vec<f64> {
         })
     };
     codes.chunks(16).zip(scales).flat_map(block).collect()
+}
+
+/// The exact values of a `row` of a plain matrix in any encoding. Rows count on through a stack.
+pub(crate) fn row_of(matrix: &Matrix<'_>, row: usize) -> Vec<f64> {
+    let (k, encoding) = (matrix.format().columns(), matrix.format().encoding());
+    let spans = k / encoding.span();
+    let (codes, scales) = (&matrix.codes()[row * k / 2..][..k / 2], &matrix.scales()[row * spans..][..spans]);
+    match encoding {
+        Encoding::Nvfp4 => {
+            nvfp4::dequantize(codes, scales, |scale| scale * f64::from(matrix.tensor_scales()[row]))
+        }
+        _ => dequantize(codes, scales),
+    }
+}
+
+/// A `row` of A as it is multiplied.
+pub(crate) fn rounded(row: &[f64], activations: Activations) -> Vec<f64> {
+    match activations {
+        Activations::Mxfp4(rule) => {
+            // By NVFP4 weights, the last block may be only half there.
+            let whole = [row, &vec![0.0; row.len().next_multiple_of(32) - row.len()]].concat();
+            let (codes, scales) = quantize(&whole, rule);
+            dequantize(&codes, &scales)[..row.len()].into()
+        }
+        Activations::Fp8 => round_to_fp8(row),
+        Activations::Nvfp4(input_scale) => nvfp4::rounded(row, input_scale.value()),
+        _ => row.into(),
+    }
 }
 
 /// Plain codes and scales of `rows` rows in a public `layout`, made as its owner makes it: by padding
