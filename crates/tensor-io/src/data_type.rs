@@ -25,6 +25,8 @@ pub(crate) enum Kind {
 impl DataType {
     /// Unsigned bytes.
     pub const U8: Self = Self::of(Dtype::U8);
+    /// FP8 with four bits of exponent, as NVFP4's scales are.
+    pub const F8_E4M3: Self = Self::of(Dtype::F8_E4M3);
     /// Signed 32-bit integers.
     pub const I32: Self = Self::of(Dtype::I32);
     /// IEEE half precision.
@@ -108,8 +110,10 @@ impl DataType {
         match self.0 {
             Kind::Plain(dtype) => Some(count * dtype.bitsize() / 8),
             Kind::Complex128 => Some(count * self.size()),
-            Kind::Ggml(ggml::MXFP4) => Some(count / 32 * ggml::MXFP4_BYTES),
-            Kind::Ggml(_) | Kind::Opaque(_) => None,
+            Kind::Ggml(number) => {
+                ggml::Blocks::of(number).map(|blocks| count / blocks.elements() * blocks.bytes())
+            }
+            Kind::Opaque(_) => None,
         }
     }
 }

@@ -37,6 +37,15 @@ pub enum Error {
     },
 }
 
+impl From<kernwright_mxfp4::gpu_core::Error> for Error {
+    fn from(error: kernwright_mxfp4::gpu_core::Error) -> Self {
+        match error {
+            kernwright_mxfp4::gpu_core::Error::OutOfMemory { bytes } => Self::OutOfMemory { bytes },
+            other => Self::Tensor(other.to_string()),
+        }
+    }
+}
+
 impl Error {
     pub(crate) fn read(path: &Path, reason: impl ToString) -> Self {
         Self::Read { path: path.into(), reason: reason.to_string() }

@@ -5,7 +5,7 @@
 use safetensors::Dtype;
 
 use crate::data_type::Kind;
-use crate::ggml::MXFP4;
+use crate::ggml::Blocks;
 use crate::{DataType, Entry};
 
 pub(crate) const MAGIC: &[u8] = b"GGUF";
@@ -130,8 +130,13 @@ impl<'a> Reader<'a> {
         shape.reverse();
         DataType::U8.bytes(&shape).ok_or("its header claims more elements than any file can hold")?;
         let number = self.word()?;
-        if number == MXFP4 && !shape.last().is_some_and(|columns| columns.is_multiple_of(32)) {
-            return Err(format!("{name:?} is MXFP4 of shape {shape:?}, whose rows are not whole blocks"));
+        if let Some(blocks) = Blocks::of(number)
+            && !shape.last().is_some_and(|columns| columns.is_multiple_of(blocks.elements()))
+        {
+            let encoding = blocks.encoding;
+            return Err(format!(
+                "{name:?} is {encoding} of shape {shape:?}, whose rows are not whole blocks"
+            ));
         }
         Ok((name, data_type(number), shape, self.count()?))
     }

@@ -1,18 +1,14 @@
-//! The ways in which checkpoints store MXFP4's scales: as E8M0 bytes or as floats, in rows or swizzled.
+//! The ways in which checkpoints store scales: as bytes or, in MXFP4, as floats; and in rows or swizzled.
 
 use crate::Tensor;
-
-/// The elements that share a scale, and the bytes of their codes.
-pub(crate) const BLOCK: usize = 32;
-pub(crate) const BLOCK_BYTES: usize = 16;
 
 /// The rows and columns of a tile of swizzled scales, and the rows of each of its four bands.
 const TILE_ROWS: usize = 128;
 const TILE_COLUMNS: usize = 4;
 const BAND_ROWS: usize = 32;
 
-/// Scale number `place` of `stored` as an E8M0 byte, unless it is a float that has no such form.
-pub(crate) fn e8m0(stored: &Tensor<'_>, place: usize) -> Option<u8> {
+/// Scale number `place` of `stored` as a byte, unless it is a float that has no form in E8M0.
+pub(crate) fn byte(stored: &Tensor<'_>, place: usize) -> Option<u8> {
     let (data_type, size) = (stored.data_type(), stored.data_type().size());
     let bytes = &stored.data()[place * size..][..size];
     if !data_type.is_float() {
@@ -29,21 +25,21 @@ pub(crate) fn e8m0(stored: &Tensor<'_>, place: usize) -> Option<u8> {
     }
 }
 
-/// The rows and the scales in a row of each matrix of values of `shape`.
+/// The rows and the scales in a row of each matrix of scales of `shape`.
 fn extents(shape: &[usize]) -> (usize, usize) {
     let mut from_last = shape.iter().rev().copied();
-    let columns = from_last.next().unwrap_or(0) / BLOCK;
+    let columns = from_last.next().unwrap_or(0);
     (from_last.next().unwrap_or(1), columns)
 }
 
-/// How many swizzled scales values of `shape` have: each matrix's are padded to whole tiles.
+/// How many scales of `shape` there are once they are swizzled: each matrix's are padded to whole tiles.
 pub(crate) fn swizzled_count(shape: &[usize]) -> Option<usize> {
     let (rows, columns) = extents(shape);
     let each = rows.next_multiple_of(TILE_ROWS).checked_mul(columns.next_multiple_of(TILE_COLUMNS))?;
     shape.iter().rev().skip(2).try_fold(each, |count, &extent| count.checked_mul(extent))
 }
 
-/// Where the scale of `block` lies in the layout of NVIDIA's block-scaled products. Tiles follow each other
+/// Where scale number `block` of `shape` lies in the layout of NVIDIA's block-scaled products. Tiles follow each other
 /// along the rows, and within a tile the four bands are side by side.
 pub(crate) fn swizzled_place(shape: &[usize], block: usize) -> usize {
     let (rows, columns) = extents(shape);

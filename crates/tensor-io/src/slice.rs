@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::scales::BLOCK;
 use crate::{Error, Result, memory};
 
 /// The part of weights `[experts, N, K]` or `[N, K]` to load. By default, all of them.
@@ -14,7 +13,7 @@ pub struct Slice {
     pub experts: Option<Range<usize>>,
     /// A range of N.
     pub rows: Option<Range<usize>>,
-    /// A range of K, whose ends are multiples of 32.
+    /// A range of K, whose ends are multiples of 32, or of 16 in NVFP4.
     pub columns: Option<Range<usize>>,
 }
 
@@ -37,8 +36,8 @@ impl Slice {
         Self { columns: columns.into(), ..self }
     }
 
-    /// The range of each axis of `name`, which has `shape`.
-    pub(crate) fn ranges(&self, name: &str, shape: &[usize]) -> Result<Vec<Range<usize>>> {
+    /// The range of each axis of `name`, which has `shape`, and a scale for each `span` of columns.
+    pub(crate) fn ranges(&self, name: &str, shape: &[usize], span: usize) -> Result<Vec<Range<usize>>> {
         let mut ranges: Vec<_> = shape.iter().map(|&extent| 0..extent).collect();
         let axes = [("columns", &self.columns), ("rows", &self.rows), ("experts", &self.experts)];
         for (from_last, (kind, range)) in axes.into_iter().enumerate() {
@@ -50,8 +49,8 @@ impl Slice {
             ranges[axis] = range.clone();
         }
         match &self.columns {
-            Some(columns) if (columns.start | columns.end) % BLOCK != 0 => Err(Error::Tensor(format!(
-                "columns {columns:?} split a block of {name:?}; both ends must be multiples of {BLOCK}"
+            Some(columns) if (columns.start | columns.end) % span != 0 => Err(Error::Tensor(format!(
+                "columns {columns:?} split a block of {name:?}; both ends must be multiples of {span}"
             ))),
             _ => Ok(ranges),
         }

@@ -1,72 +1,123 @@
-//! Loads MXFP4 weights, or a slice of them, as plain codes and scales.
+//! Loads 4-bit weights, or a slice of them, in the plain layout.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::scales::{self, BLOCK, BLOCK_BYTES};
+use kernwright_mxfp4::{Encoding, Format, Layout, Matrix};
+
+use crate::data_type::Kind;
 use crate::slice::{gather, runs};
 use crate::{
-    DataType, Declaration, Entry, Error, QuantizedEntry, Result, Slice, TensorFile, ggml, listing, memory,
+    DataType, Declaration, Entry, Error, QuantizedEntry, Result, Slice, TensorFile, Values, ggml, listing,
+    memory, scales,
 };
 
-/// Plain MXFP4. It borrows from the file where the bytes lie together there.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Plain MXFP4 or NVFP4. It borrows from the file where the bytes lie together there.
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Mxfp4<'a> {
+pub struct Weights<'a> {
     /// Its name.
     pub name: String,
     /// The shape of its values, `[.., K]`.
     pub shape: Vec<usize>,
-    /// Row-major `[.., K / 2]`. An even element is in the low half of its byte.
-    pub codes: Cow<'a, [u8]>,
-    /// Row-major `[.., K / 32]`.
-    pub scales: Cow<'a, [u8]>,
+    /// A stack of the matrices that its last two axes make.
+    pub matrix: Matrix<'a>,
+    /// The scale that the file gives for quantising its input to NVFP4. Of several, it is the largest.
+    pub input_scale: Option<f32>,
 }
 
-impl Mxfp4<'_> {
-    /// `NAME_blocks` and `NAME_scales`, as gpt-oss stores values of `shape`.
-    pub fn declare(name: &str, shape: &[usize]) -> Result<[Declaration; 2]> {
-        let (&columns, leading) = shape.split_last().unwrap_or((&1, &[]));
-        if !columns.is_multiple_of(BLOCK) {
+impl Weights<'_> {
+    /// How Kernwright stores values of `shape`: as `NAME_blocks` and `NAME_scales`, like gpt-oss, and then any
+    /// `NAME_tensor_scales`, one for each row.
+    pub fn declare(name: &str, shape: &[usize], encoding: Encoding) -> Result<Vec<Declaration>> {
+        let ((&columns, leading), span) = (shape.split_last().unwrap_or((&1, &[])), encoding.span());
+        if !columns.is_multiple_of(span) {
             return Err(Error::Tensor(format!(
-                "MXFP4 needs the last axis of {name:?} to be a multiple of {BLOCK}, but it is {columns}"
+                "{encoding} needs the last axis of {name:?} to be a multiple of {span}, but it is {columns}"
             )));
         }
-        let part = |ending, last: &[usize]| {
-            Declaration::new(&format!("{name}{ending}"), DataType::U8, &[leading, last].concat())
+        let part = |ending, data_type, last: &[usize]| {
+            Declaration::new(&format!("{name}{ending}"), data_type, &[leading, last].concat())
         };
-        Ok([part("_blocks", &[columns / BLOCK, BLOCK_BYTES]), part("_scales", &[columns / BLOCK])])
+        let mut parts = vec![
+            part("_blocks", DataType::U8, &[columns / span, span / 2]),
+            part("_scales", DataType::U8, &[columns / span]),
+        ];
+        parts.extend(encoding.has_tensor_scales().then(|| part("_tensor_scales", DataType::F32, &[])));
+        Ok(parts)
     }
+}
+
+/// That of plain values of `shape`.
+pub(crate) fn format_of(encoding: Encoding, shape: &[usize]) -> Result<Format> {
+    let mut extents = shape.iter().rev().copied();
+    let (columns, rows) = (extents.next().unwrap_or(0), extents.next().unwrap_or(1));
+    Ok(Format::of(encoding, rows, columns, Layout::Plain)?.with_experts(extents.product())?)
 }
 
 /// What a name and a slice stand for: one tensor or each expert's, the ranges within each, and the shape that they make.
 struct Picked<'a> {
     entries: Vec<QuantizedEntry<'a>>,
+    encoding: Encoding,
     within: Vec<Range<usize>>,
     shape: Vec<usize>,
 }
 
+/// The parts of [`Weights`].
+pub(crate) struct Loaded<'a> {
+    pub(crate) name: String,
+    pub(crate) shape: Vec<usize>,
+    encoding: Encoding,
+    pub(crate) codes: Cow<'a, [u8]>,
+    pub(crate) scales: Cow<'a, [u8]>,
+    tensor_scales: Vec<f32>,
+}
+
 impl TensorFile {
-    /// Loads a `slice` of the MXFP4 weights called `name`, touching no other part of the file.
+    /// Loads a `slice` of the 4-bit weights called `name`, touching no other part of the file.
     ///
     /// Where each expert is a tensor of its own, a `*` in `name` stands for the numbers from 0, and stacks them.
-    pub fn mxfp4(&self, name: &str, slice: &Slice) -> Result<Mxfp4<'_>> {
-        let Picked { entries, within, shape } = self.pick(name, slice)?;
+    pub fn weights(&self, name: &str, slice: &Slice) -> Result<Weights<'_>> {
+        let input_scale = self.input_scale(name, slice)?;
+        let Loaded { name, shape, encoding, codes, scales, tensor_scales } = self.load(name, slice, None)?;
+        let matrix =
+            Matrix::new(format_of(encoding, &shape)?, codes, scales)?.with_tensor_scales(&tensor_scales)?;
+        Ok(Weights { name, shape, matrix, input_scale })
+    }
+
+    /// [`Weights::input_scale`], without loading the weights.
+    pub fn input_scale(&self, name: &str, slice: &Slice) -> Result<Option<f32>> {
+        let entries = self.pick(name, slice)?.entries;
+        let each = entries.iter().map(|entry| entry.beside.input_scale(self)).collect::<Result<Vec<_>>>()?;
+        Ok(each.into_iter().flatten().reduce(f32::max))
+    }
+
+    /// With `only`, any other encoding is an error.
+    pub(crate) fn load(&self, name: &str, slice: &Slice, only: Option<Encoding>) -> Result<Loaded<'_>> {
+        let Picked { entries, encoding, within, shape } = self.pick(name, slice)?;
+        if let Some(only) = only.filter(|&only| only != encoding) {
+            return Err(self.error(format!("{name:?} is {encoding}, not {only}")));
+        }
         let [codes, scales] = if let [only] = &entries[..] {
-            self.load(only, &within)?
+            self.codes_and_scales(only, &within)?
         } else {
-            let blocks = shape.iter().product::<usize>() / BLOCK;
-            let mut stack = [memory::room(blocks * BLOCK_BYTES)?, memory::room(blocks)?];
+            let elements = shape.iter().product::<usize>();
+            let mut stack = [memory::room(elements / 2)?, memory::room(elements / encoding.span())?];
             for entry in &entries {
-                stack
-                    .iter_mut()
-                    .zip(self.load(entry, &within)?)
-                    .for_each(|(all, own)| all.extend_from_slice(&own));
+                let parts = self.codes_and_scales(entry, &within)?;
+                stack.iter_mut().zip(parts).for_each(|(all, own)| all.extend_from_slice(&own));
             }
             stack.map(Cow::Owned)
         };
+        let (mut tensor_scales, axes) = (Vec::new(), within.len() - 1);
+        for entry in entries.iter().filter(|_| encoding.has_tensor_scales()) {
+            let own =
+                entry.beside.tensor_scales(self, &self.values_of(entry)?.shape[..axes], &within[..axes])?;
+            memory::reserve(&mut tensor_scales, own.len())?;
+            tensor_scales.extend(own);
+        }
         let name = self.quantized_entry(name).map_or(name, |entry| entry.name).into();
-        Ok(Mxfp4 { name, shape, codes, scales })
+        Ok(Loaded { name, shape, encoding, codes, scales, tensor_scales })
     }
 
     /// The bias beside the weights called `name`: `NAME_bias`, or with `bias` in place of a last `weight`.
@@ -80,7 +131,7 @@ impl TensorFile {
             .find_map(|name| self.entry(name).or_else(|| Some(self.quantized_entry(name)?.parts[0])))
     }
 
-    /// The bias of those experts and rows of the weights that [`mxfp4`](Self::mxfp4) loads, if they have one.
+    /// The bias of those experts and rows of the weights that [`weights`](Self::weights) loads, if they have one.
     pub fn bias(&self, name: &str, slice: &Slice) -> Result<Option<Vec<f32>>> {
         let Picked { entries, within, .. } = self.pick(name, slice)?;
         if !entries.is_empty() && entries.iter().all(|weights| self.bias_entry(weights.name).is_none()) {
@@ -88,7 +139,7 @@ impl TensorFile {
         }
         let (axes, mut picked) = (within.len() - 1, Vec::new());
         for weights in &entries {
-            let (name, rows) = (weights.name, &self.shape_of(weights)?[..axes]);
+            let (name, rows) = (weights.name, &self.values_of(weights)?.shape[..axes]);
             let bias = self
                 .bias_entry(name)
                 .ok_or_else(|| self.error(format!("{name:?} lacks the bias that its kin have")))?;
@@ -108,8 +159,9 @@ impl TensorFile {
     fn pick(&self, name: &str, slice: &Slice) -> Result<Picked<'_>> {
         let lengths = |ranges: &[Range<usize>]| ranges.iter().map(Range::len).collect();
         if let Some(entry) = self.quantized_entry(name) {
-            let within = slice.ranges(name, self.shape_of(&entry)?)?;
-            return Ok(Picked { entries: vec![entry], shape: lengths(&within), within });
+            let &Values { encoding, ref shape } = self.values_of(&entry)?;
+            let within = slice.ranges(name, shape, encoding.span())?;
+            return Ok(Picked { entries: vec![entry], encoding, shape: lengths(&within), within });
         }
         let missing = |name: &str| self.error(format!("it has no MXFP4 tensor {name:?}"));
         let (before, after) = name.split_once('*').ok_or_else(|| missing(name))?;
@@ -122,14 +174,17 @@ impl TensorFile {
             self.expect_all_experts(before, after, count)?;
         }
         let first = expert(slice.experts.as_ref().map_or(0, |experts| experts.start.min(count - 1)))?;
-        let ranges = slice.ranges(name, &[&[count], self.shape_of(&first)?].concat())?;
+        let &Values { encoding, ref shape } = self.values_of(&first)?;
+        let ranges = slice.ranges(name, &[&[count], &shape[..]].concat(), encoding.span())?;
         let entries = ranges[0].clone().map(expert).collect::<Result<Vec<_>>>()?;
         for other in &entries {
-            if self.shape_of(other)? != self.shape_of(&first)? {
-                return Err(self.error(format!("{:?} and {:?} differ in shape", first.name, other.name)));
+            if self.values_of(other)? != self.values_of(&first)? {
+                return Err(
+                    self.error(format!("{:?} and {:?} differ in shape or format", first.name, other.name))
+                );
             }
         }
-        Ok(Picked { entries, within: ranges[1..].into(), shape: lengths(&ranges) })
+        Ok(Picked { entries, encoding, within: ranges[1..].into(), shape: lengths(&ranges) })
     }
 
     /// One more than the highest number that follows `before` in the name of any tensor of a module like `after`.
@@ -159,36 +214,38 @@ impl TensorFile {
         Ok(())
     }
 
-    fn shape_of<'a>(&self, entry: &'a QuantizedEntry<'_>) -> Result<&'a [usize]> {
-        entry
-            .shape
-            .as_deref()
-            .map_err(|format| self.error(format!("{:?} is {format}, not MXFP4", entry.name)))
+    fn values_of<'a>(&self, entry: &'a QuantizedEntry<'_>) -> Result<&'a Values> {
+        let refusal = |format| self.error(format!("{:?} is {format}, not MXFP4 or NVFP4", entry.name));
+        entry.values.as_ref().map_err(refusal)
     }
 
-    /// The codes and the scales.
-    fn load(&self, entry: &QuantizedEntry<'_>, ranges: &[Range<usize>]) -> Result<[Cow<'_, [u8]>; 2]> {
-        let shape = self.shape_of(entry)?;
-        let mut runs = runs(shape, ranges);
-        runs.iter_mut().for_each(|run| *run = run.start / BLOCK..run.end / BLOCK);
-        let (blocks, count) = (|| runs.iter().cloned().flatten(), runs.iter().map(Range::len).sum());
-        let codes = self.tensor(&entry.parts[0].name)?.into_data();
-        let Some(scales) = entry.parts.get(1) else {
-            let stored = codes.as_chunks::<{ ggml::MXFP4_BYTES }>().0;
-            let (mut codes, mut scales) = (memory::room(count)?, memory::room(count)?);
-            codes.extend(blocks().map(|block| ggml::plain_codes(&stored[block])));
-            scales.extend(blocks().map(|block| stored[block][0]));
-            return Ok([codes.into_flattened().into(), scales.into()]);
-        };
-        let (codes, stored) = (gather(codes, &runs, BLOCK_BYTES)?, self.tensor(&scales.name)?);
+    fn codes_and_scales(
+        &self,
+        entry: &QuantizedEntry<'_>,
+        ranges: &[Range<usize>],
+    ) -> Result<[Cow<'_, [u8]>; 2]> {
+        let values = self.values_of(entry)?;
+        let (span, mut runs) = (values.encoding.span(), runs(&values.shape, ranges));
+        runs.iter_mut().for_each(|run| *run = run.start / span..run.end / span);
+        let (spans, count) = (|| runs.iter().cloned().flatten(), runs.iter().map(Range::len).sum::<usize>());
+        let stored = self.tensor(&entry.parts[0].name)?.into_data();
+        if let Kind::Ggml(number) = entry.parts[0].data_type.0
+            && let Some(blocks) = ggml::Blocks::of(number)
+        {
+            let (mut codes, mut scales) = (memory::room(count * span / 2)?, memory::room(count)?);
+            spans().for_each(|span| codes.extend(blocks.plain_codes(&stored, span)));
+            scales.extend(spans().map(|span| blocks.scale(&stored, span)));
+            return Ok([codes.into(), scales.into()]);
+        }
+        let (codes, stored) = (gather(stored, &runs, span / 2)?, self.tensor(&entry.parts[1].name)?);
         if !entry.is_swizzled && !stored.data_type().is_float() {
             return Ok([codes, gather(stored.into_data(), &runs, 1)?]);
         }
-        let mut scales = memory::room(count)?;
-        for block in blocks() {
-            let place = if entry.is_swizzled { scales::swizzled_place(shape, block) } else { block };
-            scales.push(scales::e8m0(&stored, place).ok_or_else(|| {
-                self.error(format!("{:?} is not MXFP4: its scale {block} is no power of two", entry.name))
+        let (mut scales, shape) = (memory::room(count)?, values.scales_shape());
+        for span in spans() {
+            let place = if entry.is_swizzled { scales::swizzled_place(&shape, span) } else { span };
+            scales.push(scales::byte(&stored, place).ok_or_else(|| {
+                self.error(format!("{:?} is not MXFP4: its scale {span} is no power of two", entry.name))
             })?);
         }
         Ok([codes, scales.into()])
