@@ -6,25 +6,25 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use kernwright::Device;
 use kernwright::mxfp4::experts::{Projection, Routed, SwiGlu};
-use kernwright::mxfp4::{Activations, Element, Format, Layout, Matrix, bf16, f16};
+use kernwright::mxfp4::{Element, Format, Layout, Matrix, bf16, f16};
 use kernwright_tensor_io::{Destination, Slice, TensorFile};
 
 use crate::input::{Values, open};
-use crate::matmul::Quantization;
 use crate::output::{self, Dtype};
+use crate::quantization::Quantization;
 use crate::session::{Session, Summary};
 use crate::weights::{Quantized, range};
 
 /// Calls `$job.perform` with the types of its input and its result.
 macro_rules! typed {
     ($job:ident, $session:ident) => {
-        match ($job.shared.quantization.activations(), $job.shared.dtype) {
-            (Activations::F16, Dtype::F32) => $job.perform::<f16, f32>($session),
-            (Activations::F16, Dtype::Bf16) => $job.perform::<f16, bf16>($session),
-            (Activations::F16, Dtype::F16) => $job.perform::<f16, f16>($session),
-            (_, Dtype::F32) => $job.perform::<bf16, f32>($session),
-            (_, Dtype::Bf16) => $job.perform::<bf16, bf16>($session),
-            (_, Dtype::F16) => $job.perform::<bf16, f16>($session),
+        match ($job.shared.quantization.is_f16(), $job.shared.dtype) {
+            (true, Dtype::F32) => $job.perform::<f16, f32>($session),
+            (true, Dtype::Bf16) => $job.perform::<f16, bf16>($session),
+            (true, Dtype::F16) => $job.perform::<f16, f16>($session),
+            (false, Dtype::F32) => $job.perform::<bf16, f32>($session),
+            (false, Dtype::Bf16) => $job.perform::<bf16, bf16>($session),
+            (false, Dtype::F16) => $job.perform::<bf16, f16>($session),
         }
     };
 }
@@ -32,7 +32,7 @@ macro_rules! typed {
 #[derive(clap::Args)]
 #[command(mut_arg("activations", |argument| argument.default_value("bf16")))]
 struct Shared {
-    /// MXFP4 weights: a safetensors or GGUF file, or a checkpoint's folder
+    /// 4-bit weights: a safetensors or GGUF file, or a checkpoint's folder
     weights: PathBuf,
     /// Write the result to this npy or safetensors file
     #[arg(short, long, value_name = "OUT")]
@@ -59,8 +59,8 @@ struct Shared {
 impl Shared {
     fn load<'a>(&self, file: &'a TensorFile, name: Option<&str>) -> Result<Stack<'a>> {
         let slice = Slice::default().with_experts(self.experts.clone());
-        let Quantized { name, matrix, .. } = Quantized::read(file, name, &slice)?;
-        Ok(Stack { matrix, bias: if self.no_bias { None } else { file.bias(&name, &slice)? } })
+        let Quantized { name, matrix, input_scale, .. } = Quantized::read(file, name, &slice)?;
+        Ok(Stack { matrix, input_scale, bias: if self.no_bias { None } else { file.bias(&name, &slice)? } })
     }
 
     fn swiglu(&self) -> SwiGlu {
@@ -71,6 +71,7 @@ impl Shared {
 /// Weights, with their bias.
 struct Stack<'a> {
     matrix: Matrix<'a>,
+    input_scale: Option<f32>,
     bias: Option<Vec<f32>>,
 }
 
@@ -102,14 +103,16 @@ impl Stack<'_> {
             "--gate and --up must have one shape, and a bias each or none"
         );
         let rows = format.experts() * format.rows();
-        let both = Format::new(2 * format.rows(), format.columns(), Layout::Plain)?
+        let both = Format::of(format.encoding(), 2 * format.rows(), format.columns(), Layout::Plain)?
             .with_experts(format.experts())?;
         Ok(Stack {
             matrix: Matrix::new(
                 both,
                 weave(even.codes(), odd.codes(), rows),
                 weave(even.scales(), odd.scales(), rows),
-            )?,
+            )?
+            .with_tensor_scales(&weave(even.tensor_scales(), odd.tensor_scales(), rows))?,
+            input_scale: None,
             bias: self.bias.as_ref().zip(linear.bias.as_ref()).map(|(even, odd)| weave(even, odd, rows)),
         })
     }
@@ -157,7 +160,7 @@ impl Grouped {
         let device = session.open(|| Device::for_job(2.0 * (a.data.len() * format.rows()) as f64))?;
         let mut summary = Summary::new(session, &device);
         stack.describe("weights", &mut summary);
-        let (values, activations) = (a.narrow::<T>(), shared.quantization.activations());
+        let (values, activations) = (a.narrow::<T>(), shared.quantization.activations(stack.input_scale)?);
         let c: Vec<C> =
             summary.timed(|| device.grouped(&values, counts, stack.projection(), activations, swiglu))?;
         output::write(&destination, "c", &a.with_columns(format.rows() >> u8::from(self.swiglu)), &c)?;
@@ -227,7 +230,7 @@ impl Layer {
         down.describe("down", &mut summary);
         let (values, weights) = (x.narrow::<T>(), [up.projection(), down.projection()]);
         let routed = Routed { x: &values[..], ids: &ids[..], gates: &gates.data[..] };
-        let activations = shared.quantization.activations();
+        let activations = shared.quantization.activations(None)?;
         let y: Vec<Y> =
             summary.timed(|| device.expert_layer(routed, top_k, weights, activations, shared.swiglu()))?;
         output::write(&destination, "y", &x.with_columns(down.matrix.format().rows()), &y)?;

@@ -110,9 +110,11 @@ pub(crate) fn select<'a>(file: &'a TensorFile, name: Option<&str>) -> Result<Ten
     };
     if let Some(weights) = name.and_then(owner) {
         let (path, own) = (file.path().display(), weights.name);
-        match weights.shape {
-            Ok(_) => {
-                bail!("{own:?} of {path} is quantised to MXFP4; `kernwright dequantize` gives its values")
+        match weights.values.map(|values| values.encoding) {
+            Ok(encoding) => {
+                bail!(
+                    "{own:?} of {path} is quantised to {encoding}; `kernwright dequantize` gives its values"
+                )
             }
             Err(format) => {
                 bail!("{own:?} of {path} is quantised ({format}), and its bytes are not its values")

@@ -15,6 +15,7 @@ mod meter;
 mod numbers;
 mod output;
 mod qr;
+mod quantization;
 mod quantize;
 mod reflect;
 mod session;
@@ -35,7 +36,7 @@ use clap::{Parser, Subcommand};
 pub use memory::Allocator;
 use session::{Session, Usage};
 
-/// Batched QR, symmetric eigenproblems and MXFP4 on GPUs.
+/// Batched QR, symmetric eigenproblems and 4-bit products on GPUs.
 #[derive(Parser)]
 #[command(name = "kernwright", bin_name = "kernwright", version)]
 struct Cli {
@@ -61,15 +62,15 @@ enum Command {
     Ormqr(reflect::Ormqr),
     /// Find the eigenvalues and eigenvectors of symmetric matrices
     Eigh(eigh::Arguments),
-    /// Quantise a tensor or a whole checkpoint to MXFP4
+    /// Quantise a tensor or a whole checkpoint to MXFP4 or NVFP4
     Quantize(quantize::Arguments),
-    /// Decode an MXFP4 tensor
+    /// Decode a 4-bit tensor
     Dequantize(dequantize::Arguments),
-    /// Multiply A by the transpose of MXFP4 weights
+    /// Multiply A by the transpose of 4-bit weights
     Matmul(matmul::Arguments),
-    /// Multiply groups of rows by their own experts' MXFP4 weights
+    /// Multiply groups of rows by their own experts' 4-bit weights
     Grouped(experts::Grouped),
-    /// Run a routed layer of MXFP4 experts
+    /// Run a routed layer of 4-bit experts
     Experts(experts::Layer),
     /// Time the kernels
     #[command(subcommand)]

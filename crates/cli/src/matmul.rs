@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use kernwright::Device;
-use kernwright::mxfp4::{self, Element, Options, ScaleRule, bf16, f16};
-use kernwright_conformance::mxfp4::{Errors, measure};
+use kernwright::mxfp4::{Element, Options, bf16, f16};
+use kernwright_conformance::mxfp4::{Errors, measure_by};
 use kernwright_tensor_io::{Destination, Slice, TensorFile};
 use serde_json::{Value, json};
 
 use crate::input::{Extents, Values, is_same, matrices, open, plain};
 use crate::output;
-use crate::quantize::rule_parser;
+use crate::quantization::{Quantization, WeightsFormat};
 use crate::session::{Session, Summary, Usage};
 use crate::weights::{Quantized, quantized};
 
@@ -19,7 +19,7 @@ use crate::weights::{Quantized, quantized};
 #[command(override_usage = "kernwright matmul [OPTIONS] <A> <WEIGHTS>\n       \
     kernwright matmul [OPTIONS] --random MxK <WEIGHTS>\n       kernwright matmul [OPTIONS] --random MxNxK")]
 pub(crate) struct Arguments {
-    /// A of shape [.., K], then weights of shape [N, K]. Weights that are not MXFP4 yet are quantised
+    /// A of shape [.., K], then weights of shape [N, K]. Weights that are not in 4 bits yet are quantised
     #[arg(value_name = "FILE", num_args = 0..=2)]
     files: Vec<PathBuf>,
     /// The tensor to take, where a file holds several. Give it twice to name A's and then the weights'
@@ -32,50 +32,20 @@ pub(crate) struct Arguments {
     #[arg(short, long, value_name = "C")]
     output: Option<PathBuf>,
     #[command(flatten)]
+    format: WeightsFormat,
+    #[command(flatten)]
     quantization: Quantization,
     /// Compare with the exact product in f64, and fail if an output is out of bounds
     #[arg(long)]
     check: bool,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct Quantization {
-    /// What A is multiplied as
-    #[arg(long, value_enum, default_value = "mxfp4")]
-    activations: Activations,
-    /// How a block's scale follows from its largest value
-    #[arg(long, default_value_t, value_parser = rule_parser())]
-    rule: ScaleRule,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Activations {
-    /// Quantised, like the weights (W4A4)
-    Mxfp4,
-    /// As bf16 (W4A16)
-    Bf16,
-    /// As f16, giving f16 (W4A16)
-    F16,
-    /// Quantised to FP8, with a scale for each row (W4A8)
-    Fp8,
-}
-
-impl Quantization {
-    pub(crate) fn activations(&self) -> mxfp4::Activations {
-        match self.activations {
-            Activations::Mxfp4 => mxfp4::Activations::Mxfp4(self.rule),
-            Activations::Bf16 => mxfp4::Activations::Bf16,
-            Activations::F16 => mxfp4::Activations::F16,
-            Activations::Fp8 => mxfp4::Activations::Fp8,
-        }
-    }
-}
-
 impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
-        match self.quantization.activations {
-            Activations::F16 => self.multiply::<f16>(session),
-            _ => self.multiply::<bf16>(session),
+        if self.quantization.is_f16() {
+            self.multiply::<f16>(session)
+        } else {
+            self.multiply::<bf16>(session)
         }
     }
 
@@ -92,12 +62,12 @@ impl Arguments {
             );
         };
         let (m, rows) = (a.rows_of(k)?, a.narrow::<T>());
-        let (matrix, activations) = (&weights.matrix, self.quantization.activations());
+        let (matrix, activations) = (&weights.matrix, self.quantization.activations(weights.input_scale)?);
         let device = session.open(|| Device::for_matmul(m, matrix))?;
         let mut summary = Summary::new(session, &device);
         summary.add("shape", format_args!("M = {m}, N = {n}, K = {k}"), [m, n, k]);
         let c = summary.timed(|| device.matmul(&rows, m, matrix, activations, &Options::default()))?;
-        let errors = self.check.then(|| measure(m, &rows, activations, matrix.codes(), matrix.scales(), &c));
+        let errors = self.check.then(|| measure_by(m, &rows, activations, matrix, &c));
         let passed = errors.is_none_or(|errors| errors.wrong == 0);
         if let Some(errors) = errors {
             summary.add(
@@ -151,13 +121,17 @@ impl Arguments {
             return Quantized::read(file, name, &Slice::default());
         }
         let values = Values::read(file, name)?;
-        log::warn!("{:?} is not MXFP4 yet, and is quantised first", values.name);
+        log::warn!("{:?} is not {} yet, and is quantised first", values.name, self.format.encoding);
         self.quantize(values)
     }
 
     fn quantize(&self, values: Values) -> Result<Quantized<'static>> {
-        let matrix = Device::Host.quantize(&values.data, values.as_rows()?, self.quantization.rule)?;
-        Ok(Quantized { name: values.name, shape: values.shape, matrix })
+        let matrix = Device::Host.quantize_to(
+            &values.data,
+            values.as_rows()?,
+            self.format.by(self.quantization.rule),
+        )?;
+        Ok(Quantized { name: values.name, shape: values.shape, matrix, input_scale: None })
     }
 }
 

@@ -7,8 +7,8 @@ use kernwright::qr::{Problem, Strides};
 use kernwright_conformance::qr::Profile;
 
 use crate::input::Extents;
-use crate::matmul::Quantization;
 use crate::qr::Bound;
+use crate::quantization::{Quantization, WeightsFormat};
 use crate::session::Usage;
 
 /// The batch, n, decades of column scaling, and profile of each row of GPU MODE's qr_v2 ranking.
@@ -73,9 +73,9 @@ pub(crate) enum Operation {
     Qr(QrShapes),
     /// Symmetric eigenproblems
     Eigh(crate::eigh::Shapes),
-    /// MXFP4 multiplication
+    /// Multiplication by 4-bit weights
     Mxfp4(MatmulShapes),
-    /// A routed layer of MXFP4 experts
+    /// A routed layer of 4-bit experts
     Experts(LayerShapes),
 }
 
@@ -128,6 +128,8 @@ pub(crate) struct MatmulShapes {
     #[arg(long, value_enum, default_value = "prepacked")]
     layout: WeightsLayout,
     #[command(flatten)]
+    pub(crate) format: WeightsFormat,
+    #[command(flatten)]
     pub(crate) quantization: Quantization,
 }
 
@@ -152,7 +154,7 @@ impl MatmulShapes {
             WeightsLayout::Aiter => Layout::AiterShuffled,
             WeightsLayout::Nvidia => Layout::NvidiaTiled,
         };
-        shapes.into_iter().map(|[m, n, k]| Ok((m, Format::new(n, k, layout)?))).collect()
+        shapes.into_iter().map(|[m, n, k]| Ok((m, Format::of(self.format.encoding, n, k, layout)?))).collect()
     }
 }
 
@@ -169,17 +171,20 @@ pub(crate) struct LayerShapes {
     #[arg(long, default_value_t = 4)]
     top_k: usize,
     #[command(flatten)]
+    pub(crate) format: WeightsFormat,
+    #[command(flatten)]
     quantization: Quantization,
 }
 
 impl LayerShapes {
     /// Layers of prepacked weights, whose result has the type of their input.
     pub(crate) fn problems(&self) -> Result<Vec<LayerProblem>> {
-        let stack = |n, k| Format::new(n, k, Layout::Prepacked)?.with_experts(self.experts);
+        let stack =
+            |n, k| Format::of(self.format.encoding, n, k, Layout::Prepacked)?.with_experts(self.experts);
         let problem = |[tokens, hidden, inner]: [usize; 3]| {
             let (up, down) = (stack(inner.saturating_mul(2), hidden)?, stack(hidden, inner)?);
             let mut problem = LayerProblem::new(tokens, self.top_k, up, down);
-            problem.activations = self.quantization.activations();
+            problem.activations = self.quantization.activations(None)?;
             problem.output = problem.activations.element();
             Ok(problem)
         };

@@ -52,7 +52,9 @@ impl Arguments {
         let (rows, lines): (Vec<_>, Vec<_>) = match &self.operation {
             Operation::Qr(shapes) => run.qr(&shapes.problems()?, shapes.bound.accuracy)?,
             Operation::Eigh(shapes) => run.eigh(&shapes.operations()?)?,
-            Operation::Mxfp4(shapes) => run.mxfp4(&shapes.problems()?, shapes.quantization.activations())?,
+            Operation::Mxfp4(shapes) => {
+                run.mxfp4(&shapes.problems()?, shapes.quantization.activations(None)?)?
+            }
             Operation::Experts(shapes) => run.experts(&shapes.problems()?)?,
         }
         .into_iter()

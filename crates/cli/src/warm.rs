@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use kernwright::gpu_core::{ElementType, cache_dir};
 use kernwright::mxfp4::experts::Layer;
-use kernwright::mxfp4::{self, Convert, Dequantize, Layout, Matmul, Quantize, ScaleRule};
+use kernwright::mxfp4::{self, Convert, Dequantize, Encoding, Layout, Matmul, Quantize};
 use kernwright::qr::{Geqrf, Options};
 use kernwright::{Backend, BackendChoice, Device, Task};
 
@@ -55,16 +55,16 @@ impl Task for Arguments {
             Operation::Mxfp4(shapes) => {
                 for (m, weights) in shapes.problems()? {
                     let problem = mxfp4::Problem::new(1..=m, weights)
-                        .with_activations(shapes.quantization.activations());
+                        .with_activations(shapes.quantization.activations(None)?);
                     Matmul::prepare(backend, problem, &Default::default())?;
                 }
-                warm_codecs(backend)?;
+                warm_codecs(backend, shapes.format.encoding)?;
             }
             Operation::Experts(shapes) => {
                 for problem in shapes.problems()? {
                     Layer::prepare(backend, problem)?;
                 }
-                warm_codecs(backend)?;
+                warm_codecs(backend, shapes.format.encoding)?;
             }
         }
         Ok(())
@@ -76,10 +76,10 @@ impl Task for Arguments {
 }
 
 /// These kernels serve every shape.
-fn warm_codecs<B: Backend>(backend: &B) -> Result<()> {
+fn warm_codecs<B: Backend>(backend: &B, encoding: Encoding) -> Result<()> {
     for element in [ElementType::Bf16, ElementType::F16, ElementType::F32] {
-        let format = Quantize::prepare(backend, 1, mxfp4::BLOCK, element, ScaleRule::default())?.format();
-        Dequantize::prepare(backend, 1, mxfp4::BLOCK, element)?;
+        let format = Quantize::prepare_to(backend, 1, mxfp4::BLOCK, element, encoding)?.format();
+        Dequantize::prepare_from(backend, encoding, 1, mxfp4::BLOCK, element)?;
         Convert::prepare(backend, format, Layout::Prepacked)?;
     }
     Ok(())

@@ -1,10 +1,10 @@
-//! Finds MXFP4 weights in a file.
+//! Finds 4-bit weights in a file.
 
 use std::ops::Range;
 
 use anyhow::Result;
-use kernwright::mxfp4::{Format, Layout, Matrix};
-use kernwright_tensor_io::{Slice, TensorFile};
+use kernwright::mxfp4::Matrix;
+use kernwright_tensor_io::{Slice, TensorFile, Weights};
 
 use crate::input::pick;
 
@@ -17,7 +17,7 @@ pub(crate) struct Part {
     /// Take this range of N
     #[arg(long, value_name = "RANGE", value_parser = range)]
     rows: Option<Range<usize>>,
-    /// Take this range of K, whose ends are multiples of 32
+    /// Take this range of K, whose ends are multiples of 32, or of 16 in NVFP4
     #[arg(long, value_name = "RANGE", value_parser = range)]
     columns: Option<Range<usize>>,
 }
@@ -36,19 +36,21 @@ pub(crate) fn range(text: &str) -> Result<Range<usize>, &'static str> {
     range.ok_or("write it like 0..16, which leaves out 16")
 }
 
-/// The names of a file's quantised weights: the MXFP4 ones if it has any.
+/// The names of a file's quantised weights: those that can be loaded, if it has any.
 pub(crate) fn quantized(file: &TensorFile) -> Vec<&str> {
     let entries = file.quantized();
-    let has_mxfp4 = entries.iter().any(|entry| entry.shape.is_ok());
-    entries.into_iter().filter(|entry| entry.shape.is_ok() == has_mxfp4).map(|entry| entry.name).collect()
+    let has_loadable = entries.iter().any(|entry| entry.values.is_ok());
+    entries.into_iter().filter(|entry| entry.values.is_ok() == has_loadable).map(|entry| entry.name).collect()
 }
 
-/// An MXFP4 tensor, as a stack of the matrices that its last two axes make.
+/// A 4-bit tensor, as a stack of the matrices that its last two axes make.
 pub(crate) struct Quantized<'a> {
     pub(crate) name: String,
     /// The shape of its values.
     pub(crate) shape: Vec<usize>,
     pub(crate) matrix: Matrix<'a>,
+    /// What the file gives for quantising its input.
+    pub(crate) input_scale: Option<f32>,
 }
 
 impl<'a> Quantized<'a> {
@@ -56,14 +58,7 @@ impl<'a> Quantized<'a> {
     pub(crate) fn read(file: &'a TensorFile, name: Option<&str>, slice: &Slice) -> Result<Self> {
         let known = name.filter(|name| name.contains('*') || file.quantized_entry(name).is_some());
         let name = known.map_or_else(|| pick(file, &quantized(file), name, "MXFP4 tensor"), Ok)?;
-        let loaded = file.mxfp4(name, slice)?;
-        let mut extents = loaded.shape.iter().rev().copied();
-        let (columns, rows) = (extents.next().unwrap_or(0), extents.next().unwrap_or(1));
-        let format = Format::new(rows, columns, Layout::Plain)?.with_experts(extents.product())?;
-        Ok(Self {
-            name: loaded.name,
-            shape: loaded.shape,
-            matrix: Matrix::new(format, loaded.codes, loaded.scales)?,
-        })
+        let Weights { name, shape, matrix, input_scale, .. } = file.weights(name, slice)?;
+        Ok(Self { name, shape, matrix, input_scale })
     }
 }

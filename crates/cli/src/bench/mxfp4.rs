@@ -1,15 +1,15 @@
 //! `kernwright bench mxfp4`.
 
 use kernwright::mxfp4::{
-    self, Activations, DeviceMatrix, Element, Layout, Matmul, Matrix, Options, Problem, ScaleRule, bf16, f16,
+    self, Activations, DeviceMatrix, Element, Layout, Matmul, Matrix, Options, Problem, bf16, f16,
 };
 use kernwright::{Backend, Buffer, Device, Result, Task};
-use kernwright_conformance::mxfp4::{Errors, measure};
+use kernwright_conformance::mxfp4::{Errors, measure_by};
 use kernwright_conformance::random::{normal, normal_bf16};
 
 use super::{Candidates, Row, Table, timing};
 use crate::input::{Extents, expect_room};
-use crate::matmul::Quantization;
+use crate::quantization::{Quantization, WeightsFormat};
 use crate::shapes::{Set, triples};
 
 /// A sample walks these, or enough copies of the weights to pass a larger cache. wgpu does not say how large that is.
@@ -27,6 +27,8 @@ pub(crate) struct Arguments {
     #[arg(long)]
     shape: Vec<Extents>,
     #[command(flatten)]
+    format: WeightsFormat,
+    #[command(flatten)]
     quantization: Quantization,
     #[command(flatten)]
     candidates: Candidates,
@@ -42,8 +44,8 @@ impl Arguments {
             let mut times = Vec::new();
             for [m, n, k] in shapes {
                 expect_room::<f32>(m.max(n) * k)?;
-                let weights = mxfp4::host::quantize(&layer_weights(n, k), n, k, ScaleRule::default())?;
-                let (activations, candidates) = (self.quantization.activations(), &self.candidates);
+                let weights = mxfp4::host::quantize_to(&layer_weights(n, k), n, k, self.format.encoding)?;
+                let (activations, candidates) = (self.quantization.activations(None)?, &self.candidates);
                 let rows = if activations == Activations::F16 {
                     let a = layer_inputs(m, k).map(f16::from_f32).collect();
                     device.run(Case { m, a, weights, activations, candidates, method: Method::Replayed })?
@@ -76,7 +78,7 @@ fn layer_inputs(m: usize, k: usize) -> impl Iterator<Item = f32> {
 /// Weights as a trained model has them: about 0.02 in size, with blocks whose scales spread over several powers of two.
 fn layer_weights(n: usize, k: usize) -> Vec<bf16> {
     let mut weights = normal_bf16(n * k, 1);
-    for (block, exponent) in weights.chunks_mut(mxfp4::BLOCK).zip(normal(n * k / mxfp4::BLOCK, 2)) {
+    for (block, exponent) in weights.chunks_mut(mxfp4::BLOCK).zip(normal((n * k).div_ceil(mxfp4::BLOCK), 2)) {
         let size = 0.02 * exponent.exp2();
         block.iter_mut().for_each(|x| *x = bf16::from_f32(size * x.to_f32()));
     }
@@ -105,7 +107,7 @@ impl<T: Element> Case<'_, T> {
         let (n, k) = (self.weights.format().rows(), self.weights.format().columns());
         let rows = (CHECKED_PRODUCTS / (n * k)).clamp(1, self.m);
         let (a, c) = (&self.a[(self.m - rows) * k..], &c[(self.m - rows) * n..]);
-        measure(rows, a, self.activations, self.weights.codes(), self.weights.scales(), c)
+        measure_by(rows, a, self.activations, &self.weights, c)
     }
 }
 

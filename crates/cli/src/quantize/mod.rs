@@ -9,10 +9,9 @@ mod usual;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use kernwright::Device;
-use kernwright::mxfp4::{self, BLOCK, ScaleRule};
+use kernwright::mxfp4::{self, Encoding, Quantizer, ScaleRule, TensorScale};
 use kernwright_tensor_io::{Declaration, Destination, Entry, Metadata, Tensor, TensorFile, Writer};
 
 use self::folder::Folder;
@@ -20,15 +19,12 @@ use self::layout::{Layout, compressed_tensors_config};
 use self::report::Row;
 use self::selection::{Selection, Step};
 use crate::input::{Source, safetensors_destination};
+use crate::quantization::{WeightsFormat, rule_parser};
 use crate::session::{Session, Summary, Usage};
 use crate::signals::{catch_interrupt, is_interrupted};
 
 /// The values, or the copied bytes, of one piece.
 const PIECE: usize = 1 << 22;
-
-pub(crate) fn rule_parser() -> impl TypedValueParser<Value = ScaleRule> {
-    PossibleValuesParser::new(["even", "floor", "rceil", "ceil"]).try_map(|name| name.parse::<ScaleRule>())
-}
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -37,7 +33,9 @@ pub(crate) struct Arguments {
     /// A safetensors file, or a new folder to keep a checkpoint's shards and its other files
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// How a block's scale follows from its largest value
+    #[command(flatten)]
+    format: WeightsFormat,
+    /// How the scale of a block of MXFP4 follows from its largest value
     #[arg(long, default_value_t, value_parser = rule_parser())]
     rule: ScaleRule,
     /// The names and shapes to store the result under
@@ -49,6 +47,11 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
+        let (encoding, quantizer) = (self.format.encoding, self.format.by(self.rule));
+        ensure!(
+            encoding == Encoding::Mxfp4 || self.rule == ScaleRule::default(),
+            Usage(format!("--rule is for MXFP4; {encoding} has only one"))
+        );
         let file = self.source.open(Some(&self.output))?;
         // Quantising costs less than the transfer to a GPU and back.
         let device = session.open(|| Device::Host)?;
@@ -56,11 +59,11 @@ impl Arguments {
         let bar = ProgressBar::no_length();
         bar.set_style(ProgressStyle::with_template("{bar:24} {bytes}/{total_bytes}, {eta} left")?);
         let mut pass =
-            Pass { device, rule: self.rule, layout: self.layout, file: file.as_ref(), bar, rows: Vec::new() };
+            Pass { device, quantizer, layout: self.layout, file: file.as_ref(), bar, rows: Vec::new() };
         catch_interrupt();
         let outcome = summary.timed(|| match &file {
             Some(file) if !self.source.names_a_tensor() => {
-                let steps = self.selection.steps(file, self.layout == Layout::CompressedTensors)?;
+                let steps = self.selection.steps(file, encoding, self.layout == Layout::CompressedTensors)?;
                 pass.checkpoint(file, &steps, &self.output)
             }
             _ => {
@@ -82,7 +85,7 @@ impl Arguments {
 
 struct Pass<'a> {
     device: Device,
-    rule: ScaleRule,
+    quantizer: Quantizer,
     layout: Layout,
     file: Option<&'a TensorFile>,
     bar: ProgressBar,
@@ -93,7 +96,7 @@ impl Pass<'_> {
     fn single(&mut self, tensor: &Tensor<'_>, output: &Path) -> Result<()> {
         let destination = safetensors_destination(output, "blocks and scales")?;
         let mut writer =
-            destination.begin(&self.layout.declare(tensor.name(), tensor.shape())?, &Metadata::new())?;
+            destination.begin(&self.declare(tensor.name(), tensor.shape())?, &Metadata::new())?;
         self.bar.set_length(tensor.data().len() as u64);
         self.quantize(tensor, &mut writer)?;
         Ok(writer.finish()?)
@@ -102,7 +105,8 @@ impl Pass<'_> {
     fn checkpoint(&mut self, file: &TensorFile, steps: &[Step<'_>], output: &Path) -> Result<()> {
         let bytes = steps.iter().filter_map(|step| step.entry.data_type.bytes(&step.entry.shape));
         self.bar.set_length(bytes.sum::<usize>() as u64);
-        let config = (self.layout == Layout::CompressedTensors).then(|| compressed_tensors_config(steps));
+        let config = (self.layout == Layout::CompressedTensors)
+            .then(|| compressed_tensors_config(steps, self.quantizer.encoding()));
         let Some(mut folder) = Folder::new(file, output)? else {
             ensure!(
                 config.is_none(),
@@ -131,7 +135,7 @@ impl Pass<'_> {
         for step @ Step { entry: Entry { name, data_type, shape, .. }, skipped, .. } in steps {
             match skipped {
                 Some(_) => declared.push(Declaration::new(name, *data_type, shape)),
-                None => declared.extend(self.layout.declare(name, &step.shape())?),
+                None => declared.extend(self.declare(name, &step.shape())?),
             }
         }
         let mut writer = destination.begin(&declared, metadata)?;
@@ -152,23 +156,72 @@ impl Pass<'_> {
             writer.append(tensor.name(), piece)?;
             self.advance(piece.len())?;
         }
-        self.rows.push(Row::new(tensor, Some(reason)));
+        self.rows.push(Row::new(tensor, Some(reason), tensor.data().len()));
         Ok(())
     }
 
+    fn declare(&self, name: &str, shape: &[usize]) -> Result<Vec<Declaration>> {
+        self.layout.declare(name, shape, self.quantizer.encoding())
+    }
+
     fn quantize(&mut self, tensor: &Tensor<'_>, writer: &mut Writer) -> Result<()> {
-        let ([blocks, scales], mut row) =
-            (self.layout.declare(tensor.name(), tensor.shape())?, Row::new(tensor, None));
-        for piece in tensor.pieces(PIECE)? {
-            let (values, rounded) = piece.to_f32()?;
-            let matrix = self.device.quantize(&values, [values.len() / BLOCK, BLOCK], self.rule)?;
-            writer.append(&blocks.name, matrix.codes())?;
-            writer.append(&scales.name, matrix.scales())?;
-            row.add(&values, &mxfp4::host::try_dequantize(&matrix)?, rounded);
-            self.advance(piece.data().len())?;
+        let (encoding, parts) = (self.quantizer.encoding(), self.declare(tensor.name(), tensor.shape())?);
+        let mut row =
+            Row::new(tensor, None, parts.iter().filter_map(|part| part.data_type.bytes(&part.shape)).sum());
+        // Each matrix of a stack has its own tensor scale.
+        let shape = tensor.shape();
+        let (stack, matrix) =
+            shape.split_at(if encoding.has_tensor_scales() { shape.len().saturating_sub(2) } else { 0 });
+        let (rows, mut matrices) =
+            (matrix.iter().rev().skip(1).product(), tensor.pieces(matrix.iter().product())?);
+        let fused = self.fused_scale(tensor.name())?;
+        for _ in 0..stack.iter().product::<usize>() {
+            let (own, mut quantizer) = (matrices.next(), self.quantizer);
+            if let [_, _, tensor_scales] = &parts[..] {
+                let scale = self.tensor_scale(own.iter())?.max(fused);
+                let stored =
+                    self.layout.tensor_scales(scale.value().expect("it is no longer to be measured"), rows);
+                writer.append(&tensor_scales.name, bytemuck::cast_slice(&stored))?;
+                quantizer = Quantizer::Nvfp4(scale);
+            }
+            for piece in own.as_ref().map(|own| own.pieces(PIECE)).transpose()?.into_iter().flatten() {
+                let (values, rounded) = piece.to_f32()?;
+                let matrix = self.device.quantize_to(
+                    &values,
+                    [values.len() / encoding.span(), encoding.span()],
+                    quantizer,
+                )?;
+                writer.append(&parts[0].name, matrix.codes())?;
+                writer.append(&parts[1].name, matrix.scales())?;
+                row.add(&values, (&mxfp4::host::try_dequantize(&matrix)?, encoding), rounded);
+                self.advance(piece.data().len())?;
+            }
         }
         self.rows.push(row);
         Ok(())
+    }
+
+    /// The least tensor scale of the weights `name` that suits those with which they are fused.
+    fn fused_scale(&self, name: &str) -> Result<TensorScale> {
+        let Some(file) = self.file.filter(|_| self.quantizer.encoding().has_tensor_scales()) else {
+            return Ok(TensorScale::MEASURED);
+        };
+        let is_there = |other: &String| file.entry(other).is_some_and(|entry| entry.data_type.is_float());
+        let others =
+            self.layout.fused_with(name).into_iter().filter(is_there).map(|other| file.tensor(&other));
+        self.tensor_scale(others.collect::<Result<Vec<_>, _>>()?.iter())
+    }
+
+    /// The one that suits all the `tensors`.
+    fn tensor_scale<'t>(&self, tensors: impl Iterator<Item = &'t Tensor<'t>>) -> Result<TensorScale> {
+        let mut largest = TensorScale::of::<f32>(&[]);
+        for tensor in tensors {
+            for piece in tensor.pieces(PIECE)? {
+                largest = largest.max(TensorScale::of(&piece.to_f32()?.0));
+                self.advance(0)?;
+            }
+        }
+        Ok(largest)
     }
 
     fn advance(&self, bytes: usize) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The table of each tensor's error and size.
 
 use indicatif::HumanBytes;
-use kernwright::mxfp4::BLOCK;
+use kernwright::mxfp4::Encoding;
 use kernwright_tensor_io::{DataType, Tensor};
 use serde_json::json;
 
@@ -21,13 +21,13 @@ pub(super) struct Row {
 }
 
 impl Row {
-    pub(super) fn new(tensor: &Tensor<'_>, skipped: Option<&str>) -> Self {
-        let (before, blocks) = (tensor.data().len(), tensor.shape().iter().product::<usize>() / BLOCK);
+    /// For a tensor that comes to so many `bytes`.
+    pub(super) fn new(tensor: &Tensor<'_>, skipped: Option<&str>, bytes: usize) -> Self {
         Self {
             name: tensor.name().into(),
             data_type: tensor.data_type(),
             shape: tensor.shape().into(),
-            bytes: [before, if skipped.is_some() { before } else { blocks * (BLOCK / 2 + 1) }],
+            bytes: [tensor.data().len(), bytes],
             skipped: skipped.map(Into::into),
             squares: [0.0; 2],
             spoiled_blocks: 0,
@@ -36,9 +36,9 @@ impl Row {
     }
 
     /// Adds more `values` with what they decode to, and whether they were rounded to f32 first.
-    pub(super) fn add(&mut self, values: &[f32], decoded: &[f32], rounded: bool) {
+    pub(super) fn add(&mut self, values: &[f32], (decoded, encoding): (&[f32], Encoding), rounded: bool) {
         self.rounded |= rounded;
-        for (values, decoded) in values.chunks(BLOCK).zip(decoded.chunks(BLOCK)) {
+        for (values, decoded) in values.chunks(encoding.span()).zip(decoded.chunks(encoding.span())) {
             if decoded[0].is_nan() {
                 self.spoiled_blocks += 1;
                 continue;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use glob::Pattern;
-use kernwright::mxfp4::BLOCK;
+use kernwright::mxfp4::Encoding;
 use kernwright_tensor_io::{Entry, TensorFile};
 
 use super::usual::{self, Conventions};
@@ -63,7 +63,12 @@ impl Selection {
     }
 
     /// With `is_for_linear`, only the usual weights that a `torch.nn.Linear` holds are taken.
-    pub(super) fn steps<'a>(&self, file: &'a TensorFile, is_for_linear: bool) -> Result<Vec<Step<'a>>> {
+    pub(super) fn steps<'a>(
+        &self,
+        file: &'a TensorFile,
+        encoding: Encoding,
+        is_for_linear: bool,
+    ) -> Result<Vec<Step<'a>>> {
         let path = file.path().display();
         if file.shards().iter().any(|shard| shard.is_gguf()) {
             bail!(Usage(format!(
@@ -85,7 +90,7 @@ impl Selection {
             let unusual = conventions.as_ref().and_then(|_| usual::reason_to_leave(entry));
             let unusual = unusual
                 .or((is_for_linear && !is_linear).then_some("compressed-tensors takes only Linear layers"));
-            let reason = self.reason(&step, parts.contains(&*entry.name), is_alone);
+            let reason = self.reason(&step, encoding.span(), parts.contains(&*entry.name), is_alone);
             Step { skipped: reason.or(unusual.map(Into::into)), ..step }
         };
         let (readable, lost): (Vec<_>, Vec<_>) =
@@ -112,7 +117,7 @@ impl Selection {
     }
 
     /// A file's only tensor is quantised whatever it is, so long as it can be.
-    fn reason(&self, step: &Step<'_>, is_part: bool, is_alone: bool) -> Option<String> {
+    fn reason(&self, step: &Step<'_>, span: usize, is_part: bool, is_alone: bool) -> Option<String> {
         let Entry { name, data_type, shape, .. } = step.entry;
         let matches = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
         let is_named_as_bias =
@@ -127,8 +132,8 @@ impl Selection {
             }
             () if !is_alone && shape.len() < 2 => "not a matrix".into(),
             () if !is_alone && !is_named_as_bias && name.ends_with("bias") => "a bias".into(),
-            () if !columns.is_multiple_of(BLOCK) => {
-                format!("K must be a multiple of {BLOCK}, but it is {columns}")
+            () if !columns.is_multiple_of(span) => {
+                format!("K must be a multiple of {span}, but it is {columns}")
             }
             () => return None,
         })
