@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
-use kernwright_tensor_io::{Error, Slice, TensorFile};
+use kernwright::mxfp4::Matrix;
+use kernwright_tensor_io::{Error, Slice, TensorFile, Weights};
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::exceptions::{PyFileNotFoundError, PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
-type Bytes<'py> = Bound<'py, PyArray1<u8>>;
+use crate::mxfp4::{NewParts, parts};
+
 /// The start and end of the experts, rows and columns.
 type Ranges = [Option<(usize, usize)>; 3];
 
@@ -35,12 +37,16 @@ impl Checkpoint {
         reading(py, || TensorFile::open(path).map(Self))
     }
 
-    /// The name and shape of each MXFP4 tensor.
+    /// The name and shape of each 4-bit tensor.
     fn shapes(&self) -> Vec<(&str, Vec<usize>)> {
-        self.0.quantized().into_iter().filter_map(|entry| Some((entry.name, entry.shape.ok()?))).collect()
+        self.0
+            .quantized()
+            .into_iter()
+            .filter_map(|entry| Some((entry.name, entry.values.ok()?.shape)))
+            .collect()
     }
 
-    /// The name of each quantised tensor, MXFP4 or not, and those of the stored tensors that hold it.
+    /// The name of each quantised tensor, 4-bit or not, and those of the stored tensors that hold it.
     fn parts(&self) -> Vec<(&str, Vec<&str>)> {
         let entries = self.0.quantized().into_iter();
         entries
@@ -48,20 +54,25 @@ impl Checkpoint {
             .collect()
     }
 
-    /// The shape, codes and scales.
-    fn mxfp4<'py>(
+    /// The shape, the encoding's name, and the parts.
+    fn weights<'py>(
         &self,
         py: Python<'py>,
         name: &str,
         ranges: Ranges,
-    ) -> PyResult<(Vec<usize>, Bytes<'py>, Bytes<'py>)> {
-        let (shape, codes, scales) = reading(py, || {
-            let loaded = self.0.mxfp4(name, &slice(ranges))?;
-            let owned = (loaded.shape, loaded.codes.into_owned(), loaded.scales.into_owned());
+    ) -> PyResult<(Vec<usize>, String, NewParts<'py>)> {
+        let (shape, owned) = reading(py, || {
+            let Weights { shape, matrix, .. } = self.0.weights(name, &slice(ranges))?;
+            let (format, tensor_scales) = (matrix.format(), matrix.tensor_scales().to_vec());
+            let (codes, scales) = matrix.into_parts();
             self.0.release();
-            Ok(owned)
+            Ok((shape, Matrix::new(format, codes, scales)?.with_tensor_scales(&tensor_scales)?))
         })?;
-        Ok((shape, codes.into_pyarray(py), scales.into_pyarray(py)))
+        Ok((shape, owned.format().encoding().to_string().to_lowercase(), parts(py, owned)))
+    }
+
+    fn input_scale(&self, py: Python<'_>, name: &str) -> PyResult<Option<f32>> {
+        reading(py, || self.0.input_scale(name, &Slice::default()))
     }
 
     fn bias<'py>(

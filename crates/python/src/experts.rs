@@ -14,16 +14,16 @@ use pyo3::prelude::*;
 use crate::error::exception;
 use crate::host::{Input, job};
 use crate::lend::{Gpu, Plan, Takes, prepare};
-use crate::mxfp4::borrow;
+use crate::mxfp4::{Parts, borrow};
 use crate::settings::{self, ExpertsName};
 
-/// The shape of prepacked experts, and their codes, scales and bias.
-type Stack<'py> = ([usize; 3], Input<'py, u8>, Input<'py, u8>, Option<Input<'py, f32>>);
+/// The shape of prepacked experts, their encoding, their parts and their bias.
+type Stack<'py> = ([usize; 3], String, Parts<'py>, Option<Input<'py, f32>>);
 
 fn borrow_stack<'a>(
-    (shape, codes, scales, bias): &'a Stack<'_>,
+    (shape, encoding, parts, bias): &'a Stack<'_>,
 ) -> PyResult<(Matrix<'a>, Option<&'a [f32]>)> {
-    Ok((borrow(settings::stack(*shape), codes, scales)?, bias.as_ref().map(Input::as_slice).transpose()?))
+    Ok((borrow(settings::stack(*shape, encoding), parts)?, bias.as_ref().map(Input::as_slice).transpose()?))
 }
 
 /// Evaluates `$job` with `$T` as the type of the input, and gives its result's bits as an array.
@@ -81,10 +81,10 @@ pub(crate) fn expert_layer<'py>(
     }))
 }
 
-/// The shape of prepacked experts, and the type of their bias.
-type StackName = ([usize; 3], Option<String>);
+/// The shape of prepacked experts, their encoding, and the type of their bias.
+type StackName = ([usize; 3], String, Option<String>);
 
-/// A grouped multiplication of so many rows. It takes A, the counts, the codes, scales and bias, C and scratch.
+/// A grouped multiplication of so many rows. It takes A, the counts, the codes, scales and bias, any tensor scales, C and scratch.
 #[pyfunction]
 pub(crate) fn plan_grouped(
     py: Python<'_>,
@@ -94,28 +94,41 @@ pub(crate) fn plan_grouped(
     stack: StackName,
     how: ExpertsName,
 ) -> PyResult<Plan> {
-    let (shape, bias) = stack;
+    let (shape, encoding, bias) = stack;
     prepare!(py, gpu, |backend| {
         let ((activations, swiglu, output), is_counted) = (settings::experts(&how)?, counts.is_some());
         let bias = bias.as_deref().map(settings::element).transpose()?;
-        let mut problem = GroupedProblem::new(rows, settings::stack(shape)?)
+        let mut problem = GroupedProblem::new(rows, settings::stack(shape, &encoding)?)
             .with_activations(activations)
             .with_epilogue(Epilogue::new(output).with_bias(bias).with_swiglu(swiglu));
         problem.counts = counts.map_or(Ok(problem.counts), settings::element)?;
         let grouped = Grouped::prepare_with(backend, problem, &Options::default().with_tuner(gpu.tuner()?))?;
-        Plan::new(
+        let (is_scaled, room) = (problem.weights.encoding().has_tensor_scales(), grouped.scratch_bytes());
+        let inputs = 5 + usize::from(is_scaled);
+        Plan::of_any_length(
             (backend, &gpu),
             Takes::Packed,
-            grouped.scratch_bytes(),
-            move |stream, [a, counts, codes, scales, added, c], scratch| {
-                let weights = (MatrixView::new(codes, scales), bias.map(|_| added));
-                grouped.run(stream, rows, (a, is_counted.then_some(counts)), weights, c, scratch)
+            inputs + 1,
+            room,
+            move |stream, tensors, scratch| {
+                let [a, counts, codes, scales, added] = std::array::from_fn(|index| tensors[index]);
+                let weights =
+                    MatrixView::new(codes, scales).with_tensor_scales(is_scaled.then(|| tensors[5]));
+                grouped.run(
+                    stream,
+                    rows,
+                    (a, is_counted.then_some(counts)),
+                    (weights, bias.map(|_| added)),
+                    tensors[inputs],
+                    scratch,
+                )
             },
         )
     })
 }
 
-/// A layer of experts. It takes x, the ids and gates, the codes, scales and bias of up and of down, y and scratch.
+/// A layer of experts. It takes x, the ids and gates, the codes, scales and bias of up and of down, any tensor scales of
+/// each, y and scratch.
 #[pyfunction]
 pub(crate) fn plan_layer(
     py: Python<'_>,
@@ -126,25 +139,37 @@ pub(crate) fn plan_layer(
 ) -> PyResult<Plan> {
     let ((tokens, top_k, ids, gates), [up, down]) = (routing, stacks);
     prepare!(py, gpu, |backend| {
-        let mut problem = LayerProblem::new(tokens, top_k, settings::stack(up.0)?, settings::stack(down.0)?);
+        let mut problem = LayerProblem::new(
+            tokens,
+            top_k,
+            settings::stack(up.0, &up.1)?,
+            settings::stack(down.0, &down.1)?,
+        );
         let (activations, swiglu, output) = settings::experts(&how)?;
-        let bias = |stack: &StackName| stack.1.as_deref().map(settings::element).transpose();
+        let bias = |stack: &StackName| stack.2.as_deref().map(settings::element).transpose();
         (problem.activations, problem.swiglu, problem.output) =
             (activations, swiglu.unwrap_or_default(), output);
         (problem.ids, problem.gates) = (settings::element(&ids)?, settings::element(&gates)?);
         problem.biases = [bias(&up)?, bias(&down)?];
         let layer = Layer::prepare_with(backend, problem, &Options::default().with_tuner(gpu.tuner()?))?;
-        Plan::new(
+        let (is_scaled, room) = (problem.up.encoding().has_tensor_scales(), layer.scratch_bytes());
+        let inputs = 9 + 2 * usize::from(is_scaled);
+        Plan::of_any_length(
             (backend, &gpu),
             Takes::Packed,
-            layer.scratch_bytes(),
-            move |stream, views: [_; 10], scratch| {
-                let [x, ids, gates, stacks @ .., y] = views;
+            inputs + 1,
+            room,
+            move |stream, tensors, scratch| {
+                let [x, ids, gates, stacks @ ..]: [_; 9] = std::array::from_fn(|index| tensors[index]);
                 let weights = [0, 1].map(|which| {
-                    let parts = &stacks[3 * which..];
-                    (MatrixView::new(parts[0], parts[1]), problem.biases[which].map(|_| parts[2]))
+                    let (parts, tensor_scales) =
+                        (&stacks[3 * which..], is_scaled.then(|| tensors[9 + which]));
+                    (
+                        MatrixView::new(parts[0], parts[1]).with_tensor_scales(tensor_scales),
+                        problem.biases[which].map(|_| parts[2]),
+                    )
                 });
-                layer.run(stream, tokens, Routed { x, ids, gates }, weights, y, scratch)
+                layer.run(stream, tokens, Routed { x, ids, gates }, weights, tensors[inputs], scratch)
             },
         )
     })

@@ -13,7 +13,7 @@ use crate::dlpack::{Place, Span};
 use crate::error::detached;
 
 /// The most tensors that an operation takes, with its scratch.
-const MOST_TENSORS: usize = 12;
+const MOST_TENSORS: usize = 13;
 
 /// Where a plan is to run, as `_operation.Gpu` describes it.
 #[derive(FromPyObject)]

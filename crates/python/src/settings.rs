@@ -2,14 +2,16 @@
 
 use kernwright::gpu_core::ElementType;
 use kernwright::mxfp4::experts::SwiGlu;
-use kernwright::mxfp4::{self, Activations, Format, Layout};
+use kernwright::mxfp4::{self, Activations, Encoding, Format, Layout, Quantizer, TensorScale};
 use kernwright::{Error, Result};
 use pyo3::prelude::*;
 
 use crate::error::exception;
 
-/// A matrix's rows, its columns and the name of its layout.
-pub(crate) type FormatName = (usize, usize, String);
+/// A matrix's rows and columns, and the names of its layout and its encoding.
+pub(crate) type FormatName = (usize, usize, String, String);
+/// What happens to A: the name of the activations, that of the rule, and any input scale.
+pub(crate) type ActivationsName = (String, String, Option<f32>);
 
 pub(crate) fn named<T: Copy>(kind: &str, name: &str, known: &[(&str, T)]) -> Result<T> {
     known.iter().find(|known| known.0 == name).map(|known| known.1).ok_or_else(|| {
@@ -42,11 +44,11 @@ pub(crate) fn layout(name: &str) -> Result<Layout> {
     named("layout", name, &layouts)
 }
 
-pub(crate) fn format((rows, columns, name): &FormatName) -> Result<Format> {
-    Format::new(*rows, *columns, layout(name)?)
+pub(crate) fn format((rows, columns, name, encoding): &FormatName) -> Result<Format> {
+    Format::of(encoding.parse()?, *rows, *columns, layout(name)?)
 }
 
-pub(crate) fn activations(name: &str, rule: &str) -> Result<Activations> {
+pub(crate) fn activations((name, rule, input_scale): &ActivationsName) -> Result<Activations> {
     named(
         "activations",
         name,
@@ -55,22 +57,35 @@ pub(crate) fn activations(name: &str, rule: &str) -> Result<Activations> {
             ("bf16", Activations::Bf16),
             ("f16", Activations::F16),
             ("fp8", Activations::Fp8),
+            ("nvfp4", Activations::Nvfp4(tensor_scale(*input_scale)?)),
         ],
     )
 }
 
-/// Prepacked experts of shape `[E, N, K]`.
-pub(crate) fn stack([experts, rows, columns]: [usize; 3]) -> Result<Format> {
-    Format::new(rows, columns, Layout::Prepacked)?.with_experts(experts)
+pub(crate) fn tensor_scale(given: Option<f32>) -> Result<TensorScale> {
+    given.map_or(Ok(TensorScale::MEASURED), TensorScale::given)
 }
 
-/// For a mixture of experts: the activations, the rule, SwiGLU's alpha and limit, and the result's type.
-pub(crate) type ExpertsName = (String, String, Option<(f32, f32)>, String);
+/// An encoding's name, with the rule or the tensor scale that it takes.
+pub(crate) fn quantizer((name, rule, given): &ActivationsName) -> Result<Quantizer> {
+    Ok(match name.parse()? {
+        Encoding::Nvfp4 => Quantizer::Nvfp4(tensor_scale(*given)?),
+        _ => Quantizer::Mxfp4(rule.parse()?),
+    })
+}
+
+/// Prepacked experts of shape `[E, N, K]`.
+pub(crate) fn stack([experts, rows, columns]: [usize; 3], encoding: &str) -> Result<Format> {
+    Format::of(encoding.parse()?, rows, columns, Layout::Prepacked)?.with_experts(experts)
+}
+
+/// For a mixture of experts: the activations, SwiGLU's alpha and limit, and the result's type.
+pub(crate) type ExpertsName = (ActivationsName, Option<(f32, f32)>, String);
 
 pub(crate) fn experts(
-    (name, rule, swiglu, output): &ExpertsName,
+    (name, swiglu, output): &ExpertsName,
 ) -> Result<(Activations, Option<SwiGlu>, ElementType)> {
-    Ok((activations(name, rule)?, swiglu.map(|(alpha, limit)| SwiGlu { alpha, limit }), element(output)?))
+    Ok((activations(name)?, swiglu.map(|(alpha, limit)| SwiGlu { alpha, limit }), element(output)?))
 }
 
 pub(crate) fn matmul_options(reproducible: bool) -> mxfp4::Options {

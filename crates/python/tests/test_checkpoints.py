@@ -158,8 +158,14 @@ def zeros(*shape, dtype=torch.uint8):
 @pytest.mark.parametrize(
     ("named", "tensors"),
     [
-        ("NVFP4", {"w_packed": zeros(4, 32), "w_scale": zeros(4, 4, dtype=torch.float8_e4m3fn)}),
-        ("NVFP4", {"w": zeros(4, 32), "w_scale": zeros(4, 2), "w_scale_2": torch.ones(())}),
+        (
+            "NVFP4 that lacks its tensor scale",
+            {"w_packed": zeros(4, 32), "w_scale": zeros(4, 4, dtype=torch.float8_e4m3fn)},
+        ),
+        (
+            "blocks of 32 under a tensor scale",
+            {"w": zeros(4, 32), "w_scale": zeros(4, 2), "w_scale_2": torch.ones(())},
+        ),
         ("MXFP8", {"w": zeros(4, 64, dtype=torch.float8_e4m3fn), "w_scale": zeros(4, 2)}),
         ("MXFP6", {"w": zeros(4, 48), "w_scale": zeros(4, 2)}),
         ("FP8", {"w": zeros(4, 64, dtype=torch.float8_e4m3fn), "w_scale_inv": torch.ones(1, 1)}),

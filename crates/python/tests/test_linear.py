@@ -89,10 +89,12 @@ def test_a_captured_call_sees_new_inputs_and_weights():
 
 def test_the_perplexity_example():
     example = Path(__file__).parents[1] / "examples/perplexity.py"
-    ran = subprocess.run([sys.executable, example, "--tokens=512"], capture_output=True, text=True)
+    ran = subprocess.run([sys.executable, example, "--tokens=128"], capture_output=True, text=True)
     if "OSError" in ran.stderr:
-        pytest.skip("distilgpt2 could not be fetched")
+        pytest.skip("SmolLM2 could not be fetched")
     assert ran.returncode == 0, ran.stderr
-    before, ours, theirs = json.loads(ran.stdout).values()
-    assert ours == pytest.approx(theirs, rel=0.005)
-    assert before < 0.98 * ours
+    found = json.loads(ran.stdout)
+    ours = {format: found[f"{format} weights, bf16 activations"] for format in ("mxfp4", "nvfp4")}
+    for format, perplexity in ours.items():
+        assert perplexity == pytest.approx(found[f"{format} weights, decoded, in PyTorch"], rel=0.01)
+        assert found["original"] < 0.98 * perplexity

@@ -124,8 +124,8 @@ def test_what_the_command_writes_loads(kind, options, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "decoded", "quantised"),
     [
-        ("llama", "1 MXFP4 .*embed_tokens", {Linear}),
-        ("gpt_oss", "6 MXFP4 .*--transpose", {Linear, Embedding}),
+        ("llama", "1 4-bit .*embed_tokens", {Linear}),
+        ("gpt_oss", "6 4-bit .*--transpose", {Linear, Embedding}),
     ],
 )
 def test_what_no_module_can_take_is_decoded(kind, decoded, quantised, tmp_path):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _checks, _numpy
+from . import _numpy
 
 if TYPE_CHECKING:
     import torch
@@ -62,14 +62,3 @@ def written(results: Any, out: Any) -> Any:
         raise TypeError(f"out must be a tuple of {len(results)}")
     library(results[0], "the result").write(results, out)
     return type(results)(*out) if hasattr(results, "_make") else type(results)(out)
-
-
-def as_bytes(codes: Array, scales: Array) -> tuple[Any, Array, Array]:
-    """Their module, and both as uint8."""
-    module = library(codes, "codes")
-    if library(scales, "scales") is not module:
-        raise TypeError("codes and scales must both be torch tensors, or both NumPy arrays")
-    _checks.dtype(codes.dtype, ["uint8", "float4_e2m1fn_x2"], "codes")
-    _checks.dtype(scales.dtype, ["uint8", "float8_e8m0fnu"], "scales")
-    codes, scales = module.as_bytes(codes, scales)
-    return module, codes, scales

@@ -1,4 +1,4 @@
-"""Reads MXFP4 weights from checkpoints."""
+"""Reads 4-bit weights from checkpoints."""
 
 import os
 from functools import partial
@@ -6,21 +6,21 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from . import _native
-from ._checks import BLOCK
+from . import _native, _plain
+from ._checks import SPANS
 from ._interrupt import interruptibly
 from .experts import Weights
-from .mxfp4 import Quantized
 
 _Ranges = list[tuple[int, int] | None]
 
 
 class Checkpoint:
-    """The MXFP4 weights of a safetensors or GGUF file, or of a checkpoint's folder or index.
+    """The MXFP4 and NVFP4 weights of a safetensors or GGUF file, or of a checkpoint's folder or index.
 
     Files are mapped, and only what is loaded is read. A `*` in a name stands for the numbers of experts
     that are stored apart, and stacks them. `experts`, `rows` and `columns` are ranges of [E, N, K];
-    the ends of `columns` are multiples of 32. Arrays are NumPy's, or torch's on the device `to`.
+    the ends of `columns` are multiples of 32, or of 16 in NVFP4. Arrays are NumPy's, or torch's on the
+    device `to`.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -28,7 +28,7 @@ class Checkpoint:
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shape of the values of each MXFP4 tensor, by name."""
+        """The shape of the values of each 4-bit tensor, by name."""
         return {name: tuple(shape) for name, shape in self._file.shapes()}
 
     def load(
@@ -39,14 +39,17 @@ class Checkpoint:
         rows: range | None = None,
         columns: range | None = None,
         to: Any = None,
-    ) -> Quantized[Any]:
-        """Plain codes and scales."""
-        (*leading, k), codes, scales = interruptibly(
-            partial(self._file.mxfp4, name, _ranges(experts, rows, columns))
-        )
-        return Quantized(
-            _moved(codes.reshape(*leading, k // 2), to), _moved(scales.reshape(*leading, k // BLOCK), to)
-        )
+    ) -> Any:
+        """Its plain parts: a `mxfp4.Quantized`, or an `mxfp4.Nvfp4`."""
+        read = partial(self._file.weights, name, _ranges(experts, rows, columns))
+        (*leading, k), format, (codes, scales, tensor_scales) = interruptibly(read)
+        parts = [codes.reshape(*leading, k // 2), scales.reshape(*leading, k // SPANS[format])]
+        parts += [tensor_scales.reshape(leading)] if format == "nvfp4" else []
+        return _plain.named(tuple(_moved(x, to) for x in parts))
+
+    def input_scale(self, name: str) -> float | None:
+        """The scale that the file gives for quantising the input of these weights to NVFP4."""
+        return self._file.input_scale(name)
 
     def load_experts(
         self,
@@ -62,9 +65,10 @@ class Checkpoint:
 
         Where `columns` shares K among devices, only one of them should add the bias.
         """
-        codes, scales = self.load(name, experts=experts, rows=rows, columns=columns, to=to)
+        codes, scales, *tensor_scales = self.load(name, experts=experts, rows=rows, columns=columns, to=to)
         found = self._file.bias(name, _ranges(experts, rows, columns)) if bias else None
-        return Weights(codes, scales, None if found is None else _moved(found.reshape(scales.shape[:-1]), to))
+        added = None if found is None else _moved(found.reshape(scales.shape[:-1]), to)
+        return Weights(codes, scales, added, *tensor_scales)
 
 
 def _ranges(*ranges: range | None) -> _Ranges:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-BLOCK = 32
+# The values that share a scale byte, in each format.
+SPANS = {"mxfp4": 32, "nvfp4": 16}
 FLOATS = ("bfloat16", "float16", "float32")
 INDICES = ("int32", "int64")
 
@@ -21,16 +22,29 @@ def dtype(given: Any, allowed: Sequence[str], name: str) -> str:
     return found
 
 
-def plain(codes: Any, scales: Any) -> None:
-    """Checks the shapes of plain MXFP4."""
+def plain(codes: Any, scales: Any, format: str) -> tuple[int, ...]:
+    """Checks the shapes of plain codes and scales, and returns that of their values."""
+    span = SPANS[format]
     if scales.ndim >= 1:
-        *leading, blocks = scales.shape
-        if tuple(codes.shape) in [(*leading, blocks * BLOCK // 2), (*leading, blocks, BLOCK // 2)]:
-            return
+        *leading, spans = scales.shape
+        if tuple(codes.shape) in [(*leading, spans * span // 2), (*leading, spans, span // 2)]:
+            return (*leading, spans * span)
     raise ValueError(
-        "codes must have shape (..., K/2) or (..., K/32, 16) and scales (..., K/32), "
+        f"codes must have shape (..., K/2) or (..., K/{span}, {span // 2}) and scales (..., K/{span}), "
         f"not {tuple(codes.shape)} and {tuple(scales.shape)}"
+        + ("; NVFP4 needs its `tensor_scale`" if format == "mxfp4" else "")
     )
+
+
+def known_format(format: str) -> None:
+    if format not in SPANS:
+        raise ValueError(f"format must be {' or '.join(SPANS)}, not {format!r}")
+
+
+def input_scale(given: float | None, activations: str) -> float | None:
+    if given is not None and activations != "nvfp4":
+        raise ValueError(f"`input_scale` goes with nvfp4 activations, not {activations}")
+    return None if given is None else float(given)
 
 
 def activations(a: Any, columns: int, mode: str) -> str:

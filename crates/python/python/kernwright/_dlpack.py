@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from . import _numpy, _torch
 from ._operation import Operation
@@ -53,6 +54,9 @@ class Library:
     def full_beside(self, x: Any, shape: tuple[int, ...], value: float) -> "_View":
         return _View(self._tensor(x, "a").new_full(shape, value))
 
+    def float32_beside(self, x: Any, shape: tuple[int, ...], values: Any) -> Any:
+        return self._namespace.full(shape, values, dtype=np.float32)
+
     corners = staticmethod(_numpy.corners)
 
     def strides(self, x: Any) -> tuple[int, ...]:
@@ -79,7 +83,7 @@ class Library:
             raise TypeError(f"like the first operand, {name} must be an array of {self._namespace.__name__}")
         # torch has no negative strides.
         is_reversed = any(stride < 0 for stride in getattr(x, "strides", ()))
-        return torch.from_dlpack(x.copy() if is_reversed else x)
+        return from_dlpack(x.copy() if is_reversed else x)
 
 
 class _View:
@@ -105,6 +109,6 @@ def library(array: Any, name: str) -> Library:
     if not hasattr(namespace, "from_dlpack"):
         raise TypeError(
             f"{name} is of {namespace.__name__}, which has no from_dlpack to take the results; "
-            f"pass torch.from_dlpack({name})"
+            f"pass from_dlpack({name})"
         )
     return _LIBRARIES.setdefault(namespace, Library(namespace))

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._checks import BLOCK
+from . import _torch
+from ._ops.mxfp4_dequantize import decode
 
 
 def before_swiglu(gradient: Tensor, sums: Tensor, alpha: float, limit: float) -> Tensor:
@@ -20,18 +21,18 @@ def before_swiglu(gradient: Tensor, sums: Tensor, alpha: float, limit: float) ->
 # An op, because it reads the counts on the host, which a compiler could not trace.
 @torch.library.custom_op("kernwright::_grouped_matmul_backward", mutates_args=())
 def before_products(
-    gradient: Tensor, counts: Tensor | None, codes: Tensor, scales: Tensor, dtype: torch.dtype
+    gradient: Tensor, counts: Tensor | None, parts: list[Tensor], dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """The gradients of the rows (M, K) and of the bias (E, N), from that of the sums (M, N).
 
-    The plain weights are decoded to `dtype`, one expert at a time.
+    The plain `parts` of the weights are decoded to `dtype`, one expert at a time.
     """
-    of_rows, of_bias = _zeros(gradient, counts, codes, scales, dtype)
+    of_rows, of_bias = _zeros(gradient, counts, parts, dtype)
     start = 0
     for expert, count in enumerate([len(gradient)] if counts is None else counts.tolist()):
         if count > 0:
             rows = slice(start, start + count)
-            weight = torch.ops.kernwright.mxfp4_dequantize(codes[expert], scales[expert], dtype, None)
+            weight = decode(_torch, None, tuple(x[expert] for x in parts), dtype)
             torch.mm(gradient[rows].to(dtype), weight, out=of_rows[rows])
             of_bias[expert] = gradient[rows].sum(0, dtype=torch.float32)
             start += count
@@ -39,10 +40,10 @@ def before_products(
 
 
 def _zeros(
-    gradient: Tensor, counts: Tensor | None, codes: Tensor, scales: Tensor, dtype: torch.dtype
+    gradient: Tensor, counts: Tensor | None, parts: list[Tensor], dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
-    experts, n, blocks = scales.shape
-    of_rows = gradient.new_zeros(gradient.shape[0], blocks * BLOCK, dtype=dtype)
+    experts, n, half_k = parts[0].shape
+    of_rows = gradient.new_zeros(gradient.shape[0], 2 * half_k, dtype=dtype)
     return of_rows, gradient.new_zeros(experts, n, dtype=torch.float32)
 
 

@@ -1,10 +1,12 @@
-"""How the modules of `kernwright.torch` hold their MXFP4 matrices.
+"""How the modules of `kernwright.torch` hold their 4-bit matrices.
 
 A matrix `X` is the two uint8 tensors `X_blocks` and `X_scales`, which are buffers or frozen parameters. Their
 shape tells their layout, so that whatever a loader or an offloading hook assigns is read rightly:
 
     plain      (..., N, K/32, 16) and (..., N, K/32)   in a state_dict or a pickle, and on the meta device
     prepacked  flat                                    the fastest to multiply by
+
+NVFP4 has K/16 and 8 there, and in both layouts a third tensor: `X_tensor_scales` (..., N), always in float32.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,43 +15,48 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias, get_args
 import torch
 from torch import Tensor, nn
 
-from . import _checks, _native, _stacks, _torch, mxfp4
-from ._arrays import as_bytes
-from ._checks import BLOCK
-from ._ops.mxfp4_convert import ConvertOp
+from . import _checks, _native, _plain, _stacks, _torch, mxfp4
+from ._checks import SPANS
+from ._ops.mxfp4_convert import CONVERT
+from ._plain import Format, Parts
 
-Activations: TypeAlias = Literal["bf16", "fp8", "mxfp4"]
+Activations: TypeAlias = Literal["bf16", "fp8", "mxfp4", "nvfp4"]
 Shape: TypeAlias = tuple[int, ...]
-Pair: TypeAlias = tuple[Tensor, Tensor]
+
+_PARTS = ("blocks", "scales", "tensor_scales")
 
 
-def keys(matrix: str) -> tuple[str, str]:
-    """The names of a matrix's codes and scales."""
-    return f"{matrix}_blocks", f"{matrix}_scales"
+def keys(matrix: str, format: Format) -> list[str]:
+    """The names of a matrix's parts."""
+    return [f"{matrix}_{part}" for part in (_PARTS if format == "nvfp4" else _PARTS[:2])]
 
 
-def plain_shapes(shape: Shape) -> tuple[Shape, Shape]:
-    """Those of the codes and scales of values of `shape`."""
-    scales = (*shape[:-1], shape[-1] // BLOCK)
-    return (*scales, BLOCK // 2), scales
+def plain_shapes(shape: Shape, format: Format) -> list[Shape]:
+    """Those of the parts of values of `shape`."""
+    scales = (*shape[:-1], shape[-1] // SPANS[format])
+    return [(*scales, SPANS[format] // 2), scales, *([shape[:-1]] if format == "nvfp4" else [])]
 
 
 def stored(matrix: str, part: int) -> Any:
     """The attribute for one of the `keys` of `matrix`."""
-    key = keys(matrix)[part]
+    key = f"{matrix}_{_PARTS[part]}"
 
     def get(module: "QuantizedModule") -> Tensor:
         x = module._buffers[key] if key in module._buffers else module._parameters.get(key)
         if x is None:
             raise AttributeError(key)
         # An offloading hook moves the tensor to the meta device, then compares its shape with the state's.
-        return x.new_empty(plain_shapes(module._shapes[matrix])[part]) if x.is_meta and x.ndim == 1 else x
+        if x.is_meta and x.ndim == 1:
+            return x.new_empty(plain_shapes(module._shapes[matrix], module.format)[part])
+        return x
 
     return property(get)
 
 
 class QuantizedModule(nn.Module):
-    """A module with MXFP4 matrices."""
+    """A module with 4-bit matrices."""
+
+    format: Format = "mxfp4"
 
     # The shape of each one's values, by name.
     _shapes: dict[str, Shape]
@@ -57,18 +64,24 @@ class QuantizedModule(nn.Module):
     _like: Tensor
     _prepacks: ClassVar[bool] = True
 
-    def __init__(self, shapes: dict[str, Shape], device: Any, dtype: torch.dtype | None) -> None:
+    def __init__(
+        self, shapes: dict[str, Shape], format: Format, device: Any, dtype: torch.dtype | None
+    ) -> None:
         """One whose matrices are zero."""
         # A subclass may also be an nn.Linear, whose own `__init__` would allocate a whole weight.
         nn.Module.__init__(self)
-        self._shapes = shapes
+        _checks.known_format(format)
+        self._shapes, self.format = shapes, format
         self.register_buffer("_like", torch.empty(0, dtype=dtype, device=device), persistent=False)
         is_prepacked = self._prepacks and not self._like.is_meta
         for matrix, shape in shapes.items():
             *experts, n, k = shape
-            sizes = _native.sizes((experts[0] * _stacks.padded(n) if experts else n, k, "prepacked"))
-            for key, size, plain in zip(keys(matrix), sizes, plain_shapes(shape), strict=True):
+            sizes = _native.sizes((experts[0] * _stacks.padded(n) if experts else n, k, "prepacked", format))
+            names = keys(matrix, format)
+            for key, size, plain in zip(names, sizes, plain_shapes(shape, format), strict=False):
                 self._buffers[key] = self._like.new_zeros(size if is_prepacked else plain, dtype=torch.uint8)
+            for key in names[2:]:
+                self._buffers[key] = self._like.new_zeros(shape[:-1], dtype=torch.float32)
 
     def reset_parameters(self) -> None:
         """Changes nothing, since quantised weights are loaded and never drawn at random."""
@@ -77,12 +90,11 @@ class QuantizedModule(nn.Module):
         zeros = nn.Parameter(self._like.new_zeros(shape), requires_grad=False) if is_present else None
         self.register_parameter(name, zeros)
 
-    def _held(self, matrix: str) -> Pair:
-        codes, scales = keys(matrix)
-        return getattr(self, codes), getattr(self, scales)
+    def _held(self, matrix: str) -> Parts:
+        return tuple([getattr(self, key) for key in keys(matrix, self.format)])
 
-    def _hold(self, matrix: str, pair: Pair) -> None:
-        for key, x in zip(keys(matrix), pair, strict=True):
+    def _hold(self, matrix: str, parts: Parts) -> None:
+        for key, x in zip(keys(matrix, self.format), parts, strict=True):
             setattr(self, key, nn.Parameter(x, requires_grad=False) if key in self._parameters else x)
 
     def _hold_as_parameters(self) -> None:
@@ -92,28 +104,37 @@ class QuantizedModule(nn.Module):
             del self._buffers[key]
 
     def _keys(self) -> Iterator[str]:
-        return (key for matrix in self._shapes for key in keys(matrix))
+        return (key for matrix in self._shapes for key in keys(matrix, self.format))
 
-    def _plain(self, matrix: str) -> Pair:
-        (codes, scales), shape = self._held(matrix), self._shapes[matrix]
+    def _plain(self, matrix: str) -> Parts:
+        (codes, scales, *tensor_scales), shape = self._held(matrix), self._shapes[matrix]
         if codes.ndim == 1 and len(shape) == 2:
-            codes, scales = _torch.call(ConvertOp, None, codes, scales, *shape, "prepacked", "plain")
+            codes, scales = _torch.call(
+                CONVERT[self.format], None, codes, scales, *shape, "prepacked", "plain"
+            )
         elif codes.ndim == 1:
-            codes, scales = _stacks.unpack((shape[0], shape[1], shape[2]), codes, scales)
-        return _shaped(shape, codes.detach(), scales.detach())
+            stack = _stacks.Stack((shape[0], shape[1], shape[2]), codes, scales, None, *tensor_scales)
+            codes, scales, *_ = _stacks.unpack(stack)
+        return _shaped(shape, tuple([x.detach() for x in (codes, scales, *tensor_scales)]))
 
     def _prepack(self) -> None:
         for matrix, shape in self._shapes.items():
-            codes, scales = self._held(matrix)
-            if self._prepacks and codes.ndim > 1 and not codes.is_meta:
-                self._hold(matrix, _prepacked(shape, codes, scales))
+            parts = self._held(matrix)
+            if self._prepacks and parts[0].ndim > 1 and not parts[0].is_meta:
+                self._hold(matrix, _prepacked(shape, parts))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         scales = self._held(next(iter(self._shapes)))[1]
         if fn(scales[:0]).dtype is not torch.uint8:
             raise TypeError("`type` would convert the packed weights too; use `to`")
+        held = {**self._buffers, **self._parameters}
+        tensor_scales = {id(held[key]) for matrix in self._shapes for key in keys(matrix, self.format)[2:]}
+
+        def sparing_tensor_scales(x: Tensor) -> Tensor:
+            return fn(x.view(torch.int32)).view(torch.float32) if id(x) in tensor_scales else fn(x)
+
         was_meta = scales.is_meta
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        super()._apply(sparing_tensor_scales, recurse)  # type: ignore[no-untyped-call]
         if was_meta:
             self._prepack()
         return self
@@ -122,7 +143,7 @@ class QuantizedModule(nn.Module):
         super()._save_to_state_dict(destination, prefix, keep_vars)
         for matrix in self._shapes:
             if self._held(matrix)[0].ndim == 1 or self._held(matrix)[0].is_meta:
-                destination.update(zip(keys(prefix + matrix), self._plain(matrix), strict=True))
+                destination.update(zip(keys(prefix + matrix, self.format), self._plain(matrix), strict=True))
 
     def _load_from_state_dict(
         self,
@@ -137,22 +158,22 @@ class QuantizedModule(nn.Module):
         """Puts the state in the layout that is held. torch then copies it into memory that graphs may use."""
         state, assigns = dict(state_dict), local_metadata.get("assign_to_params_buffers")
         for matrix, shape in self._shapes.items():
-            names = keys(prefix + matrix)
-            codes, scales = (state.pop(name, None) for name in names)
-            if codes is None or scales is None:
+            names = keys(prefix + matrix, self.format)
+            parts = tuple(state.pop(name, None) for name in names)
+            if any(x is None for x in parts):
                 continue
             try:
-                pair = _checked(shape, codes, scales)
+                parts = _checked(shape, parts)
             except (TypeError, ValueError) as error:
-                error_msgs.append(f"{names[0]} and {names[1]} do not fit: {error}")
+                error_msgs.append(f"{' and '.join(names)} do not fit: {error}")
                 continue
             if assigns:
-                pair = _prepacked(shape, *pair) if self._prepacks else pair
-                self._hold(matrix, pair)
-                self._like = codes.new_empty(0, dtype=self._like.dtype)
+                parts = _prepacked(shape, parts) if self._prepacks else parts
+                self._hold(matrix, parts)
+                self._like = self._held(matrix)[0].new_empty(0, dtype=self._like.dtype)
             elif self._held(matrix)[0].ndim == 1:
-                pair = _prepacked(shape, *pair)
-            state.update(zip(names, pair, strict=True))
+                parts = _prepacked(shape, parts)
+            state.update(zip(names, parts, strict=True))
         super()._load_from_state_dict(
             state, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
@@ -161,7 +182,7 @@ class QuantizedModule(nn.Module):
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         buffers, parameters = dict(self._buffers), dict(self._parameters)
         for matrix in self._shapes:
-            for key, x in zip(keys(matrix), self._plain(matrix), strict=True):
+            for key, x in zip(keys(matrix, self.format), self._plain(matrix), strict=True):
                 if key in buffers:
                     buffers[key] = x
                 else:
@@ -173,27 +194,39 @@ class QuantizedModule(nn.Module):
         self._prepack()
 
 
-def _shaped(shape: Shape, codes: Tensor, scales: Tensor) -> Pair:
-    codes_shape, scales_shape = plain_shapes(shape)
-    return codes.reshape(codes_shape).contiguous(), scales.reshape(scales_shape).contiguous()
+def _shaped(shape: Shape, parts: Parts) -> Parts:
+    shapes = plain_shapes(shape, _plain.format_of(parts))
+    return tuple([x.reshape(own).contiguous() for x, own in zip(parts, shapes, strict=True)])
 
 
-def _checked(shape: Shape, codes: Tensor, scales: Tensor) -> Pair:
-    _, codes, scales = as_bytes(codes, scales)
-    _checks.plain(codes, scales)
-    if (found := (*scales.shape[:-1], scales.shape[-1] * BLOCK)) != shape:
+def _checked(shape: Shape, parts: Parts) -> Parts:
+    for tensor_scales in parts[2:]:
+        _checks.dtype(tensor_scales.dtype, ["float32"], "tensor scales")
+    _, found, parts = _plain.checked(*parts)
+    if found != shape:
         raise ValueError(f"they are {found}, not {shape}")
-    return _shaped(shape, codes, scales)
+    return _shaped(shape, parts)
 
 
-def _prepacked(shape: Shape, codes: Tensor, scales: Tensor) -> Pair:
+def _prepacked(shape: Shape, parts: Parts) -> Parts:
     if len(shape) == 3:
-        return _stacks.prepack((shape[0], shape[1], shape[2]), codes, scales)
-    codes, scales = _torch.call(ConvertOp, None, codes, scales, *shape, "plain", "prepacked")
-    return codes, scales
+        return _stacks.prepack((shape[0], shape[1], shape[2]), parts)
+    convert = CONVERT[_plain.format_of(parts)]
+    return (*_torch.call(convert, None, *parts[:2], *shape, "plain", "prepacked"), *parts[2:])
 
 
-def check_settings(activations: str, rule: str) -> None:
+def quantized(values: Tensor, format: Format, rule: mxfp4.Rule) -> Parts:
+    """The parts of a module's weights. In NVFP4, each expert gets its own tensor scale."""
+    if format == "mxfp4":
+        return mxfp4.quantize(values, rule=rule)
+    if values.ndim == 2:
+        return mxfp4.quantize(values, format=format)
+    return tuple(map(torch.stack, zip(*(quantized(expert, format, rule) for expert in values), strict=True)))
+
+
+def check_settings(activations: str, rule: str, format: str | None) -> None:
+    if (activations, format) == ("nvfp4", "mxfp4"):
+        raise ValueError("nvfp4 activations need weights in that format, but these are mxfp4")
     if activations not in get_args(Activations):
         raise ValueError(f"activations must be {' or '.join(get_args(Activations))}, not {activations!r}")
     if rule not in get_args(mxfp4.Rule):
@@ -202,7 +235,7 @@ def check_settings(activations: str, rule: str) -> None:
 
 def narrowed(
     x: Tensor, activations: Activations
-) -> tuple[Tensor, Literal["bf16", "f16", "fp8", "mxfp4"], torch.dtype]:
+) -> tuple[Tensor, Literal["bf16", "f16", "fp8", "mxfp4", "nvfp4"], torch.dtype]:
     """A module's input as the kernels take it, their `activations`, and the type of the module's output."""
     if x.dtype not in _INPUT_TYPES:
         _checks.dtype(x.dtype, (*_checks.FLOATS, "float64"), "the input")

@@ -60,9 +60,19 @@ def full_beside(array: Array, shape: tuple[int, ...], value: float) -> Array:
     return np.full(shape, value, array.dtype)
 
 
+def float32_beside(array: Array, shape: tuple[int, ...], values: Any) -> Array:
+    """A new array of `values`, broadcast to `shape`."""
+    return np.full(shape, values, np.float32)
+
+
+def corner(at: int, size: Sequence[int]) -> Any:
+    """The index of member `at` of a batch, cut to `size` in its last axes."""
+    return (at, ..., *map(slice, size))
+
+
 def corners(batch: Array, sizes: Sequence[Sequence[int]]) -> list[Array]:
     """A view of each member of `batch`, cut to its own size in its last axes."""
-    return [batch[(at, ..., *map(slice, size))] for at, size in enumerate(sizes)]
+    return [batch[corner(at, size)] for at, size in enumerate(sizes)]
 
 
 def copy_each(targets: Sequence[Array], sources: Sequence[Array]) -> None:

@@ -80,6 +80,6 @@ def _over_rows(given: dict[str, Any], rows: Rows, count: int, group: Any, run: R
     widened = {name: x.to(real) if isinstance(x, Tensor) else x for name, x in given.items()}
     shards = [widened[name] for name in rows.operands]
     tree = Tree(torch.cat(shards, -1), count, group)
-    blocks = tree.block.split([x.shape[-1] for x in shards], -1)
+    blocks = torch.split(tree.block, [x.shape[-1] for x in shards], -1)
     results = run(*(widened | dict(zip(rows.operands, blocks, strict=True))).values())
     return [tree.expand(x) if at in rows.results else x for at, x in enumerate(results)]

@@ -72,9 +72,13 @@ def full_beside(x: Tensor, shape: tuple[int, ...], value: float) -> Tensor:
     return x.new_full(shape, value)
 
 
+def float32_beside(x: Tensor, shape: tuple[int, ...], values: Any) -> Tensor:
+    return x.new_empty(shape, dtype=torch.float32).copy_(torch.as_tensor(values).detach())
+
+
 def corners(batch: Tensor, sizes: Sequence[Sequence[int]]) -> list[Tensor]:
     if not _is_direct(batch, None):
-        return [batch[(at, ..., *map(slice, size))] for at, size in enumerate(sizes)]
+        return [batch[_numpy.corner(at, size)] for at, size in enumerate(sizes)]
     # This takes a quarter of the time of indexing, which would outlast the factorisation of a list.
     (step, *steps), first, whole = batch.stride(), batch.storage_offset(), batch.shape[1:]
     return [
@@ -119,7 +123,8 @@ def scalar_operand(value: Any, beside: Tensor) -> Tensor | None:
         return None
     worked = torch.promote_types(beside.dtype, torch.float32)
     # `new_full` would be compiled again for each value.
-    return (beside.new_ones((), dtype=worked) * value).to(worked)
+    scalar: Tensor = beside.new_ones((), dtype=worked) * value
+    return scalar.to(worked)
 
 
 def write(results: Sequence[Tensor], out: Sequence[Any]) -> None:

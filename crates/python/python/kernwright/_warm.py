@@ -14,7 +14,7 @@ _SIZES_AN_OCTAVE = 4
 
 @torch.no_grad()
 def warm(model: nn.Module, *example: Any, tokens: int = 2048) -> None:
-    """Compiles what the MXFP4 modules of `model` need for any number of tokens up to `tokens`.
+    """Compiles what the 4-bit modules of `model` need for any number of tokens up to `tokens`.
 
     It calls `model(*example)`, to see the types that each module is given, and then one module of each kind
     at a few dozen sizes. The kernels stay in the cache folder, for later processes too.

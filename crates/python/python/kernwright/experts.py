@@ -1,19 +1,20 @@
-"""Mixtures of experts with MXFP4 weights: a grouped multiplication, and a whole routed layer.
+"""Mixtures of experts with 4-bit weights: a grouped multiplication, and a whole routed layer.
 
 On CUDA tensors the routing stays on the device, so a call never waits and can be captured.
 """
 
+import math
 from typing import Any, Generic, Literal, NamedTuple, Self
 
 import numpy as np
 
-from . import _checks, _stacks
-from ._arrays import Array, as_bytes, library
-from ._checks import BLOCK
-from ._ops.expert_layer import ExpertLayerOp
-from ._ops.grouped_matmul import GroupedMatmulOp
+from . import _checks, _plain, _stacks
+from ._arrays import Array, library
+from ._checks import SPANS
+from ._ops.expert_layer import ExpertLayerOp, Nvfp4ExpertLayerOp
+from ._ops.grouped_matmul import GroupedMatmulOp, Nvfp4GroupedMatmulOp
 from ._stacks import Stack
-from .mxfp4 import Quantized, Rule
+from .mxfp4 import Format, Rule
 
 __all__ = ["SwiGlu", "Weights", "grouped_matmul", "layer"]
 
@@ -29,30 +30,32 @@ class SwiGlu(NamedTuple):
 
 
 class Weights(Generic[Array]):
-    """A stack of MXFP4 matrices [E, N, K], with its bias if it has one. A pickle holds plain MXFP4."""
+    """A stack of 4-bit matrices [E, N, K], with its bias if it has one. A pickle holds the plain layout."""
 
     __slots__ = ("_stack",)
     _stack: Stack
 
-    def __init__(self, codes: Array, scales: Array, bias: Array | None = None) -> None:
-        """Copies plain codes (E, N, K/2) and scales (E, N, K/32), and shares a bias (E, N).
+    def __init__(
+        self, codes: Array, scales: Array, bias: Array | None = None, tensor_scale: Any = None
+    ) -> None:
+        """Copies plain codes (E, N, K/2) and their scales, and shares a bias (E, N).
 
-        Without the axis E, they are one expert.
+        Without the axis E, they are one expert. In NVFP4, a `tensor_scale` (E, 1) gives each its own.
         """
-        module, codes, scales = as_bytes(codes, scales)
-        _checks.plain(codes, scales)
-        if scales.ndim not in (2, 3):
-            raise ValueError(f"scales must have shape (E, N, K/32), not {tuple(scales.shape)}")
-        count, n, blocks = (1, *scales.shape)[-3:]
+        module, values, parts = _plain.checked(codes, scales, tensor_scale)
+        if len(values) not in (2, 3):
+            span = SPANS[_plain.format_of(parts)]
+            raise ValueError(f"scales must have shape (E, N, K/{span}), not {tuple(scales.shape)}")
+        count, (n, k) = math.prod(values[:-2]), values[-2:]
         if bias is not None:
             if library(bias, "bias") is not module:
                 raise TypeError("the bias must be of the same library as the codes")
             _checks.dtype(bias.dtype, _checks.FLOATS, "bias")
             if tuple(bias.shape) != tuple(scales.shape[:-1]):
                 raise ValueError(f"bias must have shape {tuple(scales.shape[:-1])}, not {tuple(bias.shape)}")
-        shape = (count, n, blocks * BLOCK)
+        held = _stacks.prepack((count, n, k), parts)
         bias = None if bias is None else bias.reshape(count, n)
-        self._stack = Stack(shape, *_stacks.prepack(shape, codes, scales), bias)
+        self._stack = Stack((count, n, k), held[0], held[1], bias, *held[2:])
 
     @classmethod
     def _of(cls, stack: Stack) -> Self:
@@ -64,6 +67,11 @@ class Weights(Generic[Array]):
     def shape(self) -> tuple[int, int, int]:
         """E, N and K."""
         return self._stack.shape
+
+    @property
+    def format(self) -> Format:
+        """Its 4-bit format."""
+        return self._stack.format
 
     @property
     def bias(self) -> Array | None:
@@ -78,12 +86,13 @@ class Weights(Generic[Array]):
         parts = (x if x is None else torch.as_tensor(x, device=torch.device(device)) for x in self._stack[1:])
         return Weights._of(Stack(self.shape, *parts))
 
-    def unpack(self) -> Quantized[Array]:
-        """A copy as plain MXFP4."""
-        return Quantized(*_stacks.unpack(self.shape, self._stack.codes, self._stack.scales))
+    def unpack(self) -> Any:
+        """A plain copy: a `mxfp4.Quantized`, or an `mxfp4.Nvfp4`."""
+        return _plain.named(_stacks.unpack(self._stack))
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
-        return type(self), (*self.unpack(), self._stack.bias)
+        codes, scales, *tensor_scales = self.unpack()
+        return type(self), (codes, scales, self._stack.bias, *tensor_scales)
 
     def __repr__(self) -> str:
         return "Weights({} x {} x {})".format(*self.shape)
@@ -96,9 +105,10 @@ def grouped_matmul(
     *,
     swiglu: SwiGlu | None = None,
     dtype: Any = None,
-    activations: Literal["bf16", "f16", "fp8", "mxfp4"] = "bf16",
+    activations: Literal["bf16", "f16", "fp8", "mxfp4", "nvfp4"] = "bf16",
     rule: Rule = "even",
     device: str | None = None,
+    input_scale: float | None = None,
 ) -> Array:
     """Multiplies each expert's consecutive rows of `a` (..., K) by the transpose of its weights.
 
@@ -108,7 +118,13 @@ def grouped_matmul(
     """
     module = library(a, "a")
     settings = (activations, rule, _pair(swiglu), module.type_name(a.dtype if dtype is None else dtype))
-    c: Array = module.call(GroupedMatmulOp, device, a, counts, *_stack(weights), *settings)[0]
+    stack, given = _stack(weights), _checks.input_scale(input_scale, activations)
+    op, more = (
+        (GroupedMatmulOp, ())
+        if stack.format == "mxfp4"
+        else (Nvfp4GroupedMatmulOp, (stack.tensor_scales, given))
+    )
+    c: Array = module.call(op, device, a, counts, *stack.operands, *settings, *more)[0]
     return c
 
 
@@ -121,7 +137,7 @@ def layer(
     *,
     swiglu: SwiGlu = SwiGlu(),  # noqa: B008 (it cannot be changed)
     dtype: Any = None,
-    activations: Literal["bf16", "f16", "fp8", "mxfp4"] = "bf16",
+    activations: Literal["bf16", "f16", "fp8", "mxfp4", "nvfp4"] = "bf16",
     rule: Rule = "even",
     device: str | None = None,
 ) -> Array:
@@ -134,10 +150,16 @@ def layer(
     if swiglu is None:
         raise TypeError("a layer needs a SwiGlu")
     module, first, second = library(x, "x"), _stack(up), _stack(down)
+    if first.format != second.format:
+        raise ValueError(f"up is {first.format} and down is {second.format}, but a layer has one format")
     name = module.type_name(x.dtype if dtype is None else dtype)
     if not module.needs_gradient(x, gates, first.bias, second.bias):
         settings = (activations, rule, _pair(swiglu), name)
-        y: Array = module.call(ExpertLayerOp, device, x, ids, gates, *first, *second, *settings)[0]
+        tensor_scales = () if first.format == "mxfp4" else (first.tensor_scales, second.tensor_scales)
+        op = Nvfp4ExpertLayerOp if tensor_scales else ExpertLayerOp
+        y: Array = module.call(
+            op, device, x, ids, gates, *first.operands, *second.operands, *settings, *tensor_scales
+        )[0]
         return y
 
     if isinstance(x, np.ndarray) or isinstance(ids, np.ndarray) or isinstance(gates, np.ndarray):

@@ -87,7 +87,8 @@ def lstsq(
         # A matrix that serves many systems has one rank.
         own = input.shape[:-2]
         if rank.shape != own:
-            rank = rank[(*[0] * (rank.ndim - len(own)), *map(slice, own))]
+            first: tuple[int | slice, ...] = (0,) * (rank.ndim - len(own)) + tuple(map(slice, own))
+            rank = rank[first]
     else:
         x, norms, _ = _lstsq(input, b, rcond=0.0)
         if m > n and library(input, "input").are_differentiated(input, b):

@@ -1,9 +1,9 @@
-"""Modules for PyTorch with frozen MXFP4 weights.
+"""Modules for PyTorch with frozen 4-bit weights, in the `format` "mxfp4" or "nvfp4".
 
-Their `state_dict`s and pickles hold plain MXFP4, under the names that `kernwright quantize` writes: a
-matrix `X` is `X_blocks` and `X_scales`. An input is rounded to bfloat16 unless it is float16. With
-`activations` "fp8" it is then quantised to E4M3, and with "mxfp4" by `rule`. The output has the input's type,
-and passes a gradient back to it.
+Their `state_dict`s and pickles hold the plain layout, under the names that `kernwright quantize` writes: a
+matrix `X` is `X_blocks` and `X_scales`, and in NVFP4 `X_tensor_scales`. An input is rounded to bfloat16
+unless it is float16. With `activations` "fp8" it is then quantised to E4M3, with "mxfp4" by `rule`, and with
+"nvfp4" under a measured scale. The output has the input's type, and passes a gradient back to it.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from . import _modules, _read_only, _routing, _torch, experts, mxfp4
 from ._modules import Activations, QuantizedModule, stored
-from ._ops.mxfp4_linear import LinearOp
+from ._ops.mxfp4_linear import LinearOp, Nvfp4LinearOp
 from ._ops.mxfp4_matmul import MatmulOp
 from ._stacks import Stack
 from ._warm import warm
@@ -35,6 +35,7 @@ _GATE_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 class _OneMatrix(QuantizedModule):
     weight_blocks, weight_scales = stored("weight", 0), stored("weight", 1)
+    weight_tensor_scales = stored("weight", 2)
     _refuses_writes = False
 
     @property
@@ -54,15 +55,17 @@ class _OneMatrix(QuantizedModule):
             raise AttributeError(_read_only.REFUSAL)
 
     def _decoded(self) -> Tensor:
-        return mxfp4.dequantize(*self._plain("weight")).to(self._like.dtype)
+        values: Tensor = mxfp4.dequantize(*self._plain("weight"))
+        return values.to(self._like.dtype)
 
     def _quantize(self, weight: Tensor, rule: mxfp4.Rule, **others: Tensor) -> None:
-        state = dict(zip(_modules.keys("weight"), mxfp4.quantize(weight, rule=rule), strict=True))
+        parts = _modules.quantized(weight, self.format, rule)
+        state = dict(zip(_modules.keys("weight", self.format), parts, strict=True))
         self.load_state_dict(state | others)
 
 
 class Linear(_OneMatrix, nn.Linear):
-    """A `torch.nn.Linear` with MXFP4 weights."""
+    """A `torch.nn.Linear` with 4-bit weights."""
 
     def __init__(
         self,
@@ -74,17 +77,23 @@ class Linear(_OneMatrix, nn.Linear):
         *,
         activations: Activations = "bf16",
         rule: mxfp4.Rule = "even",
+        format: mxfp4.Format = "mxfp4",
     ) -> None:
         """One whose weights and bias are zero, to load a `state_dict` into."""
-        _modules.check_settings(activations, rule)
-        super().__init__({"weight": (out_features, in_features)}, device, dtype)
+        _modules.check_settings(activations, rule, format)
+        super().__init__({"weight": (out_features, in_features)}, format, device, dtype)
         self.in_features, self.out_features = in_features, out_features
         self.activations, self.rule = activations, rule
         self._add_bias("bias", (out_features,), bias)
 
     @classmethod
     def from_linear(
-        cls, linear: nn.Linear, *, activations: Activations = "bf16", rule: mxfp4.Rule = "even"
+        cls,
+        linear: nn.Linear,
+        *,
+        activations: Activations = "bf16",
+        rule: mxfp4.Rule = "even",
+        format: mxfp4.Format = "mxfp4",
     ) -> Self:
         """Quantises the weight of `linear` by `rule`, and copies its bias."""
         if not isinstance(linear, nn.Linear):
@@ -93,7 +102,16 @@ class Linear(_OneMatrix, nn.Linear):
             )
         weight, bias = linear.weight, linear.bias
         n, k = weight.shape
-        layer = cls(k, n, bias is not None, weight.device, weight.dtype, activations=activations, rule=rule)
+        layer = cls(
+            k,
+            n,
+            bias is not None,
+            weight.device,
+            weight.dtype,
+            activations=activations,
+            rule=rule,
+            format=format,
+        )
         layer._quantize(weight, rule, **({} if bias is None else {"bias": bias}))
         return layer.train(linear.training)
 
@@ -103,18 +121,23 @@ class Linear(_OneMatrix, nn.Linear):
         codes, scales, bias = self.weight_blocks, self.weight_scales, self.bias
         layout = "prepacked" if codes.ndim == 1 else "plain"
         settings = (self.out_features, self.in_features, layout, activations, self.rule, False)
-        if bias is not None and bias.dtype is dtype is a.dtype:
-            return _torch.call(LinearOp, None, a, codes, scales, *settings, bias)[0]
-        y = _torch.call(MatmulOp, None, a, codes, scales, *settings)[0].to(dtype)
-        return y if bias is None else y.add_(bias)
+        is_fused = bias is not None and bias.dtype is dtype is a.dtype
+        if self.format == "nvfp4":
+            more = (bias if is_fused else None, self.weight_tensor_scales, None)
+            y = _torch.call(Nvfp4LinearOp, None, a, codes, scales, *settings, *more)[0].to(dtype)
+        elif is_fused:
+            y = _torch.call(LinearOp, None, a, codes, scales, *settings, bias)[0]
+        else:
+            y = _torch.call(MatmulOp, None, a, codes, scales, *settings)[0].to(dtype)
+        return y if bias is None or is_fused else y.add_(bias)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, activations={self.activations}"
+        return f"{super().extra_repr()}, format={self.format}, activations={self.activations}"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_shapes" not in state:
             # Version 0.1 had other names for the same plain tensors.
-            renamed = dict(zip(("_codes", "_scales"), _modules.keys("weight"), strict=True))
+            renamed = dict(zip(("_codes", "_scales"), _modules.keys("weight", "mxfp4"), strict=True))
             state = state | {
                 "_shapes": {"weight": (state["out_features"], state["in_features"])},
                 "_buffers": {renamed.get(key, key): x for key, x in state["_buffers"].items()},
@@ -124,7 +147,7 @@ class Linear(_OneMatrix, nn.Linear):
 
 
 class Embedding(_OneMatrix, nn.Embedding):
-    """A `torch.nn.Embedding` with an MXFP4 table, which decodes only the rows that are looked up."""
+    """A `torch.nn.Embedding` with a 4-bit table, which decodes only the rows that are looked up."""
 
     _prepacks, _refuses_writes = False, True
     max_norm, norm_type, scale_grad_by_freq, sparse = None, 2.0, False, False
@@ -136,27 +159,37 @@ class Embedding(_OneMatrix, nn.Embedding):
         padding_idx: int | None = None,
         device: Any = None,
         dtype: torch.dtype | None = None,
+        *,
+        format: mxfp4.Format = "mxfp4",
     ) -> None:
         """One whose table is zero, to load a `state_dict` into. Its rows come out as `dtype`."""
-        super().__init__({"weight": (num_embeddings, embedding_dim)}, device, dtype)
+        super().__init__({"weight": (num_embeddings, embedding_dim)}, format, device, dtype)
         self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
 
     @classmethod
-    def from_embedding(cls, embedding: nn.Embedding, *, rule: mxfp4.Rule = "even") -> Self:
+    def from_embedding(
+        cls, embedding: nn.Embedding, *, rule: mxfp4.Rule = "even", format: mxfp4.Format = "mxfp4"
+    ) -> Self:
         """Quantises the table of `embedding` by `rule`."""
         if type(embedding) is not nn.Embedding or embedding.max_norm is not None:
             raise TypeError(
                 f"a torch.nn.Embedding with no subclass and no max_norm is needed, not {embedding}"
             )
         weight = embedding.weight
-        table = cls(weight.shape[0], weight.shape[1], embedding.padding_idx, weight.device, weight.dtype)
+        table = cls(
+            weight.shape[0],
+            weight.shape[1],
+            embedding.padding_idx,
+            weight.device,
+            weight.dtype,
+            format=format,
+        )
         table._quantize(weight, rule)
         return table.train(embedding.training)
 
     def forward(self, ids: Tensor) -> Tensor:
         """Maps (...) to (..., embedding_dim)."""
-        codes, scales = (x.index_select(0, ids.flatten()) for x in (self.weight_blocks, self.weight_scales))
-        rows: Tensor = mxfp4.dequantize(codes, scales)
+        rows: Tensor = mxfp4.dequantize(*[x.index_select(0, ids.flatten()) for x in self._held("weight")])
         return rows.to(self._like.dtype).view(*ids.shape, self.embedding_dim)
 
 
@@ -170,6 +203,7 @@ class Experts(QuantizedModule):
 
     gate_up_proj_blocks, gate_up_proj_scales = stored("gate_up_proj", 0), stored("gate_up_proj", 1)
     down_proj_blocks, down_proj_scales = stored("down_proj", 0), stored("down_proj", 1)
+    gate_up_proj_tensor_scales, down_proj_tensor_scales = stored("gate_up_proj", 2), stored("down_proj", 2)
     gate_up_proj_bias: nn.Parameter | None
     down_proj_bias: nn.Parameter | None
 
@@ -186,9 +220,10 @@ class Experts(QuantizedModule):
         interleaved: bool = False,
         activations: Activations = "bf16",
         rule: mxfp4.Rule = "even",
+        format: mxfp4.Format = "mxfp4",
     ) -> None:
         """One whose weights and biases are zero, to load a `state_dict` into."""
-        _modules.check_settings(activations, rule)
+        _modules.check_settings(activations, rule, format)
         if not (isinstance(gating, experts.SwiGlu) or callable(gating) or gating in _GATE_FUNCTIONS):
             raise ValueError(
                 f"gating must be a SwiGlu, {', '.join(_GATE_FUNCTIONS)} or a function, not {gating!r}"
@@ -197,7 +232,7 @@ class Experts(QuantizedModule):
             (num_experts, 2 * intermediate_size, hidden_size),
             (num_experts, hidden_size, intermediate_size),
         )
-        super().__init__({"gate_up_proj": up, "down_proj": down}, device, dtype)
+        super().__init__({"gate_up_proj": up, "down_proj": down}, format, device, dtype)
         self.num_experts, self.hidden_size, self.intermediate_size = (
             num_experts,
             hidden_size,
@@ -231,17 +266,17 @@ class Experts(QuantizedModule):
             f"{self.num_experts}, hidden_size={self.hidden_size}, intermediate_size={self.intermediate_size}"
         )
         gating = getattr(self.gating, "__qualname__", self.gating)
-        return f"{sizes}, gating={gating}, activations={self.activations}"
+        return f"{sizes}, gating={gating}, format={self.format}, activations={self.activations}"
 
     def _gated(self, function: str, sums: Tensor) -> Tensor:
         gate, linear = (sums[:, ::2], sums[:, 1::2]) if self.interleaved else sums.chunk(2, -1)
         return _GATE_FUNCTIONS[function](gate) * linear
 
     def _weights(self, matrix: str, bias: Tensor | None) -> experts.Weights[Tensor]:
-        (codes, scales), (count, n, k) = self._held(matrix), self._shapes[matrix]
+        (codes, scales, *tensor_scales), (count, n, k) = self._held(matrix), self._shapes[matrix]
         if codes.ndim > 1:
-            return experts.Weights(codes, scales, bias)
-        return experts.Weights._of(Stack((count, n, k), codes, scales, bias))
+            return experts.Weights(codes, scales, bias, *tensor_scales)
+        return experts.Weights._of(Stack((count, n, k), codes, scales, bias, *tensor_scales))
 
 
 def prepack(model: _Model) -> _Model:

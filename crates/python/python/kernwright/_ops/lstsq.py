@@ -65,7 +65,7 @@ def lstsq(
         return _each(a, b, ridge=ridge, rcond=rcond, reproducible=reproducible, device=device)
     module, has_one_side = library(a, "a"), is_vector(a, b)
     operands = [a, b[..., None] if has_one_side else b]
-    if not isinstance(ridge, float | int) and getattr(ridge, "ndim", 0):
+    if not isinstance(ridge, float | int) and getattr(ridge, "ndim", 0) > 0:
         # Real ridges serve complex matrices too.
         is_real_part = _dense.is_complex(a) and ridge.dtype == a.real.dtype
         operands, ridge = [*operands, (ridge + 0j if is_real_part else ridge)[..., None, None]], 0.0
@@ -157,7 +157,7 @@ def _each(a: Sequence[Any], b: Any, **settings: Any) -> list[Lstsq[Any]]:
     """A padded system is [[A, 0], [0, I]] with zeros below b, so that its rank is full if that of A is."""
     if not isinstance(b, list | tuple) or len(b) != len(a):
         raise ValueError(f"a is a list of {len(a)} matrices, so b must be a list of as many")
-    if not isinstance(settings["ridge"], float | int) and getattr(settings["ridge"], "ndim", 0):
+    if not isinstance(settings["ridge"], float | int) and getattr(settings["ridge"], "ndim", 0) > 0:
         raise TypeError("a list of systems takes one ridge for them all")
     results: dict[int, Lstsq[Any]] = {}
     for indices, shape in _lists.groups(a, may_pad=not settings["reproducible"], enclosing=_enclosing):

@@ -1,7 +1,7 @@
-"""An MXFP4 matrix [N, K] from one layout to another. The results are flat."""
+"""The codes and scales of a 4-bit matrix [N, K] from one layout to another. The results are flat."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
@@ -18,14 +18,24 @@ class ConvertOp(Operation, name="mxfp4_convert", outputs=2):
     layout: str
     to: str
 
+    format: ClassVar[str] = "mxfp4"
     # Host data is converted on the host.
     takes_where = False
 
     def results(self) -> list[Result]:
-        return [Result((size,), "uint8") for size in _native.sizes((int(self.n), int(self.k), self.to))]
+        sizes = _native.sizes((int(self.n), int(self.k), self.to, self.format))
+        return [Result((size,), "uint8") for size in sizes]
 
     def on_host(self, device: str | None) -> Sequence[NDArray[Any]]:
-        return _native.convert(flat(self.codes), flat(self.scales), (self.n, self.k, self.layout), self.to)
+        parts = (flat(self.codes), flat(self.scales), None)
+        return _native.convert(parts, (self.n, self.k, self.layout, self.format), self.to)[:2]
 
     def plan(self, gpu: Gpu) -> _native.Plan:
-        return _native.plan_convert(gpu, (self.n, self.k, self.layout), self.to)
+        return _native.plan_convert(gpu, (self.n, self.k, self.layout, self.format), self.to)
+
+
+class Nvfp4ConvertOp(ConvertOp, name="nvfp4_convert", outputs=2):
+    format = "nvfp4"
+
+
+CONVERT = {op.format: op for op in (ConvertOp, Nvfp4ConvertOp)}

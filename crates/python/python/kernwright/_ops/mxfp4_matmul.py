@@ -1,4 +1,4 @@
-"""Rows (..., K) times the transpose of an MXFP4 matrix [N, K]."""
+"""Rows (..., K) times the transpose of a 4-bit matrix [N, K]."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -11,8 +11,8 @@ from .. import _checks, _native
 from .._arrays import library
 from .._numpy import flat
 from .._operation import Gpu, Operand, Operation, Packed, Result
-from .mxfp4_convert import ConvertOp
-from .mxfp4_dequantize import DequantizeOp
+from .mxfp4_convert import CONVERT
+from .mxfp4_dequantize import decode
 
 
 class MatmulOp(Operation, name="mxfp4_matmul"):
@@ -26,6 +26,7 @@ class MatmulOp(Operation, name="mxfp4_matmul"):
     rule: str
     reproducible: bool
 
+    format: ClassVar[str] = "mxfp4"
     differentiable: ClassVar[tuple[str, ...]] = ("a",)
 
     def results(self) -> list[Result]:
@@ -34,16 +35,25 @@ class MatmulOp(Operation, name="mxfp4_matmul"):
 
     def on_host(self, device: str | None) -> list[NDArray[Any]]:
         a, rows = flat(self.a).view(np.uint16), math.prod(self.a.shape[:-1])
-        weights = (flat(self.codes), flat(self.scales), (self.n, self.k, self.layout))
-        return [_native.matmul(a, rows, *weights, (self.activations, self.rule, self.reproducible), device)]
+        parts = (flat(self.codes), flat(self.scales), next(map(flat, self.scaling()[0]), None))
+        return [_native.matmul(a, rows, parts, *self._settings(), device)]
 
     def plan(self, gpu: Gpu) -> _native.Plan:
-        rows, weights = math.prod(self.a.shape[:-1]), (self.n, self.k, self.layout)
-        how = (self.activations, self.rule, self.reproducible)
-        return _native.plan_matmul(gpu, rows, weights, how, has_bias=False)
+        return _native.plan_matmul(gpu, math.prod(self.a.shape[:-1]), *self._settings(), self.has_bias())
+
+    def has_bias(self) -> bool:
+        return False
+
+    def scaling(self) -> tuple[Sequence[Any], float | None]:
+        """Any tensor scales, and any input scale."""
+        return (), None
+
+    def _settings(self) -> tuple[tuple[int, int, str, str], tuple[str, str, float | None], bool]:
+        activations = (self.activations, self.rule, self.scaling()[1])
+        return (self.n, self.k, self.layout, self.format), activations, self.reproducible
 
     def kept(self) -> list[str]:
-        return ["codes", "scales"]
+        return ["codes", "scales", "tensor_scales"]
 
     def gradients(
         self, results: Sequence[Any], of_results: Sequence[Any], needed: Collection[str]
@@ -51,11 +61,12 @@ class MatmulOp(Operation, name="mxfp4_matmul"):
         (of_c,), n, k = of_results, self.n, self.k
         module = library(of_c, "the gradient")
         dtype = module.float_type(decoded_type(self.activations))
-        codes, scales = module.call(ConvertOp, None, self.codes, self.scales, n, k, self.layout, "plain")
-        codes, scales = codes.view(n, k // 2), scales.view(n, k // _checks.BLOCK)
-        return {"a": of_c.to(dtype) @ module.call(DequantizeOp, None, codes, scales, dtype)[0]}
+        convert = CONVERT[self.format]
+        codes, scales = module.call(convert, None, self.codes, self.scales, n, k, self.layout, "plain")
+        parts = (codes.view(n, k // 2), scales.view(n, k // _checks.SPANS[self.format]), *self.scaling()[0])
+        return {"a": of_c.to(dtype) @ decode(module, None, parts, dtype)}
 
 
 def decoded_type(activations: str) -> str:
-    """The type of a backward pass's products. It holds every weight exactly, which float16 would not."""
+    """The type of a backward pass's products. It has the range of every weight, which float16 lacks."""
     return "float32" if activations == "f16" else "bfloat16"

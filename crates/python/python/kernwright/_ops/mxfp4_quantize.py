@@ -1,4 +1,4 @@
-"""Values to plain MXFP4."""
+"""Values to a plain 4-bit matrix."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _checks, _native
-from .._checks import BLOCK, type_name
+from .._checks import SPANS, type_name
 from .._numpy import flat
 from .._operation import Gpu, Operand, Operation, Result
 
@@ -20,16 +20,43 @@ class QuantizeOp(Operation, name="mxfp4_quantize", outputs=2):
     detaches = True
 
     def results(self) -> list[Result]:
-        _checks.dtype(self.x.dtype, _checks.FLOATS, "x")
-        shape = tuple(self.x.shape)
-        if not shape or shape[-1] % BLOCK:
-            raise ValueError(f"x must have shape (..., K) with K a multiple of {BLOCK}, not {shape}")
-        *leading, k = shape
-        return [Result((*leading, k // 2), "uint8"), Result((*leading, k // BLOCK), "uint8")]
+        return _codes_and_scales(self.x, "mxfp4")
 
     def on_host(self, device: str | None) -> Sequence[NDArray[Any]]:
-        return _native.quantize(flat(self.x).view(np.uint8), type_name(self.x.dtype), self.rule, device)
+        return _native.quantize(flat(self.x).view(np.uint8), *self._settings(), device)[:2]
 
     def plan(self, gpu: Gpu) -> _native.Plan:
-        blocks = math.prod(self.x.shape) // BLOCK
-        return _native.plan_quantize(gpu, blocks, type_name(self.x.dtype), self.rule)
+        return _native.plan_quantize(gpu, *self._settings())
+
+    def _settings(self) -> tuple[tuple[int, int], str, tuple[str, str, None]]:
+        span = SPANS["mxfp4"]
+        return (math.prod(self.x.shape) // span, span), type_name(self.x.dtype), ("mxfp4", self.rule, None)
+
+
+class Nvfp4QuantizeOp(Operation, name="nvfp4_quantize", outputs=3):
+    x: Operand
+    tensor_scale: float | None
+
+    detaches = True
+
+    def results(self) -> list[Result]:
+        return [*_codes_and_scales(self.x, "nvfp4"), Result(tuple(self.x.shape[:-1]), "float32")]
+
+    def on_host(self, device: str | None) -> Sequence[NDArray[Any]]:
+        return _native.quantize(flat(self.x).view(np.uint8), *self._settings(), device)
+
+    def plan(self, gpu: Gpu) -> _native.Plan:
+        return _native.plan_quantize(gpu, *self._settings())
+
+    def _settings(self) -> tuple[tuple[int, int], str, tuple[str, str, float | None]]:
+        *rows, k = self.x.shape
+        return (math.prod(rows), k), type_name(self.x.dtype), ("nvfp4", "", self.tensor_scale)
+
+
+def _codes_and_scales(x: Any, format: str) -> list[Result]:
+    _checks.dtype(x.dtype, _checks.FLOATS, "x")
+    shape, span = tuple(x.shape), SPANS[format]
+    if not shape or shape[-1] % span:
+        raise ValueError(f"x must have shape (..., K) with K a multiple of {span}, not {shape}")
+    *leading, k = shape
+    return [Result((*leading, k // 2), "uint8"), Result((*leading, k // span), "uint8")]

@@ -161,7 +161,7 @@ def quantize(model: Any, exclude: list[str]) -> Any:
         for matrix in _replacing.matrices(module):
             weight = state.pop(matrix)
             plain = mxfp4.quantize(weight.mT if _replacing.is_transposed(module) else weight)
-            state.update(zip(_modules.keys(matrix), plain, strict=True))
-        model.set_submodule(name, _replacing.counterpart(module))
+            state.update(zip(_modules.keys(matrix, "mxfp4"), plain, strict=True))
+        model.set_submodule(name, _replacing.counterpart(module, "mxfp4"))
         model.get_submodule(name).load_state_dict(state, assign=True)
     return model

@@ -1,4 +1,4 @@
-"""Whole transformers models on MXFP4 weights.
+"""Whole transformers models on MXFP4 or NVFP4 weights.
 
 Importing this registers the quantization method "kernwright", so that `from_pretrained` takes a `Config`, and
 opens what `save_pretrained` wrote from such a model.
@@ -6,13 +6,13 @@ opens what `save_pretrained` wrote from such a model.
 
 import os
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from .._modules import Activations
-from ..mxfp4 import Rule
+from ..mxfp4 import Format, Rule
 from ._quantizer import METHOD, Config
 
 __all__ = ["Config", "load"]
@@ -27,13 +27,13 @@ _SHARED_OPTIONS = (
 def load(
     name_or_path: str | os.PathLike[str],
     *,
-    format: Literal["mxfp4"] | None = None,
+    format: Format | None = None,
     activations: Activations | None = None,
     rule: Rule | None = None,
     exclude: Sequence[str] = (),
     **options: Any,
 ) -> Any:
-    """The model of a folder or of the hub, whichever tool stored its MXFP4 weights.
+    """The model of a folder or of the hub, whichever tool stored its 4-bit weights.
 
     The first four settings are those of `Config`. `activations` and `rule` default to what the model was
     saved with, or else to `Config`'s. `options`, such as `device_map` and `dtype`, go to `from_pretrained`.

@@ -1,14 +1,14 @@
 """The quantizer that `from_pretrained` drives.
 
 transformers loads the model as it built it, with float weights on the meta device. As each weight that is
-to be MXFP4 arrives, from the checkpoint or through quantising, its module is swapped for ours. So
+to be quantised arrives, from the checkpoint or through quantising, its module is swapped for ours. So
 transformers' own accounts of what is missing, and of where each weight goes, hold for these too.
 """
 
 import copy
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -18,40 +18,43 @@ from transformers.quantizers.auto import register_quantization_config, register_
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from .. import _modules, mxfp4
-from .._checks import BLOCK
+from .. import _checks, _modules, _plain, mxfp4
+from .._checks import SPANS
 from .._modules import Activations, QuantizedModule
+from .._plain import Format, Parts
 from ..torch import prepack
 from . import _replacing
 from ._stored import StoredWeights
 
 METHOD = "kernwright"
 
-# A block has half a byte for each value, and one for its scale.
-_BYTES_PER_VALUE = (BLOCK // 2 + 1) / BLOCK
+# Half a byte for each value, and at most this much of a scale byte.
+_BYTES_PER_VALUE = 1 / 2 + 1 / min(SPANS.values())
+# The scales of an FP8 cache of keys and values, which NVFP4 checkpoints carry. The model's cache is not FP8.
+_CACHE_SCALES = (".k_scale", ".v_scale")
 
 
 @register_quantization_config(METHOD)
 class Config(QuantizationConfigMixin):
-    """A `quantization_config` for `from_pretrained`. Weights that the checkpoint holds as MXFP4 stay so.
+    """A `quantization_config` for `from_pretrained`. Weights that the checkpoint holds in 4 bits stay so.
 
-    With `format` "mxfp4", linear layers and experts that are still floats are quantised by `rule` as they
-    load, but for heads, routers and the modules whose whole names match a pattern of `exclude`.
-    `activations` is "bf16" for W4A16, "fp8" for W4A8, or "mxfp4" for W4A4.
+    With a `format`, linear layers and experts that are still floats are quantised as they load, in "mxfp4" by
+    `rule`, but for heads, routers and the modules whose whole names match a pattern of `exclude`.
+    `activations` is "bf16" for W4A16, "fp8" for W4A8, or "mxfp4" or "nvfp4" for W4A4.
     """
 
     def __init__(
         self,
         *,
-        format: Literal["mxfp4"] | None = None,
+        format: Format | None = None,
         activations: Activations = "bf16",
         rule: mxfp4.Rule = "even",
         exclude: Sequence[str] = (),
         quant_method: Any = METHOD,
     ) -> None:
-        if format not in (None, "mxfp4"):
-            raise ValueError(f"format must be mxfp4 or None, not {format!r}")
-        _modules.check_settings(activations, rule)
+        if format is not None:
+            _checks.known_format(format)
+        _modules.check_settings(activations, rule, format)
         self.quant_method, self.format, self.activations, self.rule = quant_method, format, activations, rule
         self.exclude = [exclude] if isinstance(exclude, str) else list(exclude)
 
@@ -67,9 +70,9 @@ class Quantizer(HfQuantizer):
         self.pre_quantized = False
         self._device_map: Any = None
         self._model: Any = None
-        # The weights that are to be MXFP4, and those that wait for the other one of their module.
+        # The weights that are to be in 4 bits, and those that wait for the other one of their module.
         self._chosen: set[str] = set()
-        self._waiting: dict[str, mxfp4.Quantized[Tensor]] = {}
+        self._waiting: dict[str, Parts] = {}
 
     @property
     def is_trainable(self) -> bool:
@@ -97,7 +100,7 @@ class Quantizer(HfQuantizer):
 
     def _process_model_before_weight_loading(self, model: Any, **options: Any) -> None:
         if getattr(model.config, "distributed_config", None) is not None:
-            raise NotImplementedError("tensor parallelism cannot split MXFP4 weights; use a `device_map`")
+            raise NotImplementedError("tensor parallelism cannot split 4-bit weights; use a `device_map`")
         self._model, self._files = model, options["checkpoint_files"]
         _refuse_missing_and_extra_tensors(model)
 
@@ -106,7 +109,9 @@ class Quantizer(HfQuantizer):
         model, config = self._model, self.quantization_config
         stored = StoredWeights(model, self._files, weight_conversions)
         if not (stored.sources or config.format or self._was_saved_by_us):
-            raise ValueError('the checkpoint holds no MXFP4 weights; pass format="mxfp4" to quantise it')
+            raise ValueError(
+                'the checkpoint holds no 4-bit weights; pass format="mxfp4" or "nvfp4" to quantise it'
+            )
         in_file = set(stored.sources)
         tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
         modules = {name: module for name, module in model.named_modules() if _replacing.matrices(module)}
@@ -118,37 +123,45 @@ class Quantizer(HfQuantizer):
             ):
                 continue
             if weights <= in_file or (
-                config.format and _replacing.is_usually_quantized(model, name, config.exclude)
+                config.format
+                and _replacing.fits(module, config.format)
+                and _replacing.is_usually_quantized(model, name, config.exclude)
             ):
                 self._chosen |= weights
         if decoded := in_file - self._chosen:
             advice = "; quantise weights that lie as [K, N] with --transpose" if is_blocked_along_n else ""
             warnings.warn(
-                f"{len(decoded)} MXFP4 weights are decoded to floats, since they are tied or no quantised "
+                f"{len(decoded)} 4-bit weights are decoded to floats, since they are tied or no quantised "
                 f"module can take them: {_some(decoded)}{advice}",
                 stacklevel=1,
             )
         return [_LoadStored(self, stored), *weight_conversions]
 
-    def deliver(self, weight: str, plain: mxfp4.Quantized[Tensor], missing: set[str]) -> dict[str, Tensor]:
+    def deliver(self, weight: str, plain: Parts, missing: set[str]) -> dict[str, Tensor]:
         """Takes a chosen weight. Once its module has them all, swaps it and returns its tensors."""
         name, config = weight.rpartition(".")[0], self.quantization_config
         module = self._model.get_submodule(name)
         shapes = {
             f"{name}.{matrix}": _replacing.shape(module, matrix) for matrix in _replacing.matrices(module)
         }
-        if (found := (*plain.scales.shape[:-1], plain.scales.shape[-1] * BLOCK)) != shapes[weight]:
+        format = _plain.format_of(plain)
+        if (found := _plain.checked(*plain)[1]) != shapes[weight]:
             raise ValueError(f"{weight} is {found} in the checkpoint, but the model needs {shapes[weight]}")
         self._waiting[weight] = plain
         missing.discard(weight)
         if not shapes.keys() <= self._waiting.keys():
             return {}
-        new = _replacing.counterpart(module, activations=config.activations, rule=config.rule)
+        if any(_plain.format_of(self._waiting[arrived]) != format for arrived in shapes):
+            raise ValueError(f"the weights of {name} differ in their format")
+        new = _replacing.counterpart(module, format, activations=config.activations, rule=config.rule)
         self._model.set_submodule(name, new)
         tensors: dict[str, Tensor] = {}
         for arrived, shape in shapes.items():
             parts = zip(
-                _modules.keys(arrived), self._waiting.pop(arrived), _modules.plain_shapes(shape), strict=True
+                _modules.keys(arrived, format),
+                self._waiting.pop(arrived),
+                _modules.plain_shapes(shape, format),
+                strict=True,
             )
             tensors |= {key: x.reshape(part_shape) for key, x, part_shape in parts}
         return tensors
@@ -183,7 +196,7 @@ class _Quantize(ConversionOps):
         self._quantizer = quantizer
 
     def convert(self, input_dict: dict[str, Any], *_: Any, **options: Any) -> dict[str, Any]:
-        model, rule, tensors = options["model"], self._quantizer.quantization_config.rule, {}
+        model, config, tensors = options["model"], self._quantizer.quantization_config, {}
         for weight, given in input_dict.items():
             values = given[0] if isinstance(given, list) else given
             if not self._quantizer.param_needs_quantization(model, weight):
@@ -194,13 +207,14 @@ class _Quantize(ConversionOps):
                 if _replacing.is_transposed(model.get_submodule(weight.rpartition(".")[0]))
                 else values
             )
-            plain = mxfp4.quantize(values.float() if values.dtype is torch.float64 else values, rule=rule)
+            values = values.float() if values.dtype is torch.float64 else values
+            plain = _modules.quantized(values, config.format or "mxfp4", config.rule)
             tensors |= self._quantizer.deliver(weight, plain, options["missing_keys"])
         return tensors
 
 
 class _LoadStored(WeightConverter):
-    """Claims the stored tensors of every MXFP4 weight, and reads them through `Checkpoint`."""
+    """Claims the stored tensors of every 4-bit weight, and reads them through `Checkpoint`."""
 
     def __init__(self, quantizer: Quantizer, stored: StoredWeights) -> None:
         super().__init__(METHOD, METHOD, [_Quantize(quantizer)])
@@ -216,17 +230,14 @@ class _LoadStored(WeightConverter):
 
     def add_tensor(self, target_key: str, source_key: str, source_pattern: str, future: Any) -> None:
         if source_pattern != self.source_patterns[0]:
-            raise ValueError(f"{source_key} is not MXFP4, but another tensor for {target_key} is")
+            raise ValueError(f"{source_key} is not in 4 bits, but another tensor for {target_key} is")
 
     def convert(self, layer_name: str, model: Any = None, *_: Any, **options: Any) -> dict[str, Tensor]:
         device = get_device(self._quantizer._device_map, layer_name, valid_torch_device=True)
-        codes, scales = (x.to(device) for x in self._stored.load(layer_name))
+        plain = tuple(x.to(device) for x in self._stored.load(layer_name))
         if self._quantizer.param_needs_quantization(model, layer_name):
-            plain = mxfp4.Quantized(codes, scales)
             return self._quantizer.deliver(layer_name, plain, options["loading_info"].missing_keys)
-        return {
-            layer_name: mxfp4.dequantize(codes, scales).to(model.get_parameter_or_buffer(layer_name).dtype)
-        }
+        return {layer_name: mxfp4.dequantize(*plain).to(model.get_parameter_or_buffer(layer_name).dtype)}
 
 
 def _is_blocked_along_n(stored: StoredWeights, name: str, module: torch.nn.Module) -> bool:
@@ -246,6 +257,7 @@ def _refuse_missing_and_extra_tensors(model: Any) -> None:
     def excuse_or_refuse(report: Any) -> None:
         del model._adjust_missing_and_unexpected_keys
         excuse(report)
+        report.unexpected_keys -= {name for name in report.unexpected_keys if name.endswith(_CACHE_SCALES)}
         faults = [f"lacks {_some(report.missing_keys)}"] if report.missing_keys else []
         faults += [f"has the extra {_some(report.unexpected_keys)}"] if report.unexpected_keys else []
         if faults:

@@ -6,8 +6,9 @@ from typing import Any
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from .._checks import BLOCK
+from .._checks import SPANS
 from .._modules import QuantizedModule
+from .._plain import Format
 from ..experts import SwiGlu
 from ..torch import Embedding, Experts, Linear
 
@@ -19,14 +20,19 @@ _ROUTERS = ("gate", "router", "shared_expert_gate")
 
 
 def matrices(module: nn.Module) -> tuple[str, ...]:
-    """The weights that its counterpart would hold as MXFP4; none if it has no counterpart."""
+    """The weights that its counterpart would hold in 4 bits; none if it has no counterpart."""
     if type(module) in (nn.Linear, Conv1D) or (type(module) is nn.Embedding and module.max_norm is None):
         names: tuple[str, ...] = ("weight",)
     elif _is_gated_experts(module):
         names = _EXPERT_MATRICES
     else:
         return ()
-    return names if all(shape(module, name)[-1] % BLOCK == 0 for name in names) else ()
+    return names
+
+
+def fits(module: nn.Module, format: Format) -> bool:
+    """Whether the rows of all its `matrices` are whole spans of that format."""
+    return all(shape(module, name)[-1] % SPANS[format] == 0 for name in matrices(module))
 
 
 def _is_gated_experts(module: nn.Module) -> bool:
@@ -64,10 +70,10 @@ def is_usually_quantized(model: Any, name: str, exclude: list[str]) -> bool:
     )
 
 
-def counterpart(module: Any, **settings: Any) -> QuantizedModule:
+def counterpart(module: Any, format: Format, **settings: Any) -> QuantizedModule:
     """It takes over the biases, and its matrices are on the meta device."""
     names = matrices(module)
-    where = {"device": "meta", "dtype": module.get_parameter(names[0]).dtype}
+    where = {"device": "meta", "dtype": module.get_parameter(names[0]).dtype, "format": format}
     biases = {name: x for name, x in module.named_parameters() if name not in names}
     *_, n, k = shape(module, names[-1])
     new: QuantizedModule

@@ -1,4 +1,4 @@
-"""Which of a model's weights a checkpoint holds as MXFP4, and how they are put together from its tensors."""
+"""Which of a model's weights a checkpoint holds in 4 bits, and how they are put together from its tensors."""
 
 import os
 from collections import defaultdict
@@ -17,7 +17,7 @@ from transformers.core_model_loading import (
 )
 
 from .._checkpoint import Checkpoint
-from ..mxfp4 import Quantized
+from .._plain import Parts
 
 
 class StoredWeights:
@@ -59,20 +59,28 @@ class StoredWeights:
         names = self.sources[weight].get(None)
         return self._shapes[names[0]] if names else None
 
-    def load(self, weight: str) -> Quantized[Tensor]:
-        """Plain MXFP4, on the host."""
+    def load(self, weight: str) -> Parts:
+        """Its plain parts, on the host."""
         sources, converter = self.sources[weight], self._converters.get(weight)
         if converter is None:
-            return self._checkpoint.load(sources[None][0], to="cpu")
+            return tuple(self._checkpoint.load(sources[None][0], to="cpu"))
         groups = [sources[pattern] for pattern in converter.source_patterns]
         if len({len(group) for group in groups}) > 1:
             counts = " and ".join(
                 f"{len(sources[pattern])} of {pattern}" for pattern in converter.source_patterns
             )
-            raise ValueError(f"{weight} needs as many of each part in MXFP4, but there are {counts}")
+            raise ValueError(f"{weight} needs as many of each part in 4 bits, but there are {counts}")
         loaded = [[self._checkpoint.load(name, to="cpu") for name in group] for group in groups]
-        codes = _joined(converter, [[part.codes for part in group] for group in loaded])
-        return Quantized(codes, _joined(converter, [[part.scales for part in group] for group in loaded]))
+        if len({len(parts) for group in loaded for parts in group}) > 1:
+            raise ValueError(f"{weight} is made of tensors that differ in their format")
+        codes, scales = (
+            _joined(converter, [[parts[at] for parts in group] for group in loaded]) for at in (0, 1)
+        )
+        if len(loaded[0][0]) == 2:
+            return codes, scales
+        # With an axis for K, the rows' tensor scales are joined along the same ones as their codes.
+        columns = [[parts.tensor_scale[..., None] for parts in group] for group in loaded]
+        return codes, scales, _joined(converter, columns).squeeze(-1)
 
 
 def _checked(converter: Any, name: str) -> Any:
@@ -80,7 +88,7 @@ def _checked(converter: Any, name: str) -> Any:
     for operation in converter.operations:
         if type(operation) not in (MergeModulelist, Concatenate):
             raise NotImplementedError(
-                f"transformers applies {type(operation).__name__} to {name}, which cannot be done in MXFP4; "
+                f"transformers applies {type(operation).__name__} to {name}, which cannot be done in 4 bits; "
                 'load the unquantised model with format="mxfp4"'
             )
     return converter
