@@ -29,6 +29,8 @@ fn expect_compiled(row: &str, kernels: &[Kernel], compile: impl Fn(&Kernel) -> R
 fn nvrtc_12_8() {
     const ROW: &str = "cuda (oldest NVRTC)";
     let Some(path) = tool(ROW, "KERNWRIGHT_TEST_OLDEST_NVRTC") else { return };
+    // A search takes what the process has loaded, and the test beside this one must find the newest.
+    let _newest = Nvrtc::find();
     let nvrtc = Nvrtc::find_at(Some(path)).unwrap();
     assert_eq!(nvrtc.version(), (12, 8));
     // For an RTX 50 the backend asks it only for PTX.
