@@ -15,7 +15,8 @@ struct alignas(2 * sizeof(real)) Complex {
 
     // This times `factor`, plus `term`.
     DEVICE Complex times_plus(Complex factor, Complex term) const {
-        return {fused(re, factor.re, fused(-im, factor.im, term.re)), fused(re, factor.im, fused(im, factor.re, term.im))};
+        return {fused(re, factor.re, fused(-im, factor.im, term.re)),
+                fused(re, factor.im, fused(im, factor.re, term.im))};
     }
 
     DEVICE Complex operator*(Complex other) const {

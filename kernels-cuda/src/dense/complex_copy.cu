@@ -35,7 +35,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) dense_complex_copy(const _
     const bool by_rows = to.strides.column < to.strides.row;
     const i64 index = folded_block() * THREADS + threadIdx.x, length = by_rows ? to.columns : to.rows;
     const i64 lines = by_rows ? to.rows : to.columns, matrix = index / length / lines;
-    const i64 along = index % length, line = index / length % lines, i = by_rows ? line : along, j = by_rows ? along : line;
+    const i64 along = index % length, line = index / length % lines, i = by_rows ? line : along,
+              j = by_rows ? along : line;
     if (matrix >= args.batch) return;
 
     const bool is_masked = (args.form == UPPER && i > j) || (args.form == LOWER && i < j);

@@ -26,7 +26,8 @@ struct Leaf {
 
     DEVICE static bool is_below(int slot, int j) { return slot > 0 || int(threadIdx.x) > j; }
 
-    // Leaves the products of column j with itself and each later one, over the rows below j. The whole block must call this.
+    // Leaves the products of column j with itself and each later one, over the rows below j. The whole block must call
+    // this.
     DEVICE const Round& products(int j) {
         Round& round = reinterpret_cast<Round*>(shared_memory())[rounds++ % 2];
 #pragma unroll
@@ -61,7 +62,8 @@ struct Leaf {
         for (;; boost = BOOST) {
             round = &products(j);
             const Complex alpha = round->pivot_row[j];
-            if (boost > 1 || total(*round, j).re >= TINY_SQUARES || absolute(alpha.re) + absolute(alpha.im) >= DOMINANT) break;
+            if (boost > 1 || total(*round, j).re >= TINY_SQUARES || absolute(alpha.re) + absolute(alpha.im) >= DOMINANT)
+                break;
 #pragma unroll
             for (int slot = 0; slot < ROWS_EACH; ++slot)
                 if (is_below(slot, j - 1)) entries[j][slot] = entries[j][slot] * BOOST;
@@ -78,11 +80,13 @@ struct Leaf {
             if (is_below(slot, j)) entries[j][slot] = entries[j][slot] * inverse;
 #pragma unroll
         for (int column = j + 1; column <= OWN; ++column) {
-            const Complex weight =
-                tau.conjugate() * inverse.conjugate().times_plus(total(*round, column), round->pivot_row[column]) * real(-1);
+            const Complex weight = tau.conjugate() *
+                                   inverse.conjugate().times_plus(total(*round, column), round->pivot_row[column]) *
+                                   real(-1);
 #pragma unroll
             for (int slot = 0; slot < ROWS_EACH; ++slot)
-                if (is_below(slot, j)) entries[column][slot] = weight.times_plus(entries[j][slot], entries[column][slot]);
+                if (is_below(slot, j))
+                    entries[column][slot] = weight.times_plus(entries[j][slot], entries[column][slot]);
             if (threadIdx.x == j) entries[column][0] = entries[column][0] + weight;
         }
         if (threadIdx.x == j) entries[j][0] = {beta / boost, 0};
@@ -94,7 +98,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_complex_leaf(const __gr
     const int matrix = blockIdx.y, block = blockIdx.x, writers = args.writers, columns = args.columns;
     const bool is_writer = block < writers;
     const int first = is_writer ? args.first_written + LEAF * block : args.first_of_leaf, rows = args.rows - first;
-    auto column_of = [&](int at) { return at < OWN ? first + at : is_writer ? columns : first + LEAF + block - writers; };
+    auto column_of = [&](int at) {
+        return at < OWN ? first + at : is_writer ? columns : first + LEAF + block - writers;
+    };
     auto entry = [&](int at, int slot) {
         real* const column = args.c.get() + place_of(args.c_strides, matrix, 0, column_of(at));
         return reinterpret_cast<Complex*>(column) + first + slot * THREADS + threadIdx.x;

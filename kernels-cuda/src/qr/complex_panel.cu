@@ -1,9 +1,9 @@
 // Complex Householder reflectors, one at a time and with LAPACK's convention. If it FACTORS, it makes them from the
 // columns of C, which have been scaled to peaks of about 1. Otherwise it applies those of H to C.
 //
-// A column has 2^lane_bits threads, each of which keeps to its own rows. In step s of a factorisation, the columns from s
-// on take reflector s - 1, and then column s becomes reflector s. So a launch can take several steps only if each block
-// has whole matrices.
+// A column has 2^lane_bits threads, each of which keeps to its own rows. In step s of a factorisation, the columns from
+// s on take reflector s - 1, and then column s becomes reflector s. So a launch can take several steps only if each
+// block has whole matrices.
 
 #include "arguments/complex_panel.cuh"
 #include "../dense/complex.cuh"
@@ -101,7 +101,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_complex_panel(const __g
     auto column_of = [&](real* all, const Strides& strides, i64 j) {
         return reinterpret_cast<Complex*>(all + place_of(strides, matrix, 0, j));
     };
-    const Column own = {column_of(args.c.get(), args.c_strides, column), args.rows, {count, int(threadIdx.x % count), 1}};
+    const Column own = {
+        column_of(args.c.get(), args.c_strides, column), args.rows, {count, int(threadIdx.x % count), 1}};
     Complex* const taus = reinterpret_cast<Complex*>(args.tau.get() + matrix * args.tau_stride);
 
     for (i64 step = args.first_step; step < args.end_step; ++step) {

@@ -25,7 +25,8 @@ DEVICE bool has_small_run(const Strip& s) {
 #pragma unroll
     for (int i = 0; i < TILES; ++i) {
         const u32 small = entries_below(s, i, -SMALL_BINADES), pairs = small & __shfl_xor_sync(ALL_LANES, small, 4);
-        runs |= (pairs & __shfl_xor_sync(ALL_LANES, pairs, 8)) | (small & small >> 1 & small >> 2 & small >> 3 & FIRST_ROWS);
+        runs |= (pairs & __shfl_xor_sync(ALL_LANES, pairs, 8)) |
+                (small & small >> 1 & small >> 2 & small >> 3 & FIRST_ROWS);
     }
     return runs != 0;
 }

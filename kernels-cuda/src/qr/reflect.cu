@@ -42,7 +42,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_ref
     }
     s.join();
     int exponent = scale_columns(s, GRADED_TOP_EXPONENT);
-    const bool graded = __any_sync(ALL_LANES, args.keeps_rows && ((!args.identity && is_graded(s, columns)) || flagged));
+    const bool graded =
+        __any_sync(ALL_LANES, args.keeps_rows && ((!args.identity && is_graded(s, columns)) || flagged));
     const int lowering = graded ? 0 : int(args.top_exponent) - GRADED_TOP_EXPONENT;
     exponent += lowering;
 #pragma unroll

@@ -37,7 +37,8 @@ DEVICE bool has_small_row(Strip& s, int top_exponent, bool found_otherwise = fal
     return __any_sync(ALL_LANES, s.reduce({found, found, found, found}, Largest{}).x > 0);
 }
 
-// A bit for each of this thread's entries in tile i that is below 2^exponent, but not zero. Row e of column q has bit 4q + e.
+// A bit for each of this thread's entries in tile i that is below 2^exponent, but not zero. Row e of column q has bit
+// 4q + e.
 DEVICE u32 entries_below(const Strip& s, int i, int exponent) {
     u32 bits = 0;
 #pragma unroll
