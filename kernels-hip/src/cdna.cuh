@@ -5,6 +5,9 @@
 
 constexpr int WAVE = 64;
 
+// For a large lambda, which as a call would move all that it refers to from registers to memory.
+#define INLINED __attribute__((always_inline))
+
 template <typename T, int COUNT>
 using Vector = T __attribute__((ext_vector_type(COUNT)));
 using Floats = Vector<float, 4>;
@@ -12,6 +15,9 @@ using Words = Vector<u32, 4>;
 
 // This thread's wave, as a value that the compiler knows to be the same in all lanes.
 DEVICE int wave_index() { return __builtin_amdgcn_readfirstlane(threadIdx.x / WAVE); }
+
+// The compiler moves no instruction across this. It would otherwise put off early loads, to save registers.
+DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 
 // Byte i of the result is the one of `low` (0 to 3) or `high` (4 to 7) that byte i of `selectors` names.
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 selectors) { return __builtin_amdgcn_perm(high, low, selectors); }

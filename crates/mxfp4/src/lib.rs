@@ -32,6 +32,7 @@ mod ladder;
 mod matmul;
 mod matrix;
 mod memory;
+mod mfma_block;
 mod mxfp4;
 mod nvfp4;
 mod options;

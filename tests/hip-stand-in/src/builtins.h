@@ -79,6 +79,7 @@ inline unsigned __builtin_amdgcn_grid_size_x() { return model::self->block->grid
 inline unsigned __builtin_amdgcn_grid_size_y() { return model::self->block->grid.y; }
 inline unsigned __builtin_amdgcn_grid_size_z() { return model::self->block->grid.z; }
 inline void __builtin_amdgcn_fence(int, const char*) {}
+inline void __builtin_amdgcn_sched_barrier(int) {}
 inline void __builtin_amdgcn_s_barrier() { model::pass(model::self->block->barrier); }
 inline int __builtin_amdgcn_readfirstlane(int x) { return model::Exchange<int>(x)[0]; }
 

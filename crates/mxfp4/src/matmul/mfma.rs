@@ -10,25 +10,22 @@ use kernwright_tuning::Family;
 use super::planner::Planner;
 use super::problem::Product;
 use crate::kernels::{KernelEncoding, KernelLayout, Type, launch_flat, multiprocessors};
+use crate::mfma_block::{Block, Operand, WAVE};
 
-// These mirror kernels-hip/src/mxfp4/multiply.cuh.
-const WAVE: usize = 64;
-/// The rows of each operand in an MFMA tile.
-const SIDE: usize = 16;
 const F32: usize = size_of::<f32>();
 
-/// A wave's tiles along M and N, and a block's waves along N and K.
-const BLOCKS: &[[usize; 4]] = &[
-    [1, 1, 1, 2],
-    [1, 1, 1, 4],
-    [1, 1, 1, 8],
-    [1, 2, 1, 4],
-    [1, 2, 1, 8],
-    [1, 4, 1, 4],
-    [2, 2, 1, 4],
-    [2, 4, 1, 4],
-    [4, 4, 1, 4],
-    [4, 4, 4, 1],
+const BLOCKS: &[Block] = &[
+    Block::along_k(1, 1, 2),
+    Block::along_k(1, 1, 4),
+    Block::along_k(1, 1, 8),
+    Block::along_k(1, 2, 4),
+    Block::along_k(1, 2, 8),
+    Block::along_k(1, 4, 4),
+    Block::along_k(2, 2, 4),
+    Block::along_k(2, 4, 4),
+    Block::along_k(4, 4, 4),
+    Block::along_n(4, 4, 4),
+    Block::along_n(8, 4, 4),
 ];
 
 gpu_core::arguments! {
@@ -111,43 +108,38 @@ enum Form {
 #[derive(Clone, Copy)]
 pub(super) struct Mfma {
     form: Form,
-    m_tiles: usize,
-    n_tiles: usize,
-    n_waves: usize,
-    k_waves: usize,
+    block: Block,
     /// The blocks that split K. More than one take another launch to add their partial sums.
     splits: usize,
 }
 
 impl fmt::Display for Mfma {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { form, m_tiles, n_tiles, n_waves, k_waves, splits } = self;
+        let Self { form, block, splits } = self;
         let name = match form {
             Form::Native => "fp4",
             Form::Staged => "fp4staged",
             Form::Widened => "mfma",
         };
-        write!(f, "{name}-m{}-n{}x{n_waves}-k{k_waves}x{splits}", SIDE * m_tiles, SIDE * n_tiles)
+        write!(f, "{name}-{block}x{splits}")
     }
 }
 
-/// The bf16 values whose sum is an element of A.
-fn bf16_parts(product: &Product) -> usize {
-    if product.activations.a_type() == Type::F16 { 2 } else { 1 }
-}
-
 impl Mfma {
+    fn operand(self, product: &Product) -> Operand {
+        if self.form == Form::Widened { Operand::widened(product.activations) } else { Operand::Mxfp4 }
+    }
+
     fn is_staged(self, product: &Product) -> bool {
         self.form != Form::Native && product.activations.is_quantized()
     }
 
     fn grid(self, product: &Product, m: usize) -> [usize; 3] {
-        let columns = SIDE * self.n_tiles * self.n_waves;
-        [product.weights.rows().div_ceil(columns), m.div_ceil(SIDE * self.m_tiles), self.splits]
+        [product.weights.rows().div_ceil(self.block.columns()), m.div_ceil(self.block.rows()), self.splits]
     }
 
     fn kernel(self, product: &Product, caps: &Capabilities) -> Specialised<MultiplyArguments> {
-        let Self { m_tiles, n_tiles, n_waves, k_waves, .. } = self;
+        let Block { m_tiles, n_tiles, n_waves, k_waves } = self.block;
         let (layout, a_type) = (product.weights.layout().into(), product.activations.a_type());
         let (encoding, staged) = (product.weights.encoding().into(), self.is_staged(product));
         match self.form {
@@ -182,9 +174,7 @@ impl Mfma {
 impl Family<Product> for Mfma {
     fn candidates() -> Vec<Self> {
         let blocks = |form| {
-            BLOCKS.iter().flat_map(move |&[m_tiles, n_tiles, n_waves, k_waves]| {
-                [1, 2, 4, 7, 14].map(|splits| Self { form, m_tiles, n_tiles, n_waves, k_waves, splits })
-            })
+            BLOCKS.iter().flat_map(move |&block| [1, 2, 4, 7, 14].map(|splits| Self { form, block, splits }))
         };
         [Form::Native, Form::Staged, Form::Widened].into_iter().flat_map(blocks).collect()
     }
@@ -211,10 +201,9 @@ impl Family<Product> for Mfma {
             Form::Widened => caps.has(MatrixUnit::Mfma),
             _ => caps.has(MatrixUnit::ScaledMfma) && product.is_all_mxfp4(),
         };
-        // Two steps of four tiles of A in both parts of f16 would not fit the registers.
         has_cores
-            && product.weights.steps() > (self.splits - 1) * self.k_waves
-            && self.m_tiles * bf16_parts(product) <= 4
+            && product.weights.steps() > (self.splits - 1) * self.block.k_waves
+            && self.block.fits(self.operand(product), caps)
             && self.grid(product, 1)[0] <= caps.limits.grid[0] as usize
     }
 
@@ -242,9 +231,11 @@ impl Family<Product> for Mfma {
         let Product { m, weights, .. } = *product;
         let ([across, down, splits], units) =
             (self.grid(product, m).map(|n| n as f64), multiprocessors(caps) as f64);
-        let waves = (across * down * splits / units).ceil() * (self.n_waves * self.k_waves) as f64;
-        let steps = weights.steps().div_ceil(self.k_waves * self.splits) as f64;
-        let (m_tiles, n_tiles, staged) = (self.m_tiles as f64, self.n_tiles as f64, self.is_staged(product));
+        let waves = (across * down * splits / units).ceil() * self.block.waves() as f64;
+        let steps = weights.steps().div_ceil(self.block.k_waves * self.splits) as f64;
+        let (m_tiles, n_tiles) = (self.block.m_tiles as f64, self.block.n_tiles as f64);
+        // The tiles of A that a wave loads and prepares.
+        let (own_tiles, staged) = (m_tiles / self.block.n_waves as f64, self.is_staged(product));
         let (widen, multiply) = if caps.has(MatrixUnit::ScaledMfma) { GFX950_CYCLES } else { GFX942_CYCLES };
         // Only MXFP4 has a conversion instruction. Any other encoding takes tables, one for each span.
         let widen = if product.is_in_mxfp4() {
@@ -253,16 +244,16 @@ impl Family<Product> for Mfma {
             GFX942_CYCLES.0 * weights.encoding().traits().direct_widening
         };
         let cycles = match self.form {
-            Form::Native => m_tiles * (QUANTIZE_CYCLES + n_tiles * FP4_PRODUCT_CYCLES),
+            Form::Native => own_tiles * QUANTIZE_CYCLES + m_tiles * n_tiles * FP4_PRODUCT_CYCLES,
             Form::Staged => m_tiles * n_tiles * FP4_PRODUCT_CYCLES,
             Form::Widened => {
-                let widened_tiles = n_tiles + f64::from(staged) * m_tiles;
-                widened_tiles * widen + m_tiles * n_tiles * multiply * bf16_parts(product) as f64
+                let widened_tiles = n_tiles + f64::from(staged) * own_tiles;
+                widened_tiles * widen + m_tiles * n_tiles * multiply * self.operand(product).parts() as f64
             }
         };
         let issue = (waves / SIMDS).ceil() * steps * cycles / CYCLES_PER_US;
         // A tile of bf16 is as large as four of MXFP4.
-        let a_tiles = m_tiles * if staged { 1.0 } else { 4.0 };
+        let a_tiles = own_tiles * if staged { 1.0 } else { 4.0 };
         let step_loads = n_tiles / down / MEMORY_BYTES_PER_US + (n_tiles + a_tiles) / CACHE_BYTES_PER_US;
         let loads = waves * steps * TILE_BYTES * step_loads;
         let latency = (waves / RESIDENT_WAVES).ceil() * (steps + 1.0) / 2.0 * LOAD_LATENCY;
@@ -277,9 +268,8 @@ impl Family<Product> for Mfma {
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
         let (Product { weights, activations, .. }, splits) = (*product, self.splits);
-        let (mut planner, waves) = (Planner::new(product, caps), self.n_waves * self.k_waves);
-        let wave_sums_bytes = self.m_tiles * self.n_tiles * SIDE * SIDE * F32;
-        for rows in pieces(0..product.m, caps.limits.grid[1] as usize * SIDE * self.m_tiles) {
+        let mut planner = Planner::new(product, caps);
+        for rows in pieces(0..product.m, caps.limits.grid[1] as usize * self.block.rows()) {
             let (a, c, mut scratch) = (planner.a(&rows), planner.c(&rows), planner.scratch);
             let rule = activations.rule().filter(|_| self.is_staged(product));
             let staged = rule.map(|rule| planner.quantize(&mut scratch, a, rule));
@@ -302,8 +292,8 @@ impl Family<Product> for Mfma {
                 scale_carry: activations.scale_carry(),
             };
             let (kernel, grid) = (self.kernel(product, caps), self.grid(product, rows.len()));
-            let shared_bytes = if self.k_waves > 1 { waves * wave_sums_bytes } else { 0 };
-            planner.plan.call(kernel, arguments, grid, WAVE * waves).shared(shared_bytes);
+            let shared_bytes = self.block.shared_bytes(self.operand(product));
+            planner.plan.call(kernel, arguments, grid, WAVE * self.block.waves()).shared(shared_bytes);
             if let Some(partial_sums) = partial_sums {
                 let reduce = Reduce { c_type: activations.a_type() }.on(caps);
                 launch_flat(

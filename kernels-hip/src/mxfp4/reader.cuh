@@ -1,0 +1,108 @@
+// Loads a lane's operands for a step of K. The weights are in layout LAYOUT. A is plain MXFP4 if STAGED, and else of
+// type A_TYPE.
+//
+// A step is four blocks, of which a lane holds one of one row. In aiter's layout, a wave's step is then 1,024
+// consecutive bytes.
+#pragma once
+
+#include "operands.cuh"
+#include "../../../kernels-cuda/src/mxfp4/layouts.cuh"
+
+// A, and one matrix of weights.
+struct Operands {
+    const Words* a;
+    const u8* a_scales;
+    const Words* codes;
+    const u8* scales;
+    i64 n, k_blocks;
+    u32 scale_carry;
+};
+
+#if STAGED
+using StoredA = Codes;
+#else
+using StoredA = Values;
+#endif
+
+// A block beyond the end of K adds nothing. Zeros would not cancel a NaN scale, so both must be replaced.
+DEVICE Codes masked(Codes x, bool live) { return {live ? x.words : Words{}, live ? x.scale : UNIT_SCALE}; }
+
+DEVICE Values masked(Values x, bool live) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+        x.eights[i] = live ? x.eights[i] : Words{};
+    return x;
+}
+
+// It reads N_TILES tiles of weights and A_TILES of A. In every layout, a block's place is its place in the first step
+// plus its step's.
+template <int A_TILES>
+struct Reader {
+    struct StepOfWeights {
+        Codes tiles[N_TILES];
+    };
+    struct StepOfA {
+        StoredA tiles[A_TILES];
+    };
+
+    const Operands operands;
+    const int quarter = threadIdx.x % WAVE / 16;
+    const Words* codes[N_TILES];
+    const BlockScales* scales[N_TILES];
+    i64 a_block[A_TILES];
+
+    // `row_at` gives the row of A at each place of its tiles. Weights beyond the edge repeat the last row.
+    template <typename RowAt>
+    DEVICE Reader(const Operands& operands, i64 first_n, RowAt row_at) : operands(operands) {
+        const i64 k_blocks = operands.k_blocks, g = min(i64(quarter), k_blocks - 1);
+        const int r = threadIdx.x % 16;
+#pragma unroll
+        for (int i = 0; i < N_TILES; ++i) {
+            const i64 n = min(first_n + 16 * i + r, operands.n - 1);
+            codes[i] = operands.codes + codes_index(LAYOUT, n, g, k_blocks);
+            scales[i] = reinterpret_cast<const BlockScales*>(operands.scales) + scale_index(LAYOUT, n, g, k_blocks);
+        }
+#pragma unroll
+        for (int j = 0; j < A_TILES; ++j)
+            a_block[j] = row_at(16 * j + r) * k_blocks + g;
+    }
+
+    DEVICE bool is_live(i64 step) const { return 4 * step + quarter < operands.k_blocks; }
+
+    // Beyond the end of K, the first step is read again.
+    DEVICE i64 blocks_before(i64 step) const { return is_live(step) ? 4 * step : 0; }
+
+    DEVICE StepOfWeights read_weights(i64 step) const {
+        const i64 g = blocks_before(step);
+        StepOfWeights found;
+#pragma unroll
+        for (int i = 0; i < N_TILES; ++i)
+            found.tiles[i] = {codes[i][codes_index(LAYOUT, 0, g, operands.k_blocks)],
+                              scales[i][scale_index(LAYOUT, 0, g, operands.k_blocks)]};
+        return found;
+    }
+
+    DEVICE StepOfA read_a(i64 step) const {
+        StepOfA found;
+#pragma unroll
+        for (int j = 0; j < A_TILES; ++j) {
+            const i64 block = a_block[j] + blocks_before(step);
+#if STAGED
+            found.tiles[j] = {operands.a[block], operands.a_scales[block]};
+#else
+            const Words* from = operands.a + 4 * block;
+            found.tiles[j] = {{from[0], from[1], from[2], from[3]}};
+#endif
+        }
+        return found;
+    }
+
+    // These two give what the matrix cores take.
+    DEVICE Weights prepare_weights(Codes codes, bool live) const {
+        return weights_of({codes.words, live ? codes.scale : BlockScales(Encoding::UNIT * 0x101)});
+    }
+
+    DEVICE Activations prepare_a(const StoredA& a, bool live) const {
+        return activations_of(masked(a, live), operands.scale_carry);
+    }
+};
