@@ -12,7 +12,7 @@ use kernwright_dense::{self as dense, Operation};
 use kernwright_hip::Compiler;
 use kernwright_mxfp4::{self as mxfp4, Activations, Encoding, Format, Layout};
 use kernwright_qr as qr;
-use kernwright_tuning::Tunable;
+use kernwright_tuning::{Mode, Trust, Tunable, Tuner};
 
 /// M, N and K of GPU MODE's MXFP4 ranking.
 pub const RANKING: [[usize; 3]; 6] =
@@ -126,9 +126,14 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
     }
     let [up, down] = [5760, 2880].map(|n| Format::new(n, 2880, Layout::Prepacked)?.with_experts(32));
     let mut layer = mxfp4::experts::LayerProblem::new(4096, 4, up?, down?);
-    for activations in [Activations::Bf16, Activations::F16] {
+    let trusts = mxfp4::experts::Tuning::space().unproven(caps).map(Trust::Only).chain([Trust::Nothing]);
+    let tuners: Vec<_> = trusts.map(|trust| Tuner::new(Mode::Off, None).with_trust(trust)).collect();
+    for activations in [Activations::Bf16, Activations::F16, Activations::default()] {
         layer.activations = activations;
-        mxfp4::experts::Layer::prepare(&device, layer)?;
+        for tuner in &tuners {
+            let options = mxfp4::Options::default().with_tuner(tuner.clone());
+            mxfp4::experts::Layer::prepare_with(&device, layer, &options)?;
+        }
     }
     let [up, down] =
         [5760, 2880].map(|n| Format::of(Encoding::Nvfp4, n, 2880, Layout::Prepacked)?.with_experts(32));
@@ -197,6 +202,20 @@ pub struct Built {
     pub registers: u32,
     /// The bytes of a thread's stack, where registers spill.
     pub spilled_bytes: u32,
+}
+
+impl Built {
+    /// Checks that the main loop of an AMD `kernel` never waits for all its loads. That loop is the code between the first
+    /// and the last barrier, and holds the matrix instructions.
+    pub fn expect_loads_in_flight(&self, kernel: &Kernel) {
+        let ends = self.text.find("s_barrier").zip(self.text.rfind("s_barrier"));
+        let main_loop = ends.map_or("", |(first, last)| &self.text[first..last]);
+        assert!(
+            main_loop.contains("v_mfma") && main_loop.contains("global_load"),
+            "{kernel} has no such loop"
+        );
+        assert!(!main_loop.contains("vmcnt(0)"), "{kernel} waits for all its loads");
+    }
 }
 
 /// A compiler for one architecture.

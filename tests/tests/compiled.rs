@@ -167,7 +167,9 @@ fn gfx942() {
     else {
         return;
     };
-    compiled.expect(&["mxfp4_widened"], &["v_mfma_f32_16x16x16_bf16", "global_load_dwordx4"]);
+    for entry in ["mxfp4_widened", "experts_mfma"] {
+        compiled.expect(&[entry], &["v_mfma_f32_16x16x16_bf16", "global_load_dwordx4"]);
+    }
 }
 
 #[test]
@@ -180,7 +182,12 @@ fn gfx950() {
     }
     compiled.expect(&["mxfp4_native"], &["v_mfma_scale_f32_16x16x128_f8f6f4"]);
     compiled.expect(&["mxfp4_native", "STAGED=0"], &["v_cvt_scalef32_pk_fp4_bf16"]);
-    compiled.expect(&["mxfp4_widened"], &["v_mfma_f32_16x16x32_bf16", "v_cvt_scalef32_pk_bf16_fp4"]);
+    compiled.expect(&["mxfp4_widened"], &["v_mfma_f32_16x16x32_bf16"]);
+    compiled.expect(&["mxfp4_widened", "ENCODING=0"], &["v_cvt_scalef32_pk_bf16_fp4"]);
+    compiled.expect(&["experts_mfma", "NATIVE=1"], &["v_mfma_scale_f32_16x16x128_f8f6f4"]);
+    compiled.expect(&["experts_mfma", "NATIVE=0"], &["v_mfma_f32_16x16x32_bf16"]);
+    let largest = compiled.0.iter().filter(|(entry, _)| entry.kernel.to_string().contains("M_TILES=8"));
+    assert!(largest.inspect(|(entry, built)| built.expect_loads_in_flight(&entry.kernel)).count() >= 4);
     // Codes and values come 16 bytes at a time. Nothing else is loaded but scale bytes and six buffers' addresses.
     for (entry, built) in compiled.0.iter().filter(|(entry, _)| entry.kernel.entry() == "mxfp4_native") {
         let [all, vectors, addresses, bytes] = ["", "dwordx4", "dwordx2", "ubyte"]

@@ -72,6 +72,9 @@ fn clang_20() {
         kernels.par_iter().for_each(|kernel| {
             let built = toolchain.build(kernel).unwrap_or_else(|error| panic!("{error}"));
             assert!(target != "gfx950" || !built.text.contains("v_pk_fma_f32"), "{kernel} has packed f32");
+            if target == "gfx950" && kernel.to_string().contains("M_TILES=8") {
+                built.expect_loads_in_flight(kernel);
+            }
         });
         record(&format!("{ROW}: {target}"), [kernels.len(), 0, 0, 0], "");
     }

@@ -90,7 +90,7 @@ impl Machine {
 #[test]
 fn hardware() {
     if present("hip", kernwright_hip::Hip::open(0)).is_some() {
-        Machine::new(None).verify("hip", "", "");
+        Machine::new(None).verify("hip (hardware)", "", "");
     }
 }
 
@@ -108,6 +108,8 @@ fn gfx950_passes_the_suite_which_unlocks_its_kernels_until_one_fails() {
     );
     assert!(machine.run("bench qr --shape 1x40x40").out.contains("mfma-256"));
 
+    assert!(!machine.run("warm experts --shape 4x32x32 --experts 2").errors.contains("slower kernels"));
+
     let contest = machine.run("bench aiter --shape 4x32x256 --budget 20");
     assert!(
         contest.status == 0 && contest.out.contains("winner") && contest.out.contains("(cache)"),
@@ -118,6 +120,8 @@ fn gfx950_passes_the_suite_which_unlocks_its_kernels_until_one_fails() {
     machine.fault = "wrong";
     assert_eq!(machine.run("verify --filter mxfp4/matmul/shape/5x37x96").status, 1);
     assert_eq!(machine.served().0, "mfma");
+    let ran = machine.run("verify --filter experts/grouped/some_rows");
+    assert!(ran.status == 1 && ran.out.contains("trial of experts:scaled-mfma"), "{}", ran.out);
 }
 
 #[test]
@@ -125,6 +129,7 @@ fn gfx942_passes_the_suite() {
     let Some(machine) = Machine::stand_in("hip (software model)") else { return };
     // QR and the portable kernels are the same source on both devices.
     machine.verify("hip (software model)", "mxfp4/matmul", "--device 1 --patience 600");
+    machine.verify("hip (software model)", "experts/grouped/many", "--device 1 --patience 600");
 }
 
 #[test]

@@ -137,6 +137,36 @@ fn the_mi355x_gets_native_kernels_on_aiters_layout_and_a_candidate_that_fills_it
 }
 
 #[test]
+fn experts_take_amds_matrix_cores_in_every_mode_once_those_are_trusted() {
+    use gpu_core::MatrixUnit::{Mfma, ScaledMfma};
+    use kernwright_tuning::{Mode, Trust, Tuner};
+    use mxfp4::Activations::{Bf16, F16, Fp8};
+    use mxfp4::experts::{Layer, LayerProblem};
+
+    let w4a4 = mxfp4::Activations::default();
+    // gpt-oss-120b, and two shapes of GPU MODE's moe-mxfp4 contest.
+    for [experts, top_k, hidden, inner] in [[128, 4, 2880, 2880], [257, 9, 7168, 256], [33, 9, 7168, 2048]] {
+        let [up, down] = [[2 * inner, hidden], [hidden, inner]]
+            .map(|[n, k]| Format::new(n, k, Layout::Prepacked).unwrap().with_experts(experts).unwrap());
+        let expect = |caps, trust, activations, start: &str| {
+            let mut problem = LayerProblem::new(4096, top_k, up, down);
+            problem.activations = activations;
+            let options = mxfp4::Options::default().with_tuner(Tuner::new(Mode::Off, None).with_trust(trust));
+            let layer = Layer::prepare_with(&Collector::new(caps), problem, &options).unwrap();
+            let names = [1, 16, 512, 4096].map(|tokens| layer.candidate(tokens).unwrap().to_string());
+            assert!(names.iter().all(|name| name.starts_with(start)), "{activations:?}: {names:?}");
+            assert_eq!(names[0] == names[3], start == "portable", "{names:?}");
+        };
+        for activations in [Bf16, F16, Fp8, w4a4] {
+            expect(profiles::mi355x(), Trust::Only(Mfma), activations, "mfma-");
+            expect(profiles::mi300x(), Trust::Only(Mfma), activations, "mfma-");
+        }
+        expect(profiles::mi355x(), Trust::Only(ScaledMfma), w4a4, "fp4-");
+        expect(profiles::mi355x(), Trust::Nothing, w4a4, "portable");
+    }
+}
+
+#[test]
 fn blackwell_gets_its_own_instructions_on_every_ranking_shape_and_never_wgmma() {
     for (caps, native) in [(profiles::b200(), "mxfp4_tcgen05"), (profiles::rtx5090(), "FP4=1")] {
         let mut plans = Vec::new();

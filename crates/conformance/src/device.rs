@@ -107,8 +107,9 @@ impl<B: Backend> Target for OnDevice<'_, B> {
     }
 
     fn grouped(&self, problem: &GroupedProblem, a: &[u8], counts: &[u8], stack: &Stack) -> Checked<Vec<u8>> {
-        let (grouped, output) =
-            (mxfp4::experts::Grouped::prepare(self.0, *problem)?, problem.epilogue.output.bytes());
+        let options = mxfp4::Options::default().with_tuner(self.tuner()?);
+        let grouped = mxfp4::experts::Grouped::prepare_with(self.0, *problem, &options)?;
+        let output = problem.epilogue.output.bytes();
         let (a, counts, weights) = (
             self.0.input("a", a, 16)?,
             self.0.input("counts", counts, 4)?,
@@ -139,7 +140,8 @@ impl<B: Backend> Target for OnDevice<'_, B> {
         // It is prepared for more tokens than it is given.
         let (mut roomier, output) = (*problem, problem.output.bytes());
         roomier.tokens += 50;
-        let layer = mxfp4::experts::Layer::prepare(self.0, roomier)?;
+        let options = mxfp4::Options::default().with_tuner(self.tuner()?);
+        let layer = mxfp4::experts::Layer::prepare_with(self.0, roomier, &options)?;
         let (x, ids, gates) = (
             self.0.input("x", x, 16)?,
             self.0.input("ids", ids, 4)?,

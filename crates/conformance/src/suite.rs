@@ -194,7 +194,7 @@ impl Suite<'_> {
 
     pub(crate) fn case(&mut self, name: &str, body: impl FnOnce() -> Checked) {
         if !name.contains(&self.selection.filter)
-            || self.selection.trial.is_some_and(|trial| !name.starts_with(trial.prefix))
+            || self.selection.trial.is_some_and(|trial| !trial.has(name))
         {
             return;
         }

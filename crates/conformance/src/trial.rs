@@ -11,19 +11,25 @@ use kernwright_tuning::{Proof, Space};
 pub struct Trial {
     space: fn() -> &'static Space,
     /// How the names of its cases start.
-    pub(crate) prefix: &'static str,
+    prefixes: &'static [&'static str],
     pub(crate) unit: MatrixUnit,
 }
 
 impl Trial {
     /// Those that a device with `caps` needs.
     pub fn all(caps: &Capabilities) -> Vec<Self> {
-        let (qr, mxfp4): (fn() -> _, fn() -> _) =
-            (kernwright_qr::Tuning::space, kernwright_mxfp4::Tuning::space);
-        [(qr, "qr/"), (mxfp4, "mxfp4/matmul/")]
-            .into_iter()
-            .flat_map(|(space, prefix)| space().unproven(caps).map(move |unit| Self { space, prefix, unit }))
+        let of = |space: fn() -> &'static Space, prefixes| {
+            space().unproven(caps).map(move |unit| Self { space, prefixes, unit })
+        };
+        of(kernwright_qr::Tuning::space, &["qr/"])
+            .chain(of(kernwright_mxfp4::Tuning::space, &["mxfp4/matmul/", "nvfp4/matmul/"]))
+            .chain(of(kernwright_mxfp4::experts::Tuning::space, &["experts/"]))
             .collect()
+    }
+
+    /// Whether the case of this `name` is one of its own.
+    pub(crate) fn has(self, name: &str) -> bool {
+        self.prefixes.iter().any(|prefix| name.starts_with(prefix))
     }
 
     /// The name of its operation.

@@ -7,13 +7,15 @@ use gpu_core::declare::Declaration;
 use kernwright_tuning::Families;
 
 use super::gemv::Gemv;
+use super::mfma::Mfma;
 use super::mma_sync::MmaSync;
 use super::portable::Portable;
 use super::problem::Work;
 use super::wgmma::Wgmma;
 
-pub(super) static FAMILIES: LazyLock<Families<Work>> =
-    LazyLock::new(|| Families::default().with::<Gemv>().with::<Wgmma>().with::<MmaSync>().with::<Portable>());
+pub(super) static FAMILIES: LazyLock<Families<Work>> = LazyLock::new(|| {
+    Families::default().with::<Gemv>().with::<Wgmma>().with::<MmaSync>().with::<Mfma>().with::<Portable>()
+});
 
 /// One way to run a grouped multiplication or a layer. Its name is its `Display` form, and may change between releases.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -7,6 +7,7 @@ mod candidates;
 mod epilogue;
 mod gemv;
 pub(crate) mod host;
+mod mfma;
 mod mma_sync;
 mod planner;
 mod portable;

@@ -84,7 +84,7 @@ pub(super) const ROUTE: &Declaration = Route::DECLARATION;
 pub(super) const COMBINE: &Declaration = Combine::DECLARATION;
 
 gpu_core::arguments! {
-    /// Those of every grouped multiplication in CUDA.
+    /// Those of every grouped multiplication in CUDA or HIP.
     pub(super) struct GroupedArguments {
         /// Its rows, or their K-slices for `wgmma`. It and the weights are absent if K is 0.
         a: Option<Region> as { cuda: "const char" },
@@ -103,6 +103,8 @@ gpu_core::arguments! {
         scales_stride: usize,
         /// The consecutive rows of C that come from one row of A.
         fan_out: usize,
+        /// The rule, for a kernel that quantises A itself.
+        scale_carry: u32,
         epilogue: EpilogueScalars,
         /// Whether the launch before this one may have made the groups.
         waits_for_routing: bool,
@@ -162,6 +164,7 @@ impl Product {
             codes_stride: one.codes_bytes(),
             scales_stride: one.scales_bytes(),
             fan_out: self.fan_out,
+            scale_carry: planner.activations.scale_carry(),
             epilogue,
             waits_for_routing: !planner.routing_is_ready,
             earlier_products: self.is_second.into(),
@@ -222,8 +225,8 @@ fn plan_grouped(
         (VALUE_BYTES * weights.columns(), epilogue.columns(weights) * epilogue.output.bytes());
     let counts_bytes = if is_counted { size_of::<u32>() * index_words * weights.experts() } else { 0 };
     let mut plan = Plan::default();
-    let a = plan.input("a", (rows * a_bytes) as u64, VECTOR);
-    let counts = plan.input("counts", counts_bytes as u64, size_of::<u32>() as u64);
+    let a = plan.typed_input("a", problem.activations.element(), (rows * a_bytes) as u64, VECTOR);
+    let counts = plan.typed_input("counts", problem.counts, counts_bytes as u64, size_of::<u32>() as u64);
     let stack = Stack::declare(&mut plan, weights, problem.activations, epilogue)?;
     let c = plan.output("c", (rows * c_bytes) as u64, epilogue.output.bytes() as u64);
     let (mut scratch, counts) = (Scratch::new(&mut plan), present(plan.whole(counts)));

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use gpu_core::{Backend, Buffer, Capabilities, Error, Result, View};
+use gpu_core::{Backend, Buffer, Capabilities, Error, MatrixUnit, Result, View};
 use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable};
 
 use super::candidates::{Candidate, FAMILIES};
@@ -43,7 +43,8 @@ impl<B: Backend> Compiled<B> {
         if options.reproducible && options.candidate.is_none() {
             let top_k = if let Work::Layer(problem) = work { problem.top_k } else { 1 };
             let nominal = work.with_size((NOMINAL_ROWS * work.stacks()[0].experts()).div_ceil(top_k));
-            let candidate = sorting_guess(&nominal, caps);
+            let guess = |caps: &Capabilities| sorting_guess(&nominal, caps);
+            let candidate = guess(&tuner.permitted_for(Tuning::space(), caps, guess));
             return Self::new(backend, work, 0, |_| {
                 Ok(Rung { most: usize::MAX, candidate, origin: Origin::Heuristic })
             });
@@ -134,7 +135,12 @@ impl Tuning {
     /// Every candidate that experts have.
     pub fn space() -> &'static Space {
         static SPACE: OnceLock<Space> = OnceLock::new();
-        SPACE.get_or_init(|| FAMILIES.space("experts", &kernwright_kernels_hip::SHIM))
+        SPACE.get_or_init(|| {
+            FAMILIES
+                .space("experts", &kernwright_kernels_hip::SHIM)
+                .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::ScaledMfma])
+                .with_planner(env!("SOURCE_HASH"))
+        })
     }
 }
 

@@ -56,6 +56,8 @@ struct Arguments {
     i64 scales_stride;
     // The consecutive rows of C that come from one row of A.
     i64 fan_out;
+    // The rule, for a kernel that quantises A itself.
+    i64 scale_carry;
     EpilogueScalars epilogue;
     // Whether the launch before this one may have made the groups.
     i64 waits_for_routing;

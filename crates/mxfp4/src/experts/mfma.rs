@@ -1,0 +1,120 @@
+//! The grouped multiplication on AMD's matrix cores, which is the dense kernel with rows gathered.
+
+use std::fmt;
+
+use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::{Capabilities, MatrixUnit, Plan, Result};
+use kernwright_kernels_hip as hip;
+use kernwright_tuning::Family;
+
+use super::planner::{Planner, Stack};
+use super::problem::Work;
+use super::sorted::{self, GroupedArguments, Multiplier, Product};
+use crate::kernels::{KernelEncoding, KernelLayout, Type};
+use crate::mfma_block::{Block, Operand, WAVE};
+use crate::{Activations, Encoding};
+
+/// Each block, and the most rows of an average expert for which it is the first guess. Experts' rows scatter about the
+/// average, and one that overflows its block reads the weights twice.
+const BLOCKS: [(Block, usize); 4] = [
+    (Block::along_k(1, 2, 4), 12),
+    (Block::along_k(2, 2, 4), 24),
+    (Block::along_n(4, 4, 4), 56),
+    (Block::along_n(8, 4, 4), usize::MAX),
+];
+
+gpu_core::kernel! {
+    struct Kernel {
+        /// Whether it takes the scaled MFMA, and not the bf16 one.
+        native: bool = false,
+        m_tiles: usize = 1,
+        n_tiles: usize = 2,
+        n_waves: usize = 1,
+        k_waves: usize = 4,
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
+        layout: KernelLayout = KernelLayout::Prepacked,
+        a_type: Type = Type::Bf16,
+        /// Whether SwiGLU is applied.
+        gated: bool = true,
+        c_type: Type = Type::Bf16,
+    }
+    entry: "experts_mfma",
+    sources: [hip::source("experts/mfma.hip").with_types("experts/groups.cuh")],
+    arguments: GroupedArguments,
+}
+
+pub(super) struct Mfma {
+    native: bool,
+    block: Block,
+    most_rows: usize,
+}
+
+impl fmt::Display for Mfma {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", if self.native { "fp4" } else { "mfma" }, self.block)
+    }
+}
+
+impl Mfma {
+    fn operand(&self, activations: Activations) -> Operand {
+        if self.native { Operand::Mxfp4 } else { Operand::widened(activations) }
+    }
+}
+
+impl Family<Work> for Mfma {
+    fn kernels() -> Vec<&'static Declaration> {
+        vec![Kernel::DECLARATION]
+    }
+
+    fn candidates() -> Vec<Self> {
+        let blocks = |native| BLOCKS.map(|(block, most_rows)| Self { native, block, most_rows });
+        [true, false].into_iter().flat_map(blocks).collect()
+    }
+
+    fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
+        let is_all_mxfp4 = work.activations().is_quantized()
+            && work.stacks().iter().all(|stack| stack.encoding() == Encoding::Mxfp4);
+        let has_cores = if self.native {
+            caps.has(MatrixUnit::ScaledMfma) && is_all_mxfp4
+        } else {
+            caps.has(MatrixUnit::Mfma)
+        };
+        has_cores && self.block.fits(self.operand(work.activations()), caps)
+    }
+
+    /// Where a block for more rows does not fit, the largest that does serves them too.
+    fn is_first_guess(&self, work: &Work, caps: &Capabilities) -> bool {
+        let takes_over = |(block, most_rows): &(Block, usize)| {
+            *most_rows > self.most_rows && block.fits(self.operand(work.activations()), caps)
+        };
+        work.average_rows(caps) <= self.most_rows || !BLOCKS.iter().any(takes_over)
+    }
+
+    fn plan(&self, work: &Work, caps: &Capabilities) -> Result<Plan> {
+        sorted::plan(self, work, caps)
+    }
+}
+
+impl Multiplier for Mfma {
+    fn group_rows(&self, _: &Capabilities) -> usize {
+        self.block.rows()
+    }
+
+    fn multiply(&self, planner: &mut Planner<'_>, product: Product) -> Result<()> {
+        let product = if self.native { product } else { product.rounded(planner) };
+        let Self { native, block: block @ Block { m_tiles, n_tiles, n_waves, k_waves }, .. } = *self;
+        let (Stack { format, gated, c_type, .. }, [down, deep]) = (product.stack, product.groups.grid);
+        let (encoding, layout) = (format.encoding().into(), format.layout().into());
+        let a_type = planner.activations.a_type();
+        let kernel =
+            Kernel { native, m_tiles, n_tiles, n_waves, k_waves, encoding, layout, a_type, gated, c_type };
+        let (arguments, grid) =
+            (product.arguments(planner), [format.rows().div_ceil(block.columns()), down, deep]);
+        let shared_bytes = block.shared_bytes(self.operand(planner.activations));
+        planner
+            .plan
+            .call(kernel.on(planner.caps), arguments, grid, WAVE * block.waves())
+            .shared(shared_bytes);
+        Ok(())
+    }
+}
