@@ -10,19 +10,30 @@
 //! # Ok::<(), gpu_core::Error>(())
 //! ```
 
-mod adapters;
-mod backend;
-mod capabilities;
-mod context;
-mod device;
-mod dispatch;
-mod error;
-pub mod interop;
-mod pipeline;
-mod uniforms;
+#![allow(clippy::duplicate_mod, reason = "one source serves each version of wgpu")]
 
-pub use backend::Stream;
-pub use context::Memory;
-pub use device::Wgpu;
-pub use pipeline::Pipeline;
-pub use uniforms::Recording;
+pub mod interop;
+
+#[path = "."]
+mod version_31 {
+    use ::wgpu;
+
+    const COMPILER: &str = "naga 31";
+    /// Those that kernels have, but this version refuses and does not need.
+    const UNKNOWN_DIRECTIVES: &[&str] = &[];
+
+    pub(crate) mod any_version;
+}
+
+#[cfg(feature = "wgpu-30")]
+#[path = "."]
+mod version_30 {
+    use wgpu_30 as wgpu;
+
+    const COMPILER: &str = "naga 30";
+    const UNKNOWN_DIRECTIVES: &[&str] = &["enable wgpu_f64;"];
+
+    pub(crate) mod any_version;
+}
+
+pub use version_31::any_version::{Memory, Pipeline, Recording, Stream, Wgpu};

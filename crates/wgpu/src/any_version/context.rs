@@ -3,7 +3,8 @@
 use gpu_core::{Error, Extent, Result};
 use wgpu::BufferUsages;
 
-use crate::error::{driver_error, lost};
+use super::error::{driver_error, lost};
+use super::wgpu;
 
 /// wgpu copies and binds whole words only.
 pub(crate) const WORD: u64 = 4;

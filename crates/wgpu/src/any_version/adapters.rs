@@ -4,7 +4,8 @@ use std::sync::OnceLock;
 
 use gpu_core::{BackendKind, Family, Identity, Result, debug};
 
-use crate::error::no_device;
+use super::error::no_device;
+use super::{COMPILER, wgpu};
 
 pub(crate) fn adapters() -> Result<Vec<wgpu::Adapter>> {
     // wgpu numbers its objects per instance, and some drivers mind being unloaded: so there is one.
@@ -61,7 +62,7 @@ pub(crate) fn identity(info: &wgpu::AdapterInfo) -> Identity {
     identity.device_id = Some(info.device).filter(|&id| id != 0);
     identity.name = info.name.clone();
     identity.driver = format!("{} {}", info.driver, info.driver_info).trim().into();
-    identity.compiler = "naga 31".into();
+    identity.compiler = COMPILER.into();
     identity.architecture = info.backend.to_str().into();
     identity.software = info.device_type == wgpu::DeviceType::Cpu;
     identity

@@ -5,15 +5,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use gpu_core::{Backend, Capabilities, Job, Kernel, Placement, Plan, Result, Work};
+use gpu_core::{Backend, Capabilities, Job, Kernel, Placement, Plan, Result, Work, copy_through_host};
 use wgpu::BufferUsages;
 
-use crate::context::{Memory, WORD};
-use crate::device::Wgpu;
-use crate::dispatch::Dispatches;
-use crate::error::{driver_error, lost};
-use crate::pipeline::Pipeline;
-use crate::uniforms::Recording;
+use super::context::{Memory, WORD};
+use super::device::Wgpu;
+use super::dispatch::Dispatches;
+use super::error::{driver_error, lost};
+use super::pipeline::Pipeline;
+use super::uniforms::Recording;
+use super::wgpu;
 
 /// Where a run is recorded: the caller's encoder, or else one that is submitted at once.
 pub struct Stream<'a>(pub(crate) Option<&'a mut wgpu::CommandEncoder>);
@@ -87,6 +88,17 @@ impl Backend for Wgpu {
         let bytes = staging.get_mapped_range(..).map_err(|error| driver_error(OPERATION, error))?;
         data.copy_from_slice(&bytes[skip as usize..][..data.len()]);
         Ok(())
+    }
+
+    fn copy(&self, (from, start): (&Memory, u64), (to, offset): (&Memory, u64), bytes: u64) -> Result<()> {
+        from.extent().locate(start, bytes, false).and(to.extent().locate(offset, bytes, true))?;
+        // wgpu copies whole words, and only from one buffer to another.
+        if from.0 == to.0 || [start, offset, bytes].iter().any(|size| !size.is_multiple_of(WORD)) {
+            return copy_through_host(self, (from, start), (to, offset), bytes);
+        }
+        self.0.context.submit("copying on the device", |encoder| {
+            encoder.copy_buffer_to_buffer(&from.0, start, &to.0, offset, bytes)
+        })
     }
 
     fn clear(&self, memory: &Memory) -> Result<()> {

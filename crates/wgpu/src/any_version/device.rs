@@ -5,12 +5,14 @@ use std::time::Instant;
 
 use gpu_core::{Capabilities, Identity, KernelCache, MatrixUnit, Result};
 
-use crate::adapters::{adapter, adapters, has_matrices, identity};
-use crate::capabilities::{DOUBLES, MATRICES, describe};
-use crate::context::Context;
-use crate::error::no_device;
-use crate::pipeline::Pipeline;
-use crate::uniforms::Arena;
+use super::adapters::{adapter, adapters, identity};
+use super::capabilities::{MATRICES, describe};
+use super::context::Context;
+use super::error::no_device;
+use super::lending::features;
+use super::pipeline::Pipeline;
+use super::uniforms::Arena;
+use super::wgpu;
 
 /// A wgpu device and its queue. Clones share both.
 #[derive(Clone)]
@@ -36,16 +38,22 @@ impl Wgpu {
     /// kernels can use: f64, f16, subgroups and cooperative matrices.
     pub fn open(index: usize) -> Result<Self> {
         let adapter = adapter(index)?;
-        let mut features = adapter.features() & (DOUBLES | MATRICES);
-        if !has_matrices(&adapter) {
-            features.remove(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
-        }
-        Self::request(&adapter, adapter.limits(), features)
+        Self::request(&adapter, adapter.limits(), features(&adapter))
     }
 
     /// Opens adapter `index` with WebGPU's default limits, as the weakest device has them.
     pub fn open_minimal(index: usize) -> Result<Self> {
         Self::request(&adapter(index)?, wgpu::Limits::default(), wgpu::Features::empty())
+    }
+
+    /// Its device, for work of your own on the same buffers.
+    pub fn device(&self) -> &wgpu::Device {
+        &self.0.context.device
+    }
+
+    /// The queue that its own stream submits to.
+    pub fn queue(&self) -> &wgpu::Queue {
+        &self.0.context.queue
     }
 
     fn request(

@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 use gpu_core::declare::locate;
 use gpu_core::{ArtifactFormat, Error, Kernel, Result, debug};
 
-use crate::context::Context;
+use super::context::Context;
+use super::{UNKNOWN_DIRECTIVES, wgpu};
 
 /// A compiled WGSL kernel.
 #[derive(Clone)]
@@ -23,7 +24,8 @@ impl Pipeline {
             return Err(Error::Unsupported(format!("the wgpu backend does not take {:?}", kernel.format())));
         }
         let (device, label) = (&context.device, Some(kernel.entry()));
-        let source = kernel.source()?;
+        let source =
+            UNKNOWN_DIRECTIVES.iter().fold(kernel.source()?, |text, directive| text.replace(directive, ""));
         debug::dump(kernel, "wgsl", "wgsl", source.as_bytes());
         let mut messages = Vec::new();
         let pipeline = context.guarded("compiling", 0, || {

@@ -4,10 +4,11 @@ use std::num::NonZero;
 
 use gpu_core::{Backend, Job, Result, window_binding};
 
-use crate::capabilities::{binding_alignment, binding_bytes};
-use crate::context::{Context, Memory, WORD};
-use crate::pipeline::Pipeline;
-use crate::uniforms::{Arena, Recording, UNIFORM_BYTES};
+use super::capabilities::{binding_alignment, binding_bytes};
+use super::context::{Context, Memory, WORD};
+use super::pipeline::Pipeline;
+use super::uniforms::{Arena, Recording, UNIFORM_BYTES};
+use super::wgpu;
 
 /// A job whose buffers are bound.
 pub(crate) struct Dispatches<'a>(Vec<(&'a wgpu::ComputePipeline, wgpu::BindGroup, [u32; 3])>);

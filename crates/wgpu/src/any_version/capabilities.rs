@@ -2,7 +2,8 @@
 
 use gpu_core::{ArtifactFormat, Capabilities, ElementType};
 
-use crate::adapters::identity;
+use super::adapters::identity;
+use super::wgpu;
 
 /// Kernels in f64 also work on its bits.
 pub(crate) const DOUBLES: wgpu::Features = wgpu::Features::SHADER_F64.union(wgpu::Features::SHADER_INT64);

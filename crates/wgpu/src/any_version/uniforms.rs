@@ -10,8 +10,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use gpu_core::{Error, Launch, Plan, Result, require};
 use wgpu::BufferUsages;
 
-use crate::capabilities::binding_alignment;
-use crate::context::{Context, WORD};
+use super::capabilities::binding_alignment;
+use super::context::{Context, WORD};
+use super::wgpu;
 
 const UNIFORM_WORDS: usize = 32;
 /// The size of a launch's uniform struct.
