@@ -5,6 +5,14 @@
 //!
 //! One list of cases runs on every candidate of every backend, and on the host. On a device, outputs
 //! and scratch start poisoned, and every buffer lies between guard bytes.
+//!
+//! ```
+//! use kernwright_conformance::{Grade, Selection, run_on_host};
+//!
+//! // `run` takes a backend, and is otherwise the same.
+//! let report = run_on_host(&Selection::new(Grade::Quick, "qr/shape/5x20x20"), &mut |name, _| println!("{name}"));
+//! assert!(report.passed > 0 && report.failed.is_empty(), "{report}");
+//! ```
 
 mod collector;
 mod dense_operation;

@@ -12,6 +12,8 @@ use crate::suite::{Checked, Suite, ensure, expect_same};
 pub(crate) fn cases<B: Backend>(suite: &mut Suite<'_>, backend: &B) {
     suite.case("runtime/transfers at any offset", || transfers(backend));
     suite.case("runtime/transfers out of range are refused", || out_of_range(backend));
+    suite.case("runtime/copies at any offset", || copies(backend));
+    suite.case("runtime/data of another type is refused", || types(backend));
     suite.case("runtime/100 runs in flight", || runs_in_flight(backend));
     suite.case("runtime/smaller batches", || smaller_batches(backend));
     suite.case("runtime/replayed runs", || replayed(backend));
@@ -38,6 +40,40 @@ fn transfers<B: Backend>(backend: &B) -> Checked {
     }
     buffer.clear()?;
     expect_same("the cleared buffer", &buffer.to_vec::<u8>()?, &[0; 23])
+}
+
+fn copies<B: Backend>(backend: &B) -> Checked {
+    let (mut expected, data): (Vec<u8>, Vec<u8>) = ((0..23).collect(), (100..123).collect());
+    let (target, source) = (Buffer::from_slice(backend, &expected)?, Buffer::from_slice(backend, &data)?);
+    for (from, to, bytes) in [(4, 8, 12), (1, 2, 5), (0, 16, 7), (5, 5, 0)] {
+        target.view().slice(to..23)?.copy_from(source.view().slice(from..from + bytes)?)?;
+        expected[to as usize..][..bytes as usize].copy_from_slice(&data[from as usize..][..bytes as usize]);
+        expect_same("the target", &target.to_vec::<u8>()?, &expected)?;
+    }
+    let part = |range| target.view().slice(range);
+    part(0..8)?.copy_from(part(12..20)?)?;
+    expected.copy_within(12..20, 0);
+    let refusals = [part(0..8)?.copy_from(part(4..12)?), part(0..8)?.copy_from(source.view())];
+    let are_refused = refusals.iter().all(|outcome| matches!(outcome, Err(Error::InvalidArgument(_))));
+    ensure!(are_refused, "an overlap and an overrun gave {refusals:?}");
+    expect_same("a buffer copied within", &target.to_vec::<u8>()?, &expected)
+}
+
+fn types<B: Backend>(backend: &B) -> Checked {
+    let qr = prepare(backend, 1, &Options::default())?;
+    let run = Run::new(backend, &qr, 0)?;
+    let (a, doubles) = (run.buffers[0].view(), vec![1f64; run.input.len() / 2]);
+    a.write(&doubles)?;
+    let refusal = run.queue(&qr, &mut backend.stream(), 1).err().map(|error| error.to_string());
+    ensure!(refusal.as_deref() == Some("`a` must be f32, but was given as f64"), "it gave {refusal:?}");
+    // Bits are taken on trust, and what an output held does not matter.
+    a.write(bytemuck::cast_slice::<_, u32>(&run.input))?;
+    run.buffers[1].view().write(&doubles)?;
+    run.queue(&qr, &mut backend.stream(), 1)?;
+    run.checked(1)?;
+    // That output is f32 now.
+    a.copy_from(run.buffers[1].view())?;
+    Ok(run.queue(&qr, &mut backend.stream(), 1)?)
 }
 
 /// The backend's own methods are safe to call, with no `View` to check for them.

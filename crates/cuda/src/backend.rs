@@ -88,6 +88,14 @@ impl Backend for Cuda {
         self.synchronize()
     }
 
+    fn copy(&self, (from, start): (&Memory, u64), (to, offset): (&Memory, u64), bytes: u64) -> Result<()> {
+        let _entered = self.enter()?;
+        let (from, to) = (from.extent.locate(start, bytes, false)?, to.extent.locate(offset, bytes, true)?);
+        // SAFETY: both ranges lie in their memory.
+        unsafe { result::memcpy_dtod_async(to, from, bytes as usize, self.stream().handle) }
+            .during("copying on the device")
+    }
+
     fn clear(&self, memory: &Memory) -> Result<()> {
         let _entered = self.enter()?;
         let bytes = memory.extent.bytes;

@@ -27,6 +27,7 @@ pub unsafe fn raw_stream(gpu: &Cuda, handle: *mut std::ffi::c_void) -> Stream<'_
 
 /// The device address of the start of `buffer`.
 pub fn address(buffer: &Buffer<Cuda>) -> u64 {
+    buffer.view().forget_type();
     buffer.view().placement().address
 }
 
@@ -80,7 +81,10 @@ pub mod cudarc_0_19 {
     pub fn lend<'a, T>(gpu: &Cuda, stream: &'a CudaStream, slice: &'a impl DevicePtr<T>) -> Result<Lent<'a>> {
         check_device(gpu, stream, slice.stream())?;
         let (address, usage) = slice.device_ptr(stream);
-        Ok(Lent { buffer: foreign(gpu, address, slice.num_bytes() as u64, false), _usage: usage })
+        Ok(Lent {
+            buffer: foreign(gpu, address, slice.num_bytes() as u64, false).holding::<T>(),
+            _usage: usage,
+        })
     }
 
     /// Lends `slice` to be read and written by runs on `stream`.
@@ -92,7 +96,7 @@ pub mod cudarc_0_19 {
         check_device(gpu, stream, slice.stream())?;
         let bytes = slice.num_bytes() as u64;
         let (address, usage) = slice.device_ptr_mut(stream);
-        Ok(Lent { buffer: foreign(gpu, address, bytes, true), _usage: usage })
+        Ok(Lent { buffer: foreign(gpu, address, bytes, true).holding::<T>(), _usage: usage })
     }
 
     fn check_device(gpu: &Cuda, stream: &CudaStream, home: &CudaStream) -> Result<()> {

@@ -4,7 +4,17 @@
 //! arrays. [`Prepared`] turns that list into launches, and [`host::perform`] runs the same list on the CPU, so the two
 //! cannot drift apart. The steps that every factorisation needs are here. A factorisation adds its own.
 //!
-//! [`TriangularSolve`] is the one operation of this crate, and has an example.
+//! [`TriangularSolve`] is the one operation of this crate:
+//!
+//! ```
+//! use gpu_core::{Backend, Result};
+//! use kernwright_dense::{Triangle, TriangularSolve, perform};
+//!
+//! fn solved<B: Backend>(gpu: &B, n: usize, upper: &[f32], b: &[f32]) -> Result<Vec<f32>> {
+//!     let solve = TriangularSolve::new([1, n, n], [1, n, 1], Triangle::Upper);
+//!     Ok(perform(gpu, &solve, &[upper, b], &())?.arrays.remove(0))
+//! }
+//! ```
 
 mod array;
 mod complex_view;

@@ -1,5 +1,7 @@
 //! Runs an operation on a device.
 
+use std::fmt;
+
 use gpu_core::{Backend, Buffer, Capabilities, ElementType, Error, Program, Result, View, pieces, require};
 use kernwright_tuning::Origin;
 
@@ -18,6 +20,15 @@ pub struct Prepared<B: Backend, O> {
     operation: O,
     recipe: Recipe,
     program: Program<B>,
+}
+
+impl<B: Backend, O: Operation + fmt::Debug> fmt::Debug for Prepared<B, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Prepared")
+            .field("operation", &self.operation)
+            .field("candidate", &self.candidate())
+            .finish_non_exhaustive()
+    }
 }
 
 impl<B: Backend, O: Operation> Prepared<B, O> {

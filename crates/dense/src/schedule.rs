@@ -17,8 +17,15 @@ pub fn plan(recipe: &Recipe, caps: &Capabilities, batch: usize) -> Result<Plan> 
     let (operands, temporaries) = recipe.arrays.split_at(recipe.operands);
     let mut plan = Plan::default();
     for (index, array) in operands.iter().enumerate() {
-        let declare = if index < recipe.inputs { Plan::input } else { Plan::output };
-        declare(&mut plan, array.name, array.with_batch(batch).bytes(), array.element.bytes() as u64);
+        let (bytes, alignment) = (array.with_batch(batch).bytes(), array.element.bytes() as u64);
+        match index < recipe.inputs {
+            true => plan.typed_input(array.name, array.element, bytes, alignment),
+            false => plan.output(array.name, bytes, alignment),
+        };
+    }
+    // With no inputs, it works in place.
+    if let (0, [first, ..]) = (recipe.inputs, operands) {
+        plan.reads_as(SlotId(0), first.element);
     }
     let budget = recipe.budget.min(caps.limits.region_bytes / 2);
     let at_once = wave_size(recipe, caps, budget);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Capabilities, Extent, Kernel, Plan, Result, View};
+use crate::{Capabilities, Error, Extent, Kernel, Plan, Result, View};
 
 /// Something to time: a closure that queues work on the stream it is given.
 pub type Work<'w, B> = dyn FnMut(&mut <B as Backend>::Stream<'_>) -> Result<()> + 'w;
@@ -41,6 +41,13 @@ pub trait Backend: Clone + Send + Sync + 'static {
     /// Waits for the backend's own stream, and copies from `memory` to `data`.
     fn read(&self, memory: &Self::Memory, offset: u64, data: &mut [u8]) -> Result<()>;
 
+    /// Queues a copy of `bytes` bytes on the backend's own stream. Each side is some memory and an offset into it.
+    ///
+    /// The default goes through the host, and waits.
+    fn copy(&self, from: (&Self::Memory, u64), to: (&Self::Memory, u64), bytes: u64) -> Result<()> {
+        copy_through_host(self, from, to, bytes)
+    }
+
     /// Queues the zeroing of all of `memory` on the backend's own stream.
     fn clear(&self, memory: &Self::Memory) -> Result<()>;
 
@@ -76,6 +83,19 @@ pub trait Backend: Clone + Send + Sync + 'static {
         self.time(work)?;
         (0..replays).map(|_| self.time(work)).collect()
     }
+}
+
+/// [`Backend::copy`], for what a device cannot copy by itself.
+pub fn copy_through_host<B: Backend>(
+    backend: &B,
+    (from, start): (&B::Memory, u64),
+    (to, offset): (&B::Memory, u64),
+    bytes: u64,
+) -> Result<()> {
+    let mut data =
+        bytemuck::allocation::try_zeroed_vec(bytes as usize).map_err(|()| Error::OutOfMemory { bytes })?;
+    backend.read(from, start, &mut data)?;
+    backend.write(to, offset, &data)
 }
 
 /// A plan with everything needed to launch it, already checked against the device and the views.

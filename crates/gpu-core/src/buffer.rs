@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
 
+use crate::host_type::HostType;
 use crate::{Backend, Error, Result, require};
 
 /// Where some memory lies, so that overlap and alignment can be checked above the backend.
@@ -26,12 +28,22 @@ impl Placement {
     }
 }
 
+/// Bytes of a buffer whose type is known.
+struct Typed {
+    range: Range<u64>,
+    host_type: HostType,
+}
+
 /// Bytes on a device.
+///
+/// It remembers the type of the host data that was last written to it, until something else writes there. A run that
+/// would read f32 as bf16, or usize as i32, is then refused. Bytes pass for any type.
 pub struct Buffer<B: Backend> {
     memory: B::Memory,
     placement: Placement,
     bytes: u64,
     backend: B,
+    typed: Mutex<Option<Typed>>,
 }
 
 impl<B: Backend> Buffer<B> {
@@ -57,7 +69,14 @@ impl<B: Backend> Buffer<B> {
 
     /// Wraps memory that a backend got elsewhere. This is for a backend's `interop` module.
     pub fn from_parts(backend: &B, memory: B::Memory, placement: Placement, bytes: u64) -> Self {
-        Self { memory, placement, bytes, backend: backend.clone() }
+        Self { memory, placement, bytes, backend: backend.clone(), typed: Mutex::default() }
+    }
+
+    /// Says that all of it is of type `T`. This too is for an `interop` module.
+    #[must_use]
+    pub fn holding<T>(self) -> Self {
+        self.view().remember_type(HostType::of::<T>());
+        self
     }
 
     /// Its size.
@@ -73,6 +92,7 @@ impl<B: Backend> Buffer<B> {
     /// Queues its zeroing on the backend's own stream.
     pub fn clear(&self) -> Result<()> {
         require!(self.placement.writable, "a buffer that was lent for reading cannot be cleared");
+        self.view().forget_type();
         self.backend.clear(&self.memory)
     }
 
@@ -147,10 +167,57 @@ impl<'a, B: Backend> View<'a, B> {
     /// Copies `data` to its start. Later work on the backend's own stream sees it.
     pub fn write<T: Pod>(self, data: &[T]) -> Result<()> {
         require!(self.buffer.placement.writable, "a buffer that was lent for reading cannot be written");
-        match self.slice(0..size_of_val(data) as u64)?.bytes {
-            0 => Ok(()),
-            _ => self.buffer.backend.write(&self.buffer.memory, self.offset, bytemuck::cast_slice(data)),
+        let written = self.slice(0..size_of_val(data) as u64)?;
+        if written.bytes == 0 {
+            return Ok(());
         }
+        written.remember_type(HostType::of::<T>());
+        self.buffer.backend.write(&self.buffer.memory, self.offset, bytemuck::cast_slice(data))
+    }
+
+    /// Queues a copy of all of `source` to its start, on the backend's own stream. The two must not overlap.
+    pub fn copy_from(self, source: View<'_, B>) -> Result<()> {
+        require!(self.buffer.placement.writable, "a buffer that was lent for reading cannot be written");
+        if source.device() != self.device() {
+            return Err(Error::WrongDevice("the source of a copy".into()));
+        }
+        let (target, bytes) = (self.slice(0..source.bytes)?, source.bytes);
+        if bytes == 0 {
+            return Ok(());
+        }
+        let (from, to) = (source.placement(), target.placement());
+        require!(
+            from.space != to.space || from.address.abs_diff(to.address) >= bytes,
+            "the source and the target of a copy overlap"
+        );
+        match source.host_type() {
+            Some(host_type) => target.remember_type(host_type),
+            None => target.forget_type(),
+        }
+        self.buffer.backend.copy(source.memory(), target.memory(), bytes)
+    }
+
+    /// Has runs take its bytes for any type, as after a write that Kernwright does not see.
+    pub fn forget_type(self) {
+        self.typed().take_if(|known| known.range.start < self.range().end && self.offset < known.range.end);
+    }
+
+    fn remember_type(self, host_type: HostType) {
+        *self.typed() = Some(Typed { range: self.range(), host_type });
+    }
+
+    /// The type of all of it, if that is known.
+    pub(crate) fn host_type(self) -> Option<HostType> {
+        let covers = |known: &&Typed| known.range.start <= self.offset && self.range().end <= known.range.end;
+        self.typed().as_ref().filter(covers).map(|known| known.host_type)
+    }
+
+    fn typed(self) -> MutexGuard<'a, Option<Typed>> {
+        self.buffer.typed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn range(self) -> Range<u64> {
+        self.offset..self.offset + self.bytes
     }
 
     /// Waits for the backend's own stream and fills `data` from its start.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::declare::{Declaration, Source};
 use crate::{ArtifactFormat, Error, Result, windows};
@@ -24,10 +25,11 @@ pub struct Kernel {
     pub(crate) spread: Vec<(usize, u32)>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Artifact {
     Declared(&'static Declaration, &'static Source),
     Text(ArtifactFormat, &'static [&'static str]),
+    Generated(ArtifactFormat, Arc<str>),
     Binary(ArtifactFormat, &'static [u8]),
 }
 
@@ -35,6 +37,11 @@ impl Kernel {
     /// The function `entry` in the text that `parts` make when joined, headers first.
     pub fn from_text(format: ArtifactFormat, entry: &'static str, parts: &'static [&'static str]) -> Self {
         Self::new(entry, Artifact::Text(format, parts))
+    }
+
+    /// The function `entry` in `text` that was made or read at run time.
+    pub fn from_string(format: ArtifactFormat, entry: &'static str, text: impl Into<Arc<str>>) -> Self {
+        Self::new(entry, Artifact::Generated(format, text.into()))
     }
 
     /// The function `entry` in machine code compiled beforehand.
@@ -119,7 +126,9 @@ impl Kernel {
     pub fn format(&self) -> ArtifactFormat {
         match self.artifact {
             Artifact::Declared(_, source) => source.format,
-            Artifact::Text(format, _) | Artifact::Binary(format, _) => format,
+            Artifact::Text(format, _) | Artifact::Generated(format, _) | Artifact::Binary(format, _) => {
+                format
+            }
         }
     }
 
@@ -139,21 +148,23 @@ impl Kernel {
             Artifact::Binary(_, image) => return image.to_vec(),
             Artifact::Declared(declaration, source) => declaration
                 .expand(source, &self.constants.iter().map(|(_, value)| *value).collect::<Vec<_>>()),
-            Artifact::Text(ArtifactFormat::Wgsl, parts) => {
-                let constants =
-                    self.constants.iter().map(|(name, value)| format!("const {name} = {value};\n"));
-                format!("{}\n{}", parts.concat(), constants.collect::<String>())
-            }
-            Artifact::Text(_, parts) => {
-                let constants =
-                    self.constants.iter().map(|(name, value)| format!("#define {name} {value}\n"));
-                constants.collect::<String>() + &parts.concat()
-            }
+            Artifact::Text(_, parts) => self.with_constants(&parts.concat()),
+            Artifact::Generated(_, ref text) => self.with_constants(text),
         };
         // Without its windows, a kernel is refused when they are bound.
         let spread =
             |code: String, &(region, count): &_| windows::spread(&code, region, count).unwrap_or(code);
         self.spread.iter().fold(text, spread).into_bytes()
+    }
+
+    fn with_constants(&self, text: &str) -> String {
+        let constants = self.constants.iter();
+        if self.format() == ArtifactFormat::Wgsl {
+            let constants: String =
+                constants.map(|(name, value)| format!("const {name} = {value};\n")).collect();
+            return format!("{text}\n{constants}");
+        }
+        constants.map(|(name, value)| format!("#define {name} {value}\n")).collect::<String>() + text
     }
 
     /// [`artifact`](Self::artifact) as text.
@@ -166,9 +177,10 @@ impl Kernel {
 impl PartialEq for Kernel {
     fn eq(&self, other: &Self) -> bool {
         // Equal kernels nearly always share one static, which spares comparing the text.
-        let same_artifact = || match (self.artifact, other.artifact) {
+        let same_artifact = || match (&self.artifact, &other.artifact) {
             (Artifact::Declared(_, a), Artifact::Declared(_, b)) => (a.folder, a.file) == (b.folder, b.file),
-            (Artifact::Text(f, a), Artifact::Text(g, b)) => f == g && (std::ptr::eq(a, b) || a == b),
+            (Artifact::Text(f, a), Artifact::Text(g, b)) => f == g && (std::ptr::eq(*a, *b) || a == b),
+            (Artifact::Generated(f, a), Artifact::Generated(g, b)) => f == g && a == b,
             (Artifact::Binary(f, a), Artifact::Binary(g, b)) => f == g && a == b,
             _ => false,
         };
@@ -234,5 +246,9 @@ mod tests {
         let kernel = |parts| Kernel::from_text(ArtifactFormat::Wgsl, "k", parts);
         assert_eq!(kernel(&["a"]), kernel(&["a"]));
         assert_ne!(kernel(&["a"]), kernel(&["b"]));
+        let generated = |text: &str| Kernel::from_string(ArtifactFormat::Wgsl, "k", text).with("N", 4);
+        assert_eq!(generated("a"), generated("a"));
+        assert_ne!(generated("a"), generated("b"));
+        assert_eq!(generated("a").source().unwrap(), "a\nconst N = 4;\n");
     }
 }

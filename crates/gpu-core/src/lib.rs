@@ -10,7 +10,25 @@
 //! 4. [`Program::run`] checks the caller's [`View`]s against the plan, once and above every
 //!    backend, and queues the launches. It compiles nothing and never waits.
 //!
-//! [`Launch`] documents how arguments reach a kernel.
+//! [`Launch`] documents how arguments reach a kernel. This runs one of your own on any backend that takes WGSL:
+//!
+//! ```
+//! use gpu_core::{ArtifactFormat, Backend, Buffer, Kernel, Plan, Program, Result};
+//!
+//! const DOUBLE: &str = "
+//!     @group(0) @binding(0) var<uniform> start: u32;
+//!     @group(0) @binding(1) var<storage, read_write> data: array<f32>;
+//!     @compute @workgroup_size(64)
+//!     fn double(@builtin(local_invocation_index) i: u32) { data[start / 4 + i] *= 2; }";
+//!
+//! fn doubled<B: Backend>(gpu: &B, values: &[f32; 64]) -> Result<Vec<f32>> {
+//!     let (buffer, mut plan) = (Buffer::from_slice(gpu, values)?, Plan::default());
+//!     let data = plan.output("data", buffer.bytes(), 4).region(0, buffer.bytes());
+//!     plan.launch(Kernel::from_text(ArtifactFormat::Wgsl, "double", &[DOUBLE]), [1, 1, 1], 64).regions([data]);
+//!     Program::prepare(gpu, plan)?.run(&mut gpu.stream(), &[buffer.view()])?;
+//!     buffer.to_vec()
+//! }
+//! ```
 
 mod backend;
 mod buffer;
@@ -22,6 +40,7 @@ pub mod debug;
 pub mod declare;
 mod error;
 mod extent;
+mod host_type;
 #[doc(hidden)]
 pub mod interrupt;
 mod kernel;
@@ -34,6 +53,8 @@ mod scratch;
 pub mod sharing;
 mod windows;
 
+#[doc(hidden)]
+pub use backend::copy_through_host;
 pub use backend::{Backend, Job, Work};
 pub use buffer::{Buffer, Placement, View};
 pub use cache::KernelCache;

@@ -28,6 +28,8 @@ pub struct Slot {
     pub alignment: u64,
     /// Whether the run writes to it. It may then overlap no other slot.
     pub written: bool,
+    /// The type that the run reads it as, unless it reads bytes or nothing.
+    pub element: Option<ElementType>,
 }
 
 /// A slot's position in [`Plan::slots`].
@@ -198,14 +200,32 @@ impl Launch {
 impl Plan {
     /// Declares the next slot as one that is only read.
     pub fn input(&mut self, name: &'static str, bytes: u64, alignment: u64) -> SlotId {
-        self.slots.push(Slot { name, bytes, alignment, written: false });
+        self.slots.push(Slot { name, bytes, alignment, written: false, element: None });
         SlotId(self.slots.len() - 1)
     }
 
     /// Declares the next slot as one that is written, and perhaps read.
     pub fn output(&mut self, name: &'static str, bytes: u64, alignment: u64) -> SlotId {
-        self.slots.push(Slot { name, bytes, alignment, written: true });
+        self.slots.push(Slot { name, bytes, alignment, written: true, element: None });
         SlotId(self.slots.len() - 1)
+    }
+
+    /// Says that the run reads `slot` as `element`, so that a buffer known to hold another type is refused.
+    pub fn reads_as(&mut self, slot: SlotId, element: ElementType) {
+        self.slots[slot.0].element = Some(element);
+    }
+
+    /// [`input`](Self::input), for one that it [reads as](Self::reads_as) `element`.
+    pub fn typed_input(
+        &mut self,
+        name: &'static str,
+        element: ElementType,
+        bytes: u64,
+        alignment: u64,
+    ) -> SlotId {
+        let slot = self.input(name, bytes, alignment);
+        self.reads_as(slot, element);
+        slot
     }
 
     /// The whole of a slot.

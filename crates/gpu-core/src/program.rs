@@ -1,5 +1,6 @@
 //! A plan compiled for a device.
 
+use std::fmt;
 use std::num::NonZero;
 
 use crate::{Backend, Error, Job, Kernel, Plan, Result, View, require};
@@ -66,6 +67,11 @@ impl<B: Backend> Program<B> {
 
     fn launch(&self, stream: &mut B::Stream<'_>, job: Job<'_, B>) -> Result<()> {
         self.check_views(job.plan, job.views)?;
+        for (slot, view) in
+            job.plan.slots.iter().zip(job.views).filter(|(slot, _)| slot.written && slot.bytes > 0)
+        {
+            view.slice(0..slot.bytes)?.forget_type();
+        }
         if job.plan.launches.is_empty() { Ok(()) } else { self.backend.launch(stream, job) }
     }
 
@@ -90,6 +96,11 @@ impl<B: Backend> Program<B> {
                 slot.alignment
             );
             require!(at.writable || !slot.written, "`{name}` is written, but was lent for reading only");
+            if let Some(element) = slot.element
+                && let Some(given) = view.slice(0..slot.bytes.min(element.bytes() as u64))?.host_type()
+            {
+                require!(!given.contradicts(element), "`{name}` must be {element}, but was given as {given}");
+            }
             for (earlier, earlier_view) in
                 used().take(index).filter(|(other, _)| other.written || slot.written)
             {
@@ -101,6 +112,17 @@ impl<B: Backend> Program<B> {
             }
         }
         Ok(())
+    }
+}
+
+impl<B: Backend> fmt::Debug for Program<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (device, launches) = (&self.backend.capabilities().identity.name, self.plan.launches.len());
+        f.debug_struct("Program")
+            .field("device", device)
+            .field("kernels", &self.kernels)
+            .field("launches", &launches)
+            .finish_non_exhaustive()
     }
 }
 

@@ -79,6 +79,15 @@ impl Backend for Hip {
         self.synchronize()
     }
 
+    fn copy(&self, (from, start): (&Memory, u64), (to, offset): (&Memory, u64), bytes: u64) -> Result<()> {
+        let from = from.extent().locate(start, bytes, false)? as *mut c_void;
+        let to = to.extent().locate(offset, bytes, true)? as *mut c_void;
+        // SAFETY: both ranges lie in their memory.
+        self.queue("copying on the device", |calls, stream| unsafe {
+            (calls.hipMemcpyDtoDAsync)(to, from, bytes as usize, stream)
+        })
+    }
+
     fn clear(&self, memory: &Memory) -> Result<()> {
         // SAFETY: the range is exactly the memory's.
         self.queue("clearing device memory", |calls, stream| unsafe {

@@ -103,7 +103,12 @@ impl Encoded {
         let scales_alignment = if format.layout() == Layout::Prepacked { VECTOR } else { 1 };
         let codes = plan.input("codes", format.codes_bytes() as u64, VECTOR);
         let scales = plan.input("scales", format.scales_bytes() as u64, scales_alignment);
-        let tensor_scales = plan.input("tensor scales", format.tensor_scales_bytes() as u64, F32_ALIGNMENT);
+        let tensor_scales = plan.typed_input(
+            "tensor scales",
+            ElementType::F32,
+            format.tensor_scales_bytes() as u64,
+            F32_ALIGNMENT,
+        );
         Self::in_slots(plan, [codes, scales, tensor_scales])
     }
 

@@ -1,5 +1,7 @@
 //! The factorisation, prepared for a device.
 
+use std::fmt;
+
 use gpu_core::{Backend, Capabilities, Plan, Result, View, require};
 use kernwright_dense::algorithm::Recipe;
 use kernwright_dense::{Operation, Prepared};
@@ -15,6 +17,16 @@ use crate::{Candidate, Problem};
 pub struct Geqrf<B: Backend> {
     prepared: Prepared<B, Factoring>,
     origin: Origin,
+}
+
+impl<B: Backend> fmt::Debug for Geqrf<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Geqrf")
+            .field("problem", &self.problem())
+            .field("candidate", &self.candidate())
+            .field("origin", &self.origin)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<B: Backend> Geqrf<B> {

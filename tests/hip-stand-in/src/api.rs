@@ -175,6 +175,10 @@ entries! { true:
         ensure(to != 0, hipErrorInvalidValue).and(state.check_range(from, bytes))?;
         state.queue(stream, Work::Copy { to, from, bytes }).map(drop)
     }
+    hipMemcpyDtoDAsync(state, to: usize, from: usize, bytes: usize, stream: Id) {
+        state.check_range(to, bytes).and(state.check_range(from, bytes))?;
+        state.queue(stream, Work::Copy { to, from, bytes }).map(drop)
+    }
     hipMemsetAsync(state, to: usize, value: c_int, bytes: usize, stream: Id) {
         state.check_range(to, bytes)?;
         state.queue(stream, Work::Fill { to, value: value as u8, bytes }).map(drop)

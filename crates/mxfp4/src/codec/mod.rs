@@ -2,6 +2,8 @@
 
 pub(crate) mod launches;
 
+use std::fmt;
+
 use gpu_core::{Backend, Capabilities, ElementType, Plan, Program, Result, View, require};
 use launches::{Pair, launch_convert};
 
@@ -10,6 +12,15 @@ use crate::{Encoding, Format, Layout, MatrixView, Quantizer, ScaleRule};
 
 /// Quantises row-major values to the plain layout, for one shape or any with fewer rows.
 pub struct Quantize<B: Backend>(Codec<B>);
+
+impl<B: Backend> fmt::Debug for Quantize<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Quantize")
+            .field("format", &self.0.format)
+            .field("element", &self.0.element)
+            .finish_non_exhaustive()
+    }
+}
 
 impl<B: Backend> Quantize<B> {
     /// Compiles the quantisation of `rows` x `columns` values of type `element` to MXFP4.
@@ -57,6 +68,15 @@ impl<B: Backend> Quantize<B> {
 ///
 /// The values of MXFP4 are exact in f32 and bf16 unless they overflow, and are rounded to even in f16.
 pub struct Dequantize<B: Backend>(Codec<B>);
+
+impl<B: Backend> fmt::Debug for Dequantize<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Dequantize")
+            .field("format", &self.0.format)
+            .field("element", &self.0.element)
+            .finish_non_exhaustive()
+    }
+}
 
 impl<B: Backend> Dequantize<B> {
     /// Compiles the decoding of `rows` x `columns` values from MXFP4 to type `element`.
@@ -145,6 +165,9 @@ fn plan_codec(
         declare("scales", format.scales_bytes(), 1, quantizes),
         declare("tensor scales", format.tensor_scales_bytes(), F32_ALIGNMENT, quantizes),
     ];
+    if quantizes {
+        plan.reads_as(values, element);
+    }
     let pair =
         Pair { values: plan.whole(values), value_type, matrix: Encoded::in_slots(&plan, slots), format };
     match quantizer {
@@ -162,6 +185,12 @@ pub struct Convert<B: Backend> {
     to: Format,
     /// It leaves out any tensor scales.
     program: Program<B>,
+}
+
+impl<B: Backend> fmt::Debug for Convert<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Convert").field("from", &self.from).field("to", &self.to).finish_non_exhaustive()
+    }
 }
 
 impl<B: Backend> Convert<B> {

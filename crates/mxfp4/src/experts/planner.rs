@@ -47,6 +47,7 @@ impl Stack {
     ) -> Result<Self> {
         let (weights, size) = (Encoded::declare(plan, format), epilogue.bias.map_or(0, ElementType::bytes));
         let bias = plan.input("bias", (format.experts() * format.rows() * size) as u64, size.max(1) as u64);
+        epilogue.bias.inspect(|&element| plan.reads_as(bias, element));
         let swiglu = epilogue.swiglu.unwrap_or_default();
         Ok(Self {
             format,
@@ -149,9 +150,10 @@ pub(super) fn plan_layer(
         (VALUE_BYTES * up.columns(), size_of::<u32>() * index_words(problem.ids)? * top_k);
     let (gates_bytes, y_bytes) = (problem.gates.bytes() * top_k, problem.output.bytes() * down.rows());
     let mut plan = Plan::default();
-    let x = plan.input("x", (tokens * x_bytes) as u64, VECTOR);
-    let ids = plan.input("ids", (tokens * ids_bytes) as u64, size_of::<u32>() as u64);
-    let gates = plan.input("gates", (tokens * gates_bytes) as u64, problem.gates.bytes() as u64);
+    let x = plan.typed_input("x", problem.activations.element(), (tokens * x_bytes) as u64, VECTOR);
+    let ids = plan.typed_input("ids", problem.ids, (tokens * ids_bytes) as u64, size_of::<u32>() as u64);
+    let gates =
+        plan.typed_input("gates", problem.gates, (tokens * gates_bytes) as u64, problem.gates.bytes() as u64);
     let up = Stack::declare(&mut plan, up, problem.activations, first)?;
     let down = Stack::declare(&mut plan, down, problem.activations, second)?;
     let y = plan.output("y", (tokens * y_bytes) as u64, problem.output.bytes() as u64);

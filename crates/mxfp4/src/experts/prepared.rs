@@ -1,5 +1,7 @@
 //! A grouped multiplication and a layer that are ready to run.
 
+use std::fmt;
+
 use gpu_core::{Backend, Result, View, require};
 use kernwright_tuning::Origin;
 
@@ -13,6 +15,12 @@ use crate::{Format, MatrixView, Options};
 pub struct Grouped<B: Backend> {
     problem: GroupedProblem,
     compiled: Compiled<B>,
+}
+
+impl<B: Backend> fmt::Debug for Grouped<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Grouped").field("problem", &self.problem).finish_non_exhaustive()
+    }
 }
 
 impl<B: Backend> Grouped<B> {
@@ -70,6 +78,12 @@ impl<B: Backend> Grouped<B> {
 pub struct Layer<B: Backend> {
     problem: LayerProblem,
     compiled: Compiled<B>,
+}
+
+impl<B: Backend> fmt::Debug for Layer<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Layer").field("problem", &self.problem).finish_non_exhaustive()
+    }
 }
 
 impl<B: Backend> Layer<B> {

@@ -38,12 +38,18 @@ impl<'a> Planner<'a> {
     /// With no launch yet.
     pub(super) fn unrounded(product: &Product, caps: &'a Capabilities) -> Self {
         let (mut plan, m, format) = (Plan::default(), product.m, product.given);
-        let a = plan.input("a", (m * format.columns() * VALUE_BYTES) as u64, VECTOR);
+        let a = plan.typed_input(
+            "a",
+            product.activations.element(),
+            (m * format.columns() * VALUE_BYTES) as u64,
+            VECTOR,
+        );
         let weights = Encoded::declare(&mut plan, format);
         let c = plan.output("c", (m * format.rows() * VALUE_BYTES) as u64, VALUE_BYTES as u64);
         let scratch = Scratch::new(&mut plan);
         let bias_bytes = if product.biased { format.rows() * VALUE_BYTES } else { 0 };
-        let bias = plan.input("bias", bias_bytes as u64, VALUE_BYTES as u64);
+        let bias =
+            plan.typed_input("bias", product.activations.element(), bias_bytes as u64, VALUE_BYTES as u64);
         Self { a: plan.whole(a), bias: present(plan.whole(bias)), plan, weights, scratch, caps, format, c }
     }
 

@@ -1,5 +1,7 @@
 //! A multiplication that is ready to run.
 
+use std::fmt;
+
 use gpu_core::{Backend, Error, Result, View, require};
 use kernwright_tuning::Origin;
 
@@ -15,6 +17,12 @@ use crate::ladder::{Ladder, Rung};
 pub struct Matmul<B: Backend> {
     problem: Problem,
     ladder: Ladder<B, Candidate, usize>,
+}
+
+impl<B: Backend> fmt::Debug for Matmul<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Matmul").field("problem", &self.problem).finish_non_exhaustive()
+    }
 }
 
 impl<B: Backend> Matmul<B> {
