@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 
 use gpu_core::{Error, Result};
 
-use crate::sys::{Calls, hipDeviceProp_t, hipStream_t, hipStreamCaptureMode};
+use crate::sys::{CAPTURE_RELAXED, Calls, hipDeviceProp_t, hipStream_t, hipStreamCaptureMode};
 
 impl Calls {
     /// Turns the `status` of a call into a result that names the `operation`.
@@ -64,9 +64,7 @@ impl Calls {
     pub(crate) unsafe fn is_capturing(&self, stream: hipStream_t) -> Result<bool> {
         // SAFETY: the status is an integer, of which 0 means no capture.
         let status: u32 = unsafe {
-            self.output("asking about capture", |to: *mut u32| {
-                (self.hipStreamIsCapturing)(stream, to.cast())
-            })?
+            self.output("asking about capture", |to: *mut u32| (self.hipStreamIsCapturing)(stream, to))?
         };
         Ok(status != 0)
     }
@@ -82,7 +80,7 @@ pub(crate) struct Context {
 impl Context {
     /// Makes the device current on this thread until the guard is dropped.
     pub(crate) fn enter(self) -> Result<Entered> {
-        let (calls, mut mode) = (self.calls, hipStreamCaptureMode::hipStreamCaptureModeRelaxed);
+        let (calls, mut mode) = (self.calls, CAPTURE_RELAXED);
         // SAFETY: the pointers are to live values.
         unsafe {
             let earlier = calls.output("reading the current HIP device", |to| (calls.hipGetDevice)(to))?;

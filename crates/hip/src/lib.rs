@@ -12,12 +12,13 @@
 //! There are three layers: the raw calls (`sys`), the same with checked results (`calls`), and types that
 //! own what those make (`owned`).
 //!
-//! The `hip-sys` crate lends its types, and its build script insists on ROCm. To build without, put this
-//! in `.cargo/config.toml`, with your own target's name:
+//! Building needs no ROCm. The `hip-sys` feature checks the raw calls against that crate's declarations, and changes
+//! nothing else. Its build script does insist on ROCm.
 //!
-//! ```toml
-//! [target.x86_64-unknown-linux-gnu.amdhip64]
-//! rustc-link-lib = []
+//! ```no_run
+//! let gpu = kernwright_hip::Hip::open(0)?;
+//! let data = gpu_core::Buffer::from_slice(&gpu, &[1.0f32, 2.0])?;
+//! # Ok::<(), gpu_core::Error>(())
 //! ```
 
 mod backend;
@@ -30,6 +31,7 @@ mod owned;
 mod recording;
 mod runtime;
 mod sys;
+mod types;
 
 pub use backend::{Function, Stream};
 #[doc(hidden)]

@@ -114,7 +114,7 @@ impl Queue {
 
     /// The graph of what `work` queues here.
     pub(crate) fn capture(&self, entered: &Entered, work: impl FnOnce() -> Result<()>) -> Result<Graph> {
-        let relaxed = sys::hipStreamCaptureMode::hipStreamCaptureModeRelaxed;
+        let relaxed = sys::CAPTURE_RELAXED;
         // SAFETY: the stream is live, and the graph that its capture gives is ours to destroy.
         unsafe {
             self.0.call("starting a graph", |c, stream| (c.hipStreamBeginCapture)(stream, relaxed))?;

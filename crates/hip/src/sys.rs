@@ -1,24 +1,13 @@
 //! The raw calls, loaded by name.
 //!
-//! Each signature is checked against hip-sys's declaration when the crate is compiled. Results are taken as
-//! integers, since its `hipError_t` is an enum that lacks the later codes.
+//! With the `hip-sys` feature, each signature is checked against that crate's when this one is compiled. Results are
+//! integers here, since its `hipError_t` is an enum that lacks the later codes.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use hip_sys::hiprt::{self, hipError_t};
-pub(crate) use hip_sys::hiprt::{
-    dim3, hipDeviceProp_t, hipEvent_t, hipFunction_t, hipGraph_t, hipGraphExec_t, hipGraphNode_t,
-    hipKernelNodeParams, hipModule_t, hipStream_t, hipStreamCaptureMode, hipStreamCaptureStatus,
-};
 use libloading::Library;
 
-pub(crate) const NO_DEVICE: u32 = hipError_t::hipErrorNoDevice as u32;
-pub(crate) const NOT_READY: u32 = hipError_t::hipErrorNotReady as u32;
-pub(crate) const STREAM_NON_BLOCKING: c_uint = hiprt::hipStreamNonBlocking;
-pub(crate) const EVENT_DISABLE_TIMING: c_uint = hiprt::hipEventDisableTiming;
-
-// This layout goes with the unversioned `hipGetDeviceProperties`, which ROCm 6 and 7 keep.
-const _: () = assert!(usize::BITS != 64 || size_of::<hipDeviceProp_t>() == 792);
+pub(crate) use crate::types::*;
 
 macro_rules! calls {
     ($($name:ident($($argument:ty),*);)+) => {
@@ -43,9 +32,16 @@ macro_rules! calls {
             }
         }
 
-        // An unnamed constant is type-checked, and leaves no symbol to link.
-        $(const _: unsafe extern "C" fn($($argument),*) -> hipError_t = hiprt::$name;)+
-        const _: unsafe extern "C" fn(hipError_t) -> *const c_char = hiprt::hipGetErrorString;
+        // In here, the types' names mean hip-sys's. An unnamed constant is type-checked, and leaves no symbol to link.
+        #[cfg(feature = "hip-sys")]
+        mod checked {
+            use std::ffi::{c_char, c_int, c_uint, c_void};
+
+            use hip_sys::hiprt::*;
+
+            $(const _: unsafe extern "C" fn($($argument),*) -> hipError_t = $name;)+
+            const _: unsafe extern "C" fn(hipError_t) -> *const c_char = hipGetErrorString;
+        }
     };
 }
 
@@ -63,6 +59,7 @@ calls! {
     hipFree(*mut c_void);
     hipMemcpyHtoDAsync(*mut c_void, *mut c_void, usize, hipStream_t);
     hipMemcpyDtoHAsync(*mut c_void, *mut c_void, usize, hipStream_t);
+    hipMemcpyDtoDAsync(*mut c_void, *mut c_void, usize, hipStream_t);
     hipMemsetAsync(*mut c_void, c_int, usize, hipStream_t);
 
     hipStreamCreateWithFlags(*mut hipStream_t, c_uint);
