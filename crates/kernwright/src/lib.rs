@@ -1,5 +1,5 @@
-//! Fast, accurate GPU kernels: batched Householder QR and symmetric eigendecomposition, and MXFP4 quantisation and
-//! multiplication.
+//! Fast, accurate GPU kernels: batched Householder QR and symmetric eigendecomposition, and 4-bit (MXFP4 and NVFP4)
+//! quantisation and multiplication.
 //!
 //! There are three levels, from least work to most control:
 //!
@@ -16,9 +16,18 @@
 //! # Ok::<(), kernwright::Error>(())
 //! ```
 //!
-//! The features `cuda`, `hip` and `wgpu` each add a backend; all but `hip` are on by default. The choice of
-//! device is reported through the `log` crate.
+//! The choice of device is reported through the `log` crate.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cuda`, `wgpu` | Those backends. They are on by default |
+//! | `hip` | AMD's backend |
+//! | `wgpu-30` | `wgpu::interop::wgpu_30`, for a program that lends a device of that version |
+//! | `pinned-cudarc` | Bindings that do not depend on the `nvcc` on the path |
+//! | `tensor-io` | `tensor_io`, which reads checkpoints and tensor files |
+//! | `ndarray`, `nalgebra`, `faer` | Conversions between their matrices and a [`Batch`] |
 
+mod batch;
 mod device;
 mod eigen;
 mod experts;
@@ -28,6 +37,7 @@ pub mod lists;
 mod operations;
 mod quantized;
 
+pub use batch::Batch;
 pub use device::{BackendChoice, Device, Task};
 pub use eigen::{eigh, eigvalsh};
 pub use factoring::{geqrf, lstsq, qr};
@@ -40,6 +50,8 @@ pub use kernwright_eigh as eigh;
 pub use kernwright_hip as hip;
 pub use kernwright_mxfp4 as mxfp4;
 pub use kernwright_qr as qr;
+#[cfg(feature = "tensor-io")]
+pub use kernwright_tensor_io as tensor_io;
 pub use kernwright_tuning as tuning;
 #[cfg(feature = "wgpu")]
 pub use kernwright_wgpu as wgpu;
