@@ -12,7 +12,9 @@ fn suite<B: Backend>(row: &str, opened: Result<B>) {
     let Some(backend) = present(row, opened) else { return };
     let identity = &backend.capabilities().identity;
     let report = run(&backend, &selection(identity.software), &mut print_outcome);
-    conclude(&format!("{row}: {}", identity.name), &report);
+    // `cargo xtask test-all-backends --require-gpu` looks for this word.
+    let kind = if identity.software { "" } else { " (hardware)" };
+    conclude(&format!("{row}{kind}: {}", identity.name), &report);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The workspace's chores: `cargo xtask`.
 
 mod install;
+mod one_backend;
 mod package;
 mod test_all;
 mod try_packages;
@@ -12,10 +13,12 @@ use anyhow::{Context, Result, ensure};
 
 const USAGE: &str = "usage: cargo xtask COMMAND
 
-test-all-backends [--install]
+test-all-backends [--install] [--backend cuda|hip|wgpu|cpu] [--require-gpu]
     Runs every test, with the conformance suite on each backend that this machine has.
     --install first fetches what a machine with no GPU lacks: lavapipe, g++, clang 22 and NVRTC.
     With that, or with CI set, it is a failure if one of those is missing.
+    --backend builds that backend and no other, and runs its own tests and the suite on it.
+    --require-gpu fails unless the suite ran on a real GPU.
 
 kernels --out DIR
     Writes each kernel's cubin and PTX, or code object and assembly, for every target, with a table
@@ -44,8 +47,10 @@ const ESTIMATES: [&str; 5] = ["run", "--quiet", "--package=kernwright-tests", "-
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["test-all-backends"] => test_all::run(std::env::var_os("CI").is_some()),
-        ["test-all-backends", "--install"] => install::run().and_then(|()| test_all::run(true)),
+        ["test-all-backends", ref options @ ..] => match Testing::parse(options) {
+            Some(testing) => testing.run(),
+            None => return usage(),
+        },
         ["kernels", "--out", out] => execute(cargo().args([
             "run",
             "--quiet",
@@ -62,14 +67,56 @@ fn main() -> ExitCode {
         ["package"] => package::run(false),
         ["package", "--debug"] => package::run(true),
         ["try-packages"] => try_packages::run(),
-        _ => {
-            eprintln!("{USAGE}");
-            return ExitCode::from(2);
-        }
+        _ => return usage(),
     };
     outcome
         .inspect_err(|error| eprintln!("error: {error:#}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn usage() -> ExitCode {
+    eprintln!("{USAGE}");
+    ExitCode::from(2)
+}
+
+/// The options of `test-all-backends`.
+#[derive(Default)]
+struct Testing<'a> {
+    install: bool,
+    backend: Option<&'a str>,
+    require_gpu: bool,
+}
+
+impl<'a> Testing<'a> {
+    fn parse(options: &[&'a str]) -> Option<Self> {
+        let (mut testing, mut options) = (Self::default(), options.iter().copied());
+        while let Some(option) = options.next() {
+            match option {
+                "--install" => testing.install = true,
+                "--require-gpu" => testing.require_gpu = true,
+                "--backend" => {
+                    testing.backend = Some(options.next().filter(|name| one_backend::NAMES.contains(name))?)
+                }
+                _ => return None,
+            }
+        }
+        Some(testing)
+    }
+
+    fn run(self) -> Result<()> {
+        if self.install {
+            install::run()?;
+        }
+        let strict = self.install || std::env::var_os("CI").is_some();
+        let Ran { on_gpu } = self.backend.map_or_else(|| test_all::run(strict), one_backend::run)?;
+        ensure!(on_gpu || !self.require_gpu, "no case ran on a real GPU, and --require-gpu was given");
+        Ok(())
+    }
+}
+
+/// Tests that have passed.
+struct Ran {
+    on_gpu: bool,
 }
 
 fn root() -> &'static Path {

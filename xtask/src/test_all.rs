@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::execute;
+use crate::{Ran, execute};
 
 /// The rows that need no GPU, by how their names start.
 const WITHOUT_A_GPU: &[&str] = if cfg!(target_os = "linux") {
@@ -27,7 +27,7 @@ struct Row<'a> {
 }
 
 /// If `strict`, every row that needs no GPU must have run.
-pub(crate) fn run(strict: bool) -> Result<()> {
+pub(crate) fn run(strict: bool) -> Result<Ran> {
     let table = std::env::temp_dir().join(format!("kernwright-tests-{}.tsv", std::process::id()));
     std::fs::write(&table, "")?;
     let mut cargo = crate::cargo();
@@ -58,7 +58,7 @@ pub(crate) fn run(strict: bool) -> Result<()> {
             "`{start}` did not run, and must here"
         );
     }
-    Ok(())
+    Ok(Ran { on_gpu: rows.iter().any(|row| row.name.contains("(hardware)") && row.counts[0] > 0) })
 }
 
 fn parse(line: &str) -> Option<Row<'_>> {
