@@ -19,6 +19,39 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 "#;
 
+/// A program on an older wgpu lends its device. Work in f64 needs a directive that the two versions disagree on.
+const ON_WGPU_30: &str = r#"
+use kernwright_qr::{Options, Routine, perform};
+use kernwright_wgpu::interop::wgpu_30;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let adapter = pollster::block_on(wgpu::Instance::default().request_adapter(&Default::default()))?;
+    let wanted = wgpu::DeviceDescriptor {
+        required_features: wgpu_30::features(&adapter),
+        experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+        ..Default::default()
+    };
+    let (device, queue) = pollster::block_on(adapter.request_device(&wanted))?;
+    let (gpu, routine) = (wgpu_30::backend_from(&adapter, device, queue), Routine::geqrf([1, 2, 1]));
+    let factors = perform(&gpu, &routine, &[&[3f32, 4.0]], &Options::default())?;
+    assert!((factors.arrays[0][0] + 5.0).abs() < 1e-6);
+    if gpu.device().features().contains(wgpu::Features::SHADER_F64) {
+        let factors = perform(&gpu, &routine, &[&[3f64, 4.0]], &Options::default())?;
+        assert!((factors.arrays[0][0] + 5.0).abs() < 1e-14);
+    }
+    Ok(())
+}
+"#;
+
+/// Whichever backends it has, and whether or not they find a device, a program gets its answer.
+const ANY_DEVICE: &str = r#"
+fn main() -> kernwright::Result<()> {
+    let factors = kernwright::Device::best().geqrf(&[3f32, 4.0], [1, 2, 1], &Default::default())?;
+    assert!((factors.h[0] + 5.0).abs() < 1e-6);
+    Ok(())
+}
+"#;
+
 /// A release of the CUDA toolkit that cudarc has never heard of.
 const UNLISTED_NVCC: &str = "13.99";
 
@@ -39,20 +72,22 @@ pub(crate) fn run() -> Result<()> {
     let project = packaged("readme", "kernwright = '*'", example.context("the README has no Rust")?)?;
     execute(project.cargo("run").arg("--quiet"))?;
 
+    let older = "kernwright-qr = '*'
+        kernwright-wgpu = { version = '*', features = ['wgpu-30'] }
+        pollster = '1'
+        wgpu = { version = '30', default-features = false }";
+    execute(packaged("on-wgpu-30", older, ON_WGPU_30)?.cargo("run").arg("--quiet"))?;
+
+    // The program's own choice of cudarc's bindings and linking wins. It would need NVIDIA's library to link.
+    let own_cudarc = "kernwright = { version = '*', default-features = false, features = ['cuda'] }
+        cudarc = { version = '0.19', default-features = false, features = ['driver', 'dynamic-linking', 'cuda-12080'] }";
+    execute(packaged("own-cudarc", own_cudarc, ANY_DEVICE)?.cargo("check").arg("--quiet"))?;
+
     for feature in ["", "'cuda'", "'hip'", "'wgpu'"] {
-        let mut dependencies =
+        let dependencies =
             format!("kernwright = {{ version = '*', default-features = false, features = [{feature}] }}");
-        if feature == "'cuda'" {
-            dependencies += "\ncudarc = { version = '0.19', default-features = false, features = ['driver', 'dynamic-linking', 'cuda-12080'] }";
-        }
-        let project = packaged("one-backend", &dependencies, "fn main() {}")?;
-        // Without ROCm, hip-sys needs the tables of this file, as docs/amd.md says.
-        let config =
-            (feature == "'hip'").then(|| format!("--config={}", root().join(".cargo/config.toml").display()));
-        // The README's program has built wgpu already. The others would need a vendor's library to link.
-        execute(
-            project.cargo(if feature == "'wgpu'" { "build" } else { "check" }).arg("--quiet").args(config),
-        )?;
+        let project = packaged("one-backend", &dependencies, ANY_DEVICE)?;
+        execute(project.cargo("run").arg("--quiet"))?;
         let tree = String::from_utf8(project.cargo("tree").output()?.stdout)?;
         ensure!(tree.contains("wgpu v") == (feature == "'wgpu'"), "features [{feature}] pull in:\n{tree}");
     }
