@@ -15,5 +15,6 @@ install_tools() {
     command -v micromamba > /dev/null || return 0
     local create=(micromamba create --quiet --yes --channel conda-forge --prefix)
     [ -d "$KERNWRIGHT_TEST_ROCM" ] || "${create[@]}" "$KERNWRIGHT_TEST_ROCM" hip-runtime-amd=6.3.3
+    [ -x "$tools/actionlint/bin/actionlint" ] || "${create[@]}" "$tools/actionlint" actionlint
     [ -x "$KERNWRIGHT_TEST_OLDEST_CLANG" ] || "${create[@]}" "$tools/clang" clangxx=20 lld=20
 }
