@@ -78,3 +78,7 @@ pub fn record(row: &str, [passed, failed, unsupported, absent]: [usize; 4], note
         file.and_then(|mut file| file.write_all(line.as_bytes())).expect("the table can be written");
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/tutorial-rust.md")]
+struct Tutorial;

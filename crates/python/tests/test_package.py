@@ -39,6 +39,13 @@ def test_the_readmes_code():
     assert names["c"].shape == (8, 5760)
 
 
+def test_the_tutorials_code():
+    names, page = {}, (Path(__file__).parents[3] / "docs/tutorial-python.md").read_text()
+    for block in page.split("```python\n")[1:]:
+        exec(block.split("```")[0], names)
+    assert names["small"].format == "nvfp4"
+
+
 def test_numpy_users_never_wait_for_torch():
     program = """
 import sys, numpy, kernwright
