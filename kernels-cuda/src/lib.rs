@@ -3,6 +3,11 @@
 //! They include no toolkit header, and are compiled at run time. The planners of the other
 //! crates declare their constants and arguments; this crate promises nothing to
 //! anyone else.
+//!
+//! ```
+//! let text = kernwright_kernels_cuda::read("kernels-cuda/src/qr/strip.cu").unwrap();
+//! assert!(text.contains("qr_strip"));
+//! ```
 
 use gpu_core::ArtifactFormat;
 use gpu_core::declare;

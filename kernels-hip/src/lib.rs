@@ -3,6 +3,11 @@
 //!
 //! They include no ROCm header, and are compiled at run time. The planners in `kernwright-qr` and
 //! `kernwright-mxfp4` supply their constants and arguments; this crate promises nothing to anyone else.
+//!
+//! ```
+//! let text = kernwright_kernels_hip::read("kernels-hip/src/qr/update.hip").unwrap();
+//! assert!(text.contains("qr_update_mfma"));
+//! ```
 
 use gpu_core::ArtifactFormat;
 use gpu_core::declare;

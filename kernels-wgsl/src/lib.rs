@@ -3,6 +3,11 @@
 //! Unless it says otherwise, a kernel needs nothing beyond WebGPU's default limits. WGSL may flush subnormals and assume that there
 //! is no NaN, so they classify, scale and decode on integer bits. The planners in `kernwright-qr` and
 //! `kernwright-mxfp4` supply their constants and arguments; this crate promises nothing to anyone else.
+//!
+//! ```
+//! let text = kernwright_kernels_wgsl::read("kernels-wgsl/src/mxfp4/quantize.wgsl").unwrap();
+//! assert!(text.contains("mxfp4_quantize"));
+//! ```
 
 use gpu_core::ArtifactFormat;
 use gpu_core::declare;

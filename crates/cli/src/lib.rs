@@ -1,4 +1,9 @@
 //! The `kernwright` command, as a function. docs/cli.md is its manual.
+//!
+//! ```
+//! let line = "kernwright qr --random 2x8x8 --check --backend cpu";
+//! assert_eq!(kernwright_cli::run(line.split(' ').map(Into::into)), 0);
+//! ```
 
 mod batches;
 mod bench;

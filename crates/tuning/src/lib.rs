@@ -8,6 +8,17 @@
 //! kernel's source, and the list of candidates. The cache is only ever a short cut. If it is damaged
 //! or cannot be written, there is a warning through `log`, and the answer is still a valid one.
 //!
+//! ```
+//! use gpu_core::{Backend, Result};
+//! use kernwright_tuning::{Mode, Tunable, Tuner};
+//!
+//! /// The fastest form of `kernel`: measured the first time, and from the cache ever after.
+//! fn fastest<B: Backend, K: Tunable<B>>(gpu: &B, kernel: &K) -> Result<K::Prepared> {
+//!     let choice = Tuner::shared()?.with_mode(Mode::Tune).choose(gpu, kernel, None)?;
+//!     kernel.prepare(gpu, choice.candidate)
+//! }
+//! ```
+//!
 //! `examples/own_kernel.rs` tunes a small WGSL kernel. [`accy`] reads and writes tiny.accy's artifacts.
 
 pub mod accy;
