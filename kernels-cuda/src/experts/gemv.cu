@@ -126,7 +126,8 @@ extern "C" __global__ void __maxnreg__(REGISTERS) experts_gemv(const __grid_cons
     codes += expert * expert_blocks;
     scales += expert * expert_blocks * BLOCK_SPANS / 16;
     const Epilogue epilogue{args, expert};
-    const i64 column = 16ll * tile + lane / 4 * 2;
+    // A sum here would spill in f16.
+    const i64 column = 16ll * tile | lane / 4 * 2;
     const uint2 bias_bits = is_live && k_warp == 0 ? epilogue.bias_bits(column) : uint2{};
     // There are no registers to hold these meanwhile.
     if (Encoding::HAS_TENSOR_SCALES && is_live) prefetch_l2(args.tensor_scales.get() + expert * args.n + 16ll * tile);

@@ -194,10 +194,15 @@ DEVICE void store(const Arguments& args, const Job& job, const float (&sums)[2][
     const i64 second = column + 2 * PAIRS_APART;
     const uint2 bias_bits[2] = {epilogue.bias_bits(column), epilogue.bias_bits(second)};
     const float2 tensor_scales[2] = {epilogue.tensor_scales(column), epilogue.tensor_scales(second)};
-    u32 rows[(TILES + 3) / 4];
+    auto row_at = [&](u32 i) {
+        return rows_of(args.groups.get(), args.group_count, group)[min(32 * i + lane, group.count - 1)];
+    };
+    // Gating needs the registers, so there each 32 rows are loaded only a turn ahead.
+    constexpr int ROW_LOADS = (TILES + 3) / 4, EARLY = GATED ? 1 : ROW_LOADS;
+    u32 rows[ROW_LOADS];
 #pragma unroll
-    for (u32 i = 0; !STAGES_C && 4 * i < TILES; ++i)
-        rows[i] = rows_of(args.groups.get(), args.group_count, group)[min(32 * i + lane, group.count - 1)];
+    for (u32 i = 0; !STAGES_C && i < EARLY; ++i)
+        rows[i] = row_at(i);
     const Affine affines[2] = {epilogue.affine_of(bias_bits[0], tensor_scales[0]),
                                epilogue.affine_of(bias_bits[1], tensor_scales[1])};
     const int first_place = lane % 4 * 2, places = group.count - first_place;
@@ -216,6 +221,7 @@ DEVICE void store(const Arguments& args, const Job& job, const float (&sums)[2][
                      slice + 4 * piece_in_slice(first_place + e, warp % 4 * 2 + lane / 4 % 2) + 256 * j,
                      column < args.n ? pair : 0);
         } else {
+            if (at % 8 == 0 && j / 4 + EARLY < ROW_LOADS) rows[j / 4 + EARLY] = row_at(j / 4 + EARLY);
             const u32 row = __shfl_sync(ALL_LANES, rows[j / 4], 8 * j % 32 + first_place + e);
             epilogue.store(8 * j + e < places && column < args.n, row, column, sum(0, 0), sum(0, 1));
             epilogue.store(8 * j + e < places && second < args.n, row, second, sum(1, 0), sum(1, 1));
