@@ -1,4 +1,4 @@
-"""MXFP4: multiplication, the codec, and a layer of experts."""
+"""4-bit weights: multiplication, the codec, and a layer of experts."""
 
 from functools import partial
 from typing import Literal
@@ -31,13 +31,18 @@ ROUTINGS = 8
 def time_matmul(shape: Shape, peer: bool) -> Row:
     m, n, k = shape
     a = torch.randn(m, k, device=timing.DEVICE, dtype=torch.bfloat16)
-    codes, scales = mxfp4.quantize(torch.randn(n, k, device=timing.DEVICE))
+    values = torch.randn(n, k, device=timing.DEVICE)
+    codes, scales = mxfp4.quantize(values)
     layers = [mxfp4.Weights(codes, scales) for _ in range(min(max(WALKED_BYTES // codes.numel(), 4), 256))]
     kinds: dict[str, Literal["mxfp4", "fp8", "bf16"]] = {"w4a4": "mxfp4", "w4a8": "fp8", "w4a16": "bf16"}
     row = {
         name: timing.replayed([partial(mxfp4.matmul, a, layer, activations=kind) for layer in layers])
         for name, kind in kinds.items()
     }
+    finer = [mxfp4.Weights(*mxfp4.quantize(values, format="nvfp4")) for _ in layers]
+    row["nvfp4 w4a16"] = timing.replayed(
+        [partial(mxfp4.matmul, a, layer, activations="bf16") for layer in finer]
+    )
     if peer:
         wide = [mxfp4.dequantize(codes, scales, dtype=torch.bfloat16) for _ in layers]
         row["torch bf16"] = timing.replayed([partial(torch.matmul, a, weights.T) for weights in wide])
