@@ -103,7 +103,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     if (args.factor) {
         const int count = min(diagonal - column, i64(WIDTH));
         const Reflector own = factor(s, count);
-        launch_dependents();
         if (column + WIDTH < args.n) published = reflectors + reflector_offset(end_block, s.end_tile);
         park_factors(s, own, published);
         if (s.rank == 0 && s.warp == 0 && s.own_column() < count)
