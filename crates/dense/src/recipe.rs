@@ -53,6 +53,8 @@ pub struct Recipe {
     pub sharing: usize,
     /// The most scratch for a wave's temporaries, and again for a step's own, unless one matrix needs more.
     pub budget: u64,
+    /// The most matrices in a wave, however small they are.
+    pub most_at_once: usize,
     /// The type that it works in, or that of each part if that is complex.
     pub real: ElementType,
     /// The name of the candidate that it runs and why it is that one, if there was a choice.
@@ -74,6 +76,7 @@ impl Recipe {
             manner: Manner::default(),
             sharing: outputs[0].shape.batch.max(1),
             budget: BUDGET,
+            most_at_once: usize::MAX,
             caps: caps.cloned(),
             batch: outputs[0].shape.batch,
             real: outputs[0].element.real(),

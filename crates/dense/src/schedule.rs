@@ -72,7 +72,11 @@ fn wave_size(recipe: &Recipe, caps: &Capabilities, budget: u64) -> usize {
     };
     let in_budget =
         budget.checked_div(temporaries.iter().map(step).fold(0, u64::saturating_add)).unwrap_or(u64::MAX);
-    operands.iter().map(in_region).fold(in_budget.min(recipe.batch as u64), u64::min).max(1) as usize
+    operands
+        .iter()
+        .map(in_region)
+        .fold(in_budget.min(recipe.batch.min(recipe.most_at_once) as u64), u64::min)
+        .max(1) as usize
 }
 
 /// What a step touches.

@@ -1,7 +1,7 @@
 //! What the eigensolver takes and gives, and its recipe.
 
 use gpu_core::{Backend, ElementType, Result, require};
-use kernwright_dense::algorithm::{Fill, Marking, Norm, Part, Recipe};
+use kernwright_dense::algorithm::{Fill, Marking, Norm, Part, Recipe, plan};
 use kernwright_dense::{Array, Matrices, Operation, Outputs, Shape, Strides, Triangle};
 use kernwright_qr::Reflectors;
 
@@ -155,6 +155,18 @@ impl Eigh {
             Reflectors::new(recipe, work, reduced.tau).by_columns().apply_once(recipe, vectors, false);
         }
         recipe.add(Finish { found, peak, values, vectors });
+        self.bound_scratch(recipe)
+    }
+
+    /// Small matrices need tables and padding out of all proportion, so a long batch of them goes in equal waves.
+    fn bound_scratch(&self, recipe: &mut Recipe) -> Result<()> {
+        const TIMES_THE_MATRICES: u64 = 4;
+        const ALLOWANCE: u64 = 16 << 20;
+        let Some(caps) = &recipe.caps else { return Ok(()) };
+        let needed = plan(recipe, caps, recipe.batch)?.slots.last().map_or(0, |scratch| scratch.bytes);
+        let matrices = (self.a.shape.len() as u64).saturating_mul(recipe.real.bytes() as u64);
+        let waves = needed.div_ceil(matrices.saturating_mul(TIMES_THE_MATRICES).saturating_add(ALLOWANCE));
+        recipe.most_at_once = recipe.batch.div_ceil(waves.max(1) as usize);
         Ok(())
     }
 }
@@ -191,7 +203,6 @@ impl<T> From<Outputs<T>> for Eigen<T> {
 #[cfg(test)]
 mod tests {
     use gpu_core::{Capabilities, profiles};
-    use kernwright_dense::algorithm::plan;
 
     use super::*;
 
@@ -205,9 +216,17 @@ mod tests {
     #[test]
     fn scratch_is_at_most_four_times_the_input_and_a_long_batch_goes_in_waves() {
         for caps in profiles::all() {
-            for [batch, n] in
-                [[100_000, 8], [4096, 32], [40, 176], [40, 352], [640, 512], [8, 1000], [1, 2048]]
-            {
+            for [batch, n] in [
+                [100_000, 8],
+                [4096, 32],
+                [4096, 33],
+                [9000, 65],
+                [40, 176],
+                [40, 352],
+                [640, 512],
+                [8, 1000],
+                [1, 2048],
+            ] {
                 let eigh = Eigh::new([batch, n, n]);
                 let (scratch, input) = (scratch_bytes(eigh, &caps).unwrap(), eigh.inputs()[0].bytes());
                 assert!(
