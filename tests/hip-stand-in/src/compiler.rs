@@ -13,7 +13,7 @@ const BEFORE: &str = concat!(
 );
 const AFTER: &str = include_str!("../../src/model/scheduler.h");
 const OPTIONS: &str = "-std=c++17 -O1 -fvectorize -march=native -shared -fPIC -fvisibility=hidden -fno-strict-aliasing \
-                       -ffp-contract=fast -U_FORTIFY_SOURCE -w";
+                       -ffp-contract=fast -U_FORTIFY_SOURCE -fuse-ld=lld -w";
 
 const INVALID_INPUT: c_int = 3;
 const INVALID_OPTION: c_int = 5;

@@ -1,5 +1,7 @@
 // What the software models share: threads that meet at barriers, in groups of MODEL_LANES that can exchange values.
 
+// This leaves out libstdc++'s special functions, which take longer to parse than most kernels do to compile.
+#define _GLIBCXX_BITS_SPECFUN_H
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
