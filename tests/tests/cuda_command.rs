@@ -184,7 +184,7 @@ fn a_full_card_does_without_a_graph_or_says_that_it_is_full() {
 fn verify_counts_its_cases_with_no_terminal_and_no_range_is_left_to_the_driver() {
     let Some(machine) = Machine::new("9.0") else { return };
     // The mock would take any range.
-    let ran = machine.run("verify --filter=runtime/transfers");
+    let ran = machine.run("verify --filter=runtime/ranges");
     assert!(ran.errors.contains("0 of 1 cases") && ran.out.contains("1 passed, 0 failed"), "{ran:?}");
 }
 

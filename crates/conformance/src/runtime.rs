@@ -11,7 +11,7 @@ use crate::suite::{Checked, Suite, ensure, expect_same};
 
 pub(crate) fn cases<B: Backend>(suite: &mut Suite<'_>, backend: &B) {
     suite.case("runtime/transfers at any offset", || transfers(backend));
-    suite.case("runtime/transfers out of range are refused", || out_of_range(backend));
+    suite.case("runtime/ranges beyond a buffer are refused", || out_of_range(backend));
     suite.case("runtime/copies at any offset", || copies(backend));
     suite.case("runtime/data of another type is refused", || types(backend));
     suite.case("runtime/100 runs in flight", || runs_in_flight(backend));

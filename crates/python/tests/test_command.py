@@ -27,7 +27,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
         ("a.csv", lambda name: np.savetxt(name, A, delimiter=",", header="x,y,z", comments="")),
         ("dense.mtx", lambda name: scipy.io.mmwrite(name, A)),
         ("sparse.mtx", lambda name: scipy.io.mmwrite(name, scipy.sparse.csr_array(A))),
-        ("a.npz", lambda name: np.savez(name, a=A, names=["x", "y"], notes={}, mask=A > 0, z=1j * A)),
+        ("a.npz", lambda name: np.savez(name, a=A, names=["x", "y"], notes={}, mask=A > 0, z=1j * A[0])),
     ],
 )
 def test_a_matrix_is_read_however_it_was_saved(name, save):
@@ -35,6 +35,12 @@ def test_a_matrix_is_read_however_it_was_saved(name, save):
     ran = command("qr", name, "--mode=r", "-o", "r.npy")
     assert (ran.returncode, ran.stderr) == (0, "")
     np.testing.assert_allclose(np.load("r.npy"), np.linalg.qr(A, "r"), atol=1e-13)
+
+
+def test_a_real_and_a_complex_matrix_in_one_file_need_a_choice():
+    np.savez("a.npz", a=A, z=1j * A)
+    assert "choose one with --tensor" in command("qr", "a.npz").stderr
+    assert command("qr", "a.npz", "--tensor=z", "--check").returncode == 0
 
 
 def test_what_scipy_saves_in_its_own_formats_is_named():
