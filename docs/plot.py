@@ -30,17 +30,17 @@ def draw(name: str, title: str, ticks: dict[int, str], lines: dict[str, dict[int
 
 def main() -> None:
     dense = {int(row[0].split()[-1]): row for row in table("| Batch x n | Data") if row[1] == "dense"}
-    names = ["torch.geqrf", "Entry 834880 (FP32)", "Entry 839136 (TF32)", "Kernwright, Full"]
+    names = ["torch.geqrf", "Entry 834880 (FP32)", "Entry 839136 (TF32)", "Kernwright"]
     lines = {name: {n: row[2 + at] for n, row in dense.items()} for at, name in enumerate(names)}
     draw("qr", "Batched QR on an H100", {n: row[0].replace(" x ", " x\n") for n, row in dense.items()}, lines)
 
-    header, *rows = table("| M | 1 |")
-    sizes = [int(cell) for cell in header[1:]]
-    names = ["Kernwright, W4A4", "Kernwright, W4A16", "cuBLAS, bf16 weights"]
-    lines = {name: dict(zip(sizes, row[1:], strict=True)) for name, row in zip(names, rows, strict=True)}
-    draw(
-        "mxfp4", "Time against M on an H100: N = 5760, K = 2880", {2**i: str(2**i) for i in range(10)}, lines
-    )
+    header, first, *_ = table("| Layer | N, K")
+    sizes = [int(cell.split()[-1]) for cell in header[2:]]
+    lines = {
+        name: {m: cell.split("/")[at] for m, cell in zip(sizes, first[2:], strict=True)}
+        for at, name in enumerate(["Kernwright, W4A16", "cuBLAS, bf16 weights"])
+    }
+    draw("mxfp4", f"Time against M on an H200: {first[0]}", {m: str(m) for m in sizes}, lines)
 
 
 if __name__ == "__main__":
