@@ -21,7 +21,7 @@ impl Options {
         self.tuner.clone().map_or_else(Tuner::shared, Ok)
     }
 
-    /// Sets [`tuner`](Self::tuner).
+    /// Sets [`tuner`](field@Self::tuner).
     #[must_use]
     pub fn with_tuner(self, tuner: Tuner) -> Self {
         Self { tuner: Some(tuner), ..self }

@@ -18,7 +18,7 @@ pub trait Arguments: Argument {
     const GROUP: &'static Group;
 }
 
-/// The type of a field in [`kernel!`](crate::kernel).
+/// The type of a field in `kernel!`.
 pub trait Constant: Argument {
     /// As the kernel has it.
     fn value(self) -> i32;

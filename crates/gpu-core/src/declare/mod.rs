@@ -1,6 +1,6 @@
 //! Declares a kernel once, by name, for Rust, CUDA, HIP and WGSL.
 //!
-//! [`arguments!`](crate::arguments) declares what a launch passes, and [`kernel!`](crate::kernel) a kernel's sources
+//! [`arguments!`](crate::arguments) declares what a launch passes, and `kernel!` a kernel's sources
 //! and compile-time constants. Each makes a Rust struct, so a launch with a missing, extra or misnamed argument does
 //! not compile. The kernel's own `Arguments` struct and bindings are generated from the same declaration whenever it
 //! is compiled.

@@ -6,7 +6,7 @@ use super::arguments::{Arguments, stand_in_for_absent};
 use super::declaration::Declaration;
 use crate::{Capabilities, Kernel, Launch, Plan};
 
-/// A struct of constants that [`kernel!`](crate::kernel) has made.
+/// A struct of constants that `kernel!` has made.
 pub trait Specialise {
     /// What its launches pass.
     type Arguments: Arguments;
@@ -25,7 +25,7 @@ pub struct Specialised<A> {
 }
 
 impl<A> Specialised<A> {
-    /// For [`kernel!`](crate::kernel), which passes a value for each of the declaration's constants.
+    /// For `kernel!`, which passes a value for each of the declaration's constants.
     pub fn new(declaration: &'static Declaration, values: &[i32], caps: &Capabilities) -> Self {
         // With no language in common, `Plan::check` names the first as what the device lacks.
         let accepted = declaration.sources.iter().find(|source| caps.accepts(source.format));

@@ -72,8 +72,8 @@ impl Routine {
     }
 
     /// Takes A and B, which has a column for each right-hand side. Gives X, the norms of the residuals, and each
-    /// matrix's [`Status`]. If A is wide, X is the solution of least norm. If the stride from one A to the next is 0, that A
-    /// is factored once.
+    /// matrix's [`Status`](crate::Status). If A is wide, X is the solution of least norm. If the stride from one A to
+    /// the next is 0, that A is factored once.
     pub fn lstsq(a: impl Into<Matrices>, b: impl Into<Matrices>, fit: Fit) -> Self {
         let a = a.into();
         let inputs = [("a", a), ("b", b.into()), ("ridge", [a.shape.batch, 1, 1].into())];
