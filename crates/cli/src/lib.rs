@@ -23,6 +23,7 @@ mod qr;
 mod quantization;
 mod quantize;
 mod reflect;
+mod report;
 mod session;
 mod shapes;
 mod signals;
@@ -89,6 +90,8 @@ enum Command {
     Cache(cache::Command),
     /// Run the conformance suite on this machine's devices
     Verify(verify::Arguments),
+    /// Verify, tune and time a GPU, beside published figures, and write it all to one file
+    Report(report::Arguments),
 }
 
 /// Runs the command line `arguments`, whose first is the program's name, and returns the exit status:
@@ -133,6 +136,7 @@ pub fn run_as(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsStri
         Command::Warm(arguments) => arguments.run(&session),
         Command::Cache(command) => command.run(&session),
         Command::Verify(arguments) => arguments.run(&session),
+        Command::Report(arguments) => arguments.run(&session),
     };
     let Err(error) = outcome.and_then(|()| session.expect_printed()) else { return 0 };
     session::complain(format_args!("error: {error:#}"));

@@ -170,7 +170,9 @@ impl Run<'_> {
             let Some(tuned) = tuner.tune(backend, tunable, control)? else { break };
             let winner = &space.candidates()[tuned.winner.candidate];
             let line = Space::shipped_line_on(backend.capabilities(), &tuned.key, winner);
-            winners.push((bar.suspend(|| self.report(shape, space, &tuned)), line));
+            let mut row = bar.suspend(|| self.report(shape, space, &tuned));
+            row["table_line"] = line.as_str().into();
+            winners.push((row, line));
             bar.inc(1);
         }
         bar.finish_and_clear();

@@ -377,6 +377,35 @@ fn a_tuned_winner_is_what_later_runs_use() {
 }
 
 #[test]
+fn a_report_has_every_step_and_outlives_one_that_fails() {
+    let folder = Folder::new();
+    folder.assert_fails("report --backend cpu", 1, "is about a GPU");
+    if has_wgpu(&folder) {
+        let ran = folder.run("report --backend wgpu --filter nothing --budget 5 -o card.json");
+        assert!(
+            ran.status == 1 && ran.errors.contains("steps failed: verify --filter=nothing"),
+            "{}",
+            ran.errors
+        );
+        let report: Value =
+            serde_json::from_slice(&std::fs::read(folder.0.path().join("card.json")).unwrap()).unwrap();
+        assert_eq!(
+            (report["failed"].as_array().unwrap().len(), &report["verify"][0]["passed"]),
+            (1, &0.into())
+        );
+        for work in ["QR", "W4A4", "W4A16", "experts"] {
+            let tuned = &report[work]["tuned"]["rows"][0];
+            let winner = tuned["winner"]["candidate"].as_str().unwrap();
+            assert!(
+                tuned["table_line"].as_str().unwrap().ends_with(winner) && ran.out.contains(work),
+                "{tuned}"
+            );
+        }
+        assert_eq!(report["QR"]["timed"]["rows"][0]["check"]["passed"], true);
+    }
+}
+
+#[test]
 fn a_layer_of_experts_is_tuned_for_every_smaller_number_of_tokens() {
     let folder = Folder::new();
     if has_wgpu(&folder) {
