@@ -94,9 +94,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
         apply_one_by_one(s, args, matrix, WIDTH * first_block, min(WIDTH * end_block, int(diagonal)), diagonal);
     };
     // Only one of the three does any work. In another order, or as branches of an `if`, they make some kernels spill.
-    if (graded && WARPS < 4) apply_in_f32();
+    constexpr bool F32_COMES_FIRST = !CLUSTERED && TILES == 2;
+    if (graded && F32_COMES_FIRST) apply_in_f32();
     apply(s, reflectors, first_block, graded ? first_block : end_block, args.n - column > 16);
-    if (graded && WARPS >= 4) apply_in_f32();
+    if (graded && !F32_COMES_FIRST) apply_in_f32();
     retire_tiles(s, 2 * end_block, args.factor ? s.start_tile : s.end_tile);
 
     char* published = nullptr;
