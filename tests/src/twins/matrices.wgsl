@@ -31,9 +31,14 @@ fn load_operand(at: u32) -> Operand {
 
 fn add_product(sums: Sums, at: u32, operand: Operand) -> Sums {
     var result = sums;
-    for (var i = 0u; i < 32u; i++) {
-        let row = widened[at + (twin_index % 2u * 8u + i / 4u) * PITCH + i % 4u];
-        result[i / 4u] += dot(vec4f(row), vec4f(operand[i % 4u]));
+    // The quotient is 0. With a known count lavapipe would unroll the loop, and take ten times as long to compile.
+    for (var i = 0u; i < 8u + twin_index / WORKGROUP; i++) {
+        let row = at + (twin_index % 2u * 8u + i) * PITCH;
+        var sum = result[i];
+        for (var k = 0u; k < 4u; k++) {
+            sum += dot(vec4f(widened[row + k]), vec4f(operand[k]));
+        }
+        result[i] = sum;
     }
     return result;
 }
