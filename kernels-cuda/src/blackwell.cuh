@@ -57,6 +57,23 @@ DEVICE void tmem_load(float (&x)[8], u32 address) {
                  : "memory");
 }
 
+// It writes them likewise. That runs in the background until the same warp waits for its stores.
+DEVICE void tmem_store(u32 address, const u32 (&x)[8]) {
+    asm volatile("tcgen05.st.sync.aligned.32x32b.x8.b32 [%0], {%1,%2,%3,%4,%5,%6,%7,%8};" ::"r"(address), "r"(x[0]),
+                 "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(x[4]), "r"(x[5]), "r"(x[6]), "r"(x[7])
+                 : "memory");
+}
+
+DEVICE void tmem_wait_for_stores() { asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory"); }
+
+// True in one lane of a whole warp. Under a test of the lane's index instead, ptxas puts each of the following in a
+// loop.
+DEVICE bool is_elected() {
+    u32 elected;
+    asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
+    return elected;
+}
+
 // ---- One thread issues each of the following, and they run in the background. Operands are shared-memory descriptors.
 
 // Copies 32 rows of 16 bytes to four columns of every group of 32 lanes. Later products see them.
@@ -74,12 +91,22 @@ DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, 
         : "memory");
 }
 
-// The same for 16 elements of K in f16.
+// The same for 16 elements of K in f16 or bf16.
 DEVICE void tcgen05_mma_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
     asm volatile(
         "{ .reg .pred adds; setp.ne.b32 adds, %4, 0; tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, adds; }" ::
             "r"(d),
         "l"(a), "l"(b), "r"(instruction), "r"(u32(adds))
+        : "memory");
+}
+
+// The same with A in tensor memory: a row in each lane of eight columns, and the earlier of two elements in the low
+// half.
+DEVICE void tcgen05_mma_from_tmem(u32 d, u32 a, u64 b, u32 instruction, bool adds) {
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %4, 0; tcgen05.mma.cta_group::1.kind::f16 [%0], [%1], %2, %3, adds; }" ::
+            "r"(d),
+        "r"(a), "l"(b), "r"(instruction), "r"(u32(adds))
         : "memory");
 }
 

@@ -1,4 +1,4 @@
-// The pipeline of the tcgen05 kernels, and the descriptors of their products.
+// The pipeline of the tcgen05 kernels whose operands both lie in shared memory.
 //
 // Constants: a ring of STAGES slots in shared memory; COLUMNS of tensor memory.
 //
@@ -8,7 +8,7 @@
 // release it.
 #pragma once
 
-#include "blackwell.cuh"
+#include "tcgen05.cuh"
 
 constexpr int WORKERS = 128, PIPELINE_THREADS = WORKERS + 64;
 
@@ -35,7 +35,7 @@ struct Tcgen05Pipeline {
         // The next line may wait for another block's columns, so no peer must have to wait for it.
         if (CLUSTER > 1) cluster_arrive();
         if (warp == 0) tmem_allocate<COLUMNS>(&signals.columns);
-        meet();
+        meet_over_tensor_memory();
         columns = signals.columns;
         if (CLUSTER > 1) cluster_wait();  // every block's mbarriers exist
     }
@@ -45,12 +45,12 @@ struct Tcgen05Pipeline {
     DEVICE void run(Work work, Feed feed, Issue issue) const {
         if (warp < WORKERS / 32)
             work();
-        else if (threadIdx.x == WORKERS)
+        else if (warp == WORKERS / 32 && is_elected())
             feed();
-        else if (threadIdx.x == WORKERS + 32)
+        else if (warp == WORKERS / 32 + 1 && is_elected())
             issue();
         __syncwarp();
-        meet();
+        meet_over_tensor_memory();
         if (warp == 0) tmem_free<COLUMNS>(columns);
     }
 
@@ -93,12 +93,6 @@ struct Tcgen05Pipeline {
         __syncwarp();
         tmem_load(x, columns + (32 * warp << 16) + column);
     }
-
-    DEVICE static void meet() {
-        tcgen05_fence_before_sync();
-        __syncthreads();
-        tcgen05_fence_after_sync();
-    }
 };
 
 // No block of a cluster may end while what it sent is on its way.
@@ -108,24 +102,4 @@ DEVICE void leave_cluster() {
         cluster_arrive();
         cluster_wait();
     }
-}
-
-// ---- Descriptors. An operand is made of matrices of 8 rows by 16 bytes.
-
-// One whose matrices are contiguous, and lie `along_k` and `along_rows` bytes apart.
-DEVICE u64 operand(const void* first, u32 along_k, u32 along_rows) {
-    return 1ull << 46 | u64(along_rows / 16) << 32 | along_k / 16 << 16 | (shared_address(first) & 0x3ffff) / 16;
-}
-
-// One with a line of 64 bytes for each row, from a multiple of 512 bytes, and piece i of line j at i ^ j / 2 % 4.
-DEVICE u64 swizzled_lines(const void* first) { return 4ull << 61 | operand(first, 16, 512); }
-
-// 128 rows by `n` in MXFP4, with the first or second `half` of the four scale bytes in a word.
-constexpr u32 fp4_instruction(u32 n, u32 half) {
-    return half << 30 | 1 << 27 | 1 << 23 | n / 8 << 17 | 1 << 10 | 1 << 7 | half << 5;
-}
-
-// 128 rows by `n` in f16, into f32. If B is `transposed`, each 16 bytes of it are eight rows at one k.
-constexpr u32 f16_instruction(u32 n, bool transposed) {
-    return 128 / 16 << 24 | n / 8 << 17 | u32(transposed) << 16 | 1 << 4;
 }

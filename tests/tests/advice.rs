@@ -41,8 +41,8 @@ fn only_where_a_trial_would_change_the_kernel_and_with_the_runtime_that_needs_it
     };
     let factor = |options| Geqrf::prepare(&device, qr::Problem::new([2, 512, 512]), &options).is_ok();
 
-    multiply(Activations::Bf16, false);
-    multiply(Activations::Bf16, true);
+    multiply(Activations::F16, false);
+    multiply(Activations::F16, true);
     assert!(factor(qr::Options::default()));
     assert_eq!(warnings(), [""; 0]);
 

@@ -116,11 +116,17 @@ fn sm_90a() {
 #[test]
 fn sm_100a() {
     let Some(compiled) = nvidia(profiles::b200(), |entry| entry.ends_with("tcgen05")) else { return };
-    let pipeline = ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "cp.async.bulk"];
+    let pipeline =
+        ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "cp.async.bulk", "elect.sync"];
     compiled.expect(&["mxfp4_tcgen05"], &["kind::mxf4.block_scale", "tcgen05.cp", "cp.async.bulk.tensor"]);
+    compiled.expect(&["mxfp4_tcgen05", "CLUSTER=1,"], &["st.global.v4"]);
     compiled.expect(&["mxfp4_stage_fp4"], &["cvt.rn.satfinite.e2m1x2"]);
     compiled.expect(&["qr_update_tcgen05"], &["tcgen05.mma.cta_group::1.kind::f16"]);
-    for entry in ["mxfp4_tcgen05", "qr_update_tcgen05"] {
+    compiled.expect(&["mxfp4_widened_tcgen05"], &["st.global.v4"]);
+    for entry in ["mxfp4_widened_tcgen05", "experts_tcgen05"] {
+        compiled.expect(&[entry], &["tcgen05.st", "tcgen05.mma.cta_group::1.kind::f16"]);
+    }
+    for entry in ["mxfp4_tcgen05", "mxfp4_widened_tcgen05", "experts_tcgen05", "qr_update_tcgen05"] {
         compiled.expect(&[entry], &pipeline);
         compiled.expect_no_spill(|one| one.kernel.entry() == entry);
     }
@@ -147,6 +153,7 @@ fn the_twins_of_blackwell_assemble_for_hopper() {
     };
     for (caps, name) in [
         (profiles::b200(), "mxfp4_tcgen05"),
+        (profiles::b200(), "mxfp4_widened_tcgen05"),
         (profiles::b200(), "qr_update_tcgen05"),
         (profiles::rtx5090(), "FP4=1"),
     ] {

@@ -117,10 +117,25 @@ fn cooperative_twins() {
 
 /// Blackwell's trials with the twins, and then with each of some mistakes, which a trial must find.
 fn blackwell<B: Backend>(row: &str, backend: &B) {
-    const MISTAKES: [(&str, &str, &str, &str); 5] = [
+    const MISTAKES: [(&str, &str, &str, &str); 10] = [
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "operand(first, 16, 512)", "operand(first, 16, 256)"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "4ull << 61", "6ull << 61"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "| half << 5", ""),
+        (
+            "mxfp4/matmul/shape/19x136x32",
+            "mxfp4:tcgen05",
+            "rows[e][column % 32]",
+            "rows[e][threadIdx.x % 32]",
+        ),
+        ("mxfp4/matmul/bf16 activations", "mxfp4:tcgen05", "2ull << 61", "4ull << 61"),
+        ("mxfp4/matmul/bf16 activations", "mxfp4:tcgen05", "0x400 + 0x101", "0x004 + 0x101"),
+        ("experts/grouped/one expert", "experts:tcgen05", "false) | 1 << 10 | 1 << 7", "false)"),
+        (
+            "experts/grouped/one expert",
+            "experts:tcgen05",
+            "column / 16, column / 4 % 4",
+            "column / 4 % 2, column / 8",
+        ),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:scaled-mma", "0x15 : 0x40", "0x51 : 0x40"),
         ("qr/fast/dense times 1e0/2x70x100", "qr:tcgen05", "u32(transposed) << 16", "0"),
     ];

@@ -1,9 +1,10 @@
 //! The persistent kernels on the software model, whose run of the whole suite has no tensor maps and many multiprocessors.
 
 use gpu_core::profiles;
-use kernwright_conformance::{Collector, Grade, Selection, run};
+use kernwright_conformance::{Collector, Grade, Selection, Trial, run};
 use kernwright_dense::{Prepared, Triangle, TriangularSolve};
 use kernwright_tests::model::Model;
+use kernwright_tests::twins::Twinned;
 use kernwright_tests::{conclude, present, print_outcome};
 
 /// With so few multiprocessors, a persistent block takes several tiles of even these small products.
@@ -17,6 +18,21 @@ fn the_persistent_kernels_on_the_software_model() {
         let report = run(&model, &Selection::new(Grade::Quick, kernel), &mut print_outcome);
         conclude(&format!("{ROW} {kernel}"), &report);
         assert!(report.passed >= 10, "{report}");
+    }
+}
+
+/// The same for the B200's, whose trials leave most blocks one tile or none.
+#[test]
+fn the_widening_pipeline_on_its_twins() {
+    const ROW: &str = "cuda (software model): persistent twins";
+    let Some(model) = present(ROW, Model::new(profiles::h100())) else { return };
+    let mut caps = profiles::b200();
+    caps.multiprocessors = 2;
+    let (trials, twinned) = (Trial::all(&caps), Twinned::new(model, caps));
+    for (operation, cases) in [("mxfp4", "bf16 shape/600x270x160"), ("experts", "grouped/every width")] {
+        let mut selection = Selection::new(Grade::Quick, cases);
+        selection.trial = trials.iter().copied().find(|trial| trial.operation() == operation);
+        conclude(&format!("{ROW}, {operation}"), &run(&twinned, &selection, &mut print_outcome));
     }
 }
 

@@ -28,6 +28,9 @@ const MATMUL_SHAPES: &[[usize; 3]] = &[
     [3_000_001, 512, 32],
 ];
 
+/// Experts, choices, and the hidden and intermediate sizes: gpt-oss-120b, and two of GPU MODE's moe-mxfp4 contest.
+const LAYERS_OF_EXPERTS: [[usize; 4]; 3] = [[128, 4, 2880, 2880], [257, 9, 7168, 256], [33, 9, 7168, 2048]];
+
 fn qr_plans(shape: Shape, caps: &Capabilities) -> Vec<(qr::Candidate, Plan)> {
     let problem = qr::Problem::new(shape);
     let plan = |candidate| {
@@ -144,8 +147,7 @@ fn experts_take_amds_matrix_cores_in_every_mode_once_those_are_trusted() {
     use mxfp4::experts::{Layer, LayerProblem};
 
     let w4a4 = mxfp4::Activations::default();
-    // gpt-oss-120b, and two shapes of GPU MODE's moe-mxfp4 contest.
-    for [experts, top_k, hidden, inner] in [[128, 4, 2880, 2880], [257, 9, 7168, 256], [33, 9, 7168, 2048]] {
+    for [experts, top_k, hidden, inner] in LAYERS_OF_EXPERTS {
         let [up, down] = [[2 * inner, hidden], [hidden, inner]]
             .map(|[n, k]| Format::new(n, k, Layout::Prepacked).unwrap().with_experts(experts).unwrap());
         let expect = |caps, trust, activations, start: &str| {
@@ -163,6 +165,39 @@ fn experts_take_amds_matrix_cores_in_every_mode_once_those_are_trusted() {
         }
         expect(profiles::mi355x(), Trust::Only(ScaledMfma), w4a4, "fp4-");
         expect(profiles::mi355x(), Trust::Nothing, w4a4, "portable");
+    }
+}
+
+#[test]
+fn large_layers_and_busy_experts_take_tcgen05_on_a_b200() {
+    use kernwright_tuning::{Mode, Trust, Tuner};
+    use mxfp4::Activations::{Bf16, Fp8};
+    use mxfp4::experts::{Layer, LayerProblem};
+
+    let (caps, modes) = (profiles::b200(), [Bf16, Fp8, mxfp4::Activations::default()]);
+    for ([n, k], activations) in [[6144, 4096], [4096, 14336], [28672, 4096], [2880, 4096]]
+        .into_iter()
+        .flat_map(|size| modes.map(|mode| (size, mode)))
+    {
+        let problem = mxfp4::Problem::new(1..=4096, Format::new(n, k, Layout::Prepacked).unwrap())
+            .with_activations(activations);
+        let first = |m| mxfp4::candidates(&problem, m, &caps)[0].to_string();
+        assert!([512, 2048, 4096].map(first).iter().all(|name| name.starts_with("tcgen05")), "{problem:?}");
+        assert!([1, 16, 128].map(first).iter().all(|name| !name.starts_with("portable")), "{problem:?}");
+    }
+    let tuner = Tuner::new(Mode::Off, None).with_trust(Trust::Only(gpu_core::MatrixUnit::Tcgen05));
+    for [experts, top_k, hidden, inner] in LAYERS_OF_EXPERTS {
+        for activations in modes {
+            let [up, down] = [[2 * inner, hidden], [hidden, inner]]
+                .map(|[n, k]| Format::new(n, k, Layout::Prepacked).unwrap().with_experts(experts).unwrap());
+            let mut problem = LayerProblem::new(4096, top_k, up, down);
+            problem.activations = activations;
+            let options = mxfp4::Options::default().with_tuner(tuner.clone());
+            let layer = Layer::prepare_with(&Collector::new(caps.clone()), problem, &options).unwrap();
+            let names = [1, 16, 1024, 4096].map(|tokens| layer.candidate(tokens).unwrap().to_string());
+            assert!(names[2..].iter().all(|name| name.starts_with("tcgen05")), "{names:?}");
+            assert!(names.iter().all(|name| !name.starts_with("portable")), "{names:?}");
+        }
     }
 }
 

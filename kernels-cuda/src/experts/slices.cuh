@@ -1,4 +1,4 @@
-// Staged A: the groups' rows exactly as pipelined.cu wants them in shared memory.
+// Staged A: the groups' rows exactly as pipelined.cu and tcgen05.cu want them in shared memory.
 //
 // It is [group][K-slice][row of the group][128 bytes], swizzled as `swizzled_operand` says. A K-slice has two blocks of
 // K, which are eight words of codes. Its 16-byte piece 4h + p holds pair p of words h, 2 + h, 4 + h and 6 + h.

@@ -1,4 +1,4 @@
-// The types of the arguments of direct.cu.
+// The types of the arguments of direct.cu and tcgen05_widened.cu.
 #pragma once
 
 #include "../common.cuh"

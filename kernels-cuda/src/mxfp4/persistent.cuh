@@ -4,21 +4,18 @@
 // while one is being stored.
 #pragma once
 
+#include "bands.cuh"
 #include "pipeline.cuh"
 
 constexpr bool PERSISTENT = K_WARPS * CLUSTER == 1;
 constexpr int TILE_ROWS = 8 * M_TILES, TILE_COLUMNS = 16 * N_TILES * N_WARPS;
-// Tiles are numbered down bands of so many along M, so that those that run together share both operands in L2.
-constexpr u32 BAND_TILES = 4;
 // The steps of its first weights that a block asks L2 for while the last launch is ending.
 constexpr int PREFETCHED_STEPS = 16;
 
 DEVICE void move_to(Pipeline& pipeline, const Arguments& args, u32 tile) {
-    const u32 band_size = BAND_TILES * u32(args.tiles_across);
-    const u32 first_down = tile / band_size * BAND_TILES;
-    const u32 height = min(BAND_TILES, u32(args.tiles_down) - first_down);
-    pipeline.first_m = i64(first_down + tile % band_size % height) * TILE_ROWS;
-    pipeline.first_n = i64(tile % band_size / height) * TILE_COLUMNS;
+    const TilePlace place = place_of(tile, args.tiles_down, args.tiles_across);
+    pipeline.first_m = i64(place.down) * TILE_ROWS;
+    pipeline.first_n = i64(place.across) * TILE_COLUMNS;
 }
 
 // Calls work() at each of this block's tiles.

@@ -2,12 +2,13 @@
 //
 // A block multiplies 128 rows of the weights, which take the long side of the product, by ROWS rows of A. The CLUSTER
 // blocks of a cluster split K. A turn of the pipeline is a step of K: TMA brings both operands' codes and
-// A's scales, and each worker gathers the scales of its own row of the weights. In the end it stores that column of C.
+// A's scales, and each worker gathers the scales of its own row of the weights. In the end it has that column of C.
 //
 // Tensor memory holds the sums, and then the scales of each stage: a product may still be reading those of the last.
 
 #include "arguments/tcgen05.cuh"
 #include "activations.cuh"
+#include "column_stores.cuh"
 #include "layouts.cuh"
 #include "../blackwell.cuh"
 #include "../tcgen05_pipeline.cuh"
@@ -38,9 +39,8 @@ struct TileProduct {
     const int first_step = rank * int(args.split_steps);
     const u32 steps = min(int(args.split_steps), all_steps - first_step);
     const i64 first_m = i64(blockIdx.y) * ROWS;
-    // A worker's row of the weights. Of every 16 prepacked rows, the even ones come first.
-    const i64 n = i64(tile) * WORKERS +
-                  (LAYOUT == PREPACKED ? (threadIdx.x & ~15) + threadIdx.x % 8 * 2 + threadIdx.x / 8 % 2 : threadIdx.x);
+    // A worker's row of the weights.
+    const i64 n = i64(tile) * WORKERS + (LAYOUT == PREPACKED ? prepacked_row(threadIdx.x) : threadIdx.x);
 
     DEVICE void produce() const {
         const Fp4Step<ROWS>* staged = args.staged.get() + i64(blockIdx.y) * all_steps + first_step;
@@ -101,31 +101,36 @@ struct TileProduct {
             }
         }
         pipeline.await_products(steps - 1);
+        deliver();
+    }
+
+    DEVICE float bias() const { return BIASED && n < args.n ? widen_16<BF16>(args.bias.get()[n]) : 0; }
+
+#if CLUSTER > 1
+    // Sends each piece, which is four rows of C, to the block that adds it up.
+    DEVICE void deliver() const {
         for (int row = 0; row < ROWS; row += 8) {
             float x[8];
             pipeline.read(x, row);
-            deliver(row / 4, make_float4(x[0], x[1], x[2], x[3]));
-            deliver(row / 4 + 1, make_float4(x[4], x[5], x[6], x[7]));
+#pragma unroll
+            for (int e = 0; e < 8; e += 4) {
+                const int piece = (row + e) / 4;
+                store_remote(piece % CLUSTER, &shared.partial_sums[piece / CLUSTER][rank][threadIdx.x],
+                             shared.signals.cluster_mbarriers,
+                             bits_of(make_float4(x[e], x[e + 1], x[e + 2], x[e + 3])));
+            }
         }
     }
 
     DEVICE void store(int piece, float4 sums) const {
-        if (BIASED && n < args.n) {
-            const float bias = widen_16<BF16>(args.bias.get()[n]);
-            sums = plus(sums, make_float4(bias, bias, bias, bias));
-        }
+        const float added = bias();
+        if (BIASED) sums = plus(sums, make_float4(added, added, added, added));
         const u32 pairs[2] = {pack_bf16(sums.x, sums.y), pack_bf16(sums.z, sums.w)};
 #pragma unroll
         for (int e = 0; e < 4; ++e) {
             const i64 m = first_m + 4 * piece + e;
             if (m < args.m && n < args.n) c[m * args.n + n] = pairs[e / 2] >> e % 2 * 16;
         }
-    }
-
-#if CLUSTER > 1
-    DEVICE void deliver(int piece, float4 sums) const {
-        store_remote(piece % CLUSTER, &shared.partial_sums[piece / CLUSTER][rank][threadIdx.x],
-                     shared.signals.cluster_mbarriers, bits_of(sums));
     }
 
     // Adds up this block's pieces, in the order of K.
@@ -144,7 +149,20 @@ struct TileProduct {
         leave_cluster();
     }
 #else
-    DEVICE void deliver(int piece, float4 sums) const { store(piece, sums); }
+    DEVICE void deliver() const {
+        // The stages are done with.
+        const ColumnStores stores{c, args.m, args.n, n, reinterpret_cast<Transposed*>(shared.weights)[pipeline.warp]};
+        const float added = bias();
+        for (int row = 0; row < ROWS; row += 8) {
+            float x[8];
+            pipeline.read(x, row);
+#pragma unroll
+            for (int e = 0; BIASED && e < 8; ++e)
+                x[e] += added;
+            stores.store(first_m + row, x);
+        }
+    }
+
     DEVICE void finish() const {}
 #endif
 };

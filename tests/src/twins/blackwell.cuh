@@ -1,5 +1,5 @@
 // Twins of blackwell.cuh in the plain CUDA dialect, for an H100 or the software model. They follow the PTX manual's
-// tables of descriptors, canonical layouts and fragments, and share nothing with pipeline.cuh.
+// tables of descriptors, canonical layouts and fragments, and share nothing with tcgen05.cuh.
 //
 // Tensor memory is an array in global memory. A block holds one whole copy of it, whose number rides in the top bits
 // of its addresses. What one thread issues is done at once. Whatever the manual forbids ends the kernel.
@@ -51,10 +51,9 @@ struct Operand {
         return at(row / 8 * stride + row % 8 * (16 << swizzle_bits) + (swizzle_bits ? byte : byte / 16 * leading + byte % 16));
     }
 
-    DEVICE float f16(u32 row, u32 k, bool mn_major) const {
+    DEVICE u16 element(u32 row, u32 k, bool mn_major) const {
         demand(!mn_major || swizzle_bits == 0);
-        const u8* place = mn_major ? at(row % 8 * 2 + row / 8 * stride + k % 8 * 16 + k / 8 * leading) : k_major(row, 2 * k);
-        return unpack_f16(*reinterpret_cast<const u16*>(place)).x;
+        return *reinterpret_cast<const u16*>(mn_major ? at(row % 8 * 2 + row / 8 * stride + k % 8 * 16 + k / 8 * leading) : k_major(row, 2 * k));
     }
 };
 
@@ -93,6 +92,31 @@ DEVICE void accumulate(u32 d, u32 row, u32 column, double product, u32 instructi
     u32& sum = word(d, row, column);
     const bool negated = field(instruction, 13, 13) != field(instruction, 14, 14);
     sum = __float_as_uint(truncated((negated ? -product : product) + (adds ? __uint_as_float(sum) : 0)));
+}
+
+// A product of kind::f16, whose A has the elements a(row, k).
+template <typename Elements>
+DEVICE void multiply_16(u32 d, Elements a, u64 b, u32 instruction, bool adds) {
+    const u32 n = columns_of(instruction, d, 16), type = field(instruction, 7, 9);
+    // Dense, and f16 by f16 or bf16 by bf16, into f32.
+    demand(field(instruction, 0, 6) == 1 << 4 && type <= 1 && field(instruction, 10, 12) == type && field(instruction, 23, 23) == 0 && instruction >> 29 == 0);
+    auto value = [&](u32 bits) { return type ? __uint_as_float(bits << 16) : unpack_f16(bits).x; };
+    alignas(16) float left[128][16], right[16];
+    for (u32 at = 0; at < 128 * 16; ++at) left[at / 16][at % 16] = value(a(at / 16, at % 16));
+    for (u32 column = 0; column < n; ++column) {
+        for (u32 k = 0; k < 16; ++k) right[k] = value(Operand(b).element(column, k, field(instruction, 16, 16)));
+        for (u32 row = 0; row < 128; ++row) {
+            double sum = 0;
+            for (u32 k = 0; k < 16; ++k) sum += double(left[row][k]) * right[k];
+            accumulate(d, row, column, sum, instruction, adds);
+        }
+    }
+}
+
+// Checks that a whole warp names eight columns of its own lanes.
+DEVICE void demand_own(u32 address) {
+    demand(field(address, 16, 22) == threadIdx.x / 32 % 4 * 32 && __shfl_sync(ALL_LANES, address, 0) == address);
+    demand_held(address, 32, 8);
 }
 
 }  // namespace twin
@@ -157,10 +181,18 @@ DEVICE void tmem_free(u32 address) {
 DEVICE void tcgen05_fence_before_sync() { __threadfence(); }
 DEVICE void tcgen05_fence_after_sync() { __threadfence(); }
 DEVICE void tmem_load(float (&x)[8], u32 address) {
-    twin::demand(twin::field(address, 16, 22) == threadIdx.x / 32 % 4 * 32 && __shfl_sync(ALL_LANES, address, 0) == address);
-    twin::demand_held(address, 32, 8);
+    twin::demand_own(address);
     for (int i = 0; i < 8; ++i) x[i] = __uint_as_float(twin::word(address, threadIdx.x % 32, i));
 }
+
+DEVICE void tmem_store(u32 address, const u32 (&x)[8]) {
+    twin::demand_own(address);
+    for (int i = 0; i < 8; ++i) twin::word(address, threadIdx.x % 32, i) = x[i];
+}
+
+DEVICE void tmem_wait_for_stores() { __threadfence(); }
+// The manual does not say which lane it is.
+DEVICE bool is_elected() { return __shfl_sync(ALL_LANES, 5, 0) == threadIdx.x % 32; }
 
 DEVICE void tmem_copy_scales(u32 address, u64 rows) {
     const twin::Operand from(rows);
@@ -192,20 +224,13 @@ DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, 
 }
 
 DEVICE void tcgen05_mma_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
-    using namespace twin;
-    const u32 n = columns_of(instruction, d, 16);
-    // Dense, and f16 by f16 into f32.
-    demand(field(instruction, 0, 12) == 1 << 4 && field(instruction, 23, 23) == 0 && instruction >> 29 == 0);
-    alignas(16) float left[128][16], right[16];
-    for (u32 at = 0; at < 128 * 16; ++at) left[at / 16][at % 16] = Operand(a).f16(at / 16, at % 16, field(instruction, 15, 15));
-    for (u32 column = 0; column < n; ++column) {
-        for (u32 k = 0; k < 16; ++k) right[k] = Operand(b).f16(column, k, field(instruction, 16, 16));
-        for (u32 row = 0; row < 128; ++row) {
-            double sum = 0;
-            for (u32 k = 0; k < 16; ++k) sum += double(left[row][k]) * right[k];
-            accumulate(d, row, column, sum, instruction, adds);
-        }
-    }
+    twin::multiply_16(d, [&](u32 row, u32 k) { return twin::Operand(a).element(row, k, twin::field(instruction, 15, 15)); }, b, instruction, adds);
+}
+
+__device__ __attribute__((noinline)) void tcgen05_mma_from_tmem(u32 d, u32 a, u64 b, u32 instruction, bool adds) {
+    // A in tensor memory cannot be transposed.
+    twin::demand(twin::field(instruction, 15, 15) == 0 && twin::field(a, 16, 22) == 0), twin::demand_held(a, 128, 8);
+    twin::multiply_16(d, [&](u32 row, u32 k) { return twin::word(a, row, k / 2) >> 16 * (k % 2) & 0xffff; }, b, instruction, adds);
 }
 
 DEVICE void tcgen05_commit(u64* mbarrier) { __threadfence(), mbarrier_arrive(mbarrier); }

@@ -242,8 +242,8 @@ fn mxfp4_cases(suite: &mut Suite<'_>, target: &dyn Target) {
         ("one expert", [70, 259, 160], &[70.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
         (
             "every width",
-            [760, 300, 160],
-            &[177.0, 17.0, 0.0, 33.0, 1.0, 97.0, 129.0, 145.0, 161.0],
+            [776, 300, 160],
+            &[193.0, 17.0, 0.0, 33.0, 1.0, 97.0, 129.0, 145.0, 161.0],
             Layout::Prepacked,
             Activations::Bf16,
             gated,

@@ -31,6 +31,7 @@ const QUICK: &[Size] = &[
     (9, 131, 288, Layout::NvidiaTiled),
     (1, 70, 2880, Layout::Prepacked),
     (17, 33, 1056, Layout::Prepacked),
+    (19, 136, 32, Layout::Prepacked),
     (131, 150, 416, Layout::Prepacked),
 ];
 

@@ -11,10 +11,17 @@ use super::mfma::Mfma;
 use super::mma_sync::MmaSync;
 use super::portable::Portable;
 use super::problem::Work;
+use super::tcgen05::Tcgen05;
 use super::wgmma::Wgmma;
 
 pub(super) static FAMILIES: LazyLock<Families<Work>> = LazyLock::new(|| {
-    Families::default().with::<Gemv>().with::<Wgmma>().with::<MmaSync>().with::<Mfma>().with::<Portable>()
+    Families::default()
+        .with::<Gemv>()
+        .with::<Wgmma>()
+        .with::<Tcgen05>()
+        .with::<MmaSync>()
+        .with::<Mfma>()
+        .with::<Portable>()
 });
 
 /// One way to run a grouped multiplication or a layer. Its name is its `Display` form, and may change between releases.

@@ -86,7 +86,7 @@ pub(super) const COMBINE: &Declaration = Combine::DECLARATION;
 gpu_core::arguments! {
     /// Those of every grouped multiplication in CUDA or HIP.
     pub(super) struct GroupedArguments {
-        /// Its rows, or their K-slices for `wgmma`. It and the weights are absent if K is 0.
+        /// Its rows, or their K-slices for TMA. It and the weights are absent if K is 0.
         a: Option<Region> as { cuda: "const char" },
         codes: Option<Region> as { cuda: "const char" },
         scales: Option<Region> as { cuda: "const char" },

@@ -5,14 +5,15 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use gpu_core::declare::{Declaration, Specialise};
-use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result};
+use gpu_core::{Capabilities, MatrixUnit, Plan, Result};
 use kernwright_kernels_cuda as cuda;
 use kernwright_tuning::Family;
 
 use super::planner::{Planner, Stack, has_tensor_cores};
 use super::problem::Work;
-use super::sorted::{self, GroupedArguments, Groups, LINE_BYTES, Multiplier, Product, through_rows};
-use crate::kernels::{KernelEncoding, THREADS, Type, multiprocessors};
+use super::slices;
+use super::sorted::{self, GroupedArguments, Multiplier, Product, through_rows};
+use crate::kernels::{KernelEncoding, Type, multiprocessors};
 use crate::matmul::pipeline::{PRODUCER_REGISTERS, Pipeline};
 use crate::matmul::tiling::{BASE_REGISTERS, ROW_STEP_BYTES, Tiling};
 use crate::{Format, Layout, rounding};
@@ -20,30 +21,6 @@ use crate::{Format, Layout, rounding};
 const N_TILES: usize = 2;
 /// The producer's notes of its tiles.
 const JOBS_BYTES: usize = 256;
-/// The blocks of K in a K-slice.
-const SLICE_BLOCKS: usize = 2;
-/// Four threads stage a step of a row.
-const STEP_THREADS: usize = 4;
-
-gpu_core::arguments! {
-    struct StageArguments {
-        a: Region as { cuda: "const uint4" },
-        staged: Region as { cuda: "uint4" },
-        /// The groups, and then the order.
-        groups: Region as { cuda: "const Group" },
-        k_blocks: usize,
-        group_count: usize,
-        /// The consecutive rows of C that come from one row of A.
-        fan_out: usize,
-    }
-}
-
-gpu_core::kernel! {
-    struct StageSlices {}
-    entry: "experts_stage_slices",
-    sources: [cuda::source("experts/stage_slices.cu").with_types("experts/groups.cuh")],
-    arguments: StageArguments,
-}
 
 gpu_core::kernel! {
     struct Pipelined {
@@ -81,7 +58,7 @@ impl fmt::Display for Wgmma {
 
 impl Family<Work> for Wgmma {
     fn kernels() -> Vec<&'static Declaration> {
-        vec![StageSlices::DECLARATION, Pipelined::DECLARATION]
+        vec![slices::KERNEL, Pipelined::DECLARATION]
     }
 
     fn candidates() -> Vec<Self> {
@@ -123,7 +100,7 @@ impl Multiplier for Wgmma {
     }
 
     fn multiply(&self, planner: &mut Planner<'_>, product: Product) -> Result<()> {
-        let product = self.staged(planner, product);
+        let product = slices::staged(planner, product, self.pipeline.tiling.rows());
         self.launch(planner, product, false);
         Ok(())
     }
@@ -135,39 +112,15 @@ impl Multiplier for Wgmma {
         {
             return through_rows(self, planner, up, down);
         }
-        let hidden = take_slices(planner, down.groups, down.stack.format);
-        let up = self.staged(planner, up);
+        let hidden = slices::take(planner, down.groups, down.stack.format);
+        let up = slices::staged(planner, up, self.pipeline.tiling.rows());
         self.launch(planner, Product { c: hidden, ..up }, true);
         self.launch(planner, Product { a: hidden, ..down }, false);
         Ok(())
     }
 }
 
-/// Room for the staged A of a product by such `weights`.
-fn take_slices(planner: &mut Planner<'_>, groups: Groups, weights: Format) -> Region {
-    planner
-        .take_aligned(groups.rows * weights.blocks().div_ceil(SLICE_BLOCKS) * LINE_BYTES as usize, LINE_BYTES)
-}
-
 impl Wgmma {
-    /// `product` with its rows gathered as `wgmma` reads them.
-    fn staged(&self, planner: &mut Planner<'_>, product: Product) -> Product {
-        let Product { groups, a, fan_out, stack: Stack { format, .. }, .. } = product.rounded(planner);
-        let (staged, group_count) = (take_slices(planner, groups, format), groups.count());
-        let arguments = StageArguments {
-            a,
-            staged,
-            groups: groups.region,
-            k_blocks: format.blocks(),
-            group_count,
-            fan_out,
-        };
-        let group_blocks = (STEP_THREADS * self.pipeline.tiling.rows() * format.steps()).div_ceil(THREADS);
-        let kernel = StageSlices {}.on(planner.caps);
-        planner.plan.call(kernel, arguments, [group_blocks * group_count, 1, 1], THREADS).dependent = true;
-        Product { a: staged, ..product }
-    }
-
     fn launch(&self, planner: &mut Planner<'_>, product: Product, stages_c: bool) {
         let (pipeline @ Pipeline { tiling, resident_blocks, .. }, caps) = (self.pipeline, planner.caps);
         let Stack { format, gated, c_type, .. } = product.stack;

@@ -19,6 +19,7 @@ use super::problem::{Problem, Product};
 use super::rates::Rates;
 use super::tcgen05::Tcgen05;
 use super::wgmma::Wgmma;
+use super::widened::Widened;
 
 pub(super) static FAMILIES: LazyLock<Families<Product>> = LazyLock::new(|| {
     Families::default()
@@ -27,6 +28,7 @@ pub(super) static FAMILIES: LazyLock<Families<Product>> = LazyLock::new(|| {
         .with::<Direct>()
         .with::<Fp8>()
         .with::<Tcgen05>()
+        .with::<Widened>()
         .with::<Mfma>()
         .with::<Cooperative>()
         .with::<Portable>()

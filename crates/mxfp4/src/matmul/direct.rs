@@ -4,11 +4,11 @@
 use std::fmt;
 
 use gpu_core::declare::{Declaration, Specialise};
-use gpu_core::{Capabilities, ElementType, MatrixUnit, Plan, Region, Result, TensorMap, pieces};
+use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, TensorMap, pieces};
 use kernwright_kernels_cuda as cuda;
 use kernwright_tuning::Family;
 
-use super::pipeline::{MOST_COUNTED, Pipeline, WALKING_PRODUCER_REGISTERS};
+use super::pipeline::{MOST_COUNTED, Pipeline, WALKING_PRODUCER_REGISTERS, slices};
 use super::planner::Planner;
 use super::problem::Product;
 use super::tiling::Tiling;
@@ -17,8 +17,6 @@ use crate::Layout;
 use crate::codec::launches::ConvertKernel;
 use crate::kernels::{KernelEncoding, Type, VALUE_BYTES};
 
-/// A K-slice of a row.
-const LINE_BYTES: u32 = 128;
 /// With fewer rows in a tile, the dearer widening always costs more than staging A.
 const FEWEST_ROWS: usize = 32;
 
@@ -158,13 +156,4 @@ impl Family<Product> for Direct {
         }
         Ok(planner.plan)
     }
-}
-
-/// The `m` rows of `a` as K-slices of `tile_rows`, swizzled as `wgmma` reads them.
-fn slices(a: Region, m: usize, tile_rows: usize) -> TensorMap {
-    let row_bytes = a.bytes / m as u64;
-    let axes = vec![(row_bytes, 1, LINE_BYTES), (m as u64, row_bytes, tile_rows as u32), (1, a.bytes, 1)];
-    let mut map = TensorMap::new(a, ElementType::U8, axes);
-    map.swizzle_bytes = LINE_BYTES;
-    map
 }

@@ -20,6 +20,8 @@ mod tuning;
 mod wgmma;
 mod wgmma_estimate;
 mod wgsl;
+mod widened;
+pub(crate) mod widening_pipeline;
 
 pub(crate) use candidates::kernels;
 pub use candidates::{Candidate, candidates, estimate, plan};

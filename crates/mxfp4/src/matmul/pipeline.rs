@@ -1,7 +1,7 @@
 //! The registers, threads and shared memory of a warp-specialised `wgmma` kernel, dense or grouped. It mirrors
 //! kernels-cuda/src/mxfp4/pipeline.cuh.
 
-use gpu_core::Capabilities;
+use gpu_core::{Capabilities, ElementType, Region, TensorMap};
 
 use super::tiling::{
     BASE_REGISTERS, Counts, RESERVED_SHARED_BYTES, ROW_STEP_BYTES, Tiling, WARP, tile_step_bytes,
@@ -147,4 +147,14 @@ impl Pipeline {
     pub(crate) fn shared_bytes(self, weights: Format, caps: &Capabilities) -> usize {
         self.stages_bytes(weights, caps) + self.other_bytes
     }
+}
+
+/// The `m` rows of `a` as K-slices of `tile_rows`, swizzled as the tensor cores read them.
+pub(super) fn slices(a: Region, m: usize, tile_rows: usize) -> TensorMap {
+    const LINE_BYTES: u32 = 128;
+    let row_bytes = a.bytes / m as u64;
+    let axes = vec![(row_bytes, 1, LINE_BYTES), (m as u64, row_bytes, tile_rows as u32), (1, a.bytes, 1)];
+    let mut map = TensorMap::new(a, ElementType::U8, axes);
+    map.swizzle_bytes = LINE_BYTES;
+    map
 }
