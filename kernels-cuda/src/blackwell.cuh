@@ -27,6 +27,16 @@ DEVICE void mma_fp4(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scal
           "n"(2 * HALF));
 }
 
+// The same in NVFP4, whose scales may not be negative. A row or a column has four, which fill its word.
+template <int HALF>
+DEVICE void mma_nvfp4(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scales, u32 b_scales) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k64.row.col.kind::mxf4nvf4.block_scale.scale_vec::4X.f32.e2m1.e2m1.f32.ue4m3"
+        " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3}, %10, {0, %12}, %11, {0, 0};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "r"(a_scales), "r"(b_scales), "n"(HALF));
+}
+
 // ---- sm_100a: tensor memory. It has 128 lanes of 512 words, and an address is lane << 16 | column.
 
 // A whole warp waits for COUNT columns, a power of two from 32, and leaves their address in shared memory.
@@ -88,6 +98,16 @@ DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, 
         "  tcgen05.mma.cta_group::1.kind::mxf4.block_scale.scale_vec::2X [%0], %1, %2, %3, [%4], [%5], adds; }" ::"r"(
             d),
         "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32(adds))
+        : "memory");
+}
+
+// The same in NVFP4, whose scales may not be negative.
+DEVICE void tcgen05_mma_nvfp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %6, 0;"
+        "  tcgen05.mma.cta_group::1.kind::mxf4nvf4.block_scale.scale_vec::4X [%0], %1, %2, %3, [%4], [%5], adds; }"
+        :
+        : "r"(d), "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32(adds))
         : "memory");
 }
 

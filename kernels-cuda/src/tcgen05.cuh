@@ -24,10 +24,11 @@ DEVICE u64 swizzled_lines(const void* first) { return 4ull << 61 | operand(first
 // bytes along K.
 DEVICE u64 swizzled_slice(const void* first) { return 2ull << 61 | operand(first, 16, 1024); }
 
-// 128 rows by `n` in MXFP4, with the first or second `half` of the four scale bytes in a word.
-constexpr u32 fp4_instruction(u32 n, u32 half) {
-    return half << 30 | 1 << 27 | 1 << 23 | n / 8 << 17 | 1 << 10 | 1 << 7 | half << 5;
-}
+// 128 rows by `n` in NVFP4.
+constexpr u32 nvfp4_instruction(u32 n) { return 1 << 27 | n / 8 << 17 | 1 << 10 | 1 << 7; }
+
+// The same in MXFP4, with the first or second `half` of the four scale bytes in a word.
+constexpr u32 mxfp4_instruction(u32 n, u32 half) { return half << 30 | 1 << 23 | nvfp4_instruction(n) | half << 5; }
 
 // 128 rows by `n` in f16, into f32. If B is `transposed`, each 16 bytes of it are eight rows at one k.
 constexpr u32 f16_instruction(u32 n, bool transposed) {

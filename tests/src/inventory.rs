@@ -139,9 +139,12 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
         [5760, 2880].map(|n| Format::of(Encoding::Nvfp4, n, 2880, Layout::Prepacked)?.with_experts(32));
     mxfp4::experts::Layer::prepare(&device, mxfp4::experts::LayerProblem::new(4096, 4, up?, down?))?;
     let measured = Activations::Nvfp4(mxfp4::TensorScale::MEASURED);
-    for (m, k, activations) in
-        [(4, 4112, measured), (64, 4096, Activations::F16), (2048, 4096, Activations::Bf16)]
-    {
+    for (m, k, activations) in [
+        (4, 4112, measured),
+        (2048, 4096, measured),
+        (64, 4096, Activations::F16),
+        (2048, 4096, Activations::Bf16),
+    ] {
         let format = Format::of(Encoding::Nvfp4, 4096, k, Layout::Prepacked)?;
         uses.matmul(&mxfp4::Problem::new(m..=m, format).with_activations(activations), caps, 1)?;
     }

@@ -118,7 +118,9 @@ fn sm_100a() {
     let Some(compiled) = nvidia(profiles::b200(), |entry| entry.ends_with("tcgen05")) else { return };
     let pipeline =
         ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "cp.async.bulk", "elect.sync"];
-    compiled.expect(&["mxfp4_tcgen05"], &["kind::mxf4.block_scale", "tcgen05.cp", "cp.async.bulk.tensor"]);
+    compiled.expect(&["mxfp4_tcgen05"], &["tcgen05.cp", "cp.async.bulk.tensor"]);
+    compiled.expect(&["mxfp4_tcgen05", "ENCODING=0"], &["kind::mxf4.block_scale"]);
+    compiled.expect(&["mxfp4_tcgen05", "ENCODING=1"], &["kind::mxf4nvf4.block_scale.scale_vec::4X"]);
     compiled.expect(&["mxfp4_tcgen05", "CLUSTER=1,"], &["st.global.v4"]);
     compiled.expect(&["mxfp4_stage_fp4"], &["cvt.rn.satfinite.e2m1x2"]);
     compiled.expect(&["qr_update_tcgen05"], &["tcgen05.mma.cta_group::1.kind::f16"]);
@@ -140,8 +142,13 @@ fn sm_120a() {
     let entries = sample(&caps, &[profiles::h100(), profiles::a100()], is_fp4).unwrap();
     let Some(compiled) = Compiled::of(&caps, entries) else { return };
     for entry in ["mxfp4_fused", "mxfp4_streamed"] {
-        compiled.expect(&[entry, "FP4=1"], &["mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale"]);
+        compiled.expect(
+            &[entry, "FP4=1", "ENCODING=0"],
+            &["mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale"],
+        );
     }
+    compiled
+        .expect(&["mxfp4_streamed", "FP4=1", "ENCODING=1"], &["kind::mxf4nvf4.block_scale.scale_vec::4X"]);
     compiled.expect(&["mxfp4_fused", "FP4=1"], &["cvt.rn.satfinite.e2m1x2"]);
     compiled.expect_no_spill(is_fp4);
 }

@@ -202,6 +202,17 @@ fn large_layers_and_busy_experts_take_tcgen05_on_a_b200() {
 }
 
 #[test]
+fn blackwell_multiplies_nvfp4_by_nvfp4_in_fp4() {
+    let weights = Format::of(mxfp4::Encoding::Nvfp4, 4096, 4096, Layout::Prepacked).unwrap();
+    let problem = mxfp4::Problem::new(512..=512, weights)
+        .with_activations(mxfp4::Activations::Nvfp4(Default::default()));
+    for (caps, native) in [(profiles::b200(), "tcgen05-"), (profiles::rtx5090(), "fp4streamed-")] {
+        let first = mxfp4::candidates(&problem, 512, &caps)[0].to_string();
+        assert!(first.starts_with(native), "{first}");
+    }
+}
+
+#[test]
 fn blackwell_gets_its_own_instructions_on_every_ranking_shape_and_never_wgmma() {
     for (caps, native) in [(profiles::b200(), "mxfp4_tcgen05"), (profiles::rtx5090(), "FP4=1")] {
         let mut plans = Vec::new();

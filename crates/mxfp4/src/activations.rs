@@ -19,7 +19,7 @@ pub enum Activations {
     /// rows on Hopper; elsewhere, and in experts, the rounded values are multiplied in bf16.
     Fp8,
     /// It is bf16, and is quantised to NVFP4 under this *input scale*, for NVFP4 weights (W4A4). A measured one is a power
-    /// of two for each row. The rounded values are multiplied in bf16.
+    /// of two for each row. Blackwell multiplies dense layers in FP4; elsewhere the rounded values are multiplied in bf16.
     Nvfp4(TensorScale),
 }
 

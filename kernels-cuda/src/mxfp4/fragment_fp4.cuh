@@ -1,16 +1,14 @@
-// Activations as the B operand of `mma_fp4`, and the product of a step.
+// Activations as the B operand of `mma_fp4` or `mma_nvfp4`, and the product of a step.
 #pragma once
 
+#include "encoding.cuh"
+#include "fp4_step.cuh"
 #include "fragment.cuh"
 #include "narrow.cuh"
 
-// One step of eight rows: lane 4g + t has word t of each block of row g.
-struct Fragment {
-    uint4 codes[32];
-    u32 scales[8];
-};
+using Fragment = Fp4Fragment<BLOCK_SPANS>;
 
-// Turns elements of rows into their codes and their scale. The whole warp must call this.
+// Turns elements of rows into their MXFP4 codes and their scale. The whole warp must call this.
 template <bool ROUNDS, int COUNT>
 DEVICE void prepare(uint4 (&x)[COUNT], u32 scale_carry) {
     static_assert(ROUNDS, "FP4 fragments hold only quantised A");
@@ -25,8 +23,8 @@ DEVICE void prepare(uint4 (&x)[COUNT], u32 scale_carry) {
 DEVICE void put(Fragment* fragments, int place, uint4 x) {
     const u32 word = u32(place) / 32 % 4, row = u32(place) / 4 % 8;
     Fragment& to = fragments[u32(place) / 128];
-    reinterpret_cast<u32*>(&to.codes[4 * row + word])[own_block()] = x.x;
-    if (word == 0) reinterpret_cast<u8*>(&to.scales[row])[own_block()] = x.y;
+    to.code_word(row, own_block(), word) = x.x;
+    if (word == 0) scale_byte_of(to, row, own_block()) = x.y;
 }
 
 // Lane t of each four gives block t of a row, and gets word t of each block.
@@ -47,16 +45,25 @@ DEVICE uint4 across_blocks(uint4 x) {
 // Adds a step of one tile of weights, of which a lane has the `rows` and `scales` that weights.cuh describes.
 template <int COUNT>
 DEVICE void add_fp4_products(float (&sums)[COUNT][4], const uint4 (&rows)[2], u32 scales, const Fragment* a) {
-    const uint4 even = across_blocks(rows[0]), odd = across_blocks(rows[1]);
+    constexpr bool IN_NVFP4 = ENCODING == NVFP4;
+    const uint4 even = across_blocks(IN_NVFP4 ? with_signs_of(rows[0], scales) : rows[0]);
+    const uint4 odd = across_blocks(IN_NVFP4 ? with_signs_of(rows[1], scales >> 16) : rows[1]);
+    if (IN_NVFP4) scales &= ~TOP_BITS;
     const u32 first[4] = {even.x, odd.x, even.y, odd.y};
     const u32 second[4] = {even.z, odd.z, even.w, odd.w};
     // Lane t speaks for row t % 2, in blocks t and t ^ 1.
-    const u32 pair = __byte_perm(scales, __shfl_xor_sync(ALL_LANES, scales, 1), threadIdx.x % 2 ? 0x15 : 0x40);
+    const u32 bytes = IN_NVFP4 ? (threadIdx.x % 2 ? 0x3276 : 0x5410) : (threadIdx.x % 2 ? 0x15 : 0x40);
+    const u32 pair = __byte_perm(scales, __shfl_xor_sync(ALL_LANES, scales, 1), bytes);
 #pragma unroll
     for (int j = 0; j < COUNT; ++j) {
         const uint4 b = a[j].codes[threadIdx.x % 32];
-        const u32 b_scales = a[j].scales[threadIdx.x % 32 / 4];
-        mma_fp4<0>(sums[j], first, b.x, b.y, pair, b_scales);
-        mma_fp4<1>(sums[j], second, b.z, b.w, pair, b_scales);
+        const u32* b_scales = a[j].scales[threadIdx.x % 32 / 4];
+        if constexpr (IN_NVFP4) {
+            mma_nvfp4<0>(sums[j], first, b.x, b.y, pair, b_scales[0]);
+            mma_nvfp4<1>(sums[j], second, b.z, b.w, pair, b_scales[1]);
+        } else {
+            mma_fp4<0>(sums[j], first, b.x, b.y, pair, b_scales[0]);
+            mma_fp4<1>(sums[j], second, b.z, b.w, pair, b_scales[0]);
+        }
     }
 }

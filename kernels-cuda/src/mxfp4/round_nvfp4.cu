@@ -3,25 +3,14 @@
 // A given input scale is left to the epilogue. A measured one is a power of two for each row, and so is applied here.
 
 #include "arguments/round_nvfp4.cuh"
-
-constexpr int ENCODING = NVFP4;
-
-#include "block_max.cuh"
-#include "spans.cuh"
-
-// A row's largest magnitude lands between 2^10 and 2^11. The least biased exponent keeps every value a normal bf16.
-constexpr u32 LARGEST_LANDS_AT = 10, LEAST_EXPONENT = 11;
+#include "input_scale.cuh"
 
 extern "C" __global__ void __launch_bounds__(256) mxfp4_round_nvfp4(const Arguments args) {
     grid_dependency_wait();
     launch_dependents();
     if (folded_block() >= args.rows) return;
     const i64 spans = BLOCK_SPANS * args.k_blocks, first = folded_block() * spans;
-    u32 own = 0;
-    for (i64 at = threadIdx.x; at < spans && !args.given; at += blockDim.x)
-        own = max(own, Span::load<BF16>(args.values.get(), first + at).largest_if_finite());
-    const u32 exponent = max(block_max(own) >> 23, LEAST_EXPONENT + LARGEST_LANDS_AT) - LARGEST_LANDS_AT;
-    const float input_scale = __uint_as_float(args.given ? u32(args.given) : exponent << 23);
+    const float input_scale = input_scale_of(args.values.get(), first, spans, args.given);
     for (i64 at = threadIdx.x; at < spans; at += blockDim.x) {
         const Span span = Span::load<BF16>(args.values.get(), first + at);
         const u32 scale = Encoding::scale_for(span.largest(), 0, input_scale);

@@ -2,6 +2,7 @@
 // reach only outputs that are dropped.
 
 #include "arguments/stage_fp4.cuh"
+#include "fp4_step.cuh"
 #include "narrow.cuh"
 
 extern "C" __global__ void __launch_bounds__(128) mxfp4_stage_fp4(const Arguments args) {
@@ -19,8 +20,8 @@ extern "C" __global__ void __launch_bounds__(128) mxfp4_stage_fp4(const Argument
         peak = max_bf16(peak, peaks_of(x[v]));
     }
     const u32 scale = scale_of(max_bf16(peak, peak >> 16), args.scale_carry);
-    Fp4Step<ROWS>& step = args.staged.get()[i64(row / ROWS) * steps + g / STEP_BLOCKS];
+    auto& step = reinterpret_cast<Fp4Step<ROWS, 1>*>(args.staged.get())[i64(row / ROWS) * steps + g / STEP_BLOCKS];
     step.block(row % ROWS, g % STEP_BLOCKS) =
         make_uint4(codes_of(x[0], scale), codes_of(x[1], scale), codes_of(x[2], scale), codes_of(x[3], scale));
-    reinterpret_cast<u8*>(&step.scales_of(row % ROWS))[g % STEP_BLOCKS] = scale;
+    scale_byte_of(step, row % ROWS, g % STEP_BLOCKS) = scale;
 }

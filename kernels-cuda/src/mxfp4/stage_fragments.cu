@@ -2,6 +2,7 @@
 
 #include "arguments/stage_fragments.cuh"
 #if FP4
+constexpr int ENCODING = MXFP4;
 #include "fragment_fp4.cuh"
 #else
 #include "fragment_bf16.cuh"

@@ -1,4 +1,4 @@
-// C = A B^T for many rows of A, which stage_fragments.cu has already turned into fragments.
+// C = A B^T for many rows of A, which stage_fragments.cu or stage_nvfp4.cu has already turned into fragments.
 //
 // In each round the warps along K take one step each. Fragments pass through a pipeline of STAGES rounds
 // in shared memory, and weights through registers, one round ahead.
@@ -10,6 +10,19 @@
 #include "fragment_bf16.cuh"
 #endif
 #include "tile.cuh"
+
+// In native NVFP4 the sums still lack the input scale of each row of A. Those follow the fragments.
+DEVICE void apply_input_scales(Tile& tile, const Arguments& args) {
+    const Fragment* end = reinterpret_cast<const Fragment*>(args.a.get()) + i64(gridDim.y) * tile.all_steps * M_TILES;
+    const float2* own = reinterpret_cast<const float2*>(end) + tile.first_m / 2 + tile.lane % 4;
+#pragma unroll
+    for (int j = 0; j < M_TILES; ++j) {
+        const float2 scales = own[4 * j];
+#pragma unroll
+        for (int at = 0; at < 4 * N_TILES; ++at)
+            tile.sums[at / 4][j][at % 4] *= at % 2 ? scales.y : scales.x;
+    }
+}
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_streamed(const __grid_constant__ Arguments args) {
     constexpr int STEP_VECTORS = M_TILES * sizeof(Fragment) / sizeof(uint4);
@@ -46,5 +59,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_streamed(const __
         const uint4* fragments = stages + round % STAGES * round_vectors + tile.k_warp * STEP_VECTORS;
         if (round < tile.rounds) tile.multiply(current, reinterpret_cast<const Fragment*>(fragments), [] {});
     }
+    if constexpr (FP4 && Encoding::HAS_TENSOR_SCALES) apply_input_scales(tile, args);
     tile.finish();
 }

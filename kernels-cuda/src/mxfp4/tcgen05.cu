@@ -1,4 +1,4 @@
-// C = A B^T on the B200's FP4 tensor cores, from staged A and weights in layout LAYOUT.
+// C = A B^T on the B200's FP4 tensor cores, from staged A and weights in layout LAYOUT, both in ENCODING.
 //
 // A block multiplies 128 rows of the weights, which take the long side of the product, by ROWS rows of A. The CLUSTER
 // blocks of a cluster split K. A turn of the pipeline is a step of K: TMA brings both operands' codes and
@@ -9,29 +9,38 @@
 #include "arguments/tcgen05.cuh"
 #include "activations.cuh"
 #include "column_stores.cuh"
+#include "encoding.cuh"
+#include "fp4_step.cuh"
 #include "layouts.cuh"
 #include "../blackwell.cuh"
 #include "../tcgen05_pipeline.cuh"
 
-constexpr int SCALE_COLUMNS = 4 * (1 + Fp4Step<ROWS>::SCALE_TILES);
+constexpr bool IN_NVFP4 = ENCODING == NVFP4;
+using WeightsStep = Fp4Step<WORKERS, BLOCK_SPANS>;
+using ActivationsStep = Fp4Step<ROWS, BLOCK_SPANS>;
+// What one word of scales for each row of both operands takes. A step has BLOCK_SPANS of those.
+constexpr int SCALE_COLUMNS = 4 * (1 + ActivationsStep::SCALE_TILES);
 
 struct Shared {
-    Fp4Step<WORKERS> weights[STAGES];
-    Fp4Step<ROWS> activations[STAGES];
+    WeightsStep weights[STAGES];
+    ActivationsStep activations[STAGES];
 #if CLUSTER > 1
     float4 partial_sums[(ROWS / 4 + CLUSTER - 1) / CLUSTER][CLUSTER]
                        [WORKERS];  // sums are dealt out four rows of C at a time
 #endif
     Signals signals;
+    // In NVFP4: each stage's codes have come, and the input scale of each row of A.
+    u64 landed[STAGES];
+    float input_scales[ROWS];
 };
 
-static_assert(sizeof(Shared) == SHARED_BYTES && ROWS + STAGES * SCALE_COLUMNS <= COLUMNS,
+static_assert(sizeof(Shared) == SHARED_BYTES && ROWS + STAGES * BLOCK_SPANS * SCALE_COLUMNS <= COLUMNS,
               "the planner's sizes are out of date");
 
 struct TileProduct {
     const Arguments& args;
     Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
-    const u8* const scales = args.scales.get();
+    const BlockScales* const scales = reinterpret_cast<const BlockScales*>(args.scales.get());
     u16* const c = args.c.get();
     const Tcgen05Pipeline pipeline{shared.signals};
     const int rank = blockIdx.x % CLUSTER, tile = blockIdx.x / CLUSTER;
@@ -42,36 +51,60 @@ struct TileProduct {
     // A worker's row of the weights.
     const i64 n = i64(tile) * WORKERS + (LAYOUT == PREPACKED ? prepacked_row(threadIdx.x) : threadIdx.x);
 
+    DEVICE void start_nvfp4() const {
+        if (threadIdx.x < STAGES) mbarrier_init(&shared.landed[threadIdx.x]);
+        for (int row = threadIdx.x; row < ROWS && first_m + row < args.m; row += PIPELINE_THREADS)
+            shared.input_scales[row] = args.input_scales.get()[first_m + row];
+        fence_async_proxy();
+        __syncthreads();
+    }
+
+    DEVICE void await_codes(u32 step) const { mbarrier_wait(&shared.landed[step % STAGES], step / STAGES % 2); }
+
     DEVICE void produce() const {
-        const Fp4Step<ROWS>* staged = args.staged.get() + i64(blockIdx.y) * all_steps + first_step;
+        constexpr u32 CODES_BYTES = sizeof(shared.weights[0].codes);
+        const ActivationsStep* staged =
+            reinterpret_cast<const ActivationsStep*>(args.staged.get()) + i64(blockIdx.y) * all_steps + first_step;
         for (u32 step = 0; step < steps; ++step) {
-            u64* mbarrier = pipeline.feed(step, sizeof(shared.weights[0].codes) + sizeof(Fp4Step<ROWS>));
+            u64* filled = pipeline.feed(step, sizeof(ActivationsStep) + (IN_NVFP4 ? 0 : CODES_BYTES));
+            u64* landed = IN_NVFP4 ? &shared.landed[step % STAGES] : filled;
+            if (IN_NVFP4) mbarrier_expect_bytes(landed, CODES_BYTES);
             const int along = 64 * (first_step + step);
             if (LAYOUT == PREPACKED)
-                tma_copy_tile(shared.weights[step % STAGES].codes, args.codes, 0, along, 2 * tile, mbarrier);
+                tma_copy_tile(shared.weights[step % STAGES].codes, args.codes, 0, along, 2 * tile, landed);
             else
-                tma_copy_tile(shared.weights[step % STAGES].codes, args.codes, along, WORKERS * tile, 0, mbarrier);
-            tma_copy(&shared.activations[step % STAGES], staged + step, sizeof(Fp4Step<ROWS>), mbarrier);
+                tma_copy_tile(shared.weights[step % STAGES].codes, args.codes, along, WORKERS * tile, 0, landed);
+            tma_copy(&shared.activations[step % STAGES], staged + step, sizeof(ActivationsStep), filled);
         }
     }
 
     DEVICE void issue() const {
-        for (u32 step = 0; step < steps; ++step)
+        for (u32 step = 0; step < steps; ++step) {
+            if (IN_NVFP4) await_codes(step);
             pipeline.multiply(step, [&] {
-                const auto& weights = shared.weights[step % STAGES];
-                const auto& activations = shared.activations[step % STAGES];
-                const u32 at = pipeline.columns + ROWS + step % STAGES * SCALE_COLUMNS;
-                tmem_copy_scales(at, operand(weights.scales, 0, 128));
-#pragma unroll
-                for (int i = 0; i < Fp4Step<ROWS>::SCALE_TILES; ++i)
-                    tmem_copy_scales(at + 4 + 4 * i, operand(activations.scales[i], 0, 128));
+                const WeightsStep& weights = shared.weights[step % STAGES];
+                const ActivationsStep& activations = shared.activations[step % STAGES];
 #pragma unroll
                 for (int half = 0; half < 2; ++half) {
-                    tcgen05_mma_fp4(pipeline.columns, swizzled_lines(&weights.codes[0][2 * half]),
-                                    swizzled_lines(&activations.codes[0][2 * half]), fp4_instruction(ROWS, half), at,
-                                    at + 4, step + half > 0);
+                    // In MXFP4, one word has the scales of both halves.
+                    const int word = half * BLOCK_SPANS / 2;
+                    const u32 at = pipeline.columns + ROWS + (step % STAGES * BLOCK_SPANS + word) * SCALE_COLUMNS;
+                    if (half < BLOCK_SPANS) {
+                        tmem_copy_scales(at, operand(weights.scales[word], 0, 128));
+#pragma unroll
+                        for (int i = 0; i < ActivationsStep::SCALE_TILES; ++i)
+                            tmem_copy_scales(at + 4 + 4 * i, operand(activations.scales[word][i], 0, 128));
+                    }
+                    const u64 left = swizzled_lines(&weights.codes[0][2 * half]);
+                    const u64 right = swizzled_lines(&activations.codes[0][2 * half]);
+                    const bool adds = step + half > 0;
+                    if (IN_NVFP4)
+                        tcgen05_mma_nvfp4(pipeline.columns, left, right, nvfp4_instruction(ROWS), at, at + 4, adds);
+                    else
+                        tcgen05_mma_fp4(pipeline.columns, left, right, mxfp4_instruction(ROWS, half), at, at + 4, adds);
                 }
             });
+        }
     }
 
     // Padding is never read, since it may be NaN.
@@ -81,8 +114,23 @@ struct TileProduct {
             const i64 g = i64(first_step + step) * STEP_BLOCKS + i;
             bytes[i] = step < steps && g < args.k_blocks && n < args.n
                            ? scales[scale_index(LAYOUT, n, g, args.k_blocks)]
-                           : UNIT_SCALE;
+                           : Encoding::UNIT;
         }
+    }
+
+    DEVICE void put_scales(const u32 (&of)[STEP_BLOCKS], u32 step, WeightsStep& to) const {
+        if constexpr (!IN_NVFP4) {
+            to.scale_word(threadIdx.x, 0) = of[0] | of[1] << 8 | of[2] << 16 | of[3] << 24;
+            return;
+        }
+#pragma unroll
+        for (int word = 0; word < BLOCK_SPANS; ++word)
+            to.scale_word(threadIdx.x, word) = (of[2 * word] | of[2 * word + 1] << 16) & ~TOP_BITS;
+        if (__builtin_expect(((of[0] | of[1] | of[2] | of[3]) & TOP_BITS) == 0, 1)) return;
+        await_codes(step);
+#pragma unroll
+        for (int g = 0; g < STEP_BLOCKS; ++g)
+            to.block(threadIdx.x, g) = with_signs_of(to.block(threadIdx.x, g), of[g]);
     }
 
     DEVICE void work() const {
@@ -94,8 +142,7 @@ struct TileProduct {
 #pragma unroll
             for (int stage = 0; stage < STAGES && first + stage < steps; ++stage) {
                 pipeline.await_room(first + stage);
-                shared.weights[stage].scales_of(threadIdx.x) =
-                    ahead[stage][0] | ahead[stage][1] << 8 | ahead[stage][2] << 16 | ahead[stage][3] << 24;
+                put_scales(ahead[stage], first + stage, shared.weights[stage]);
                 pipeline.hand_over(first + stage);
                 load_scales(ahead[stage], first + stage + STAGES);
             }
@@ -104,7 +151,21 @@ struct TileProduct {
         deliver();
     }
 
-    DEVICE float bias() const { return BIASED && n < args.n ? widen_16<BF16>(args.bias.get()[n]) : 0; }
+    // What turns a sum of a worker's column into an output.
+    struct Epilogue {
+        const float* input_scales;
+        float tensor_scale, bias;
+
+        DEVICE float operator()(int row, float sum) const {
+            return IN_NVFP4 ? fmaf(sum * input_scales[row], tensor_scale, bias) : BIASED ? sum + bias : sum;
+        }
+    };
+
+    DEVICE Epilogue load_epilogue() const {
+        const i64 inside = min(n, args.n - 1);
+        return {shared.input_scales, IN_NVFP4 ? args.tensor_scales.get()[inside] : 1,
+                BIASED ? widen_16<BF16>(args.bias.get()[inside]) : 0};
+    }
 
 #if CLUSTER > 1
     // Sends each piece, which is four rows of C, to the block that adds it up.
@@ -122,13 +183,13 @@ struct TileProduct {
         }
     }
 
-    DEVICE void store(int piece, float4 sums) const {
-        const float added = bias();
-        if (BIASED) sums = plus(sums, make_float4(added, added, added, added));
-        const u32 pairs[2] = {pack_bf16(sums.x, sums.y), pack_bf16(sums.z, sums.w)};
+    DEVICE void store(int piece, float4 sums, const Epilogue& epilogue) const {
+        const int row = 4 * piece;
+        const u32 pairs[2] = {pack_bf16(epilogue(row, sums.x), epilogue(row + 1, sums.y)),
+                              pack_bf16(epilogue(row + 2, sums.z), epilogue(row + 3, sums.w))};
 #pragma unroll
         for (int e = 0; e < 4; ++e) {
-            const i64 m = first_m + 4 * piece + e;
+            const i64 m = first_m + row + e;
             if (m < args.m && n < args.n) c[m * args.n + n] = pairs[e / 2] >> e % 2 * 16;
         }
     }
@@ -136,6 +197,7 @@ struct TileProduct {
     // Adds up this block's pieces, in the order of K.
     DEVICE void finish() const {
         const int owned = (ROWS / 4 - rank + CLUSTER - 1) / CLUSTER;
+        const Epilogue epilogue = load_epilogue();
         if (threadIdx.x == 0)
             mbarrier_expect_bytes(shared.signals.cluster_mbarriers, owned * sizeof(shared.partial_sums[0]));
         mbarrier_wait(shared.signals.cluster_mbarriers, 0);
@@ -144,7 +206,7 @@ struct TileProduct {
 #pragma unroll
             for (int peer = 1; peer < CLUSTER; ++peer)
                 sums = plus(sums, shared.partial_sums[i][peer][threadIdx.x]);
-            store(i * CLUSTER + rank, sums);
+            store(i * CLUSTER + rank, sums, epilogue);
         }
         leave_cluster();
     }
@@ -152,13 +214,13 @@ struct TileProduct {
     DEVICE void deliver() const {
         // The stages are done with.
         const ColumnStores stores{c, args.m, args.n, n, reinterpret_cast<Transposed*>(shared.weights)[pipeline.warp]};
-        const float added = bias();
+        const Epilogue epilogue = load_epilogue();
         for (int row = 0; row < ROWS; row += 8) {
             float x[8];
             pipeline.read(x, row);
 #pragma unroll
-            for (int e = 0; BIASED && e < 8; ++e)
-                x[e] += added;
+            for (int e = 0; e < 8; ++e)
+                x[e] = epilogue(row + e, x[e]);
             stores.store(first_m + row, x);
         }
     }
@@ -172,6 +234,7 @@ extern "C" __global__ void __launch_bounds__(PIPELINE_THREADS) mxfp4_tcgen05(con
     grid_dependency_wait();
     // Only now that this block has its columns, or the next launch could take them and wait for this one.
     launch_dependents();
+    if (IN_NVFP4) product.start_nvfp4();
     product.pipeline.run([&] { product.work(); }, [&] { product.produce(); }, [&] { product.issue(); });
     product.finish();
 }

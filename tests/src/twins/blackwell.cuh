@@ -62,15 +62,26 @@ DEVICE void doubled(signed char* to, u32 codes) {
     for (int j = 0; j < 8; ++j, codes >>= 4) to[j] = int(0xc8643210u >> 4 * (codes & 7) & 15) * (codes & 8 ? -1 : 1);
 }
 
-// Of two blocks.
-DEVICE double scaled_product(const signed char* a, const signed char* b, u32 a_scale, u32 b_scale) {
-    int sum = 0;
+// A scale byte: UE4M3 in NVFP4, and otherwise UE8M0. The manual gives the first no meaning with its top bit set.
+DEVICE double scale_of(u32 byte, bool nvfp4) {
+    auto power = [](int exponent) { return __longlong_as_double(i64(1023 + exponent) << 52); };
+    if (byte >= (nvfp4 ? 127 : 255)) return __longlong_as_double(-1);
+    return !nvfp4 ? power(int(byte) - 127) : byte < 8 ? byte * power(-9) : (8 + byte % 8) * power(int(byte / 8) - 10);
+}
+
+// Of 64 doubled codes each, whose scales are the low bytes of two words.
+DEVICE double scaled_product(const signed char* a, const signed char* b, u32 a_scales, u32 b_scales, bool nvfp4) {
+    double total = 0;
+    for (int first = 0, span = nvfp4 ? 16 : 32; first < 64; first += span, a_scales >>= 8, b_scales >>= 8) {
+        int sum = 0;
 #ifdef SOFTWARE_MODEL
-    for (int k = 0; k < 32; ++k) sum += a[k] * b[k];
+        for (int k = first; k < first + span; ++k) sum += a[k] * b[k];
 #else
-    for (int k = 0; k < 8; ++k) sum = __dp4a(reinterpret_cast<const int*>(a)[k], reinterpret_cast<const int*>(b)[k], sum);
+        for (int k = first / 4; k < (first + span) / 4; ++k) sum = __dp4a(reinterpret_cast<const int*>(a)[k], reinterpret_cast<const int*>(b)[k], sum);
 #endif
-    return sum * __longlong_as_double(a_scale == 255 || b_scale == 255 ? -1 : i64(1023 + a_scale + b_scale - 256) << 52);
+        total += 0.25 * sum * scale_of(a_scales & 255, nvfp4) * scale_of(b_scales & 255, nvfp4);
+    }
+    return total;
 }
 
 // Tensor cores may not round their sums to nearest.
@@ -131,7 +142,7 @@ DEVICE u32 pack_fp4(float first, float second) {
 }
 
 // Inlined at each of its many calls, it would take minutes to compile.
-__device__ __attribute__((noinline)) void mma_fp4_selecting(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scales, u32 b_scales, int a_thread, int b_byte) {
+__device__ __attribute__((noinline)) void mma_fp4_selecting(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scales, u32 b_scales, int a_thread, int b_byte, bool nvfp4) {
     struct Lane { u32 a[4], b[2], a_scales, b_scales; } lanes[32];
     const Lane own = {{a[0], a[1], a[2], a[3]}, {b0, b1}, a_scales, b_scales};
 #ifdef SOFTWARE_MODEL
@@ -144,19 +155,20 @@ __device__ __attribute__((noinline)) void mma_fp4_selecting(float (&d)[4], const
 #pragma unroll 1
     for (int i = 0; i < 4; ++i) {
         const Lane *row = lanes + threadIdx.x % 32 / 4 * 4, *column = lanes + 4 * (threadIdx.x % 4 * 2 + i % 2);
-        double sum = d[i];
-        for (int block = 0; block < 2; ++block) {
-            alignas(16) signed char left[32], right[32];
-            for (int t = 0; t < 4; ++t) twin::doubled(left + 8 * t, row[t].a[2 * block + i / 2]), twin::doubled(right + 8 * t, column[t].b[block]);
-            sum += twin::scaled_product(left, right, row[2 * a_thread + i / 2].a_scales >> 8 * block & 255, column[0].b_scales >> 8 * (b_byte + block) & 255);
-        }
-        d[i] = twin::truncated(sum);
+        alignas(16) signed char left[64], right[64];
+        for (int at = 0; at < 8; ++at) twin::doubled(left + 8 * at, row[at % 4].a[at / 4 * 2 + i / 2]), twin::doubled(right + 8 * at, column[at % 4].b[at / 4]);
+        d[i] = twin::truncated(d[i] + twin::scaled_product(left, right, row[2 * a_thread + i / 2].a_scales, column[0].b_scales >> 8 * b_byte, nvfp4));
     }
 }
 
 template <int HALF>
 DEVICE void mma_fp4(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scales, u32 b_scales) {
-    mma_fp4_selecting(d, a, b0, b1, a_scales, b_scales, HALF, 2 * HALF);
+    mma_fp4_selecting(d, a, b0, b1, a_scales, b_scales, HALF, 2 * HALF, false);
+}
+
+template <int HALF>
+DEVICE void mma_nvfp4(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_scales, u32 b_scales) {
+    mma_fp4_selecting(d, a, b0, b1, a_scales, b_scales, HALF, 0, true);
 }
 
 // The columns start poisoned.
@@ -200,12 +212,12 @@ DEVICE void tmem_copy_scales(u32 address, u64 rows) {
     for (u32 at = 0; at < 128 * 4; ++at) twin::word(address, at / 4, at % 4) = *reinterpret_cast<const u32*>(from.k_major(at / 4 % 32, at % 4 * 4));
 }
 
-DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
+__device__ __attribute__((noinline)) void tcgen05_mma_scaled(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds, bool nvfp4) {
     using namespace twin;
     const u32 n = columns_of(instruction, d, 8), a_id = field(instruction, 29, 30), b_id = field(instruction, 4, 5);
-    // Dense, E2M1 by E2M1, not transposed, UE8M0 scales and K = 64.
+    // Dense, E2M1 by E2M1, not transposed, the encoding's own scales and K = 64. Four scales to a row leave no choice of bytes.
     demand(field(instruction, 0, 3) == 0 && field(instruction, 6, 9) == 2 && field(instruction, 10, 12) == 1);
-    demand(field(instruction, 15, 16) == 0 && field(instruction, 23, 23) == 1 && instruction >> 31 == 0 && (a_id | b_id) % 2 == 0);
+    demand(field(instruction, 15, 16) == 0 && field(instruction, 23, 23) == !nvfp4 && instruction >> 31 == 0 && (a_id | b_id) % (nvfp4 ? 4 : 2) == 0);
     demand_held(a_scales, 128, 4), demand_held(b_scales, 128, (n + 31) / 32);
     auto decode = [](signed char* to, const Operand& operand, u32 row) {
         for (int i = 0; i < 8; ++i) doubled(to + 8 * i, *reinterpret_cast<const u32*>(operand.k_major(row, 4 * i)));
@@ -216,12 +228,14 @@ DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, 
         decode(right, Operand(b), column);
         for (u32 row = 0; row < 128; ++row) {
             // Each group of 32 lanes has a copy of all the scales.
-            const u32 a_pair = word(a_scales, row, row / 32) >> 8 * a_id, b_pair = word(b_scales, row / 32 * 32 + column % 32, column / 32) >> 8 * b_id;
-            const double first = scaled_product(left[row], right, a_pair & 255, b_pair & 255);
-            accumulate(d, row, column, first + scaled_product(left[row] + 32, right + 32, a_pair >> 8 & 255, b_pair >> 8 & 255), instruction, adds);
+            const u32 a_bytes = word(a_scales, row, row / 32) >> 8 * a_id, b_bytes = word(b_scales, row / 32 * 32 + column % 32, column / 32) >> 8 * b_id;
+            accumulate(d, row, column, scaled_product(left[row], right, a_bytes, b_bytes, nvfp4), instruction, adds);
         }
     }
 }
+
+DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) { tcgen05_mma_scaled(d, a, b, instruction, a_scales, b_scales, adds, false); }
+DEVICE void tcgen05_mma_nvfp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) { tcgen05_mma_scaled(d, a, b, instruction, a_scales, b_scales, adds, true); }
 
 DEVICE void tcgen05_mma_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
     twin::multiply_16(d, [&](u32 row, u32 k) { return twin::Operand(a).element(row, k, twin::field(instruction, 15, 15)); }, b, instruction, adds);

@@ -62,7 +62,7 @@ gpu_core::kernel! {
         consumer_registers: usize = 232,
     }
     entry: "mxfp4_direct",
-    sources: [cuda::source("mxfp4/direct.cu").with_types("mxfp4/direct_operands.cuh")],
+    sources: [cuda::source("mxfp4/direct.cu").with_types("mxfp4/tensor_map.cuh")],
     arguments: DirectArguments,
 }
 

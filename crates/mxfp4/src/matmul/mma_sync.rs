@@ -1,7 +1,8 @@
 //! The `mma.sync` family: weights are widened to the type of A in registers.
 //!
 //! The *fused* kernel quantises A itself and keeps it in shared memory. The *streamed* kernel reads A from scratch,
-//! where a launch before it has staged it. On sm_120a each has an FP4 form for W4A4, which widens nothing.
+//! where a launch before it has staged it. On sm_120a each has an FP4 form for W4A4, which widens nothing;
+//! only the streamed one takes NVFP4, whose input scale needs a pass over each row.
 
 use std::fmt;
 
@@ -10,17 +11,21 @@ use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, pieces};
 use kernwright_kernels_cuda as cuda;
 use kernwright_tuning::Family;
 
+use super::nvfp4_staging::{self, StageNvfp4, Staged};
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
 use super::tiling::{
     BASE_REGISTERS, Counts, Load, RESERVED_SHARED_BYTES, TILE_M, Tiling, WARP, tile_step_bytes,
 };
 use crate::Format;
+use crate::format::STEP_BLOCKS;
 use crate::kernels::{KernelEncoding, KernelLayout, Type, multiprocessors};
 
-// These mirror kernels-cuda/src/mxfp4/fragment_bf16.cuh, fragment_fp4.cuh and stage_fragments.cu.
+// These mirror kernels-cuda/src/mxfp4/fragment_bf16.cuh, fp4_step.cuh and stage_fragments.cu.
 const FRAGMENT_BYTES: usize = 2048;
-const FP4_FRAGMENT_BYTES: usize = 544;
+const FP4_FRAGMENT_CODES_BYTES: usize = 512;
+/// In NVFP4 the epilogue undoes this share, which widened weights have and FP4 products lack.
+const WIDENED_SHARE: f32 = 1.0 / 128.0;
 /// Half a warp stages one step of so many rows.
 const STAGED_ROWS: usize = 4;
 const STAGING_WARPS: usize = 4;
@@ -119,6 +124,7 @@ gpu_core::kernel! {
     entry: "mxfp4_stage_fragments",
     sources: [cuda::source("mxfp4/stage_fragments.cu")],
     arguments: StageArguments,
+    enums: [KernelEncoding],
 }
 
 #[derive(Clone, Copy)]
@@ -183,14 +189,15 @@ impl MmaSync {
         }
     }
 
-    fn fragment_bytes(self) -> usize {
-        if self.fp4 { FP4_FRAGMENT_BYTES } else { FRAGMENT_BYTES }
+    fn fragment_bytes(self, weights: Format) -> usize {
+        let scales_bytes = TILE_M * STEP_BLOCKS * weights.encoding().block_spans();
+        if self.fp4 { FP4_FRAGMENT_CODES_BYTES + scales_bytes } else { FRAGMENT_BYTES }
     }
 
     /// The shared memory that holds A.
     fn a_bytes(self, weights: Format) -> usize {
         let steps = if self.fused { self.tiling.split_steps(weights) } else { STAGES * self.tiling.k_warps };
-        steps * self.tiling.m_tiles * self.fragment_bytes()
+        steps * self.tiling.m_tiles * self.fragment_bytes(weights)
     }
 
     fn shared_bytes(self, weights: Format) -> usize {
@@ -253,7 +260,7 @@ impl Family<Product> for MmaSync {
     }
 
     fn kernels() -> Vec<&'static Declaration> {
-        vec![Fused::DECLARATION, Streamed::DECLARATION, StageFragments::DECLARATION]
+        vec![Fused::DECLARATION, Streamed::DECLARATION, StageFragments::DECLARATION, nvfp4_staging::KERNEL]
     }
 
     fn kind(&self, _: &Product, _: &Capabilities) -> &'static str {
@@ -261,8 +268,9 @@ impl Family<Product> for MmaSync {
     }
 
     fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
+        let is_in_fp4 = product.is_all_mxfp4() || (product.is_all_nvfp4() && !self.fused);
         caps.has(MatrixUnit::MmaSync)
-            && (!self.fp4 || caps.has(MatrixUnit::BlockScaledMma) && product.is_all_mxfp4())
+            && (!self.fp4 || caps.has(MatrixUnit::BlockScaledMma) && is_in_fp4)
             && self.tiling.fits(product.weights, caps)
             && self.shared_bytes(product.weights) <= caps.limits.shared_bytes as usize
     }
@@ -307,13 +315,15 @@ impl Family<Product> for MmaSync {
             crowding * (issue.powi(3) + latency.powi(3)).cbrt().hypot(memory)
                 + clusters
                 + launches
-                + product.rounding_microseconds(),
+                + if fp4 { 0.0 } else { product.rounding_microseconds() },
         )
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
         let (Product { weights, activations, .. }, tiling) = (*product, self.tiling);
-        let (mut planner, multiply) = (Planner::new(product, caps), self.kernel(product, caps));
+        let mut planner =
+            if self.fp4 { Planner::for_fp4(product, caps) } else { Planner::new(product, caps) };
+        let (multiply, is_native_nvfp4) = (self.kernel(product, caps), self.fp4 && product.is_all_nvfp4());
         let (k_blocks, scale_carry) = (weights.blocks(), activations.scale_carry());
         let block_fragments = weights.steps() * tiling.m_tiles;
         let most_blocks =
@@ -321,10 +331,25 @@ impl Family<Product> for MmaSync {
         for rows in pieces(0..product.m, most_blocks * tiling.rows()) {
             let m = rows.len();
             let (grid, mut a, mut scratch) = (tiling.grid(weights, m), planner.a(&rows), planner.scratch);
-            if !self.fused {
-                let fragments =
-                    scratch.take(&mut planner.plan, grid[1] * block_fragments * self.fragment_bytes());
-
+            let fragments_bytes = grid[1] * block_fragments * self.fragment_bytes(weights);
+            if is_native_nvfp4 {
+                // The input scales follow the fragments.
+                let scales_bytes = grid[1] * tiling.rows() * size_of::<f32>();
+                a = scratch.take(&mut planner.plan, fragments_bytes + scales_bytes);
+                let part = |start: usize, bytes: usize| a.slot.region(a.offset + start as u64, bytes as u64);
+                let to = Staged {
+                    codes_and_scales: part(0, fragments_bytes),
+                    input_scales: part(fragments_bytes, scales_bytes),
+                };
+                StageNvfp4 { rows: tiling.rows(), for_mma_sync: true }.launch(
+                    &mut planner,
+                    product,
+                    caps,
+                    &rows,
+                    to,
+                );
+            } else if !self.fused {
+                let fragments = scratch.take(&mut planner.plan, fragments_bytes);
                 let stage = StageFragments { fp4: self.fp4, quantized: activations.is_quantized() }.on(caps);
                 let arguments =
                     StageArguments { a, fragments, m, k_blocks, m_tiles: tiling.m_tiles, scale_carry };
@@ -338,7 +363,11 @@ impl Family<Product> for MmaSync {
                 codes: planner.weights.codes,
                 scales: planner.weights.scales,
                 tensor_scales: planner.weights.tensor_scales,
-                input_scale: activations.input_scale(),
+                input_scale: if is_native_nvfp4 {
+                    WIDENED_SHARE.to_bits()
+                } else {
+                    activations.input_scale()
+                },
                 bias: planner.bias,
                 c: planner.c(&rows),
                 m,

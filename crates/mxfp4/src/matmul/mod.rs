@@ -8,6 +8,7 @@ mod direct;
 mod fp8;
 mod mfma;
 mod mma_sync;
+mod nvfp4_staging;
 pub(crate) mod pipeline;
 mod planner;
 mod portable;

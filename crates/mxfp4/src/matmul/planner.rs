@@ -7,7 +7,7 @@ use gpu_core::{Capabilities, Plan, Region, Result, Scratch, SlotId};
 use super::problem::Product;
 use crate::codec::launches::{Pair, converted};
 use crate::kernels::{Encoded, VALUE_BYTES, VECTOR, items, present, rows_of};
-use crate::{BLOCK, Format, Layout, ScaleRule, rounding};
+use crate::{Activations, BLOCK, Format, Layout, ScaleRule, rounding};
 
 /// The most scratch that staged A takes in one launch, on a GPU that has no limit on a region's size.
 pub(super) const MOST_STAGED_BYTES: usize = 1 << 30;
@@ -33,6 +33,11 @@ impl<'a> Planner<'a> {
         let (how, a) = ((product.activations, product.weights), (planner.a, product.m));
         planner.a = rounding::launch(&mut planner.plan, caps, &mut planner.scratch, how, a);
         planner
+    }
+
+    /// For a family that quantises A itself. It is as [`new`](Self::new), but A is only padded.
+    pub(super) fn for_fp4(product: &Product, caps: &'a Capabilities) -> Self {
+        Self::new(&Product { activations: Activations::Bf16, ..*product }, caps)
     }
 
     /// With no launch yet.

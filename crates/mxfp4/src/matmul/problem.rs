@@ -100,6 +100,11 @@ impl Product {
     pub(super) fn is_all_mxfp4(&self) -> bool {
         self.is_in_mxfp4() && self.activations.is_quantized()
     }
+
+    /// Whether both are NVFP4, as Blackwell's take them too.
+    pub(super) fn is_all_nvfp4(&self) -> bool {
+        matches!(self.activations, Activations::Nvfp4(_))
+    }
 }
 
 impl fmt::Display for Product {

@@ -1,4 +1,4 @@
-//! The B200's family: a launch quantises A into scratch, and the next multiplies FP4 by FP4 with tcgen05. Weights in
+//! The B200's family for W4A4: a launch quantises A into scratch, and the next multiplies FP4 by FP4 with tcgen05. Weights in
 //! aiter's layout are prepacked into scratch first.
 
 use std::fmt;
@@ -8,12 +8,13 @@ use gpu_core::{Capabilities, ElementType, MatrixUnit, Plan, Region, Result, Tens
 use kernwright_kernels_cuda as cuda;
 use kernwright_tuning::Family;
 
+use super::nvfp4_staging::{self, StageNvfp4, Staged};
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
 use crate::codec::launches::ConvertKernel;
 use crate::format::STEP_BLOCKS;
-use crate::kernels::{KernelLayout, multiprocessors};
-use crate::{Format, Layout};
+use crate::kernels::{KernelEncoding, KernelLayout, multiprocessors};
+use crate::{Encoding, Format, Layout};
 
 // These mirror kernels-cuda/src/tcgen05_pipeline.cuh and mxfp4/tcgen05.cu.
 /// A block's rows of the weights, and its worker threads.
@@ -21,7 +22,7 @@ const SIDE: usize = 128;
 const THREADS: usize = SIDE + 64;
 /// The codes of one step of a row.
 const LINE_BYTES: usize = 64;
-/// The columns of tensor memory that the scales of a step of 128 rows take.
+/// The columns of tensor memory that the scales of a step of 128 rows take, for each span of a block.
 const SCALE_COLUMNS: usize = 4;
 const STAGING_THREADS: usize = 128;
 
@@ -29,7 +30,7 @@ gpu_core::arguments! {
     struct StageArguments {
         a: Region as { cuda: "const uint4" },
         /// By a block's rows of A, and then by step.
-        staged: Region as { cuda: "Fp4Step<ROWS>" },
+        staged: Region as { cuda: "char" },
         m: usize,
         k_blocks: usize,
         scale_carry: u32,
@@ -42,7 +43,7 @@ gpu_core::kernel! {
         rows: usize = 64,
     }
     entry: "mxfp4_stage_fp4",
-    sources: [cuda::source("mxfp4/stage_fp4.cu").with_types("mxfp4/fp4_step.cuh")],
+    sources: [cuda::source("mxfp4/stage_fp4.cu")],
     arguments: StageArguments,
 }
 
@@ -50,8 +51,11 @@ gpu_core::arguments! {
     struct MultiplyArguments {
         /// Tiles of 128 lines of 64 bytes, with zeros beyond the edges.
         codes: TensorMap,
-        staged: Region as { cuda: "const Fp4Step<ROWS>" },
+        staged: Region as { cuda: "const char" },
         scales: Region as { cuda: "const u8" },
+        tensor_scales: Option<Region> as { cuda: "const float" },
+        /// In NVFP4, one for each row of A.
+        input_scales: Option<Region> as { cuda: "const float" },
         bias: Option<Region> as { cuda: "const u16" },
         c: Region as { cuda: "u16" },
         m: usize,
@@ -64,6 +68,7 @@ gpu_core::arguments! {
 
 gpu_core::kernel! {
     struct Multiply {
+        encoding: KernelEncoding = KernelEncoding::Mxfp4,
         layout: KernelLayout = KernelLayout::Prepacked,
         biased: bool = false,
         /// A block's rows of A.
@@ -71,11 +76,11 @@ gpu_core::kernel! {
         cluster: usize = EXAMPLE.cluster,
         stages: usize = EXAMPLE.stages(),
         /// The columns of tensor memory.
-        columns: usize = EXAMPLE.columns(),
-        shared_bytes: usize = EXAMPLE.shared_bytes(),
+        columns: usize = EXAMPLE.columns(Encoding::Mxfp4),
+        shared_bytes: usize = EXAMPLE.shared_bytes(Encoding::Mxfp4),
     }
     entry: "mxfp4_tcgen05",
-    sources: [cuda::source("mxfp4/tcgen05.cu").with_types("mxfp4/tcgen05_operands.cuh")],
+    sources: [cuda::source("mxfp4/tcgen05.cu").with_types("mxfp4/tensor_map.cuh")],
     arguments: MultiplyArguments,
 }
 
@@ -96,8 +101,8 @@ impl fmt::Display for Tcgen05 {
 }
 
 /// The codes and scales of one step of so many rows.
-fn step_bytes(rows: usize) -> usize {
-    rows * LINE_BYTES + rows.next_multiple_of(SIDE) * STEP_BLOCKS
+fn step_bytes(rows: usize, encoding: Encoding) -> usize {
+    rows * LINE_BYTES + rows.next_multiple_of(SIDE) * STEP_BLOCKS * encoding.block_spans()
 }
 
 impl Tcgen05 {
@@ -107,17 +112,18 @@ impl Tcgen05 {
     }
 
     /// The sums, and then the scales of each stage.
-    fn columns(self) -> usize {
-        (self.rows + self.stages() * SCALE_COLUMNS * (1 + self.rows.div_ceil(SIDE))).next_power_of_two()
+    fn columns(self, encoding: Encoding) -> usize {
+        let scales = SCALE_COLUMNS * encoding.block_spans() * (1 + self.rows.div_ceil(SIDE));
+        (self.rows + self.stages() * scales).next_power_of_two()
     }
 
-    fn shared_bytes(self) -> usize {
-        const STAGE_MBARRIERS_BYTES: usize = 16;
+    fn shared_bytes(self, encoding: Encoding) -> usize {
+        const STAGE_MBARRIERS_BYTES: usize = 24;
         const OTHER_SIGNALS_BYTES: usize = 32;
         let partial_sums =
             if self.cluster > 1 { (self.rows / 4).next_multiple_of(self.cluster) * SIDE * 16 } else { 0 };
-        let stage = step_bytes(SIDE) + step_bytes(self.rows) + STAGE_MBARRIERS_BYTES;
-        self.stages() * stage + partial_sums + OTHER_SIGNALS_BYTES
+        let stage = step_bytes(SIDE, encoding) + step_bytes(self.rows, encoding) + STAGE_MBARRIERS_BYTES;
+        self.stages() * stage + partial_sums + self.rows * size_of::<f32>() + OTHER_SIGNALS_BYTES
     }
 }
 
@@ -133,7 +139,7 @@ impl Family<Product> for Tcgen05 {
     }
 
     fn kernels() -> Vec<&'static Declaration> {
-        vec![ConvertKernel::DECLARATION, StageFp4::DECLARATION, Multiply::DECLARATION]
+        vec![ConvertKernel::DECLARATION, StageFp4::DECLARATION, nvfp4_staging::KERNEL, Multiply::DECLARATION]
     }
 
     fn kind(&self, _: &Product, _: &Capabilities) -> &'static str {
@@ -144,12 +150,12 @@ impl Family<Product> for Tcgen05 {
         let (weights, steps) = (product.weights, product.weights.steps());
         caps.has(MatrixUnit::Tcgen05)
             && caps.features.tensor_maps
-            && product.is_all_mxfp4()
+            && (product.is_all_mxfp4() || product.is_all_nvfp4())
             // TMA's coordinates are 32 bits.
             && weights.rows().max(weights.columns()) <= i32::MAX as usize / 2
             && self.cluster <= caps.limits.cluster as usize
             && (self.cluster - 1) * steps.div_ceil(self.cluster) < steps
-            && self.shared_bytes() <= caps.limits.shared_bytes as usize
+            && self.shared_bytes(weights.encoding()) <= caps.limits.shared_bytes as usize
     }
 
     /// The rates are a B200's on paper, in microseconds, and have not been fitted to one.
@@ -164,7 +170,9 @@ impl Family<Product> for Tcgen05 {
 
         let (Product { m, weights, ref rates, .. }, rows) = (*product, self.rows as f64);
         let blocks = (self.cluster * weights.rows().div_ceil(SIDE)) as f64 * m.div_ceil(self.rows) as f64;
-        let loads = (step_bytes(SIDE) + step_bytes(self.rows)) as f64 / MULTIPROCESSOR_BYTES_PER_US;
+        let encoding = weights.encoding();
+        let loads = (step_bytes(SIDE, encoding) + step_bytes(self.rows, encoding)) as f64
+            / MULTIPROCESSOR_BYTES_PER_US;
         let steps = weights.steps().div_ceil(self.cluster) as f64 * loads.max(rows * PRODUCTS_OF_A_ROW_STEP);
         let block =
             steps + rows * STORES_OF_A_ROW + if self.cluster > 1 { CLUSTER_LATENCY } else { BLOCK_LATENCY };
@@ -175,37 +183,50 @@ impl Family<Product> for Tcgen05 {
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
-        let (given, mut planner) = (product.weights.layout(), Planner::new(product, caps));
+        let (given, mut planner) = (product.weights.layout(), Planner::for_fp4(product, caps));
         let layout = if given == Layout::AiterShuffled { Layout::Prepacked } else { given };
         let weights = product.weights.with_layout(layout)?;
         planner.convert_weights(layout)?;
         let (n, k_blocks, steps) = (weights.rows(), weights.blocks(), weights.steps());
+        let encoding = weights.encoding();
         let multiply = Multiply {
+            encoding: encoding.into(),
             layout: layout.into(),
             biased: product.biased,
             rows: self.rows,
             cluster: self.cluster,
             stages: self.stages(),
-            columns: self.columns(),
-            shared_bytes: self.shared_bytes(),
+            columns: self.columns(encoding),
+            shared_bytes: self.shared_bytes(encoding),
         };
-        let tile_bytes = steps * step_bytes(self.rows);
+        let tile_bytes = steps * step_bytes(self.rows, encoding);
         let most_tiles = (MOST_STAGED_BYTES / tile_bytes).clamp(1, caps.limits.grid[1] as usize);
         for rows in pieces(0..product.m, most_tiles * self.rows) {
             let (m, tiles, mut scratch) = (rows.len(), rows.len().div_ceil(self.rows), planner.scratch);
             let staged = scratch.take(&mut planner.plan, tiles * tile_bytes);
-            let scale_carry = product.activations.scale_carry();
-            let arguments = StageArguments { a: planner.a(&rows), staged, m, k_blocks, scale_carry };
-            let grid = [(STEP_BLOCKS * m * steps).div_ceil(STAGING_THREADS), 1, 1];
-            planner
-                .plan
-                .call(StageFp4 { rows: self.rows }.on(caps), arguments, grid, STAGING_THREADS)
-                .dependent = true;
+            let input_scales =
+                product.is_all_nvfp4().then(|| scratch.take(&mut planner.plan, m * size_of::<f32>()));
+            if let Some(input_scales) = input_scales {
+                let (stage, to) = (
+                    StageNvfp4 { rows: self.rows, for_mma_sync: false },
+                    Staged { codes_and_scales: staged, input_scales },
+                );
+                stage.launch(&mut planner, product, caps, &rows, to);
+            } else {
+                let scale_carry = product.activations.scale_carry();
+                let arguments = StageArguments { a: planner.a(&rows), staged, m, k_blocks, scale_carry };
+                let (stage, blocks) =
+                    (StageFp4 { rows: self.rows }, (STEP_BLOCKS * m * steps).div_ceil(STAGING_THREADS));
+                planner.plan.call(stage.on(caps), arguments, [blocks, 1, 1], STAGING_THREADS).dependent =
+                    true;
+            }
 
             let arguments = MultiplyArguments {
                 codes: lines(weights, planner.weights.codes),
                 staged,
                 scales: planner.weights.scales,
+                tensor_scales: planner.weights.tensor_scales,
+                input_scales,
                 bias: planner.bias,
                 c: planner.c(&rows),
                 m,
@@ -215,7 +236,7 @@ impl Family<Product> for Tcgen05 {
             };
             let grid = [self.cluster * n.div_ceil(SIDE), tiles, 1];
             let launch = planner.plan.call(multiply.on(caps), arguments, grid, THREADS);
-            launch.shared(self.shared_bytes()).cluster = self.cluster as u32;
+            launch.shared(self.shared_bytes(encoding)).cluster = self.cluster as u32;
             launch.dependent = true;
         }
         Ok(planner.plan)

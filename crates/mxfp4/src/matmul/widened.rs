@@ -54,7 +54,7 @@ gpu_core::kernel! {
         biased: bool = false,
     }
     entry: "mxfp4_widened_tcgen05",
-    sources: [cuda::source("mxfp4/tcgen05_widened.cu").with_types("mxfp4/direct_operands.cuh")],
+    sources: [cuda::source("mxfp4/tcgen05_widened.cu").with_types("mxfp4/tensor_map.cuh")],
     arguments: WidenedArguments,
 }
 

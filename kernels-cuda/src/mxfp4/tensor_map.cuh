@@ -1,4 +1,4 @@
-// The types of the arguments of direct.cu and tcgen05_widened.cu.
+// What defines `TensorMap`, for the kernels that have one among their arguments.
 #pragma once
 
 #include "../common.cuh"
