@@ -121,8 +121,13 @@ fn blackwell<B: Backend>(row: &str, backend: &B) {
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "operand(first, 16, 512)", "operand(first, 16, 256)"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "4ull << 61", "6ull << 61"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "| half << 5", ""),
-        ("nvfp4/matmul/given input scale", "mxfp4:tcgen05", "half * BLOCK_SPANS / 2", "0"),
-        ("nvfp4/matmul/measured input scale", "mxfp4:tcgen05", "SIGN_BITS = 0x88888888u", "SIGN_BITS = 0"),
+        ("given input scale/35x70x1072/Prepacked/tcgen05-", "mxfp4:tcgen05", "half * BLOCK_SPANS / 2", "0"),
+        (
+            "measured input scale/35x70x1072/Prepacked/tcgen05-",
+            "mxfp4:tcgen05",
+            "SIGN_BITS = 0x88888888u",
+            "SIGN_BITS = 0",
+        ),
         ("nvfp4/matmul/given input scale", "mxfp4:scaled-mma", "0x3276 : 0x5410", "0x7632 : 0x5410"),
         ("nvfp4/matmul/measured input scale", "mxfp4:scaled-mma", "scales &= ~TOP_BITS", "scales &= ~0u"),
         (

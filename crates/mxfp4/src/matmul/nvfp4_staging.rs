@@ -11,7 +11,7 @@ use super::problem::Product;
 use crate::kernels::{KernelEncoding, launch_rows};
 
 gpu_core::arguments! {
-    struct StageArguments {
+    pub(super) struct StageArguments {
         a: Region as { cuda: "const uint4" },
         staged: Region as { cuda: "char" },
         /// One for each row.

@@ -34,7 +34,7 @@ struct EpilogueScalars {
 };
 
 struct Arguments {
-    // Its rows, or their K-slices for `wgmma`. It and the weights are absent if K is 0.
+    // Its rows, or their K-slices for TMA. It and the weights are absent if K is 0.
     Region<const char> a;
     Region<const char> codes;
     Region<const char> scales;

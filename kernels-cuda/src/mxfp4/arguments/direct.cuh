@@ -18,7 +18,7 @@
 #define CONSUMER_REGISTERS 232
 #endif
 
-#include "../../mxfp4/direct_operands.cuh"
+#include "../../mxfp4/tensor_map.cuh"
 
 enum KernelEncoding : i64 { MXFP4 = 0, NVFP4 = 1 };
 

@@ -7,12 +7,12 @@
 #define ROWS 64
 #endif
 
-#include "../../mxfp4/fp4_step.cuh"
+#include "../../common.cuh"
 
 struct Arguments {
     Region<const uint4> a;
     // By a block's rows of A, and then by step.
-    Region<Fp4Step<ROWS>> staged;
+    Region<char> staged;
     i64 m;
     i64 k_blocks;
     i64 scale_carry;

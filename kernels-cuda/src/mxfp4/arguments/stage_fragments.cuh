@@ -11,6 +11,8 @@
 
 #include "../../common.cuh"
 
+enum KernelEncoding : i64 { MXFP4 = 0, NVFP4 = 1 };
+
 struct Arguments {
     Region<const uint4> a;
     // By a block's rows of A, then by step, and then by tile.
