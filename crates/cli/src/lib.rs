@@ -12,6 +12,7 @@ mod dequantize;
 mod devices;
 mod eigh;
 mod experts;
+mod heats;
 mod input;
 mod lstsq;
 mod matmul;

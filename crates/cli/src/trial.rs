@@ -109,12 +109,16 @@ impl Court<'_> {
             note(Progress::Ended { name: &format!("trial of {trial}"), outcome: &Outcome::Failed(ending) });
         }
         let Some(proof) = self.device.capabilities().map(|caps| trial.proof(caps)) else { return Ok(report) };
+        let is_proven = report.failed.is_empty() && selection.filter.is_empty() && report.passed > 0;
         match report.failed.first() {
             Some((name, reason)) => proof.record(Err(&format!("{name}: {reason}"))),
-            None if selection.filter.is_empty() && report.passed > 0 => proof.record(Ok(())),
+            None if is_proven => proof.record(Ok(())),
             None => Ok(()),
         }
         .with_context(|| format!("the outcome of the trial of {trial} cannot be kept"))?;
+        if is_proven {
+            crate::heats::hold(self.session, self.device, trial)?;
+        }
         Ok(report)
     }
 

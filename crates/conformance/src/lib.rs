@@ -19,6 +19,7 @@ mod dense_operation;
 mod device;
 pub mod eigh;
 mod guarded;
+mod heats;
 mod host;
 pub mod mxfp4;
 mod operations;

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use gpu_core::{Capabilities, MatrixUnit};
-use kernwright_tuning::{Proof, Space};
+use gpu_core::{Backend, Capabilities, MatrixUnit, Result};
+use kernwright_tuning::{Heat, Proof, Space};
 
 /// One operation's kernels for one unproven matrix unit. They may fault or hang, so a
 /// [`Selection`](crate::Selection) of them belongs in a process of its own.
@@ -35,6 +35,13 @@ impl Trial {
     /// The name of its operation.
     pub fn operation(self) -> &'static str {
         (self.space)().operation()
+    }
+
+    /// Races its kernels against the tier below, wherever they are the first guess among some usual problems. It must have
+    /// passed.
+    #[doc(hidden)]
+    pub fn heats<B: Backend>(self, backend: &B) -> Result<Vec<Heat>> {
+        crate::heats::run(backend, self.operation(), self.unit)
     }
 
     /// Where its outcome on a device with `caps` is kept.

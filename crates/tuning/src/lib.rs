@@ -28,6 +28,7 @@ mod disk;
 mod error;
 mod family;
 mod hash;
+mod heat;
 mod key;
 mod measure;
 mod outcome;
@@ -47,6 +48,8 @@ pub use disk::replace_file;
 pub use error::Error;
 #[doc(hidden)]
 pub use family::{Families, Family};
+#[doc(hidden)]
+pub use heat::Heat;
 pub use key::{Key, bucket};
 pub use measure::{Control, Progress, Trial, Tunable, Verdict};
 pub use proof::{Proof, Trust};

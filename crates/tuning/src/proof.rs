@@ -12,7 +12,7 @@ use gpu_core::{Capabilities, Identity, MatrixUnit};
 
 use crate::error::no_cache_folder;
 use crate::hash::Fnv;
-use crate::{Error, Space, replace_file};
+use crate::{Error, Heat, Space, Subject, heat, replace_file};
 
 const PASSED: &str = "passed\n";
 const FAILED: &str = "failed: ";
@@ -56,18 +56,37 @@ impl Proof {
 
     /// Whether the trial passed, or why it failed. It is `None` if there is no record, or a damaged one.
     pub fn verdict(&self) -> Option<Result<(), String>> {
-        match fs::read_to_string(self.path.as_ref()?).ok()?.as_str() {
-            PASSED => Some(Ok(())),
+        match self.text()? {
+            text if text.starts_with(PASSED) => Some(Ok(())),
             text => Some(Err(text.strip_prefix(FAILED)?.trim_end().into())),
         }
     }
 
     /// Keeps `verdict` in place of any earlier one.
     pub fn record(&self, verdict: Result<(), &str>) -> Result<(), Error> {
+        self.write(&verdict.map_or_else(|reason| format!("{FAILED}{reason}\n"), |()| PASSED.into()))
+    }
+
+    /// Keeps that the trial passed, and how its kernels did in these `heats`. They are then no first guess for a problem
+    /// whose nearest heat they lost.
+    #[doc(hidden)]
+    pub fn record_heats(&self, heats: &[Heat]) -> Result<(), Error> {
+        self.write(&heats.iter().fold(PASSED.to_owned(), |text, heat| text + &heat.line()))
+    }
+
+    /// Whether its kernels lost the heat that is most like `subject`.
+    pub(crate) fn lost_near(&self, subject: &Subject<'_>) -> bool {
+        self.text().is_some_and(|text| heat::nearest_was_lost(text.lines(), subject))
+    }
+
+    fn text(&self) -> Option<String> {
+        fs::read_to_string(self.path.as_ref()?).ok()
+    }
+
+    fn write(&self, text: &str) -> Result<(), Error> {
         let path = self.path.as_ref().ok_or_else(no_cache_folder)?;
         let folder = folder_of(path);
         create_subfolder(folder).map_err(|cause| Error::File { path: folder.into(), cause })?;
-        let text = verdict.map_or_else(|reason| format!("{FAILED}{reason}\n"), |()| PASSED.into());
         replace_file(path, text.as_bytes())
     }
 }
@@ -82,6 +101,15 @@ impl Trust {
         };
         space.unproven(caps).filter(is_locked).collect()
     }
+}
+
+/// The units of a device with `caps` whose kernels should be no first guess for `subject`.
+pub(crate) fn outraced(subject: &Subject<'_>, caps: &Capabilities) -> Vec<MatrixUnit> {
+    subject
+        .space
+        .unproven(caps)
+        .filter(|&unit| Proof::new(subject.space, unit, caps).lost_near(subject))
+        .collect()
 }
 
 /// Why `unit` is locked, and what to do about it.

@@ -164,6 +164,9 @@ impl Tuner {
                 )
             }
             (Origin::Shipped, _) => format!("the shipped table has it for {bucket}"),
+            _ if choice.candidate != subject.shortlist[0] => {
+                "in its trial, the planner's first lost a race on a problem like this".into()
+            }
             _ if self.mode == Mode::Off => {
                 format!("it is the planner's first of {count}, and nothing is looked up")
             }
@@ -184,7 +187,10 @@ impl Tuner {
         caps: &Capabilities,
         pin: Option<&str>,
     ) -> Result<Choice> {
-        let (space, guess) = (subject.space, best_guess(subject)?);
+        let (space, guess) = match &proof::outraced(subject, backend.capabilities())[..] {
+            [] => (subject.space, best_guess(subject)?),
+            units => (subject.space, best_guess(&tunable.subject(&caps.without(units)))?),
+        };
         if let Some(name) = pin {
             let candidate = space.find(name).filter(|&candidate| usable(tunable, subject, caps, candidate));
             return candidate.map(|candidate| Choice { candidate, origin: Origin::Pin }).ok_or_else(|| {
