@@ -186,6 +186,12 @@ impl Suite<'_> {
         grade <= if self.pass == Pass::Rehearse { Grade::Quick } else { self.selection.grade }
     }
 
+    /// Whether a case should run every listed candidate, though compiling those takes most of the suite's time. A trial does,
+    /// since it answers for them.
+    pub(crate) fn wants_every_candidate(&self) -> bool {
+        self.selection.grade == Grade::Longest || self.selection.trial.is_some()
+    }
+
     /// Those of the `large` and `longest` items that are wanted.
     pub(crate) fn beyond_quick<T: Copy>(&self, large: &[T], longest: &[T]) -> Vec<T> {
         let graded = [(Grade::Large, large), (Grade::Longest, longest)].into_iter();

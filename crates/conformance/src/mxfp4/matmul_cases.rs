@@ -17,6 +17,9 @@ use crate::target::{Target, Way};
 
 const W4A4: Activations = Activations::Mxfp4(ScaleRule::Even);
 
+/// A case runs so many of the listed candidates, and the best of each kernel, unless all are wanted.
+const BEST_GUESSES: usize = 3;
+
 /// M, N, K and the weights' layout.
 type Size = (usize, usize, usize, Layout);
 
@@ -112,7 +115,10 @@ fn each_way<T: Element + PartialEq>(
     let operands = LazyCell::new(operands);
     // Candidates often agree to the bit, and then need checking only once.
     let mut passed = Vec::new();
-    for way in target.matmul_ways(&problem) {
+    let (takes_all, mut kernels) = (suite.wants_every_candidate(), HashSet::new());
+    let is_wanted =
+        |(rank, way): &(usize, Way)| kernels.insert(way.kernel()) || *rank < BEST_GUESSES || takes_all;
+    for (_, way) in target.matmul_ways(&problem).into_iter().enumerate().filter(is_wanted) {
         suite.case(&format!("{name}/{}", way.name()), || {
             let c = operands.multiply(target, &problem, &way, m)?;
             if !passed.contains(&c) {
