@@ -18,7 +18,7 @@ inline bool has_fault(const char* name) {
 // D = A B^T + C for 16 x 16 tiles. Lane l holds the COUNT elements from k = COUNT (l / 16) of row l % 16 of each
 // operand, which `element` reads from what it posted, and rows 4 (l / 16) to 4 (l / 16) + 3 of column l % 16 of D.
 template <int COUNT, typename Operand, typename Element>
-Sums mfma(const Operand& a, const Operand& b, Sums c, Element element) {
+__attribute__((noinline)) Sums mfma(const Operand& a, const Operand& b, Sums c, Element element) {
     struct Both { Operand of[2]; };
     if (self->warp->barrier.expected != 64) abort();
     const Exchange<Both> lanes({{a, b}});

@@ -77,7 +77,8 @@ impl Program {
     fn build(&self, architecture: &str) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
         let folder = tempfile::tempdir()?;
         let (source, library) = (folder.path().join("kernel.cpp"), folder.path().join("kernel.so"));
-        std::fs::write(&source, [BEFORE, &self.source, AFTER].concat())?;
+        // Unrolled, the large kernels take several times as long to build as to run.
+        std::fs::write(&source, [BEFORE, &self.source.replace("#pragma unroll", "//"), AFTER].concat())?;
         let output = Command::new("clang++-22")
             .args(OPTIONS.split_whitespace())
             .args([
