@@ -17,7 +17,7 @@ pub(crate) fn folder() -> PathBuf {
     root().join("target/package")
 }
 
-/// With `debug`, the wheel has the profile of the tests, which builds faster.
+/// With `debug`, the wheel has the profile and the features of the tests, and so shares their build.
 pub(crate) fn run(debug: bool) -> Result<()> {
     if folder().exists() {
         fs::remove_dir_all(folder())?;
@@ -32,7 +32,7 @@ pub(crate) fn run(debug: bool) -> Result<()> {
     execute(
         wheel
             .arg(root().join("crates/python"))
-            .envs(debug.then_some(("MATURIN_PEP517_ARGS", "--profile dev"))),
+            .envs(debug.then_some(("MATURIN_PEP517_ARGS", "--profile dev --features as-tested"))),
     )?;
     println!("the packages are in {}", folder().display());
     Ok(())

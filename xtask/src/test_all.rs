@@ -33,8 +33,7 @@ pub(crate) fn run(strict: bool) -> Result<Ran> {
     let mut cargo = crate::cargo();
     cargo
         .current_dir(crate::root())
-        // The Python package needs an interpreter to build, and has its own tests.
-        .args(["test", "--workspace", "--exclude", "kernwright-python", "--no-fail-fast"])
+        .args(["test", "--workspace", "--no-fail-fast"])
         .env("KERNWRIGHT_TEST_TABLE", &table);
     let tested = execute(&mut cargo);
     let text = std::fs::read_to_string(&table)?;
