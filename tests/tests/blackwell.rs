@@ -31,6 +31,12 @@ fn mma_sync_serves_until_a_trial_has_passed_and_after_one_has_failed() {
         record(Ok(()));
         assert_eq!(state(), (native.into(), native == "tcgen05"));
 
+        // A trial that fails locks only its own kind of instruction.
+        for other in Trial::all(&caps).iter().filter(|trial| trial.to_string().ends_with("nvfp4")) {
+            other.proof(&caps).record(Err("it was wrong")).unwrap();
+        }
+        assert_eq!(served(&caps), native);
+
         let mut updated = caps.clone();
         updated.identity.compiler = "another NVRTC".into();
         assert_eq!(served(&updated), "streamed");

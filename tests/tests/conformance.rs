@@ -121,27 +121,32 @@ fn blackwell<B: Backend>(row: &str, backend: &B) {
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "operand(first, 16, 512)", "operand(first, 16, 256)"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "4ull << 61", "6ull << 61"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "| half << 5", ""),
-        ("given input scale/35x70x1072/Prepacked/tcgen05-", "mxfp4:tcgen05", "half * BLOCK_SPANS / 2", "0"),
+        ("nvfp4/matmul/given input scale", "mxfp4:tcgen05-nvfp4", "half * BLOCK_SPANS / 2", "0"),
         (
-            "measured input scale/35x70x1072/Prepacked/tcgen05-",
-            "mxfp4:tcgen05",
+            "nvfp4/matmul/measured input scale",
+            "mxfp4:tcgen05-nvfp4",
             "SIGN_BITS = 0x88888888u",
             "SIGN_BITS = 0",
         ),
-        ("nvfp4/matmul/given input scale", "mxfp4:scaled-mma", "0x3276 : 0x5410", "0x7632 : 0x5410"),
-        ("nvfp4/matmul/measured input scale", "mxfp4:scaled-mma", "scales &= ~TOP_BITS", "scales &= ~0u"),
+        ("nvfp4/matmul/given input scale", "mxfp4:scaled-mma-nvfp4", "0x3276 : 0x5410", "0x7632 : 0x5410"),
+        (
+            "nvfp4/matmul/measured input scale",
+            "mxfp4:scaled-mma-nvfp4",
+            "scales &= ~TOP_BITS",
+            "scales &= ~0u",
+        ),
         (
             "mxfp4/matmul/shape/19x136x32",
             "mxfp4:tcgen05",
             "rows[e][column % 32]",
             "rows[e][threadIdx.x % 32]",
         ),
-        ("mxfp4/matmul/bf16 activations", "mxfp4:tcgen05", "2ull << 61", "4ull << 61"),
-        ("mxfp4/matmul/bf16 activations", "mxfp4:tcgen05", "0x400 + 0x101", "0x004 + 0x101"),
-        ("experts/grouped/one expert", "experts:tcgen05", "false) | 1 << 10 | 1 << 7", "false)"),
+        ("mxfp4/matmul/bf16 activations", "mxfp4:tcgen05-bf16", "2ull << 61", "4ull << 61"),
+        ("mxfp4/matmul/bf16 activations", "mxfp4:tcgen05-bf16", "0x400 + 0x101", "0x004 + 0x101"),
+        ("experts/grouped/one expert", "experts:tcgen05-bf16", "false) | 1 << 10 | 1 << 7", "false)"),
         (
             "experts/grouped/one expert",
-            "experts:tcgen05",
+            "experts:tcgen05-bf16",
             "column / 16, column / 4 % 4",
             "column / 4 % 2, column / 8",
         ),
@@ -163,6 +168,8 @@ fn blackwell<B: Backend>(row: &str, backend: &B) {
         }
     };
     let devices = [profiles::b200(), profiles::rtx5090()].map(|caps| Twinned::new(backend.clone(), caps));
+    let trials: Vec<_> = devices.iter().flat_map(|twinned| Trial::all(twinned.capabilities())).collect();
+    assert!(MISTAKES.iter().all(|mistake| trials.iter().any(|trial| trial.to_string() == mistake.1)));
     std::thread::scope(|scope| {
         for twinned in &devices {
             Trial::all(twinned.capabilities())

@@ -106,7 +106,7 @@ fn compute_capability_11_has_tcgen05_once_it_is_proven() {
     let device = machine.device();
     assert_eq!(
         (&device["architecture"], &device["matrix_units"]),
-        (&json!("sm_110a"), &json!(["MmaSync", "Tcgen05"]))
+        (&json!("sm_110a"), &json!(["MmaSync", "Tcgen05", "Tcgen05Nvfp4", "Tcgen05Bf16"]))
     );
     assert!(machine.errors_of("matmul --random 256x4096x512").contains("run `kernwright verify`"));
 }

@@ -31,7 +31,8 @@ fn the_widening_pipeline_on_its_twins() {
     let (trials, twinned) = (Trial::all(&caps), Twinned::new(model, caps));
     for (operation, cases) in [("mxfp4", "bf16 shape/600x270x160"), ("experts", "grouped/every width")] {
         let mut selection = Selection::new(Grade::Quick, cases);
-        selection.trial = trials.iter().copied().find(|trial| trial.operation() == operation);
+        selection.trial =
+            trials.iter().copied().find(|trial| trial.to_string() == format!("{operation}:tcgen05-bf16"));
         conclude(&format!("{ROW}, {operation}"), &run(&twinned, &selection, &mut print_outcome));
     }
 }

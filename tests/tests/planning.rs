@@ -185,7 +185,7 @@ fn large_layers_and_busy_experts_take_tcgen05_on_a_b200() {
         assert!([512, 2048, 4096].map(first).iter().all(|name| name.starts_with("tcgen05")), "{problem:?}");
         assert!([1, 16, 128].map(first).iter().all(|name| !name.starts_with("portable")), "{problem:?}");
     }
-    let tuner = Tuner::new(Mode::Off, None).with_trust(Trust::Only(gpu_core::MatrixUnit::Tcgen05));
+    let tuner = Tuner::new(Mode::Off, None).with_trust(Trust::Only(gpu_core::MatrixUnit::Tcgen05Bf16));
     for [experts, top_k, hidden, inner] in LAYERS_OF_EXPERTS {
         for activations in modes {
             let [up, down] = [[2 * inner, hidden], [hidden, inner]]

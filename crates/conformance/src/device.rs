@@ -19,8 +19,7 @@ impl<B: Backend> OnDevice<'_, B> {
         Ok(Tuner::shared()?.with_trust(self.1))
     }
 
-    /// The candidates that are `listed` for the units that may be used. A trial takes just those that need
-    /// its unit, or else the first.
+    /// The candidates that are `listed` for the units that may be used. A trial takes just those that need its unit.
     fn ways<C: ToString>(
         &self,
         space: &Space,
@@ -30,11 +29,8 @@ impl<B: Backend> OnDevice<'_, B> {
         let caps = Tuner::new(Mode::Off, None).with_trust(self.1).permitted(space, self.0.capabilities());
         let mut candidates = listed(&caps);
         if let Trust::Only(unit) = self.1 {
-            let (lesser, mut first) = (caps.without(&[unit]), true);
-            let any_needs_it = candidates.iter().any(|candidate| !fits(candidate, &lesser));
-            candidates.retain(|candidate| {
-                if any_needs_it { !fits(candidate, &lesser) } else { std::mem::take(&mut first) }
-            });
+            let lesser = caps.without(&[unit]);
+            candidates.retain(|candidate| !fits(candidate, &lesser));
         }
         candidates
             .iter()
@@ -46,7 +42,10 @@ impl<B: Backend> OnDevice<'_, B> {
 impl<B: Backend> Target for OnDevice<'_, B> {
     fn qr_ways(&self, problem: &qr::Problem, accuracy: qr::Accuracy) -> Vec<Way> {
         let listed = |caps: &Capabilities| qr::candidates(problem, accuracy, caps);
-        let ways = self.ways(qr::Tuning::space(), listed, |&way, caps| qr::plan(problem, caps, way).is_ok());
+        let mut ways =
+            self.ways(qr::Tuning::space(), listed, |&way, caps| qr::plan(problem, caps, way).is_ok());
+        // Many cases need one.
+        ways.extend(ways.is_empty().then(Way::default));
         ways.into_iter().map(|way| Way { accuracy, ..way }).collect()
     }
 

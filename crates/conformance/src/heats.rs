@@ -2,7 +2,7 @@
 
 use gpu_core::{Backend, MatrixUnit, Result};
 use kernwright_mxfp4::experts::{self, LayerProblem};
-use kernwright_mxfp4::{self as mxfp4, Activations, Format, Layout};
+use kernwright_mxfp4::{self as mxfp4, Activations, Encoding, Format, Layout, TensorScale};
 use kernwright_qr as qr;
 use kernwright_tuning::{Heat, Tunable};
 
@@ -27,8 +27,13 @@ fn factorisations() -> Vec<qr::Tuning> {
 fn dense_layers() -> Result<Vec<mxfp4::Tuning>> {
     let mut tunings = Vec::new();
     for [n, k] in [[2880, 1024], [14336, 4096]] {
-        let weights = Format::new(n, k, Layout::Prepacked)?;
-        for activations in [Activations::default(), Activations::Bf16] {
+        for (encoding, activations) in [
+            (Encoding::Mxfp4, Activations::default()),
+            (Encoding::Mxfp4, Activations::Bf16),
+            (Encoding::Mxfp4, Activations::Fp8),
+            (Encoding::Nvfp4, Activations::Nvfp4(TensorScale::MEASURED)),
+        ] {
+            let weights = Format::of(encoding, n, k, Layout::Prepacked)?;
             tunings.extend([4, 32, 128, 1024].map(|m| mxfp4::Tuning::new(m, weights, activations)));
         }
     }
@@ -38,7 +43,11 @@ fn dense_layers() -> Result<Vec<mxfp4::Tuning>> {
 /// Those of gpt-oss-20b.
 fn layers_of_experts() -> Result<Vec<experts::Tuning>> {
     let [up, down] = [5760, 2880].map(|n| Format::new(n, 2880, Layout::Prepacked)?.with_experts(32));
-    let mut tunings = experts::Tuning::layer(&LayerProblem::new(2048, 4, up?, down?));
+    let (mut layer, mut tunings) = (LayerProblem::new(2048, 4, up?, down?), Vec::new());
+    for activations in [Activations::default(), Activations::Bf16, Activations::Fp8] {
+        layer.activations = activations;
+        tunings.extend(experts::Tuning::layer(&layer));
+    }
     tunings.retain(|tuning| [1, 16, 256, 2048].contains(&tuning.size()));
     Ok(tunings)
 }

@@ -57,6 +57,7 @@ pub(crate) trait Target: Sync {
     /// `routed` is x, the ids and the gates.
     fn layer(&self, problem: &LayerProblem, routed: [&[u8]; 3], stacks: &[Stack; 2]) -> Checked<Vec<u8>>;
 
+    /// In a trial there may be none.
     fn matmul_ways(&self, problem: &mxfp4::Problem) -> Vec<Way>;
 
     /// Those too that are not worth trying here, but that a tuning cache could name.

@@ -91,6 +91,7 @@ impl Capabilities {
             resident_clusters: _,
             l3_bytes: _,
         } = self;
+        let matrix_units: Vec<_> = matrix_units.iter().filter(|unit| !unit.is_implied()).collect();
         format!(
             "Capabilities {{ identity: {identity:?}, subgroups: {subgroups:?}, limits: {limits:?}, \
              features: {features:?}, multiprocessors: {multiprocessors}, l2_bytes: {l2_bytes}, \
@@ -343,6 +344,25 @@ pub enum MatrixUnit {
     ScaledMfma,
     /// WGSL's cooperative matrices: 16 x 16 in f16 with sums in f32, on subgroups of 32 that have a barrier.
     Cooperative,
+    /// tcgen05 on bf16, with an operand in tensor memory. This and the following are kinds of the units above, and are
+    /// apart so that each is proven, or fails, alone.
+    Tcgen05Bf16,
+    /// tcgen05 on NVFP4.
+    Tcgen05Nvfp4,
+    /// Block-scaled `mma.sync` on NVFP4.
+    BlockScaledMmaNvfp4,
+    /// The scaled MFMA with an operand in FP8.
+    ScaledMfmaFp8,
+}
+
+impl MatrixUnit {
+    /// Whether it is a kind of another, and so tells no two devices apart.
+    fn is_implied(self) -> bool {
+        matches!(
+            self,
+            Self::Tcgen05Bf16 | Self::Tcgen05Nvfp4 | Self::BlockScaledMmaNvfp4 | Self::ScaledMfmaFp8
+        )
+    }
 }
 
 impl fmt::Display for MatrixUnit {
@@ -355,6 +375,10 @@ impl fmt::Display for MatrixUnit {
             Self::Mfma => "mfma",
             Self::ScaledMfma => "scaled-mfma",
             Self::Cooperative => "cooperative",
+            Self::Tcgen05Bf16 => "tcgen05-bf16",
+            Self::Tcgen05Nvfp4 => "tcgen05-nvfp4",
+            Self::BlockScaledMmaNvfp4 => "scaled-mma-nvfp4",
+            Self::ScaledMfmaFp8 => "scaled-mfma-fp8",
         })
     }
 }

@@ -76,22 +76,22 @@ pub fn webgpu_minimum() -> Capabilities {
 /// What follows from an NVIDIA compute capability of 8.0 or later alone. The name, the sizes and
 /// the shared-memory limit differ from card to card and are left for the caller.
 pub fn nvidia(major: u32, minor: u32) -> Capabilities {
-    let own_unit = match major {
-        9 => Some(MatrixUnit::Wgmma),
-        10 | 11 => Some(MatrixUnit::Tcgen05),
-        12 => Some(MatrixUnit::BlockScaledMma),
-        _ => None,
+    let own_units: &[_] = match major {
+        9 => &[MatrixUnit::Wgmma],
+        10 | 11 => &[MatrixUnit::Tcgen05, MatrixUnit::Tcgen05Nvfp4, MatrixUnit::Tcgen05Bf16],
+        12 => &[MatrixUnit::BlockScaledMma, MatrixUnit::BlockScaledMmaNvfp4],
+        _ => &[],
     };
     let hopper_or_later = major >= 9;
     let mut caps = compute_card(32, ArtifactFormat::CudaSource);
     caps.identity.backend = BackendKind::Cuda;
     caps.identity.family = Family::Cuda;
     caps.identity.vendor_id = Some(0x10de);
-    caps.identity.architecture = format!("sm_{major}{minor}{}", if own_unit.is_some() { "a" } else { "" });
+    caps.identity.architecture = format!("sm_{major}{minor}{}", if own_units.is_empty() { "" } else { "a" });
     caps.limits.cluster = if hopper_or_later { 8 } else { 1 };
     caps.features.dependent_launch = hopper_or_later;
     caps.features.tensor_maps = hopper_or_later;
-    caps.matrix_units = [MatrixUnit::MmaSync].into_iter().chain(own_unit).collect();
+    caps.matrix_units = [&[MatrixUnit::MmaSync], own_units].concat();
     caps.formats.extend([ArtifactFormat::Ptx, ArtifactFormat::Cubin]);
     caps
 }

@@ -420,6 +420,11 @@ fn quantises_exactly(target: &dyn Target, rule: ScaleRule, way: &Way) -> Checked
 }
 
 fn property(suite: &mut Suite<'_>, target: &dyn Target) {
+    // It is about W4A4, which some trials are not.
+    let Ok(usual) = Format::new(64, 256, Layout::Prepacked) else { return };
+    if target.matmul_ways(&Problem::new(64..=64, usual)).is_empty() {
+        return;
+    }
     let size =
         (1..70usize, 1..100usize, 1..20usize, prop::sample::select(&[Layout::Plain, Layout::Prepacked][..]));
     let data = (prop::sample::select(ScaleRule::ALL), -100..100i32, 0..12i32, any::<u64>());
@@ -432,7 +437,8 @@ fn property(suite: &mut Suite<'_>, target: &dyn Target) {
             let operands = Operands::<bf16>::random((m, n, 32 * blocks, layout), exponent, spread, seed);
             let problem = Problem::new(m / 2..=m + spare, Format::new(n, 32 * blocks, layout)?);
             let problem = problem.with_activations(Activations::Mxfp4(rule));
-            let candidate = way.and_then(|way| way.get(&target.matmul_ways(&problem)).candidate.clone());
+            let ways = target.matmul_ways(&problem);
+            let candidate = way.and_then(|way| way.get(&ways).candidate.clone());
             operands.expect_right(
                 m,
                 problem.activations,

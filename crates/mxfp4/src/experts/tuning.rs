@@ -138,7 +138,7 @@ impl Tuning {
         SPACE.get_or_init(|| {
             FAMILIES
                 .space("experts", &kernwright_kernels_hip::SHIM)
-                .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::ScaledMfma, MatrixUnit::Tcgen05])
+                .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::ScaledMfma, MatrixUnit::Tcgen05Bf16])
                 .with_planner(env!("SOURCE_HASH"))
         })
     }

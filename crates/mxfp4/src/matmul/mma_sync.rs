@@ -268,9 +268,10 @@ impl Family<Product> for MmaSync {
     }
 
     fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
-        let is_in_fp4 = product.is_all_mxfp4() || (product.is_all_nvfp4() && !self.fused);
+        let fp4_unit = product.fp4_unit(MatrixUnit::BlockScaledMma, MatrixUnit::BlockScaledMmaNvfp4);
+        let has_fp4 = fp4_unit.is_some_and(|unit| caps.has(unit)) && !(self.fused && product.is_all_nvfp4());
         caps.has(MatrixUnit::MmaSync)
-            && (!self.fp4 || caps.has(MatrixUnit::BlockScaledMma) && is_in_fp4)
+            && (!self.fp4 || has_fp4)
             && self.tiling.fits(product.weights, caps)
             && self.shared_bytes(product.weights) <= caps.limits.shared_bytes as usize
     }

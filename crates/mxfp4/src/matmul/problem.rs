@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use gpu_core::{Capabilities, Result, require};
+use gpu_core::{Capabilities, MatrixUnit, Result, require};
 
 use super::rates::Rates;
 use crate::format::addressable;
@@ -104,6 +104,11 @@ impl Product {
     /// Whether both are NVFP4, as Blackwell's take them too.
     pub(super) fn is_all_nvfp4(&self) -> bool {
         matches!(self.activations, Activations::Nvfp4(_))
+    }
+
+    /// Which of two units it needs to be multiplied in FP4, if it can be.
+    pub(super) fn fp4_unit(&self, for_mxfp4: MatrixUnit, for_nvfp4: MatrixUnit) -> Option<MatrixUnit> {
+        self.is_all_mxfp4().then_some(for_mxfp4).or(self.is_all_nvfp4().then_some(for_nvfp4))
     }
 }
 

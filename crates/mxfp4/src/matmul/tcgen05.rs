@@ -148,9 +148,8 @@ impl Family<Product> for Tcgen05 {
 
     fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
         let (weights, steps) = (product.weights, product.weights.steps());
-        caps.has(MatrixUnit::Tcgen05)
+        product.fp4_unit(MatrixUnit::Tcgen05, MatrixUnit::Tcgen05Nvfp4).is_some_and(|unit| caps.has(unit))
             && caps.features.tensor_maps
-            && (product.is_all_mxfp4() || product.is_all_nvfp4())
             // TMA's coordinates are 32 bits.
             && weights.rows().max(weights.columns()) <= i32::MAX as usize / 2
             && self.cluster <= caps.limits.cluster as usize

@@ -80,8 +80,15 @@ impl Tuning {
 
     /// Every candidate that multiplication has.
     pub fn space() -> &'static Space {
-        const UNPROVEN: &[MatrixUnit] =
-            &[MatrixUnit::Mfma, MatrixUnit::ScaledMfma, MatrixUnit::Tcgen05, MatrixUnit::BlockScaledMma];
+        const UNPROVEN: &[MatrixUnit] = &[
+            MatrixUnit::Mfma,
+            MatrixUnit::ScaledMfma,
+            MatrixUnit::Tcgen05,
+            MatrixUnit::Tcgen05Nvfp4,
+            MatrixUnit::Tcgen05Bf16,
+            MatrixUnit::BlockScaledMma,
+            MatrixUnit::BlockScaledMmaNvfp4,
+        ];
         static SPACE: OnceLock<Space> = OnceLock::new();
         SPACE.get_or_init(|| {
             FAMILIES

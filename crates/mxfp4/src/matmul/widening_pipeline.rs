@@ -49,7 +49,7 @@ impl WideningPipeline {
     }
 
     pub(crate) fn fits(self, weights: Format, caps: &Capabilities) -> bool {
-        caps.has(MatrixUnit::Tcgen05)
+        caps.has(MatrixUnit::Tcgen05Bf16)
             && weights.blocks() > 0
             && self.shared_bytes(weights) <= caps.limits.shared_bytes as usize
     }
