@@ -58,12 +58,22 @@ DEVICE Floats mfma_bf16(Words a, Words b, Floats d) {
 
 #ifdef __gfx950__
 
+// The scaled MFMA's numbers for the types of its operands.
+constexpr int E4M3 = 0, E2M1 = 4;
+
 // K is 128, in MXFP4: a quarter is a block, whose scale is the low byte of a word.
 DEVICE Floats mfma_mxfp4(Words a, u32 a_scale, Words b, u32 b_scale, Floats d) {
-    constexpr int E2M1 = 4;
     const Vector<int, 8> left = {int(a.x), int(a.y), int(a.z), int(a.w)},
                          right = {int(b.x), int(b.y), int(b.z), int(b.w)};
     return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(left, right, d, E2M1, E2M1, 0, a_scale, 0, b_scale);
+}
+
+// The same with B in E4M3. Its quarter g is not a block: `b_low` has K from 16g, and `b_high` from 64 + 16g.
+DEVICE Floats mfma_mxfp4_by_fp8(Words a, u32 a_scale, Words b_low, Words b_high, u32 b_scale, Floats d) {
+    const Vector<int, 8> left = {int(a.x), int(a.y), int(a.z), int(a.w)};
+    const auto right =
+        __builtin_bit_cast(Vector<int, 8>, __builtin_shufflevector(b_low, b_high, 0, 1, 2, 3, 4, 5, 6, 7));
+    return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(left, right, d, E2M1, E4M3, 0, a_scale, 0, b_scale);
 }
 
 // ---- Conversions between two values and byte BYTE of a word of codes. A `unit` is a power of two, and a code

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::process::Command;
 
 use gpu_core::declare::Declaration;
-use gpu_core::{ArtifactFormat, Capabilities, ElementType, Kernel, Plan, Result};
+use gpu_core::{ArtifactFormat, Capabilities, ElementType, Kernel, MatrixUnit, Plan, Result};
 use kernwright::eigh;
 use kernwright_conformance::Collector;
 use kernwright_cuda::Nvrtc;
@@ -115,7 +115,8 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
         uses.matmul(&mxfp4::Problem::new(m..=m, Format::new(n, k, layout)?), caps, most)?;
     }
     let prefill = mxfp4::Problem::new(2048..=2048, Format::new(4096, 4096, layout)?);
-    uses.matmul(&prefill.with_activations(Activations::Bf16), caps, usize::MAX)?;
+    uses.matmul(&prefill.clone().with_activations(Activations::Bf16), caps, usize::MAX)?;
+    uses.matmul(&prefill.with_activations(Activations::Fp8), caps, 1)?;
     let kinds = [Activations::default(), Activations::Bf16, Activations::F16, Activations::Fp8];
     for (&layout, activations) in Layout::ALL.iter().flat_map(|layout| kinds.map(|kind| (layout, kind))) {
         let format = Format::new(4096, 4096, layout)?;
@@ -134,6 +135,11 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
             let options = mxfp4::Options::default().with_tuner(tuner.clone());
             mxfp4::experts::Layer::prepare_with(&device, layer, &options)?;
         }
+    }
+    if caps.has(MatrixUnit::ScaledMfmaFp8) {
+        let tuner = Tuner::new(Mode::Off, None).with_trust(Trust::Only(MatrixUnit::ScaledMfmaFp8));
+        layer.activations = Activations::Fp8;
+        mxfp4::experts::Layer::prepare_with(&device, layer, &mxfp4::Options::default().with_tuner(tuner))?;
     }
     let [up, down] =
         [5760, 2880].map(|n| Format::of(Encoding::Nvfp4, n, 2880, Layout::Prepacked)?.with_experts(32));

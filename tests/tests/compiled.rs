@@ -195,11 +195,15 @@ fn gfx950() {
         assert_eq!(packed, None, "in {}", entry.kernel);
     }
     compiled.expect(&["mxfp4_native"], &["v_mfma_scale_f32_16x16x128_f8f6f4"]);
-    compiled.expect(&["mxfp4_native", "STAGED=0"], &["v_cvt_scalef32_pk_fp4_bf16"]);
+    compiled.expect(&["mxfp4_native(", "STAGED=0"], &["v_cvt_scalef32_pk_fp4_bf16"]);
+    // `cbsz` gives the type of the weights, and B's is E4M3 unless `blgp` says otherwise.
+    for names in [&["mxfp4_native_fp8"][..], &["experts_mfma", "IN_FP8=1"]] {
+        compiled.expect(names, &["v_mfma_scale_f32_16x16x128_f8f6f4", "cbsz:4"]);
+    }
     compiled.expect(&["mxfp4_widened"], &["v_mfma_f32_16x16x32_bf16"]);
     compiled.expect(&["mxfp4_widened", "ENCODING=0"], &["v_cvt_scalef32_pk_bf16_fp4"]);
     compiled.expect(&["experts_mfma", "NATIVE=1"], &["v_mfma_scale_f32_16x16x128_f8f6f4"]);
-    compiled.expect(&["experts_mfma", "NATIVE=0"], &["v_mfma_f32_16x16x32_bf16"]);
+    compiled.expect(&["experts_mfma", "NATIVE=0", "IN_FP8=0"], &["v_mfma_f32_16x16x32_bf16"]);
     let largest = compiled.0.iter().filter(|(entry, _)| entry.kernel.to_string().contains("M_TILES=8"));
     assert!(largest.inspect(|(entry, built)| built.expect_loads_in_flight(&entry.kernel)).count() >= 4);
     // Codes and values come 16 bytes at a time. Nothing else is loaded but scale bytes and six buffers' addresses.

@@ -141,7 +141,7 @@ fn the_mi355x_gets_native_kernels_on_aiters_layout_and_a_candidate_that_fills_it
 
 #[test]
 fn experts_take_amds_matrix_cores_in_every_mode_once_those_are_trusted() {
-    use gpu_core::MatrixUnit::{Mfma, ScaledMfma};
+    use gpu_core::MatrixUnit::{Mfma, ScaledMfma, ScaledMfmaFp8};
     use kernwright_tuning::{Mode, Trust, Tuner};
     use mxfp4::Activations::{Bf16, F16, Fp8};
     use mxfp4::experts::{Layer, LayerProblem};
@@ -164,6 +164,7 @@ fn experts_take_amds_matrix_cores_in_every_mode_once_those_are_trusted() {
             expect(profiles::mi300x(), Trust::Only(Mfma), activations, "mfma-");
         }
         expect(profiles::mi355x(), Trust::Only(ScaledMfma), w4a4, "fp4-");
+        expect(profiles::mi355x(), Trust::Only(ScaledMfmaFp8), Fp8, "fp8staged-");
         expect(profiles::mi355x(), Trust::Nothing, w4a4, "portable");
     }
 }

@@ -418,6 +418,13 @@ mod tests {
             element_types: [U8, F16, Bf16, F32, F64], matrix_units: [MmaSync, Wgmma], \
             formats: [CudaSource, Ptx, Cubin] }";
         assert_eq!(profiles::h100().key_text(), released);
+        for (caps, units) in [
+            (profiles::b200(), "[MmaSync, Tcgen05]"),
+            (profiles::rtx5090(), "[MmaSync, BlockScaledMma]"),
+            (profiles::mi355x(), "[Mfma, ScaledMfma]"),
+        ] {
+            assert!(caps.key_text().contains(&format!("matrix_units: {units},")), "{}", caps.key_text());
+        }
     }
 
     #[test]

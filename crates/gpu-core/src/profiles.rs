@@ -110,7 +110,7 @@ pub fn amd(architecture: &str) -> Capabilities {
     // Earlier MFMA flushes subnormals.
     caps.matrix_units = match architecture {
         "gfx942" => vec![MatrixUnit::Mfma],
-        "gfx950" => vec![MatrixUnit::Mfma, MatrixUnit::ScaledMfma],
+        "gfx950" => vec![MatrixUnit::Mfma, MatrixUnit::ScaledMfma, MatrixUnit::ScaledMfmaFp8],
         _ => Vec::new(),
     };
     // HIP does not report the Infinity Cache. For Radeons this is the largest in each generation.

@@ -26,6 +26,7 @@ mod encoding;
 pub mod experts;
 mod format;
 mod fp8;
+mod fp8_rows;
 pub mod host;
 mod kernels;
 mod ladder;

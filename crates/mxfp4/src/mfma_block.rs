@@ -4,8 +4,8 @@ use std::fmt;
 
 use gpu_core::Capabilities;
 
-use crate::Activations;
-use crate::kernels::Type;
+use crate::kernels::{Type, VALUE_BYTES};
+use crate::{Activations, BLOCK};
 
 pub(crate) const WAVE: usize = 64;
 /// The rows of each operand in an MFMA tile.
@@ -24,6 +24,7 @@ pub(crate) struct Block {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Operand {
     Mxfp4,
+    Fp8,
     /// So many bf16 values, whose sum is an element.
     Bf16 {
         parts: usize,
@@ -41,9 +42,12 @@ impl Operand {
 
     /// The size of `SharedTile`.
     fn tile_bytes(self) -> usize {
-        /// A block's codes and a word for its scale, or its values.
-        const LANE_BYTES: (usize, usize) = (16 + 4, 64);
-        WAVE * if self == Self::Mxfp4 { LANE_BYTES.0 } else { LANE_BYTES.1 * self.parts() }
+        const SCALE_BYTES: usize = size_of::<u32>();
+        WAVE * match self {
+            Self::Mxfp4 => BLOCK / 2 + SCALE_BYTES,
+            Self::Fp8 => BLOCK + SCALE_BYTES,
+            Self::Bf16 { parts } => parts * BLOCK * VALUE_BYTES,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blocks.cuh"
+#include "e4m3.cuh"
 
 // encoding.cuh describes the members.
 struct Nvfp4 {
@@ -11,7 +12,7 @@ struct Nvfp4 {
     static constexpr bool HAS_TENSOR_SCALES = true;
     static constexpr u32 UNIT = 0x38, NOT_A_NUMBER = 0x7f;
 
-    static constexpr float LARGEST_CODE = 6, LARGEST_SCALE = 448, LEAST_SCALE = 0x1p-9f, LEAST_NORMAL_SCALE = 0x1p-6f;
+    static constexpr float LARGEST_CODE = 6, LARGEST_SCALE = 448, LEAST_SCALE = 0x1p-9f;
     // With less, a scale times the tensor scale could be subnormal.
     static constexpr float LEAST_TENSOR_SCALE = 0x1p-117f;
 
@@ -25,11 +26,7 @@ struct Nvfp4 {
         if (largest >= 0x7f800000u) return NOT_A_NUMBER;
         const float wanted = __uint_as_float(largest) / (LARGEST_CODE * tensor_scale);
         if (wanted == 0) return UNIT;
-        const float held = fminf(fmaxf(wanted, LEAST_SCALE), LARGEST_SCALE);
-        // Adding 2^23 rounds a count of the least scale to even.
-        if (held < LEAST_NORMAL_SCALE) return __float_as_uint(held / LEAST_SCALE + 0x1p23f) & 0xff;
-        const u32 bits = __float_as_uint(held) - (120 << 23);
-        return (bits + 0x7ffff + (bits >> 20 & 1)) >> 20;
+        return nearest_e4m3(fminf(fmaxf(wanted, LEAST_SCALE), LARGEST_SCALE));
     }
 
     DEVICE static u32 code_of(float x, u32 scale, float tensor_scale) {

@@ -1,10 +1,12 @@
 // The grouped multiplication on the matrix cores: the dense kernel, with one group's rows gathered from A. If NATIVE,
-// it quantises them to MXFP4 itself.
+// it quantises them to MXFP4 itself. If IN_FP8, stage_fp8.hip has quantised them.
 
 #include "arguments/mfma.cuh"
 
 #define STAGED 0
-#if NATIVE
+#if IN_FP8
+#include "../mxfp4/fp8_product.cuh"
+#elif NATIVE
 #include "../mxfp4/native_product.cuh"
 #else
 #include "../mxfp4/widened_product.cuh"

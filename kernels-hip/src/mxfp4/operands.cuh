@@ -14,3 +14,9 @@ struct Codes {
 struct Values {
     Words eights[4];
 };
+
+// As 32 values in E4M3, which are those that `mfma_mxfp4_by_fp8` takes and no block, with the row's scale byte.
+struct Bytes {
+    Words low, high;
+    u32 scale;
+};

@@ -1,10 +1,11 @@
-// Loads a lane's operands for a step of K. The weights are in layout LAYOUT. A is plain MXFP4 if STAGED, and else of
-// type A_TYPE.
+// Loads a lane's operands for a step of K. The weights are in layout LAYOUT. A is as fp8_rows.cuh says if A_IS_FP8,
+// plain MXFP4 if STAGED, and else of type A_TYPE.
 //
 // A step is four blocks, of which a lane holds one of one row. In aiter's layout, a wave's step is then 1,024
 // consecutive bytes.
 #pragma once
 
+#include "fp8_rows.cuh"
 #include "operands.cuh"
 #include "../../../kernels-cuda/src/mxfp4/layouts.cuh"
 
@@ -18,7 +19,9 @@ struct Operands {
     u32 scale_carry;
 };
 
-#if STAGED
+#ifdef A_IS_FP8
+using StoredA = Bytes;
+#elif STAGED
 using StoredA = Codes;
 #else
 using StoredA = Values;
@@ -33,6 +36,9 @@ DEVICE Values masked(Values x, bool live) {
         x.eights[i] = live ? x.eights[i] : Words{};
     return x;
 }
+
+// These have their zeros already.
+DEVICE Bytes masked(Bytes x, bool) { return x; }
 
 // It reads N_TILES tiles of weights and A_TILES of A. In every layout, a block's place is its place in the first step
 // plus its step's.
@@ -49,7 +55,8 @@ struct Reader {
     const int quarter = threadIdx.x % WAVE / 16;
     const Words* codes[N_TILES];
     const BlockScales* scales[N_TILES];
-    i64 a_block[A_TILES];
+    i64 a_block[A_TILES];     // in FP8, the first vector
+    u32 row_scales[A_TILES];  // in FP8 alone
 
     // `row_at` gives the row of A at each place of its tiles. Weights beyond the edge repeat the last row.
     template <typename RowAt>
@@ -63,8 +70,14 @@ struct Reader {
             scales[i] = reinterpret_cast<const BlockScales*>(operands.scales) + scale_index(LAYOUT, n, g, k_blocks);
         }
 #pragma unroll
-        for (int j = 0; j < A_TILES; ++j)
+        for (int j = 0; j < A_TILES; ++j) {
+#ifdef A_IS_FP8
+            a_block[j] = fp8_index(row_at(16 * j + r), quarter, k_blocks);
+            row_scales[j] = operands.a[fp8_scale_index(row_at(16 * j + r), k_blocks)].x;
+#else
             a_block[j] = row_at(16 * j + r) * k_blocks + g;
+#endif
+        }
     }
 
     DEVICE bool is_live(i64 step) const { return 4 * step + quarter < operands.k_blocks; }
@@ -86,11 +99,14 @@ struct Reader {
         StepOfA found;
 #pragma unroll
         for (int j = 0; j < A_TILES; ++j) {
+#ifdef A_IS_FP8
+            const Words* from = operands.a + a_block[j] + STEP_VECTORS * min(step, steps_of(operands.k_blocks) - 1);
+            found.tiles[j] = {from[0], from[STEP_VECTORS / 2], row_scales[j]};
+#elif STAGED
             const i64 block = a_block[j] + blocks_before(step);
-#if STAGED
             found.tiles[j] = {operands.a[block], operands.a_scales[block]};
 #else
-            const Words* from = operands.a + 4 * block;
+            const Words* from = operands.a + 4 * (a_block[j] + blocks_before(step));
             found.tiles[j] = {{from[0], from[1], from[2], from[3]}};
 #endif
         }

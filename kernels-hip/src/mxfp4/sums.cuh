@@ -1,4 +1,4 @@
-// A block's sums over K, for dense layers and experts alike. native_product.cuh or widened_product.cuh must come first.
+// A block's sums over K, for dense layers and experts alike. One of the three *_product.cuh must come first.
 //
 // A wave makes N_TILES x M_TILES tiles of 16 x 16, with the weights on the cores' row side, and a block has N_WAVES or
 // K_WAVES waves.

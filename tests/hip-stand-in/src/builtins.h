@@ -52,6 +52,26 @@ constexpr double E2M1[16] = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -
 
 inline double from_e8m0(unsigned byte) { return byte == 255 ? NAN : bit_cast<double>(uint64_t(byte + 1023 - 127) << 52); }
 
+inline double from_e4m3(unsigned byte) {
+    const unsigned magnitude = byte & 127;
+    const double value = magnitude == 127 ? NAN : magnitude < 8 ? magnitude / 512.0 : (8 + magnitude % 8) * double(1 << magnitude / 8) / 1024;
+    return byte & 128 ? -value : value;
+}
+
+// The scaled MFMA with A in E2M1 and B in E4M3. Lane l has K from 16 (l / 16) in the first half of B's registers, and from 64 more in
+// the second. Its scale is still that of block l / 16.
+inline Sums mfma_by_e4m3(Vector<int, 8> a, uint8_t a_scale, Vector<int, 8> b, uint8_t b_scale, Sums c) {
+    struct Halves { uint8_t of[2][16]; };
+    struct Block { uint8_t codes[32], scale; bool is_e4m3; } left = {{}, a_scale, false}, right = {{}, b_scale, true};
+    memcpy(left.codes, &a, 16);
+    const Exchange<Halves> lanes(bit_cast<Halves>(b));
+    const unsigned block = lane() / 16;
+    for (int half = 0; half < 2; ++half) memcpy(right.codes + 16 * half, lanes[16 * (block % 2 * 2 + half) + lane() % 16].of[block / 2], 16);
+    return mfma<32>(left, right, c, [](const Block& x, int e) {
+        return (x.is_e4m3 ? from_e4m3(x.codes[e]) : E2M1[x.codes[e / 2] >> e % 2 * 4 & 15]) * from_e8m0(x.scale);
+    });
+}
+
 // A conversion reads only its scale's exponent. What it makes of 0 and 255 is not established.
 inline double unit_of(float scale) {
     const unsigned exponent = bit_cast<unsigned>(scale) >> 23 & 255;
@@ -106,9 +126,10 @@ inline model::Sums __builtin_amdgcn_mfma_f32_16x16x32_bf16(model::Vector<__bf16,
 
 inline model::Sums __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(
     model::Vector<int, 8> a, model::Vector<int, 8> b, model::Sums c, int a_format, int b_format, int a_byte, unsigned a_scales, int b_byte, unsigned b_scales) {
-    if (a_format != 4 || b_format != 4 || model::has_fault("crash")) abort();
+    if (a_format != 4 || (b_format != 4 && b_format != 0) || model::has_fault("crash")) abort();
     while (model::has_fault("hang")) pause();
     if (model::has_fault("wrong")) a_scales = model::Exchange<unsigned>(a_scales)[model::lane() ^ 16];
+    if (b_format == 0) return model::mfma_by_e4m3(a, a_scales >> 8 * a_byte, b, b_scales >> 8 * b_byte, c);
     struct Block { uint8_t codes[16], scale; };
     auto block = [](const model::Vector<int, 8>& words, unsigned scale) {
         Block made = {{}, uint8_t(scale)};

@@ -34,7 +34,7 @@ struct Barrier {
 
 struct Warp {
     Barrier barrier;
-    alignas(16) char posted[2][MODEL_LANES][64];  // [phase % 2][lane]
+    alignas(16) char posted[2][MODEL_LANES][80];  // [phase % 2][lane]
     float product[16][16];
     unsigned products;
 };
@@ -81,7 +81,7 @@ struct Exchange {
     unsigned phase = self->warp->barrier.phase;
 
     explicit Exchange(const T& value) {
-        static_assert(sizeof(T) <= 64, "");
+        static_assert(sizeof(T) <= 80, "");
         memcpy(self->warp->posted[phase % 2][lane()], &value, sizeof(T));
         pass(self->warp->barrier);
     }

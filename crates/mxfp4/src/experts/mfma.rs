@@ -12,7 +12,7 @@ use super::problem::Work;
 use super::sorted::{self, GroupedArguments, Multiplier, Product};
 use crate::kernels::{KernelEncoding, KernelLayout, Type};
 use crate::mfma_block::{Block, Operand, WAVE};
-use crate::{Activations, Encoding};
+use crate::{Activations, Encoding, Format, fp8_rows};
 
 /// Each block, and the most rows of an average expert for which it is the first guess. Experts' rows scatter about the
 /// average, and one that overflows its block reads the weights twice.
@@ -25,8 +25,10 @@ const BLOCKS: [(Block, usize); 4] = [
 
 gpu_core::kernel! {
     struct Kernel {
-        /// Whether it takes the scaled MFMA, and not the bf16 one.
+        /// Whether it takes the scaled MFMA with A in MXFP4.
         native: bool = false,
+        /// Or with A in FP8. Otherwise it takes the bf16 one.
+        in_fp8: bool = false,
         m_tiles: usize = 1,
         n_tiles: usize = 2,
         n_waves: usize = 1,
@@ -43,41 +45,63 @@ gpu_core::kernel! {
     arguments: GroupedArguments,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Fp4,
+    Fp8,
+    Widened,
+}
+
 pub(super) struct Mfma {
-    native: bool,
+    form: Form,
     block: Block,
     most_rows: usize,
 }
 
 impl fmt::Display for Mfma {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", if self.native { "fp4" } else { "mfma" }, self.block)
+        let name = match self.form {
+            Form::Fp4 => "fp4",
+            Form::Fp8 => "fp8staged",
+            Form::Widened => "mfma",
+        };
+        write!(f, "{name}-{}", self.block)
     }
 }
 
 impl Mfma {
     fn operand(&self, activations: Activations) -> Operand {
-        if self.native { Operand::Mxfp4 } else { Operand::widened(activations) }
+        match self.form {
+            Form::Fp4 => Operand::Mxfp4,
+            Form::Fp8 => Operand::Fp8,
+            Form::Widened => Operand::widened(activations),
+        }
     }
 }
 
 impl Family<Work> for Mfma {
     fn kernels() -> Vec<&'static Declaration> {
-        vec![Kernel::DECLARATION]
+        vec![Kernel::DECLARATION, fp8_rows::KERNEL]
     }
 
     fn candidates() -> Vec<Self> {
-        let blocks = |native| BLOCKS.map(|(block, most_rows)| Self { native, block, most_rows });
-        [true, false].into_iter().flat_map(blocks).collect()
+        let blocks = |form| BLOCKS.map(|(block, most_rows)| Self { form, block, most_rows });
+        [Form::Fp4, Form::Fp8, Form::Widened].into_iter().flat_map(blocks).collect()
     }
 
     fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
-        let is_all_mxfp4 = work.activations().is_quantized()
-            && work.stacks().iter().all(|stack| stack.encoding() == Encoding::Mxfp4);
-        let has_cores = if self.native {
-            caps.has(MatrixUnit::ScaledMfma) && is_all_mxfp4
-        } else {
-            caps.has(MatrixUnit::Mfma)
+        let (activations, all) =
+            (work.activations(), |holds: fn(&Format) -> bool| work.stacks().iter().all(holds));
+        let is_in_mxfp4 = all(|stack| stack.encoding() == Encoding::Mxfp4);
+        let has_cores = match self.form {
+            Form::Fp4 => caps.has(MatrixUnit::ScaledMfma) && is_in_mxfp4 && activations.is_quantized(),
+            Form::Fp8 => {
+                caps.has(MatrixUnit::ScaledMfmaFp8)
+                    && is_in_mxfp4
+                    && activations == Activations::Fp8
+                    && all(|stack| stack.blocks() > 0)
+            }
+            Form::Widened => caps.has(MatrixUnit::Mfma),
         };
         has_cores && self.block.fits(self.operand(work.activations()), caps)
     }
@@ -101,13 +125,30 @@ impl Multiplier for Mfma {
     }
 
     fn multiply(&self, planner: &mut Planner<'_>, product: Product) -> Result<()> {
-        let product = if self.native { product } else { product.rounded(planner) };
-        let Self { native, block: block @ Block { m_tiles, n_tiles, n_waves, k_waves }, .. } = *self;
+        let Product { a, groups, fan_out, stack, .. } = product;
+        let product = match self.form {
+            Form::Fp4 => product,
+            Form::Fp8 => Product { a: planner.in_fp8(a, groups.rows / fan_out, stack.format), ..product },
+            Form::Widened => product.rounded(planner),
+        };
+        let block @ Block { m_tiles, n_tiles, n_waves, k_waves } = self.block;
+        let (native, in_fp8) = (self.form == Form::Fp4, self.form == Form::Fp8);
         let (Stack { format, gated, c_type, .. }, [down, deep]) = (product.stack, product.groups.grid);
         let (encoding, layout) = (format.encoding().into(), format.layout().into());
         let a_type = planner.activations.a_type();
-        let kernel =
-            Kernel { native, m_tiles, n_tiles, n_waves, k_waves, encoding, layout, a_type, gated, c_type };
+        let kernel = Kernel {
+            native,
+            in_fp8,
+            m_tiles,
+            n_tiles,
+            n_waves,
+            k_waves,
+            encoding,
+            layout,
+            a_type,
+            gated,
+            c_type,
+        };
         let (arguments, grid) =
             (product.arguments(planner), [format.rows().div_ceil(block.columns()), down, deep]);
         let shared_bytes = block.shared_bytes(self.operand(planner.activations));

@@ -9,7 +9,7 @@ use super::problem::{LayerProblem, Routed, index_words};
 use crate::codec::launches::{Pair, converted};
 use crate::kernels::{Encoded, Type, VALUE_BYTES, VECTOR, items, present};
 use crate::portable::{STAGED_BLOCK_BYTES, launch_stage};
-use crate::{Activations, BLOCK, Format, rounding};
+use crate::{Activations, BLOCK, Format, fp8_rows, rounding};
 
 gpu_core::arguments! {
     /// What kernels-cuda/src/experts/epilogue.cuh needs at run time.
@@ -103,6 +103,11 @@ impl<'a> Planner<'a> {
     /// Even what is empty holds one vector, or wgpu would not bind it.
     pub(super) fn take_aligned(&mut self, bytes: usize, alignment: u64) -> Region {
         self.scratch.take_aligned(self.plan, bytes.max(VECTOR as usize), alignment)
+    }
+
+    /// So many `rows` of `a` in E4M3, as the scaled MFMA takes them.
+    pub(super) fn in_fp8(&mut self, a: Region, rows: usize, weights: Format) -> Region {
+        fp8_rows::launch(self.plan, self.caps, &mut self.scratch, weights, (a, rows))
     }
 
     /// So many `rows` of `a` as the kernels multiply them by such `weights`: as they are, as the bf16 values of their codes,

@@ -138,7 +138,12 @@ impl Tuning {
         SPACE.get_or_init(|| {
             FAMILIES
                 .space("experts", &kernwright_kernels_hip::SHIM)
-                .with_unproven(&[MatrixUnit::Mfma, MatrixUnit::ScaledMfma, MatrixUnit::Tcgen05Bf16])
+                .with_unproven(&[
+                    MatrixUnit::Mfma,
+                    MatrixUnit::ScaledMfma,
+                    MatrixUnit::ScaledMfmaFp8,
+                    MatrixUnit::Tcgen05Bf16,
+                ])
                 .with_planner(env!("SOURCE_HASH"))
         })
     }

@@ -11,6 +11,7 @@ use super::planner::Planner;
 use super::problem::Product;
 use crate::kernels::{KernelEncoding, KernelLayout, Type, launch_flat, multiprocessors};
 use crate::mfma_block::{Block, Operand, WAVE};
+use crate::{Activations, fp8_rows};
 
 const F32: usize = size_of::<f32>();
 
@@ -74,6 +75,7 @@ macro_rules! multiply {
 }
 
 multiply!(Native, "mxfp4_native", "mxfp4/native.hip");
+multiply!(NativeFp8, "mxfp4_native_fp8", "mxfp4/native_fp8.hip");
 multiply!(Widened, "mxfp4_widened", "mxfp4/widened.hip");
 
 gpu_core::arguments! {
@@ -101,6 +103,8 @@ enum Form {
     Native,
     /// The same, with A quantised by a launch before.
     Staged,
+    /// The scaled MFMA for W4A8, with A quantised by a launch before.
+    Fp8,
     /// The bf16 MFMA. If A is to be quantised, a launch before does that.
     Widened,
 }
@@ -119,6 +123,7 @@ impl fmt::Display for Mfma {
         let name = match form {
             Form::Native => "fp4",
             Form::Staged => "fp4staged",
+            Form::Fp8 => "fp8staged",
             Form::Widened => "mfma",
         };
         write!(f, "{name}-{block}x{splits}")
@@ -127,7 +132,11 @@ impl fmt::Display for Mfma {
 
 impl Mfma {
     fn operand(self, product: &Product) -> Operand {
-        if self.form == Form::Widened { Operand::widened(product.activations) } else { Operand::Mxfp4 }
+        match self.form {
+            Form::Native | Form::Staged => Operand::Mxfp4,
+            Form::Fp8 => Operand::Fp8,
+            Form::Widened => Operand::widened(product.activations),
+        }
     }
 
     fn is_staged(self, product: &Product) -> bool {
@@ -142,31 +151,26 @@ impl Mfma {
         let Block { m_tiles, n_tiles, n_waves, k_waves } = self.block;
         let (layout, a_type) = (product.weights.layout().into(), product.activations.a_type());
         let (encoding, staged) = (product.weights.encoding().into(), self.is_staged(product));
+        macro_rules! specialised {
+            ($kernel:ident) => {
+                $kernel {
+                    encoding,
+                    layout,
+                    a_type,
+                    biased: product.biased,
+                    staged,
+                    m_tiles,
+                    n_tiles,
+                    n_waves,
+                    k_waves,
+                }
+                .on(caps)
+            };
+        }
         match self.form {
-            Form::Widened => Widened {
-                encoding,
-                layout,
-                a_type,
-                biased: product.biased,
-                staged,
-                m_tiles,
-                n_tiles,
-                n_waves,
-                k_waves,
-            }
-            .on(caps),
-            _ => Native {
-                encoding,
-                layout,
-                a_type,
-                biased: product.biased,
-                staged,
-                m_tiles,
-                n_tiles,
-                n_waves,
-                k_waves,
-            }
-            .on(caps),
+            Form::Native | Form::Staged => specialised!(Native),
+            Form::Fp8 => specialised!(NativeFp8),
+            Form::Widened => specialised!(Widened),
         }
     }
 }
@@ -176,11 +180,17 @@ impl Family<Product> for Mfma {
         let blocks = |form| {
             BLOCKS.iter().flat_map(move |&block| [1, 2, 4, 7, 14].map(|splits| Self { form, block, splits }))
         };
-        [Form::Native, Form::Staged, Form::Widened].into_iter().flat_map(blocks).collect()
+        [Form::Native, Form::Staged, Form::Fp8, Form::Widened].into_iter().flat_map(blocks).collect()
     }
 
     fn kernels() -> Vec<&'static Declaration> {
-        vec![Native::DECLARATION, Widened::DECLARATION, Reduce::DECLARATION]
+        vec![
+            Native::DECLARATION,
+            NativeFp8::DECLARATION,
+            fp8_rows::KERNEL,
+            Widened::DECLARATION,
+            Reduce::DECLARATION,
+        ]
     }
 
     /// The estimate was never fitted, so those with a block for every compute unit are a kind of their own.
@@ -191,6 +201,8 @@ impl Family<Product> for Mfma {
             (Form::Native, true) => "fp4, filling",
             (Form::Staged, false) => "fp4staged",
             (Form::Staged, true) => "fp4staged, filling",
+            (Form::Fp8, false) => "fp8staged",
+            (Form::Fp8, true) => "fp8staged, filling",
             (Form::Widened, false) => "mfma",
             (Form::Widened, true) => "mfma, filling",
         }
@@ -199,7 +211,12 @@ impl Family<Product> for Mfma {
     fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
         let has_cores = match self.form {
             Form::Widened => caps.has(MatrixUnit::Mfma),
-            _ => caps.has(MatrixUnit::ScaledMfma) && product.is_all_mxfp4(),
+            Form::Fp8 => {
+                caps.has(MatrixUnit::ScaledMfmaFp8)
+                    && product.is_in_mxfp4()
+                    && product.activations == Activations::Fp8
+            }
+            Form::Native | Form::Staged => caps.has(MatrixUnit::ScaledMfma) && product.is_all_mxfp4(),
         };
         has_cores
             && product.weights.steps() > (self.splits - 1) * self.block.k_waves
@@ -222,6 +239,7 @@ impl Family<Product> for Mfma {
         const TILE_BYTES: f64 = 17.0 * WAVE as f64;
         const QUANTIZE_CYCLES: f64 = 220.0;
         const FP4_PRODUCT_CYCLES: f64 = 16.0;
+        const FP8_PRODUCT_CYCLES: f64 = 32.0;
         /// To widen, and to multiply in bf16.
         const GFX950_CYCLES: (f64, f64) = (70.0, 64.0);
         const GFX942_CYCLES: (f64, f64) = (330.0, 128.0);
@@ -246,14 +264,22 @@ impl Family<Product> for Mfma {
         let cycles = match self.form {
             Form::Native => own_tiles * QUANTIZE_CYCLES + m_tiles * n_tiles * FP4_PRODUCT_CYCLES,
             Form::Staged => m_tiles * n_tiles * FP4_PRODUCT_CYCLES,
+            Form::Fp8 => m_tiles * n_tiles * FP8_PRODUCT_CYCLES,
             Form::Widened => {
                 let widened_tiles = n_tiles + f64::from(staged) * own_tiles;
                 widened_tiles * widen + m_tiles * n_tiles * multiply * self.operand(product).parts() as f64
             }
         };
         let issue = (waves / SIMDS).ceil() * steps * cycles / CYCLES_PER_US;
-        // A tile of bf16 is as large as four of MXFP4.
-        let a_tiles = own_tiles * if staged { 1.0 } else { 4.0 };
+        // A tile of bf16 is as large as four of MXFP4, and one of FP8 as two. Both of those take a launch in W4A8.
+        let a_tiles = own_tiles
+            * if staged {
+                1.0
+            } else if self.form == Form::Fp8 {
+                2.0
+            } else {
+                4.0
+            };
         let step_loads = n_tiles / down / MEMORY_BYTES_PER_US + (n_tiles + a_tiles) / CACHE_BYTES_PER_US;
         let loads = waves * steps * TILE_BYTES * step_loads;
         let latency = (waves / RESIDENT_WAVES).ceil() * (steps + 1.0) / 2.0 * LOAD_LATENCY;
@@ -268,9 +294,14 @@ impl Family<Product> for Mfma {
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
         let (Product { weights, activations, .. }, splits) = (*product, self.splits);
-        let mut planner = Planner::new(product, caps);
+        let in_fp8 = self.form == Form::Fp8;
+        let mut planner =
+            if in_fp8 { Planner::for_quantizing(product, caps) } else { Planner::new(product, caps) };
         for rows in pieces(0..product.m, caps.limits.grid[1] as usize * self.block.rows()) {
-            let (a, c, mut scratch) = (planner.a(&rows), planner.c(&rows), planner.scratch);
+            let (mut a, c, mut scratch) = (planner.a(&rows), planner.c(&rows), planner.scratch);
+            if in_fp8 {
+                a = fp8_rows::launch(&mut planner.plan, caps, &mut scratch, weights, (a, rows.len()));
+            }
             let rule = activations.rule().filter(|_| self.is_staged(product));
             let staged = rule.map(|rule| planner.quantize(&mut scratch, a, rule));
             let outputs = rows.len() * weights.rows();

@@ -323,7 +323,7 @@ impl Family<Product> for MmaSync {
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
         let (Product { weights, activations, .. }, tiling) = (*product, self.tiling);
         let mut planner =
-            if self.fp4 { Planner::for_fp4(product, caps) } else { Planner::new(product, caps) };
+            if self.fp4 { Planner::for_quantizing(product, caps) } else { Planner::new(product, caps) };
         let (multiply, is_native_nvfp4) = (self.kernel(product, caps), self.fp4 && product.is_all_nvfp4());
         let (k_blocks, scale_carry) = (weights.blocks(), activations.scale_carry());
         let block_fragments = weights.steps() * tiling.m_tiles;

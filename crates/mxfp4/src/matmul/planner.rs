@@ -36,7 +36,7 @@ impl<'a> Planner<'a> {
     }
 
     /// For a family that quantises A itself. It is as [`new`](Self::new), but A is only padded.
-    pub(super) fn for_fp4(product: &Product, caps: &'a Capabilities) -> Self {
+    pub(super) fn for_quantizing(product: &Product, caps: &'a Capabilities) -> Self {
         Self::new(&Product { activations: Activations::Bf16, ..*product }, caps)
     }
 

@@ -182,7 +182,7 @@ impl Family<Product> for Tcgen05 {
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
-        let (given, mut planner) = (product.weights.layout(), Planner::for_fp4(product, caps));
+        let (given, mut planner) = (product.weights.layout(), Planner::for_quantizing(product, caps));
         let layout = if given == Layout::AiterShuffled { Layout::Prepacked } else { given };
         let weights = product.weights.with_layout(layout)?;
         planner.convert_weights(layout)?;

@@ -83,6 +83,7 @@ impl Tuning {
         const UNPROVEN: &[MatrixUnit] = &[
             MatrixUnit::Mfma,
             MatrixUnit::ScaledMfma,
+            MatrixUnit::ScaledMfmaFp8,
             MatrixUnit::Tcgen05,
             MatrixUnit::Tcgen05Nvfp4,
             MatrixUnit::Tcgen05Bf16,
