@@ -53,16 +53,18 @@ fn a_kernel_is_no_first_guess_near_a_race_that_it_lost() {
     let (fake, tuner) =
         (|rows, settings| Fake { space: &space, rows, settings }, Tuner::new(Mode::Frozen, None));
     let guess = |rows, settings| tuner.choose(&device, &fake(rows, settings), None).unwrap().candidate;
-    proof.record(Ok(())).unwrap();
-    assert_eq!(guess(8, "a"), NATIVE);
-
-    let problems = [fake(1, "a"), fake(16, "a"), fake(1024, "a"), fake(1024, "wrong")];
+    let problems = [fake(1, "a"), fake(16, "a"), fake(1024, "a"), fake(64, "b")];
     let heats: Vec<_> = problems.iter().filter_map(|one| Heat::run(&device, UNIT, one).unwrap()).collect();
     assert_eq!(heats.iter().map(|heat| heat.is_won).collect::<Vec<_>>(), [false, true, false]);
+    let wrong = Heat::run(&device, UNIT, &fake(1024, "wrong")).unwrap_err();
+    assert!(wrong.to_string().contains("native is wrong on [1024]"), "{wrong}");
+
+    proof.record(Ok(())).unwrap();
+    assert_eq!(guess(8, "a"), NATIVE);
     proof.record_heats(&heats).unwrap();
     assert_eq!(proof.verdict(), Some(Ok(())));
     assert_eq!([8, 100, 200, 9000].map(|rows| guess(rows, "a")), [LESSER, LESSER, NATIVE, NATIVE]);
-    assert_eq!((guess(9000, "wrong"), guess(8, "never raced")), (LESSER, LESSER));
+    assert_eq!((guess(9000, "b"), guess(8, "never raced")), (LESSER, LESSER));
 
     // It can still be pinned, and can win a tuning.
     assert_eq!(tuner.choose(&device, &fake(8, "a"), Some("native")).unwrap().candidate, NATIVE);

@@ -125,6 +125,15 @@ fn gfx950_passes_the_suite_which_unlocks_its_kernels_until_one_fails() {
 }
 
 #[test]
+fn tuning_first_holds_the_trial_and_its_heats() {
+    let Some(machine) = Machine::stand_in("hip trials") else { return };
+    let ran = machine.run("tune qr --shape 1x40x40 --patience 600");
+    let has_heat =
+        ["won", "lost"].iter().any(|outcome| ran.out.contains(&format!("qr:mfma {outcome} on [1, 40, 40]")));
+    assert!(ran.status == 0 && has_heat, "{}{}", ran.out, ran.errors);
+}
+
+#[test]
 fn gfx942_passes_the_suite() {
     let Some(machine) = Machine::stand_in("hip (software model)") else { return };
     // QR and the portable kernels are the same source on both devices.

@@ -1,37 +1,28 @@
-//! Races the kernels of a trial that has passed against the tier below, and keeps the outcome in its proof.
+//! A trial's heats on their way from its child process to the user.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use kernwright::tuning::Heat;
-use kernwright::{Backend, Device, Task};
-use kernwright_conformance::Trial;
+use serde_json::{Value, json};
 
-use crate::session::Session;
-
-struct Heats(Trial);
-
-impl Task for Heats {
-    type Output = kernwright::Result<Vec<Heat>>;
-
-    fn on_device<B: Backend>(self, backend: &B) -> Self::Output {
-        self.0.heats(backend)
-    }
-
-    fn on_host(self) -> Self::Output {
-        Ok(Vec::new())
-    }
+pub(crate) fn to_json(heat: Heat) -> Value {
+    let Heat { extents, settings, with_unit, without_unit, is_won } = heat;
+    let [with_ns, without_ns] = [with_unit, without_unit].map(|time| time.as_nanos() as u64);
+    json!({ "extents": extents, "settings": settings, "with_ns": with_ns, "without_ns": without_ns, "is_won": is_won })
 }
 
-/// A software device's times would mean nothing, so it has no heats.
-pub(crate) fn hold(session: &Session, device: &Device, trial: Trial) -> Result<()> {
-    let Some(caps) = device.capabilities().filter(|_| !device.is_software()) else { return Ok(()) };
-    let heats = device.run(Heats(trial)).with_context(|| format!("{trial} passed, but cannot be timed"))?;
-    let shown = |time: Option<Duration>| time.map_or("no right result".into(), |time| format!("{time:.1?}"));
-    for Heat { extents, settings, with_unit, without_unit, is_won, .. } in &heats {
-        let (outcome, own, lesser) =
-            (if *is_won { "won" } else { "lost" }, shown(*with_unit), shown(*without_unit));
-        session.say(format_args!("{trial} {outcome} on {extents:?} ({settings}): {own} against {lesser}"));
-    }
-    trial.proof(caps).record_heats(&heats).with_context(|| format!("the races of {trial} cannot be kept"))
+pub(crate) fn from_json(heat: &Value) -> Option<Heat> {
+    Some(Heat {
+        extents: serde_json::from_value(heat["extents"].clone()).ok()?,
+        settings: heat["settings"].as_str()?.into(),
+        with_unit: Duration::from_nanos(heat["with_ns"].as_u64()?),
+        without_unit: Duration::from_nanos(heat["without_ns"].as_u64()?),
+        is_won: heat["is_won"].as_bool()?,
+    })
+}
+
+pub(crate) fn described(heat: &Heat) -> String {
+    let Heat { extents, settings, with_unit, without_unit, is_won } = heat;
+    let outcome = if *is_won { "won" } else { "lost" };
+    format!("{outcome} on {extents:?} ({settings}): {with_unit:.1?} against {without_unit:.1?}")
 }

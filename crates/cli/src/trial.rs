@@ -1,7 +1,7 @@
 //! Tries unproven kernels in a child process, where a fault or a hang can harm nothing else.
 //!
 //! The child is this command again, with the parent's runtime and compiler. It prints a line of JSON that names
-//! its device, one for each step of its progress, and one when it is through. It stops at the first failure.
+//! its device, one for each step of its progress and each heat, and one when it is through. It stops at the first failure.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
@@ -9,10 +9,12 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use kernwright::{Backend, Device, Task};
+use kernwright::tuning::Heat;
+use kernwright::{Backend, Device, Error, Task};
 use kernwright_conformance::{self as conformance, Grade, Outcome, Progress, Report, Selection, Trial};
 use serde_json::{Value, json};
 
+use crate::heats;
 use crate::meter::Meter;
 use crate::session::{Session, seconds};
 
@@ -95,7 +97,8 @@ impl Court<'_> {
                 report.add(name, outcome.clone());
             }
         };
-        let followed = self.follow(&mut child, &mut note);
+        let mut raced = Vec::new();
+        let followed = self.follow(&mut child, &mut note, &mut raced);
         let ending = end(&mut child, matches!(followed, Err(Cut::Hung | Cut::Elsewhere(_))));
         if let Err(Cut::Elsewhere(other)) = followed {
             bail!(
@@ -109,21 +112,25 @@ impl Court<'_> {
             note(Progress::Ended { name: &format!("trial of {trial}"), outcome: &Outcome::Failed(ending) });
         }
         let Some(proof) = self.device.capabilities().map(|caps| trial.proof(caps)) else { return Ok(report) };
-        let is_proven = report.failed.is_empty() && selection.filter.is_empty() && report.passed > 0;
+        raced.iter().for_each(|heat| self.session.say(format_args!("{trial} {}", heats::described(heat))));
+        // A software device's times mean nothing.
+        raced.retain(|_| !self.device.is_software());
         match report.failed.first() {
             Some((name, reason)) => proof.record(Err(&format!("{name}: {reason}"))),
-            None if is_proven => proof.record(Ok(())),
+            None if selection.filter.is_empty() && report.passed > 0 => proof.record_heats(&raced),
             None => Ok(()),
         }
         .with_context(|| format!("the outcome of the trial of {trial} cannot be kept"))?;
-        if is_proven {
-            crate::heats::hold(self.session, self.device, trial)?;
-        }
         Ok(report)
     }
 
     /// Reads the child's lines until it says that it is through.
-    fn follow(&self, child: &mut Child, note: &mut dyn FnMut(Progress<'_>)) -> Result<(), Cut> {
+    fn follow(
+        &self,
+        child: &mut Child,
+        note: &mut dyn FnMut(Progress<'_>),
+        raced: &mut Vec<Heat>,
+    ) -> Result<(), Cut> {
         let (output, (sender, lines)) = (child.stdout.take(), mpsc::channel());
         std::thread::spawn(move || {
             let parse =
@@ -147,6 +154,7 @@ impl Court<'_> {
                     wait = self.patience.patience;
                     note(Progress::Starting { cases: count });
                 }
+                "heat" => raced.extend(heats::from_json(&first)),
                 "through" => return Ok(()),
                 "passed" => note(Progress::Ended { name, outcome: &Outcome::Passed }),
                 "unsupported" => {
@@ -209,6 +217,13 @@ impl Task for Defendant {
             }
             _ => {}
         });
+        if let Some(trial) = self.0.trial.filter(|_| self.0.filter.is_empty()) {
+            match trial.heats(backend, &mut |heat| tell("heat", heats::to_json(heat), "")) {
+                // A full card says nothing about the kernels.
+                Ok(()) | Err(Error::OutOfMemory { .. }) => {}
+                Err(error) => tell("failed", format!("heats of {trial}"), error.to_string()),
+            }
+        }
         tell("through", "", "");
     }
 

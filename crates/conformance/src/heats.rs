@@ -1,26 +1,37 @@
-//! The problems on which an unproven kernel races the tier below, once it has passed its trial.
+//! The problems on which an unproven kernel races the tier below, once its trial's cases have passed.
+//! They are also the only ones of a quick trial in which a persistent block takes several tiles.
 
 use gpu_core::{Backend, MatrixUnit, Result};
 use kernwright_mxfp4::experts::{self, LayerProblem};
 use kernwright_mxfp4::{self as mxfp4, Activations, Encoding, Format, Layout, TensorScale};
 use kernwright_qr as qr;
-use kernwright_tuning::{Heat, Tunable};
+use kernwright_tuning::Heat;
 
-/// Those of the operation of this name.
-pub(crate) fn run<B: Backend>(backend: &B, operation: &str, unit: MatrixUnit) -> Result<Vec<Heat>> {
-    fn each<B: Backend>(backend: &B, unit: MatrixUnit, problems: Vec<impl Tunable<B>>) -> Result<Vec<Heat>> {
-        problems.iter().filter_map(|problem| Heat::run(backend, unit, problem).transpose()).collect()
-    }
-    match operation {
-        "qr" => each(backend, unit, factorisations()),
-        "mxfp4" => each(backend, unit, dense_layers()?),
-        _ => each(backend, unit, layers_of_experts()?),
+/// Runs those of the operation of this name, and tells `observer` of each. A software device would take hours over them, and
+/// has only one small factorisation.
+pub(crate) fn run<B: Backend>(
+    backend: &B,
+    operation: &str,
+    unit: MatrixUnit,
+    observer: &mut dyn FnMut(Heat),
+) -> Result<()> {
+    let mut report = |heat: Result<Option<Heat>>| heat.map(|heat| heat.into_iter().for_each(&mut *observer));
+    match (operation, backend.capabilities().identity.software) {
+        ("qr", true) => report(Heat::run(backend, unit, &factorisation((1, 40)))),
+        (_, true) => Ok(()),
+        ("qr", _) => FACTORISATIONS
+            .into_iter()
+            .try_for_each(|size| report(Heat::run(backend, unit, &factorisation(size)))),
+        ("mxfp4", _) => dense_layers()?.iter().try_for_each(|layer| report(Heat::run(backend, unit, layer))),
+        _ => layers_of_experts()?.iter().try_for_each(|layer| report(Heat::run(backend, unit, layer))),
     }
 }
 
-fn factorisations() -> Vec<qr::Tuning> {
-    let tuning = |(batch, n)| qr::Tuning::new(&qr::Problem::new([batch, n, n]), qr::Accuracy::Full);
-    [(1024, 64), (64, 256), (16, 1024), (1, 2048)].map(tuning).into()
+/// Batches of square matrices.
+const FACTORISATIONS: [(usize, usize); 4] = [(1024, 64), (64, 256), (16, 1024), (1, 2048)];
+
+fn factorisation((batch, n): (usize, usize)) -> qr::Tuning {
+    qr::Tuning::new(&qr::Problem::new([batch, n, n]), qr::Accuracy::Full)
 }
 
 /// From decode to prefill, on a small layer and a large one.

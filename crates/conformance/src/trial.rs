@@ -37,11 +37,11 @@ impl Trial {
         (self.space)().operation()
     }
 
-    /// Races its kernels against the tier below, wherever they are the first guess among some usual problems. It must have
-    /// passed.
+    /// Races its kernels against the tier below, wherever they are the first guess among some usual problems, and tells
+    /// `observer` of each.
     #[doc(hidden)]
-    pub fn heats<B: Backend>(self, backend: &B) -> Result<Vec<Heat>> {
-        crate::heats::run(backend, self.operation(), self.unit)
+    pub fn heats<B: Backend>(self, backend: &B, observer: &mut dyn FnMut(Heat)) -> Result<()> {
+        crate::heats::run(backend, self.operation(), self.unit, observer)
     }
 
     /// Where its outcome on a device with `caps` is kept.

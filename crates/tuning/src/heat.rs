@@ -1,44 +1,57 @@
-//! Races a kernel that has just passed its trial against the tier below.
+//! Races a kernel whose trial's cases have passed against the tier below.
 //!
 //! Its estimate has never been fitted to hardware, and may make it the first guess where it is slower.
 
 use std::time::Duration;
 
-use gpu_core::{Backend, MatrixUnit, Result};
+use gpu_core::{Backend, Error, MatrixUnit, Result};
 
 use crate::measure::race;
-use crate::{Control, Subject, Trial, Trust, Tunable};
+use crate::{Control, Subject, Trial, Trust, Tunable, Verdict};
 
 /// The first guess for one problem with a matrix unit, against the first guess without it.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Heat {
     /// The problem's sizes.
     pub extents: Vec<usize>,
     /// Its settings, as [`Subject`] has them.
     pub settings: String,
-    /// The median time with the unit, if the result was right.
-    pub with_unit: Option<Duration>,
+    /// The median time with the unit.
+    pub with_unit: Duration,
     /// And without it.
-    pub without_unit: Option<Duration>,
+    pub without_unit: Duration,
     /// Whether the unit was clearly faster.
     pub is_won: bool,
 }
 
 impl Heat {
-    /// Times both on `tunable`, unless they are the same. The unit's [`Proof`](crate::Proof) must have passed.
+    /// Times both on `tunable`, unless they are the same, and fails unless both are right. It trusts `unit`, and so belongs in
+    /// the process that holds the trial.
     pub fn run<B: Backend>(backend: &B, unit: MatrixUnit, tunable: &impl Tunable<B>) -> Result<Option<Self>> {
         let caps = backend.capabilities();
-        let permitted = caps.without(&Trust::Proven.locked(tunable.subject(caps).space, caps));
-        let Subject { extents, settings, shortlist, .. } = tunable.subject(&permitted);
+        let mut locked = Trust::Proven.locked(tunable.subject(caps).space, caps);
+        locked.retain(|&other| other != unit);
+        let permitted = caps.without(&locked);
+        let Subject { space, extents, settings, shortlist, .. } = tunable.subject(&permitted);
         let lesser = tunable.subject(&permitted.without(&[unit])).shortlist;
         let guesses = lesser.first().zip(shortlist.first()).filter(|(lesser, own)| lesser != own);
         let Some((&lesser, &own)) = guesses else { return Ok(None) };
         let mut trials = [lesser, own].map(Trial::untried);
         race(backend, tunable, &mut trials, 2, Control::default())?;
-        let [lesser, own] = trials;
-        let is_won = own.median().is_some() && own.clearly_beats(&lesser);
-        Ok(Some(Self { extents, settings, with_unit: own.median(), without_unit: lesser.median(), is_won }))
+        let median = |trial: &Trial| {
+            let name = &space.candidates()[trial.candidate];
+            trial.median().ok_or_else(|| match &trial.verdict {
+                Verdict::Failed(error) => error.clone(),
+                _ => Error::Driver {
+                    operation: "a heat",
+                    code: None,
+                    message: format!("{name} is wrong on {extents:?}"),
+                },
+            })
+        };
+        let [lesser, own] = &trials;
+        let (without_unit, with_unit) = (median(lesser)?, median(own)?);
+        Ok(Some(Self { extents, settings, with_unit, without_unit, is_won: own.clearly_beats(lesser) }))
     }
 
     /// Its line in a proof.

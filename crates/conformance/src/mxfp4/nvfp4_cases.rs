@@ -163,7 +163,7 @@ impl<T: Element> Operands<T> {
     }
 }
 
-/// The best of each kernel. On a real GPU, W4A16 takes every candidate that is listed.
+/// The best of each kernel, unless every listed candidate is wanted.
 fn each_kernel<T: Element>(
     suite: &mut Suite<'_>,
     target: &dyn Target,
@@ -181,8 +181,7 @@ fn each_kernel<T: Element>(
         change(&mut operands);
         operands
     });
-    let (takes_all, mut kernels) =
-        (suite.wants(Grade::Large) && activations == Activations::Bf16 && !bias, HashSet::new());
+    let (takes_all, mut kernels) = (suite.wants_every_candidate(), HashSet::new());
     for way in target.matmul_ways(&problem).iter().filter(|way| kernels.insert(way.kernel()) || takes_all) {
         suite.case(&format!("{name}/{}", way.name()), || operands.expect_right(target, &problem, way));
     }
@@ -214,6 +213,8 @@ fn matmul_cases(suite: &mut Suite<'_>, target: &dyn Target) {
     in_bf16("shape", USUAL, NvidiaTiled, w4a16, |_| ());
     in_bf16("unusual scales", USUAL, Prepacked, w4a16, spoil);
     in_bf16("bias", [300, 270, 160], Prepacked, (Activations::Bf16, true), |_| ());
+    in_bf16("bias in FP4", [300, 270, 160], Prepacked, (W4A4, true), |_| ());
+    in_bf16("tall in FP4", [260, 130, 1072], Prepacked, (W4A4, false), |_| ());
     in_bf16("measured input scale", USUAL, Prepacked, (W4A4, false), spoil);
     in_bf16("small A", USUAL, Prepacked, (W4A4, false), |operands| {
         operands.a.iter_mut().for_each(|x| *x *= bf16::from_f32(2f32.powi(-90)));

@@ -5,6 +5,7 @@
 #include "../../editor.cuh"
 // Whether it takes the scaled MFMA, and not the bf16 one.
 #define NATIVE 0
+#define IN_FP8 0
 #define M_TILES 1
 #define N_TILES 2
 #define N_WAVES 1
