@@ -3,8 +3,9 @@
 
 #if !SPECIALISED
 #include "../../editor.cuh"
-// Whether it takes the scaled MFMA, and not the bf16 one.
+// Whether it takes the scaled MFMA with A in MXFP4.
 #define NATIVE 0
+// Or with A in FP8. Otherwise it takes the bf16 one.
 #define IN_FP8 0
 #define M_TILES 1
 #define N_TILES 2
