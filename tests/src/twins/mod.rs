@@ -49,8 +49,9 @@ impl<B: Backend> Twinned<B> {
         ];
         let found = twins.into_iter().find_map(|(header, twin)| Some((source.split_once(header)?, twin)));
         let swapped = found.map(|((before, after), twin)| {
-            let after = self.mistake.map_or(after.into(), |(right, wrong)| after.replace(right, wrong));
-            [before, twin, &after].concat()
+            let mistaken =
+                |text: &str| self.mistake.map_or(text.into(), |(right, wrong)| text.replace(right, wrong));
+            [mistaken(before), twin.into(), mistaken(after)].concat()
         });
         let source = match swapped {
             // Text cannot stand in for a kernel whose regions are spread.
