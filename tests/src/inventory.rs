@@ -179,24 +179,31 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// Of [`kernels`]: one of each entry point, those that are `also_wanted`, and each best guess that is none on a device
-/// that is `covered` already. Compiling them all for every architecture would take too long.
+/// Of [`kernels`]: those that are `also_wanted`, and each entry point and best guess that is none on a device that is
+/// `covered` already. Compiling them all for every architecture would take too long.
 pub fn sample(
     caps: &Capabilities,
     covered: &[Capabilities],
-    also_wanted: impl Fn(&Entry) -> bool,
+    mut also_wanted: impl FnMut(&Entry) -> bool,
 ) -> Result<Vec<Entry>> {
     let others = covered.iter().map(kernels).collect::<Result<Vec<_>>>()?;
     let known: HashSet<_> =
         others.iter().flatten().filter(|entry| entry.is_default).map(|entry| &entry.kernel).collect();
-    let (mut entries, mut seen) = (kernels(caps)?, HashSet::new());
+    let mut seen: HashSet<_> = others.iter().flatten().map(|entry| entry.kernel.entry()).collect();
+    let mut entries = kernels(caps)?;
     entries.sort_by_key(|entry| !entry.is_default);
     entries.retain(|entry| {
-        seen.insert(entry.kernel.entry())
-            || (entry.is_default && !known.contains(&entry.kernel))
-            || also_wanted(entry)
+        also_wanted(entry)
+            | seen.insert(entry.kernel.entry())
+            | (entry.is_default && !known.contains(&entry.kernel))
     });
     Ok(entries)
+}
+
+/// For [`sample`]: wants the first kernel of each entry point.
+pub fn one_of_each() -> impl FnMut(&Entry) -> bool {
+    let mut seen = HashSet::new();
+    move |entry| seen.insert(entry.kernel.entry())
 }
 
 /// A compiled kernel.

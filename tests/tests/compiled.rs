@@ -4,7 +4,7 @@ use std::process::Command;
 
 use gpu_core::{Capabilities, profiles};
 use kernwright_conformance::Collector;
-use kernwright_tests::inventory::{Built, Entry, Toolchain, kernels, sample};
+use kernwright_tests::inventory::{Built, Entry, Toolchain, kernels, one_of_each, sample};
 use kernwright_tests::twins::Twinned;
 use kernwright_tests::{present, record};
 use rayon::prelude::*;
@@ -63,11 +63,11 @@ impl Compiled {
     }
 }
 
-/// It compiles the experts' kernels, those that are `also_wanted`, and a sample of those that an H100 has too.
-fn nvidia(caps: Capabilities, also_wanted: fn(&str) -> bool) -> Option<Compiled> {
-    let is_wanted =
-        |one: &Entry| one.kernel.entry().starts_with("experts") || also_wanted(one.kernel.entry());
-    let compiled = Compiled::of(&caps, sample(&caps, &[profiles::h100()], is_wanted).unwrap())?;
+/// It compiles one kernel of each entry point, those that are `also_wanted`, and the best guesses that no `covered` device has.
+fn nvidia(caps: Capabilities, covered: &[Capabilities], also_wanted: fn(&str) -> bool) -> Option<Compiled> {
+    let mut is_first = one_of_each();
+    let is_wanted = |one: &Entry| is_first(one) || also_wanted(one.kernel.entry());
+    let compiled = Compiled::of(&caps, sample(&caps, covered, is_wanted).unwrap())?;
     for entry in ["qr_strip", "mxfp4_fused", "mxfp4_streamed"] {
         compiled.expect(&[entry], &[".entry"]);
     }
@@ -78,9 +78,10 @@ fn nvidia(caps: Capabilities, also_wanted: fn(&str) -> bool) -> Option<Compiled>
     Some(compiled)
 }
 
-/// It compiles the kernels that are `also_wanted`, and a sample of those that an MI355X has too.
-fn amd(caps: Capabilities, also_wanted: fn(&str) -> bool) -> Option<Compiled> {
-    let entries = sample(&caps, &[profiles::mi355x()], |one| also_wanted(one.kernel.entry()));
+/// The same for AMD.
+fn amd(caps: Capabilities, covered: &[Capabilities], also_wanted: fn(&str) -> bool) -> Option<Compiled> {
+    let mut is_first = one_of_each();
+    let entries = sample(&caps, covered, |one| is_first(one) || also_wanted(&one.kernel.to_string()));
     let compiled = Compiled::of(&caps, entries.unwrap())?;
     compiled.expect_no_spill(|_| true);
     compiled.expect(&["qr_update_mfma", "SPLIT=0"], &["v_mfma_f32_16x16x4_f32"]);
@@ -95,12 +96,14 @@ fn amd(caps: Capabilities, also_wanted: fn(&str) -> bool) -> Option<Compiled> {
 
 #[test]
 fn sm_80() {
-    nvidia(profiles::a100(), |_| false);
+    nvidia(profiles::a100(), &[profiles::h100()], |entry| entry == "experts_streamed");
 }
 
 #[test]
 fn sm_90a() {
-    let Some(compiled) = nvidia(profiles::h100(), |_| true) else { return };
+    // Of the thousands of tilings of these two, the best guesses are enough.
+    let is_wanted = |entry: &str| !["mxfp4_fused", "mxfp4_pipelined"].contains(&entry);
+    let Some(compiled) = nvidia(profiles::h100(), &[], is_wanted) else { return };
     compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
     compiled.expect(&["qr_packed", "DOUBLE=1"], &["sqrt.rn.f64"]);
     compiled.expect(&["mxfp4_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
@@ -115,7 +118,10 @@ fn sm_90a() {
 
 #[test]
 fn sm_100a() {
-    let Some(compiled) = nvidia(profiles::b200(), |entry| entry.ends_with("tcgen05")) else { return };
+    let Some(compiled) = nvidia(profiles::b200(), &[profiles::h100()], |entry| entry.ends_with("tcgen05"))
+    else {
+        return;
+    };
     let pipeline =
         ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "cp.async.bulk", "elect.sync"];
     compiled.expect(&["mxfp4_tcgen05"], &["tcgen05.cp", "cp.async.bulk.tensor"]);
@@ -134,7 +140,7 @@ fn sm_100a() {
     }
 }
 
-/// Its other kernels are those of the architectures above, so only a sample of them is compiled.
+/// Its other kernels are those of the architectures above, so only its own best guesses are compiled.
 #[test]
 fn sm_120a() {
     let is_fp4 = |entry: &Entry| entry.kernel.to_string().contains("FP4=1");
@@ -176,11 +182,10 @@ fn the_twins_of_blackwell_assemble_for_hopper() {
 
 #[test]
 fn gfx942() {
-    let Some(compiled) =
-        amd(profiles::mi300x(), |entry| ["qr_panel", "qr_update_mfma", "mxfp4_widened"].contains(&entry))
-    else {
-        return;
+    let is_wanted = |name: &str| {
+        name.starts_with("qr_update_mfma") || name.starts_with("qr_panel") && name.contains("THREADS=256")
     };
+    let Some(compiled) = amd(profiles::mi300x(), &[profiles::mi355x()], is_wanted) else { return };
     for entry in ["mxfp4_widened", "experts_mfma"] {
         compiled.expect(&[entry], &["v_mfma_f32_16x16x16_bf16", "global_load_dwordx4"]);
     }
@@ -188,7 +193,10 @@ fn gfx942() {
 
 #[test]
 fn gfx950() {
-    let Some(compiled) = amd(profiles::mi355x(), |_| true) else { return };
+    let is_wanted = |name: &str| {
+        !name.starts_with("mxfp4_widened") && !name.starts_with("mxfp4_native") || name.contains("M_TILES=8")
+    };
+    let Some(compiled) = amd(profiles::mi355x(), &[], is_wanted) else { return };
     for (entry, built) in &compiled.0 {
         let packed =
             ["v_pk_fma_f32", "v_pk_mul_f32", "v_pk_add_f32"].into_iter().find(|one| built.text.contains(one));
