@@ -1,8 +1,10 @@
 //! Makes one text of a declared kernel's files, for compilers that have no file system.
 //!
 //! It follows `#include "path"`, which is relative to the including file and takes each file once. It also decides
-//! `#if NAME` and `#if !NAME` where NAME is one of the kernel's constants, so that an include can depend on one, in
-//! WGSL too. `SPECIALISED` is such a constant, and is 1. Every other directive is left to the compiler.
+//! an `#if` or `#elif` of `NAME` or `!NAME`, where that is one of the kernel's constants, so that an include can depend on
+//! one, in WGSL too. `SPECIALISED` is such a constant, and is 1. Every other directive is left to the compiler.
+
+use std::borrow::Cow;
 
 use super::declaration::{Declaration, Source};
 use crate::ArtifactFormat;
@@ -63,7 +65,10 @@ struct Expansion<'a> {
 #[derive(Clone, Copy, PartialEq)]
 enum Branch {
     Taken,
+    /// No branch has been taken yet.
     Skipped,
+    /// An earlier branch was taken.
+    Past,
     /// The compiler decides it.
     Undecided,
 }
@@ -94,23 +99,30 @@ impl<'a> Expansion<'a> {
         self.mark(1, path);
         for (index, line) in text.lines().enumerate() {
             let (directive, operand) = line.split_once(' ').unwrap_or((line, ""));
+            let mut kept = Cow::Borrowed(line);
             let is_consumed = match directive {
                 "#if" | "#ifdef" | "#ifndef" => {
                     let branch = if directive == "#if" { self.decide(operand) } else { Branch::Undecided };
                     branches.push(branch);
                     branch != Branch::Undecided
                 }
-                "#else" => match branches.last_mut() {
+                "#else" | "#elif" => match branches.last_mut() {
                     Some(Branch::Undecided) | None => false,
                     Some(branch) => {
-                        *branch = if *branch == Branch::Taken { Branch::Skipped } else { Branch::Taken };
-                        true
+                        *branch = match branch {
+                            Branch::Skipped if directive == "#elif" => self.decide(operand),
+                            Branch::Skipped => Branch::Taken,
+                            _ => Branch::Past,
+                        };
+                        // The compiler has not seen the branches before it.
+                        kept = Cow::Owned(format!("#if {operand}"));
+                        *branch != Branch::Undecided
                     }
                 },
                 "#endif" => branches.pop().is_some_and(|branch| branch != Branch::Undecided),
                 _ => line == "#pragma once",
             };
-            if is_consumed || branches.contains(&Branch::Skipped) {
+            if is_consumed || branches.iter().any(|branch| matches!(branch, Branch::Skipped | Branch::Past)) {
                 self.text.push('\n');
             } else if let Some(relative) = operand.split('"').nth(1).filter(|_| directive == "#include") {
                 if branches.contains(&Branch::Undecided) {
@@ -120,7 +132,7 @@ impl<'a> Expansion<'a> {
                 self.include(resolve(path, relative));
                 self.mark(index + 2, path);
             } else {
-                self.text.extend([line, "\n"]);
+                self.text.extend([&kept, "\n"]);
             }
         }
     }
@@ -219,6 +231,24 @@ mod tests {
         let wgsl = source(false, profiles::webgpu_minimum());
         assert_eq!(origins(&wgsl, "narrow"), [("src/a/main.wgsl", 2)]);
         assert_eq!(origins(&wgsl, "body"), [("src/a/main.wgsl", 5)]);
+    }
+
+    #[test]
+    fn a_chain_of_branches_keeps_the_first_that_holds() {
+        let kept = |chain: &str| {
+            let kernel = Kernel::from(Main { wide: true }.on(&profiles::h100()));
+            let declaration = kernel.declaration().unwrap();
+            let constants = vec![("YES".into(), 1), ("NO".into(), 0)];
+            let mut expansion = Expansion::new(declaration, &declaration.sources[0], constants);
+            expansion.append("chain", &chain.replace("; ", "\n"));
+            expansion.text.lines().skip(1).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("; ")
+        };
+        assert_eq!(kept("#if YES; a; #elif YES; b; #else; c; #endif; d"), "a; d");
+        assert_eq!(kept("#if NO; a; #elif YES; b; #else; c; #endif; d"), "b; d");
+        assert_eq!(kept("#if NO; a; #elif !YES; b; #else; c; #endif; d"), "c; d");
+        assert_eq!(kept("#if YES; a; #elif OTHER; b; #else; c; #endif"), "a");
+        assert_eq!(kept("#if NO; a; #elif OTHER; b; #else; c; #endif"), "#if OTHER; b; #else; c; #endif");
+        assert_eq!(kept("#if OTHER; a; #elif YES; b; #endif"), "#if OTHER; a; #elif YES; b; #endif");
     }
 
     #[test]
