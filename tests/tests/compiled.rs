@@ -130,9 +130,8 @@ fn sm_100a() {
     compiled.expect(&["mxfp4_tcgen05", "CLUSTER=1,"], &["st.global.v4"]);
     compiled.expect(&["mxfp4_stage_fp4"], &["cvt.rn.satfinite.e2m1x2"]);
     compiled.expect(&["qr_update_tcgen05"], &["tcgen05.mma.cta_group::1.kind::f16"]);
-    compiled.expect(&["mxfp4_widened_tcgen05"], &["st.global.v4"]);
     for entry in ["mxfp4_widened_tcgen05", "experts_tcgen05"] {
-        compiled.expect(&[entry], &["tcgen05.st", "tcgen05.mma.cta_group::1.kind::f16"]);
+        compiled.expect(&[entry], &["tcgen05.st", "tcgen05.mma.cta_group::1.kind::f16", "st.global.v4"]);
     }
     for entry in ["mxfp4_tcgen05", "mxfp4_widened_tcgen05", "experts_tcgen05", "qr_update_tcgen05"] {
         compiled.expect(&[entry], &pipeline);

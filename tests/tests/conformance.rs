@@ -117,7 +117,7 @@ fn cooperative_twins() {
 
 /// Blackwell's trials with the twins, and then with each of some mistakes, which a trial must find.
 fn blackwell<B: Backend>(row: &str, backend: &B) {
-    const MISTAKES: [(&str, &str, &str, &str); 14] = [
+    const MISTAKES: [(&str, &str, &str, &str); 16] = [
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "operand(first, 16, 512)", "operand(first, 16, 256)"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "4ull << 61", "6ull << 61"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "| half << 5", ""),
@@ -150,6 +150,8 @@ fn blackwell<B: Backend>(row: &str, backend: &B) {
             "column / 16, column / 4 % 4",
             "column / 4 % 2, column / 8",
         ),
+        ("grouped/whole vectors", "experts:tcgen05-bf16", "WORDS], i / WORDS)", "WORDS], 0)"),
+        ("88x4 of 2x96x160/Bf16", "experts:tcgen05-bf16", "WORDS], i / WORDS)", "WORDS], 0)"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:scaled-mma", "0x15 : 0x40", "0x51 : 0x40"),
         ("qr/fast/dense times 1e0/2x70x100", "qr:tcgen05", "u32(transposed) << 16", "0"),
     ];

@@ -114,8 +114,10 @@ impl<B: Backend> Target for OnDevice<'_, B> {
             self.0.input("counts", counts, 4)?,
             self.0.stack(stack, problem.epilogue.bias)?,
         );
+        // Half the cases let a kernel store whole vectors.
+        let skew = if problem.rows.is_multiple_of(2) { 16 } else { output };
         let c =
-            self.0.output("c", problem.rows * problem.epilogue.columns(problem.weights) * output, output)?;
+            self.0.output("c", problem.rows * problem.epilogue.columns(problem.weights) * output, skew)?;
         let scratch = self.0.output("scratch", grouped.scratch_bytes() as usize, 16)?;
         let counts = Some(counts.view()?).filter(|_| problem.weights.experts() > 1);
         grouped.run(

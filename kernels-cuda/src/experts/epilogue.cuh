@@ -36,8 +36,10 @@ DEVICE void store_if(bool wanted, T* to, T x) {
         STORE_IF(".u16 [%1], %2", "h"(x));
     else if constexpr (sizeof(T) == 4)
         STORE_IF(".u32 [%1], %2", "r"(x));
-    else
+    else if constexpr (sizeof(T) == 8)
         STORE_IF(".v2.f32 [%1], {%2, %3}", "f"(x.x), "f"(x.y));
+    else
+        STORE_IF(".v4.u32 [%1], {%2, %3, %4, %5}", "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w));
 }
 #else
 DEVICE float at_most(float x, float limit) { return x > limit ? limit : x; }
@@ -65,6 +67,8 @@ struct Affine {
 // Turns sums into outputs: the `Affine`, then if GATED the clamped SwiGLU of neighbouring columns, and then the type.
 // It works on a pair of columns, of which the first is even.
 struct Epilogue {
+    static constexpr int SIZE = C_TYPE == F32 ? 4 : 2;
+
     const Arguments& args;
     const i64 expert;
     const char* const bias = args.bias.get();
@@ -102,9 +106,11 @@ struct Epilogue {
         return gate * logistic(-1.442695041f * __uint_as_float(args.epilogue.alpha) * gate) * (linear + 1);
     }
 
+    DEVICE u64 row_bytes() const { return (args.n >> GATED) * SIZE; }
+    DEVICE char* address(u32 row, i64 column) const { return c + (column >> GATED) * SIZE + row * row_bytes(); }
+
     DEVICE void store(bool wanted, u32 row, i64 column, float first, float second) const {
-        constexpr int SIZE = C_TYPE == F32 ? 4 : 2;
-        char* to = c + (column >> GATED) * SIZE + row * u64((args.n >> GATED) * SIZE);
+        char* to = address(row, column);
         auto put = [&](bool is_wanted, int i, float x) {
             if (C_TYPE == F32)
                 store_if(is_wanted, reinterpret_cast<u32*>(to) + i, __float_as_uint(x));

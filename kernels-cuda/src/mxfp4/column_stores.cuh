@@ -6,9 +6,10 @@
 // The row of the weights that a `thread` has, if they are prepacked: of every 16, the even ones come first.
 DEVICE u32 prepacked_row(u32 thread) { return (thread & ~15) + thread % 8 * 2 + thread / 8 % 2; }
 
-// Eight rows of a warp's 32 columns, on their way through shared memory.
-struct alignas(16) Transposed {
+// Some rows of a warp's 32 columns, on their way through shared memory.
+union alignas(16) Transposed {
     u16 rows[8][32];
+    float sums[4][32];
 };
 
 // The lanes of a warp have 32 neighbouring columns, in any order.

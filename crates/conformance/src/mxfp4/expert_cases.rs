@@ -218,7 +218,7 @@ fn mxfp4_cases(suite: &mut Suite<'_>, target: &dyn Target) {
     let many: Vec<_> = (0..300).map(|expert| f64::from(expert % 7 / 5)).collect();
     // A name, the rows, N and K, the counts, the layout, and the rest.
     type Case<'a> = (&'a str, [usize; 3], &'a [f64], Layout, Activations, Epilogue);
-    let cases: [Case<'_>; 19] = [
+    let cases: [Case<'_>; 22] = [
         ("no rows", [0, 6, 32], &[0.0, 0.0], Layout::Plain, Activations::Bf16, plain),
         ("no columns", [3, 0, 32], &[1.0, 2.0], Layout::Plain, Activations::Bf16, plain),
         ("only a bias", [3, 5, 0], &[1.0, 2.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
@@ -259,6 +259,16 @@ fn mxfp4_cases(suite: &mut Suite<'_>, target: &dyn Target) {
         ("many f16 rows", [200, 300, 160], &[177.0, 23.0], Layout::Prepacked, Activations::F16, plain),
         ("counts fall short", [9, 5, 32], &[2.0, -4.0, 3.0], Layout::Plain, Activations::Bf16, plain),
         ("counts run over", [9, 5, 32], &[2.0, 1e12, 3.0], Layout::Plain, Activations::Bf16, plain),
+        ("askew vectors", [71, 72, 32], &[71.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
+        ("whole vectors", [70, 72, 32], &[70.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
+        (
+            "whole vectors of f32",
+            [70, 72, 32],
+            &[70.0],
+            Layout::Prepacked,
+            Activations::Bf16,
+            Epilogue::new(F32).with_swiglu(SwiGlu::default()),
+        ),
     ];
     for (index, (name, [rows, n, k], counts, layout, activations, epilogue)) in cases.into_iter().enumerate()
     {
