@@ -40,6 +40,15 @@ DEVICE Values masked(Values x, bool live) {
 // These have their zeros already.
 DEVICE Bytes masked(Bytes x, bool) { return x; }
 
+// A step of K, as one lane reads it.
+struct Step {
+    i64 index, blocks_before;
+    bool is_live;  // whether the lane's block is within K
+};
+
+// A step that is not the last, and so is the same in every lane. Before the start of K, the first is read again.
+DEVICE Step whole_step(i64 index) { return {max(index, i64(0)), 4 * max(index, i64(0)), true}; }
+
 // It reads N_TILES tiles of weights and A_TILES of A. In every layout, a block's place is its place in the first step
 // plus its step's.
 template <int A_TILES>
@@ -80,13 +89,14 @@ struct Reader {
         }
     }
 
-    DEVICE bool is_live(i64 step) const { return 4 * step + quarter < operands.k_blocks; }
+    // A step that may be the last. Beyond the end of K, a lane reads its first block again.
+    DEVICE Step any_step(i64 index) const {
+        const bool is_live = 4 * index + quarter < operands.k_blocks;
+        return {index, is_live ? 4 * index : 0, is_live};
+    }
 
-    // Beyond the end of K, the first step is read again.
-    DEVICE i64 blocks_before(i64 step) const { return is_live(step) ? 4 * step : 0; }
-
-    DEVICE StepOfWeights read_weights(i64 step) const {
-        const i64 g = blocks_before(step);
+    DEVICE StepOfWeights read_weights(Step step) const {
+        const i64 g = step.blocks_before;
         StepOfWeights found;
 #pragma unroll
         for (int i = 0; i < N_TILES; ++i)
@@ -95,29 +105,33 @@ struct Reader {
         return found;
     }
 
-    DEVICE StepOfA read_a(i64 step) const {
+    DEVICE StepOfA read_a(Step step) const {
         StepOfA found;
 #pragma unroll
         for (int j = 0; j < A_TILES; ++j) {
 #ifdef A_IS_FP8
-            const Words* from = operands.a + a_block[j] + STEP_VECTORS * min(step, steps_of(operands.k_blocks) - 1);
+            const Words* from = operands.a + a_block[j] + STEP_VECTORS * step.index;
             found.tiles[j] = {from[0], from[STEP_VECTORS / 2], row_scales[j]};
 #elif STAGED
-            const i64 block = a_block[j] + blocks_before(step);
+            const i64 block = a_block[j] + step.blocks_before;
             found.tiles[j] = {operands.a[block], operands.a_scales[block]};
 #else
-            const Words* from = operands.a + 4 * (a_block[j] + blocks_before(step));
+            const Words* from = operands.a + 4 * (a_block[j] + step.blocks_before);
             found.tiles[j] = {{from[0], from[1], from[2], from[3]}};
 #endif
         }
         return found;
     }
 
-    // These two give what the matrix cores take.
-    DEVICE Weights prepare_weights(Codes codes, bool live) const {
-        return weights_of({codes.words, live ? codes.scale : BlockScales(Encoding::UNIT * 0x101)});
+    // Beyond the end of K, A is zeros, and the weights need only be finite.
+    DEVICE static StepOfWeights masked_weights(StepOfWeights weights, bool live) {
+#pragma unroll
+        for (int i = 0; i < N_TILES; ++i)
+            weights.tiles[i].scale = live ? weights.tiles[i].scale : BlockScales(Encoding::UNIT * 0x101);
+        return weights;
     }
 
+    // What the matrix cores take.
     DEVICE Activations prepare_a(const StoredA& a, bool live) const {
         return activations_of(masked(a, live), operands.scale_carry);
     }

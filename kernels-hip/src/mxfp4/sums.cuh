@@ -37,43 +37,46 @@ DEVICE void add_directly(Floats (&sums)[TILES], const WaveReader& reader, Steps 
             a[j] = reader.prepare_a(stored.tiles[j], live);
 #pragma unroll
         for (int i = 0; i < N_TILES; ++i) {
-            const Weights w = reader.prepare_weights(weights.tiles[i], live);
+            const Weights w = weights_of(weights.tiles[i]);
 #pragma unroll
             for (int j = 0; j < OWN_TILES; ++j)
                 sums[i * M_TILES + j] = product(w, a[j], sums[i * M_TILES + j]);
         }
     };
     i64 step = steps.first;
-    auto next_weights = reader.read_weights(step);
-    auto next_a = reader.read_a(step);
+    auto next_weights = reader.read_weights(reader.any_step(step));
+    auto next_a = reader.read_a(reader.any_step(step));
     for (; step + steps.stride < steps.end; step += steps.stride) {
         const auto weights = next_weights;
         const auto a = next_a;
-        next_weights = reader.read_weights(step + steps.stride);
-        next_a = reader.read_a(step + steps.stride);
+        const Step next = reader.any_step(step + steps.stride);
+        next_weights = reader.read_weights(next);
+        next_a = reader.read_a(next);
         add(weights, a, true);
     }
-    add(next_weights, next_a, reader.is_live(step));
+    const bool is_live = reader.any_step(step).is_live;
+    add(reader.masked_weights(next_weights, is_live), next_a, is_live);
 }
 
 // Two stages swap roles. Each has registers of its own, since a copy from one to the other would wait for its loads.
+// The steps run backwards, so that the one which K may end in is done with before the loop.
 DEVICE void add_through_lds(Floats (&sums)[TILES], const WaveReader& reader, Steps steps) {
     const int lane = threadIdx.x % WAVE, first_own = wave_index() * OWN_TILES;
     auto* const shared = reinterpret_cast<SharedTile(*)[M_TILES]>(shared_memory());
     WaveReader::StepOfWeights weights[2];
     WaveReader::StepOfA a[2];
 
-    auto publish = [&](int stage, i64 step) INLINED {
+    auto publish = [&](int stage, bool live) INLINED {
 #pragma unroll
         for (int j = 0; j < OWN_TILES; ++j)
-            shared[stage][first_own + j].put(lane, reader.prepare_a(a[stage].tiles[j], reader.is_live(step)));
+            shared[stage][first_own + j].put(lane, reader.prepare_a(a[stage].tiles[j], live));
         __syncthreads();
     };
-    auto multiply = [&](int stage, i64 step) INLINED {
+    auto multiply = [&](int stage) INLINED {
         Weights w[N_TILES];
 #pragma unroll
         for (int i = 0; i < N_TILES; ++i)
-            w[i] = reader.prepare_weights(weights[stage].tiles[i], reader.is_live(step));
+            w[i] = weights_of(weights[stage].tiles[i]);
 #pragma unroll
         for (int j = 0; j < M_TILES; ++j) {
             const Activations tile = shared[stage][j].get(lane);
@@ -83,23 +86,26 @@ DEVICE void add_through_lds(Floats (&sums)[TILES], const WaveReader& reader, Ste
         }
     };
     auto advance = [&](int stage, i64 step) INLINED {
-        weights[1 - stage] = reader.read_weights(step + steps.stride);
-        a[stage] = reader.read_a(step + 2 * steps.stride);
+        weights[1 - stage] = reader.read_weights(whole_step(step - steps.stride));
+        a[stage] = reader.read_a(whole_step(step - 2 * steps.stride));
         keep_order();
-        multiply(stage, step);
-        publish(1 - stage, step + steps.stride);
+        multiply(stage);
+        publish(1 - stage, true);
     };
 
-    i64 step = steps.first;
-    a[0] = reader.read_a(step);
-    weights[0] = reader.read_weights(step);
-    a[1] = reader.read_a(step + steps.stride);
-    publish(0, step);
-    for (; step + steps.stride < steps.end; step += 2 * steps.stride) {
+    i64 step = steps.end - 1 - u32(steps.end - 1 - steps.first) % u32(steps.stride);
+    const Step last = reader.any_step(step);
+    a[0] = reader.read_a(last);
+    weights[0] = reader.read_weights(last);
+    a[1] = reader.read_a(whole_step(step - steps.stride));
+    keep_order();
+    weights[0] = reader.masked_weights(weights[0], last.is_live);
+    publish(0, last.is_live);
+    for (; step > steps.first; step -= 2 * steps.stride) {
         advance(0, step);
-        advance(1, step + steps.stride);
+        advance(1, step - steps.stride);
     }
-    if (step < steps.end) multiply(0, step);
+    if (step == steps.first) multiply(0);
 }
 
 // Multiplies the block's rows of A, which `row_at(place)` names, by the weights that blockIdx.x picks. It hands each
