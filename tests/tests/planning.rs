@@ -158,12 +158,14 @@ fn experts_take_amds_matrix_cores_in_every_mode_once_those_are_trusted() {
             let names = [1, 16, 512, 4096].map(|tokens| layer.candidate(tokens).unwrap().to_string());
             assert!(names.iter().all(|name| name.starts_with(start)), "{activations:?}: {names:?}");
             assert_eq!(names[0] == names[3], start == "portable", "{names:?}");
+            names
         };
         for activations in [Bf16, F16, Fp8, w4a4] {
             expect(profiles::mi355x(), Trust::Only(Mfma), activations, "mfma-");
             expect(profiles::mi300x(), Trust::Only(Mfma), activations, "mfma-");
         }
-        expect(profiles::mi355x(), Trust::Only(ScaledMfma), w4a4, "fp4-");
+        let [fewest, .., most] = expect(profiles::mi355x(), Trust::Only(ScaledMfma), w4a4, "fp4");
+        assert!(fewest.starts_with("fp4-") && most.starts_with("fp4staged-"), "{fewest}, {most}");
         expect(profiles::mi355x(), Trust::Only(ScaledMfmaFp8), Fp8, "fp8staged-");
         expect(profiles::mi355x(), Trust::Nothing, w4a4, "portable");
     }

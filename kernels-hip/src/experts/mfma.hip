@@ -1,9 +1,8 @@
 // The grouped multiplication on the matrix cores: the dense kernel, with one group's rows gathered from A. If NATIVE,
-// it quantises them to MXFP4 itself. If IN_FP8, stage_fp8.hip has quantised them.
+// it quantises them to MXFP4 itself, unless they are STAGED. If IN_FP8, stage_fp8.hip has quantised them.
 
 #include "arguments/mfma.cuh"
 
-#define STAGED 0
 #if IN_FP8
 #include "../mxfp4/fp8_product.cuh"
 #elif NATIVE
@@ -22,7 +21,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) experts_mfma(const Argumen
     auto row_of_c = [&](u32 place) { return order[min(place, group.count - 1)]; };
     const Operands operands = {
         .a = reinterpret_cast<const Words*>(args.a.get()),
-        .a_scales = nullptr,
+        .a_scales = reinterpret_cast<const u8*>(args.a_scales.get()),
         .codes = reinterpret_cast<const Words*>(args.codes.get() + group.expert * args.codes_stride),
         .scales = reinterpret_cast<const u8*>(args.scales.get() + group.expert * args.scales_stride),
         .n = args.n,

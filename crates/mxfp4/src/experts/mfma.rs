@@ -27,7 +27,9 @@ gpu_core::kernel! {
     struct Kernel {
         /// Whether it takes the scaled MFMA with A in MXFP4.
         native: bool = false,
-        /// Or with A in FP8. Otherwise it takes the bf16 one.
+        /// If so, whether A comes quantised.
+        staged: bool = false,
+        /// Whether it takes the scaled MFMA with A in FP8. Otherwise it takes the bf16 one.
         in_fp8: bool = false,
         m_tiles: usize = 1,
         n_tiles: usize = 2,
@@ -61,6 +63,7 @@ pub(super) struct Mfma {
 impl fmt::Display for Mfma {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match self.form {
+            Form::Fp4 if self.stages_mxfp4() => "fp4staged",
             Form::Fp4 => "fp4",
             Form::Fp8 => "fp8staged",
             Form::Widened => "mfma",
@@ -70,6 +73,11 @@ impl fmt::Display for Mfma {
 }
 
 impl Mfma {
+    /// With many rows, quantising A in each block would take longer than its products.
+    fn stages_mxfp4(&self) -> bool {
+        self.form == Form::Fp4 && self.block.n_waves > 1
+    }
+
     fn operand(&self, activations: Activations) -> Operand {
         match self.form {
             Form::Fp4 => Operand::Mxfp4,
@@ -126,9 +134,11 @@ impl Multiplier for Mfma {
 
     fn multiply(&self, planner: &mut Planner<'_>, product: Product) -> Result<()> {
         let Product { a, groups, fan_out, stack, .. } = product;
+        let (rows, staged) = (groups.rows / fan_out, self.stages_mxfp4());
+        let quantized = if staged { planner.in_mxfp4(a, rows * stack.format.blocks()) } else { None };
         let product = match self.form {
-            Form::Fp4 => product,
-            Form::Fp8 => Product { a: planner.in_fp8(a, groups.rows / fan_out, stack.format), ..product },
+            Form::Fp4 => Product { a: quantized.map_or(a, |pair| pair.matrix.codes), ..product },
+            Form::Fp8 => Product { a: planner.in_fp8(a, rows, stack.format), ..product },
             Form::Widened => product.rounded(planner),
         };
         let block @ Block { m_tiles, n_tiles, n_waves, k_waves } = self.block;
@@ -138,6 +148,7 @@ impl Multiplier for Mfma {
         let a_type = planner.activations.a_type();
         let kernel = Kernel {
             native,
+            staged,
             in_fp8,
             m_tiles,
             n_tiles,
@@ -149,8 +160,9 @@ impl Multiplier for Mfma {
             gated,
             c_type,
         };
-        let (arguments, grid) =
-            (product.arguments(planner), [format.rows().div_ceil(block.columns()), down, deep]);
+        let a_scales = quantized.map(|pair| pair.matrix.scales);
+        let arguments = GroupedArguments { a_scales, ..product.arguments(planner) };
+        let grid = [format.rows().div_ceil(block.columns()), down, deep];
         let shared_bytes = block.shared_bytes(self.operand(planner.activations));
         planner
             .plan

@@ -122,13 +122,19 @@ impl<'a> Planner<'a> {
             launch_stage(self.plan, self.caps, self.activations, (a, staged), (rows, k_blocks));
             return staged;
         }
-        let Some(rule) = self.activations.rule().filter(|_| blocks > 0) else { return a };
+        let Some(pair) = self.in_mxfp4(a, blocks) else { return a };
         let values = self.take(blocks * BLOCK * VALUE_BYTES);
+        Pair { values, ..pair }.launch_decode(self.plan, self.caps);
+        values
+    }
+
+    /// Quantises the `blocks` of `a` to plain MXFP4, if it has any and the activations are so quantised.
+    pub(super) fn in_mxfp4(&mut self, a: Region, blocks: usize) -> Option<Pair> {
+        let rule = self.activations.rule().filter(|_| blocks > 0)?;
         let pair = Pair::in_scratch(self.plan, &mut self.scratch, a);
         pair.launch_encode(self.plan, self.caps, rule.into());
-        Pair { values, ..pair }.launch_decode(self.plan, self.caps);
         self.routing_is_ready = false;
-        values
+        Some(pair)
     }
 }
 

@@ -88,6 +88,8 @@ gpu_core::arguments! {
     pub(super) struct GroupedArguments {
         /// Its rows, or their K-slices for TMA. It and the weights are absent if K is 0.
         a: Option<Region> as { cuda: "const char" },
+        /// Where `a` has the codes of plain MXFP4, their scales.
+        a_scales: Option<Region> as { cuda: "const char" },
         codes: Option<Region> as { cuda: "const char" },
         scales: Option<Region> as { cuda: "const char" },
         tensor_scales: Option<Region> as { cuda: "const float" },
@@ -152,6 +154,7 @@ impl Product {
         let one = format.with_rows(format.rows());
         GroupedArguments {
             a: present(self.a),
+            a_scales: None,
             codes: present(weights.codes),
             scales: present(weights.scales),
             tensor_scales: weights.tensor_scales,

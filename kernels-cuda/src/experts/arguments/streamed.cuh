@@ -34,6 +34,8 @@ struct EpilogueScalars {
 struct Arguments {
     // Its rows, or their K-slices for TMA. It and the weights are absent if K is 0.
     Region<const char> a;
+    // Where `a` has the codes of plain MXFP4, their scales.
+    Region<const char> a_scales;
     Region<const char> codes;
     Region<const char> scales;
     Region<const float> tensor_scales;
@@ -42,6 +44,7 @@ struct Arguments {
     // The groups, and then the order.
     Region<Group> groups;
     i64 has_a;
+    i64 has_a_scales;
     i64 has_codes;
     i64 has_scales;
     i64 has_tensor_scales;

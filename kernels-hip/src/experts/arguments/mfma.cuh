@@ -5,7 +5,9 @@
 #include "../../editor.cuh"
 // Whether it takes the scaled MFMA with A in MXFP4.
 #define NATIVE 0
-// Or with A in FP8. Otherwise it takes the bf16 one.
+// If so, whether A comes quantised.
+#define STAGED 0
+// Whether it takes the scaled MFMA with A in FP8. Otherwise it takes the bf16 one.
 #define IN_FP8 0
 #define M_TILES 1
 #define N_TILES 2
@@ -38,6 +40,8 @@ struct EpilogueScalars {
 struct Arguments {
     // Its rows, or their K-slices for TMA. It and the weights are absent if K is 0.
     Region<const char> a;
+    // Where `a` has the codes of plain MXFP4, their scales.
+    Region<const char> a_scales;
     Region<const char> codes;
     Region<const char> scales;
     Region<const float> tensor_scales;
@@ -46,6 +50,7 @@ struct Arguments {
     // The groups, and then the order.
     Region<Group> groups;
     i64 has_a;
+    i64 has_a_scales;
     i64 has_codes;
     i64 has_scales;
     i64 has_tensor_scales;
