@@ -65,11 +65,15 @@ DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
     }
 }
 
+// In f16 the order of a sum depends on which rows share a warp. So a gated product on its own deals them out as a
+// layer's first one does, and gives the same bits.
+constexpr bool INTERLEAVES = STAGES_C || (GATED && IS_F16);
+
 // This thread's first pair of rows in a tile. The second is PAIRS_APART on.
-constexpr int PAIRS_APART = STAGES_C ? 4 : 8;
+constexpr int PAIRS_APART = INTERLEAVES ? 4 : 8;
 
 DEVICE u32 own_pair(u32 warp, u32 g) {
-    return STAGES_C ? warp / 4 * 64 + g / 2 * 16 + warp % 4 / 2 * 8 + warp % 2 * 2 + g % 2 : 16 * warp + g;
+    return INTERLEAVES ? warp / 4 * 64 + g / 2 * 16 + warp % 4 / 2 * 8 + warp % 2 * 2 + g % 2 : 16 * warp + g;
 }
 
 // The operands of two products: 16 of K for both pairs.
@@ -93,7 +97,7 @@ struct SliceWeights {
         u32 largest = 0, all_four = 0;
 #pragma unroll
         for (int row = 0; row < 4; ++row) {
-            words[row] = codes[row / 2 * (STAGES_C ? 32 : 128) + row % 2 * 64];
+            words[row] = codes[row / 2 * (INTERLEAVES ? 32 : 128) + row % 2 * 64];
             largest = max(largest, scale(row));
             all_four |= scale(row) << 8 * row;
         }
