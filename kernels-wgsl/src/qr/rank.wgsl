@@ -1,4 +1,5 @@
-// The rank of a pivoted R, as kernels-cuda/src/qr/rank.cu estimates it. A workgroup has one matrix.
+// The rank of a pivoted R, by the estimate that kernels-cuda/src/qr/rank.cu explains. A workgroup has one matrix, and keeps
+// the two vectors.
 
 #include "../dense/real.wgsl"
 

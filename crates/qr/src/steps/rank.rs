@@ -9,7 +9,9 @@ use kernwright_dense::kernels::{Words, cuda, dynamic_shared, wgsl};
 
 use crate::Strides;
 
-const THREADS: usize = 64;
+// These mirror the kernel, whose shared memory has a diagonal block and three values for each thread.
+const SIDE: usize = 32;
+const THREADS: usize = 2 * SIDE;
 /// The largest triangle whose loops stay well short of lavapipe's limit.
 const SOFTWARE_ORDER: usize = 1024;
 
@@ -105,7 +107,7 @@ impl Step for Rank {
         let kernel = RankKernel { double: wave.real == ElementType::F64 }.on(caps);
         wave.plan
             .call(kernel, arguments, caps.folded_grid(batch), THREADS)
-            .shared(dynamic_shared(caps, 2 * THREADS * wave.real.bytes()));
+            .shared(dynamic_shared(caps, (SIDE * SIDE + 3 * THREADS) * wave.real.bytes()));
         Ok(())
     }
 
