@@ -31,6 +31,8 @@ template <typename T> T max(T, T);
 float fabsf(float), sqrtf(float), exp2f(float), fminf(float, float), fmaxf(float, float), copysignf(float, float);
 float fmaf(float, float, float);
 double fabs(double), sqrt(double), rsqrt(double), copysign(double, double), fma(double, double, double);
+double fmax(double, double);
+bool isfinite(double);
 
 float __uint_as_float(unsigned);
 unsigned __float_as_uint(float);

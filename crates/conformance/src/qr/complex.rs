@@ -71,6 +71,9 @@ fn typed<T: Field>(suite: &mut Suite<'_>, target: &dyn Target) {
         suite.case(&name("lstsq", shape), || least_squares::<T>(target, shape));
         suite.case(&name("deficient", shape), || deficient::<T>(target, shape));
     }
+    // No block holds all of its columns.
+    let wide = Shape::new(1, 34, 130);
+    suite.case(&name("deficient", wide), || deficient::<T>(target, wide));
 }
 
 fn random<T: Field>(shape: Shape, seed: u64) -> Vec<T> {

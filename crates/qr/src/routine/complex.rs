@@ -81,7 +81,7 @@ pub(super) fn pivoted_qr(
     rcond: f64,
 ) -> Result<()> {
     let embedded = embed(writer.recipe, a);
-    pivoted::find_pivots(writer, embedded, permutation, true)?;
+    pivoted::find_pivots(writer, embedded, permutation, true, rcond)?;
     let recipe = &mut *writer.recipe;
     let (source, permuted) = (stack(recipe, a, ComplexFill::PLAIN).part, recipe.stacked(a.height, a.width));
     if !a.is_empty() {

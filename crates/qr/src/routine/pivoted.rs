@@ -11,7 +11,7 @@ use kernwright_dense::algorithm::{Fill, Marking, Masked, Norm, Part, Recipe, Upd
 use super::least_squares::{SideNotes, System};
 use super::settings::Form;
 use super::writer::Writer;
-use crate::steps::{FindPivots, Permute, Rank, Reflectors, Verdict};
+use crate::steps::{Permute, Rank, Reflectors, Verdict, search_pivots};
 
 /// Finds the `permutation` of `columns`, which are of the type of the work, and returns their peaks. If they embed a complex
 /// matrix and are `paired`, it is that of the complex columns.
@@ -20,12 +20,12 @@ pub(super) fn find_pivots(
     columns: Part,
     permutation: Part,
     paired: bool,
+    rcond: f64,
 ) -> Result<Part> {
     let (rows, n) = (columns.height, columns.width);
     // A matrix with no rows has its columns in their order, as one with a row of zeros has.
-    let [peaks, peak, squares, work] =
-        [(1, n), (1, 1), (1, 2 * n), (rows.min(n).max(1 + usize::from(paired)), n)]
-            .map(|(rows, columns)| writer.recipe.temporary(rows, columns));
+    let [peaks, peak, work] = [(1, n), (1, 1), (rows.min(n).max(1 + usize::from(paired)), n)]
+        .map(|(rows, columns)| writer.recipe.temporary(rows, columns));
     writer.recipe.norms(columns, peaks, Norm::Peak);
     let mut source = (columns, Fill::default());
     if rows > n {
@@ -37,16 +37,16 @@ pub(super) fn find_pivots(
     recipe.norms(peaks.transposed(), peak, Norm::Peak);
     recipe.copy(source.0, work, Fill { marks: Some((Marking::Level, peak)), ..source.1 });
     if n > 0 {
-        recipe.add(FindPivots { work, squares, permutation, paired });
+        search_pivots(recipe, work, permutation, paired, rcond);
     }
     Ok(peaks)
 }
 
 /// Finds the `permutation`, and returns A P and the peaks of A's columns.
-fn permuted(writer: &mut Writer<'_>, a: Part, permutation: Part) -> Result<(Part, Part)> {
+fn permuted(writer: &mut Writer<'_>, a: Part, permutation: Part, rcond: f64) -> Result<(Part, Part)> {
     let [source, to] = [(); 2].map(|()| writer.recipe.temporary(a.height, a.width));
     writer.recipe.copy(a, source, Fill::default());
-    let peaks = find_pivots(writer, source, permutation, false)?;
+    let peaks = find_pivots(writer, source, permutation, false, rcond)?;
     if !a.is_empty() {
         writer.recipe.add(Permute { source, to, permutation, scatters: false });
     }
@@ -74,7 +74,7 @@ pub(super) fn qr(
     form: Form,
     rcond: f64,
 ) -> Result<()> {
-    let (permuted, _) = permuted(writer, a, permutation)?;
+    let (permuted, _) = permuted(writer, a, permutation, rcond)?;
     writer.qr(permuted, q, r, form)?;
     find_rank(writer.recipe, r, rank, rcond, false);
     Ok(())
@@ -90,7 +90,7 @@ pub(super) fn least_norm(
     let System { a, b, x, residuals, status, .. } = system;
     let (rows, n, k, sides) = (a.height, a.width, a.height.min(a.width), b.width);
     let permutation = writer.recipe.temporary_of(ElementType::I32, 1, n);
-    let (permuted, peaks) = permuted(writer, a, permutation)?;
+    let (permuted, peaks) = permuted(writer, a, permutation, rcond)?;
     let (h, tau) = writer.factor_in_place(permuted)?;
     let (keeps, drops) = find_rank(writer.recipe, h, rank, rcond, paired);
     let (r, stacked) = (h.rows(0..k), writer.recipe.temporary(k + n, k));

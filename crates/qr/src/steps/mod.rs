@@ -1,6 +1,7 @@
 //! The steps that QR adds to a recipe, each with its launches and its form for the host.
 
 mod apply;
+mod cholesky_pivots;
 mod factor;
 mod factoring;
 mod householder;
@@ -14,7 +15,7 @@ pub(crate) use factor::Factor;
 pub(crate) use factoring::Factoring;
 use gpu_core::declare::{Declaration, Specialise};
 pub(crate) use packed::{PackedLstsq, PackedQr};
-pub(crate) use pivots::{FindPivots, Permute};
+pub(crate) use pivots::{Permute, search_pivots};
 pub(crate) use rank::Rank;
 pub use reflectors::Reflectors;
 pub(crate) use verdict::{PROBES, Verdict};
@@ -29,6 +30,8 @@ pub fn kernels() -> Vec<&'static Declaration> {
             verdict::VerdictKernel::DECLARATION,
             pivots::PivotKernel::DECLARATION,
             pivots::HeldPivotKernel::DECLARATION,
+            cholesky_pivots::CholeskyGramKernel::DECLARATION,
+            cholesky_pivots::CholeskyPanelKernel::DECLARATION,
             pivots::PermuteKernel::DECLARATION,
             rank::RankKernel::DECLARATION,
             packed::PackedLstsqKernel::DECLARATION,

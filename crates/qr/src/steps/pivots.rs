@@ -1,13 +1,14 @@
 //! The search for column pivots, and moving columns by them.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{ElementType, Region, Result};
-use kernwright_dense::algorithm::{Part, Step, Wave};
+use gpu_core::{Capabilities, ElementType, Region, Result};
+use kernwright_dense::algorithm::{Part, Recipe, Step, Wave};
 use kernwright_dense::host::vector::{add_scaled, dot};
 use kernwright_dense::host::{LEAST_SHARED, Memory, each_entry};
 use kernwright_dense::kernels::{cuda, dynamic_shared, wgsl};
 use rayon::prelude::*;
 
+use super::cholesky_pivots::CholeskyPivots;
 use crate::Strides;
 
 // These mirror kernels-cuda/src/qr/pivot.cu.
@@ -65,18 +66,36 @@ gpu_core::kernel! {
     arguments: HeldPivotArguments,
 }
 
-/// Orders the columns of `work` so that each is the longest of what the earlier ones leave. It spoils `work`, which must
-/// be a whole temporary that has been levelled.
+/// Orders the columns of `work` so that each is the longest of what the earlier ones leave, at least down to `rcond` of
+/// their lengths. It spoils `work`, which must be a whole temporary that has been levelled, and not tall. The `permutation`
+/// is one row of i32.
+///
+/// If `work` embeds a complex matrix, its columns are `paired`. Each pivot is then followed by the other of its pair, and the
+/// permutation is that of the pairs.
+pub(crate) fn search_pivots(recipe: &mut Recipe, work: Part, permutation: Part, paired: bool, rcond: f64) {
+    let is_held = recipe.caps.as_ref().is_some_and(|caps| held_bytes(work, caps).is_some());
+    if !is_held && let Some(step) = CholeskyPivots::new(recipe, work, permutation, paired, rcond) {
+        return recipe.add(step);
+    }
+    let squares = recipe.temporary(1, 2 * work.width);
+    recipe.add(FindPivots { work, squares, permutation, paired });
+}
+
+/// The shared memory in which one block holds the whole of `work`, if it can.
+fn held_bytes(work: Part, caps: &Capabilities) -> Option<usize> {
+    let bytes = ((work.height | 1) + 2) * work.width * work.element.bytes();
+    (caps.features.dynamic_shared && work.width <= THREADS && bytes <= caps.limits.shared_bytes as usize)
+        .then_some(bytes)
+}
+
+/// The search by Householder's steps.
 #[derive(Clone, Copy)]
-pub(crate) struct FindPivots {
-    pub(crate) work: Part,
+struct FindPivots {
+    work: Part,
     /// One row, twice as long.
-    pub(crate) squares: Part,
-    /// One row of i32.
-    pub(crate) permutation: Part,
-    /// Whether `work` embeds a complex matrix. Each pivot is then followed by the other of its pair, and the permutation
-    /// is that of the pairs.
-    pub(crate) paired: bool,
+    squares: Part,
+    permutation: Part,
+    paired: bool,
 }
 
 impl Step for FindPivots {
@@ -93,8 +112,7 @@ impl Step for FindPivots {
             (*self, wave.matrices.len(), wave.caps);
         let (rows, n, double) = (work.height, work.width, wave.real == ElementType::F64);
         caps.expect_short_loops(n, SOFTWARE_COLUMNS)?;
-        let held_bytes = ((rows | 1) + 2) * n * wave.real.bytes();
-        if caps.features.dynamic_shared && n <= THREADS && held_bytes <= caps.limits.shared_bytes as usize {
+        if let Some(held_bytes) = held_bytes(work, caps) {
             let (work_strides, [work, permutation]) =
                 (wave.strides(work), [work, permutation].map(|part| wave.region(part)));
             let arguments = HeldPivotArguments { work, permutation, batch, rows, n, work_strides, paired };
