@@ -9,9 +9,11 @@ use kernwright_dense::kernels::{Words, cuda, dynamic_shared, wgsl};
 
 use crate::Strides;
 
-// These mirror the kernel, whose shared memory has a diagonal block and three values for each thread.
+// These mirror the kernel. WGSL's always has the fewest threads.
 const SIDE: usize = 32;
-const THREADS: usize = 2 * SIDE;
+const FEWEST_THREADS: usize = 2 * SIDE;
+const MOST_THREADS: usize = 512;
+const SHARED_VALUES: usize = SIDE * SIDE + 2 * (4 * SIDE + 1);
 /// The largest triangle whose loops stay well short of lavapipe's limit.
 const SOFTWARE_ORDER: usize = 1024;
 
@@ -104,10 +106,12 @@ impl Step for Rank {
             rcond: Words::new(rcond, wave.real),
             paired,
         };
+        let most_threads = if caps.features.dynamic_shared { MOST_THREADS } else { FEWEST_THREADS };
+        let threads = (r.width / 2).next_multiple_of(FEWEST_THREADS).clamp(FEWEST_THREADS, most_threads);
         let kernel = RankKernel { double: wave.real == ElementType::F64 }.on(caps);
         wave.plan
-            .call(kernel, arguments, caps.folded_grid(batch), THREADS)
-            .shared(dynamic_shared(caps, (SIDE * SIDE + 3 * THREADS) * wave.real.bytes()));
+            .call(kernel, arguments, caps.folded_grid(batch), threads)
+            .shared(dynamic_shared(caps, SHARED_VALUES * wave.real.bytes()));
         Ok(())
     }
 
