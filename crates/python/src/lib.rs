@@ -12,6 +12,7 @@ mod experts;
 mod host;
 mod lend;
 mod mxfp4;
+mod pad;
 mod qr;
 mod settings;
 mod threads;
@@ -47,6 +48,8 @@ mod native {
     use crate::mxfp4::{
         convert, dequantize, matmul, plan_convert, plan_dequantize, plan_matmul, plan_quantize, quantize,
     };
+    #[pymodule_export]
+    use crate::pad::pad;
     #[pymodule_export]
     use crate::qr::{geqrf, least_norm, lstsq, orgqr, ormqr, pivoted_qr, qr};
     #[pymodule_export]

@@ -12,7 +12,7 @@ SHAPES = [(40, 40), (33, 21), (21, 33), (37, 37), (33, 21), (30, 38), (39, 25), 
 
 @pytest.fixture(autouse=True)
 def padding_everywhere(monkeypatch):
-    monkeypatch.setattr(_lists, "pads", lambda _: True)
+    monkeypatch.setattr(_lists, "pads", torch.is_tensor)
 
 
 @pytest.fixture
@@ -39,6 +39,14 @@ def test_geqrf_gives_what_each_matrix_does_and_a_nan_spoils_no_other(matrices):
     assert found.pop(1).a.isnan().any() and expected.pop(1).a.isnan().any()
     assert_close(found, expected, rtol=0, atol=2e-4)
     assert batches(h for h, _ in found) == 2
+
+
+def test_a_long_list_of_views_is_padded_like_any_other(normal):
+    whole = normal(60, 60)
+    views = [whole[:n, 3 : n + 1].T if n % 2 else whole[1 : n + 1, ::2] for n in range(30, 55)]
+    found = _lists.gather(views, (54, 54))
+    for padded, a in zip(found, views, strict=True):
+        assert torch.equal(padded, torch.nn.functional.pad(a, (0, 54 - a.shape[1], 0, 54 - len(a))))
 
 
 def test_a_reproducible_matrix_is_never_padded(matrices):

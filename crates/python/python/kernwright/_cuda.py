@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from . import _native
+from ._checks import type_name
 from ._operation import Gpu, NeedsCopy, Operation, Result
 
 Sizes: TypeAlias = tuple[int, ...]
@@ -35,6 +36,9 @@ if torch.version.hip:
 
 # What vector loads need of an address.
 _ALIGNMENT = 16
+# The most inputs that a plan takes beside one output.
+_PADDED_TOGETHER = 11
+_PADDINGS_KEPT = 256
 
 # The code that torch.compile generates uses these, since the public ones take several times as long.
 _C: Any = torch._C
@@ -74,6 +78,27 @@ def launcher(operation: type[Operation]) -> Callable[[Arguments], list[Tensor]]:
         return results
 
     return launch
+
+
+def padded(matrices: Sequence[Tensor], rows: int, columns: int) -> Tensor:
+    """A column-major batch of `matrices`, which have one real type and one device, with zeros round each."""
+    device, dtype = matrices[0].get_device(), matrices[0].dtype
+    batch = matrices[0].new_empty_strided((len(matrices), rows, columns), (rows * columns, 1, rows))
+    for first in range(0, len(matrices), _PADDED_TOGETHER):
+        some = slice(first, first + _PADDED_TOGETHER)
+        layouts = tuple([(x.shape, x.stride()) for x in matrices[some]])
+        _padding(device, dtype, layouts, rows, columns)(_stream(device), *matrices[some], batch[some])
+    return batch
+
+
+@lru_cache(_PADDINGS_KEPT)
+def _padding(
+    device: int, dtype: torch.dtype, layouts: Sequence[tuple[Sizes, Sizes]], rows: int, columns: int
+) -> Run:
+    name = type_name(dtype)
+    first, *others = [(name, (1, m, n), (0, row, column)) for (m, n), (row, column) in layouts]
+    native = _native.pad(first, others, rows, columns)
+    return _runner(native.plan(Gpu(BACKEND, device, _capturing(device)), len(layouts)).run)
 
 
 def layout(result: Result) -> Layout:

@@ -58,6 +58,7 @@ class Library:
         return self._namespace.full(shape, values, dtype=np.float32)
 
     corners = staticmethod(_numpy.corners)
+    is_dynamo_compiling = staticmethod(_numpy.is_dynamo_compiling)
 
     def strides(self, x: Any) -> tuple[int, ...]:
         return self._tensor(x, "a").stride()

@@ -6,11 +6,15 @@ in the top left corners of the batch's.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from ._arrays import library
 
 Shape: TypeAlias = tuple[int, ...]
+Enclosing: TypeAlias = Callable[[Shape, Shape], Shape | None]
+# What a matrix must have in common with the others of a batch, whether padding can pay for it, and its shape.
+Member: TypeAlias = tuple[object, bool, Shape]
 
 # These estimate an H100. A matrix costs m n (min(m, n) + _ENTRY_COST), the second term being for moving its
 # entries. A batch of its own costs _COLUMN_COST (min(m, n) + _CALL_COLUMNS) more, or a microsecond a column.
@@ -20,6 +24,7 @@ _CALL_COLUMNS = 32
 
 # A padded batch holds at most so many times the entries of its matrices.
 _MOST_GROWTH = 4
+_LISTS_KEPT = 32
 
 
 class Group(NamedTuple):
@@ -40,29 +45,36 @@ def corner(first: Shape, second: Shape) -> Shape | None:
     return max(first[0], second[0]), max(first[1], second[1])
 
 
-def groups(
-    matrices: Sequence[Any], *, may_pad: bool, enclosing: Callable[[Shape, Shape], Shape | None] = corner
-) -> list[Group]:
+def groups(matrices: Sequence[Any], *, may_pad: bool, enclosing: Enclosing = corner) -> list[Group]:
     """Sorts `matrices` into batches. `enclosing` gives the shape that serves two others, if one can."""
-    kinds: dict[object, dict[Shape, list[int]]] = {}
     modules: dict[type, Any] = {}
     for index, x in enumerate(matrices):
         if type(x) not in modules:
             modules[type(x)] = library(x, f"a[{index}]")
-        kind = (type(x), x.dtype, _place(x))
-        if x.ndim < 2:
-            raise ValueError(f"a[{index}] must have shape (..., m, n), not {tuple(x.shape)}")
-        kinds.setdefault(kind, {}).setdefault(tuple(x.shape), []).append(index)
     # Padding makes R singular, and its derivative NaN.
     may_pad = may_pad and not any(module.are_differentiated(*matrices) for module in modules.values())
+    members = tuple([((type(x), x.dtype, _place(x)), may_pad and pads(x), x.shape) for x in matrices])
+    is_traced = any(module.is_dynamo_compiling() for module in modules.values())
+    return (_grouped if is_traced else _remembered)(members, enclosing)
+
+
+def _grouped(members: tuple[Member, ...], enclosing: Enclosing) -> list[Group]:
+    kinds: dict[tuple[object, bool], dict[Shape, list[int]]] = {}
+    for index, (kind, may_pad, shape) in enumerate(members):
+        if len(shape) < 2:
+            raise ValueError(f"a[{index}] must have shape (..., m, n), not {tuple(shape)}")
+        kinds.setdefault((kind, may_pad), {}).setdefault(tuple(shape), []).append(index)
     found: list[Group] = []
-    for shapes in kinds.values():
+    for (_, may_pad), shapes in kinds.items():
         paddable: list[Group] = []
         for shape, indices in shapes.items():
-            is_paddable = may_pad and len(shape) == 2 and all(shape) and pads(matrices[indices[0]])
-            (paddable if is_paddable else found).append(Group(indices, shape))
+            (paddable if may_pad and len(shape) == 2 and all(shape) else found).append(Group(indices, shape))
         found += _merged(paddable, enclosing)
     return found
+
+
+# An optimiser brings the same list at every step, and the GPU waits while it is sorted.
+_remembered = lru_cache(_LISTS_KEPT)(_grouped)
 
 
 def _place(x: Any) -> object:
@@ -76,7 +88,7 @@ def _cost(shape: Shape) -> float:
     return m * n * (min(m, n) + _ENTRY_COST)
 
 
-def _merged(alike: list[Group], enclosing: Callable[[Shape, Shape], Shape | None]) -> list[Group]:
+def _merged(alike: list[Group], enclosing: Enclosing) -> list[Group]:
     """From the largest matrices down, each size joins the first batch where that costs less than its own."""
     merged: list[Group] = []
     entries: list[int] = []
@@ -102,6 +114,4 @@ def gather(matrices: Sequence[Any], shape: Shape) -> Any:
     module = library(matrices[0], "a")
     if all(x.shape == shape for x in matrices):
         return matrices[0][None] if len(matrices) == 1 else module.stack(matrices)
-    batch = module.full_beside(matrices[0], (len(matrices), *shape), 0)
-    module.copy_each(module.corners(batch, [x.shape[-2:] for x in matrices]), matrices)
-    return batch
+    return module.padded(matrices, shape)

@@ -75,11 +75,6 @@ def corners(batch: Array, sizes: Sequence[Sequence[int]]) -> list[Array]:
     return [batch[corner(at, size)] for at, size in enumerate(sizes)]
 
 
-def copy_each(targets: Sequence[Array], sources: Sequence[Array]) -> None:
-    for target, source in zip(targets, sources, strict=True):
-        target[...] = source
-
-
 def fill_diagonal(matrix: Array, value: float) -> None:
     np.fill_diagonal(matrix, value)
 
@@ -93,6 +88,10 @@ def needs_gradient(*operands: object) -> bool:
 
 
 are_differentiated = needs_gradient
+
+
+def is_dynamo_compiling() -> bool:
+    return False
 
 
 def scalar_operand(value: Any, beside: Array) -> None:

@@ -23,6 +23,8 @@ from ._cuda import Arguments
 from ._operation import OPERATIONS, TORCH_OPS, Operation, TorchOp
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+# Those that our own kernel pads.
+_COPIED_TYPES = (torch.float32, torch.float64)
 # Such a tensor, from `autograd.grad(is_grads_batched=True)`, looks plain until its memory is asked for.
 _is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 _LAUNCH = {operation: _cuda.launcher(operation) for operation in OPERATIONS}
@@ -80,19 +82,22 @@ def corners(batch: Tensor, sizes: Sequence[Sequence[int]]) -> list[Tensor]:
     if not _is_direct(batch, None):
         return [batch[_numpy.corner(at, size)] for at, size in enumerate(sizes)]
     # This takes a quarter of the time of indexing, which would outlast the factorisation of a list.
-    (step, *steps), first, whole = batch.stride(), batch.storage_offset(), batch.shape[1:]
-    return [
-        batch.as_strided((*whole[: -len(size)], *size), steps, first + at * step)
-        for at, size in enumerate(sizes)
-    ]
+    steps, first, view = batch.stride(), batch.storage_offset(), batch.as_strided
+    step, inner, leading = steps[0], steps[1:], batch.shape[1 : batch.ndim - len(sizes[0])]
+    if leading:
+        sizes = [(*leading, *size) for size in sizes]
+    return [view(size, inner, first + at * step) for at, size in enumerate(sizes)]
 
 
-def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
-    if not is_dynamo_compiling():
-        torch._foreach_copy_(list(targets), list(sources))
-        return
-    for target, source in zip(targets, sources, strict=True):
+def padded(matrices: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
+    """One batch of `matrices`, which have one type and device, each padded to `shape` with zeros."""
+    first = matrices[0]
+    if first.dtype in _COPIED_TYPES and all([_is_direct(x, None) for x in matrices]):
+        return _cuda.padded(matrices, *shape)
+    batch = first.new_zeros((len(matrices), *shape))
+    for target, source in zip(corners(batch, [x.shape for x in matrices]), matrices, strict=True):
         target.copy_(source)
+    return batch
 
 
 def fill_diagonal(matrix: Tensor, value: float) -> None:
