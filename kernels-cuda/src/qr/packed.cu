@@ -1,4 +1,4 @@
-// Factors tiny matrices, and forms Q where that is asked for. A may be H itself.
+// Factors small matrices, and forms Q where that is asked for. A may be H itself.
 //
 // Q grows in the place of the reflectors, from the last to the first.
 
@@ -66,9 +66,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_packed(const __grid_con
             real* const x = p.column(j);
             const real weight = -x[m] * x[m + 1];
             x[j] = x[m + 1] + weight;
-#pragma unroll 2
-            for (int i = j + 1; i < m; ++i)
-                x[i] *= weight;
+            p.multiply(x, weight, j + 1, m);
         });
     }
     __syncthreads();

@@ -1,26 +1,33 @@
-// Tiny matrices in shared memory, several to a block of 128.
+// Small matrices in shared memory, several to a block of 128.
 //
 // A matrix has `width` threads, each with every width-th column, and the smallest have only one. Its `held` columns
-// stay throughout. After them come `width` more, through which any further columns pass in turns. A column's m entries
-// are followed by its tau and by the exponent that it was scaled by.
+// stay throughout. After them come up to `width` more, through which any further columns pass in turns. A column's m
+// entries are followed by its tau and by the exponent that it was scaled by.
 #pragma once
 
 #include "../dense/real.cuh"
 
 constexpr int THREADS = 128;
 
-// Divides numbers below 2^13 by one up to 64, without a division.
+// The rows that a thread has in flight. Few TALL columns fit a multiprocessor, so its other threads hide little of a
+// wait.
+constexpr int RUN = TALL ? 8 : 1;
+
+// Divides numbers below 2^23 by one up to 256, without a division.
 struct Divisor {
     u32 value, multiplier;
 
-    DEVICE explicit Divisor(u32 value) : value(value), multiplier(((1 << 19) + value - 1) / value) {}
-    DEVICE u32 quotient(u32 x) const { return x * multiplier >> 19; }
+    DEVICE explicit Divisor(u32 value) : value(value), multiplier(((1u << 31) + value - 1) / value) {}
+    DEVICE u32 quotient(u32 x) const { return u64(x) * multiplier >> 31; }
 };
 
 struct Packed {
     const Packing& packing;
     const int m = packing.m, pitch = packing.pitch, width = packing.width;
-    const int place = threadIdx.x / u32(width), own = threadIdx.x % u32(width);
+    // Few TALL matrices may keep only one warp busy. It is not the same in every block, or one scheduler would have
+    // them all.
+    const u32 thread = (threadIdx.x + (TALL ? blockIdx.x * 0x9e3779b1u >> 30 : 0) * 32) % THREADS;
+    const int place = thread / u32(width), own = thread % u32(width);
     const i64 first_matrix = folded_block() * packing.together, matrix = first_matrix + place;
     const int matrices = max(min(packing.batch - first_matrix, packing.together), i64(0));
     const bool live = place < matrices;
@@ -38,7 +45,7 @@ struct Packed {
     DEVICE void each_entry(const Strides& strides, int rows, int columns, Visit visit) const {
         const bool by_rows = strides.column < strides.row;
         const Divisor length(by_rows ? columns : rows), lines(by_rows ? rows : columns);
-#pragma unroll 4
+#pragma unroll(TALL ? 8 : 4)
         for (u32 index = threadIdx.x; index < matrices * rows * columns; index += THREADS) {
             const u32 all_lines = length.quotient(index), along = index - all_lines * length.value;
             const u32 place = lines.quotient(all_lines), line = all_lines - place * lines.value;
@@ -55,19 +62,43 @@ struct Packed {
             if (j >= first) visit(j);
     }
 
-    DEVICE real dot(const real* x, const real* y, int first, int end) const {
-        real sum = 0;
+    // Calls use(i, x[i], y[i]) on some rows. It may write them.
+    template <typename Use>
+    DEVICE static void each_row(const real* x, const real* y, int first, int end, Use use) {
+#pragma unroll 1
+        for (; TALL && first + RUN <= end; first += RUN) {
+            real of_x[RUN], of_y[RUN];
+#pragma unroll
+            for (int i = 0; i < RUN; ++i) {
+                of_x[i] = x[first + i];
+                of_y[i] = y[first + i];
+            }
+#pragma unroll
+            for (int i = 0; i < RUN; ++i)
+                use(first + i, of_x[i], of_y[i]);
+        }
 #pragma unroll 2
         for (int i = first; i < end; ++i)
-            sum = fused(x[i], y[i], sum);
+            use(i, x[i], y[i]);
+    }
+
+    DEVICE real dot(const real* x, const real* y, int first, int end) const {
+        real sum = 0;
+        each_row(x, y, first, end, [&](int, real of_x, real of_y) { sum = fused(of_x, of_y, sum); });
         return sum;
+    }
+
+    DEVICE void add_multiple(real* x, real factor, const real* y, int first, int end) const {
+        each_row(x, y, first, end, [&](int i, real of_x, real of_y) { x[i] = fused(factor, of_y, of_x); });
+    }
+
+    DEVICE void multiply(real* x, real factor, int first, int end) const {
+        each_row(x, x, first, end, [&](int i, real own, real) { x[i] = own * factor; });
     }
 
     DEVICE u32 peak(const real* x, int first, int end) const {
         u32 peak = 0;
-#pragma unroll 2
-        for (int i = first; i < end; ++i)
-            peak = max(peak, magnitude_bits(x[i]));
+        each_row(x, x, first, end, [&](int, real own, real) { peak = max(peak, magnitude_bits(own)); });
         return peak;
     }
 
@@ -100,9 +131,7 @@ struct Packed {
             squares = dot(x, x, j + 1, m);
         }
         const real top = x[j], norm = with_sign(root(fused(top, top, squares)), top), inverse = 1 / (top + norm);
-#pragma unroll 2
-        for (int i = j + 1; i < m; ++i)
-            x[i] *= inverse;
+        multiply(x, inverse, j + 1, m);
         x[j] = -norm;
         x[m] = (norm + top) / norm;
         scale(x, j, j + 1, -exponent);
@@ -111,9 +140,42 @@ struct Packed {
     DEVICE void reflect(real* x, int j) const {
         const real *v = column(j), weight = -v[m] * (x[j] + dot(v, x, j + 1, m));
         x[j] += weight;
-#pragma unroll 2
-        for (int i = j + 1; i < m; ++i)
-            x[i] = fused(weight, v[i], x[i]);
+        add_multiple(x, weight, v, j + 1, m);
+    }
+
+    // As `reflect`, by the reflector that column j is yet to become. `lift` brings its entries to a size whose squares
+    // count. Returns false, having done nothing, if they are still too small for that.
+    template <typename Lift>
+    DEVICE bool reflect_ahead(real* x, int j, real least_squares, Lift lift) const {
+        const real *v = column(j), top = lift(v[j]);
+        real squares = 0, product = 0;
+        each_row(v, x, j + 1, m, [&](int, real of_v, real of_x) {
+            squares = fused(lift(of_v), lift(of_v), squares);
+            product = fused(lift(of_v), of_x, product);
+        });
+        if (squares < least_squares) return false;
+        const real norm = with_sign(root(fused(top, top, squares)), top), inverse = 1 / (top + norm);
+        const real weight = -(norm + top) / norm * fused(product, inverse, x[j]), factor = weight * inverse;
+        x[j] += weight;
+        each_row(v, x, j + 1, m, [&](int i, real of_v, real of_x) { x[i] = fused(factor, lift(of_v), of_x); });
+        return true;
+    }
+
+    // Each thread works a reflector out for itself, so none waits while another makes it. All are made at the end.
+    DEVICE void factor_tall(int k) const {
+#pragma unroll 1
+        for (int j = 0; j + 1 < k; ++j) {
+            __syncthreads();  // column j has met the reflectors before it
+            each_column(j + 1, k, [&](int later) {
+                if (reflect_ahead(column(later), j, TINY_SQUARES, [](real x) { return x; })) return;
+                if (peak(column(j), j + 1, m) == 0) return;
+                const int exponent = unit_exponent(peak(column(j), j, m));
+                reflect_ahead(column(later), j, 0, [&](real x) { return scale_by(x, exponent); });
+            });
+        }
+        __syncthreads();  // the columns have been read
+        each_column(0, k, [&](int j) { make_reflector(column(j), j); });
+        __syncthreads();
     }
 
     // Factors the first k columns, and leaves R scaled. Returns whether this thread's were finite. The whole block must
@@ -122,8 +184,9 @@ struct Packed {
         bool finite = true;
         __syncthreads();  // they are loaded
         each_column(0, k, [&](int j) { finite &= guard(column(j)); });
+        if (TALL) factor_tall(k);
 #pragma unroll 1
-        for (int j = 0, owner = 0; j < k; ++j, owner = owner + 1 == width ? 0 : owner + 1) {
+        for (int j = 0, owner = 0; !TALL && j < k; ++j, owner = owner + 1 == width ? 0 : owner + 1) {
             if (live && own == owner) make_reflector(column(j), j);
             __syncthreads();
             each_column(j + 1, k, [&](int later) { reflect(column(later), j); });

@@ -1,4 +1,4 @@
-// Solves tiny least-squares problems in one launch, by the steps and with the estimate of larger ones.
+// Solves small least-squares problems in one launch, by the steps and with the estimate of larger ones.
 //
 // The tall matrix, with the ridge's rows on top, is factored where it is held. Each right-hand side then passes through
 // a column of its own thread's.
@@ -22,9 +22,7 @@ struct System : Packed {
 #pragma unroll 1
         for (int j = n - 1; j >= 0; --j) {
             const real *r = column(j), unknown = x[j] /= r[j];
-#pragma unroll 2
-            for (int i = 0; i < j; ++i)
-                x[i] = fused(-unknown, r[i], x[i]);
+            add_multiple(x, -unknown, r, 0, j);
         }
     }
 
@@ -57,8 +55,7 @@ struct System : Packed {
             const real own = squares_of_column(j), factor = probe_value(j) / root(own);
             squares[1] = fused(x[j] * own, x[j], squares[1]);
             x[j] = 0;
-            for (int i = 0; i <= j; ++i)
-                x[i] = fused(factor, column(j)[i], x[i]);
+            add_multiple(x, factor, column(j), 0, j + 1);
         }
         squares[2] = dot(x, x, 0, n);
 #pragma unroll 1
@@ -116,10 +113,11 @@ struct System : Packed {
     // call this.
     DEVICE int agree(int status) const {
         __syncthreads();  // the last ones have been read
-        if (live) x[m + 1] = status;
+        real* const statuses = column(n + min(i64(width), args.sides));
+        if (live) statuses[own] = status;
         __syncthreads();
         for (int other = 0; live && other < width && status != NOT_FINITE; ++other) {
-            const int found = column(n + other)[m + 1];
+            const int found = statuses[other];
             if (found != SOLVED) status = found;
         }
         return status;

@@ -127,13 +127,14 @@ fn first_of(known: u32, found: u32) -> u32 { return select(found, known, known =
 // The same among a matrix's invocations.
 fn agree(own_status: u32) -> u32 {
     workgroupBarrier();  // the last ones have been read
+    let statuses = column(args.packing_held + min(args.packing_width, args.sides));
     if live {
-        held[passing() + args.packing_m + 1u] = from_words(0u, own_status);
+        held[statuses + own] = from_words(0u, own_status);
     }
     workgroupBarrier();
     var agreed = own_status;
     for (var other = 0u; live && other < args.packing_width; other++) {
-        agreed = first_of(agreed, u32(exponent_of(column(args.packing_held + other))));
+        agreed = first_of(agreed, top_word(held[statuses + other]));
     }
     return agreed;
 }

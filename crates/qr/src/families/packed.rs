@@ -1,4 +1,4 @@
-//! Tiny matrices: one launch factors several to a block, and can form Q or solve by it too.
+//! Small matrices: one launch factors several to a block, and can form Q or solve by it too.
 //!
 //! It mirrors kernels-cuda/src/qr/packed_columns.cuh.
 
@@ -14,18 +14,32 @@ use crate::{Shape, Strides};
 
 const THREADS: usize = 128;
 pub(crate) const NAME: &str = "packed";
-/// The most rows, and the most columns that stay in shared memory.
-const MOST_ROWS: usize = 64;
-pub(crate) const MOST_HELD: usize = 32;
+/// The most rows, and the most columns that stay in shared memory, where that is sized at launch.
+const MOST_ROWS: usize = 256;
+const MOST_HELD: usize = 96;
+/// A matrix's time goes with the square of its entries, since the more it has the fewer run at once.
+const MOST_ENTRIES: usize = 8192;
+/// The same in WGSL.
+const WGSL_MOST_ROWS: usize = 64;
+const WGSL_MOST_HELD: usize = 32;
+/// Longer columns repay loops that keep several rows in flight.
+const MOST_SHORT_ROWS: usize = 24;
 /// The values in a block's shared memory. In f32 they fit WebGPU's least, and in f64 what `expect_type` asks for.
 const WGSL_CAPACITY: [usize; 2] = [4096, 3584];
-/// Where it is sized at launch, this many bytes leave a multiprocessor enough warps.
+/// Where it is sized at launch, this many bytes leave a multiprocessor enough warps. A block takes more only for one matrix.
 const DYNAMIC_BYTES: usize = 28 << 10;
-/// A thread for each column is slow beyond so many entries, unless there are many matrices and no tensor cores.
+/// A thread for each column is slow beyond so many rows or entries, unless there are many matrices and no tensor cores.
+const TINY_ROWS: usize = 64;
 const FEW_ENTRIES: usize = 400;
 const MANY_MATRICES: usize = 512;
+/// Many matrices with so few columns would leave most of a strip empty.
+const FEW_COLUMNS: usize = 6;
 /// With so few rows, split f16 has too little room under the error bound.
 const FEW_ROWS: usize = 8;
+/// More threads than so many are not spent on the columns that pass through.
+const MOST_PASSING: usize = 32;
+/// What device memory moves at once.
+const SECTOR_BYTES: usize = 32;
 /// The most columns that may pass through one block.
 pub(crate) const MOST_COLUMNS: usize = 4096;
 
@@ -56,15 +70,42 @@ pub(crate) fn capacity(real: ElementType, caps: &Capabilities) -> usize {
     }
 }
 
+/// Whether a block can hold a matrix of so many `rows` and `columns`, with room for one more column to pass through.
+pub(crate) fn holds(rows: usize, columns: usize, real: ElementType, caps: &Capabilities) -> bool {
+    if !caps.features.dynamic_shared {
+        return rows <= WGSL_MOST_ROWS && columns <= WGSL_MOST_HELD;
+    }
+    rows <= MOST_ROWS
+        && columns <= MOST_HELD
+        && rows * columns <= MOST_ENTRIES
+        && (columns + 2) * pitch(rows) * real.bytes() <= caps.limits.shared_bytes as usize
+}
+
+/// Whether so many systems are solved faster in one launch, even if another way would only factor them faster.
+pub(crate) fn suits_systems(shape: Shape, real: ElementType, caps: &Capabilities) -> bool {
+    shape.batch >= MANY_MATRICES && !shape.is_empty() && holds(shape.rows, shape.columns, real, caps)
+}
+
+/// From one column to the next. Being odd, it puts neighbouring threads in different banks.
+fn pitch(rows: usize) -> usize {
+    (rows + 2) | 1
+}
+
 impl Packing {
     /// For matrices of this shape that stay, and so many columns of each `passing` through. It takes the fewest threads
     /// for each that keep a block busy, since a matrix's threads often wait for each other.
     pub(crate) fn new(shape: Shape, passing: usize, real: ElementType, caps: &Capabilities) -> Self {
-        let (Shape { batch, rows: m, columns: held }, capacity) = (shape, capacity(real, caps));
-        // Odd pitches put neighbouring threads in different banks.
-        let pitch = (m + 2) | 1;
+        let Shape { batch, rows: m, columns: held } = shape;
+        let (pitch, mut capacity) = (pitch(m), capacity(real, caps));
+        let most = held.max(passing.min(MOST_PASSING));
+        // After the columns that pass through comes a status for each thread.
+        let matrix_pitch = |width: usize| ((held + passing.min(width)) * pitch + passing.min(1) * width) | 1;
+        if caps.features.dynamic_shared {
+            let one_matrix = matrix_pitch(most.min(held.max(MOST_PASSING / 2)));
+            capacity = capacity.max(one_matrix).min(caps.limits.shared_bytes as usize / real.bytes());
+        }
         let packing = |width: usize| {
-            let matrix_pitch = ((held + if passing > 0 { width } else { 0 }) * pitch) | 1;
+            let matrix_pitch = matrix_pitch(width);
             Self {
                 batch,
                 m,
@@ -75,11 +116,19 @@ impl Packing {
                 matrix_pitch,
             }
         };
-        let most = held.max(passing).min(MOST_HELD);
         // The matrices that a block gets through in a given time.
         let busy = |packing: &Self| packing.together * MOST_HELD * MOST_HELD / most.div_ceil(packing.width);
+        // Passing columns are usually stored by rows, and a turn that takes less than a sector of each wastes the rest.
+        let fills_sectors = |packing: &Self| packing.width >= passing.min(SECTOR_BYTES / real.bytes());
         let all = (1..=most).map(packing).filter(|packing| packing.together > 0);
-        all.rev().max_by_key(busy).expect("one thread's columns fit")
+        all.rev()
+            .max_by_key(|packing| (fills_sectors(packing), busy(packing)))
+            .expect("one thread's columns fit")
+    }
+
+    /// The kernels' constant of that name. WGSL has one form.
+    pub(crate) fn is_tall(self, caps: &Capabilities) -> bool {
+        caps.features.dynamic_shared && self.m > MOST_SHORT_ROWS
     }
 
     pub(crate) fn launch<A: Arguments>(
@@ -116,6 +165,7 @@ gpu_core::arguments! {
 gpu_core::kernel! {
     struct PackedKernel {
         double: bool = false,
+        tall: bool = false,
         /// The values in WGSL's workgroup memory.
         capacity: usize = 4096,
     }
@@ -154,7 +204,11 @@ pub(crate) const ALL: &[&Declaration] = &[PackedKernel::DECLARATION, TinyKernel:
 
 /// Launches the kernel that factors.
 pub(crate) fn launch(plan: &mut Plan, caps: &Capabilities, real: ElementType, arguments: PackedArguments) {
-    let kernel = PackedKernel { double: real == ElementType::F64, capacity: capacity(real, caps) };
+    let kernel = PackedKernel {
+        double: real == ElementType::F64,
+        tall: arguments.packing.is_tall(caps),
+        capacity: capacity(real, caps),
+    };
     arguments.packing.launch(plan, caps, real, kernel.on(caps), arguments);
 }
 
@@ -175,18 +229,18 @@ impl Family<Request> for Packed {
         ALL.into()
     }
 
-    fn fits(&self, request: &Request, _: &Capabilities) -> bool {
+    fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
         let shape = request.problem.shape;
         !shape.is_empty()
-            && shape.rows <= MOST_ROWS
-            && shape.reflectors() <= MOST_HELD
+            && holds(shape.rows, shape.reflectors(), request.problem.element, caps)
             && shape.columns <= MOST_COLUMNS
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
         let Shape { batch, rows, columns } = request.problem.shape;
         let has_strips = has_tensor_cores(caps) && request.is_f32();
-        rows <= FEW_ROWS || rows * columns <= FEW_ENTRIES || (batch >= MANY_MATRICES && !has_strips)
+        let is_tiny = rows <= FEW_ROWS || (rows <= TINY_ROWS && rows * columns <= FEW_ENTRIES);
+        is_tiny || (batch >= MANY_MATRICES && (!has_strips || columns <= FEW_COLUMNS))
     }
 
     fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {

@@ -9,6 +9,7 @@ use kernwright_dense::algorithm::{Fill, Marking, Masked, Norm, Part, Recipe, Upd
 
 use super::settings::{Fit, rcond_or_default};
 use super::writer::Writer;
+use crate::Shape;
 use crate::families::packed;
 use crate::steps::{Factor, PROBES, PackedLstsq, Reflectors, Verdict};
 
@@ -42,8 +43,10 @@ pub(super) fn write(writer: &mut Writer<'_>, system: System, fit: Fit) -> Result
     let top = if fit.ridge > 0.0 || ridges.is_some() { tall.width } else { 0 };
     let (rows, is_shared) = (top + tall.height, writer.is_broadcast && ridges.is_none());
     let batch = if is_shared { writer.recipe.batch.min(1) } else { writer.recipe.batch };
-    let candidate = writer.choose([batch, rows, tall.width], true)?;
-    if writer.is_packed(candidate) && (1..=packed::MOST_COLUMNS).contains(&b.width) {
+    let shape = Shape::new(batch, rows, tall.width);
+    let candidate = writer.choose(shape, true)?;
+    let can_pass = (1..=packed::MOST_COLUMNS).contains(&b.width);
+    if can_pass && (writer.is_packed(candidate) || writer.pack_systems(shape)) {
         let [tall, b] = [tall, b].map(|part| writer.widened(part));
         let ridges = ridges.map(|part| writer.widened(part));
         writer.recipe.add(PackedLstsq {

@@ -35,6 +35,20 @@ impl Writer<'_> {
         candidate.is_some_and(|candidate| candidate.to_string() == packed::NAME)
     }
 
+    /// Makes the choice that was just made a packed one, if that solves systems of this `shape` faster. A pin stands.
+    /// Returns whether it did.
+    pub(super) fn pack_systems(&mut self, shape: Shape) -> bool {
+        let recipe = &mut *self.recipe;
+        // A reproducible recipe is taken to share the device among too few, whatever its batch.
+        let shape = Shape { batch: shape.batch.min(recipe.sharing), ..shape };
+        let packs = !matches!(recipe.choice, Some((_, Origin::Pin)))
+            && recipe.caps.as_ref().is_some_and(|caps| packed::suits_systems(shape, recipe.real, caps));
+        if packs {
+            recipe.choice = Some((packed::NAME.into(), Origin::Heuristic));
+        }
+        packs
+    }
+
     /// `part`, or a copy of it in the type of the work.
     pub(super) fn widened(&mut self, part: Part) -> Part {
         if part.element == self.recipe.real {
@@ -69,7 +83,8 @@ impl Writer<'_> {
 
     pub(super) fn qr(&mut self, a: Part, q: Part, r: Part, Form { nonnegative, .. }: Form) -> Result<()> {
         let candidate = self.choose(a.shape(self.recipe.batch), a.element != r.element)?;
-        if self.is_packed(candidate) && q.width <= packed::MOST_HELD {
+        let holds_q = |caps| packed::holds(a.height, q.width, self.recipe.real, caps);
+        if self.is_packed(candidate) && self.recipe.caps.as_ref().is_some_and(holds_q) {
             let a = self.widened(a);
             self.recipe.add(PackedQr { a, q, r, nonnegative });
             return Ok(());

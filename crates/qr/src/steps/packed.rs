@@ -1,4 +1,4 @@
-//! Whole routines on tiny matrices, each in one launch.
+//! Whole routines on small matrices, each in one launch.
 
 use gpu_core::declare::Specialise;
 use gpu_core::{ElementType, Region, Result};
@@ -73,6 +73,7 @@ gpu_core::arguments! {
 gpu_core::kernel! {
     pub(super) struct PackedLstsqKernel {
         double: bool = false,
+        tall: bool = false,
         /// The values in WGSL's workgroup memory.
         capacity: usize = 4096,
     }
@@ -129,8 +130,11 @@ impl Step for PackedLstsq {
             ridge_root: Words::new(ridge.sqrt(), real),
             rcond: Words::new(rcond, real),
         };
-        let kernel =
-            PackedLstsqKernel { double: real == ElementType::F64, capacity: packed::capacity(real, caps) };
+        let kernel = PackedLstsqKernel {
+            double: real == ElementType::F64,
+            tall: packing.is_tall(caps),
+            capacity: packed::capacity(real, caps),
+        };
         packing.launch(wave.plan, caps, real, kernel.on(caps), arguments);
         Ok(())
     }

@@ -4,6 +4,7 @@
 #if !SPECIALISED
 #include "../../editor.cuh"
 #define DOUBLE 0
+#define TALL 0
 // The values in WGSL's workgroup memory.
 #define CAPACITY 4096
 #endif
