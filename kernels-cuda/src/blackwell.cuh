@@ -76,14 +76,6 @@ DEVICE void tmem_store(u32 address, const u32 (&x)[8]) {
 
 DEVICE void tmem_wait_for_stores() { asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory"); }
 
-// True in one lane of a whole warp. Under a test of the lane's index instead, ptxas puts each of the following in a
-// loop.
-DEVICE bool is_elected() {
-    u32 elected;
-    asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
-    return elected;
-}
-
 // ---- One thread issues each of the following, and they run in the background. Operands are shared-memory descriptors.
 
 // Copies 32 rows of 16 bytes to four columns of every group of 32 lanes. Later products see them.

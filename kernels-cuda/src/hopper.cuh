@@ -11,6 +11,15 @@ struct alignas(64) TensorMap {
 
 // ---- TMA, the tensor memory accelerator. Addresses and sizes are multiples of 16.
 
+// Whether this is the one lane of its warp that is to issue copies, or products on tcgen05. The whole warp must call
+// this. Knowing that only one thread follows, ptxas keeps addresses in uniform registers, where it would otherwise loop
+// over the lanes at each of those.
+DEVICE bool is_elected() {
+    u32 elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected;
+}
+
 // Copies from global to shared memory, and counts the bytes in `mbarrier`.
 DEVICE void tma_copy(void* to, const void* from, u32 bytes, u64* mbarrier) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(

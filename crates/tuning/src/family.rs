@@ -34,6 +34,11 @@ pub trait Family<P>: Display + Send + Sync + 'static {
         ""
     }
 
+    /// Whether an item of a batch, such as a row, gets the same bits however many others there are.
+    fn is_reproducible(&self) -> bool {
+        true
+    }
+
     /// An estimate of the time, for a problem that fits. A family that has none says which candidate
     /// [is the first guess](Self::is_first_guess) instead.
     fn microseconds(&self, _problem: &P, _caps: &Capabilities) -> Option<f64> {

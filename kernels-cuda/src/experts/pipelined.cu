@@ -50,13 +50,13 @@ DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
         }
         const u32 slice_bytes = 128 * job.group.count;
         const char* staged = args.a.get() + 16 * slice_start(job.group, 0, slices);
-        const char* codes = args.codes.get() + job.group.expert * args.codes_stride;
-        const char* scales = args.scales.get() + job.group.expert * args.scales_stride;
+        WeightFeed weights(pipeline, args.codes.get() + job.group.expert * args.codes_stride,
+                           args.scales.get() + job.group.expert * args.scales_stride, i64(job.across) * TILE_ROWS);
 #pragma unroll 1
         for (int step = 0; step < pipeline.steps; ++step, pipeline.advance()) {
             const int stage = pipeline.stage, count = min(2u, slices - 2 * step);
             mbarrier_wait(&stages.empty[stage], pipeline.phase ^ 1);
-            pipeline.fetch_weights(codes, scales, i64(job.across) * TILE_ROWS, step, stage);
+            weights.fetch(stages, stage, 1);
             mbarrier_expect_bytes(&stages.full[stage], count * slice_bytes);
 #pragma unroll 1
             for (int slice = 0; slice < count; ++slice, staged += slice_bytes)
@@ -276,7 +276,7 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESI
     launch_dependents();
     if (pipeline.warp >= WARPS) {
         if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_decrease<PRODUCER_REGISTERS>();
-        if (pipeline.warp == WARPS && pipeline.lane == 0) produce(pipeline, args);
+        if (pipeline.warp == WARPS && is_elected()) produce(pipeline, args);
     } else {
         if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_increase<CONSUMER_REGISTERS>();
         consume(pipeline, args);

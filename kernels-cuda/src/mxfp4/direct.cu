@@ -30,18 +30,27 @@ struct NaturalOrder {
     }
 };
 
+struct FeedOfA {
+    const TensorMap& map;
+    const int first_row;
+    int first_byte;
+
+    DEVICE FeedOfA(const Pipeline& pipeline, const Arguments& args)
+        : map(args.a), first_row(pipeline.first_m), first_byte(128 * STEP_SLICES * pipeline.first_step) {}
+
+    DEVICE void fetch(char* to, int steps, u64* mbarrier) {
+#pragma unroll
+        for (int slice = 0; slice < STEP_SLICES * K_WARPS; ++slice, first_byte += 128)
+            if (slice < STEP_SLICES * steps)
+                tma_copy_tile(to + slice * SLICE_BYTES, map, first_byte, first_row, 0, mbarrier);
+    }
+};
+
 extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESIDENT_BLOCKS)
     mxfp4_direct(const __grid_constant__ Arguments args) {
     if (threadIdx.x == 32 * WARPS) tma_prefetch_map(args.a);
     Pipeline pipeline(args.c.get(), extents_of(args));
-    auto fetch_a = [&](char* to, int first_step, int steps, u64* mbarrier) {
-#pragma unroll 1
-        for (int slice = 0; slice < STEP_SLICES * steps; ++slice) {
-            const int first_byte = 128 * (STEP_SLICES * first_step + slice);
-            tma_copy_tile(to + slice * SLICE_BYTES, args.a, first_byte, int(pipeline.first_m), 0, mbarrier);
-        }
-    };
-    run_tiles(pipeline, args, fetch_a, [&] {
+    run_tiles<FeedOfA>(pipeline, args, [&](u32) {
         pipeline.start_from(pipeline.load_columns(columns_of(args)));
         pipeline.multiply<NaturalOrder>();
         if (PERSISTENT) pipeline.release();

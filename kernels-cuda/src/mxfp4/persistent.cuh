@@ -1,82 +1,103 @@
 // How a dense wgmma kernel walks the tiles of C. Its arguments must come first.
 //
 // Unless K is split, the blocks are persistent: each takes every gridDim.x-th tile, and the pipeline fills for the next
-// while one is being stored.
+// while one is being stored. If it STREAMS, the tiles that do not fill a last wave are laid end to end along K instead,
+// and each block takes an equal share of their steps.
 #pragma once
 
 #include "bands.cuh"
 #include "pipeline.cuh"
+#include "stream_k.cuh"
 
 constexpr bool PERSISTENT = K_WARPS * CLUSTER == 1;
 constexpr int TILE_ROWS = 8 * M_TILES, TILE_COLUMNS = 16 * N_TILES * N_WARPS;
 // The steps of its first weights that a block asks L2 for while the last launch is ending.
 constexpr int PREFETCHED_STEPS = 16;
 
-DEVICE void move_to(Pipeline& pipeline, const Arguments& args, u32 tile) {
-    const TilePlace place = place_of(tile, args.tiles_down, args.tiles_across);
+// Sets the pipeline's tile and its part of K for a job, and returns whether that has any steps. A persistent block
+// takes every gridDim.x-th job: its whole tiles, and then the two that its share may meet. The later of those goes
+// first, since its owner may be waiting for it, and since the blocks then read the same steps of A at the same time.
+DEVICE bool move_to(Pipeline& pipeline, const Arguments& args, u32 job) {
+    const u32 whole_tiles = args.walk.whole_tiles, all_steps = pipeline.all_steps;
+    u32 tile = job;
+    if (STREAMS && job >= whole_tiles) {
+        const u32 start = blockIdx.x * u32(args.walk.share);
+        const u32 end = min(start + u32(args.walk.share), u32(args.walk.shared_steps));
+        const int shared_tile = (end - 1) / all_steps - (job >= whole_tiles + gridDim.x);
+        tile = whole_tiles + shared_tile;
+        pipeline.first_step = max(int(start - shared_tile * all_steps), 0);
+        pipeline.steps = min(int(end - shared_tile * all_steps), int(all_steps)) - pipeline.first_step;
+        if (shared_tile < 0 || pipeline.steps <= 0) return false;
+    } else if (STREAMS) {
+        pipeline.first_step = 0;
+        pipeline.steps = all_steps;
+    }
+    const TilePlace place = place_of(tile, args.walk.tiles_down, args.walk.tiles_across);
     pipeline.first_m = i64(place.down) * TILE_ROWS;
     pipeline.first_n = i64(place.across) * TILE_COLUMNS;
+    return true;
 }
 
-// Calls work() at each of this block's tiles.
+// Calls work(job) at each of this block's jobs.
 template <typename Work>
-DEVICE void each_own_tile(Pipeline& pipeline, const Arguments& args, Work work) {
+DEVICE void each_own_job(Pipeline& pipeline, const Arguments& args, Work work) {
     const u32 first = blockIdx.x / CLUSTER;
-    const u32 end = PERSISTENT ? u32(args.tiles_down) * u32(args.tiles_across) : first + 1;
+    const u32 end = PERSISTENT ? u32(args.walk.whole_tiles) + STREAMS * 2 * gridDim.x : first + 1;
 #pragma unroll 1
-    for (u32 tile = first; tile < end; tile += PERSISTENT ? gridDim.x : 1) {
-        move_to(pipeline, args, tile);
-        work();
-    }
+    for (u32 job = first; job < end; job += PERSISTENT ? gridDim.x : 1)
+        if (move_to(pipeline, args, job)) work(job);
 }
 
-// The launch before may be writing the weights, so until it has ended they are only asked of L2.
-DEVICE void prefetch(Pipeline& pipeline, const Arguments& args) {
-    move_to(pipeline, args, blockIdx.x / CLUSTER);
-    const int steps = min(pipeline.steps, PREFETCHED_STEPS);
-#pragma unroll 1
-    for (int tile = 0; tile < WARPGROUP_TILES; ++tile) {
-        const i64 from = pipeline.first_step_of(pipeline.first_n, tile);
-        tma_prefetch(args.codes.get() + from * sizeof(WarpgroupCodes), steps * sizeof(WarpgroupCodes));
-        tma_prefetch(args.scales.get() + from * sizeof(WarpgroupScales), steps * sizeof(WarpgroupScales));
+// Stores the tile in hand, or leaves the block's part of it to its owner.
+DEVICE void finish_tile(Pipeline& pipeline, const Arguments& args) {
+    if (Encoding::HAS_TENSOR_SCALES) pipeline.apply_tensor_scales();
+    if constexpr (STREAMS) {
+        if (pipeline.first_step + pipeline.steps < pipeline.all_steps) return pass_on(pipeline, args);
+        // An owner's part starts where its share does.
+        const u32 share = args.walk.share;
+        take_over(pipeline, args, blockIdx.x - (pipeline.first_step + share - 1) / share);
     }
+    pipeline.reduce_and_store();
 }
 
 // The producer's work, which one thread does.
-template <typename FetchA>
-DEVICE void produce(Pipeline& pipeline, const Arguments& args, FetchA fetch_a) {
+template <typename FeedOfA>
+DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
     Stages& stages = pipeline.stages;
-    prefetch(pipeline, args);
+    auto weight_feed = [&] { return WeightFeed(pipeline, args.codes.get(), args.scales.get(), pipeline.first_n); };
+    // The launch before may be writing the weights, so until it has ended they are only asked of L2.
+    if (move_to(pipeline, args, blockIdx.x / CLUSTER)) weight_feed().prefetch(min(pipeline.steps, PREFETCHED_STEPS));
     grid_dependency_wait();
-    each_own_tile(pipeline, args, [&] {
+    each_own_job(pipeline, args, [&](u32) {
+        WeightFeed weights = weight_feed();
+        FeedOfA a(pipeline, args);
 #pragma unroll 1
         for (int step = 0; step < pipeline.steps; step += K_WARPS, pipeline.advance()) {
-            const int stage = pipeline.stage;
-            const int steps = min(K_WARPS, pipeline.steps - step);
+            const int stage = pipeline.stage, steps = pipeline.steps_of_round(step);
             mbarrier_wait(&stages.empty[stage], pipeline.phase ^ 1);  // the first time round, that does not wait
-            pipeline.fetch_weights(args.codes.get(), args.scales.get(), pipeline.first_n, step, stage);
+            weights.fetch(stages, stage, steps);
             mbarrier_expect_bytes(&stages.full[stage], steps * STEP_SLICES * SLICE_BYTES);
-            fetch_a(stages.a[stage], pipeline.first_step + step, steps, &stages.full[stage]);
+            a.fetch(stages.a[stage], steps, &stages.full[stage]);
         }
     });
 }
 
-// The whole of a kernel. fetch_a(to, first_step, steps, mbarrier) starts the copies of the tile's rows of A, and
-// multiply() leaves the tile's sums in the pipeline, with its stages released if the block is persistent.
-template <typename FetchA, typename Multiply>
-DEVICE void run_tiles(Pipeline& pipeline, const Arguments& args, FetchA fetch_a, Multiply multiply) {
+// The whole of a kernel. A `FeedOfA` is made for each job, and starts the copies of its rows of A round by round.
+// multiply(job) leaves the job's sums in the pipeline, with its stages released if the block is persistent.
+template <typename FeedOfA, typename Multiply>
+DEVICE void run_tiles(Pipeline& pipeline, const Arguments& args, Multiply multiply) {
     if (pipeline.warp >= WARPS) {
         if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_decrease<PRODUCER_REGISTERS>();
-        if (pipeline.warp == WARPS && pipeline.lane == 0) produce(pipeline, args, fetch_a);
+        if (pipeline.warp == WARPS && is_elected()) produce<FeedOfA>(pipeline, args);
         __syncwarp();
         pipeline.stand_by();
     } else {
         if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_increase<CONSUMER_REGISTERS>();
         grid_dependency_wait();
         launch_dependents();
-        each_own_tile(pipeline, args, [&] {
-            multiply();
-            pipeline.finish();
+        each_own_job(pipeline, args, [&](u32 job) {
+            multiply(job);
+            finish_tile(pipeline, args);
         });
     }
 }

@@ -85,26 +85,8 @@ struct Pipeline : Sums {
         }
     }
 
-    // Where this block's first step of a warpgroup `tile` lies among all of them. Tiles beyond the edge repeat the
-    // last.
-    DEVICE i64 first_step_of(i64 first_row, int tile) const {
-        return min(first_row / 64 + tile, (size.n - 1) >> 6) * all_steps + first_step;
-    }
-
-    // Rounds are named by their first `step`.
-    DEVICE void fetch_weights(const char* all_codes, const char* all_scales, i64 first_row, int step, int to) {
-        const auto* codes = reinterpret_cast<const WarpgroupCodes*>(all_codes);
-        const auto* scales = reinterpret_cast<const WarpgroupScales*>(all_scales);
-        const int count = min(K_WARPS, steps - step);
-        mbarrier_expect_bytes(&stages.full[to],
-                              count * WARPGROUP_TILES * (sizeof(WarpgroupCodes) + sizeof(WarpgroupScales)));
-#pragma unroll 1
-        for (int tile = 0; tile < WARPGROUP_TILES; ++tile) {
-            const i64 from = first_step_of(first_row, tile) + step;
-            tma_copy(stages.codes[to][tile], codes + from, count * sizeof(WarpgroupCodes), &stages.full[to]);
-            tma_copy(stages.scales[to][tile], scales + from, count * sizeof(WarpgroupScales), &stages.full[to]);
-        }
-    }
+    // Those of the round that starts at `step`.
+    DEVICE int steps_of_round(int step) const { return K_WARPS == 1 ? 1 : min(K_WARPS, steps - step); }
 
     // Gives up the last round, once its products are done.
     DEVICE void release() {
@@ -207,5 +189,47 @@ struct Pipeline : Sums {
         }
         wgmma_wait<0>();
         pin_all(sums);
+    }
+};
+
+// The producer's place in the weights. Its one thread has only a round's time for a round's copies, at about eight
+// cycles an instruction, so all that can be is worked out beforehand.
+struct WeightFeed {
+    const WarpgroupCodes* codes;
+    const WarpgroupScales* scales;
+    i64 to_tile[WARPGROUP_TILES];  // the steps from the first warpgroup tile to each. Those beyond the edge repeat the
+                                   // last
+
+    // At the pipeline's first step, for a tile of C that starts at `first_row` of the weights.
+    DEVICE WeightFeed(const Pipeline& pipeline, const char* all_codes, const char* all_scales, i64 first_row) {
+        const i64 first = first_row / 64 * pipeline.all_steps + pipeline.first_step;
+        codes = reinterpret_cast<const WarpgroupCodes*>(all_codes) + first;
+        scales = reinterpret_cast<const WarpgroupScales*>(all_scales) + first;
+        const int last = min((pipeline.size.n - 1 - first_row) >> 6, i64(WARPGROUP_TILES));
+#pragma unroll
+        for (int tile = 0; tile < WARPGROUP_TILES; ++tile)
+            to_tile[tile] = i64(min(tile, last)) * pipeline.all_steps;
+    }
+
+    // Starts the copies of the next round, which has `count` steps, to stage `to`.
+    DEVICE void fetch(Stages& stages, int to, u32 count) {
+        mbarrier_expect_bytes(&stages.full[to],
+                              count * WARPGROUP_TILES * (sizeof(WarpgroupCodes) + sizeof(WarpgroupScales)));
+#pragma unroll
+        for (int tile = 0; tile < WARPGROUP_TILES; ++tile) {
+            tma_copy(stages.codes[to][tile], codes + to_tile[tile], count * sizeof(*codes), &stages.full[to]);
+            tma_copy(stages.scales[to][tile], scales + to_tile[tile], count * sizeof(*scales), &stages.full[to]);
+        }
+        codes += K_WARPS;
+        scales += K_WARPS;
+    }
+
+    // Asks L2 for so many `steps`.
+    DEVICE void prefetch(int steps) const {
+#pragma unroll
+        for (int tile = 0; tile < WARPGROUP_TILES; ++tile) {
+            tma_prefetch(codes + to_tile[tile], steps * sizeof(*codes));
+            tma_prefetch(scales + to_tile[tile], steps * sizeof(*scales));
+        }
     }
 };

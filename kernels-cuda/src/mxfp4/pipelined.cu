@@ -25,25 +25,23 @@ struct StagedOrder {
 // The producer's work, which one thread does.
 DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
     Stages& stages = pipeline.stages;
-    auto fetch_weights = [&](int step, int to) {
-        pipeline.fetch_weights(args.codes.get(), args.scales.get(), pipeline.first_n, step, to);
-    };
+    WeightFeed weights(pipeline, args.codes.get(), args.scales.get(), pipeline.first_n);
     // This launch starts only once all before the one that stages A have ended, so the weights are there.
 #pragma unroll 1
     for (int to = 0; to < STAGES && to * K_WARPS < pipeline.steps; ++to)
-        fetch_weights(to * K_WARPS, to);
+        weights.fetch(stages, to, pipeline.steps_of_round(to * K_WARPS));
     grid_dependency_wait();
     constexpr int step_bytes = STEP_SLICES * SLICE_BYTES;
     const char* staged = args.staged.get() + (i64(blockIdx.y) * pipeline.all_steps + pipeline.first_step) * step_bytes;
 #pragma unroll 1
     for (int step = 0; step < pipeline.steps; step += K_WARPS, pipeline.advance()) {
         const bool refill = step >= STAGES * K_WARPS;
-        const int stage = pipeline.stage;
-        const int bytes = min(K_WARPS, pipeline.steps - step) * step_bytes;
+        const int stage = pipeline.stage, steps = pipeline.steps_of_round(step), bytes = steps * step_bytes;
         if (refill) mbarrier_wait(&stages.empty[stage], pipeline.phase ^ 1);
         mbarrier_expect_bytes(&stages.full[stage], bytes);
-        tma_copy(stages.a[stage], staged + i64(step) * step_bytes, bytes, &stages.full[stage]);
-        if (refill) fetch_weights(step, stage);
+        tma_copy(stages.a[stage], staged, bytes, &stages.full[stage]);
+        staged += K_WARPS * step_bytes;
+        if (refill) weights.fetch(stages, stage, steps);
     }
 }
 
@@ -52,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESI
     Pipeline pipeline(args.c.get(), extents_of(args));
     if (pipeline.warp >= WARPS) {
         if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_decrease<PRODUCER_REGISTERS>();
-        if (pipeline.warp == WARPS && pipeline.lane == 0) produce(pipeline, args);
+        if (pipeline.warp == WARPS && is_elected()) produce(pipeline, args);
         __syncwarp();
         pipeline.stand_by();
     } else {

@@ -34,6 +34,8 @@ extern "C" __global__ void __launch_bounds__(512) mxfp4_stage_fp8(const Argument
     launch_dependents();
     const u32 row = blockIdx.x, k_blocks = args.k_blocks;
     if (row >= args.m) return;
+    for (int at = threadIdx.x; at < args.flag_count && row == 0; at += blockDim.x)
+        args.flags.get()[at] = 0;
     const u32 steps = (k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
     const u32 own_step = threadIdx.x / 4, stride = blockDim.x / 4;
     const uint4* from = args.a.get() + 4 * u64(row) * k_blocks;

@@ -1,13 +1,17 @@
 // A warp's tile of C^T, and the split-K reduction over warps and blocks.
 //
 // Constants: C has A_TYPE; a warp has N_TILES tiles of 16 weight rows by M_TILES of 8 rows of A; a block has N_WARPS
-// by K_WARPS warps; the CLUSTER blocks of a cluster split K further.
+// by K_WARPS warps; the CLUSTER blocks of a cluster split K further. If REUSES_STAGES, the partial sums meet at the
+// start of shared memory, once every warp of the cluster is done with what lay there.
 #pragma once
 
 #include "activations.cuh"
 #include "encoding.cuh"
 
 #define CLUSTERED (CLUSTER > 1)
+#ifndef REUSES_STAGES
+#define REUSES_STAGES 0
+#endif
 constexpr int WARPS = N_WARPS * K_WARPS;
 
 // The sizes of a product. The dense kernels' arguments describe each.
@@ -46,9 +50,9 @@ struct Sums {
     const int k_warp = u32(warp) / N_WARPS, n_warp = warp - k_warp * N_WARPS;
     const int k_blocks = size.k_blocks;
     const int all_steps = (k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
-    const int first_step = rank * int(size.split_steps);
-    const int steps = min(int(size.split_steps), all_steps - first_step);  // of this block
-    // The corner of the block's tile of C, which a persistent kernel moves.
+    // The block's part of K and the corner of its tile of C, which a persistent kernel moves.
+    int first_step = rank * int(size.split_steps);
+    int steps = min(int(size.split_steps), all_steps - first_step);
     i64 first_n = i64(blockIdx.x / CLUSTER) * N_WARPS * N_TILES * 16;
     i64 first_m = i64(blockIdx.y) * M_TILES * 8;
     float sums[N_TILES][M_TILES][4] = {};
@@ -57,7 +61,7 @@ struct Sums {
 #if CLUSTERED
         if (threadIdx.x == 0) mbarrier_init(mbarrier());
         __syncwarp();
-        cluster_arrive();
+        if (!REUSES_STAGES) cluster_arrive();
 #endif
     }
 
@@ -83,7 +87,7 @@ struct Sums {
 #pragma unroll
         for (int at = 0; at < 2 * N_TILES; ++at) {
             const i64 column = min(weight_row(at / 2) + at % 2, size.n - 1);
-            if (BIASED && rank == 0 && k_warp == 0) loaded.bias[at / 2][at % 2] = columns.bias[column];
+            if (BIASED && first_step == 0 && k_warp == 0) loaded.bias[at / 2][at % 2] = columns.bias[column];
             if (Encoding::HAS_TENSOR_SCALES && columns.tensor_scales)
                 loaded.tensor_scales[at / 2][at % 2] = columns.tensor_scales[column];
         }
@@ -145,8 +149,8 @@ struct Sums {
 
     // Passes the barriers of `finish`, in a warp that has no sums.
     DEVICE void stand_by() const {
+        await_room();
 #if CLUSTERED
-        cluster_wait();
         cluster_arrive();
         cluster_wait();
 #else
@@ -154,11 +158,25 @@ struct Sums {
 #endif
     }
 
+    // Waits until every block can receive partial sums.
+    DEVICE void await_room() const {
+#if CLUSTERED
+        if (REUSES_STAGES) cluster_arrive();
+        cluster_wait();
+#else
+        if (REUSES_STAGES) __syncthreads();
+#endif
+    }
+
+    DEVICE void finish() {
+        if (Encoding::HAS_TENSOR_SCALES) apply_tensor_scales();
+        reduce_and_store();
+    }
+
     // Adds up the warps and blocks that split K, in a fixed order, and stores the result. MMA tiles
     // are dealt in turn to the blocks of the cluster, and each partial sum goes straight to its tile's owner.
-    DEVICE void finish() {
+    DEVICE void reduce_and_store() {
         constexpr int splits = K_WARPS * CLUSTER, tiles = N_WARPS * N_TILES * M_TILES;
-        if (Encoding::HAS_TENSOR_SCALES) apply_tensor_scales();
         if constexpr (splits == 1) {
             if (first_n + 16 * N_TILES * (n_warp + 1) <= size.n && first_m + 8 * M_TILES <= size.m &&
                 pairs_are_aligned())
@@ -167,10 +185,9 @@ struct Sums {
                 each_tile([&](int n_tile, int m_tile, float4 sum) { store<false>(n_tile, m_tile, sum); });
             return;
         }
-        float4* partial_sums = reinterpret_cast<float4*>(mbarrier() + 2) + lane;  // [owned tile][split][lane]
-#if CLUSTERED
-        cluster_wait();  // every block's mbarrier exists
-#endif
+        void* const room = REUSES_STAGES ? static_cast<void*>(shared_memory()) : mbarrier() + 2;
+        float4* partial_sums = static_cast<float4*>(room) + lane;  // [owned tile][split][lane]
+        await_room();
         each_tile([&](int n_tile, int m_tile, float4 sum) {
             const u32 tile = n_tile * M_TILES + m_tile;
             float4* to = partial_sums + 32 * (tile / CLUSTER * splits + rank * K_WARPS + k_warp);

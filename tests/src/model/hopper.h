@@ -29,6 +29,8 @@ inline void tma_copy_tile(void* to, const TensorMap& map, int x, int y, int z, u
     reinterpret_cast<model::Mbarrier*>(mbarrier)->count(-int(bytes), false);
 }
 
+// The manual does not say which lane it is.
+inline bool is_elected() { return __shfl_sync(~0u, 5u, 0) == model::lane(); }
 inline void fence_async_proxy() {}
 inline void tma_prefetch_map(const TensorMap&) {}
 

@@ -203,8 +203,6 @@ DEVICE void tmem_store(u32 address, const u32 (&x)[8]) {
 }
 
 DEVICE void tmem_wait_for_stores() { __threadfence(); }
-// The manual does not say which lane it is.
-DEVICE bool is_elected() { return __shfl_sync(ALL_LANES, 5, 0) == threadIdx.x % 32; }
 
 DEVICE void tmem_copy_scales(u32 address, u64 rows) {
     const twin::Operand from(rows);

@@ -262,8 +262,9 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     with_bias::<bf16>(suite, target, Activations::Fp8, (150, 37, 96, Layout::Prepacked));
     fp8_cases(suite, target, large);
     any_candidate(suite, target, W4A4, |_| true);
-    // This kernel takes no quantised A.
-    any_candidate(suite, target, Activations::Bf16, |way| way.kernel() == "direct");
+    // These kernels have other activations.
+    any_candidate(suite, target, Activations::Bf16, |way| way.kernel().starts_with("direct"));
+    any_candidate(suite, target, Activations::Fp8, |way| way.kernel().starts_with("fp8"));
     property(suite, target);
 }
 
@@ -275,8 +276,9 @@ fn fp8_cases(suite: &mut Suite<'_>, target: &dyn Target, large: &[Size]) {
         let (m, operands) = (size.0, LazyCell::new(operands));
         let problem = Problem::new(m..=m, format).with_activations(FP8);
         // The best of each kernel, and on a real GPU every tiling of its own that is listed.
-        let is_wanted =
-            |way: &Way| kernels.insert(way.kernel()) || (way.kernel() == "fp8" && !large.is_empty());
+        let is_wanted = |way: &Way| {
+            kernels.insert(way.kernel()) || (way.kernel().starts_with("fp8") && !large.is_empty())
+        };
         for way in target.matmul_ways(&problem).into_iter().filter(is_wanted) {
             suite.case(&format!("mxfp4/matmul/fp8 {name}/{m}x{}x{}/{}", size.1, size.2, way.name()), || {
                 operands.expect_right(m, bound, &operands.multiply(target, &problem, &way, m)?)
@@ -305,6 +307,14 @@ fn fp8_cases(suite: &mut Suite<'_>, target: &dyn Target, large: &[Size]) {
     }
     let size = (40, 70, 1056, Layout::Prepacked);
     case("far blocks", size, Activations::Bf16, &|| exact(size, 0, 20));
+    // Each step's scales lie far from the last one's, and now and then a block is zero with the least scale.
+    case("moving scales", size, Activations::Bf16, &|| {
+        let mut operands = exact(size, 0, 0);
+        for (at, scale) in operands.scales.iter_mut().enumerate() {
+            *scale = if at % 29 == 0 { 0 } else { *scale + [0, 7, 30, 14][(at % 33 / 4 + at / 33) % 4] };
+        }
+        operands
+    });
     case("small A", size, Activations::Bf16, &|| exact(size, -115, 0));
     case("large A", size, Activations::Bf16, &|| exact(size, 115, 0));
     case("wide spread", size, FP8, &|| Operands::random(size, 0, 40, 21));

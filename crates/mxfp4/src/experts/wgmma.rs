@@ -52,7 +52,7 @@ pub(super) struct Wgmma {
 
 impl fmt::Display for Wgmma {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "wgmma-{}-r{}", self.pipeline.tiling, self.pipeline.resident_blocks)
+        write!(f, "wgmma-{}", self.pipeline)
     }
 }
 
@@ -69,6 +69,7 @@ impl Family<Work> for Wgmma {
             producer_registers: PRODUCER_REGISTERS,
             row_step_bytes: ROW_STEP_BYTES,
             other_bytes: JOBS_BYTES,
+            streams: false,
         };
         vec![
             Self { pipeline: pipeline(8, 4, 3), guessed_for: 5..=60 },

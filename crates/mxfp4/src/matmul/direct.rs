@@ -12,6 +12,7 @@ use super::pipeline::{MOST_COUNTED, Pipeline, WALKING_PRODUCER_REGISTERS, slices
 use super::planner::Planner;
 use super::problem::Product;
 use super::tiling::Tiling;
+use super::walk::{Passing, Tiles};
 use super::wgmma_estimate::{self, Costs};
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
@@ -19,6 +20,21 @@ use crate::kernels::{KernelEncoding, Type, VALUE_BYTES};
 
 /// With fewer rows in a tile, the dearer widening always costs more than staging A.
 const FEWEST_ROWS: usize = 32;
+const LOWERING_THREADS: usize = 128;
+
+gpu_core::arguments! {
+    struct LowerFlagsArguments {
+        flags: Region as { cuda: "u32" },
+        count: usize,
+    }
+}
+
+gpu_core::kernel! {
+    struct LowerFlags {}
+    entry: "mxfp4_lower_flags",
+    sources: [cuda::source("mxfp4/lower_flags.cu")],
+    arguments: LowerFlagsArguments,
+}
 
 gpu_core::arguments! {
     struct DirectArguments {
@@ -29,6 +45,9 @@ gpu_core::arguments! {
         tensor_scales: Option<Region> as { cuda: "const float" },
         bias: Option<Region> as { cuda: "const u16" },
         c: Region as { cuda: "u16" },
+        /// If it streams, the sums that blocks pass on, and whether each warp's are there.
+        passed: Option<Region> as { cuda: "float4" },
+        flags: Option<Region> as { cuda: "u32" },
         m: usize,
         n: usize,
         k_blocks: usize,
@@ -38,10 +57,7 @@ gpu_core::arguments! {
         split_steps: usize,
         /// Where in shared memory the partial sums go.
         reduction_offset: usize,
-        /// The tiles of C along M.
-        tiles_down: usize,
-        /// And along N.
-        tiles_across: usize,
+        walk: Tiles,
     }
 }
 
@@ -57,6 +73,10 @@ gpu_core::kernel! {
         biased: bool = false,
         stages: usize = 3,
         stages_bytes: usize = 222_768,
+        /// Whether the partial sums of split-K meet where the stages were.
+        reuses_stages: bool = false,
+        /// Whether the blocks share the tiles of a last wave along K.
+        streams: bool = false,
         resident_blocks: usize = 1,
         /// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
         consumer_registers: usize = 232,
@@ -68,9 +88,15 @@ gpu_core::kernel! {
 
 pub(super) struct Direct(Pipeline);
 
+impl Direct {
+    fn name(&self) -> &'static str {
+        if self.0.streams { "directstreamk" } else { "direct" }
+    }
+}
+
 impl fmt::Display for Direct {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "direct-{}-r{}", self.0.tiling, self.0.resident_blocks)
+        write!(f, "{}-{}", self.name(), self.0)
     }
 }
 
@@ -78,16 +104,17 @@ impl Family<Product> for Direct {
     fn candidates() -> Vec<Self> {
         Pipeline::dense(WALKING_PRODUCER_REGISTERS)
             .filter(|pipeline| pipeline.tiling.rows() >= FEWEST_ROWS)
+            .flat_map(Pipeline::and_streaming)
             .map(Self)
             .collect()
     }
 
     fn kernels() -> Vec<&'static Declaration> {
-        vec![ConvertKernel::DECLARATION, DirectKernel::DECLARATION]
+        vec![ConvertKernel::DECLARATION, LowerFlags::DECLARATION, DirectKernel::DECLARATION]
     }
 
     fn kind(&self, _: &Product, _: &Capabilities) -> &'static str {
-        "direct"
+        self.name()
     }
 
     fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
@@ -99,6 +126,10 @@ impl Family<Product> for Direct {
             && self.0.fits(weights, caps)
     }
 
+    fn is_reproducible(&self) -> bool {
+        !self.0.streams
+    }
+
     fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
         let rates = &product.rates;
         let costs = Costs {
@@ -107,7 +138,12 @@ impl Family<Product> for Direct {
             round_latency: rates.direct_round_latency,
             is_persistent: self.0.is_persistent(),
         };
-        Some(product.rounding_microseconds() + wgmma_estimate::microseconds(self.0, &costs, product, caps))
+        let lowering = if self.0.streams { rates.lowering_launch } else { 0.0 };
+        Some(
+            product.rounding_microseconds()
+                + lowering
+                + wgmma_estimate::microseconds(self.0, &costs, product, caps),
+        )
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
@@ -126,13 +162,21 @@ impl Family<Product> for Direct {
             biased,
             stages: pipeline.stages(weights, caps),
             stages_bytes: pipeline.stages_bytes(weights, caps),
+            reuses_stages: pipeline.reuses_stages(weights, caps),
+            streams: pipeline.streams,
             resident_blocks: pipeline.resident_blocks,
             consumer_registers: pipeline.consumer_registers().unwrap_or(0),
         };
         let tiles_across = weights.rows().div_ceil(tiling.columns());
         let most_down = MOST_COUNTED / (tiles_across * cluster).max(tiling.rows());
+        let passing = Passing::take(pipeline, &mut planner.plan, &mut planner.scratch, caps);
         for rows in pieces(0..product.m, most_down * tiling.rows()) {
-            let tiles_down = rows.len().div_ceil(tiling.rows());
+            let walk = Tiles::new(pipeline, weights, rows.len(), caps);
+            if let Some(flags) = passing.flags {
+                let arguments = LowerFlagsArguments { flags, count: passing.flag_count };
+                planner.plan.call(LowerFlags {}.on(caps), arguments, [1; 3], LOWERING_THREADS).dependent =
+                    true;
+            }
             let arguments = DirectArguments {
                 a: slices(planner.a(&rows), rows.len(), tiling.rows()),
                 codes: planner.weights.codes,
@@ -141,15 +185,16 @@ impl Family<Product> for Direct {
                 input_scale: activations.input_scale(),
                 bias: planner.bias,
                 c: planner.c(&rows),
+                passed: passing.sums,
+                flags: passing.flags,
                 m: rows.len(),
                 n: weights.rows(),
                 k_blocks: weights.blocks(),
                 split_steps: tiling.split_steps(weights),
                 reduction_offset: pipeline.stages_bytes(weights, caps),
-                tiles_down,
-                tiles_across,
+                walk,
             };
-            let blocks = pipeline.blocks(tiles_down * tiles_across, caps);
+            let blocks = walk.blocks(pipeline, caps);
             let launch = planner.plan.call(kernel.on(caps), arguments, [blocks, 1, 1], pipeline.threads());
             launch.shared(pipeline.shared_bytes(weights, caps)).cluster = cluster as u32;
             launch.dependent = true;

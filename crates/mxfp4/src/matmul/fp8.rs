@@ -12,6 +12,7 @@ use super::pipeline::{MOST_COUNTED, Pipeline, WALKING_PRODUCER_REGISTERS};
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
 use super::tiling::{Counts, Tiling, WARP};
+use super::walk::{Passing, Tiles};
 use super::wgmma_estimate::{self, Costs};
 use crate::codec::launches::ConvertKernel;
 use crate::kernels::{KernelEncoding, multiprocessors};
@@ -29,6 +30,8 @@ gpu_core::arguments! {
         staged: Region as { cuda: "uint4" },
         /// The power of two that each row's codes are to be multiplied by.
         row_exponents: Region as { cuda: "int" },
+        /// Those of the next launch, which this one lowers, if it streams.
+        flags: Option<Region> as { cuda: "u32" },
         /// The weights, if they are to be brought into L2 meanwhile.
         codes: Option<Region> as { cuda: "const char" },
         scales: Option<Region> as { cuda: "const char" },
@@ -36,6 +39,7 @@ gpu_core::arguments! {
         k_blocks: usize,
         /// The rows of A that a block multiplies.
         tile_rows: usize,
+        flag_count: usize,
         /// The sizes of `codes` and `scales`.
         prefetched_codes: usize,
         prefetched_scales: usize,
@@ -57,6 +61,9 @@ gpu_core::arguments! {
         scales: Region as { cuda: "const char" },
         bias: Option<Region> as { cuda: "const u16" },
         c: Region as { cuda: "u16" },
+        /// If it streams, the sums that blocks pass on, and whether each warp's are there.
+        passed: Option<Region> as { cuda: "float4" },
+        flags: Option<Region> as { cuda: "u32" },
         m: usize,
         n: usize,
         k_blocks: usize,
@@ -64,10 +71,7 @@ gpu_core::arguments! {
         split_steps: usize,
         /// Where in shared memory the partial sums go.
         reduction_offset: usize,
-        /// The tiles of C along M.
-        tiles_down: usize,
-        /// And along N.
-        tiles_across: usize,
+        walk: Tiles,
     }
 }
 
@@ -80,6 +84,10 @@ gpu_core::kernel! {
         biased: bool = false,
         stages: usize = 8,
         stages_bytes: usize = 200_832,
+        /// Whether the partial sums of split-K meet where the stages were.
+        reuses_stages: bool = false,
+        /// Whether the blocks share the tiles of a last wave along K.
+        streams: bool = false,
         resident_blocks: usize = 1,
         /// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
         consumer_registers: usize = 232,
@@ -92,9 +100,15 @@ gpu_core::kernel! {
 
 pub(super) struct Fp8(Pipeline);
 
+impl Fp8 {
+    fn name(&self) -> &'static str {
+        if self.0.streams { "fp8streamk" } else { "fp8" }
+    }
+}
+
 impl fmt::Display for Fp8 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "fp8-{}-r{}", self.0.tiling, self.0.resident_blocks)
+        write!(f, "{}-{}", self.name(), self.0)
     }
 }
 
@@ -117,7 +131,7 @@ impl Family<Product> for Fp8 {
             ],
             n_warps: &[4, 8, 12, 16],
             k_warps: &[1, 2, 4],
-            clusters: &[1, 2, 3, 4, 6, 8],
+            clusters: &[1, 2, 3, 4, 5, 6, 8],
         };
         /// What a thread needs beside its totals and the sums of a step.
         const OTHER_REGISTERS: usize = 40;
@@ -130,12 +144,14 @@ impl Family<Product> for Fp8 {
                 producer_registers: WALKING_PRODUCER_REGISTERS,
                 row_step_bytes: ROW_STEP_BYTES,
                 other_bytes: tiling.reduction_bytes(),
+                streams: false,
             })
         };
         let tilings = COUNTS.tilings().into_iter().filter(|tiling| tiling.warps() <= 16);
         tilings
             .flat_map(pipelines)
             .filter(|pipeline| pipeline.consumer_registers().is_some())
+            .flat_map(Pipeline::and_streaming)
             .map(Self)
             .collect()
     }
@@ -145,7 +161,7 @@ impl Family<Product> for Fp8 {
     }
 
     fn kind(&self, _: &Product, _: &Capabilities) -> &'static str {
-        "fp8"
+        self.name()
     }
 
     fn fits(&self, product: &Product, caps: &Capabilities) -> bool {
@@ -154,6 +170,10 @@ impl Family<Product> for Fp8 {
             && product.is_in_mxfp4()
             && product.weights.rows() <= MOST_COUNTED
             && self.0.fits(product.weights, caps)
+    }
+
+    fn is_reproducible(&self) -> bool {
+        !self.0.streams
     }
 
     fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
@@ -183,15 +203,18 @@ impl Family<Product> for Fp8 {
             biased,
             stages: pipeline.stages(weights, caps),
             stages_bytes: pipeline.stages_bytes(weights, caps),
+            reuses_stages: pipeline.reuses_stages(weights, caps),
+            streams: pipeline.streams,
             resident_blocks: pipeline.resident_blocks,
             consumer_registers: pipeline.consumer_registers().unwrap_or(0),
         };
         let (tile_bytes, tiles_across) =
             (weights.steps() * tiling.rows() * ROW_STEP_BYTES, weights.rows().div_ceil(tiling.columns()));
         let most_down = (MOST_STAGED_BYTES / tile_bytes).min(MOST_COUNTED / (tiles_across * cluster)).max(1);
+        let passing = Passing::take(pipeline, &mut planner.plan, &mut planner.scratch, caps);
         for rows in pieces(0..product.m, most_down * tiling.rows()) {
-            let (m, tiles_down, mut scratch) =
-                (rows.len(), rows.len().div_ceil(tiling.rows()), planner.scratch);
+            let (m, mut scratch) = (rows.len(), planner.scratch);
+            let walk @ Tiles { tiles_down, .. } = Tiles::new(pipeline, weights, m, caps);
             let staged =
                 scratch.take_aligned(&mut planner.plan, tiles_down * tile_bytes, ROW_STEP_BYTES as u64);
             let row_exponents =
@@ -205,6 +228,8 @@ impl Family<Product> for Fp8 {
                 m,
                 k_blocks: weights.blocks(),
                 tile_rows: tiling.rows(),
+                flags: passing.flags,
+                flag_count: passing.flag_count,
                 prefetched_codes: prefetched.map_or(0, |weights| weights.codes.bytes as usize),
                 prefetched_scales: prefetched.map_or(0, |weights| weights.scales.bytes as usize),
             };
@@ -221,15 +246,16 @@ impl Family<Product> for Fp8 {
                 scales: planner.weights.scales,
                 bias: planner.bias,
                 c: planner.c(&rows),
+                passed: passing.sums,
+                flags: passing.flags,
                 m,
                 n: weights.rows(),
                 k_blocks: weights.blocks(),
                 split_steps: tiling.split_steps(weights),
                 reduction_offset: pipeline.stages_bytes(weights, caps),
-                tiles_down,
-                tiles_across,
+                walk,
             };
-            let grid = [pipeline.blocks(tiles_down * tiles_across, caps), 1, 1];
+            let grid = [walk.blocks(pipeline, caps), 1, 1];
             let launch = planner.plan.call(multiply.on(caps), arguments, grid, pipeline.threads());
             launch.shared(pipeline.shared_bytes(weights, caps)).cluster = cluster as u32;
             launch.dependent = true;

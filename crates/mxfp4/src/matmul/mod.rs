@@ -18,6 +18,7 @@ mod rates;
 mod tcgen05;
 pub(crate) mod tiling;
 mod tuning;
+mod walk;
 mod wgmma;
 mod wgmma_estimate;
 mod wgsl;

@@ -1,13 +1,15 @@
 //! The registers, threads and shared memory of a warp-specialised `wgmma` kernel, dense or grouped. It mirrors
 //! kernels-cuda/src/mxfp4/pipeline.cuh.
 
+use std::fmt;
+
 use gpu_core::{Capabilities, ElementType, Region, TensorMap};
 
 use super::tiling::{
-    BASE_REGISTERS, Counts, RESERVED_SHARED_BYTES, ROW_STEP_BYTES, Tiling, WARP, tile_step_bytes,
+    BASE_REGISTERS, Counts, MBARRIER_BYTES, RESERVED_SHARED_BYTES, ROW_STEP_BYTES, Tiling, WARP,
+    tile_step_bytes,
 };
 use crate::Format;
-use crate::kernels::multiprocessors;
 
 pub(crate) const WARPGROUP_WARPS: usize = 4;
 /// The registers of a producer that only copies consecutive bytes.
@@ -17,6 +19,8 @@ pub(super) const WALKING_PRODUCER_REGISTERS: usize = 40;
 /// TMA's coordinates are 32 bits with a sign, and so are such a kernel's counts of rows, bytes of a row and tiles.
 pub(super) const MOST_COUNTED: usize = 1 << 30;
 const FEWEST_STAGES: usize = 3;
+/// Partial sums get room of their own only if that leaves so many stages.
+const AMPLE_STAGES: usize = 4;
 const MOST_STAGES: usize = 8;
 /// A stage's two mbarriers.
 const MBARRIERS_BYTES: usize = 16;
@@ -33,8 +37,16 @@ pub(crate) struct Pipeline {
     pub(crate) producer_registers: usize,
     /// One step of a row of A.
     pub(crate) row_step_bytes: usize,
-    /// The shared memory that the kernel needs beside its stages.
+    /// The shared memory that the kernel needs beside its stages, unless it reuses those.
     pub(crate) other_bytes: usize,
+    /// Whether its blocks share the tiles of a last wave along K.
+    pub(crate) streams: bool,
+}
+
+impl fmt::Display for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-r{}", self.tiling, self.resident_blocks)
+    }
 }
 
 /// The registers that a thread may have when so many `warps` share a multiprocessor.
@@ -51,7 +63,7 @@ impl Pipeline {
             tiles: &[(1, 1), (1, 2), (2, 2), (1, 4), (2, 4), (1, 6), (1, 8), (2, 8)],
             n_warps: &[4, 8, 12, 16],
             k_warps: &[1, 2, 4],
-            clusters: &[1, 2, 3, 4, 6, 8],
+            clusters: &[1, 2, 3, 4, 5, 6, 8],
         };
         const WIDE: Counts = Counts {
             tiles: &[
@@ -72,7 +84,7 @@ impl Pipeline {
             ],
             n_warps: &[4, 8, 12],
             k_warps: &[1, 2],
-            clusters: &[1, 2, 3, 4, 6],
+            clusters: &[1, 2, 3, 4, 5, 6, 8],
         };
         let pipelines = move |tiling: Tiling| {
             let registers = BASE_REGISTERS + tiling.n_tiles * (4 * tiling.m_tiles + 12);
@@ -84,6 +96,7 @@ impl Pipeline {
                 producer_registers,
                 row_step_bytes: ROW_STEP_BYTES,
                 other_bytes,
+                streams: false,
             })
         };
         let tilings =
@@ -96,16 +109,23 @@ impl Pipeline {
         self.tiling.k_warps * self.tiling.cluster == 1
     }
 
-    /// The blocks of such a kernel, for so many `tiles` of C.
-    pub(super) fn blocks(self, tiles: usize, caps: &Capabilities) -> usize {
-        match self.is_persistent() {
-            true => tiles.min(self.resident_blocks * multiprocessors(caps)),
-            false => tiles * self.tiling.cluster,
-        }
+    /// Itself, and its twin that streams if its tile is large enough to repay that.
+    pub(super) fn and_streaming(self) -> impl Iterator<Item = Self> {
+        const LEAST_TILE: usize = 64 * 128;
+        let is_large = self.tiling.rows() * self.tiling.columns() >= LEAST_TILE;
+        let can_stream = self.is_persistent() && self.resident_blocks == 1 && is_large;
+        [self].into_iter().chain(can_stream.then_some(Self { streams: true, ..self }))
     }
 
     pub(super) fn fits(self, weights: Format, caps: &Capabilities) -> bool {
-        self.tiling.fits(weights, caps) && self.stages(weights, caps) >= FEWEST_STAGES
+        /// A kernel that streams counts the steps of a whole wave in 32 bits.
+        const MOST_STREAMED_STEPS: usize = 1 << 20;
+        let stages = self.stages(weights, caps);
+        let holds_sums = self.other_bytes <= stages * (self.stage_bytes(weights) - MBARRIERS_BYTES);
+        self.tiling.fits(weights, caps)
+            && stages >= FEWEST_STAGES
+            && (holds_sums || !self.reuses_stages(weights, caps))
+            && (!self.streams || weights.steps() <= MOST_STREAMED_STEPS)
     }
 
     /// What `setmaxnreg` must give the consumer warps, out of those of a producer warpgroup: 0 if they have enough beside
@@ -132,11 +152,23 @@ impl Pipeline {
         tiling.k_warps * tiling.rows() * self.row_step_bytes + weights + MBARRIERS_BYTES
     }
 
+    fn stages_beside(self, bytes: usize, weights: Format, caps: &Capabilities) -> usize {
+        let room = (caps.limits.shared_bytes as usize + RESERVED_SHARED_BYTES) / self.resident_blocks;
+        (room.saturating_sub(RESERVED_SHARED_BYTES + bytes) / self.stage_bytes(weights)).min(MOST_STAGES)
+    }
+
+    /// Whether the partial sums of split-K meet where the stages were, which takes one more barrier.
+    pub(super) fn reuses_stages(self, weights: Format, caps: &Capabilities) -> bool {
+        !self.is_persistent() && self.stages_beside(self.other_bytes, weights, caps) < AMPLE_STAGES
+    }
+
+    fn bytes_beside_stages(self, weights: Format, caps: &Capabilities) -> usize {
+        if self.reuses_stages(weights, caps) { MBARRIER_BYTES } else { self.other_bytes }
+    }
+
     /// As many as fit.
     pub(crate) fn stages(self, weights: Format, caps: &Capabilities) -> usize {
-        let room = (caps.limits.shared_bytes as usize + RESERVED_SHARED_BYTES) / self.resident_blocks;
-        (room.saturating_sub(RESERVED_SHARED_BYTES + self.other_bytes) / self.stage_bytes(weights))
-            .min(MOST_STAGES)
+        self.stages_beside(self.bytes_beside_stages(weights, caps), weights, caps)
     }
 
     /// The shared memory of all stages.
@@ -145,7 +177,7 @@ impl Pipeline {
     }
 
     pub(crate) fn shared_bytes(self, weights: Format, caps: &Capabilities) -> usize {
-        self.stages_bytes(weights, caps) + self.other_bytes
+        self.stages_bytes(weights, caps) + self.bytes_beside_stages(weights, caps)
     }
 }
 

@@ -92,6 +92,12 @@ rates! {
     direct_widen,
     /// As `wgmma_round_latency`, where TMA gathers the rows of A.
     direct_round_latency,
+    /// The launch that lowers the flags of a kernel that streams.
+    lowering_launch,
+    /// Sums that such a kernel passes through global memory, for one block.
+    passed_bytes_per_us,
+    /// The wait for them.
+    passing_latency,
 
     /// As `wgmma_widen`, to E4M3.
     fp8_widen,

@@ -21,7 +21,7 @@ pub(crate) const RESERVED_SHARED_BYTES: usize = 1024;
 /// The registers that a thread needs beside its sums and its weights.
 pub(crate) const BASE_REGISTERS: usize = 56;
 /// An mbarrier, padded to a vector.
-const MBARRIER_BYTES: usize = 16;
+pub(super) const MBARRIER_BYTES: usize = 16;
 
 /// One step of a tile of such `weights`, with its scales.
 pub(crate) fn tile_step_bytes(weights: Format) -> usize {

@@ -25,7 +25,10 @@ impl<B: Backend> Matmul<B> {
     pub fn prepare(backend: &B, problem: Problem, options: &Options) -> Result<Self> {
         let mut tuner = options.tuner()?;
         if options.reproducible && options.candidate.is_none() {
-            let first = |caps: &Capabilities| candidates(&problem, NOMINAL_ROWS, caps)[0];
+            let first = |caps: &Capabilities| {
+                let mut listed = candidates(&problem, NOMINAL_ROWS, caps).into_iter();
+                listed.find(|listed| FAMILIES.get(listed.0).is_reproducible()).expect("the portable one is")
+            };
             let candidate = first(&tuner.permitted_for(Tuning::space(), backend.capabilities(), first));
             let only = Rung { most: usize::MAX, candidate, origin: Origin::Heuristic };
             return Self::compile(backend, &problem, |_| Ok(only));

@@ -83,6 +83,8 @@ gpu_core::kernel! {
         biased: bool = false,
         stages: usize = 3,
         stages_bytes: usize = 222_768,
+        /// Whether the partial sums of split-K meet where the stages were.
+        reuses_stages: bool = false,
         resident_blocks: usize = 1,
         /// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
         consumer_registers: usize = 232,
@@ -97,7 +99,7 @@ pub(super) struct Wgmma(Pipeline);
 
 impl fmt::Display for Wgmma {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "wgmma-{}-r{}", self.0.tiling, self.0.resident_blocks)
+        write!(f, "wgmma-{}", self.0)
     }
 }
 
@@ -148,6 +150,7 @@ impl Family<Product> for Wgmma {
             biased: product.biased,
             stages: pipeline.stages(weights, caps),
             stages_bytes: pipeline.stages_bytes(weights, caps),
+            reuses_stages: pipeline.reuses_stages(weights, caps),
             resident_blocks: pipeline.resident_blocks,
             consumer_registers: pipeline.consumer_registers().unwrap_or(0),
         };

@@ -13,6 +13,8 @@
 #define BIASED 0
 #define STAGES 3
 #define STAGES_BYTES 222768
+// Whether the partial sums of split-K meet where the stages were.
+#define REUSES_STAGES 0
 #define RESIDENT_BLOCKS 1
 // What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
 #define CONSUMER_REGISTERS 232
