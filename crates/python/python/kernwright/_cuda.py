@@ -16,7 +16,7 @@ from torch import Tensor
 
 from . import _native
 from ._checks import type_name
-from ._operation import Gpu, NeedsCopy, Operation, Result
+from ._operation import Batch, Gpu, NeedsCopy, Operation, Result
 
 Sizes: TypeAlias = tuple[int, ...]
 # A tensor's shape, strides and type.
@@ -96,7 +96,7 @@ def _padding(
     device: int, dtype: torch.dtype, layouts: Sequence[tuple[Sizes, Sizes]], rows: int, columns: int
 ) -> Run:
     name = type_name(dtype)
-    first, *others = [(name, (1, m, n), (0, row, column)) for (m, n), (row, column) in layouts]
+    first, *others = [Batch(name, (1, m, n), (0, row, column)) for (m, n), (row, column) in layouts]
     native = _native.pad(first, others, rows, columns)
     return _runner(native.plan(Gpu(BACKEND, device, _capturing(device)), len(layouts)).run)
 

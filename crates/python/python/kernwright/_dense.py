@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from . import _checks, _native
 from ._arrays import library
 from ._numpy import flat
-from ._operation import Gpu, NeedsCopy, Operation, Result
+from ._operation import Batch, Gpu, NeedsCopy, Operation, Result
 
 # The types that work is done in, and those that are widened to float32 first.
 WORKED = ("float32", "float64", "complex64", "complex128")
@@ -44,14 +44,6 @@ class Dense(Operation):
 
     def plan(self, gpu: Gpu) -> _native.Plan:
         return self.native().plan(gpu, len(self.tensors))
-
-
-class Batch(NamedTuple):
-    """An operand whose leading axes are merged into one. Strides count elements."""
-
-    dtype: str
-    shape: tuple[int, int, int]
-    strides: tuple[int, int, int]
 
 
 def check(a: Any, allowed: Sequence[str], name: str = "a") -> str:

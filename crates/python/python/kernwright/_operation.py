@@ -56,6 +56,14 @@ class Rows(NamedTuple):
     results: tuple[int, ...] = ()
 
 
+class Batch(NamedTuple):
+    """An operand whose leading axes are merged into one. Strides count elements."""
+
+    dtype: str
+    shape: tuple[int, int, int]
+    strides: tuple[int, int, int]
+
+
 class Gpu(NamedTuple):
     """Where a plan is to run."""
 
