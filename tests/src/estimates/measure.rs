@@ -26,8 +26,8 @@ const LAYERS: [[usize; 2]; 8] = [
 const LAYER_ROWS: [usize; 6] = [1, 16, 64, 128, 512, 2048];
 const DRAWN_SHAPES: usize = 108;
 /// Of each kernel, so many are timed that the estimate ranks first, and so many of the next drawn at random.
-const BEST: usize = 14;
-const DRAWN: usize = 4;
+const BEST: usize = 10;
+const DRAWN: usize = 3;
 /// A candidate is left out if its estimate is so many times the least.
 const HOPELESS: f64 = 1.8;
 /// All copies of the weights lie in this much, and A and C in as much each.

@@ -135,15 +135,11 @@ impl Family<Product> for Direct {
         let costs = Costs {
             widen: rates.direct_widen * product.weights.encoding().traits().direct_widening,
             product: rates.wgmma_product,
+            step_exposed: rates.wgmma_step_exposed,
             round_latency: rates.direct_round_latency,
             is_persistent: self.0.is_persistent(),
         };
-        let lowering = if self.0.streams { rates.lowering_launch } else { 0.0 };
-        Some(
-            product.rounding_microseconds()
-                + lowering
-                + wgmma_estimate::microseconds(self.0, &costs, product, caps),
-        )
+        Some(product.rounding_microseconds() + wgmma_estimate::microseconds(self.0, &costs, product, caps))
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {

@@ -183,6 +183,7 @@ impl Family<Product> for Fp8 {
         let costs = Costs {
             widen: rates.fp8_widen,
             product: rates.fp8_product,
+            step_exposed: 0.0,
             round_latency: rates.fp8_round_latency + rates.fp8_add_latency * self.0.tiling.m_tiles as f64,
             is_persistent: self.0.is_persistent(),
         };

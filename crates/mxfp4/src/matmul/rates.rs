@@ -70,11 +70,13 @@ rates! {
     wgmma_store,
     /// The wait for them.
     wgmma_store_latency,
+    /// What checking each of them adds, in a last tile that is not full. Split-K always checks.
+    wgmma_ragged_store,
     /// Partial sums through shared memory.
     wgmma_reduction_bytes_per_us,
-    /// The share that each further warpgroup of a block adds, since they all wait for the same stage.
-    wgmma_lockstep,
-    /// The share of a step that no other warpgroup hides.
+    /// The share by which rounds are slower when all multiprocessors are at work, since they share L2 and the card's power.
+    wgmma_full_device,
+    /// The share of a step that is a warpgroup's own wait.
     wgmma_step_exposed,
     /// The wait for a round's stage.
     wgmma_round_latency,
@@ -92,11 +94,9 @@ rates! {
     direct_widen,
     /// As `wgmma_round_latency`, where TMA gathers the rows of A.
     direct_round_latency,
-    /// The launch that lowers the flags of a kernel that streams.
-    lowering_launch,
-    /// Sums that such a kernel passes through global memory, for one block.
+    /// Sums that a kernel that streams passes through global memory, for one block.
     passed_bytes_per_us,
-    /// The wait for them.
+    /// The wait for them, and the lowering of their flags.
     passing_latency,
 
     /// As `wgmma_widen`, to E4M3.

@@ -126,6 +126,7 @@ impl Family<Product> for Wgmma {
         let costs = Costs {
             widen: rates.wgmma_widen * product.weights.encoding().traits().widening,
             product: rates.wgmma_product,
+            step_exposed: rates.wgmma_step_exposed,
             round_latency: rates.wgmma_round_latency,
             is_persistent: false,
         };

@@ -15,42 +15,52 @@ pub(super) struct Costs {
     pub(super) widen: f64,
     /// Its products for a step of one MMA tile for each warp.
     pub(super) product: f64,
-    /// The wait for a round's stage.
+    /// A warpgroup alone takes this share of a step's time over a round, and then so much more.
+    pub(super) step_exposed: f64,
     pub(super) round_latency: f64,
     /// Whether a block starts only once, however many tiles it takes.
     pub(super) is_persistent: bool,
 }
 
-/// Without any launch before it. Widening and products overlap in part, and so do a multiprocessor's work and memory, so
-/// each pair is added in quadrature.
+/// Without any launch before it. Widening and products overlap in part, and so do work and waiting, and a multiprocessor's
+/// time and memory's. So each pair is added in quadrature.
 pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product, caps: &Capabilities) -> f64 {
     let tiling @ Tiling { n_tiles, m_tiles, k_warps, cluster, .. } = pipeline.tiling;
     let Product { m, weights, ref rates, .. } = *product;
     let Load { waves, blocks, has_spare_room } = tiling.load(weights, m, pipeline.resident_blocks, caps);
-    let mut rounds = tiling.split_steps(weights).div_ceil(k_warps) as f64;
     let (warpgroups, tiles) = ((tiling.warps() / WARPGROUP_WARPS) as f64, (n_tiles * m_tiles) as f64);
-    let step = (costs.widen * n_tiles as f64 + rates.wgmma_step_overhead).hypot(tiles * costs.product);
-    let mut passing = 0.0;
-    if let Tiles { whole_tiles, shared_steps: 1.., share, .. } = Tiles::new(pipeline, weights, m, caps) {
-        let (all_steps, full_waves) = (rounds, (whole_tiles / multiprocessors(caps)) as f64);
-        // The last wave is only as long as a share, and each owner takes over the sums of the other shares of its tile.
-        rounds = (full_waves * all_steps + share as f64) / waves;
+    let Tiles { tiles_down, tiles_across, whole_tiles, shared_steps, share } =
+        Tiles::new(pipeline, weights, m, caps);
+    let all_blocks = tiles_down as f64 * tiles_across as f64 * cluster as f64;
+
+    // A block's rounds, on average over its tiles, and the share of the multiprocessors that are at work.
+    let mut rounds = tiling.split_steps(weights).div_ceil(k_warps) as f64;
+    let mut at_work = (all_blocks / blocks / multiprocessors(caps) as f64).min(1.0);
+    let mut passing = if pipeline.streams { rates.passing_latency } else { 0.0 };
+    if shared_steps > 0 {
+        // Each owner takes over the sums of the other shares of its tile, and the last wave is only as long as a share.
         let bytes = tiles * (tiling.warps() * TILE_SUMS_BYTES) as f64;
-        passing =
-            rates.passing_latency + (1.0 + all_steps / share as f64) * bytes / rates.passed_bytes_per_us;
+        passing += (1.0 + rounds / share as f64) * bytes / rates.passed_bytes_per_us;
+        rounds = ((whole_tiles / multiprocessors(caps)) as f64 * rounds + share as f64) / waves;
+        at_work = 1.0;
     }
 
-    let lockstep = 1.0 + rates.wgmma_lockstep * (warpgroups - 1.0);
-    let busy = blocks * warpgroups * lockstep * (rounds * step + tiles * rates.wgmma_store);
-    let round = rates.wgmma_step_exposed * step + costs.round_latency;
+    let step = (costs.widen * n_tiles as f64 + rates.wgmma_step_overhead).hypot(tiles * costs.product);
+    let (working, waiting) =
+        (blocks * warpgroups * step, waves * (costs.step_exposed * step + costs.round_latency));
+    let looping = rounds * working.hypot(waiting) * (1.0 + rates.wgmma_full_device * at_work);
+
     let reduction = tiling.reduction_bytes() as f64 / rates.wgmma_reduction_bytes_per_us;
     let clusters = if cluster > 1 { rates.wgmma_cluster_latency } else { 0.0 };
     let starts = if costs.is_persistent { 1.0 } else { waves };
-    let waiting = waves * (rounds * round + reduction + tiles * rates.wgmma_store_latency + clusters)
+    let is_ragged = k_warps * cluster == 1 && !m.is_multiple_of(tiling.rows());
+    let ends = blocks * warpgroups * tiles * rates.wgmma_store
+        + if is_ragged { tiles * rates.wgmma_ragged_store } else { 0.0 }
+        + waves * (reduction + tiles * rates.wgmma_store_latency + clusters)
         + starts * rates.wgmma_block_latency;
     let crowding = if has_spare_room { rates.wgmma_crowding } else { 1.0 };
     let memory = weights.codes_bytes() as f64 / rates.memory_bytes_per_us;
     let conversion =
         if weights.layout() == Layout::Prepacked { 0.0 } else { rates.conversion(weights.codes_bytes()) };
-    crowding * (busy + waiting).hypot(memory) + passing + conversion
+    crowding * (looping + ends).hypot(memory) + passing + conversion
 }
