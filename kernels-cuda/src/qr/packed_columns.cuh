@@ -44,13 +44,15 @@ struct Packed {
     template <typename Visit>
     DEVICE void each_entry(const Strides& strides, int rows, int columns, Visit visit) const {
         const bool by_rows = strides.column < strides.row;
+        const i64 first = first_matrix * strides.matrix, along_stride = by_rows ? strides.column : strides.row,
+                  line_stride = by_rows ? strides.row : strides.column;
         const Divisor length(by_rows ? columns : rows), lines(by_rows ? rows : columns);
 #pragma unroll(TALL ? 8 : 4)
         for (u32 index = threadIdx.x; index < matrices * rows * columns; index += THREADS) {
             const u32 all_lines = length.quotient(index), along = index - all_lines * length.value;
             const u32 place = lines.quotient(all_lines), line = all_lines - place * lines.value;
             const int i = by_rows ? line : along, j = by_rows ? along : line;
-            visit(place, i, j, place_of(strides, first_matrix + place, i, j));
+            visit(place, i, j, first + place * strides.matrix + line * line_stride + along * along_stride);
         }
     }
 
