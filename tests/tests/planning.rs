@@ -263,8 +263,8 @@ fn qr_uses_strips_up_to_the_documented_heights_and_products_beyond() {
     for (caps, rows) in [
         (profiles::a100(), 768),
         (profiles::rtx5090(), 4096),
-        (profiles::h100(), 8192),
-        (profiles::b200(), 8192),
+        (profiles::h100(), 16_384),
+        (profiles::b200(), 16_384),
     ] {
         let has = |rows, entry| {
             qr_plans(Shape::new(2, rows, 96), &caps)[0].1.kernels.iter().any(|kernel| kernel.entry() == entry)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, KernelCache, Result, debug};
+use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, KernelCache, Limits, Result, debug};
 
 use crate::module::{Function, Module};
 use crate::nvrtc::{self, Nvrtc};
@@ -14,8 +14,7 @@ pub(crate) struct Loader {
     architecture: String,
     /// The compiler's name and version.
     compiler: String,
-    /// The most shared memory that a block may have.
-    shared_bytes: u32,
+    limits: Limits,
     kernels: KernelCache<Function>,
 }
 
@@ -26,14 +25,14 @@ impl Loader {
             nvrtc,
             architecture: caps.identity.architecture.clone(),
             compiler: caps.identity.compiler.clone(),
-            shared_bytes: caps.limits.shared_bytes,
+            limits: caps.limits,
             kernels: KernelCache::default(),
         }
     }
 
     pub(crate) fn load(&self, kernel: &Kernel) -> Result<Function> {
         self.kernels.loaded(kernel, || {
-            let module = Module::load(&self.context, kernel, &self.image(kernel)?, self.shared_bytes)?;
+            let module = Module::load(&self.context, kernel, &self.image(kernel)?, self.limits)?;
             Ok(Function(Arc::new(module)))
         })
     }

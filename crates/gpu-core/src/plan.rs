@@ -181,7 +181,7 @@ impl Launch {
             format!("{} threads a block, where the limit is {}", self.threads, limits.threads)
         } else if self.shared_bytes > if features.dynamic_shared { limits.shared_bytes } else { 0 } {
             format!("{} bytes of dynamic shared memory", self.shared_bytes)
-        } else if self.cluster > limits.cluster {
+        } else if self.cluster as usize > caps.largest_cluster() {
             format!("clusters of {} blocks", self.cluster)
         } else if self.cooperative && !features.cooperative_launch {
             "a cooperative launch".into()

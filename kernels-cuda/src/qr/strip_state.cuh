@@ -1,5 +1,5 @@
 // The strip kernel's data: 32 columns of one matrix, held in the registers of a block or, if CLUSTERED, of
-// a cluster of blocks, which needs WARPS >= 4.
+// a cluster of blocks, which needs WARPS >= MAX_CLUSTER / 2.
 //
 // With g = lane / 4 and t = lane % 4, c[i][q][e] is row 4t + e of the warp's tile i, in column
 // g + 8q. That is the tensor cores' layout for the transposed strip, as accumulator and as operand,
@@ -9,8 +9,6 @@
 #pragma once
 
 #include "published.cuh"
-
-constexpr int MAX_CLUSTER = 8;
 
 // Whether blocks of reflectors are applied from the last to the first.
 #ifndef DESCENDS
@@ -142,8 +140,10 @@ struct Strip {
 #if CLUSTERED
         auto& totals = shared.cluster_shares[side];
         u64* mbarrier = &shared.shares_mbarrier[side];
+        // Eight threads send each peer the sums, and eight more the pivot row.
+        constexpr int SENDERS = MAX_CLUSTER / 4;
         const int peer = threadIdx.x / 8 % MAX_CLUSTER, piece = threadIdx.x % 8;
-        if (warp < 2 && peer < cluster_blocks) {
+        if (warp < SENDERS && peer < cluster_blocks) {
             float4 sum = reinterpret_cast<float4*>(shares[0])[piece];
 #pragma unroll
             for (int w = 1; w < WARPS; ++w) {
@@ -152,7 +152,7 @@ struct Strip {
                                   combine(sum.w, more.w));
             }
             store_remote(peer, &totals[rank][4 * piece], mbarrier, bits_of(sum));
-        } else if (warp / 2 == 1 && peer < cluster_blocks && rank == 0) {
+        } else if (warp / SENDERS == 1 && peer < cluster_blocks && rank == 0) {
             store_remote(peer, &totals[MAX_CLUSTER][4 * piece], mbarrier,
                          reinterpret_cast<uint4*>(shares[WARPS])[piece]);
         }

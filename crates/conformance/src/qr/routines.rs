@@ -27,8 +27,15 @@ const QUICK: &[[usize; 3]] = &[
     [1, 9000, 3],
 ];
 
-const LARGE: &[[usize; 3]] =
-    &[[8192, 16, 16], [1000, 256, 32], [6, 768, 768], [1, 2304, 2304], [1, 8192, 300], [1, 100_000, 64]];
+const LARGE: &[[usize; 3]] = &[
+    [8192, 16, 16],
+    [1000, 256, 32],
+    [6, 768, 768],
+    [1, 2304, 2304],
+    [1, 8192, 300],
+    [1, 14_336, 130],
+    [1, 100_000, 64],
+];
 const LONGEST: &[[usize; 3]] = &[[1, 1_000_000, 64]];
 
 /// Runs `routine` in the type of `inputs`, and returns its outputs as values of the type that it works in.

@@ -23,7 +23,7 @@ impl Reflectors {
     pub fn new(recipe: &mut Recipe, h: Part, tau: Part) -> Self {
         let (rows, count, mut blocks) = (h.height, tau.width, Vec::new());
         let cores = recipe.caps.as_ref().filter(|caps| has_tensor_cores(caps) && rows * count > MOST_TINY);
-        let by_strips = cores.is_some_and(|caps| reflect::fits(h, caps));
+        let by_strips = cores.is_some_and(|caps| reflect::suits(h, recipe.sharing, caps));
         if cores.is_some() && !by_strips {
             let size = block_size(rows, count);
             let (t, room) = (recipe.temporary(size, count), recipe.room_for_partials(rows * count / 4));

@@ -7,6 +7,8 @@
 // The tiles of 16 rows in a warp.
 #define TILES 4
 #define CLUSTERED 0
+// The most blocks in a cluster.
+#define MAX_CLUSTER 8
 #define RESIDENT_BLOCKS 2
 #define SHARED_BYTES 104832
 // Whether H's columns are contiguous, but do not start at multiples of 16 bytes.

@@ -23,6 +23,8 @@ macro_rules! strip_kernel {
                 /// The tiles of 16 rows in a warp.
                 tiles: usize = 4,
                 clustered: bool = false,
+                /// The most blocks in a cluster.
+                max_cluster: usize = 8,
                 resident_blocks: usize = 2,
                 shared_bytes: usize = 104_832,
                 /// Whether H's columns are contiguous, but do not start at multiples of 16 bytes.
@@ -41,6 +43,7 @@ macro_rules! strip_kernel {
                     warps: cluster.block.warps,
                     tiles: cluster.block.tiles,
                     clustered: cluster.size > 1,
+                    max_cluster: cluster.most_blocks(),
                     resident_blocks: cluster.resident_blocks(),
                     shared_bytes: cluster.shared_bytes(),
                     unaligned: false,

@@ -23,7 +23,7 @@ use gpu_core::declare::Declaration;
 use gpu_core::{Capabilities, Plan, Result};
 use kernwright_tuning::Family;
 
-use self::cluster::Block;
+use self::cluster::{Block, Cluster, Shrink};
 pub(crate) use self::method::Strips;
 use super::planner::{Planner, Request};
 use crate::{Accuracy, Shape};
@@ -63,6 +63,16 @@ const FULL_LOAD: f64 = 12.0;
 const HALF_LOAD: f64 = 6.0;
 /// Beyond so many columns, updates repay a deeper look-ahead even for one matrix.
 const MOST_SHALLOW_COLUMNS: usize = 3072;
+
+/// The most matrices, and columns in all, for which wide clusters are faster than the blocked family.
+const MOST_WIDE_MATRICES: usize = 3;
+const MOST_WIDE_COLUMNS: usize = 4096;
+
+/// Whether strips are the faster way for matrices of this `shape`, where they fit.
+fn suit(Shape { batch, rows, columns }: Shape, caps: &Capabilities) -> bool {
+    let are_few = batch <= MOST_WIDE_MATRICES && batch.saturating_mul(columns) <= MOST_WIDE_COLUMNS;
+    are_few || !USUAL.cluster(rows, Shrink::Loose, caps).is_some_and(Cluster::is_wide)
+}
 
 const CANDIDATES: &[Strips] = &[
     left(USUAL),
@@ -114,7 +124,7 @@ impl Family<Request> for Strips {
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
-        *self == first_guess(request, caps)
+        *self == first_guess(request, caps) && suit(request.problem.shape, caps)
     }
 
     /// Several come to the same on a small matrix, and only the first of those is.

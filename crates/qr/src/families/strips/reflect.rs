@@ -35,6 +35,11 @@ pub(crate) fn fits(h: Part, caps: &Capabilities) -> bool {
     cluster(h, caps).is_some()
 }
 
+/// Whether it fits, and is faster than products for so many matrices.
+pub(crate) fn suits(h: Part, batch: usize, caps: &Capabilities) -> bool {
+    fits(h, caps) && super::suit(h.shape(batch), caps)
+}
+
 impl Reflection {
     /// Adds the launches, where it [`fits`].
     pub(crate) fn by_strips(&self, wave: &mut Wave<'_>) {
