@@ -101,17 +101,19 @@ fn sm_80() {
 
 #[test]
 fn sm_90a() {
-    // Of the thousands of tilings of these two, the best guesses are enough.
+    // Of the many tilings of these, the best guesses are enough.
     let is_wanted = |entry: &str| !["mxfp4_fused", "mxfp4_pipelined"].contains(&entry);
     let Some(compiled) = nvidia(profiles::h100(), &[], is_wanted) else { return };
     compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
     compiled.expect(&["qr_packed", "DOUBLE=1"], &["sqrt.rn.f64"]);
     compiled.expect(&["mxfp4_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
-    compiled.expect(&["experts_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
+    for entry in ["mxfp4_direct", "mxfp4_fp8", "experts_pipelined"] {
+        compiled.expect(&[entry], &["wgmma.mma_async", "cp.async.bulk", "elect.sync"]);
+    }
     compiled.expect(&["dense_product(", "DOUBLE=0"], &["mma.sync.aligned.m16n8k8.row.col.f32.tf32"]);
     compiled.expect(&["dense_product", "DOUBLE=1"], &["mma.sync.aligned.m16n8k8.row.col.f64"]);
     compiled.expect(&["dense_product_wgmma"], &["m64n128k8.f32.tf32"]);
-    for headline in ["qr_strip", "dense_product_wgmma", "mxfp4_pipelined", "mxfp4_fused"] {
+    for headline in ["qr_strip", "dense_product_wgmma", "mxfp4_pipelined", "mxfp4_direct", "mxfp4_fused"] {
         compiled.expect_no_spill(|one| one.kernel.entry() == headline);
     }
 }

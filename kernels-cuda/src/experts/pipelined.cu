@@ -254,7 +254,7 @@ DEVICE void consume(Pipeline& pipeline, const Arguments& args) {
         mbarrier_wait(&pipeline.stages.full[pipeline.stage], pipeline.phase);
         const Job job = jobs()[pipeline.stage];
         if (__any_sync(ALL_LANES, job.group.count == 0)) return;
-        if (__any_sync(ALL_LANES, i64(job.across) * TILE_ROWS + pipeline.warp / 4 * 128 < args.n)) {
+        if (WARPS == 4 || __any_sync(ALL_LANES, i64(job.across) * TILE_ROWS + pipeline.warp / 4 * 128 < args.n)) {
             multiply(pipeline, args, job);
             continue;
         }
