@@ -92,7 +92,7 @@ def corners(batch: Tensor, sizes: Sequence[Sequence[int]]) -> list[Tensor]:
 def padded(matrices: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
     """One batch of `matrices`, which have one type and device, each padded to `shape` with zeros."""
     first = matrices[0]
-    if first.dtype in _COPIED_TYPES and all([_is_direct(x, None) for x in matrices]):
+    if first.dtype in _COPIED_TYPES and _is_direct(first, None) and not any(map(_is_special, matrices)):
         return _cuda.padded(matrices, *shape)
     batch = first.new_zeros((len(matrices), *shape))
     for target, source in zip(corners(batch, [x.shape for x in matrices]), matrices, strict=True):
@@ -169,6 +169,12 @@ def _is_direct(x: Tensor, device: str | None) -> bool:
         and not _are_functorch_transforms_active()
         and not _is_tracing()
     )
+
+
+def _is_special(x: Tensor) -> bool:
+    """Whether a real tensor is not direct, though another on its device is."""
+    is_strange = type(x) is not Tensor or x.layout is not strided or x.is_neg()
+    return is_strange or (x.requires_grad and torch.is_grad_enabled())
 
 
 def _are_plain(operation: type[Operation], arguments: Arguments) -> bool:

@@ -65,15 +65,17 @@ def _each(
     settings = (mode, nonnegative, accuracy, reproducible)
     results: dict[int, QR[Any]] = {}
     for indices, shape in _lists.groups(a, may_pad=not reproducible):
-        batch = _lists.gather([a[index] for index in indices], shape)
+        members = [a[index] for index in indices]
+        batch = _lists.gather(members, shape)
         module = library(batch, "a")
         q, r = module.call(QrOp, device, batch, *settings)
-        sizes = [a[index].shape[-2:] for index in indices]
-        sizes = [(m, m if mode == "complete" else min(m, n), n) for m, n in sizes]
-        qs = [no_q(q)] * len(sizes) if mode == "r" else module.corners(q, [size[:2] for size in sizes])
-        results.update(
-            zip(indices, map(QR, qs, module.corners(r, [size[1:] for size in sizes])), strict=True)
-        )
+        of_q, of_r = [], []
+        for *_, m, n in [x.shape for x in members]:
+            inner = m if mode == "complete" or m < n else n
+            of_q.append((m, inner))
+            of_r.append((inner, n))
+        qs = [no_q(q)] * len(members) if mode == "r" else module.corners(q, of_q)
+        results.update(zip(indices, map(QR, qs, module.corners(r, of_r)), strict=True))
     return [results[index] for index in range(len(a))]
 
 
