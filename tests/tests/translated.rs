@@ -30,6 +30,27 @@ fn expect_bindings_as_declared(kernel: &Kernel, module: &naga::Module) {
     }
 }
 
+/// Translates it to MSL as the backend has wgpu do, and returns whether one invocation then zeroes workgroup memory.
+fn zeroes_on_metal(kernel: &Kernel, module: &naga::Module, info: &naga::valid::ModuleInfo) -> bool {
+    let translated = |zero_initialize_workgroup_memory| {
+        let options =
+            msl::Options { lang_version: (2, 1), zero_initialize_workgroup_memory, ..Default::default() };
+        let (text, names) = msl::write_string(module, info, &options, &Default::default()).unwrap();
+        assert!(names.entry_point_names[0].is_ok(), "{kernel}: {:?}", names.entry_point_names);
+        text
+    };
+    translated(kernel.needs_zeroed_memory()) != translated(false)
+}
+
+#[test]
+fn a_users_own_kernel_still_has_its_memory_zeroed_on_metal() {
+    const SOURCE: &[&str] =
+        &["var<workgroup> shared_sum: u32; @compute @workgroup_size(2) fn own() { shared_sum += 1u; }"];
+    let module = naga::front::wgsl::parse_str(SOURCE[0]).unwrap();
+    let info = Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module).unwrap();
+    assert!(zeroes_on_metal(&Kernel::from_text(ArtifactFormat::Wgsl, "own", SOURCE), &module, &info));
+}
+
 #[test]
 fn to_msl_and_hlsl() {
     let mut caps = profiles::webgpu_minimum();
@@ -71,9 +92,7 @@ fn to_msl_and_hlsl() {
             .unwrap();
             continue;
         }
-        let options = msl::Options { lang_version: (2, 1), ..Default::default() };
-        let (_, names) = msl::write_string(&module, &info, &options, &Default::default()).unwrap();
-        assert!(names.entry_point_names[0].is_ok(), "{kernel}: {:?}", names.entry_point_names);
+        assert!(!zeroes_on_metal(kernel, &module, &info), "{kernel}");
         let (mut text, options, pipeline) = (String::new(), Default::default(), Default::default());
         let names = hlsl::Writer::new(&mut text, &options, &pipeline).write(&module, &info, None).unwrap();
         assert!(names.entry_point_names[0].is_ok(), "{kernel}: {:?}", names.entry_point_names);

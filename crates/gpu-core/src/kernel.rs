@@ -167,6 +167,13 @@ impl Kernel {
         constants.map(|(name, value)| format!("#define {name} {value}\n")).collect::<String>() + text
     }
 
+    /// Whether WGSL's workgroup memory must be zeroed for it, which on Metal one invocation does alone. Declared kernels
+    /// write it before they read it.
+    #[doc(hidden)]
+    pub fn needs_zeroed_memory(&self) -> bool {
+        self.declaration().is_none()
+    }
+
     /// [`artifact`](Self::artifact) as text.
     pub fn source(&self) -> Result<String> {
         String::from_utf8(self.artifact())

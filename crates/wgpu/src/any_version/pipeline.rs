@@ -48,8 +48,7 @@ impl Pipeline {
                 module: &module,
                 entry_point: label,
                 compilation_options: wgpu::PipelineCompilationOptions {
-                    // On Metal one invocation would zero it all. Declared kernels write it before they read it.
-                    zero_initialize_workgroup_memory: kernel.declaration().is_none(),
+                    zero_initialize_workgroup_memory: kernel.needs_zeroed_memory(),
                     ..Default::default()
                 },
                 cache: None,
