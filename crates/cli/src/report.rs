@@ -71,8 +71,8 @@ const WORK: [Work; 4] = [
         small_shapes: "--shape=4x32x256",
         has_bench: true,
         published: &[
-            "23.6, 28.4, 51.7 and 608 for Kernwright on an H200",
-            "63.0, 58.4, 68.6 and 578 for cuBLAS there",
+            "23.7, 29.3, 49.5 and 611 for Kernwright on an H200",
+            "57.7, 59.1, 69.3 and 588 for cuBLAS there",
         ],
     },
     Work {
@@ -82,7 +82,7 @@ const WORK: [Work; 4] = [
         small_shapes: "--shape=1x32x32 --experts=2 --top-k=1",
         has_bench: false,
         published: &[
-            "23.6, 123, 230 and 1,476 at 1, 16, 256 and 4,096 tokens for Kernwright on an H200",
+            "23.8, 124, 219 and 1,324 at 1, 16, 256 and 4,096 tokens for Kernwright on an H200",
             "25 and about 650 at 1 and 4,096 tokens for aiter on an MI355X, with 128 experts where this has 32",
         ],
     },
