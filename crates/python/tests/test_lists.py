@@ -1,5 +1,6 @@
 """Lists of matrices of many sizes, padded into shared batches as on a GPU."""
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -67,6 +68,14 @@ def test_lstsq_gives_what_each_system_does(normal, matrices, ridge):
         kernwright.lstsq(matrices[:2], [sides[0], sides[0]])
     with pytest.raises(ValueError, match="list of as many"):
         kernwright.lstsq(matrices, sides[1:])
+
+
+def test_numpy_systems_of_one_size_may_have_sides_of_different_widths():
+    generator = np.random.default_rng(0)
+    arrays = list(generator.standard_normal((3, 5, 3)))
+    sides = [generator.standard_normal(shape) for shape in [(5, 1), (5, 2), (5,)]]
+    expected = [kernwright.lstsq(a, b, device="cpu") for a, b in zip(arrays, sides, strict=True)]
+    assert_close(kernwright.lstsq(arrays, sides, device="cpu"), expected)
 
 
 def test_numpy_arrays_are_taken_too(matrices):

@@ -75,6 +75,14 @@ def corners(batch: Array, sizes: Sequence[Sequence[int]]) -> list[Array]:
     return [batch[corner(at, size)] for at, size in enumerate(sizes)]
 
 
+def padded(matrices: Sequence[Array], shape: Sequence[int]) -> Array:
+    """One batch of `matrices`, which have one type, each padded to `shape` with zeros."""
+    batch = np.zeros((len(matrices), *shape), matrices[0].dtype)
+    for at, matrix in enumerate(matrices):
+        batch[corner(at, matrix.shape)] = matrix
+    return batch
+
+
 def fill_diagonal(matrix: Array, value: float) -> None:
     np.fill_diagonal(matrix, value)
 
