@@ -41,6 +41,10 @@ def stack(arrays):
     return Foreign(np.stack([x._array for x in arrays]))
 
 
+def pad(x, margins):
+    return Foreign(np.pad(x._array, margins))
+
+
 @pytest.fixture(params=[__name__, *(pytest.param(name, marks=needs_gpu) for name in ("cupy", "jax.numpy"))])
 def foreign(request, monkeypatch):
     """Makes an array of the library from a CPU tensor."""
@@ -82,3 +86,10 @@ def test_bad_input_is_named(foreign):
             kernwright.lstsq(a, other)
     with pytest.raises(TypeError, match="out= is for torch"):
         kernwright.qr(a, out=(a, a))
+
+
+def test_systems_of_one_size_may_have_sides_of_different_widths(foreign):
+    arrays, sides = [torch.randn(9, 3), torch.randn(9, 3)], [torch.randn(9, 1), torch.randn(9, 2)]
+    found = kernwright.lstsq(list(map(foreign, arrays)), list(map(foreign, sides)))
+    for fit, a, b in zip(found, arrays, sides, strict=True):
+        assert_close(torch.from_dlpack(fit.solution.copy()).cpu(), kernwright.lstsq(a, b).solution)

@@ -74,6 +74,10 @@ class Library:
     def write(self, results: Sequence[Any], out: Sequence[Any]) -> None:
         raise TypeError("out= is for torch tensors and NumPy arrays")
 
+    def padded(self, matrices: Sequence[Any], shape: Sequence[int]) -> Any:
+        margins = [[(0, whole - own) for own, whole in zip(x.shape, shape, strict=True)] for x in matrices]
+        return self.stack(list(map(self._namespace.pad, matrices, margins)))
+
     def pad_rows(self, x: Any, rows: int) -> Any:
         return self._namespace.pad(x, ((0, 0), (0, rows), (0, 0))) if rows else x
 
