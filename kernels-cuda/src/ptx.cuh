@@ -130,28 +130,34 @@ DEVICE void mma_f64(double (&d)[4], const double (&a)[4], const double (&b)[2]) 
 
 // Loads four 8 x 8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8,
 // and receives from each matrix row g, columns 2t and 2t + 1.
-DEVICE uint4 ldmatrix(const void* row) {
+DEVICE uint4 ldmatrix(u32 row) {
     uint4 m;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                 : "r"(shared_address(row))
+                 : "r"(row)
                  : "memory");
     return m;
 }
 
-DEVICE uint4 ldmatrix_transposed(const void* row) {
+DEVICE uint4 ldmatrix_transposed(u32 row) {
     uint4 m;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                 : "r"(shared_address(row))
+                 : "r"(row)
                  : "memory");
     return m;
+}
+
+// A barrier for the first COUNT warps of a block.
+template <int COUNT>
+DEVICE void sync_first_warps() {
+    asm volatile("bar.sync 1, %0;" ::"n"(32 * COUNT) : "memory");
 }
 
 // ---- Asynchronous copies of 16 bytes from global to shared memory.
 
-DEVICE void cp_async(void* to, const void* from) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+DEVICE void cp_async(u32 to, const void* from) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
 DEVICE void cp_async_if(bool wanted, void* to, const void* from) {
@@ -185,12 +191,47 @@ DEVICE void cp_async_wait() {
 // Brings a line into L2. It reads nothing, so it is harmless even while the line is being written.
 DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// Stores what will not be read again soon, so that L2 lets it go first.
+DEVICE void store_streaming(float4* to, float4 v) {
+    asm volatile("st.global.cs.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
+                 : "memory");
+}
+
+// ---- Mail between blocks that run at once. Each half of a letter is read and written whole, and bypasses L1.
+
+DEVICE void store_letter(uint4* to, uint4 letter) {
+    asm volatile(
+        "{ .reg .b64 a, b; mov.b64 a, {%1,%2}; mov.b64 b, {%3,%4}; st.relaxed.gpu.global.v2.b64 [%0], {a, b}; }" ::"l"(
+            to),
+        "r"(letter.x), "r"(letter.y), "r"(letter.z), "r"(letter.w)
+        : "memory");
+}
+
+DEVICE uint4 load_letter(const uint4* from) {
+    uint4 letter;
+    asm volatile(
+        "{ .reg .b64 a, b; ld.relaxed.gpu.global.v2.b64 {a, b}, [%4]; mov.b64 {%0,%1}, a; mov.b64 {%2,%3}, b; }"
+        : "=r"(letter.x), "=r"(letter.y), "=r"(letter.z), "=r"(letter.w)
+        : "l"(from)
+        : "memory");
+    return letter;
+}
+
+// Comes between two looks for a letter. A GPU runs the other blocks anyway.
+DEVICE void let_others_run() {}
+
 // ---- Clusters (sm_90 and later).
 
 DEVICE int cluster_rank() {
     int rank;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
     return rank;
+}
+
+DEVICE u32 cluster_index() {
+    u32 index;
+    asm("mov.u32 %0, %%clusterid.x;" : "=r"(index));
+    return index;
 }
 
 DEVICE int cluster_size() {
@@ -241,6 +282,9 @@ DEVICE void store_remote(int rank, void* to, u64* mbarrier, uint4 value) {
 // This lane's own `x`, by a route that the compiler cannot see through. It then keeps the value in a
 // register, where it would otherwise read a slow special register again inside loops.
 DEVICE int opaque(int x) { return __shfl_xor_sync(ALL_LANES, x, 0); }
+
+DEVICE uint4 ldmatrix(const void* row) { return ldmatrix(shared_address(row)); }
+DEVICE void cp_async(void* to, const void* from) { cp_async(shared_address(to), from); }
 
 DEVICE u32 mul_bf16(u32 a, u32 b) { return fma_bf16(a, b, 0x80008000u); }
 

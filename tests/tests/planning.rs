@@ -261,10 +261,10 @@ fn lesser_products_are_never_offered_for_full_or_in_place() {
 #[test]
 fn qr_uses_strips_up_to_the_documented_heights_and_products_beyond() {
     for (caps, rows) in [
-        (profiles::a100(), 768),
-        (profiles::rtx5090(), 4096),
-        (profiles::h100(), 16_384),
-        (profiles::b200(), 16_384),
+        (profiles::a100(), 108 * 896),
+        (profiles::rtx5090(), 170 * 384),
+        (profiles::h100(), 132 * 1024),
+        (profiles::b200(), 148 * 1024),
     ] {
         let has = |rows, entry| {
             qr_plans(Shape::new(2, rows, 96), &caps)[0].1.kernels.iter().any(|kernel| kernel.entry() == entry)

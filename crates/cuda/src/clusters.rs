@@ -37,10 +37,6 @@ pub(crate) fn describe(loader: &Loader, caps: &mut Capabilities) -> Result<()> {
         counts.one_block_each[size - 1] = count;
         counts.two_blocks_each[size - 1] = at_once(&probe, size as u32, half)?;
     }
-    if probe.0.takes_wide_clusters {
-        // Some drivers may refuse the question outright.
-        counts.wide = at_once(&probe, ResidentClusters::WIDE as u32, whole).unwrap_or(0);
-    }
     Ok(())
 }
 

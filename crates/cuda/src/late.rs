@@ -33,7 +33,6 @@ impl Status {
 }
 
 pub(crate) const DEVICE_HAS_CLUSTERS: u32 = 120;
-pub(crate) const NON_PORTABLE_CLUSTER_SIZE_ALLOWED: u32 = 14;
 pub(crate) const INSTANTIATE_WITH_NODE_PRIORITY: u64 = 8;
 pub(crate) const REPLACE_CAPTURE_DEPENDENCIES: u32 = 1;
 
@@ -144,7 +143,6 @@ macro_rules! calls {
 calls! {
     cuGetErrorString(status: Status, text: *mut *const c_char);
     cuDeviceGetAttribute(value: *mut c_int, attribute: u32, device: c_int);
-    cuFuncSetAttribute(function: CUfunction, attribute: u32, value: c_int);
     cuGraphAddDependencies_v2(
         graph: CUgraph,
         from: *const CUgraphNode,

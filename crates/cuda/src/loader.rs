@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, KernelCache, Limits, Result, debug};
+use gpu_core::{ArtifactFormat, Capabilities, Error, Kernel, KernelCache, Result, debug};
 
 use crate::module::{Function, Module};
 use crate::nvrtc::{self, Nvrtc};
@@ -14,7 +14,8 @@ pub(crate) struct Loader {
     architecture: String,
     /// The compiler's name and version.
     compiler: String,
-    limits: Limits,
+    /// The most shared memory that a block may have.
+    shared_bytes: u32,
     kernels: KernelCache<Function>,
 }
 
@@ -25,14 +26,14 @@ impl Loader {
             nvrtc,
             architecture: caps.identity.architecture.clone(),
             compiler: caps.identity.compiler.clone(),
-            limits: caps.limits,
+            shared_bytes: caps.limits.shared_bytes,
             kernels: KernelCache::default(),
         }
     }
 
     pub(crate) fn load(&self, kernel: &Kernel) -> Result<Function> {
         self.kernels.loaded(kernel, || {
-            let module = Module::load(&self.context, kernel, &self.image(kernel)?, self.limits)?;
+            let module = Module::load(&self.context, kernel, &self.image(kernel)?, self.shared_bytes)?;
             Ok(Function(Arc::new(module)))
         })
     }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUfunction_attribute};
 use cudarc::driver::{CudaContext, result};
-use gpu_core::{Error, Kernel, Limits, Result};
+use gpu_core::{Error, Kernel, Result};
 
 use crate::context::Entered;
 use crate::driver::During;
-use crate::late::{self, Status};
 
 /// A kernel loaded onto a device.
 #[derive(Clone)]
@@ -19,8 +18,6 @@ pub struct Function(pub(crate) Arc<Module>);
 pub(crate) struct Module {
     module: sys::CUmodule,
     pub(crate) function: sys::CUfunction,
-    /// Whether its clusters may be larger than CUDA calls portable.
-    pub(crate) takes_wide_clusters: bool,
     context: Arc<CudaContext>,
 }
 
@@ -30,12 +27,12 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    /// Its launches may have all the shared memory and the largest clusters that the device has.
+    /// Its launches may have up to `shared_bytes` of shared memory.
     pub(crate) fn load(
         context: &Arc<CudaContext>,
         kernel: &Kernel,
         image: &[u8],
-        Limits { shared_bytes, cluster, .. }: Limits,
+        shared_bytes: u32,
     ) -> Result<Self> {
         let _entered = Entered::new(context)?;
         let entry = CString::new(kernel.entry())
@@ -44,12 +41,7 @@ impl Module {
         // calls just before their use.
         unsafe {
             let module = result::module::load_data(image.as_ptr().cast()).during("loading a kernel")?;
-            let mut loaded = Self {
-                module,
-                function: std::ptr::null_mut(),
-                takes_wide_clusters: false,
-                context: context.clone(),
-            };
+            let mut loaded = Self { module, function: std::ptr::null_mut(), context: context.clone() };
             loaded.function =
                 result::module::get_function(module, entry).during("finding a kernel's entry")?;
             let fixed = CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES;
@@ -61,9 +53,6 @@ impl Module {
                 shared_bytes as i32 - fixed,
             )
             .during("raising a kernel's shared-memory limit")?;
-            loaded.takes_wide_clusters = cluster > 1
-                && late::cuFuncSetAttribute(loaded.function, late::NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
-                    == Status::SUCCESS;
             if kernel.is_neighbourly() {
                 let percent = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
                 result::function::set_function_attribute(loaded.function, percent, 100)

@@ -51,13 +51,6 @@ impl Capabilities {
         self.l2_bytes.max(self.l3_bytes)
     }
 
-    /// The most blocks in a cluster, with the sizes that CUDA does not call portable.
-    pub fn largest_cluster(&self) -> usize {
-        let has_wide =
-            self.resident_clusters.wide > 0 && self.limits.cluster as usize == ResidentClusters::LARGEST;
-        if has_wide { ResidentClusters::WIDE } else { self.limits.cluster as usize }
-    }
-
     /// How many clusters of `size` blocks run at once, where a multiprocessor has room for
     /// `blocks_per_multiprocessor` of the blocks. A launch of more takes a second wave.
     ///
@@ -67,7 +60,7 @@ impl Capabilities {
         if !(1..=self.limits.cluster as usize).contains(&size) {
             return 0;
         }
-        let ResidentClusters { one_block_each, two_blocks_each, .. } = self.resident_clusters;
+        let ResidentClusters { one_block_each, two_blocks_each } = self.resident_clusters;
         let known = |counts: [u32; ResidentClusters::LARGEST]| {
             counts.get(size - 1).map(|&count| count as usize).filter(|&count| count > 0)
         };
@@ -244,16 +237,11 @@ pub struct ResidentClusters {
     pub one_block_each: [u32; Self::LARGEST],
     /// Where two blocks share a multiprocessor.
     pub two_blocks_each: [u32; Self::LARGEST],
-    /// Those of [`WIDE`](Self::WIDE) blocks that each take a whole multiprocessor. If there are any, a launch may have
-    /// clusters up to that size, whatever [`Limits::cluster`] is.
-    pub wide: u32,
 }
 
 impl ResidentClusters {
     /// The largest cluster that CUDA calls portable.
     pub const LARGEST: usize = 8;
-    /// The largest that any device has.
-    pub const WIDE: usize = 16;
 }
 
 /// Optional ways to launch. [`Launch`](crate::Launch) describes each.

@@ -102,6 +102,9 @@ pub struct Launch {
     pub shared_bytes: u32,
     /// Consecutive blocks along x that form a cluster.
     pub cluster: u32,
+    /// Consecutive blocks along x that wait for each other through device memory. A GPU starts blocks in order, so
+    /// that needs no more of a backend while a team is a small part of the device.
+    pub team: u32,
     /// Whether all blocks must be resident at once, so that they may wait for each other.
     pub cooperative: bool,
     /// Whether it may start before the launch ahead of it ends. The kernel then waits by itself
@@ -181,7 +184,7 @@ impl Launch {
             format!("{} threads a block, where the limit is {}", self.threads, limits.threads)
         } else if self.shared_bytes > if features.dynamic_shared { limits.shared_bytes } else { 0 } {
             format!("{} bytes of dynamic shared memory", self.shared_bytes)
-        } else if self.cluster as usize > caps.largest_cluster() {
+        } else if self.cluster > limits.cluster {
             format!("clusters of {} blocks", self.cluster)
         } else if self.cooperative && !features.cooperative_launch {
             "a cooperative launch".into()
@@ -245,6 +248,7 @@ impl Plan {
             threads: narrow(threads),
             shared_bytes: 0,
             cluster: 1,
+            team: 1,
             cooperative: false,
             dependent: false,
             urgent: false,

@@ -21,7 +21,6 @@ pub fn h100() -> Capabilities {
     let resident_clusters = ResidentClusters {
         one_block_each: [132, 66, 39, 30, 22, 17, 15, 15],
         two_blocks_each: [264, 132, 79, 62, 47, 39, 32, 30],
-        wide: 7,
     };
     Capabilities { resident_clusters, ..sized(nvidia(9, 0), "NVIDIA H100", 132, 50, 227) }
 }
@@ -167,7 +166,6 @@ fn grouped(mut caps: Capabilities, gpc_sizes: &[u32]) -> Capabilities {
     let counts = |blocks_each: u32| {
         std::array::from_fn(|index| gpc_sizes.iter().map(|gpc| gpc * blocks_each / (index as u32 + 1)).sum())
     };
-    let wide = gpc_sizes.iter().map(|gpc| gpc / ResidentClusters::WIDE as u32).sum();
-    caps.resident_clusters = ResidentClusters { one_block_each: counts(1), two_blocks_each: counts(2), wide };
+    caps.resident_clusters = ResidentClusters { one_block_each: counts(1), two_blocks_each: counts(2) };
     caps
 }

@@ -9,8 +9,6 @@ use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable, Tuner};
 use crate::families::FAMILIES;
 use crate::{Accuracy, Candidate, Geqrf, Options, Problem, Shape, Strides, candidates};
 
-/// The batch that reproducible runs are planned for.
-pub(crate) const NOMINAL_BATCH: usize = 32;
 /// The distinct matrices that a trial's batch repeats, and the matrices of it that are checked.
 const SAMPLES: usize = 7;
 
@@ -60,6 +58,12 @@ impl Tuning {
     }
 }
 
+/// The batch that reproducible runs are planned for. Short matrices tend to come in larger ones.
+pub(crate) fn nominal_batch(rows: usize) -> usize {
+    const SHORT_ROWS: usize = 256;
+    if rows <= SHORT_ROWS { 192 } else { 32 }
+}
+
 fn by_rows(strides: Strides) -> bool {
     strides.column < strides.row
 }
@@ -80,7 +84,8 @@ pub(crate) fn choose<B: Backend>(
     if options.reproducible || problem.shape.is_empty() || problem.element != ElementType::F32 {
         tuner = tuner.with_mode(Mode::Off);
     }
-    let problem = if options.reproducible { problem.with_batch(NOMINAL_BATCH) } else { *problem };
+    let problem =
+        if options.reproducible { problem.with_batch(nominal_batch(problem.shape.rows)) } else { *problem };
     let choice =
         tuner.choose(backend, &Tuning::new(&problem, options.accuracy), options.candidate.as_deref())?;
     Ok((Candidate(choice.candidate), choice.origin))

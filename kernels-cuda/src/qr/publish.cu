@@ -10,7 +10,7 @@
 
 #include "arguments/publish.cuh"
 #include "strip_graded.cuh"
-#include "strip_publish.cuh"
+#include "strip_gram.cuh"
 
 DEVICE bool is_usual(float tau, float squares) {
     constexpr float TOLERANCE = 0x1p-15f;
@@ -33,12 +33,13 @@ DEVICE bool has_small_run(const Strip& s) {
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_publish(const Arguments args) {
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
-    const u32 job = blockIdx.x / s.cluster_blocks, blocks = (args.reflectors + WIDTH - 1) / WIDTH;
+    const u32 job = s.job(args.teams), blocks = (args.reflectors + WIDTH - 1) / WIDTH;
     const i64 matrix = job / blocks;
     const int m = args.m, block = job % blocks, count = min(int(args.reflectors) - WIDTH * block, WIDTH);
     const int first = WIDTH * block + (args.reversed ? count - 1 : 0), step = args.reversed ? -1 : 1;
     const Columns h = {args.h.get() + matrix * args.h_strides.matrix + first * args.h_strides.column,
                        args.h_strides.row, step * args.h_strides.column, m, count};
+    s.open_mailbox(args, job);
     s.first_tile = s.start_tile = 2 * block;
     s.end_tile = (m + 15) / 16;
     char* published = args.published.get() + matrix * args.published_stride + reflector_offset(block, s.end_tile);
@@ -60,25 +61,14 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pub
         s.own_column() < count ? args.tau.get()[matrix * args.tau_stride + first + step * s.own_column()] : 0;
     s.join();
     bool graded = has_small_row(s, 0, has_small_run(s));
-    for_each_constant<4>([&](auto quarter) {
-        constexpr int Q = quarter.value;
-#pragma unroll 1
-        for (int j = 8 * Q; j < 8 * Q + 8; ++j) {
-            float dots[4] = {};
-#pragma unroll
-            for (int at = 0; at < 4 * TILES && j < count; ++at) {
-                const float x = __shfl_sync(ALL_LANES, s.c[at / 4][Q][at % 4], j % 8 * 4 + s.t);
-#pragma unroll
-                for (int q = 0; q <= Q; ++q)
-                    dots[q] = fmaf(x, s.c[at / 4][q][at % 4], dots[q]);
-            }
-            const float dot = j < count ? s.reduce(dots, Sum{}).x : 0;
-            graded |= s.own_column() == j && !is_usual(tau, dot);
-            if (s.warp == WARPS - 1) s.shared.gram[j][s.own_column()] = s.own_column() == j ? tau : dot;
-        }
-    });
-    graded = __any_sync(ALL_LANES, graded);
+    stage_as_v(s, FACTOR_SCALE);
+    share_gram<WithTop::No>(s, 0);
+    auto dot = [&](int j) { return gram_entry(s, j, s.own_column()) * (1 / (FACTOR_SCALE * FACTOR_SCALE)); };
+    for (int j = s.warp; j < WIDTH; j += WARPS)
+        record_for_t(s, j, __shfl_sync(ALL_LANES, tau, j % 8 * 4 + j / 8), dot(j));
+    graded = __any_sync(ALL_LANES, graded || !is_usual(tau, dot(s.own_column())));
     if (s.rank == 0 && threadIdx.x == 0) args.flags.get()[job] = graded;
-    if (s.rank == 0 && s.warp == WARPS - 1) publish_t(s, published);
+    __syncthreads();  // every column has been recorded
+    publish_t(s, published);
     s.leave();
 }

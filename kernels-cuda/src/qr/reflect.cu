@@ -20,7 +20,7 @@ DEVICE bool is_graded(Strip& s, int columns) {
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_reflect(const Arguments args) {
     Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
-    const u32 job = blockIdx.x / s.cluster_blocks, strips = (args.n + WIDTH - 1) / WIDTH;
+    const u32 job = s.job(args.teams), strips = (args.n + WIDTH - 1) / WIDTH;
     // The last strips of the identity have the most to do, and so go first.
     const int m = args.m, strip = strips - 1 - job % strips, columns = min(args.n - i64(WIDTH) * strip, i64(WIDTH));
     const int blocks = (args.reflectors + WIDTH - 1) / WIDTH, end = args.identity ? min(blocks, strip + 1) : blocks;
@@ -30,16 +30,17 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_ref
     const char* reflectors = args.published.get() + job / strips * args.published_stride;
     const Columns c = {args.c.get() + job / strips * args.c_strides.matrix + i64(WIDTH) * strip * args.c_strides.column,
                        args.c_strides.row, args.c_strides.column, m, columns};
+    s.open_mailbox(args, job);
     s.first_tile = s.start_tile = 0;
     s.end_tile = (m + 15) / 16;
 #pragma unroll
     for (int i = 0; i < TILES; ++i) {
         c.load(s.c[i], s.tile(i) < 0 || args.identity ? m : 16 * s.tile(i));
-        fetch_tile(s, i, reflectors, DESCENDS ? end - 1 : 0, end);
 #pragma unroll
         for (int at = 0; at < 16 && args.identity; ++at)
             s.c[i][at / 4][at % 4] = 16 * s.tile(i) + 4 * s.t + at % 4 == WIDTH * strip + s.g + at / 4 * 8;
     }
+    fetch_block(s, reflectors, DESCENDS ? end - 1 : 0, end);
     s.join();
     int exponent = scale_columns(s, GRADED_TOP_EXPONENT);
     const bool graded =
@@ -49,15 +50,16 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_ref
 #pragma unroll
     for (int at = 0; at < 16 * TILES; ++at)
         s.c[at / 16][at / 4 % 4][at % 4] *= power_of_two(lowering);
-    apply(s, reflectors, 0, graded ? 0 : end, columns > 16);
+    apply(s, reflectors, 0, graded ? 0 : end, 0, columns > 16);
     if (graded) apply_one_by_one(s, args, job / strips, 0, min(WIDTH * end, int(args.reflectors)), args.tau_stride);
     rescale_columns(s, -exponent);
 #pragma unroll
     for (int i = 0; i < TILES; ++i)
         park(s.c[i], s.shared.v[s.warp][i]);
-    __syncwarp();
 #pragma unroll 1
-    for (int i = 0; i < TILES && s.tile(i) >= 0; ++i)
-        c.store(16 * s.tile(i), s.shared.v[s.warp][i]);
+    for (int i = 0; i < TILES && s.tile(i) >= 0; ++i) {
+        unpark(s.c[0], s.shared.v[s.warp][i]);
+        c.store(s.c[0], 16 * s.tile(i), s.shared.v[s.warp][i]);
+    }
     s.leave();
 }

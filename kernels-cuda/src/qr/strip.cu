@@ -4,117 +4,135 @@
 // 2^14 and fits f16 with room for every intermediate. Between visits the strip rests in H, scaled.
 // Whichever visit finishes a row of R stores it unscaled.
 //
+// A launch that `starts_early` runs beside the one that makes its last block reflector, and waits only before that
+// block.
+//
 // Preconditions: the cluster holds the rows from block `first_block` down, and the grid has a cluster for
 // each of `strips` strips of each matrix. A may be H itself.
 
 #include "arguments/strip.cuh"
 #include "factoring.cuh"
 #include "strip_apply.cuh"
-#include "strip_factor.cuh"
 #include "strip_graded.cuh"
+#include "strip_store.cuh"
 
-// Parks and zeroes the tiles before `end`, unscaling those before `finished`.
-DEVICE void retire_tiles(Strip& s, int finished, int end) {
-#pragma unroll
-    for (int i = 0; i < TILES; ++i) {
-        const int tile = s.tile(i);
-        if (tile < 0 || tile >= end) continue;
-        if (tile < finished) {
-#pragma unroll
-            for (int q = 0; q < 4; ++q) {
-                const int by = -s.shared.exponents[s.g + 8 * q];
-#pragma unroll
-                for (int e = 0; e < 4; ++e)
-                    s.c[i][q][e] = scale_by(s.c[i][q][e], by);
-            }
-        }
-        park(s.c[i], s.shared.v[s.warp][i]);
-#pragma unroll
-        for (int q = 0; q < 4; ++q) {
-#pragma unroll
-            for (int e = 0; e < 4; ++e)
-                s.c[i][q][e] = 0;
-        }
+// A visit has no more rounds than this for each block that it applies, even if it also factors a column at a time.
+constexpr int STAMPS_A_BLOCK = 4 * WIDTH;
+
+// Which strip of which matrix a block holds. Each part of the kernel works it out anew, by a route that the compiler
+// cannot see through, so that no address made from it takes registers in between.
+struct Place {
+    const Arguments& args;
+    u32 matrix, strip;
+
+    DEVICE Place(const Strip& s, const Arguments& args) : args(args) {
+        const u32 job = __shfl_sync(ALL_LANES, s.job(args.teams), 0);
+        matrix = job / u32(args.strips);
+        strip = args.first_strip + job % u32(args.strips) * args.strip_step;
     }
-}
 
-// Whether an earlier visit has found the strip graded, or the last block that it meets, which has met those before.
-// Even lanes read one flag and odd lanes the other.
-DEVICE int inherited_flag(const Strip& s, const Arguments& args, i64 matrix, int strip) {
-    const bool is_known = args.keeps_rows && (s.lane % 2 ? args.first_block : args.end_block) > 0;
-    return is_known ? graded_flags_of(args, matrix)[s.lane % 2 ? strip : args.end_block - 1] : 0;
-}
+    DEVICE i64 column() const { return i64(WIDTH) * strip; }
+    DEVICE int* exponents() const { return exponents_of(args, matrix) + column(); }
+    DEVICE int& graded_flag(int of_strip) const { return graded_flags_of(args, matrix)[of_strip]; }
+    DEVICE Columns a() const { return strip_of(args.a, args.a_strides, args.m, args.n, matrix, column()); }
+    DEVICE Columns h() const { return strip_of(args.h, args.h_strides, args.m, args.n, matrix, column()); }
+};
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_strip(const Arguments args) {
-#if CLUSTERED
-    const u32 job = blockIdx.x / cluster_size();
-#else
-    const u32 job = blockIdx.x;
-#endif
-    const u32 matrix = job / u32(args.strips);
-    Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
-    const i64 column = WIDTH * (args.first_strip + job % u32(args.strips) * args.strip_step);
-    const int m = args.m, first_block = args.first_block, end_block = args.end_block;
-    s.first_tile = 2 * first_block;
-    s.start_tile = args.factor ? 2 * end_block : s.first_tile;
-    s.end_tile = (m + 15) / 16;
-    int* exponents = exponents_of(args, matrix) + column;
-    char* reflectors = reflectors_of(args, matrix);
-
-    const bool first_visit = first_block == 0;
-    const Columns source = first_visit ? strip_of(args.a, args.a_strides, args.m, args.n, matrix, column)
-                                       : strip_of(args.h, args.h_strides, args.m, args.n, matrix, column);
+// Once this launch has waited for the one before, the next knows that all but this one have ended.
+DEVICE void pass_the_turn(const Arguments& args) {
     grid_dependency_wait();
-    int flag = inherited_flag(s, args, matrix, column / WIDTH);
+    if (args.next_starts_early) launch_dependents();
+}
+
+// Loads and scales the strip, and starts to fetch the first of the blocks before `end`. Returns whether it is graded.
+DEVICE bool load(Strip& s, const Arguments& args, int end) {
+    const Place place(s, args);
+    const int first_block = args.first_block;
+    const bool first_visit = first_block == 0;
+    const Columns source = first_visit ? place.a() : place.h();
+    const char* reflectors = reflectors_of(args, place.matrix);
+    s.open_mailbox(args, place.matrix * ((args.n + WIDTH - 1) / WIDTH) + place.strip, STAMPS_A_BLOCK * first_block);
+    if (!args.starts_early) pass_the_turn(args);
+
+    // An earlier visit may have found it graded, or the last of the blocks, which has met those before. Odd lanes read
+    // one flag and even lanes the other.
+    const bool is_known = args.keeps_rows && (s.lane % 2 ? first_block : end) > 0;
+    int flag = is_known ? place.graded_flag(s.lane % 2 ? place.strip : end - 1) : 0;
 #pragma unroll
     for (int i = 0; i < TILES; ++i)
-        source.load(s.c[i], s.tile(i) < 0 ? m : 16 * s.tile(i));
+        source.load(s.c[i], s.tile(i) < 0 ? int(args.m) : 16 * s.tile(i));
 #pragma unroll
-    for (int i = 0; i < TILES; ++i) {
+    for (int i = 0; i < TILES; ++i)
         source.arrange(s.c[i], s.shared.v[s.warp][i]);
-        fetch_tile(s, i, reflectors, first_block, end_block);
-    }
+    fetch_block(s, reflectors, first_block, end);
     s.join();
-    int exponent = first_visit ? 0 : exponents[s.own_column()];
+    int exponent = first_visit ? 0 : place.exponents()[s.own_column()];
     if (first_visit) {
         exponent = scale_columns(s, args.top_exponent);
-        if (s.warp == 0 && !args.factor && s.rank == 0) exponents[s.own_column()] = exponent;
+        if (s.warp == 0 && !args.factor && s.rank == 0) place.exponents()[s.own_column()] = exponent;
         if (args.keeps_rows) {
             flag |= has_small_row(s, args.top_exponent);
-            if (s.rank == 0 && threadIdx.x == 0) graded_flags_of(args, matrix)[column / WIDTH] = 0;
+            if (s.rank == 0 && threadIdx.x == 0) place.graded_flag(place.strip) = 0;
         }
     }
     // Applying and factoring both pass a barrier before anything reads this.
     if (s.warp == 0) s.shared.exponents[s.own_column()] = exponent;
-    const bool graded = __any_sync(ALL_LANES, flag);
-    const i64 diagonal = min(args.m, args.n);
-    auto apply_in_f32 = [&] {
-        // A block of the cluster that reads the new flag has inherited the same.
-        if (s.rank == 0 && threadIdx.x == 0) graded_flags_of(args, matrix)[column / WIDTH] = 1;
-        apply_one_by_one(s, args, matrix, WIDTH * first_block, min(WIDTH * end_block, int(diagonal)), diagonal);
-    };
-    // Only one of the three does any work. In another order, or as branches of an `if`, they make some kernels spill.
-    constexpr bool F32_COMES_FIRST = !CLUSTERED && TILES == 2;
-    if (graded && F32_COMES_FIRST) apply_in_f32();
-    apply(s, reflectors, first_block, graded ? first_block : end_block, args.n - column > 16);
-    if (graded && !F32_COMES_FIRST) apply_in_f32();
-    retire_tiles(s, 2 * end_block, args.factor ? s.start_tile : s.end_tile);
+    return __any_sync(ALL_LANES, flag);
+}
 
-    char* published = nullptr;
-    if (args.factor) {
-        const int count = min(diagonal - column, i64(WIDTH));
-        const Reflector own = factor(s, count);
-        if (column + WIDTH < args.n) published = reflectors + reflector_offset(end_block, s.end_tile);
-        park_factors(s, own, published);
-        if (s.rank == 0 && s.warp == 0 && s.own_column() < count)
-            args.tau.get()[matrix * diagonal + column + s.own_column()] = own.tau;
-    }
-    // One rolled loop stores every tile, since code that runs only once is slow to fetch.
-    const Columns h = strip_of(args.h, args.h_strides, args.m, args.n, matrix, column);
-    __syncwarp();
+// Applies the blocks before `end`, and then any that is still being made. Returns whether the strip is then graded.
+DEVICE bool update(Strip& s, const Arguments& args, int end, bool graded) {
+    const int first_block = args.first_block, end_block = args.end_block;
+    int begin = first_block;
 #pragma unroll 1
-    for (int i = 0; i < TILES && s.tile(i) >= 0; ++i)
-        h.store(16 * s.tile(i), s.shared.v[s.warp][i]);
-    if (s.rank == 0 && s.warp == WARPS - 1 && published) publish_t(s, published);
+    for (;;) {
+        const Place place(s, args);
+        const char* reflectors = reflectors_of(args, place.matrix);
+        if (!graded) {
+            apply(s, reflectors, begin, end, begin - first_block, args.n - place.column() > 16);
+            begin = end;
+        }
+        if (end == end_block) break;
+        pass_the_turn(args);
+        const int flag = args.keeps_rows ? place.graded_flag(end) : 0;
+        ++end;
+        fetch_block(s, reflectors, begin, end);
+        graded |= __any_sync(ALL_LANES, flag);
+    }
+    if (graded) {
+        s.start_afresh();
+        const Place place(s, args);
+        const i64 diagonal = min(args.m, args.n);
+        // A block of the cluster that reads the new flag has inherited the same.
+        if (s.rank == 0 && threadIdx.x == 0) place.graded_flag(place.strip) = 1;
+        apply_one_by_one(s, args, place.matrix, WIDTH * begin, min(WIDTH * end_block, int(diagonal)), diagonal);
+    }
+    return graded;
+}
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_strip(const Arguments args) {
+    Strip s(*reinterpret_cast<StripShared*>(shared_memory()));
+    const int first_block = args.first_block, end_block = args.end_block, ready = end_block - args.starts_early;
+    s.first_tile = 2 * first_block;
+    s.start_tile = args.factor ? 2 * end_block : s.first_tile;
+    s.end_tile = (args.m + 15) / 16;
+    const bool graded = update(s, args, ready, load(s, args, ready));
+
+    const int diagonal = min(args.m, args.n), count = min(diagonal - WIDTH * end_block, WIDTH);
+    Reflector own = {};
+    if (args.factor) {
+        s.start_afresh();
+        retire_tiles(s);
+        own = factor(s, args.m - WIDTH * end_block, count, end_block - first_block, args.top_exponent, graded);
+    }
+
+    s.start_afresh();
+    const Place place(s, args);
+    if (args.factor && s.rank == 0 && s.warp == 0 && s.own_column() < count)
+        args.tau.get()[i64(place.matrix) * diagonal + place.column() + s.own_column()] = own.tau;
+    const bool publishes = args.factor && place.column() + WIDTH < args.n;
+    char* published = publishes ? reflectors_of(args, place.matrix) + reflector_offset(end_block, s.end_tile) : nullptr;
+    store_strip(s, place.h(), 2 * end_block, args.factor, own, published);
+    if (published) publish_t(s, published);
     s.leave();
 }

@@ -30,7 +30,7 @@ struct Columns {
     float* strip;
     i64 row_stride, column_stride;
     int rows, columns;
-    const int lane = threadIdx.x % 32;
+    const int lane = opaque(threadIdx.x) & 31;
 
     DEVICE bool has_vectors() const {
         return !UNALIGNED && row_stride == 1 && (column_stride | rows) % 4 == 0 && u64(strip) % 16 == 0;
@@ -86,22 +86,21 @@ struct Columns {
         __syncwarp();  // the room is free again
     }
 
-    // Writes a tile that was parked in `room`.
-    DEVICE void store(int first_row, const void* room) const {
-        float tile[4][4];
+    // Writes a tile, which may change hands in `room`.
+    DEVICE void store(float (&tile)[4][4], int first_row, void* room) const {
         if (UNALIGNED) {
+            park(tile, room);
+            __syncwarp();
 #pragma unroll
             for (int at = 0; at < 16; ++at)
                 tile[at / 4][at % 4] = static_cast<const float*>(room)[32 * at + lane];
-        } else {
-            unpark(tile, room);
         }
         if (!has_vectors())
             return each_entry(tile, first_row, UNALIGNED, [](float x, float* at, bool inside) {
                 if (inside) *at = x;
             });
         each_vector(tile, first_row, [](const float (&x)[4], float4* at, bool inside) {
-            if (inside) *at = make_float4(x[0], x[1], x[2], x[3]);
+            if (inside) store_streaming(at, make_float4(x[0], x[1], x[2], x[3]));
         });
     }
 };

@@ -1,176 +1,24 @@
-// Factors a strip in place, a column at a time.
-//
-// One reduction serves each column. With x the column below the diagonal, it gives x . c for every
-// column c at once: the norm, the products that the update needs, and those with the finished
-// columns, from which T is made. A finished column stays as x, and becomes v only when stored.
+// Factors a strip in place, through its Gram matrix where that is accurate and otherwise a column at a time.
 #pragma once
 
-#include "strip_columns.cuh"
-#include "strip_publish.cuh"
+#include "strip_by_columns.cuh"
+#include "strip_by_gram.cuh"
 
-// The tiles of a warp that can hold rows of the diagonal block.
-constexpr int DIAGONAL_TILES = WARPS == 1 ? 2 : 1;
+// What `scale_by` can undo. An entry of R that was scaled by more underflows either way.
+constexpr int MOST_EXPONENT = 252;
 
-// Below this sum of squares, underflow could have cost accuracy. The column is then multiplied by
-// BOOST, which brings the least subnormal's square into range, and reduced again.
-constexpr float TINY_SQUARES = 0x1p-100f;
-constexpr float BOOST = 0x1p96f;
-// A diagonal entry above this is the whole norm of such a column, to working precision.
-constexpr float DOMINANT = 0x1p-36f;
-
-struct Reflector {
-    float beta;  // R's diagonal entry
-    float tau;
-    float divisor;  // v = x / divisor
-    float inverse;  // 1 / divisor
-};
-
-// 1 / x, started early from a value `near` it.
-DEVICE float refined_reciprocal(float x, float near) {
-    const float rough = approximate_reciprocal(near);
-    return fmaf(fmaf(-x, rough, 1), rough, rough);
-}
-
-// From the diagonal entry and the sum of squares below it.
-DEVICE Reflector make_reflector(float alpha, float squares) {
-    const float total = fmaf(alpha, alpha, squares);
-    const float rough = approximate_rsqrt(total), guess = total * rough;
-    // One Newton step each takes the approximations to within a rounding.
-    const float norm = fmaf(fmaf(-guess, guess, total), 0.5f * rough, guess);
-    const float over_norm = fmaf(fmaf(-norm, rough, 1), rough, rough);
-    const float divisor = alpha + copysignf(norm, alpha);
-    return {-copysignf(norm, alpha), fmaf(fabsf(alpha), over_norm, 1), divisor,
-            refined_reciprocal(divisor, alpha + copysignf(guess, alpha))};
-}
-
-// The same, where what lies below the diagonal has been multiplied by BOOST and the diagonal has not.
-DEVICE Reflector make_boosted_reflector(float alpha, float squares) {
-    if (squares == 0) return {alpha, 0, 0, 0};
-    if (fabsf(alpha) > DOMINANT)
-        return {-alpha, 2, 2 * alpha * BOOST, refined_reciprocal(2 * alpha * BOOST, 2 * alpha * BOOST)};
-    Reflector r = make_reflector(alpha * BOOST, squares);
-    r.beta *= 1 / BOOST;
-    return r;
-}
-
-// Makes reflector j, which is in quarter Q, and applies it to the columns after it. A tiny column is
-// only boosted, which sets `boosted`; the next call then finishes it.
-template <int Q>
-DEVICE void factor_column(Strip& s, int j, bool& boosted, Reflector& own) {
-    const int lead = 4 * (j % 8);
-    // For each diagonal tile, the e at which this thread would hold the pivot row.
-    int pivot[DIAGONAL_TILES];
-#pragma unroll
-    for (int i = 0; i < DIAGONAL_TILES; ++i)
-        pivot[i] = j - 16 * s.turn(i) - 4 * s.t;
-
-    float x[TILES][4], dots[2][4] = {};
-#pragma unroll
-    for (int i = 0; i < TILES; ++i) {
-#pragma unroll
-        for (int e = 0; e < 4; ++e) {
-            x[i][e] = __shfl_sync(ALL_LANES, s.c[i][Q][e], lead + s.t);
-            if (i < DIAGONAL_TILES && e <= pivot[i]) x[i][e] = 0;
-#pragma unroll
-            for (int q = 0; q < 4; ++q)
-                dots[e % 2][q] = fmaf(x[i][e], s.c[i][q][e], dots[e % 2][q]);
-        }
+// Makes `count` reflectors from the strip's last `rows` rows, after it has met `blocks` block reflectors in this
+// launch. Returns the one of this lane's `own_column`, or zeros if it has none.
+DEVICE Reflector factor(Strip& s, int rows, int count, int blocks, int top_exponent, bool graded) {
+    const bool tries_gram = WARPS >= STEP_WARPS && !graded && rows >= FEWEST_GRAM_ROWS && count >= FEWEST_GRAM_COLUMNS;
+    // Updates may have left only a small part of a column.
+    const int more = tries_gram && blocks > 0 ? scale_columns(s, top_exponent) : 0;
+    if (s.warp == 0)
+        s.shared.factored_exponents[s.own_column()] = min(s.shared.exponents[s.own_column()] + more, MOST_EXPONENT);
+    if constexpr (WARPS >= STEP_WARPS) {
+        Reflector own;
+        if (tries_gram && factor_by_gram(s, blocks, top_exponent, own)) return own;
     }
-#pragma unroll
-    for (int i = 0; i < DIAGONAL_TILES; ++i) {
-        if (u32(pivot[i]) >= 4) continue;
-#pragma unroll
-        for (int q = 0; q < 4; ++q) {
-            const float* c = s.c[i][q];
-            s.pivot_slots()[q] = j & 2 ? (j & 1 ? c[3] : c[2]) : (j & 1 ? c[1] : c[0]);
-        }
-    }
-#pragma unroll
-    for (int q = 0; q < 4; ++q)
-        dots[0][q] += dots[1][q];
-    const float2 reduced = s.reduce(dots[0], Sum{});
-    const float squares = __shfl_sync(ALL_LANES, reduced.x, lead + Q),
-                alpha = __shfl_sync(ALL_LANES, reduced.y, lead + Q);
-    Reflector r = make_reflector(alpha, squares);
-    // The whole cluster has the same sums, and so takes the same branch.
-    if (__builtin_expect(boosted || squares < TINY_SQUARES, 0)) {
-        boosted = !boosted;
-        // With no reflector, the update below changes nothing.
-        r = boosted ? Reflector{} : make_boosted_reflector(alpha, squares);
-        const float factor = boosted && s.g == j % 8 ? BOOST : 1;
-#pragma unroll
-        for (int i = 0; i < TILES; ++i) {
-#pragma unroll
-            for (int e = 0; e < 4; ++e)
-                if (i >= DIAGONAL_TILES || e > pivot[i]) s.c[i][Q][e] *= factor;
-        }
-    }
-
-    const float v_dot_c = fmaf(reduced.x, r.inverse, reduced.y);
-    const float weight = s.own_column() > j ? -r.tau * r.inverse * v_dot_c : 0;
-#pragma unroll
-    for (int i = 0; i < DIAGONAL_TILES; ++i) {
-#pragma unroll
-        for (int e = 0; e < 4; ++e)
-            if (e == pivot[i]) x[i][e] = r.divisor;
-    }
-#pragma unroll
-    for (int q = Q; q < 4; ++q) {
-        const float column_weight = s.of_column(weight, q);
-#pragma unroll
-        for (int i = 0; i < TILES; ++i) {
-#pragma unroll
-            for (int e = 0; e < 4; ++e)
-                s.c[i][q][e] = fmaf(column_weight, x[i][e], s.c[i][q][e]);
-        }
-    }
-    if (s.warp == WARPS - 1) s.shared.gram[j][s.own_column()] = s.own_column() == j ? r.tau : own.inverse * v_dot_c;
-    if (s.own_column() == j) own = r;
-}
-
-// Makes `count` reflectors. Returns the one of this lane's `own_column`, or zeros if it has none.
-DEVICE Reflector factor(Strip& s, int count) {
-    Reflector own = {};
-    bool boosted = false;
-    if (s.warp == WARPS - 1)
-        for (int j = count; j < WIDTH; ++j)
-            s.shared.gram[j][s.lane] = 0;
-    for_each_constant<4>([&](auto quarter) {
-        constexpr int Q = quarter.value;
-#pragma unroll 1
-        for (int j = 8 * Q; j < min(8 * Q + 8, count); j += !boosted)
-            factor_column<Q>(s, j, boosted, own);
-    });
-    return own;
-}
-
-// Parks R and V, and stores V to `published` unless that is null.
-DEVICE void park_factors(Strip& s, const Reflector& own, char* published) {
-    float inverse[4], beta[4];
-#pragma unroll
-    for (int q = 0; q < 4; ++q) {
-        inverse[q] = s.of_column(own.inverse, q);
-        beta[q] = s.of_column(own.beta, q);
-    }
-#pragma unroll
-    for (int i = 0; i < TILES; ++i) {
-        if (s.tile(i) < s.start_tile) continue;
-        const int row = 16 * s.turn(i) + 4 * s.t;
-        float stored[4][4];
-#pragma unroll
-        for (int q = 0; q < 4; ++q) {
-            const int column = s.g + 8 * q;
-            float v[4];
-#pragma unroll
-            for (int e = 0; e < 4; ++e) {
-                stored[q][e] = v[e] = s.c[i][q][e] * inverse[q];
-                if (i < DIAGONAL_TILES && row + e <= column) {
-                    stored[q][e] = scale_by(row + e == column ? beta[q] : s.c[i][q][e], -s.shared.exponents[column]);
-                    v[e] = row + e == column;
-                }
-            }
-            if (published) publish_v(s, published, i, q, v);
-        }
-        park(stored, s.shared.v[s.warp][i]);
-    }
+    s.start_afresh();
+    return factor_by_columns(s, count);
 }

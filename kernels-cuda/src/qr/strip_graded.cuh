@@ -10,19 +10,21 @@
 // A row is small if all its entries are this many binades below the top of their columns.
 constexpr int SMALL_BINADES = 16;
 
-// Whether a strip whose columns are below 2^top_exponent has a small row. One with a single entry does not count: the
-// edge of a band would otherwise be small by chance. The whole cluster must call this, and any thread may have
-// `found_otherwise` that it is graded.
-DEVICE bool has_small_row(Strip& s, int top_exponent, bool found_otherwise = false) {
-    const float least = power_of_two(top_exponent - SMALL_BINADES);
+// The largest of this thread's entries in one of its rows.
+DEVICE float size_of_row(const Strip& s, int row) {
+    const float (&tile)[4][4] = s.c[row / 4];
+    const int e = row % 4;
+    return fmaxf(fmaxf(fabsf(tile[0][e]), fabsf(tile[1][e])), fmaxf(fabsf(tile[2][e]), fabsf(tile[3][e])));
+}
+
+// Whether one of this thread's rows has no entry as large as `least`. One with a single entry does not count: the edge
+// of a band would otherwise be small by chance.
+DEVICE bool sees_small_row(const Strip& s, float least) {
     // A bit for each of this thread's rows: it has a large entry, a lane has one that is not zero, and two lanes have.
     u32 large = 0, one = 0, two = 0;
 #pragma unroll
     for (int row = 0; row < 4 * TILES; ++row) {
-        float size = 0;
-#pragma unroll
-        for (int q = 0; q < 4; ++q)
-            size = fmaxf(size, fabsf(s.c[row / 4][q][row % 4]));
+        const float size = size_of_row(s, row);
         large |= u32(size >= least) << row;
         one |= u32(size > 0) << row;
     }
@@ -33,7 +35,20 @@ DEVICE bool has_small_row(Strip& s, int top_exponent, bool found_otherwise = fal
         two |= __shfl_xor_sync(ALL_LANES, two, gap) | (one & other);
         one |= other;
     }
-    const float found = (two & ~large) != 0 || found_otherwise;
+    return (two & ~large) != 0;
+}
+
+// Whether a strip whose columns are below 2^top_exponent has a small row. The whole cluster must call this, and any
+// thread may have `found_otherwise` that it is graded.
+DEVICE bool has_small_row(Strip& s, int top_exponent, bool found_otherwise = false) {
+    const float least = power_of_two(top_exponent - SMALL_BINADES);
+    // Most warps can tell at less cost that they have none.
+    float smallest = least;
+#pragma unroll
+    for (int row = 0; row < 4 * TILES; ++row)
+        smallest = fminf(smallest, size_of_row(s, row));
+    const float found = (__any_sync(ALL_LANES, smallest < least) && sees_small_row(s, least)) || found_otherwise;
+    if (!CLUSTERED && !TEAMED) return __syncthreads_or(found > 0);
     return __any_sync(ALL_LANES, s.reduce({found, found, found, found}, Largest{}).x > 0);
 }
 

@@ -6,22 +6,38 @@
 
 #include "strip_state.cuh"
 
-// Starts copying the rows of reflector `block` that meet this warp's tile i. Always one group.
-DEVICE void fetch_tile(Strip& s, int i, const char* reflectors, int block, int end_block) {
+// The size of a row of a matrix for `ldmatrix`.
+constexpr int ROW_BYTES = 16;
+
+// Where such a row of this warp's first tile lies. It is opaque, or the compiler would keep each address made from it.
+DEVICE u32 row_of_v(const Strip& s, int row) { return opaque(shared_address(&s.shared.v[s.warp][0][row])); }
+
+// Starts copying the rows of reflector `block` that meet this warp's tile i. Always one group. `own_row` is
+// `row_of_v` of the lane.
+DEVICE void fetch_tile(Strip& s, u32 own_row, int i, const char* reflectors, int block, int end_block) {
     const int tile = s.tile(i) - 2 * block;
     if ((DESCENDS ? block >= 0 : block < end_block) && tile >= 0) {
         const char* from = reflectors + reflector_offset(block, s.end_tile) + T_BYTES + tile * TILE_BYTES;
 #pragma unroll
-        for (int piece = 0; piece < TILE_BYTES / 16; piece += 32)
-            cp_async(&s.shared.v[s.warp][i][piece + s.lane], from + 16 * (piece + s.lane));
+        for (int piece = 0; piece < TILE_BYTES; piece += 32 * ROW_BYTES)
+            cp_async(own_row + i * TILE_BYTES + piece, from + ROW_BYTES * s.lane + piece);
     }
     cp_async_commit();
+}
+
+// The same for all its tiles.
+DEVICE void fetch_block(Strip& s, const char* reflectors, int block, int end_block) {
+    const u32 own_row = row_of_v(s, s.lane);
+#pragma unroll 1
+    for (int i = 0; i < TILES; ++i)
+        fetch_tile(s, own_row, i, reflectors, block, end_block);
 }
 
 // Leaves this warp's share of V^T C in shared memory, for the columns from quarter Q on.
 template <int Q>
 DEVICE void project(Strip& s, int block) {
     float w[HALVES][4][4] = {};  // [16 columns][8 reflectors]
+    const u32 rows = row_of_v(s, s.lane);
     for_each_constant<TILES>([&](auto index) {
         constexpr int i = index.value;
         if (Q == 0) {
@@ -42,7 +58,7 @@ DEVICE void project(Strip& s, int block) {
         uint4 v[4];
 #pragma unroll
         for (int n = 0; n < 4; ++n)
-            v[n] = ldmatrix(&s.shared.v[s.warp][i][32 * n + s.lane]);
+            v[n] = ldmatrix(rows + i * TILE_BYTES + ROW_BYTES * 32 * n);
 #pragma unroll
         for (int term = 0; term < 3; ++term) {
 #pragma unroll
@@ -60,12 +76,18 @@ DEVICE void project(Strip& s, int block) {
 // of V, the next reflector's starts to arrive in its place.
 template <int Q>
 DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block) {
+    const u32 row_of_y = opaque(shared_address(&s.shared.y[s.lane / 8 % 2][0][8 * (s.lane / 16) + s.lane % 8]));
     u32 y[HALVES][2][2][4];  // [16 columns][high, low][16 reflectors]
 #pragma unroll
-    for (int at = 0; at < 4 * HALVES; ++at)
-        s.load_y(y[at / 4][at / 2 % 2][at % 2], Q + at / 4 * 2, at / 2 % 2, at % 2);
+    for (int at = 0; at < 4 * HALVES; ++at) {
+        const int half = at / 4, low = at / 2 % 2, k = at % 2;
+        const uint4 m = ldmatrix(row_of_y + ROW_BYTES * (64 * (Q + 2 * half) + 32 * low + 16 * k));
+        u32* to = y[half][low][k];
+        to[0] = m.x, to[1] = m.y, to[2] = m.z, to[3] = m.w;
+    }
+    const u32 own_row = Q == 0 ? row_of_v(s, s.lane) : 0;
     // The four matrices of a load: the high parts of 8 reflectors and of the next 8, then the low.
-    const int row = s.lane % 8 + 32 * (s.lane / 8 % 2) + 16 * (s.lane / 16);
+    const u32 rows = row_of_v(s, s.lane % 8 + 32 * (s.lane / 8 % 2) + 16 * (s.lane / 16));
 #pragma unroll
     for (int i = 0; i < TILES; ++i) {
         if (s.tile(i) >= 2 * block) {
@@ -73,7 +95,8 @@ DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block)
             float d[HALVES][2][4] = {};
 #pragma unroll
             for (int at = 0; at < 4; ++at)
-                v[at / 2][at % 2] = ldmatrix_transposed(&s.shared.v[s.warp][i][64 * (at % 2) + 8 * (at / 2) + row]);
+                v[at / 2][at % 2] =
+                    ldmatrix_transposed(rows + i * TILE_BYTES + ROW_BYTES * (64 * (at % 2) + 8 * (at / 2)));
             // The small terms go first, so that truncation costs the least.
 #pragma unroll
             for (int term = 0; term < 6; ++term) {
@@ -93,7 +116,7 @@ DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block)
         }
         if (Q == 0) {
             __syncwarp();  // every lane has read the tile
-            fetch_tile(s, i, reflectors, block + ONWARDS, end_block);
+            fetch_tile(s, own_row, i, reflectors, block + ONWARDS, end_block);
         }
     }
 }

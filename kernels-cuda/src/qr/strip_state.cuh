@@ -1,5 +1,5 @@
 // The strip kernel's data: 32 columns of one matrix, held in the registers of a block or, if CLUSTERED, of
-// a cluster of blocks, which needs WARPS >= MAX_CLUSTER / 2.
+// a cluster of blocks, which needs WARPS >= MAX_CLUSTER / 2. If TEAMED, a team stands in for the cluster.
 //
 // With g = lane / 4 and t = lane % 4, c[i][q][e] is row 4t + e of the warp's tile i, in column
 // g + 8q. That is the tensor cores' layout for the transposed strip, as accumulator and as operand,
@@ -9,6 +9,9 @@
 #pragma once
 
 #include "published.cuh"
+#include "strip_team.cuh"
+
+constexpr int MAX_CLUSTER = 8;
 
 // Whether blocks of reflectors are applied from the last to the first.
 #ifndef DESCENDS
@@ -17,23 +20,26 @@
 constexpr int ONWARDS = DESCENDS ? -1 : 1;
 
 // The groups of 16 columns that go through a product together. Both at once read V only once, but
-// need more registers than a full multiprocessor leaves to warps of three to six tiles.
-constexpr int HALVES = TILES > 2 && TILES < 8 ? 1 : 2;
+// need more registers than a full multiprocessor leaves to warps of three tiles or more.
+constexpr int HALVES = TILES > 2 && WARPS* RESIDENT_BLOCKS > 8 ? 1 : 2;
 
 struct StripShared {
     uint4 v[WARPS][TILES][TILE_BYTES / 16];  // each warp's own rows of the reflector in hand
     union {
         float2 projections[4][WARPS][4][32];  // each warp's share of V^T C: [q][warp][8 reflectors]
-        float gram[WIDTH][WIDTH];             // V^T V of the reflectors being made
+        float t_system[WIDTH][WIDTH + 1];     // what `publish_t` solves, padded against bank conflicts
     };
     uint4 y[4][2][32];  // T^T V^T C as matrices for `ldmatrix`: [q][high, low][8 reflectors]
     // Each warp's share of a sum per column, and then the pivot row. Rounds alternate between two.
     float shares[2][WARPS + 1][WIDTH];
-    int exponents[WIDTH];
+    // The powers of two by which the columns are scaled, and the same in the rows that are being factored.
+    int exponents[WIDTH], factored_exponents[WIDTH];
 #if CLUSTERED
     float4 cluster_projections[MAX_CLUSTER][2][32];
     float cluster_shares[2][MAX_CLUSTER + 1][WIDTH];
     u64 projections_mbarrier[4], y_mbarrier, shares_mbarrier[2];
+#elif TEAMED
+    float2 team_result[WIDTH];
 #endif
 };
 
@@ -42,11 +48,14 @@ static_assert(sizeof(StripShared) == SHARED_BYTES, "the planner's size is out of
 struct Strip {
     float c[TILES][4][4];
     StripShared& shared;
-    const int lane = opaque(threadIdx.x) & 31, g = lane / 4, t = lane % 4;
+    int lane = opaque(threadIdx.x) & 31, g = lane / 4, t = lane % 4;
     // The shuffle tells the compiler that a whole warp takes each branch on this.
-    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
+    int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
 #if CLUSTERED
     const int rank = cluster_rank(), cluster_blocks = cluster_size();
+#elif TEAMED
+    const int rank = blockIdx.x, cluster_blocks = gridDim.x;
+    Team team;
 #else
     static constexpr int rank = 0, cluster_blocks = 1;
 #endif
@@ -62,8 +71,32 @@ struct Strip {
                 mbarrier_init(&mbarrier);
             mbarrier_init(&shared.y_mbarrier);
         }
+        // What absent blocks would send to `reduce`.
+        for (int absent = cluster_blocks; absent < MAX_CLUSTER && warp < 2; ++absent)
+            shared.cluster_shares[warp][absent][lane] = 0;
         __syncwarp();
         cluster_arrive();
+#endif
+    }
+
+    // Changes nothing, but the compiler cannot tell. It then stops holding registers for what it made of the thread's
+    // place.
+    DEVICE void start_afresh() {
+        lane = opaque(lane) & 31;
+        g = lane / 4;
+        t = lane % 4;
+        warp = __shfl_sync(ALL_LANES, warp, 0);
+    }
+
+    // Which of the launch's strips this is.
+    DEVICE u32 job(const Teams& teams) const {
+        return TEAMED ? teams.first_job + blockIdx.y : CLUSTERED ? cluster_index() : blockIdx.x;
+    }
+
+    // A team takes mailbox `index`, in which no stamp is above `last_stamp`.
+    DEVICE void open_mailbox(const Arguments& args, i64 index, u32 last_stamp = 0) {
+#if TEAMED
+        team = {reinterpret_cast<Mailbox*>(args.mail.get() + index * args.teams.mailbox_bytes), last_stamp};
 #endif
     }
 
@@ -98,24 +131,15 @@ struct Strip {
     DEVICE float of_column(float value, int q) const { return __shfl_sync(ALL_LANES, value, 4 * g + q); }
 
     // Leaves this warp's share `w` of V^T C in shared memory, for the columns from quarter Q on.
-    template <int Q>
-    DEVICE void post(const float (&w)[HALVES][4][4]) {
+    template <int Q, int COUNT>
+    DEVICE void post(const float (&w)[COUNT][4][4]) {
 #pragma unroll
-        for (int q = 0; q < 2 * HALVES; ++q) {
+        for (int q = 0; q < 2 * COUNT; ++q) {
 #pragma unroll
             for (int n = 0; n < 4; ++n)
                 shared.projections[Q + q][warp][n][lane] =
                     make_float2(w[q / 2][n][q % 2 * 2], w[q / 2][n][q % 2 * 2 + 1]);
         }
-    }
-
-    // Loads the high or `low` part of Y as an operand: 16 columns from quarter q, and reflectors from 16k.
-    DEVICE void load_y(u32 (&to)[4], int q, int low, int k) const {
-        const uint4 m = ldmatrix(&shared.y[q + lane / 8 % 2][low][16 * k + 8 * (lane / 16) + lane % 8]);
-        to[0] = m.x;
-        to[1] = m.y;
-        to[2] = m.z;
-        to[3] = m.w;
     }
 
     // Where the thread that holds the pivot row puts its four columns before a `reduce`.
@@ -142,7 +166,7 @@ struct Strip {
         u64* mbarrier = &shared.shares_mbarrier[side];
         // Eight threads send each peer the sums, and eight more the pivot row.
         constexpr int SENDERS = MAX_CLUSTER / 4;
-        const int peer = threadIdx.x / 8 % MAX_CLUSTER, piece = threadIdx.x % 8;
+        const int own = opaque(lane) & 31, peer = (4 * warp + own / 8) % MAX_CLUSTER, piece = own % 8;
         if (warp < SENDERS && peer < cluster_blocks) {
             float4 sum = reinterpret_cast<float4*>(shares[0])[piece];
 #pragma unroll
@@ -156,25 +180,46 @@ struct Strip {
             store_remote(peer, &totals[MAX_CLUSTER][4 * piece], mbarrier,
                          reinterpret_cast<uint4*>(shares[WARPS])[piece]);
         }
-        if (threadIdx.x == 32 * WARPS - 1) mbarrier_expect_bytes(mbarrier, (cluster_blocks + 1) * sizeof(totals[0]));
+        if (warp == WARPS - 1 && own == 0) mbarrier_expect_bytes(mbarrier, (cluster_blocks + 1) * sizeof(totals[0]));
         mbarrier_wait(mbarrier, round / 2 % 2);
         constexpr int COUNT = MAX_CLUSTER;
-        const int present = cluster_blocks;
 #else
         auto& totals = shares;
-        constexpr int COUNT = WARPS, present = WARPS;
+        constexpr int COUNT = WARPS;
 #endif
-        ++round;
+        round += !TEAMED;  // a team's second barrier frees the buffers
         float values[COUNT];
 #pragma unroll
         for (int i = 0; i < COUNT; ++i)
-            values[i] = i < present ? totals[i][lane] : 0;
+            values[i] = totals[i][lane];
 #pragma unroll
         for (int gap = 1; gap < COUNT; gap *= 2) {
 #pragma unroll
             for (int i = 0; i + gap < COUNT; i += 2 * gap)
                 values[i] = combine(values[i], values[i + gap]);
         }
-        return make_float2(values[0], totals[COUNT][lane]);
+        return over_team(make_float2(values[0], totals[COUNT][lane]), combine);
+    }
+
+    // Takes a `reduce` on from the block to its team. The next one's barrier keeps the result until it has been read.
+    template <typename Combine>
+    DEVICE float2 over_team(float2 own, Combine combine) {
+#if TEAMED
+        ++team.stamp;
+        // The first warps are the first to have shares to combine.
+        const bool is_courier = warp == WARPS - 1;
+        const int lane = opaque(this->lane);
+        if (is_courier) team.send_share(lane, make_float2(own.x, rank == 0 ? own.y : 0));
+        team.combine_shares(WIDTH, warp, combine);
+        if (is_courier) {
+            float2 result[1];
+            team.receive(result, &team.mailbox->results[lane], 0);
+            shared.team_result[lane] = result[0];
+        }
+        __syncthreads();
+        return shared.team_result[lane];
+#else
+        return own;
+#endif
     }
 };

@@ -114,15 +114,24 @@ inline bool __syncthreads_or(bool holds) {
     __syncthreads();
     return any;
 }
+template <int COUNT>
+void sync_first_warps() {
+    if (threadIdx.x >= 32 * COUNT) abort();
+    model::self->block->first_warps.expected = 32 * COUNT;
+    model::pass(model::self->block->first_warps);
+}
 inline void __syncwarp() { model::pass(model::self->warp->barrier); }
 template <typename T> T __shfl_sync(unsigned, T value, int from) { return model::Exchange<T>(value)[from]; }
 template <typename T> T __shfl_xor_sync(unsigned, T value, int mask) { return model::Exchange<T>(value)[model::lane() ^ mask]; }
 
-inline bool __any_sync(unsigned, bool holds) {
+inline unsigned __ballot_sync(unsigned, bool holds) {
     const model::Exchange<bool> lanes(holds);
-    for (int lane = 0; lane < 32; ++lane) holds |= lanes[lane];
-    return holds;
+    unsigned bits = 0;
+    for (int lane = 0; lane < 32; ++lane) bits |= unsigned(lanes[lane]) << lane;
+    return bits;
 }
+inline bool __any_sync(unsigned mask, bool holds) { return __ballot_sync(mask, holds) != 0; }
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     unsigned result = 0;
@@ -164,8 +173,10 @@ inline void mma_tf32(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[
 inline void mma_f64(double (&d)[4], const double (&a)[4], const double (&b)[2]) {
     model::each_term(a, b, [&](int i, double left, double right) { d[i] = fma(left, right, d[i]); });
 }
-inline uint4 ldmatrix(const void* row) { return model::ldmatrix(row, false); }
-inline uint4 ldmatrix_transposed(const void* row) { return model::ldmatrix(row, true); }
+// Addresses start where they do on a GPU, after the kilobyte that the driver keeps.
+inline unsigned shared_address(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory() + 1024; }
+inline uint4 ldmatrix(unsigned row) { return model::ldmatrix(shared_memory() + (row - 1024), false); }
+inline uint4 ldmatrix_transposed(unsigned row) { return model::ldmatrix(shared_memory() + (row - 1024), true); }
 
 // The destination is poisoned at once and filled as late as is allowed.
 template <int BYTES>
@@ -176,9 +187,9 @@ void cp_async_padded(void* to, const void* from, unsigned bytes) {
     memset(to, 0xff, bytes);
     thread.copies[thread.end_copy++ % model::MOST_COPIES] = {to, from, thread.groups, bytes};
 }
-inline void cp_async(void* to, const void* from) { cp_async_padded<16>(to, from, 16); }
+inline void cp_async(unsigned to, const void* from) { cp_async_padded<16>(shared_memory() + (to - 1024), from, 16); }
 inline void cp_async_if(bool wanted, void* to, const void* from) {
-    if (wanted) cp_async(to, from);
+    if (wanted) cp_async_padded<16>(to, from, 16);
 }
 
 inline void cp_async_commit() { ++model::self->groups; }
@@ -192,8 +203,21 @@ void cp_async_wait() {
 }
 
 inline void prefetch_l2(const void*) {}
+inline void store_streaming(float4* to, float4 value) { *to = value; }
+
+inline void store_letter(uint4* to, uint4 letter) {
+    *to = letter;
+    for (; model::awaiting_mail; model::awaiting_mail = model::awaiting_mail->next_awaiting) model::awaiting_mail->has_mail = 1;
+}
+inline uint4 load_letter(const uint4* from) { return *from; }
+inline void let_others_run() {
+    model::Thread& thread = *model::self;
+    thread.has_mail = 0, thread.next_awaiting = model::awaiting_mail, model::awaiting_mail = &thread;
+    model::sleep_while(thread.has_mail, 0);
+}
 
 inline int cluster_rank() { return model::self->block->rank; }
+inline unsigned cluster_index() { return blockIdx.x / model::self->block->cluster_size; }
 inline int cluster_size() { return model::self->block->cluster_size; }
 inline void cluster_arrive() { model::self->cluster_phase = model::self->block->cluster_barrier->arrive(); }
 inline void cluster_wait() { model::sleep_while(model::self->block->cluster_barrier->phase, model::self->cluster_phase); }

@@ -1,8 +1,5 @@
 // Twins of hopper.cuh.
 
-// A block's window starts after the kilobyte that the driver keeps.
-inline unsigned shared_address(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory() + 1024; }
-
 // It lands as early as it may, so that a slot refilled too soon spoils the products that still need it.
 inline void tma_copy(void* to, const void* from, unsigned bytes, unsigned long long* mbarrier) {
     if ((uintptr_t(to) | uintptr_t(from) | bytes) % 16) abort();

@@ -147,11 +147,11 @@ fn run(job: &Job<'_, Model>, launch: &Launch) -> Result<()> {
     arguments.extend(launch.direct_words(&addresses));
     arguments.resize(arguments.len().next_multiple_of(if launch.tensor_maps.is_empty() { 1 } else { 8 }), 0);
     let [width, height, depth] = launch.grid;
-    let sizes =
-        [width, height, depth, launch.threads, launch.cluster, launch.shared_bytes, arguments.len() as u32];
-    let (run_cluster, across) = (job.kernels[launch.kernel], width / launch.cluster);
+    let together = launch.cluster.max(launch.team);
+    let sizes = [width, height, depth, launch.threads, together, launch.shared_bytes, arguments.len() as u32];
+    let (run_cluster, across) = (job.kernels[launch.kernel], width / together);
     let finished = (0..across * height * depth).into_par_iter().all(|index| {
-        let (x, rest) = (index % across * launch.cluster, index / across);
+        let (x, rest) = (index % across * together, index / across);
         // SAFETY: the arguments are laid out as `Launch` describes, and `sizes` as the scheduler reads them.
         unsafe { run_cluster(arguments.as_ptr(), sizes.as_ptr(), x, rest % height, rest / height) }
     });

@@ -73,9 +73,11 @@ bool run_cluster(const void* packed, const unsigned* sizes, unsigned x, unsigned
     Fiber* fibers = new Fiber[all]();
     // Kept from call to call, since fresh pages would cost more than most kernels.
     static thread_local struct Stacks {
-        char* memory = static_cast<char*>(malloc(4096 * STACK_BYTES));
+        char* memory;
+        unsigned count;
         ~Stacks() { free(memory); }
     } stacks;
+    if (all > stacks.count) free(stacks.memory), stacks.memory = static_cast<char*>(malloc((stacks.count = all) * STACK_BYTES));
     Barrier cluster_barrier = {all};
     for (unsigned rank = 0; rank < count; ++rank) {
         blocks[rank] = {{x + rank, y, z}, {threads, 1, 1}, {sizes[0], sizes[1], sizes[2]}, rank, count,
@@ -85,7 +87,7 @@ bool run_cluster(const void* packed, const unsigned* sizes, unsigned x, unsigned
         fibers[i].thread = {i % threads, 0, 0}, fibers[i].block = &blocks[i / threads], fibers[i].warp = &warps[i / MODEL_LANES];
         ++warps[i / MODEL_LANES].barrier.expected;
     }
-    arguments = packed;
+    arguments = packed, awaiting_mail = nullptr;
 
     // Sweeps alternate in direction, so that a missing barrier shows whichever warp it should hold back.
     bool backwards = false;

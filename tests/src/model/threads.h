@@ -46,6 +46,7 @@ struct Block {
     Barrier barrier;
     Barrier* cluster_barrier;
     unsigned last_vote;
+    Barrier first_warps;
 };
 
 struct Copy { void* to; const void* from; unsigned group, bytes; };
@@ -65,9 +66,11 @@ struct Thread {
     Copy* copies;
     Product products[MOST_PRODUCTS];
     unsigned mma_count, product_groups, first_product, end_product;
+    uint8_t has_mail;
+    Thread* next_awaiting;
 };
 
-static thread_local Thread* self;
+static thread_local Thread *self, *awaiting_mail;
 
 // Lets other threads run until `word` differs from `seen`.
 static void sleep_while(const uint8_t& word, unsigned seen);

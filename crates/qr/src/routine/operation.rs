@@ -10,7 +10,7 @@ use super::settings::rcond_or_default;
 use super::work::{Kind, Routine};
 use super::writer::{Choose, Writer};
 use super::{complex, pivoted};
-use crate::tuning::{NOMINAL_BATCH, choose, expect_known};
+use crate::tuning::{choose, expect_known, nominal_batch};
 use crate::{Accuracy, Array, Options, candidates};
 
 impl Routine {
@@ -111,7 +111,7 @@ impl Operation for Routine {
     fn write_tuned<B: Backend>(&self, recipe: &mut Recipe, backend: &B, options: &Options) -> Result<()> {
         expect_known(options)?;
         if options.reproducible {
-            recipe.sharing = NOMINAL_BATCH;
+            recipe.sharing = nominal_batch(recipe.operands()[0].height);
         }
         let choose = &|problem: &_, _: &_, needs_full| {
             let accuracy = if needs_full { Accuracy::Full } else { options.accuracy };

@@ -82,7 +82,7 @@ impl Step for Reflection {
             self.one_by_one(wave);
             return Ok(());
         }
-        if reflect::fits(self.h, wave.caps) {
+        if reflect::fits(self.h, self.sharing, wave.caps) {
             self.by_strips(wave);
             return Ok(());
         }

@@ -90,6 +90,7 @@ impl Reflectors {
                 transposed,
                 identity,
                 keeps_rows: self.keeps_rows,
+                sharing: recipe.sharing,
             });
         }
     }

@@ -7,15 +7,20 @@
 // The tiles of 16 rows in a warp.
 #define TILES 4
 #define CLUSTERED 0
-// The most blocks in a cluster.
-#define MAX_CLUSTER 8
+#define TEAMED 0
 #define RESIDENT_BLOCKS 2
-#define SHARED_BYTES 104832
+#define SHARED_BYTES 104960
 // Whether H's columns are contiguous, but do not start at multiples of 16 bytes.
 #define UNALIGNED 0
 #endif
 
 #include "../../common.cuh"
+
+struct Teams {
+    // The strips that earlier launches of the same work have taken.
+    i64 first_job;
+    i64 mailbox_bytes;
+};
 
 struct Strides {
     // From one matrix to the next.
@@ -32,6 +37,9 @@ struct Arguments {
     Region<char> published;
     // For each matrix and block, whether it is graded.
     Region<int> flags;
+    Region<char> mail;
+    i64 has_mail;
+    Teams teams;
     i64 m;
     i64 reflectors;
     Strides h_strides;

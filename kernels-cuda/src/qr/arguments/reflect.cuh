@@ -7,10 +7,9 @@
 // The tiles of 16 rows in a warp.
 #define TILES 4
 #define CLUSTERED 0
-// The most blocks in a cluster.
-#define MAX_CLUSTER 8
+#define TEAMED 0
 #define RESIDENT_BLOCKS 2
-#define SHARED_BYTES 104832
+#define SHARED_BYTES 104960
 // Whether H's columns are contiguous, but do not start at multiples of 16 bytes.
 #define UNALIGNED 0
 // Whether block reflectors are applied from the last to the first.
@@ -18,6 +17,12 @@
 #endif
 
 #include "../../common.cuh"
+
+struct Teams {
+    // The strips that earlier launches of the same work have taken.
+    i64 first_job;
+    i64 mailbox_bytes;
+};
 
 struct Strides {
     // From one matrix to the next.
@@ -34,6 +39,9 @@ struct Arguments {
     Region<const float> tau;
     Region<const char> published;
     Region<const int> flags;
+    Region<char> mail;
+    i64 has_mail;
+    Teams teams;
     i64 m;
     i64 n;
     i64 reflectors;

@@ -12,6 +12,12 @@
 
 #include "../../common.cuh"
 
+struct Teams {
+    // The strips that earlier launches of the same work have taken.
+    i64 first_job;
+    i64 mailbox_bytes;
+};
+
 struct Strides {
     // From one matrix to the next.
     i64 matrix;
@@ -27,7 +33,10 @@ struct Arguments {
     Region<float> tau;
     // A lone strip needs none.
     Region<char> scratch;
+    Region<char> mail;
     i64 has_scratch;
+    i64 has_mail;
+    Teams teams;
     i64 m;
     i64 n;
     Strides a_strides;
@@ -44,6 +53,10 @@ struct Arguments {
     i64 end_block;
     // Whether to factor the strip afterwards. It is then `end_block`.
     i64 factor;
+    // Whether only the last of those blocks need wait for the launch before.
+    i64 starts_early;
+    // Whether the launch that factors the next strip is such a one.
+    i64 next_starts_early;
     // Columns are scaled to magnitudes below 2 to this power.
     i64 top_exponent;
 };

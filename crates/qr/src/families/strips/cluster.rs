@@ -9,11 +9,7 @@ use crate::families::planner::WIDTH;
 // These mirror kernels-cuda/src/qr/strip_state.cuh.
 pub(crate) const TILE_ROWS: usize = 16;
 pub(crate) const TILE_BYTES: usize = 2048;
-/// The largest cluster that every device with clusters has, and the largest of all.
-const PORTABLE_CLUSTER: usize = ResidentClusters::LARGEST;
-pub(crate) const MAX_CLUSTER: usize = ResidentClusters::WIDE;
-/// The one block of a cluster that is larger than portable.
-const WIDE_BLOCK: Block = Block { warps: 8, tiles: 8 };
+const MAX_CLUSTER: usize = ResidentClusters::LARGEST;
 const FEWEST_CLUSTERED_WARPS: usize = 4;
 
 /// The size of a thread block: its warps, and the tiles of 16 rows that each holds.
@@ -29,11 +25,13 @@ impl fmt::Display for Block {
     }
 }
 
-/// The blocks that hold one strip between them. On a device without clusters, that is one block.
+/// The blocks that hold one strip between them.
 #[derive(Clone, Copy)]
 pub(crate) struct Cluster {
     pub(crate) block: Block,
     pub(crate) size: usize,
+    /// Whether they meet in device memory, and so are no cluster to the hardware.
+    pub(crate) is_team: bool,
 }
 
 /// How a block shrinks for a strip that would not fill it.
@@ -48,6 +46,10 @@ pub(crate) enum Shrink {
 impl Block {
     pub(crate) fn warp_rows(self) -> usize {
         self.tiles * TILE_ROWS
+    }
+
+    pub(crate) fn rows(self) -> usize {
+        self.warps * self.warp_rows()
     }
 
     /// The warps whose registers fit a multiprocessor: 128, 168 or 255 a thread.
@@ -74,18 +76,13 @@ impl Block {
                     Self { warps, tiles: needed.div_ceil(size * warps).max(2) }
                 }
             };
-            let cluster = Cluster { block, size };
-            let fits = size <= PORTABLE_CLUSTER.min(caps.limits.cluster as usize)
+            let cluster = Cluster { block, size, is_team: false };
+            let fits = size <= MAX_CLUSTER.min(caps.limits.cluster as usize)
                 && cluster.shared_bytes() <= caps.limits.shared_bytes as usize;
             fits.then_some(cluster)
         };
-        let Some(usual) = [self].into_iter().chain(others).find_map(cluster) else {
-            let wide =
-                Cluster { block: WIDE_BLOCK, size: needed.div_ceil(WIDE_BLOCK.warps * WIDE_BLOCK.tiles) };
-            let fits = wide.size <= caps.largest_cluster()
-                && wide.shared_bytes() <= caps.limits.shared_bytes as usize;
-            return fits.then_some(wide);
-        };
+        let alone = others.into_iter().filter_map(cluster).find(|other| other.size == 1);
+        let Some(usual) = cluster(self).or(alone) else { return self.team(needed, caps) };
         // Two of either block fit a multiprocessor, but one holds an eighth more, which can spare a block.
         let roomier = cluster(Self { warps: 6, tiles: 6 })
             .filter(|_| shrink == Shrink::Loose && self == Self { warps: 8, tiles: 4 });
@@ -94,22 +91,17 @@ impl Block {
 }
 
 impl Cluster {
-    /// Whether it is larger than portable. A GPC then holds only one, so a device runs few.
-    pub(crate) fn is_wide(self) -> bool {
-        self.size > PORTABLE_CLUSTER
-    }
-
-    /// The blocks that its kernels have room to hear from.
-    pub(crate) fn most_blocks(self) -> usize {
-        if self.is_wide() { MAX_CLUSTER } else { PORTABLE_CLUSTER }
-    }
-
     pub(crate) fn shared_bytes(self) -> usize {
         let Block { warps, tiles } = self.block;
         let row = WIDTH * 4;
-        let alone = warps * tiles * TILE_BYTES + (warps + 1) * WIDTH * row + (2 * (warps + 1) + 1) * row;
-        let clustered = self.most_blocks() * 8 * row + 2 * (self.most_blocks() + 1) * row + 64;
-        if self.size > 1 { alone + clustered } else { alone }
+        let projections = (warps * WIDTH).max(WIDTH + 1) * row;
+        let alone = warps * tiles * TILE_BYTES + projections + WIDTH * row + (2 * (warps + 1) + 2) * row;
+        let clustered = MAX_CLUSTER * 8 * row + 2 * (MAX_CLUSTER + 1) * row + 64;
+        match self.size {
+            1 => alone,
+            _ if self.is_team => alone + 2 * row,
+            _ => alone + clustered,
+        }
     }
 
     /// The blocks whose registers fit a multiprocessor.

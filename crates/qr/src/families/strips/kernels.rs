@@ -11,6 +11,7 @@ pub(super) const ALL: &[&Declaration] = &[
     Tcgen05Kernel::DECLARATION,
     PublishKernel::DECLARATION,
     ReflectKernel::DECLARATION,
+    ClearMailKernel::DECLARATION,
 ];
 
 /// Declares a kernel on kernels-cuda/src/qr/strip_state.cuh, with a constructor that takes its cluster.
@@ -23,10 +24,9 @@ macro_rules! strip_kernel {
                 /// The tiles of 16 rows in a warp.
                 tiles: usize = 4,
                 clustered: bool = false,
-                /// The most blocks in a cluster.
-                max_cluster: usize = 8,
+                teamed: bool = false,
                 resident_blocks: usize = 2,
-                shared_bytes: usize = 104_832,
+                shared_bytes: usize = 104_960,
                 /// Whether H's columns are contiguous, but do not start at multiples of 16 bytes.
                 unaligned: bool = false,
                 $($(#[doc = $flag_doc])* $flag: bool = false,)*
@@ -42,8 +42,8 @@ macro_rules! strip_kernel {
                 Self {
                     warps: cluster.block.warps,
                     tiles: cluster.block.tiles,
-                    clustered: cluster.size > 1,
-                    max_cluster: cluster.most_blocks(),
+                    clustered: cluster.size > 1 && !cluster.is_team,
+                    teamed: cluster.is_team,
                     resident_blocks: cluster.resident_blocks(),
                     shared_bytes: cluster.shared_bytes(),
                     unaligned: false,
@@ -55,12 +55,39 @@ macro_rules! strip_kernel {
 }
 
 gpu_core::arguments! {
+    /// What a launch of teams needs. Others ignore it.
+    #[derive(Clone, Copy, Default)]
+    pub(super) struct Teams {
+        /// The strips that earlier launches of the same work have taken.
+        first_job: usize,
+        mailbox_bytes: usize,
+    }
+}
+
+gpu_core::arguments! {
+    pub(super) struct ClearMailArguments {
+        mail: Region as { cuda: "uint4" },
+        letters: usize,
+    }
+}
+
+gpu_core::kernel! {
+    pub(super) struct ClearMailKernel {}
+    entry: "qr_clear_mail",
+    sources: [source("qr/clear_mail.cu")],
+    arguments: ClearMailArguments,
+}
+
+gpu_core::arguments! {
+    #[derive(Clone, Copy)]
     pub(super) struct StripArguments {
         a: Region as { cuda: "const float" },
         h: Region as { cuda: "float" },
         tau: Region as { cuda: "float" },
         /// A lone strip needs none.
         scratch: Option<Region> as { cuda: "char" },
+        mail: Option<Region> as { cuda: "char" },
+        teams: Teams,
         m: usize,
         n: usize,
         a_strides: Strides,
@@ -77,6 +104,10 @@ gpu_core::arguments! {
         end_block: usize,
         /// Whether to factor the strip afterwards. It is then `end_block`.
         factor: bool,
+        /// Whether only the last of those blocks need wait for the launch before.
+        starts_early: bool,
+        /// Whether the launch that factors the next strip is such a one.
+        next_starts_early: bool,
         /// Columns are scaled to magnitudes below 2 to this power.
         top_exponent: usize,
     }
@@ -108,6 +139,8 @@ gpu_core::arguments! {
         published: Region as { cuda: "char" },
         /// For each matrix and block, whether it is graded.
         flags: Region as { cuda: "int" },
+        mail: Option<Region> as { cuda: "char" },
+        teams: Teams,
         m: usize,
         reflectors: usize,
         h_strides: Strides,
@@ -129,6 +162,8 @@ gpu_core::arguments! {
         tau: Region as { cuda: "const float" },
         published: Region as { cuda: "const char" },
         flags: Region as { cuda: "const int" },
+        mail: Option<Region> as { cuda: "char" },
+        teams: Teams,
         m: usize,
         n: usize,
         reflectors: usize,

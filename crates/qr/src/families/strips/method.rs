@@ -21,6 +21,8 @@ pub(crate) struct Strips {
     pub(crate) branches: usize,
     /// Whether launches that only update use tcgen05.
     pub(crate) tcgen05: bool,
+    /// Whether blocks stay whole for a short strip. Where the device has room to spare, many sizes then share one kernel.
+    pub(crate) whole: bool,
 }
 
 impl fmt::Display for Strips {
@@ -30,6 +32,9 @@ impl fmt::Display for Strips {
             None => write!(f, "left-{factor}")?,
             Some(depth) if self.tcgen05 => write!(f, "tcgen05-ahead{depth}-{factor}")?,
             Some(depth) => write!(f, "ahead{depth}-{factor}-{update}")?,
+        }
+        if self.whole {
+            f.write_str("-whole")?;
         }
         if self.branches > 1 { write!(f, "-split{}", self.branches) } else { Ok(()) }
     }
@@ -48,16 +53,24 @@ impl Strips {
             0..=2 => Self { update: self.factor, depth: None, branches: 1, ..self },
             _ => self,
         };
+        let rows = shape.rows.max(method.fewest_rows(shape.rows));
         let fitted = |block: Block| {
-            let cluster = block.cluster(shape.rows, method.shrink(), caps)?;
+            let cluster = block.cluster(rows, method.shrink(), caps)?;
             // A block that the strip fills stays as asked, for the shorter strips that come later.
-            Some(if method.shrink() == Shrink::Loose && shape.rows >= block.warps * block.warp_rows() {
-                block
-            } else {
-                cluster.block
-            })
+            Some(if method.shrink() == Shrink::Loose && rows >= block.rows() { block } else { cluster.block })
         };
         Some(Self { factor: fitted(method.factor)?, update: fitted(method.update)?, ..method })
+    }
+
+    /// The fewest rows that a launch makes room for, in a matrix of so many `rows`.
+    pub(super) fn fewest_rows(self, rows: usize) -> usize {
+        /// Fetching the code of yet smaller blocks would cost a large matrix more than they save.
+        const LARGE_ROWS: usize = 384;
+        match rows {
+            _ if self.whole => self.factor.rows(),
+            ..=LARGE_ROWS => 0,
+            _ => LARGE_ROWS / 3,
+        }
     }
 
     /// A left-looking launch always holds all the rows.

@@ -18,12 +18,13 @@ mod method;
 pub(crate) mod reflect;
 mod schedule;
 mod tcgen05;
+mod team;
 
 use gpu_core::declare::Declaration;
 use gpu_core::{Capabilities, Plan, Result};
 use kernwright_tuning::Family;
 
-use self::cluster::{Block, Cluster, Shrink};
+use self::cluster::{Block, Shrink};
 pub(crate) use self::method::Strips;
 use super::planner::{Planner, Request};
 use crate::{Accuracy, Shape};
@@ -33,18 +34,24 @@ const USUAL: Block = block(8, 4);
 const TALL: Block = block(8, 8);
 const ROOMY: Block = block(6, 6);
 const BROAD: Block = block(16, 4);
+const BROAD_SLIM: Block = block(12, 2);
 
 const fn block(warps: usize, tiles: usize) -> Block {
     Block { warps, tiles }
 }
 
 const fn left(factor: Block) -> Strips {
-    Strips { factor, update: factor, depth: None, branches: 2, tcgen05: false }
+    Strips { factor, update: factor, depth: None, branches: 2, tcgen05: false, whole: false }
 }
 
 const fn ahead(factor: Block, update: Block, depth: usize) -> Strips {
     Strips { update, depth: Some(depth), branches: 1, ..left(factor) }
 }
+
+const WHOLE: Strips = Strips { whole: true, ..ahead(SLIM, SLIM, 4) };
+
+/// The launches that factor side by side: one, and the next, which starts early.
+const FACTORING_AT_ONCE: usize = 2;
 
 /// The left-looking order's best block, after the most rows that it serves on an H200.
 const LEFT: [(usize, Block); 7] = [
@@ -62,17 +69,11 @@ const FULL_LOAD: f64 = 12.0;
 /// The same, at which the updates outweigh the chain of factoring launches.
 const HALF_LOAD: f64 = 6.0;
 /// Beyond so many columns, updates repay a deeper look-ahead even for one matrix.
-const MOST_SHALLOW_COLUMNS: usize = 3072;
+const MOST_SHALLOW_COLUMNS: usize = 448;
 
-/// The most matrices, and columns in all, for which wide clusters are faster than the blocked family.
-const MOST_WIDE_MATRICES: usize = 3;
-const MOST_WIDE_COLUMNS: usize = 4096;
-
-/// Whether strips are the faster way for matrices of this `shape`, where they fit.
-fn suit(Shape { batch, rows, columns }: Shape, caps: &Capabilities) -> bool {
-    let are_few = batch <= MOST_WIDE_MATRICES && batch.saturating_mul(columns) <= MOST_WIDE_COLUMNS;
-    are_few || !USUAL.cluster(rows, Shrink::Loose, caps).is_some_and(Cluster::is_wide)
-}
+/// Up to so many entries in all, the latency of an update counts, and from so many its throughput.
+const FEW_ENTRIES: usize = 8 << 20;
+const MANY_ENTRIES: usize = 24 << 20;
 
 const CANDIDATES: &[Strips] = &[
     left(USUAL),
@@ -87,24 +88,57 @@ const CANDIDATES: &[Strips] = &[
     ahead(USUAL, USUAL, 8),
     ahead(BROAD, BROAD, 8),
     ahead(SLIM, TALL, 8),
+    ahead(SLIM, TALL, 12),
+    ahead(TALL, TALL, 12),
+    ahead(SLIM, SLIM, 4),
+    ahead(BROAD_SLIM, BROAD_SLIM, 8),
+    WHOLE,
     // No rule says when these two are the fastest, so only the tuner chooses them.
     Strips { tcgen05: true, ..ahead(USUAL, USUAL, 1) },
     Strips { tcgen05: true, ..ahead(USUAL, USUAL, 4) },
 ];
 
+/// Whether each of so many matrices can have a multiprocessor, and needs no more than a slim block.
+fn are_few_and_short(batch: usize, rows: usize, caps: &Capabilities) -> bool {
+    batch <= caps.multiprocessors as usize && rows <= SLIM.rows()
+}
+
 fn first_guess(request: &Request, caps: &Capabilities) -> Strips {
-    let Shape { batch, rows, columns } = request.problem.shape;
+    let shape @ Shape { batch, rows, columns } = request.problem.shape;
     let load = |block: Block| {
         batch as f64 * rows.div_ceil(block.warp_rows()) as f64 / f64::from(caps.multiprocessors.max(1))
     };
-    // On a full device the fewest passes win. Short of that the chain counts, and slim blocks shorten it while they
-    // all fit at once.
-    match LEFT.iter().find(|(most, _)| rows <= *most).filter(|_| load(USUAL) >= FULL_LOAD) {
-        Some(&(_, block)) => left(block),
-        None => {
-            let depth = if columns > MOST_SHALLOW_COLUMNS || load(USUAL) >= HALF_LOAD { 8 } else { 4 };
-            ahead(if load(SLIM) <= HALF_LOAD { SLIM } else { USUAL }, USUAL, depth)
-        }
+    let cluster = |block: Block| block.cluster(rows, Shrink::Loose, caps);
+    if are_few_and_short(batch, rows, caps) {
+        return WHOLE;
+    }
+    // On a full device the fewest passes win.
+    if let Some(&(_, block)) =
+        LEFT.iter().find(|(most, _)| rows <= *most).filter(|_| load(USUAL) >= FULL_LOAD)
+    {
+        return left(block);
+    }
+    // Cooperative updates need room beside the launches that factor.
+    let room = FACTORING_AT_ONCE * batch;
+    if cluster(USUAL).is_some_and(|team| team.is_cooperative(caps) && team.at_once(caps) < room) {
+        return left(USUAL);
+    }
+    // One block is faster than a cluster of two.
+    let needs_two = |block: Block, single: Block| (block.rows() + 1..=single.rows()).contains(&rows);
+    if needs_two(SLIM, BROAD_SLIM) && room <= caps.multiprocessors as usize {
+        return ahead(BROAD_SLIM, BROAD_SLIM, 8);
+    }
+    if needs_two(USUAL, TALL) && load(USUAL) >= HALF_LOAD {
+        return ahead(TALL, TALL, 12);
+    }
+    // Slim blocks shorten the chain while they all fit at once.
+    let depth = if columns > MOST_SHALLOW_COLUMNS || load(USUAL) >= HALF_LOAD { 8 } else { 4 };
+    let has_tall_clusters = rows > USUAL.rows() && cluster(TALL).is_some_and(|one| !one.is_team);
+    match shape.len() {
+        _ if load(SLIM) > HALF_LOAD => ahead(USUAL, USUAL, depth),
+        ..=FEW_ENTRIES => ahead(SLIM, SLIM, 4),
+        MANY_ENTRIES.. if has_tall_clusters => ahead(SLIM, TALL, 12),
+        _ => ahead(SLIM, USUAL, depth),
     }
 }
 
@@ -124,14 +158,14 @@ impl Family<Request> for Strips {
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
-        *self == first_guess(request, caps) && suit(request.problem.shape, caps)
+        *self == first_guess(request, caps)
     }
 
     /// Several come to the same on a small matrix, and only the first of those is.
     fn is_worth_trying(&self, request: &Request, caps: &Capabilities) -> bool {
         let (shape, guess) = (request.problem.shape, first_guess(request, caps));
         // Shorter strips would leave most of a tall block empty.
-        let is_sensible = |one: &&Self| one.update != TALL || shape.rows > USUAL.warps * USUAL.warp_rows();
+        let is_sensible = |one: &&Self| (one.update != TALL || shape.rows > USUAL.rows()) && !one.whole;
         let mut offered = [&guess].into_iter().chain(CANDIDATES.iter().filter(is_sensible));
         let own = self.fitted(shape, caps);
         offered.find(|one| one.fits(request, caps) && one.fitted(shape, caps) == own) == Some(self)

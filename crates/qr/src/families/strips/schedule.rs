@@ -1,14 +1,16 @@
 //! Which strip meets which reflectors when.
 
+use std::mem::replace;
 use std::ops::Range;
 
-use gpu_core::declare::{Specialise, Specialised};
-use gpu_core::{Error, Launch, Region, Result, pieces};
+use gpu_core::declare::Specialise;
+use gpu_core::{Error, Region, Result, pieces};
 
-use super::cluster::{Block, Cluster, MAX_CLUSTER, TILE_BYTES, TILE_ROWS};
-use super::kernels::{StripArguments, StripKernel};
+use super::cluster::{Block, Cluster, TILE_BYTES, TILE_ROWS};
+use super::kernels::{StripArguments, StripKernel, Teams};
 use super::method::Strips;
-use super::tcgen05;
+use super::team::{MOST_LEAD, clear_mail};
+use super::{FACTORING_AT_ONCE, tcgen05};
 use crate::Shape;
 use crate::families::planner::{Operands, Planner, WIDTH};
 
@@ -27,23 +29,50 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
         0 => 0,
         blocks => reflectors_offset(shape) + published_bytes(shape.rows, blocks),
     };
-    let in_grid = planner.caps.limits.grid[0] as usize / strips / MAX_CLUSTER;
-    let at_once = planner.at_once(scratch_each).min(in_grid).max(1);
+    // A strip's later visits hold fewer rows, but may take smaller blocks.
+    let visits = (0..=published).flat_map(|first| [method.factor, method.update].map(|block| (block, first)));
+    let clusters =
+        visits.map(|(block, first)| cluster(method, planner, block, first)).collect::<Result<Vec<_>>>()?;
+    let mailbox_bytes = clusters.iter().map(|one| one.mailbox_bytes()).fold(0, usize::max);
+    let in_grid = planner.caps.limits.grid[0] as usize
+        / strips
+        / clusters.iter().map(|one| one.size).fold(1, usize::max);
+    let at_once = planner.at_once(scratch_each + strips * mailbox_bytes).min(in_grid).max(1);
     let branches = method.branches.min(at_once);
     // Each branch has its own part of the batch and of scratch, which its pieces use in turn.
     let part = |total: usize, branch: usize| total * branch / branches..total * (branch + 1) / branches;
     for branch in 0..branches {
         let room = part(at_once, branch).len();
-        let scratch = planner.scratch.take_any(&mut planner.plan, room * scratch_each);
+        let [scratch, mail] = [scratch_each, strips * mailbox_bytes]
+            .map(|each| planner.scratch.take_any(&mut planner.plan, room * each));
         let mut earlier = Vec::new();
         for matrices in pieces(part(shape.batch, branch), room) {
-            let visits = Vec::new();
-            let mut schedule = Schedule { planner, method, matrices, scratch, scratch_each, visits, earlier };
+            let visits = vec![Visit::default(); strips];
+            let mut schedule = Schedule {
+                planner,
+                method,
+                matrices,
+                scratch,
+                scratch_each,
+                mail,
+                mailbox_bytes,
+                visits,
+                earlier,
+            };
             schedule.factor()?;
             earlier = schedule.earlier;
         }
     }
     Ok(())
+}
+
+/// The cluster for the rows from block `first` down.
+fn cluster(method: Strips, planner: &Planner<'_>, block: Block, first: usize) -> Result<Cluster> {
+    let (rows, caps) = (planner.problem.shape.rows, planner.caps);
+    let held = rows.saturating_sub(first * WIDTH).max(method.fewest_rows(rows));
+    block.cluster(held, method.shrink(), caps).ok_or_else(|| {
+        Error::Unsupported(format!("{} cannot hold a strip of {rows} rows", caps.identity.name))
+    })
 }
 
 /// The size of a matrix's exponents and flags. It mirrors kernels-cuda/src/qr/factoring.cuh.
@@ -88,6 +117,9 @@ struct Schedule<'p, 'a> {
     matrices: Range<usize>,
     scratch: Option<Region>,
     scratch_each: usize,
+    /// A mailbox for each strip, if any launch has teams.
+    mail: Option<Region>,
+    mailbox_bytes: usize,
     visits: Vec<Visit>,
     /// The launches that must end before the next stage starts.
     earlier: Vec<usize>,
@@ -100,18 +132,29 @@ impl Schedule<'_, '_> {
         (shape.columns.div_ceil(WIDTH), shape.reflectors().div_ceil(WIDTH))
     }
 
+    /// The blocks that a strip has left to apply when its turn comes. The more, the longer an update may take before a
+    /// launch that factors has to wait for it.
+    fn lead(&self) -> usize {
+        let lead = self.method.depth.map_or(1, |depth| depth.div_ceil(2));
+        if self.mail.is_some() { lead.min(MOST_LEAD) } else { lead }
+    }
+
     fn factor(&mut self) -> Result<()> {
-        let ((strips, blocks), depth) = (self.counts(), self.method.depth);
-        self.visits = vec![Visit::default(); strips];
+        let (strips, blocks) = self.counts();
+        if let Some(mail) = self.mail {
+            let index = self.planner.plan.launches.len();
+            clear_mail(&mut self.planner.plan, self.planner.caps, mail).after =
+                replace(&mut self.earlier, vec![index]);
+        }
         for strip in 0..blocks {
             // Both follow the last strip's launch. This one comes first, since the next step waits for it.
             self.visit(strip..strip + 1, 1, strip, true)?;
-            if let Some(depth) = depth.filter(|_| strip > 0) {
-                self.visit(strip + 1..strips, depth, strip, false)?;
+            if let Some(depth) = self.method.depth.filter(|_| strip > 0) {
+                self.visit(strip + self.lead()..strips, depth, strip, false)?;
             }
         }
         // The strips of a wide matrix that lie past its last reflector catch up.
-        let step = depth.unwrap_or(1);
+        let step = self.method.depth.unwrap_or(1);
         (blocks..blocks + step).try_for_each(|first| self.visit(first..strips, step, blocks, false))?;
         self.earlier = self.last_launches(0..strips);
         Ok(())
@@ -124,41 +167,45 @@ impl Schedule<'_, '_> {
         }
         let (strips, first) = (range.clone().step_by(step), self.visits[range.start].applied);
         debug_assert!(strips.clone().all(|strip| self.visits[strip].applied == first));
-        let cluster = self.cluster(if factor { self.method.factor } else { self.method.update }, first)?;
+        let block = if factor { self.method.factor } else { self.method.update };
+        let cluster = cluster(self.method, self.planner, block, first)?;
         // The launch that made the last of the blocks follows those that made the others.
+        let index = self.planner.plan.launches.len();
         let after = match end.checked_sub(1) {
             Some(last_block) => self.last_launches(strips.clone().chain([last_block])),
             None => self.earlier.clone(),
         };
-        let (index, work) =
-            (self.planner.plan.launches.len(), Work { strips: range, step, blocks: first..end, factor });
-        let (is_tcgen05, may_overlap) =
-            (self.method.tcgen05 && !factor, self.planner.caps.features.dependent_launch);
-        let launch = if is_tcgen05 {
-            let shape = Shape { batch: self.matrices.len(), ..self.planner.problem.shape };
-            let arguments = self.arguments(&work);
-            tcgen05::launch(&mut self.planner.plan, self.planner.caps, shape, arguments)
+        let work = Work { strips: range, step, blocks: first..end, factor };
+        let (caps, arguments) = (self.planner.caps, self.arguments(&work));
+        let kernel = StripKernel { unaligned: self.is_unaligned(), ..StripKernel::of(cluster) };
+        let plan = &mut self.planner.plan;
+        if self.method.tcgen05 && !factor {
+            tcgen05::launch(
+                plan,
+                caps,
+                Shape { batch: self.matrices.len(), ..self.planner.problem.shape },
+                arguments,
+            );
         } else {
-            let kernel = StripKernel { unaligned: self.is_unaligned(), ..StripKernel::of(cluster) };
-            self.launch(cluster, kernel.on(self.planner.caps), &work)
-        };
+            let jobs = self.matrices.len() * arguments.strips;
+            let spare = if factor || self.method.depth.is_none() {
+                0
+            } else {
+                FACTORING_AT_ONCE * self.matrices.len()
+            };
+            cluster.launch(plan, caps, jobs, spare, self.mailbox_bytes, |plan, teams, grid| {
+                plan.call(kernel.on(caps), StripArguments { teams, ..arguments }, grid, cluster.threads())
+            });
+        }
+        let launch = &mut plan.launches[index];
         // The next strip waits for this one, so it may as well be ready to start.
-        launch.dependent = may_overlap && factor && !after.is_empty();
+        launch.dependent = caps.features.dependent_launch && factor && !after.is_empty();
         launch.after = after;
+        plan.launches[index..].iter_mut().for_each(|launch| launch.urgent = factor);
         for strip in strips {
-            self.visits[strip] = Visit { applied: end, launch: Some(index) };
+            self.visits[strip] = Visit { applied: end, launch: Some(plan.launches.len() - 1) };
         }
         Ok(())
-    }
-
-    /// The cluster for the rows from block `first` down.
-    fn cluster(&self, block: Block, first: usize) -> Result<Cluster> {
-        let (rows, caps) = (self.planner.problem.shape.rows, self.planner.caps);
-        // Fetching the code of yet smaller blocks would cost a large matrix more than they save.
-        let held = (rows - first * WIDTH).max(if rows > 384 { 128 } else { 0 });
-        block.cluster(held, self.method.shrink(), caps).ok_or_else(|| {
-            Error::Unsupported(format!("{} cannot hold a strip of {rows} rows", caps.identity.name))
-        })
     }
 
     fn is_unaligned(&self) -> bool {
@@ -168,11 +215,14 @@ impl Schedule<'_, '_> {
 
     fn arguments(&self, work: &Work) -> StripArguments {
         let Operands { shape, a, h, tau, a_strides, h_strides } = self.planner.operands(&self.matrices);
+        let overlaps = work.factor && self.lead() > 1 && self.planner.caps.features.dependent_launch;
         StripArguments {
             a,
             h,
             tau,
             scratch: self.scratch,
+            mail: self.mail,
+            teams: Teams::default(),
             m: shape.rows,
             n: shape.columns,
             a_strides,
@@ -187,16 +237,10 @@ impl Schedule<'_, '_> {
             first_block: work.blocks.start,
             end_block: work.blocks.end,
             factor: work.factor,
+            starts_early: overlaps && work.blocks.end > 0,
+            next_starts_early: overlaps && work.blocks.end + 1 < self.counts().1,
             top_exponent: top_exponent(shape.rows),
         }
-    }
-
-    fn launch(&mut self, cluster: Cluster, kernel: Specialised<StripArguments>, work: &Work) -> &mut Launch {
-        let arguments = self.arguments(work);
-        let blocks = self.matrices.len() * arguments.strips * cluster.size;
-        let launch = self.planner.plan.call(kernel, arguments, [blocks, 1, 1], cluster.threads());
-        (launch.cluster, launch.urgent) = (cluster.size as u32, work.factor);
-        launch.shared(cluster.shared_bytes())
     }
 
     fn last_launches(&self, strips: impl Iterator<Item = usize>) -> Vec<usize> {
