@@ -70,7 +70,7 @@ impl Uses {
 /// enough for all to be there, listed or not.
 pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
     let (mut uses, device) = (Uses::default(), Collector::new(caps.clone()));
-    for rows in [32, 64, 128, 256, 512, 1024, 4096, 8192] {
+    for rows in [32, 64, 128, 256, 384, 512, 1024, 4096, 8192] {
         let problem = qr::Problem::new([4, rows, 300]);
         for accuracy in [qr::Accuracy::Full, qr::Accuracy::Fast] {
             for (rank, candidate) in qr::candidates(&problem, accuracy, caps).into_iter().enumerate() {
@@ -85,7 +85,8 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
         ([4, 2000, 300], ElementType::F32),
         ([1, 14_336, 64], ElementType::F32),
         ([4, 16, 16], ElementType::F64),
-        ([1, 40_000, 40], ElementType::F32),
+        ([1, 100_000, 40], ElementType::F32),
+        ([1, 200_000, 40], ElementType::F32),
         ([4, 500, 200], ElementType::F64),
     ] {
         let fits = [qr::Fit::default(), qr::Fit::default().with_least_norm()];

@@ -35,6 +35,33 @@ fn cuda_sources_on_the_software_model() {
     suite("cuda (software model)", Model::new(caps));
 }
 
+/// With no clusters, strips are held by teams: small ones on a whole A100, and cooperative ones on a slice of it.
+#[test]
+fn teams_on_the_software_model() {
+    const ROW: &str = "cuda (software model)";
+    const FILTERS: [&str; 5] = [
+        "qr/shape/1x1100x70",
+        "mild/1x1100x170",
+        "like Kahan's/1x1100x170",
+        "rows/filled in/1x800x100",
+        "routine/f32/factors/1x1100x70",
+    ];
+    for multiprocessors in [108, 6] {
+        let mut caps = profiles::a100();
+        caps.multiprocessors = multiprocessors;
+        let (Some(model), mut report) = (present(ROW, Model::new(caps)), Report::default()) else { return };
+        for filter in FILTERS {
+            let before = report.passed;
+            run(&model, &Selection::new(Grade::Quick, filter), &mut |name, outcome| {
+                print_outcome(name, outcome);
+                report.add(name, outcome.clone());
+            });
+            assert!(report.passed > before, "no case of {filter} passed");
+        }
+        conclude(&format!("{ROW}: teams on {multiprocessors} multiprocessors"), &report);
+    }
+}
+
 /// With WebGPU's default limits, so that what passes here passes on the weakest device.
 #[test]
 fn wgpu() {

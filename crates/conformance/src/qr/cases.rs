@@ -79,11 +79,39 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         let rising = || matrices(shape, Profile::Dense, -30.0, 4);
         accuracy(suite, target, &format!("scale/small columns first/{shape}"), shape, false, rising);
     }
+    conditioning(suite, target);
     for shape in [Shape::new(3, 68, 70), Shape::new(2, 196, 40)] {
         layouts(suite, target, shape);
     }
     bad_values(suite, target);
     property(suite, target);
+}
+
+/// Panels on either side of what a Gram matrix in f32 can factor. Each column is a normal one plus some of the earlier.
+fn conditioning(suite: &mut Suite<'_>, target: &dyn Target) {
+    type Weight = fn(i32) -> f32;
+    // The weight of the normal column that lies so far back.
+    let kinds: [(&str, Weight); 5] = [
+        ("mild", |back| 0.8f32.powi(back)),
+        ("at the limit", |back| 0.92f32.powi(back)),
+        ("strong", |_| 30.0),
+        // No column is near those before it, but the triangle's inverse is huge.
+        ("like Kahan's", |_| -0.5),
+        ("two alike", |back| if back == 1 { 1.0 } else { 0.0 }),
+    ];
+    for (shape, (name, weight)) in [[2, 130, 45], [1, 1100, 170]]
+        .map(Shape::from)
+        .into_iter()
+        .flat_map(|shape| kinds.map(|kind| (shape, kind)))
+    {
+        accuracy(suite, target, &format!("conditioning/{name}/{shape}"), shape, false, || {
+            let mixed = |row: &[f32]| -> Vec<f32> {
+                let earlier = |j: usize| (0..j).map(|i| weight((j - i) as i32) * row[i]).sum::<f32>();
+                (0..row.len()).map(|j| row[j] + earlier(j)).collect()
+            };
+            matrices(shape, Profile::Dense, 0.0, 7).chunks(shape.columns).flat_map(mixed).collect()
+        });
+    }
 }
 
 /// Checks `Accuracy::Full` on all candidates, or on one of each family.
