@@ -148,12 +148,6 @@ DEVICE uint4 ldmatrix_transposed(u32 row) {
     return m;
 }
 
-// A barrier for the first COUNT warps of a block.
-template <int COUNT>
-DEVICE void sync_first_warps() {
-    asm volatile("bar.sync 1, %0;" ::"n"(32 * COUNT) : "memory");
-}
-
 // ---- Asynchronous copies of 16 bytes from global to shared memory.
 
 DEVICE void cp_async(u32 to, const void* from) {
@@ -190,12 +184,6 @@ DEVICE void cp_async_wait() {
 
 // Brings a line into L2. It reads nothing, so it is harmless even while the line is being written.
 DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
-// Stores what will not be read again soon, so that L2 lets it go first.
-DEVICE void store_streaming(float4* to, float4 v) {
-    asm volatile("st.global.cs.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
-                 : "memory");
-}
 
 // ---- Mail between blocks that run at once. Each half of a letter is read and written whole, and bypasses L1.
 

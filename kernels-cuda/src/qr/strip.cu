@@ -86,6 +86,7 @@ DEVICE bool update(Strip& s, const Arguments& args, int end, bool graded) {
     int begin = first_block;
 #pragma unroll 1
     for (;;) {
+        if (TEAMED && TILES == 2) s.start_afresh();  // or that kernel spills
         const Place place(s, args);
         const char* reflectors = reflectors_of(args, place.matrix);
         if (!graded) {

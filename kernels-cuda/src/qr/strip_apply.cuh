@@ -46,7 +46,6 @@ DEVICE void apply(Strip& s, const char* reflectors, int first, int end, int step
         if constexpr (HALVES == 1)
             if (is_full) project<2>(s, block);
         multiply_by_t(s, reinterpret_cast<const uint4*>(reflectors + reflector_offset(block, s.end_tile)), step++);
-        s.start_afresh();
         if constexpr (HALVES == 1)
             if (is_full) subtract<2>(s, reflectors, block, end);
         subtract<0>(s, reflectors, block, end);

@@ -91,11 +91,11 @@ struct Steps {
         }
         first_total = gram_entry(s, s.lane, s.lane) * (unscale * unscale);
         live = WIDTH - __clz(__ballot_sync(ALL_LANES, first_total != 0));
-        if (CLUSTERED || TEAMED) sync_first_warps<STEP_WARPS>();  // the top is read before pivot rows take its place
     }
 
-    // Takes steps j and j + 1, with one barrier.
-    DEVICE void take_two(int j, bool has_pivot_rows) {
+    // Passes on the rows and columns of steps j and j + 1.
+    DEVICE void pass_on(int j) {
+        const bool has_pivot_rows = j / STEP_ROWS == s.warp;
         StepsShared& shared = steps_shared(s);
         auto& rows = shared.rows[j / 2 % 2];
         auto& columns = shared.columns[s.warp];
@@ -108,8 +108,14 @@ struct Steps {
             columns[s.lane % 2][0][i / 4] = make_float4(b[i], b[i + 1], b[i + 2], b[i + 3]);
             columns[s.lane % 2][1][i / 4] = make_float4(g[i], g[i + 1], g[i + 2], g[i + 3]);
         }
-        sync_first_warps<STEP_WARPS>();
+    }
 
+    // Takes those two steps, after a barrier.
+    DEVICE void take_two(int j) {
+        const bool has_pivot_rows = j / STEP_ROWS == s.warp;
+        StepsShared& shared = steps_shared(s);
+        const auto& rows = shared.rows[j / 2 % 2];
+        const auto& columns = shared.columns[s.warp];
         // Every lane takes the first step on the next column too, which gives it all that the second needs.
         const Reflector first = make_reflector(rows[0][j].x, rows[0][j].y);
         const Weights own(first, rows[0][s.lane], s.lane > j && s.lane < live),
@@ -144,10 +150,10 @@ struct Steps {
         }
     }
 
-    // Whether the columns before `end` give reason to stop. NaN does.
-    DEVICE bool have_failed(int end) const {
+    // Whether this lane's column is before `end`, and gives reason to stop. NaN does.
+    DEVICE bool has_failed(int end) const {
         const bool is_sound = total * MOST_GROWTH > first_total && alpha * alpha < total * MOST_DIAGONAL_SHARE;
-        return __any_sync(ALL_LANES, s.lane < min(end, live) && !is_sound);
+        return s.lane < min(end, live) && !is_sound;
     }
 
     // Stores the reflectors, what T is made from, and Y = I - mixture. Returns this thread's share of the growth.
@@ -174,17 +180,27 @@ struct Steps {
     }
 };
 
-// Returns this thread's share of its column's growth, which is too large if the steps were given up.
-DEVICE float take_steps(Strip& s, int staged_by) {
+// Returns whether every step was taken.
+DEVICE bool take_steps(Strip& s, int staged_by) {
     Steps steps(s, power_of_two(-staged_by));
+    __syncthreads();  // the top is read before anything takes its place
 #pragma unroll 1
-    for (int warp = 0; warp < STEP_WARPS; ++warp) {
-#pragma unroll 1
-        for (int r = 0; r < STEP_ROWS; r += 2)
-            steps.take_two(STEP_ROWS * warp + r, warp == s.warp);
-        if (steps.have_failed(STEP_ROWS * (warp + 1))) return MOST_GROWTH;
+    for (int j = 0; j < WIDTH; j += 2) {
+        steps.pass_on(j);
+        if (__syncthreads_or(steps.has_failed(j))) return false;
+        steps.take_two(j);
     }
-    return steps.finish(FACTOR_SCALE * power_of_two(-staged_by));
+    steps_shared(s).growths[s.warp][s.lane] = steps.finish(FACTOR_SCALE * power_of_two(-staged_by));
+    return !__syncthreads_or(steps.has_failed(WIDTH));
+}
+
+// The same for the other warps, which only attend its barriers. A named barrier would do, but racecheck misreads one.
+DEVICE bool attend_steps() {
+    __syncthreads();
+#pragma unroll 1
+    for (int j = 0; j <= WIDTH; j += 2)
+        if (__syncthreads_or(false)) return false;
+    return true;
 }
 
 DEVICE Reflector reflector_of_step(const Strip& s, int j) {
@@ -214,11 +230,10 @@ DEVICE bool factor_by_gram(Strip& s, int step, int top_exponent, Reflector& own)
     stage_as_v(s, power_of_two(staged_by));
     share_gram<WithTop::Yes>(s, step);
     s.start_afresh();
-    auto& growths = steps_shared(s).growths;
-    if (s.warp < STEP_WARPS) growths[s.warp][s.lane] = take_steps(s, staged_by);
-    __syncthreads();
+    const bool are_taken = s.warp < STEP_WARPS ? take_steps(s, staged_by) : attend_steps();
+    const auto& growths = steps_shared(s).growths;
     const float growth = (growths[0][s.lane] + growths[1][s.lane]) + (growths[2][s.lane] + growths[3][s.lane]);
-    if (__any_sync(ALL_LANES, !(growth <= MOST_GROWTH))) return false;
+    if (__any_sync(ALL_LANES, !(are_taken && growth <= MOST_GROWTH))) return false;
     s.start_afresh();
     own = reflector_of_step(s, s.own_column());
     if constexpr (HALVES == 1) subtract<2>(s, nullptr, block, block);

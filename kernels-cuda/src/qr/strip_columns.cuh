@@ -100,7 +100,7 @@ struct Columns {
                 if (inside) *at = x;
             });
         each_vector(tile, first_row, [](const float (&x)[4], float4* at, bool inside) {
-            if (inside) store_streaming(at, make_float4(x[0], x[1], x[2], x[3]));
+            if (inside) *at = make_float4(x[0], x[1], x[2], x[3]);
         });
     }
 };

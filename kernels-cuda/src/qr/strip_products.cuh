@@ -76,7 +76,9 @@ DEVICE void project(Strip& s, int block) {
 // of V, the next reflector's starts to arrive in its place.
 template <int Q>
 DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block) {
-    const u32 row_of_y = opaque(shared_address(&s.shared.y[s.lane / 8 % 2][0][8 * (s.lane / 16) + s.lane % 8]));
+    // A cluster's kernel has no registers in which to keep these addresses.
+    const int lane = CLUSTERED ? opaque(s.lane) & 31 : s.lane;
+    const u32 row_of_y = opaque(shared_address(&s.shared.y[lane / 8 % 2][0][8 * (lane / 16) + lane % 8]));
     u32 y[HALVES][2][2][4];  // [16 columns][high, low][16 reflectors]
 #pragma unroll
     for (int at = 0; at < 4 * HALVES; ++at) {
@@ -87,7 +89,7 @@ DEVICE void subtract(Strip& s, const char* reflectors, int block, int end_block)
     }
     const u32 own_row = Q == 0 ? row_of_v(s, s.lane) : 0;
     // The four matrices of a load: the high parts of 8 reflectors and of the next 8, then the low.
-    const u32 rows = row_of_v(s, s.lane % 8 + 32 * (s.lane / 8 % 2) + 16 * (s.lane / 16));
+    const u32 rows = row_of_v(s, lane % 8 + 32 * (lane / 8 % 2) + 16 * (lane / 16));
 #pragma unroll
     for (int i = 0; i < TILES; ++i) {
         if (s.tile(i) >= 2 * block) {

@@ -114,12 +114,6 @@ inline bool __syncthreads_or(bool holds) {
     __syncthreads();
     return any;
 }
-template <int COUNT>
-void sync_first_warps() {
-    if (threadIdx.x >= 32 * COUNT) abort();
-    model::self->block->first_warps.expected = 32 * COUNT;
-    model::pass(model::self->block->first_warps);
-}
 inline void __syncwarp() { model::pass(model::self->warp->barrier); }
 template <typename T> T __shfl_sync(unsigned, T value, int from) { return model::Exchange<T>(value)[from]; }
 template <typename T> T __shfl_xor_sync(unsigned, T value, int mask) { return model::Exchange<T>(value)[model::lane() ^ mask]; }
@@ -203,7 +197,6 @@ void cp_async_wait() {
 }
 
 inline void prefetch_l2(const void*) {}
-inline void store_streaming(float4* to, float4 value) { *to = value; }
 
 inline void store_letter(uint4* to, uint4 letter) {
     *to = letter;

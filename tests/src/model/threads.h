@@ -46,7 +46,6 @@ struct Block {
     Barrier barrier;
     Barrier* cluster_barrier;
     unsigned last_vote;
-    Barrier first_warps;
 };
 
 struct Copy { void* to; const void* from; unsigned group, bytes; };
