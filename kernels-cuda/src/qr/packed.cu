@@ -52,11 +52,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_packed(const __grid_con
     if (!args.has_q) return;
 
     // A column's sign goes with it through every reflector. It waits where the exponent was.
-    p.each_column(0, k, [&](int j) { p.column(j)[m + 1] = sign(p.place, j); });
+    p.each_column(0, k, [&](int j) { set(p.column(j)[m + 1], sign(p.place, j)); });
     __syncthreads();  // R has been read
     p.each_column(0, q_columns, [&](int j) {
-        for (int i = 0; i < (j < k ? j : m); ++i)
+        for (int i = threadIdx.x % LANES; i < (j < k ? j : m); i += LANES)
             p.column(j)[i] = i == j;
+        meet();
     });
 #pragma unroll 1
     for (int j = k - 1; j >= 0; --j) {
@@ -65,7 +66,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) qr_packed(const __grid_con
         p.each_column(j, j + 1, [&](int) {
             real* const x = p.column(j);
             const real weight = -x[m] * x[m + 1];
-            x[j] = x[m + 1] + weight;
+            set(x[j], x[m + 1] + weight);
             p.multiply(x, weight, j + 1, m);
         });
     }

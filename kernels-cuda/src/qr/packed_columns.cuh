@@ -3,11 +3,53 @@
 // A matrix has `width` threads, each with every width-th column, and the smallest have only one. Its `held` columns
 // stay throughout. After them come up to `width` more, through which any further columns pass in turns. A column's m
 // entries are followed by its tau and by the exponent that it was scaled by.
+//
+// If BY_WARPS, a whole warp stands in for each of those threads, and its lanes share the rows.
 #pragma once
 
 #include "../dense/real.cuh"
 
 constexpr int THREADS = 128;
+
+#ifndef BY_WARPS
+#define BY_WARPS 0
+#endif
+constexpr int LANES = BY_WARPS ? 32 : 1;
+
+// Calls visit(i) on this lane's rows from `first` to `end`, if BY_WARPS.
+template <typename Visit>
+DEVICE void each_own_row(int first, int end, Visit visit) {
+    constexpr int MOST_ROWS = 256;
+    first += threadIdx.x % LANES;
+#pragma unroll
+    for (int turn = 0; turn < MOST_ROWS; turn += 32)
+        if (first + turn < end) visit(first + turn);
+}
+
+// Orders the accesses of the lanes that share a column.
+DEVICE void meet() {
+#if BY_WARPS
+    __syncwarp();
+#endif
+}
+
+// Combines a `value` of each of those lanes.
+template <typename T, typename Combine>
+DEVICE T over_lanes(T value, Combine combine) {
+#if BY_WARPS
+#pragma unroll
+    for (int gap = 1; gap < LANES; gap *= 2)
+        value = combine(value, __shfl_xor_sync(~0u, value, gap));
+#endif
+    return value;
+}
+
+// Writes one entry, which each of them may have read and may read next.
+DEVICE void set(real& entry, real value) {
+    meet();
+    if (threadIdx.x % LANES == 0) entry = value;
+    meet();
+}
 
 // The rows that a thread has in flight. Few TALL columns fit a multiprocessor, so its other threads hide little of a
 // wait.
@@ -26,7 +68,7 @@ struct Packed {
     const int m = packing.m, pitch = packing.pitch, width = packing.width;
     // Few TALL matrices may keep only one warp busy. It is not the same in every block, or one scheduler would have
     // them all.
-    const u32 thread = (threadIdx.x + (TALL ? blockIdx.x * 0x9e3779b1u >> 30 : 0) * 32) % THREADS;
+    const u32 thread = (threadIdx.x + (TALL ? blockIdx.x * 0x9e3779b1u >> 30 : 0) * 32) % THREADS / LANES;
     const int place = thread / u32(width), own = thread % u32(width);
     const i64 first_matrix = folded_block() * packing.together, matrix = first_matrix + place;
     const int matrices = max(min(packing.batch - first_matrix, packing.together), i64(0));
@@ -46,6 +88,16 @@ struct Packed {
         const bool by_rows = strides.column < strides.row;
         const i64 first = first_matrix * strides.matrix, along_stride = by_rows ? strides.column : strides.row,
                   line_stride = by_rows ? strides.row : strides.column;
+        // Going down the columns takes no division, and L1 makes up for a few of them side by side.
+        constexpr int FEW_COLUMNS = 8;
+        if (BY_WARPS && (!by_rows || columns <= FEW_COLUMNS)) {
+#pragma unroll 2
+            for (int j = 0; live && j < columns; ++j) {
+                const i64 top = matrix * strides.matrix + j * strides.column;
+                each_own_row(0, rows, [&](int i) { visit(place, i, j, top + i * strides.row); });
+            }
+            return;
+        }
         const Divisor length(by_rows ? columns : rows), lines(by_rows ? rows : columns);
 #pragma unroll(TALL ? 8 : 4)
         for (u32 index = threadIdx.x; index < matrices * rows * columns; index += THREADS) {
@@ -67,6 +119,11 @@ struct Packed {
     // Calls use(i, x[i], y[i]) on some rows. It may write them.
     template <typename Use>
     DEVICE static void each_row(const real* x, const real* y, int first, int end, Use use) {
+        if (BY_WARPS) {
+            meet();
+            each_own_row(first, end, [&](int i) { use(i, x[i], y[i]); });
+            return meet();
+        }
 #pragma unroll 1
         for (; TALL && first + RUN <= end; first += RUN) {
             real of_x[RUN], of_y[RUN];
@@ -87,7 +144,7 @@ struct Packed {
     DEVICE real dot(const real* x, const real* y, int first, int end) const {
         real sum = 0;
         each_row(x, y, first, end, [&](int, real of_x, real of_y) { sum = fused(of_x, of_y, sum); });
-        return sum;
+        return over_lanes(sum, [](real a, real b) { return a + b; });
     }
 
     DEVICE void add_multiple(real* x, real factor, const real* y, int first, int end) const {
@@ -101,13 +158,16 @@ struct Packed {
     DEVICE u32 peak(const real* x, int first, int end) const {
         u32 peak = 0;
         each_row(x, x, first, end, [&](int, real own, real) { peak = max(peak, magnitude_bits(own)); });
-        return peak;
+        return over_lanes(peak, [](u32 a, u32 b) { return max(a, b); });
     }
 
     DEVICE void scale(real* x, int first, int end, int exponent) const {
+        if (exponent == 0) return;
+        meet();
 #pragma unroll 1
-        for (int i = first; exponent != 0 && i < end; ++i)
+        for (int i = first + threadIdx.x % LANES; i < end; i += LANES)
             x[i] = scale_by(x[i], exponent);
+        meet();
     }
 
     // Scales a column if it is extreme. Returns whether it is finite.
@@ -117,7 +177,7 @@ struct Packed {
         const u32 bits = peak(x, 0, m);
         const int exponent = unit_exponent(bits), by = max(exponent, -exponent) > MOST_UNSCALED ? exponent : 0;
         scale(x, 0, m, by);
-        x[m + 1] = by;
+        set(x[m + 1], by);
         return is_finite(bits);
     }
 
@@ -126,7 +186,7 @@ struct Packed {
         real squares = dot(x, x, j + 1, m);
         int exponent = 0;
         if (squares < TINY_SQUARES) {
-            x[m] = 0;
+            set(x[m], 0);
             if (peak(x, j + 1, m) == 0) return;
             exponent = unit_exponent(peak(x, j, m));
             scale(x, j, m, exponent);
@@ -134,14 +194,14 @@ struct Packed {
         }
         const real top = x[j], norm = with_sign(root(fused(top, top, squares)), top), inverse = 1 / (top + norm);
         multiply(x, inverse, j + 1, m);
-        x[j] = -norm;
-        x[m] = (norm + top) / norm;
+        set(x[j], -norm);
+        set(x[m], (norm + top) / norm);
         scale(x, j, j + 1, -exponent);
     }
 
     DEVICE void reflect(real* x, int j) const {
         const real *v = column(j), weight = -v[m] * (x[j] + dot(v, x, j + 1, m));
-        x[j] += weight;
+        set(x[j], x[j] + weight);
         add_multiple(x, weight, v, j + 1, m);
     }
 

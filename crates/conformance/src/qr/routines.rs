@@ -23,6 +23,7 @@ const QUICK: &[[usize; 3]] = &[
     [2, 33, 33],
     [2, 72, 72],
     [1, 64, 200],
+    [513, 97, 2],
     [1, 700, 36],
     [1, 1100, 70],
     [1, 9000, 3],
@@ -97,6 +98,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
 
 fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, extremes: [f64; 2]) {
     let large = suite.beyond_quick(LARGE, LONGEST);
+    let thin = suite.beyond_quick(&[Shape::new(513, 150, 5)], &[]);
     let mut case =
         |name: String, body: &dyn Fn() -> Checked| suite.case(&format!("routine/{}/{name}", T::TYPE), body);
     for shape in QUICK.iter().chain(&large).copied().map(Shape::from) {
@@ -129,8 +131,10 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, extremes: [f64; 2]
         ensure!(error <= 384.0 * units::<T>().0, "Q's entries are off by {error:e}");
         Ok(())
     });
-    // In f64 on NVIDIA GPUs, these take the packed, the portable and the blocked kernels.
-    for shape in [Shape::new(3, 20, 20), Shape::new(1, 72, 72), Shape::new(1, 200, 40)] {
+    // In f64 on NVIDIA GPUs, these take the packed, the portable and the blocked kernels, and a warp for each matrix.
+    for shape in
+        [Shape::new(3, 20, 20), Shape::new(1, 72, 72), Shape::new(1, 200, 40)].into_iter().chain(thin)
+    {
         let check = |a: Vec<T>| expect_qr(target, shape, Mode::Reduced.into(), &a).map(drop);
         case(format!("qr/rows at both ends of the range/{shape}"), &|| {
             let size = |at: usize| if at / shape.columns % shape.rows < 5 { 1.0 } else { extremes[1] };

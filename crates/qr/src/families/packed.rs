@@ -24,6 +24,10 @@ const WGSL_MOST_ROWS: usize = 64;
 const WGSL_MOST_HELD: usize = 32;
 /// Longer columns repay loops that keep several rows in flight.
 const MOST_SHORT_ROWS: usize = 24;
+/// Few matrices that are this tall and thin fit a multiprocessor, so a warp has each, or most threads would be idle.
+const FEWEST_WARP_ROWS: usize = 80;
+const FEWEST_ROWS_A_COLUMN: usize = 10;
+const WARP: usize = 32;
 /// The values in a block's shared memory. In f32 they fit WebGPU's least, and in f64 what `expect_type` asks for.
 const WGSL_CAPACITY: [usize; 2] = [4096, 3584];
 /// Where it is sized at launch, this many bytes leave a multiprocessor enough warps. A block takes more only for one matrix.
@@ -166,6 +170,8 @@ gpu_core::kernel! {
     struct PackedKernel {
         double: bool = false,
         tall: bool = false,
+        /// Whether a warp has each matrix. WGSL has no such form.
+        by_warps: bool = false,
         /// The values in WGSL's workgroup memory.
         capacity: usize = 4096,
     }
@@ -203,10 +209,24 @@ gpu_core::kernel! {
 pub(crate) const ALL: &[&Declaration] = &[PackedKernel::DECLARATION, TinyKernel::DECLARATION];
 
 /// Launches the kernel that factors.
-pub(crate) fn launch(plan: &mut Plan, caps: &Capabilities, real: ElementType, arguments: PackedArguments) {
+pub(crate) fn launch(
+    plan: &mut Plan,
+    caps: &Capabilities,
+    real: ElementType,
+    mut arguments: PackedArguments,
+) {
+    let Packing { m, held, matrix_pitch, .. } = arguments.packing;
+    let is_thin = arguments.n <= held && m >= FEWEST_WARP_ROWS.max(FEWEST_ROWS_A_COLUMN * arguments.n);
+    let by_warps = has_tensor_cores(caps) && is_thin;
+    if by_warps {
+        let together =
+            (THREADS / WARP).min(caps.limits.shared_bytes as usize / (matrix_pitch * real.bytes()));
+        arguments.packing = Packing { width: 1, together, ..arguments.packing };
+    }
     let kernel = PackedKernel {
         double: real == ElementType::F64,
-        tall: arguments.packing.is_tall(caps),
+        tall: arguments.packing.is_tall(caps) && !by_warps,
+        by_warps,
         capacity: capacity(real, caps),
     };
     arguments.packing.launch(plan, caps, real, kernel.on(caps), arguments);

@@ -5,6 +5,8 @@
 #include "../../editor.cuh"
 #define DOUBLE 0
 #define TALL 0
+// Whether a warp has each matrix. WGSL has no such form.
+#define BY_WARPS 0
 // The values in WGSL's workgroup memory.
 #define CAPACITY 4096
 #endif
