@@ -20,5 +20,8 @@ DEVICE Reflector factor(Strip& s, int rows, int count, int blocks, int top_expon
         if (tries_gram && factor_by_gram(s, blocks, top_exponent, own)) return own;
     }
     s.start_afresh();
-    return factor_by_columns(s, count);
+    // The zeros that pad a matrix make no reflectors, and would each take two reductions to say so.
+    __syncthreads();  // the exponents are there
+    const u32 nonzero = __ballot_sync(ALL_LANES, s.shared.factored_exponents[s.lane] < MOST_EXPONENT);
+    return factor_by_columns(s, min(count, WIDTH - __clz(nonzero)));
 }

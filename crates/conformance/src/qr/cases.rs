@@ -81,6 +81,12 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         accuracy(suite, target, &format!("scale/small columns first/{shape}"), shape, false, rising);
     }
     conditioning(suite, target);
+    let shape = Shape::new(1, 170, 100);
+    accuracy(suite, target, &format!("padded with zeros/{shape}"), shape, false, || {
+        let is_inside = |at: usize| at / shape.columns < 50 && at % shape.columns < 50;
+        let entries = matrices(shape, Profile::Dense, 0.0, 8).into_iter().enumerate();
+        entries.map(|(at, x)| if is_inside(at) { x } else { 0.0 }).collect()
+    });
     for shape in [Shape::new(3, 68, 70), Shape::new(2, 196, 40)] {
         layouts(suite, target, shape);
     }
