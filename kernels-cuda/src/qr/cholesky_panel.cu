@@ -19,9 +19,12 @@ struct Longest {
 
     // Leaves each lane with the first of the warp's longest.
     DEVICE void across_warp() {
-#pragma unroll
-        for (int gap = 16; gap > 0; gap /= 2)
-            consider(__shfl_xor_sync(~0u, squares, gap), __shfl_xor_sync(~0u, place, gap));
+        // Squares order as their bits do, and TAKEN is below them all.
+        const i64 bits = __double_as_longlong(squares);
+        const int high = __reduce_max_sync(~0u, int(bits >> 32));
+        const u32 low = __reduce_max_sync(~0u, int(bits >> 32) == high ? u32(bits) : 0u);
+        const i64 most = u64(high) << 32 | low;
+        *this = {__longlong_as_double(most), int(__reduce_min_sync(~0u, bits == most ? u32(place) : ~0u))};
     }
 };
 

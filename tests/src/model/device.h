@@ -125,6 +125,13 @@ inline unsigned __ballot_sync(unsigned, bool holds) {
     return bits;
 }
 inline bool __any_sync(unsigned mask, bool holds) { return __ballot_sync(mask, holds) != 0; }
+template <typename T>
+T __reduce_max_sync(unsigned, T value) {
+    const model::Exchange<T> lanes(value);
+    for (int lane = 0; lane < 32; ++lane) value = max(value, lanes[lane]);
+    return value;
+}
+inline unsigned __reduce_min_sync(unsigned mask, unsigned value) { return ~__reduce_max_sync(mask, ~value); }
 inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {

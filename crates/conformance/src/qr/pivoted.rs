@@ -24,7 +24,8 @@ const QUICK: &[([usize; 3], usize)] = &[
     ([1, 300, 35], 20),
     ([1, 70, 262], 45),
 ];
-const LARGE: &[([usize; 3], usize)] = &[([50, 512, 64], 40), ([2, 512, 512], 300), ([1, 200, 900], 150)];
+const LARGE: &[([usize; 3], usize)] =
+    &[([50, 512, 64], 40), ([2, 512, 512], 300), ([11, 300, 300], 200), ([1, 200, 900], 150)];
 const SIDES: usize = 2;
 
 pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
