@@ -31,7 +31,7 @@ DEVICE void load(double (&x)[4][4], const Arguments& args, const Cholesky& c, i6
     }
 }
 
-extern "C" __global__ void __launch_bounds__(128) qr_cholesky_gram(const Arguments args) {
+extern "C" __global__ void __launch_bounds__(128, 3) qr_cholesky_gram(const Arguments args) {
     const int places = args.n - args.taken, tiles = (places + TILE - 1) / TILE;
     const i64 matrix = folded_block() / (tiles * tiles);
     const int tile = folded_block() % (tiles * tiles), warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4,
@@ -40,7 +40,29 @@ extern "C" __global__ void __launch_bounds__(128) qr_cholesky_gram(const Argumen
     if (matrix >= args.batch || top < side || top >= places) return;
     const Cholesky c(args, matrix);
 
+    // A place beyond the last stands for the last, so that loads need no branch and are all in flight at once.
+    int* const live = c.live(args.taken);
+    auto column_at = [&](int place) { return STARTS ? min(place, places - 1) : live[min(place, places - 1)]; };
+    int rows[4], columns[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+        if (i < 4) rows[i] = column_at(top + g + 8 * i);
+        columns[i] = column_at(side + 2 * t + i / 2 * 8 + i % 2);
+    }
     double sums[2][4][4] = {};  // [16 places down][8 across]
+    // Calls visit(sum, stored, is_wanted, diagonal), where `diagonal` is the entry's column if it is on that, or -1.
+    auto each_entry = [&](auto visit) {
+#pragma unroll
+        for (int at = 0; at < 32; ++at) {
+            const int i = at / 16, j = at / 4 % 4, e = at % 4;
+            const int row = rows[2 * i + e / 2], column = columns[2 * j + e % 2];
+            const int down = top + 16 * i + g + e / 2 * 8, across = side + 8 * j + 2 * t + e % 2;
+            visit(sums[i][j][e], c.gram[row + column * c.n], across <= down && down < places, row == column ? row : -1);
+        }
+    };
+    if (!STARTS) each_entry([](double& sum, double stored, bool, int) { sum = -stored; });
+
+#pragma unroll 1
     for (int k = 4 * t; k - 4 * t < (STARTS ? args.rows : PANEL); k += DEPTH) {
         double down[4][4], across[4][4];
         load(down, args, c, matrix, top + g, k);
@@ -53,21 +75,13 @@ extern "C" __global__ void __launch_bounds__(128) qr_cholesky_gram(const Argumen
         }
     }
 
-    int* const live = c.live(args.taken);
-    auto column_at = [&](int place) { return place >= places ? -1 : STARTS ? place : live[place]; };
-    auto each_entry = [&](auto visit) {
+    // Or the compiler would keep every entry's address through the loop.
 #pragma unroll
-        for (int at = 0; at < 32; ++at) {
-            const int i = at / 16, j = at / 4 % 4, e = at % 4;
-            const int row = column_at(top + 16 * i + g + e / 2 * 8), column = column_at(side + 8 * j + 2 * t + e % 2);
-            if (column >= 0 && row >= column)
-                visit(sums[i][j][e], c.gram[row + column * c.n], row == column ? row : -1);
-        }
-    };
-    // All of these loads are in flight before the first store.
-    if (!STARTS) each_entry([](double& sum, double stored, int) { sum = stored - sum; });
-    each_entry([&](double sum, double& stored, int diagonal) {
-        stored = sum;
+    for (int& row : rows)
+        row = opaque(row);
+    each_entry([&](double sum, double& stored, bool is_wanted, int diagonal) {
+        if (!is_wanted) return;
+        stored = STARTS ? sum : -sum;
         if (!STARTS || diagonal < 0) return;
         const double squares = isfinite(sum) ? sum : 0;
         c.left[diagonal] = squares;

@@ -1,7 +1,7 @@
 //! The search for the pivots of an f32 matrix through its Gram matrix in f64. kernels-cuda/src/qr/cholesky.cuh explains it.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{ElementType, Region, Result, pieces};
+use gpu_core::{ElementType, Region, Result};
 use kernwright_dense::algorithm::{Part, Recipe, Step, Wave};
 use kernwright_dense::kernels::has_tensor_cores;
 use kernwright_kernels_cuda::source as cuda;
@@ -14,9 +14,6 @@ const TILE: usize = 64;
 const TILE_THREADS: usize = 128;
 const MOST_PANEL_THREADS: usize = 1024;
 const PANEL_SHARED_BYTES: usize = 2 * 32 * 16 + PANEL * size_of::<i32>();
-/// A large batch goes in so many independent parts, so that one's products fill the device beside another's panel.
-const BRANCHES: usize = 4;
-const FEWEST_A_BRANCH: usize = 4;
 /// The floats that a thread loads at once.
 const VECTOR: usize = 4;
 
@@ -105,19 +102,6 @@ impl Step for CholeskyPivots {
     }
 
     fn plan(&self, wave: &mut Wave<'_>) -> Result<()> {
-        let each = wave.matrices.len().div_ceil(BRANCHES).max(FEWEST_A_BRANCH);
-        for branch in pieces(wave.matrices.clone(), each) {
-            let first = wave.plan.launches.len();
-            wave.matrices = branch;
-            self.launch(wave);
-            wave.plan.launches[first].after.clear();
-        }
-        Ok(())
-    }
-}
-
-impl CholeskyPivots {
-    fn launch(&self, wave: &mut Wave<'_>) {
         let (Self { work, values, lists, permutation, paired }, caps) = (*self, wave.caps);
         let (batch, rows, n, work_strides) = (wave.matrices.len(), work.height, work.width, work.strides);
         let [work, values, lists, permutation] =
@@ -143,5 +127,6 @@ impl CholeskyPivots {
             (wave.plan.call(CholeskyPanelKernel {}.on(caps), after(taken), caps.folded_grid(batch), threads))
                 .shared(PANEL_SHARED_BYTES);
         }
+        Ok(())
     }
 }
