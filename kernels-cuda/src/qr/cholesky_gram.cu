@@ -32,6 +32,7 @@ DEVICE void load(double (&x)[4][4], const Arguments& args, const Cholesky& c, i6
 }
 
 extern "C" __global__ void __launch_bounds__(128, 3) qr_cholesky_gram(const Arguments args) {
+    grid_dependency_wait();
     const int places = args.n - args.taken, tiles = (places + TILE - 1) / TILE;
     const i64 matrix = folded_block() / (tiles * tiles);
     const int tile = folded_block() % (tiles * tiles), warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4,

@@ -34,6 +34,7 @@ struct PanelShared {
 };
 
 extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS) qr_cholesky_panel(const Arguments args) {
+    grid_dependency_wait();
     if (folded_block() >= args.batch) return;
     PanelShared& shared = *reinterpret_cast<PanelShared*>(shared_memory());
     const Cholesky c(args, folded_block());

@@ -11,9 +11,9 @@ use kernwright_dense::algorithm::{Fill, Marking, Masked, Norm, Part, Recipe, Upd
 use super::least_squares::{SideNotes, System};
 use super::settings::Form;
 use super::writer::Writer;
-use crate::steps::{Permute, Rank, Reflectors, Verdict, search_pivots};
+use crate::steps::{Permute, Rank, Reflectors, Verdict, search_by_cholesky, search_pivots};
 
-/// Finds the `permutation` of `columns`, which are of the type of the work, and returns their peaks. If they embed a complex
+/// Finds the `permutation` of `columns`, which are a whole temporary, and returns their peaks. If they embed a complex
 /// matrix and are `paired`, it is that of the complex columns.
 pub(super) fn find_pivots(
     writer: &mut Writer<'_>,
@@ -23,10 +23,14 @@ pub(super) fn find_pivots(
     rcond: f64,
 ) -> Result<Part> {
     let (rows, n) = (columns.height, columns.width);
-    // A matrix with no rows has its columns in their order, as one with a row of zeros has.
-    let [peaks, peak, work] = [(1, n), (1, 1), (rows.min(n).max(1 + usize::from(paired)), n)]
-        .map(|(rows, columns)| writer.recipe.temporary(rows, columns));
+    let peaks = writer.recipe.temporary(1, n);
     writer.recipe.norms(columns, peaks, Norm::Peak);
+    if (1..=n).contains(&rows) && search_by_cholesky(writer.recipe, columns, permutation, paired, rcond) {
+        return Ok(peaks);
+    }
+    // A matrix with no rows has its columns in their order, as one with a row of zeros has.
+    let [peak, work] = [(1, 1), (rows.min(n).max(1 + usize::from(paired)), n)]
+        .map(|(rows, columns)| writer.recipe.temporary(rows, columns));
     let mut source = (columns, Fill::default());
     if rows > n {
         let h = writer.recipe.temporary(rows, n);

@@ -118,14 +118,21 @@ impl Step for CholeskyPivots {
             taken,
             paired,
         };
+        let may_overlap = caps.features.dependent_launch;
         for taken in (0..rows).step_by(PANEL) {
             let before = taken.saturating_sub(PANEL);
             let tiles = caps.folded_grid(batch * (n - before).div_ceil(TILE).pow(2));
             let product = CholeskyGramKernel { starts: taken == 0 }.on(caps);
-            wave.plan.call(product, after(before), tiles, TILE_THREADS);
+            wave.plan.call(product, after(before), tiles, TILE_THREADS).dependent = may_overlap && taken > 0;
             let threads = (n - taken).next_multiple_of(32).min(MOST_PANEL_THREADS);
-            (wave.plan.call(CholeskyPanelKernel {}.on(caps), after(taken), caps.folded_grid(batch), threads))
-                .shared(PANEL_SHARED_BYTES);
+            (wave.plan.call(
+                CholeskyPanelKernel {}.on(caps),
+                after(taken),
+                caps.folded_grid(batch),
+                threads,
+            ))
+            .shared(PANEL_SHARED_BYTES)
+            .dependent = may_overlap;
         }
         Ok(())
     }

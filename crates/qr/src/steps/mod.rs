@@ -15,7 +15,7 @@ pub(crate) use factor::Factor;
 pub(crate) use factoring::Factoring;
 use gpu_core::declare::{Declaration, Specialise};
 pub(crate) use packed::{PackedLstsq, PackedQr};
-pub(crate) use pivots::{Permute, search_pivots};
+pub(crate) use pivots::{Permute, search_by_cholesky, search_pivots};
 pub(crate) use rank::Rank;
 pub use reflectors::Reflectors;
 pub(crate) use verdict::{PROBES, Verdict};

@@ -73,12 +73,23 @@ gpu_core::kernel! {
 /// If `work` embeds a complex matrix, its columns are `paired`. Each pivot is then followed by the other of its pair, and the
 /// permutation is that of the pairs.
 pub(crate) fn search_pivots(recipe: &mut Recipe, work: Part, permutation: Part, paired: bool, rcond: f64) {
-    let is_held = recipe.caps.as_ref().is_some_and(|caps| held_bytes(work, caps).is_some());
-    if !is_held && let Some(step) = CholeskyPivots::new(recipe, work, permutation, paired, rcond) {
-        return recipe.add(step);
+    if !search_by_cholesky(recipe, work, permutation, paired, rcond) {
+        let squares = recipe.temporary(1, 2 * work.width);
+        recipe.add(FindPivots { work, squares, permutation, paired });
     }
-    let squares = recipe.temporary(1, 2 * work.width);
-    recipe.add(FindPivots { work, squares, permutation, paired });
+}
+
+/// The same, or returns false where that is not the way. It only reads `work`, which need not be levelled.
+pub(crate) fn search_by_cholesky(
+    recipe: &mut Recipe,
+    work: Part,
+    permutation: Part,
+    paired: bool,
+    rcond: f64,
+) -> bool {
+    let is_held = recipe.caps.as_ref().is_some_and(|caps| held_bytes(work, caps).is_some());
+    let step = if is_held { None } else { CholeskyPivots::new(recipe, work, permutation, paired, rcond) };
+    step.map(|step| recipe.add(step)).is_some()
 }
 
 /// The shared memory in which one block holds the whole of `work`, if it can.
