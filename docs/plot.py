@@ -32,7 +32,7 @@ def main() -> None:
     dense = {int(row[0].split()[-1]): row for row in table("| Batch x n | Data") if row[1] == "dense"}
     names = ["Entry 839136 (TF32)", "Kernwright"]
     lines = {name: {n: row[2 + at] for n, row in dense.items()} for at, name in enumerate(names)}
-    draw("qr", "Batched QR on an H200", {n: row[0].replace(" x ", " x\n") for n, row in dense.items()}, lines)
+    draw("qr", "Batched QR on an H100", {n: row[0].replace(" x ", " x\n") for n, row in dense.items()}, lines)
 
     header, first, *_ = table("| Layer | N, K")
     sizes = [int(cell.split()[-1]) for cell in header[2:]]
