@@ -6,9 +6,9 @@
 //! factors it, so A is read once and H written once.
 //!
 //! With few, that chain of launches leaves the device idle, and blocking has two levels. Beside the
-//! launch that factors strip s + 1 runs another, which applies the last `depth` blocks in one
-//! visit to every `depth`-th strip from s + 2. Each strip is thus visited once in `depth` steps, and
-//! has only one block left to apply when its own turn comes.
+//! launch that factors strip s runs another, which applies the last `depth` blocks in one visit to
+//! every `depth`-th strip from s + `lead`. Each strip is thus visited once in `depth` steps, and has
+//! only `lead` blocks left to apply when its own turn comes.
 //!
 //! On a B200, the launches that only update may take another kernel, on tcgen05.
 
