@@ -42,6 +42,10 @@ unsigned __byte_perm(unsigned, unsigned, unsigned);
 
 template <typename T> T __shfl_sync(unsigned, T, int);
 template <typename T> T __shfl_xor_sync(unsigned, T, int);
+template <typename T> T __reduce_max_sync(unsigned, T);
+template <typename T> T __reduce_min_sync(unsigned, T);
+unsigned __ballot_sync(unsigned, bool);
+int __clz(unsigned);
 bool __any_sync(unsigned, bool), __syncthreads_or(bool);
 void __syncwarp(), __threadfence(), __trap();
 template <typename T> T atomicAdd(T*, __typeof__(T{}));
