@@ -16,14 +16,11 @@ use crate::module::Function;
 const PROBE: &[&str] = &["extern \"C\" __global__ void probe_clusters() {}"];
 /// Few enough that shared memory alone decides how many blocks a multiprocessor holds.
 const THREADS: u32 = 128;
-/// The shared memory that the driver keeps for itself in each block.
-const RESERVED_SHARED_BYTES: u32 = 1024;
 
 /// Fills in the clusters of `caps`. The device's context must be current.
 pub(crate) fn describe(loader: &Loader, caps: &mut Capabilities) -> Result<()> {
     let probe = loader.load(&Kernel::from_text(ArtifactFormat::CudaSource, "probe_clusters", PROBE))?;
-    let whole = caps.limits.shared_bytes;
-    let half = (whole - RESERVED_SHARED_BYTES) / 2;
+    let [whole, half] = [1, 2].map(|blocks| caps.shared_bytes_each(blocks) as u32);
     let counts = &mut caps.resident_clusters;
     (counts.one_block_each[0], counts.two_blocks_each[0]) = (caps.multiprocessors, 2 * caps.multiprocessors);
     caps.limits.cluster = 1;

@@ -35,6 +35,9 @@ pub struct Capabilities {
     pub formats: Vec<ArtifactFormat>,
 }
 
+/// The shared memory that NVIDIA's driver keeps for itself in each block.
+const RESERVED_SHARED_BYTES: usize = 1024;
+
 impl Capabilities {
     /// Whether the backend takes kernels in `format`.
     pub fn accepts(&self, format: ArtifactFormat) -> bool {
@@ -49,6 +52,17 @@ impl Capabilities {
     /// How much data a device can hold in cache, and so how much must pass before a read is cold again.
     pub fn last_level_cache_bytes(&self) -> u64 {
         self.l2_bytes.max(self.l3_bytes)
+    }
+
+    /// How many blocks with so many `bytes` of shared memory each fit a multiprocessor of an NVIDIA GPU, if nothing else
+    /// limits them.
+    pub fn blocks_in_shared(&self, bytes: usize) -> usize {
+        (self.limits.shared_bytes as usize + RESERVED_SHARED_BYTES) / (bytes + RESERVED_SHARED_BYTES)
+    }
+
+    /// The reverse: the most shared memory that each of so many `blocks` may have.
+    pub fn shared_bytes_each(&self, blocks: usize) -> usize {
+        ((self.limits.shared_bytes as usize + RESERVED_SHARED_BYTES) / blocks).saturating_sub(RESERVED_SHARED_BYTES)
     }
 
     /// How many clusters of `size` blocks run at once, where a multiprocessor has room for
@@ -425,6 +439,13 @@ mod tests {
         ] {
             assert!(caps.key_text().contains(&format!("matrix_units: {units},")), "{}", caps.key_text());
         }
+    }
+
+    #[test]
+    fn each_block_loses_a_kibibyte_of_a_multiprocessors_shared_memory() {
+        let h100 = profiles::h100();
+        assert_eq!([1, 2, 3].map(|blocks| h100.shared_bytes_each(blocks) >> 10), [227, 113, 75]);
+        assert_eq!([113 << 10, (113 << 10) + 1, 228 << 10].map(|bytes| h100.blocks_in_shared(bytes)), [2, 1, 0]);
     }
 
     #[test]

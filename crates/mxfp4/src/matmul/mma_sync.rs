@@ -15,7 +15,7 @@ use super::nvfp4_staging::{self, StageNvfp4, Staged};
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
 use super::tiling::{
-    BASE_REGISTERS, Counts, Load, RESERVED_SHARED_BYTES, TILE_M, Tiling, WARP, tile_step_bytes,
+    BASE_REGISTERS, Counts, Load, TILE_M, Tiling, WARP, tile_step_bytes,
 };
 use crate::Format;
 use crate::format::STEP_BLOCKS;
@@ -289,7 +289,7 @@ impl Family<Product> for MmaSync {
 
         let by_registers = REGISTERS / (BASE_REGISTERS + n_tiles * (4 * m_tiles + 16)) / tiling.warps();
         let by_shared =
-            caps.limits.shared_bytes as usize / (self.shared_bytes(weights) + RESERVED_SHARED_BYTES);
+            caps.blocks_in_shared(self.shared_bytes(weights));
         let Load { waves, blocks, has_spare_room } =
             tiling.load(weights, m, by_shared.min(by_registers).max(1), caps);
 

@@ -6,7 +6,7 @@ use std::fmt;
 use gpu_core::{Capabilities, ElementType, Region, TensorMap};
 
 use super::tiling::{
-    BASE_REGISTERS, Counts, MBARRIER_BYTES, RESERVED_SHARED_BYTES, ROW_STEP_BYTES, Tiling, WARP,
+    BASE_REGISTERS, Counts, MBARRIER_BYTES, ROW_STEP_BYTES, Tiling, WARP,
     tile_step_bytes,
 };
 use crate::Format;
@@ -153,8 +153,7 @@ impl Pipeline {
     }
 
     fn stages_beside(self, bytes: usize, weights: Format, caps: &Capabilities) -> usize {
-        let room = (caps.limits.shared_bytes as usize + RESERVED_SHARED_BYTES) / self.resident_blocks;
-        (room.saturating_sub(RESERVED_SHARED_BYTES + bytes) / self.stage_bytes(weights)).min(MOST_STAGES)
+        (caps.shared_bytes_each(self.resident_blocks).saturating_sub(bytes) / self.stage_bytes(weights)).min(MOST_STAGES)
     }
 
     /// Whether the partial sums of split-K meet where the stages were, which takes one more barrier.

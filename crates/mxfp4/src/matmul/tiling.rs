@@ -16,8 +16,6 @@ pub(crate) const TILE_M: usize = 8;
 pub(crate) const ROW_STEP_BYTES: usize = 256;
 /// The f32 sums of an MMA tile.
 pub(crate) const TILE_SUMS_BYTES: usize = 4 * TILE_N * TILE_M;
-/// What the driver takes of a multiprocessor's shared memory for each block.
-pub(crate) const RESERVED_SHARED_BYTES: usize = 1024;
 /// The registers that a thread needs beside its sums and its weights.
 pub(crate) const BASE_REGISTERS: usize = 56;
 /// An mbarrier, padded to a vector.

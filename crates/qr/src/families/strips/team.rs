@@ -24,8 +24,6 @@ const FEWEST_USUAL_TEAMS: usize = 6;
 pub(super) const MOST_LEAD: usize = 4;
 /// A team is small if so many fit at once, which is more than a plan has launches in flight.
 const FEWEST_SMALL_TEAMS: usize = 2 * MOST_LEAD;
-/// The shared memory that the driver keeps for itself in each block.
-const RESERVED_SHARED_BYTES: usize = 1024;
 const CLEAR_THREADS: usize = 512;
 
 impl Block {
@@ -54,8 +52,7 @@ impl Block {
 impl Cluster {
     /// The teams like this one that the device runs at once.
     pub(super) fn at_once(self, caps: &Capabilities) -> usize {
-        let with_reserve = |bytes: usize| bytes + RESERVED_SHARED_BYTES;
-        let in_shared = with_reserve(caps.limits.shared_bytes as usize) / with_reserve(self.shared_bytes());
+        let in_shared = caps.blocks_in_shared(self.shared_bytes());
         caps.multiprocessors as usize * in_shared.min(self.resident_blocks()) / self.size
     }
 
