@@ -64,12 +64,13 @@ impl Strips {
 
     /// The fewest rows that a launch makes room for, in a matrix of so many `rows`.
     pub(super) fn fewest_rows(self, rows: usize) -> usize {
-        /// Fetching the code of yet smaller blocks would cost a large matrix more than they save.
         const LARGE_ROWS: usize = 384;
+        /// Fetching the code of yet smaller blocks would cost a large matrix more than they save.
+        const FEWEST_IN_LARGE: usize = 128;
         match rows {
             _ if self.whole => self.factor.rows(),
             ..=LARGE_ROWS => 0,
-            _ => LARGE_ROWS / 3,
+            _ => FEWEST_IN_LARGE,
         }
     }
 

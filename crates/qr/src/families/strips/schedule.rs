@@ -30,13 +30,12 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
         blocks => reflectors_offset(shape) + published_bytes(shape.rows, blocks),
     };
     // A strip's later visits hold fewer rows, but may take smaller blocks.
-    let visits = (0..=published).flat_map(|first| [method.factor, method.update].map(|block| (block, first)));
     let clusters =
-        visits.map(|(block, first)| cluster(method, planner, block, first)).collect::<Result<Vec<_>>>()?;
-    let mailbox_bytes = clusters.iter().map(|one| one.mailbox_bytes()).fold(0, usize::max);
-    let in_grid = planner.caps.limits.grid[0] as usize
-        / strips
-        / clusters.iter().map(|one| one.size).fold(1, usize::max);
+        (0..=published).map(|first| Clusters::new(method, planner, first)).collect::<Result<Vec<_>>>()?;
+    let each_cluster = || clusters.iter().flat_map(|both| [both.factor, both.update]);
+    let mailbox_bytes = each_cluster().map(Cluster::mailbox_bytes).fold(0, usize::max);
+    let largest = each_cluster().map(|one| one.size).fold(1, usize::max);
+    let in_grid = planner.caps.limits.grid[0] as usize / strips / largest;
     let at_once = planner.at_once(scratch_each + strips * mailbox_bytes).min(in_grid).max(1);
     let branches = method.branches.min(at_once);
     // Each branch has its own part of the batch and of scratch, which its pieces use in turn.
@@ -51,6 +50,7 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
             let mut schedule = Schedule {
                 planner,
                 method,
+                clusters: &clusters,
                 matrices,
                 scratch,
                 scratch_each,
@@ -59,20 +59,30 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
                 visits,
                 earlier,
             };
-            schedule.factor()?;
+            schedule.factor();
             earlier = schedule.earlier;
         }
     }
     Ok(())
 }
 
-/// The cluster for the rows from block `first` down.
-fn cluster(method: Strips, planner: &Planner<'_>, block: Block, first: usize) -> Result<Cluster> {
-    let (rows, caps) = (planner.problem.shape.rows, planner.caps);
-    let held = rows.saturating_sub(first * WIDTH).max(method.fewest_rows(rows));
-    block.cluster(held, method.shrink(), caps).ok_or_else(|| {
-        Error::Unsupported(format!("{} cannot hold a strip of {rows} rows", caps.identity.name))
-    })
+/// Those that hold the rows from some block down.
+struct Clusters {
+    factor: Cluster,
+    update: Cluster,
+}
+
+impl Clusters {
+    fn new(method: Strips, planner: &Planner<'_>, first_block: usize) -> Result<Self> {
+        let (rows, caps) = (planner.problem.shape.rows, planner.caps);
+        let held = rows.saturating_sub(first_block * WIDTH).max(method.fewest_rows(rows));
+        let cluster = |block: Block| {
+            block.cluster(held, method.shrink(), caps).ok_or_else(|| {
+                Error::Unsupported(format!("{} cannot hold a strip of {rows} rows", caps.identity.name))
+            })
+        };
+        Ok(Self { factor: cluster(method.factor)?, update: cluster(method.update)? })
+    }
 }
 
 /// The size of a matrix's exponents and flags. It mirrors kernels-cuda/src/qr/factoring.cuh.
@@ -114,6 +124,8 @@ struct Work {
 struct Schedule<'p, 'a> {
     planner: &'p mut Planner<'a>,
     method: Strips,
+    /// For each block that a visit may start at.
+    clusters: &'p [Clusters],
     matrices: Range<usize>,
     scratch: Option<Region>,
     scratch_each: usize,
@@ -139,7 +151,7 @@ impl Schedule<'_, '_> {
         if self.mail.is_some() { lead.min(MOST_LEAD) } else { lead }
     }
 
-    fn factor(&mut self) -> Result<()> {
+    fn factor(&mut self) {
         let (strips, blocks) = self.counts();
         if let Some(mail) = self.mail {
             let index = self.planner.plan.launches.len();
@@ -148,27 +160,25 @@ impl Schedule<'_, '_> {
         }
         for strip in 0..blocks {
             // Both follow the last strip's launch. This one comes first, since the next step waits for it.
-            self.visit(strip..strip + 1, 1, strip, true)?;
+            self.visit(strip..strip + 1, 1, strip, true);
             if let Some(depth) = self.method.depth.filter(|_| strip > 0) {
-                self.visit(strip + self.lead()..strips, depth, strip, false)?;
+                self.visit(strip + self.lead()..strips, depth, strip, false);
             }
         }
         // The strips of a wide matrix that lie past its last reflector catch up.
         let step = self.method.depth.unwrap_or(1);
-        (blocks..blocks + step).try_for_each(|first| self.visit(first..strips, step, blocks, false))?;
+        (blocks..blocks + step).for_each(|first| self.visit(first..strips, step, blocks, false));
         self.earlier = self.last_launches(0..strips);
-        Ok(())
     }
 
     /// Brings every `step`-th strip of `range`, all equally far behind, up to block `end`.
-    fn visit(&mut self, range: Range<usize>, step: usize, end: usize, factor: bool) -> Result<()> {
+    fn visit(&mut self, range: Range<usize>, step: usize, end: usize, factor: bool) {
         if range.is_empty() {
-            return Ok(());
+            return;
         }
         let (strips, first) = (range.clone().step_by(step), self.visits[range.start].applied);
         debug_assert!(strips.clone().all(|strip| self.visits[strip].applied == first));
-        let block = if factor { self.method.factor } else { self.method.update };
-        let cluster = cluster(self.method, self.planner, block, first)?;
+        let cluster = if factor { self.clusters[first].factor } else { self.clusters[first].update };
         // The launch that made the last of the blocks follows those that made the others.
         let index = self.planner.plan.launches.len();
         let after = match end.checked_sub(1) {
@@ -205,7 +215,6 @@ impl Schedule<'_, '_> {
         for strip in strips {
             self.visits[strip] = Visit { applied: end, launch: Some(plan.launches.len() - 1) };
         }
-        Ok(())
     }
 
     fn is_unaligned(&self) -> bool {

@@ -1,7 +1,7 @@
 //! The B200's kernel for the launches that only update. It mirrors kernels-cuda/src/qr/update_tcgen05.cu.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{Capabilities, Launch, MatrixUnit, Plan};
+use gpu_core::{Capabilities, MatrixUnit, Plan};
 
 use super::cluster::TILE_BYTES;
 use super::kernels::{StripArguments, Tcgen05Kernel};
@@ -33,12 +33,7 @@ pub(super) fn fits(shape: Shape, caps: &Capabilities) -> bool {
 }
 
 /// Launches it on matrices of this `shape`.
-pub(super) fn launch<'a>(
-    plan: &'a mut Plan,
-    caps: &Capabilities,
-    shape: Shape,
-    arguments: StripArguments,
-) -> &'a mut Launch {
+pub(super) fn launch(plan: &mut Plan, caps: &Capabilities, shape: Shape, arguments: StripArguments) {
     let (cluster, groups) = (cluster(shape), arguments.strips.div_ceil(STRIPS));
     let kernel = Tcgen05Kernel {
         cluster,
@@ -47,6 +42,5 @@ pub(super) fn launch<'a>(
         shared_bytes: shared_bytes(cluster),
     };
     let launch = plan.call(kernel.on(caps), arguments, [shape.batch * groups * cluster, 1, 1], THREADS);
-    launch.cluster = cluster as u32;
-    launch.shared(kernel.shared_bytes)
+    launch.shared(kernel.shared_bytes).cluster = cluster as u32;
 }
