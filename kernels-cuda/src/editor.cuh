@@ -28,7 +28,7 @@ uint4 make_uint4(unsigned, unsigned, unsigned, unsigned);
 
 template <typename T> T min(T, T);
 template <typename T> T max(T, T);
-float fabsf(float), sqrtf(float), exp2f(float), fminf(float, float), fmaxf(float, float), copysignf(float, float);
+float fabsf(float), sqrtf(float), rsqrtf(float), exp2f(float), fminf(float, float), fmaxf(float, float), copysignf(float, float);
 float fmaf(float, float, float);
 double fabs(double), sqrt(double), rsqrt(double), copysign(double, double), fma(double, double, double);
 double fmax(double, double);

@@ -98,9 +98,11 @@ SHIM float fminf(float a, float b) { return __builtin_fminf(a, b); }
 SHIM float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
 SHIM float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 SHIM float sqrtf(float x) { return __builtin_sqrtf(x); }
+SHIM float rsqrtf(float x) { return 1 / __builtin_sqrtf(x); }
 SHIM float copysignf(float x, float sign) { return __builtin_copysignf(x, sign); }
 SHIM float exp2f(float x) { return __builtin_exp2f(x); }
 SHIM double fabs(double x) { return __builtin_fabs(x); }
 SHIM double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 SHIM double sqrt(double x) { return __builtin_sqrt(x); }
+SHIM double rsqrt(double x) { return 1 / __builtin_sqrt(x); }
 SHIM double copysign(double x, double sign) { return __builtin_copysign(x, sign); }

@@ -23,6 +23,7 @@ DEVICE real scale_by(real x, int exponent) {
 DEVICE real fused(real a, real b, real c) { return fma(a, b, c); }
 DEVICE real absolute(real x) { return fabs(x); }
 DEVICE real root(real x) { return sqrt(x); }
+DEVICE real over_root(real x) { return rsqrt(x); }
 DEVICE real with_sign(real x, real sign) { return copysign(x, sign); }
 #else
 using real = float;
@@ -35,6 +36,7 @@ DEVICE u32 top_word(real x) { return __float_as_uint(x); }
 DEVICE real fused(real a, real b, real c) { return fmaf(a, b, c); }
 DEVICE real absolute(real x) { return fabsf(x); }
 DEVICE real root(real x) { return sqrtf(x); }
+DEVICE real over_root(real x) { return rsqrtf(x); }  // to two units in the last place
 DEVICE real with_sign(real x, real sign) { return copysignf(x, sign); }
 #endif
 

@@ -21,13 +21,15 @@ struct Extension {
 DEVICE Extension extend(real sigma, real alpha, real gamma, bool largest) {
     const int exponent = unit_exponent(max(magnitude_bits(sigma), max(magnitude_bits(alpha), magnitude_bits(gamma))));
     const real s = scale_by(sigma, exponent), a = scale_by(alpha, exponent), g = scale_by(gamma, exponent);
-    const real half_gap = (s * s + a * a - g * g) / 2, radius = root(half_gap * half_gap + a * g * a * g);
-    const real most = root(g * g + half_gap + radius);
+    const real half_gap = (s * s + a * a - g * g) / 2, radius_squared = half_gap * half_gap + a * g * a * g;
+    // Every column waits for these roots, and a reciprocal root is several times as quick as a root or a quotient.
+    const real radius = radius_squared == 0 ? 0 : radius_squared * over_root(radius_squared);
+    const real most_squared = g * g + half_gap + radius, over_most = over_root(most_squared);
     const real first = radius == 0 ? 1 : half_gap >= 0 ? half_gap + radius : a * g;
     const real second = half_gap >= 0 ? a * g : radius - half_gap;
-    const real over_length = 1 / root(first * first + second * second);
-    return largest ? Extension{scale_by(most, -exponent), first * over_length, second * over_length}
-                   : Extension{sigma * absolute(g) / most, -second * over_length, first * over_length};
+    const real over_length = over_root(first * first + second * second);
+    return largest ? Extension{scale_by(most_squared * over_most, -exponent), first * over_length, second * over_length}
+                   : Extension{sigma * absolute(g) * over_most, -second * over_length, first * over_length};
 }
 
 struct RankShared {

@@ -104,6 +104,7 @@ inline unsigned atomicAdd(unsigned* to, unsigned more) { return __atomic_fetch_a
 inline unsigned atomicCAS(unsigned* at, unsigned expected, unsigned value) { return __sync_val_compare_and_swap(at, expected, value); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_ACQ_REL); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline void __trap() { abort(); }
 inline void __syncthreads() { model::pass(model::self->block->barrier); }
 inline bool __syncthreads_or(bool holds) {
