@@ -1,5 +1,5 @@
 // The products of cholesky.cuh's search, on the f64 tensor cores. If it STARTS, G = A^T A, and the rest of the state is
-// set up. Otherwise G -= L L^T, for the columns that were live before the panel.
+// set up. Otherwise the next panel's G is the last one's less L L^T.
 //
 // A block has 64 x 64 places, and each of its warps a quarter. With g = lane / 4 and t = lane % 4, a thread loads
 // entries 4t to 4t + 3 of each 16 of K, for the places g + 8i. The order within K is free, so nothing changes hands.
@@ -10,11 +10,12 @@
 
 constexpr int TILE = 64, QUARTER = TILE / 2, DEPTH = 16;
 
-// This thread's part of an operand, for the places from `first` on.
-DEVICE void load(double (&x)[4][4], const Arguments& args, const Cholesky& c, i64 matrix, int first, int k) {
+// This thread's part of an operand, for columns that had these places.
+DEVICE void load(double (&x)[4][4], const Arguments& args, const Cholesky& c, i64 matrix, const int (&origins)[4],
+                 int k) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-        const int place = min(i64(first + 8 * i), c.n - args.taken - 1);
+        const int place = origins[i];
         if (STARTS) {
             const float* const at =
                 args.work.get() + matrix * args.work_strides.matrix + place * args.work_strides.column + k;
@@ -42,32 +43,25 @@ extern "C" __global__ void __launch_bounds__(128, 3) qr_cholesky_gram(const Argu
     const Cholesky c(args, matrix);
 
     // A place beyond the last stands for the last, so that loads need no branch and are all in flight at once.
-    int* const live = c.live(args.taken);
-    auto column_at = [&](int place) { return STARTS ? min(place, places - 1) : live[min(place, places - 1)]; };
-    int rows[4], columns[8];
+    auto origin = [&](int place) { return STARTS ? min(place, places - 1) : c.origins[min(place, places - 1)]; };
+    int rows[4], loaded_columns[4];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-        if (i < 4) rows[i] = column_at(top + g + 8 * i);
-        columns[i] = column_at(side + 2 * t + i / 2 * 8 + i % 2);
+    for (int i = 0; i < 4; ++i) {
+        rows[i] = origin(top + g + 8 * i);
+        loaded_columns[i] = origin(side + g + 8 * i);
     }
     double sums[2][4][4] = {};  // [16 places down][8 across]
-    // Calls visit(sum, stored, is_wanted, diagonal), where `diagonal` is the entry's column if it is on that, or -1.
-    auto each_entry = [&](auto visit) {
 #pragma unroll
-        for (int at = 0; at < 32; ++at) {
-            const int i = at / 16, j = at / 4 % 4, e = at % 4;
-            const int row = rows[2 * i + e / 2], column = columns[2 * j + e % 2];
-            const int down = top + 16 * i + g + e / 2 * 8, across = side + 8 * j + 2 * t + e % 2;
-            visit(sums[i][j][e], c.gram[row + column * c.n], across <= down && down < places, row == column ? row : -1);
-        }
-    };
-    if (!STARTS) each_entry([](double& sum, double stored, bool, int) { sum = -stored; });
+    for (int at = 0; at < 32 && !STARTS; ++at) {
+        const int i = at / 16, j = at / 4 % 4, e = at % 4;
+        sums[i][j][e] = -c.entry(args.taken - PANEL, rows[2 * i + e / 2], origin(side + 8 * j + 2 * t + e % 2));
+    }
 
 #pragma unroll 1
     for (int k = 4 * t; k - 4 * t < (STARTS ? args.rows : PANEL); k += DEPTH) {
         double down[4][4], across[4][4];
-        load(down, args, c, matrix, top + g, k);
-        load(across, args, c, matrix, side + g, k);
+        load(down, args, c, matrix, rows, k);
+        load(across, args, c, matrix, loaded_columns, k);
 #pragma unroll
         for (int at = 0; at < 16; ++at) {
             const int e = at / 8 * 2, i = at / 4 % 2 * 2, j = at % 4;
@@ -76,17 +70,17 @@ extern "C" __global__ void __launch_bounds__(128, 3) qr_cholesky_gram(const Argu
         }
     }
 
-    // Or the compiler would keep every entry's address through the loop.
 #pragma unroll
-    for (int& row : rows)
-        row = opaque(row);
-    each_entry([&](double sum, double& stored, bool is_wanted, int diagonal) {
-        if (!is_wanted) return;
-        stored = STARTS ? sum : -sum;
-        if (!STARTS || diagonal < 0) return;
+    for (int at = 0; at < 32; ++at) {
+        const int i = at / 16, j = at / 4 % 4, e = at % 4;
+        const int down = top + 16 * i + g + e / 2 * 8, across = side + 8 * j + 2 * t + e % 2;
+        const double sum = sums[i][j][e];
+        if (down >= places) continue;
+        if (across < down) c.entry(args.taken, down, across) = STARTS ? sum : -sum;
+        if (!STARTS || across != down) continue;
         const double squares = isfinite(sum) ? sum : 0;
-        c.left[diagonal] = squares;
-        c.floors[diagonal] = squares * NOISE;
-        live[diagonal] = diagonal;
-    });
+        c.left[down] = squares;
+        c.floors[down] = squares * NOISE;
+        c.live(0)[down] = down;
+    }
 }

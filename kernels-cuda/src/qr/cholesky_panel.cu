@@ -64,7 +64,7 @@ extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS) qr_cholesky_panel(
         own = {};
         for (int place = threadIdx.x; place < places; place += blockDim.x) {
             const int column = live[place];
-            const double stored = c.gram[max(column, pivot_column) + min(column, pivot_column) * c.n];
+            const double stored = place == pivot.place ? 0 : c.entry(taken, place, pivot.place);
             const double before = c.left[column], floor = c.floors[column];
             double known = 0;
 #pragma unroll 8
@@ -89,6 +89,7 @@ extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS) qr_cholesky_panel(
         for (int step = 0; step < steps; ++step)
             next -= shared.pivots[step] < place;
         c.live(taken + PANEL)[next] = column;
+        c.origins[next] = place;
         if (is_last && !(next & paired)) permutation[(taken + steps + next) >> paired] = column >> paired;
     }
 }

@@ -85,7 +85,7 @@ impl CholeskyPivots {
         serves.then(|| Self {
             work,
             values: recipe.temporary_of(ElementType::F64, 1, n * (n + PANEL + 2)),
-            lists: recipe.temporary_of(ElementType::I32, 1, 2 * n),
+            lists: recipe.temporary_of(ElementType::I32, 1, 3 * n),
             permutation,
             paired,
         })
@@ -120,10 +120,9 @@ impl Step for CholeskyPivots {
         };
         let may_overlap = caps.features.dependent_launch;
         for taken in (0..rows).step_by(PANEL) {
-            let before = taken.saturating_sub(PANEL);
-            let tiles = caps.folded_grid(batch * (n - before).div_ceil(TILE).pow(2));
+            let tiles = caps.folded_grid(batch * (n - taken).div_ceil(TILE).pow(2));
             let product = CholeskyGramKernel { starts: taken == 0 }.on(caps);
-            wave.plan.call(product, after(before), tiles, TILE_THREADS).dependent = may_overlap && taken > 0;
+            wave.plan.call(product, after(taken), tiles, TILE_THREADS).dependent = may_overlap && taken > 0;
             let threads = (n - taken).next_multiple_of(32).min(MOST_PANEL_THREADS);
             (wave.plan.call(
                 CholeskyPanelKernel {}.on(caps),
