@@ -44,12 +44,17 @@ DEVICE real with_sign(real x, real sign) { return copysignf(x, sign); }
 DEVICE int unit_exponent(u32 bits) { return EXPONENT_BIAS - max(int(bits >> FRACTION_BITS), 1); }
 DEVICE bool is_finite(u32 bits) { return bits >> FRACTION_BITS <= 2 * EXPONENT_BIAS; }
 
-// The exponent that brings a column with this peak within the range where nothing made of it over- or underflows. It is
-// 0 for all but extreme data.
+// If a column's peak has an exponent in this range, nothing made of it over- or underflows.
+constexpr int HIGHEST_SAFE = DOUBLE ? 256 : 64, LOWEST_SAFE = DOUBLE ? -256 : -32;
+
+DEVICE bool needs_no_guard(u32 bits) {
+    return (bits >> FRACTION_BITS) - (EXPONENT_BIAS + LOWEST_SAFE) <= u32(HIGHEST_SAFE - LOWEST_SAFE);
+}
+
+// The exponent that brings a column with this peak within that range.
 DEVICE int guard_exponent(u32 bits) {
-    constexpr int HIGHEST = sizeof(real) == 8 ? 256 : 64, LOWEST = sizeof(real) == 8 ? -256 : -32;
     const int own = -unit_exponent(bits);
-    return bits == 0 ? 0 : max(min(own, HIGHEST), LOWEST) - own;
+    return bits == 0 ? 0 : max(min(own, HIGHEST_SAFE), LOWEST_SAFE) - own;
 }
 
 // Fixed values in no pattern that data is likely to have, with magnitudes from 1 to 2.
