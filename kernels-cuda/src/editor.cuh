@@ -51,7 +51,7 @@ void __syncwarp(), __threadfence(), __trap();
 template <typename T> T atomicAdd(T*, __typeof__(T{}));
 template <typename T> T atomicMax(T*, __typeof__(T{}));
 template <typename T> T atomicCAS(T*, __typeof__(T{}), __typeof__(T{}));
-unsigned long long __cvta_generic_to_shared(const void*);
+unsigned long long __cvta_generic_to_shared(const void*), __cvta_generic_to_global(const void*);
 void* __cvta_global_to_generic(unsigned long long);
 // clang-format on
 #endif

@@ -13,6 +13,38 @@ DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_sh
 DEVICE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
 DEVICE void pin(int& x) { asm volatile("" : "+r"(x)::"memory"); }
 
+// The same for an address in global memory, which the compiler would otherwise work out anew in each turn of a loop.
+template <typename T>
+DEVICE const T* pinned(const T* global) {
+    u64 address = __cvta_generic_to_global(global);
+    asm volatile("" : "+l"(address));
+    return static_cast<const T*>(__cvta_global_to_generic(address));
+}
+
+// ---- Bits. Written in C++, each of these would be compiled to more work for the integer pipe, which bounds widening.
+
+// The bits of `ones` where MASK has ones, and elsewhere those of `zeros`.
+template <u32 MASK>
+DEVICE u32 select_bits(u32 ones, u32 zeros) {
+    u32 d;
+    asm("lop3.b32 %0, %1, %2, %3, 0xe2;" : "=r"(d) : "r"(ones), "n"(MASK), "r"(zeros));
+    return d;
+}
+
+// `__byte_perm`, for selectors that are all below 8.
+DEVICE u32 look_up_bytes(u32 low, u32 high, u32 selectors) {
+    u32 d;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d) : "r"(low), "r"(high), "r"(selectors));
+    return d;
+}
+
+// x >> 16.
+DEVICE u32 high_half(u32 x) {
+    u32 d;
+    asm("dp2a.lo.u32.u32 %0, %1, 0x100, 0;" : "=r"(d) : "r"(x));
+    return d;
+}
+
 // ---- Pairs of 16-bit floats. The first value is the low half.
 
 DEVICE u32 pack_f16(float first, float second) {

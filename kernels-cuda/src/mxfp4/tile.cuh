@@ -30,9 +30,9 @@ struct Tile : Sums {
                                 ? min(first_n + 16 * N_TILES * n_warp, (size.n - 1) & -16 * N_TILES) + lane / 4 * 2
                                 : min(weight_row(i) + second, size.n - 1);
             const int g = LAYOUT == PREPACKED ? first_block : 0;
-            codes[i][second] = all_codes + codes_index(LAYOUT, row, g, k_blocks);
+            codes[i][second] = pinned(all_codes + codes_index(LAYOUT, row, g, k_blocks));
             scales[i][second] =
-                reinterpret_cast<const BlockScales*>(all_scales) + scale_index(LAYOUT, row, g, k_blocks);
+                pinned(reinterpret_cast<const BlockScales*>(all_scales) + scale_index(LAYOUT, row, g, k_blocks));
         }
     }
 
@@ -42,7 +42,7 @@ struct Tile : Sums {
     DEVICE void each_block(int round, Visit visit) const {
         const int g = first_block + round * K_WARPS * STEP_BLOCKS;
         if (round >= rounds || (LAYOUT != PREPACKED && g >= k_blocks)) return;
-        const i64 packed = i64(round) * (K_WARPS * 256);
+        const i64 packed = u64(u32(round)) * (K_WARPS * 256);
         const i64 to_codes = LAYOUT == PREPACKED ? packed : codes_index(LAYOUT, 0, g, k_blocks);
         const i64 to_scale = LAYOUT == PREPACKED ? packed : scale_index(LAYOUT, 0, g, k_blocks);
 #pragma unroll

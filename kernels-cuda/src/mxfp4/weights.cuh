@@ -56,10 +56,11 @@ struct Weights {
     }
 };
 
-// Pair p of a word. The product lays two copies of each code side by side: one gives the sign, one the magnitude.
+// Pair p of a word. Taking the signs and the magnitudes from different shifts of it places two pairs, four bits apart.
 DEVICE u32 widen_to_bf16(u32 word, int p, u32 factor) {
-    const u32 codes = word >> p / 2 * 8 & 0x000f000fu << p % 2 * 4;
-    return mul_bf16(codes * (0x1040u >> p % 2 * 4) & 0x81c081c0u, factor);
+    const u32 signs = p / 2 ? word : word << 8, magnitudes = p / 2 ? word >> 6 : word << 2;
+    const u32 two_pairs = select_bits<0x88008800u>(signs, magnitudes);
+    return mul_bf16((p % 2 ? two_pairs : two_pairs << 4) & 0x81c081c0u, factor);
 }
 
 // The same in f16, where a code lies within the top byte, so that four are placed at a time.

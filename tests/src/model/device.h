@@ -141,6 +141,16 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     return result;
 }
 
+template <typename T>
+const T* pinned(const T* global) { return global; }
+template <unsigned MASK>
+unsigned select_bits(unsigned ones, unsigned zeros) { return (ones & MASK) | (zeros & ~MASK); }
+inline unsigned look_up_bytes(unsigned low, unsigned high, unsigned selectors) {
+    if (selectors & 0x8888) abort();
+    return __byte_perm(low, high, selectors);
+}
+inline unsigned high_half(unsigned x) { return x >> 16; }
+
 inline unsigned pack_f16(float first, float second) {
     return model::bit_cast<uint16_t>(_Float16(first)) | unsigned(model::bit_cast<uint16_t>(_Float16(second))) << 16;
 }
