@@ -14,9 +14,7 @@ use kernwright_tuning::Family;
 use super::nvfp4_staging::{self, StageNvfp4, Staged};
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
-use super::tiling::{
-    BASE_REGISTERS, Counts, Load, TILE_M, Tiling, WARP, tile_step_bytes,
-};
+use super::tiling::{BASE_REGISTERS, Counts, Load, TILE_M, Tiling, WARP, tile_step_bytes};
 use crate::Format;
 use crate::format::STEP_BLOCKS;
 use crate::kernels::{KernelEncoding, KernelLayout, Type, multiprocessors};
@@ -32,7 +30,7 @@ const STAGING_WARPS: usize = 4;
 /// The rounds of staged A that the streamed kernel has in shared memory.
 const STAGES: usize = 3;
 /// More loads of A in flight would not fit the fused kernel's registers.
-const MOST_LOADS: usize = 4;
+const MOST_LOADS: usize = 8;
 
 gpu_core::arguments! {
     struct MultiplyArguments {
@@ -288,8 +286,7 @@ impl Family<Product> for MmaSync {
         let Product { m, weights, activations, ref rates, .. } = *product;
 
         let by_registers = REGISTERS / (BASE_REGISTERS + n_tiles * (4 * m_tiles + 16)) / tiling.warps();
-        let by_shared =
-            caps.blocks_in_shared(self.shared_bytes(weights));
+        let by_shared = caps.blocks_in_shared(self.shared_bytes(weights));
         let Load { waves, blocks, has_spare_room } =
             tiling.load(weights, m, by_shared.min(by_registers).max(1), caps);
 
