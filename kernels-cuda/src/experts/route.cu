@@ -11,6 +11,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const Argume
     u32* const first_row = reinterpret_cast<u32*>(shared_memory());
     u32* const first_group = first_row + experts + 1;
     u32* const earlier = first_group + experts + 1;  // each one's rows before this block's
+    u32* const counts = earlier + experts + 1;       // what is about to be summed
     const u32* routing = args.routing.get();
     Group* groups = args.groups.get();
     u32* order = reinterpret_cast<u32*>(groups + args.group_count);
@@ -44,14 +45,22 @@ extern "C" __global__ void __launch_bounds__(1024, 1) experts_route(const Argume
     if (args.kind == IDS)
         each_id(0, rows, [&](u32 row, u32 e) { atomicAdd(row < own_start ? &earlier[e] : &first_row[e], 1u); });
     __syncthreads();
-    for (u32 e = 0, row = 0, group = 0; threadIdx.x == 0 && e <= experts; ++e) {
-        const u32 count = e < experts ? min(earlier[e] + first_row[e], rows - row) : 0;
-        first_row[e] = row;
-        first_group[e] = group;
-        row += count;
-        group += (count + group_rows - 1) / group_rows;
-    }
-    __syncthreads();
+    // Sets `sums` to the running total of each expert's count(e). Counts that run over are cut off at the rows.
+    auto add_up = [&](u32* sums, auto count) {
+        for (u32 e = threadIdx.x; e < experts; e += blockDim.x)
+            counts[e] = count(e);
+        __syncthreads();
+        for (u32 e = threadIdx.x; e <= experts; e += blockDim.x) {
+            u64 sum = 0;
+#pragma unroll 8
+            for (u32 other = 0; other < e; ++other)
+                sum += counts[other];
+            sums[e] = min(sum, u64(rows));
+        }
+        __syncthreads();
+    };
+    add_up(first_row, [&](u32 e) { return earlier[e] + first_row[e]; });
+    add_up(first_group, [&](u32 e) { return (first_row[e + 1] - first_row[e] + group_rows - 1) / group_rows; });
     for (u32 e = threadIdx.x; blockIdx.x == 0 && e < experts; e += blockDim.x) {
         // An expert's groups are about equal, in whole tiles of 16.
         for (u32 row = first_row[e], left = first_group[e + 1] - first_group[e]; left > 0; --left) {

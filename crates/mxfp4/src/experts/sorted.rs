@@ -88,7 +88,7 @@ gpu_core::arguments! {
     pub(super) struct GroupedArguments {
         /// Its rows, or their K-slices for TMA. It and the weights are absent if K is 0.
         a: Option<Region> as { cuda: "const char" },
-        /// Where `a` has the codes of plain MXFP4, their scales.
+        /// Where `a` has the codes of plain MXFP4, or of E4M3 for TMA, their scales.
         a_scales: Option<Region> as { cuda: "const char" },
         codes: Option<Region> as { cuda: "const char" },
         scales: Option<Region> as { cuda: "const char" },
@@ -331,8 +331,8 @@ impl Routing {
     fn launch<M: Multiplier>(self, multiplier: &M, planner: &mut Planner<'_>) -> Result<Groups> {
         /// In CUDA, many rows go to up to so many blocks of so many threads.
         const LARGE_GRID: (usize, usize) = (32, 1024);
-        /// Each expert's first row, first group, and rows in earlier blocks.
-        const EXPERT_BYTES: usize = 3 * size_of::<u32>();
+        /// Each expert's first row, first group, rows in earlier blocks, and count.
+        const EXPERT_BYTES: usize = 4 * size_of::<u32>();
         let Self { kind, indices, index_words, rows, earlier_rows, experts, c } = self;
         let (caps, c_halves) = (planner.caps, c.map_or(0, |c| c.bytes as usize / 2 / rows));
         caps.expect_short_loops(rows * routing_iterations(c_halves) / THREADS, MOST_ITERATIONS)?;
