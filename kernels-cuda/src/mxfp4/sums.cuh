@@ -41,7 +41,7 @@ DEVICE Columns columns_of(const DenseArguments& args) {
 }
 
 struct Sums {
-    u16* const c;
+    u16* c;
     const Extents size;
     const int lane = threadIdx.x % 32;
     // The shuffle tells the compiler that a whole warp takes each branch on this.
@@ -117,23 +117,21 @@ struct Sums {
 
     DEVICE bool pairs_are_aligned() const { return (u64(c) / 2 | size.n) % 2 == 0; }
 
-    // Stores a finished MMA tile: weight tile `n_tile` of this block, by its tile `m_tile` of A. If
-    // it is INSIDE, it lies whole in C and its pairs are aligned.
+    // Stores a finished MMA tile: weight tile `n_tile` of this block, by its tile `m_tile` of A. If it is INSIDE, all
+    // its columns lie in C and its pairs are aligned.
     template <bool INSIDE>
     DEVICE void store(int n_tile, int m_tile, float4 sum) const {
         const i64 n = first_n + 16 * n_tile + lane / 4 * 2, m = first_m + lane % 4 * 2;
+        const int rows = min(size.m - m, i64(8 * M_TILES));
         u16* first = c + m * size.n + n;
 #pragma unroll
         for (int e = 0; e < 2; ++e) {
-            if (!INSIDE && (m + 8 * m_tile + e >= size.m || n >= size.n)) continue;
             const u32 pair = e == 0 ? pack<A_TYPE>(sum.x, sum.z) : pack<A_TYPE>(sum.y, sum.w);
             u16* to = first + (8 * m_tile + e) * size.n;
-            if (INSIDE || pairs_are_aligned()) {
-                *reinterpret_cast<u32*>(to) = pair;
-            } else {
-                to[0] = pair;
-                if (n + 1 < size.n) to[1] = pair >> 16;
-            }
+            const bool has_row = 8 * m_tile + e < rows, as_pair = INSIDE || pairs_are_aligned();
+            if (has_row && as_pair && (INSIDE || n < size.n)) *reinterpret_cast<u32*>(to) = pair;
+            if (has_row && !as_pair && n < size.n) to[0] = pair;
+            if (has_row && !as_pair && n + 1 < size.n) to[1] = pair >> 16;
         }
     }
 
@@ -178,8 +176,7 @@ struct Sums {
     DEVICE void reduce_and_store() {
         constexpr int splits = K_WARPS * CLUSTER, tiles = N_WARPS * N_TILES * M_TILES;
         if constexpr (splits == 1) {
-            if (first_n + 16 * N_TILES * (n_warp + 1) <= size.n && first_m + 8 * M_TILES <= size.m &&
-                pairs_are_aligned())
+            if (first_n + 16 * N_TILES * (n_warp + 1) <= size.n && pairs_are_aligned())
                 each_tile([&](int n_tile, int m_tile, float4 sum) { store<true>(n_tile, m_tile, sum); });
             else
                 each_tile([&](int n_tile, int m_tile, float4 sum) { store<false>(n_tile, m_tile, sum); });

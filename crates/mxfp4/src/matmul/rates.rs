@@ -70,8 +70,6 @@ rates! {
     wgmma_store,
     /// The wait for them.
     wgmma_store_latency,
-    /// What checking each of them adds, in a last tile that is not full. Split-K always checks.
-    wgmma_ragged_store,
     /// Partial sums through shared memory.
     wgmma_reduction_bytes_per_us,
     /// The share by which rounds are slower when all multiprocessors are at work, since they share L2 and the card's power.
