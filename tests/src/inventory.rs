@@ -138,7 +138,7 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
             mxfp4::experts::Layer::prepare_with(&device, layer, &options)?;
         }
     }
-    if caps.has(MatrixUnit::ScaledMfmaFp8) {
+    if caps.has(MatrixUnit::ScaledMfmaFp8) || caps.has(MatrixUnit::Wgmma) {
         let tuner = Tuner::new(Mode::Off, None).with_trust(Trust::Only(MatrixUnit::ScaledMfmaFp8));
         layer.activations = Activations::Fp8;
         mxfp4::experts::Layer::prepare_with(&device, layer, &mxfp4::Options::default().with_tuner(tuner))?;

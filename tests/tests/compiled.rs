@@ -107,7 +107,7 @@ fn sm_90a() {
     compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
     compiled.expect(&["qr_packed", "DOUBLE=1"], &["sqrt.rn.f64"]);
     compiled.expect(&["mxfp4_pipelined"], &["wgmma.mma_async", "cp.async.bulk"]);
-    for entry in ["mxfp4_direct", "mxfp4_fp8", "experts_pipelined"] {
+    for entry in ["mxfp4_direct", "mxfp4_fp8", "experts_pipelined", "experts_fp8"] {
         compiled.expect(&[entry], &["wgmma.mma_async", "cp.async.bulk", "elect.sync"]);
     }
     compiled.expect(&["dense_product(", "DOUBLE=0"], &["mma.sync.aligned.m16n8k8.row.col.f32.tf32"]);

@@ -14,7 +14,7 @@ fn the_persistent_kernels_on_the_software_model() {
     let mut caps = profiles::h100();
     caps.multiprocessors = 4;
     let Some(model) = present(ROW, Model::new(caps)) else { return };
-    for kernel in ["/direct-", "/directstreamk-", "/fp8-", "/fp8streamk-"] {
+    for kernel in ["/direct-", "/directstreamk-", "/wgmma-", "/wgmmastreamk-", "/fp8-", "/fp8streamk-"] {
         let report = run(&model, &Selection::new(Grade::Quick, kernel), &mut print_outcome);
         conclude(&format!("{ROW} {kernel}"), &report);
         assert!(report.passed >= 10, "{report}");

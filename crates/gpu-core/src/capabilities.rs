@@ -62,7 +62,8 @@ impl Capabilities {
 
     /// The reverse: the most shared memory that each of so many `blocks` may have.
     pub fn shared_bytes_each(&self, blocks: usize) -> usize {
-        ((self.limits.shared_bytes as usize + RESERVED_SHARED_BYTES) / blocks).saturating_sub(RESERVED_SHARED_BYTES)
+        ((self.limits.shared_bytes as usize + RESERVED_SHARED_BYTES) / blocks)
+            .saturating_sub(RESERVED_SHARED_BYTES)
     }
 
     /// How many clusters of `size` blocks run at once, where a multiprocessor has room for
@@ -445,7 +446,10 @@ mod tests {
     fn each_block_loses_a_kibibyte_of_a_multiprocessors_shared_memory() {
         let h100 = profiles::h100();
         assert_eq!([1, 2, 3].map(|blocks| h100.shared_bytes_each(blocks) >> 10), [227, 113, 75]);
-        assert_eq!([113 << 10, (113 << 10) + 1, 228 << 10].map(|bytes| h100.blocks_in_shared(bytes)), [2, 1, 0]);
+        assert_eq!(
+            [113 << 10, (113 << 10) + 1, 228 << 10].map(|bytes| h100.blocks_in_shared(bytes)),
+            [2, 1, 0]
+        );
     }
 
     #[test]

@@ -1,10 +1,8 @@
-// The grouped multiplication on wgmma, from staged A. The blocks are persistent: each takes the next tile when it has
-// fetched the last, so that the pipeline fills for one while another is being stored.
+// The grouped multiplication on wgmma in 16 bits, from staged A.
 //
-// A tile is one group by 128 rows of the weights for each warpgroup, and its products are only as wide as the group
-// needs. Lane 4g + t has words 2t and 2t + 1 of each K-slice, for two pairs of rows. If STAGES_C, C is the next
-// product's staged A, of which a warpgroup makes one K-slice, and those pairs are the ones whose outputs lie side by
-// side in it.
+// A tile's products are only as wide as its group needs. Lane 4g + t has words 2t and 2t + 1 of each K-slice, for two
+// pairs of rows. If STAGES_C, C is the next product's staged A, of which a warpgroup makes one K-slice, and those pairs
+// are the ones whose outputs lie side by side in it.
 
 #include "arguments/pipelined.cuh"
 
@@ -13,57 +11,9 @@ constexpr int K_WARPS = 1;
 
 #include "without_options.cuh"
 #include "epilogue.cuh"
-#include "slices.cuh"
-#include "../mxfp4/pipeline.cuh"
+#include "jobs.cuh"
 
 static_assert(GATED || !STAGES_C, "only a layer's first product has a next");
-
-constexpr int TILE_ROWS = 32 * WARPS;
-
-// A tile. After the last comes one whose group is empty.
-struct Job {
-    Group group;
-    u32 across;
-};
-
-// Each job is beside the stage of its first step.
-DEVICE Job* jobs() { return reinterpret_cast<Job*>(shared_memory() + sizeof(Stages)); }
-
-// The producer's work, which one thread does.
-DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
-    Stages& stages = pipeline.stages;
-    Group* groups = args.groups.get();
-    const u32 tiles = (args.n + TILE_ROWS - 1) / TILE_ROWS;
-    const u32 slices = slices_of(args.k_blocks);
-#pragma unroll 1
-    for (u32 index = blockIdx.x;; index = gridDim.x + atomicAdd(&groups[args.earlier_products].tiles_taken, 1u)) {
-        Job job = {{}, index % tiles};
-        if (const Group* from = groups + index / tiles; index / tiles < args.group_count)
-            job.group = {from->expert, from->first, from->count, 0};
-        mbarrier_wait(&stages.empty[pipeline.stage], pipeline.phase ^ 1);  // the first time round, that does not wait
-        jobs()[pipeline.stage] = job;
-        // The empty groups are the last.
-        if (job.group.count == 0) {
-            mbarrier_arrive(&stages.full[pipeline.stage]);
-            mbarrier_arrive(&stages.full[pipeline.stage]);
-            return;
-        }
-        const u32 slice_bytes = 128 * job.group.count;
-        const char* staged = args.a.get() + 16 * slice_start(job.group, 0, slices);
-        WeightFeed weights(pipeline, args.codes.get() + job.group.expert * args.codes_stride,
-                           args.scales.get() + job.group.expert * args.scales_stride, i64(job.across) * TILE_ROWS);
-#pragma unroll 1
-        for (int step = 0; step < pipeline.steps; ++step, pipeline.advance()) {
-            const int stage = pipeline.stage, count = min(2u, slices - 2 * step);
-            mbarrier_wait(&stages.empty[stage], pipeline.phase ^ 1);
-            weights.fetch(stages, stage, 1);
-            mbarrier_expect_bytes(&stages.full[stage], count * slice_bytes);
-#pragma unroll 1
-            for (int slice = 0; slice < count; ++slice, staged += slice_bytes)
-                tma_copy(stages.a[stage] + slice * SLICE_BYTES, staged, slice_bytes, &stages.full[stage]);
-        }
-    }
-}
 
 // In f16 the order of a sum depends on which rows share a warp. So a gated product on its own deals them out as a
 // layer's first one does, and gives the same bits.
@@ -247,38 +197,7 @@ DEVICE void multiply(Pipeline& pipeline, const Arguments& args, const Job& job) 
     store(args, job, sums, pipeline.warp, lane);
 }
 
-DEVICE void consume(Pipeline& pipeline, const Arguments& args) {
-    // This bound is never reached. Without one, ptxas takes the loop for a spin in which lanes may part.
-#pragma unroll 1
-    for (i64 turn = 0; turn <= args.group_count * args.n; ++turn) {
-        mbarrier_wait(&pipeline.stages.full[pipeline.stage], pipeline.phase);
-        const Job job = jobs()[pipeline.stage];
-        if (__any_sync(ALL_LANES, job.group.count == 0)) return;
-        if (WARPS == 4 || __any_sync(ALL_LANES, i64(job.across) * TILE_ROWS + pipeline.warp / 4 * 128 < args.n)) {
-            multiply(pipeline, args, job);
-            continue;
-        }
-        // This warpgroup's rows are beyond the edge.
-#pragma unroll 1
-        for (int step = 0; step < pipeline.steps; ++step) {
-            mbarrier_wait(&pipeline.stages.full[pipeline.stage], pipeline.phase);
-            pipeline.advance();
-            pipeline.release();
-        }
-    }
-}
-
 extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESIDENT_BLOCKS)
     experts_pipelined(const __grid_constant__ Arguments args) {
-    const Extents size = {0, args.n, args.k_blocks, (args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS};
-    Pipeline pipeline(nullptr, size);
-    grid_dependency_wait();
-    launch_dependents();
-    if (pipeline.warp >= WARPS) {
-        if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_decrease<PRODUCER_REGISTERS>();
-        if (pipeline.warp == WARPS && is_elected()) produce(pipeline, args);
-    } else {
-        if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_increase<CONSUMER_REGISTERS>();
-        consume(pipeline, args);
-    }
+    run_jobs(args, [&](Pipeline& pipeline, const Job& job) { multiply(pipeline, args, job); });
 }

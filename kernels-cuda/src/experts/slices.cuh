@@ -1,7 +1,8 @@
 // Staged A: the groups' rows exactly as pipelined.cu and tcgen05.cu want them in shared memory.
 //
-// It is [group][K-slice][row of the group][128 bytes], swizzled as `swizzled_operand` says. A K-slice has two blocks of
-// K, which are eight words of codes. Its 16-byte piece 4h + p holds pair p of words h, 2 + h, 4 + h and 6 + h.
+// fp8_staging.cuh has its form in E4M3. In 16 bits it is [group][K-slice][row of the group][128 bytes], swizzled as
+// `swizzled_operand` says. A K-slice has two blocks of K, which are eight words of codes. Its 16-byte piece 4h + p
+// holds pair p of words h, 2 + h, 4 + h and 6 + h.
 #pragma once
 
 #include "groups.cuh"

@@ -11,8 +11,8 @@
 
 constexpr bool PERSISTENT = K_WARPS * CLUSTER == 1;
 constexpr int TILE_ROWS = 8 * M_TILES, TILE_COLUMNS = 16 * N_TILES * N_WARPS;
-// The steps of its first weights that a block asks L2 for while the last launch is ending.
-constexpr int PREFETCHED_STEPS = 16;
+// The steps of its first weights that a block asks L2 for while the last launch is ending. More would hold up A.
+constexpr int PREFETCHED_STEPS = 4;
 
 // Sets the pipeline's tile and its part of K for a job, and returns whether that has any steps. A persistent block
 // takes every gridDim.x-th job: its whole tiles, and then the two that its share may meet. The later of those goes

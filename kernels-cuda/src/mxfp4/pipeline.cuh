@@ -41,10 +41,17 @@ struct Stages {
 static_assert(sizeof(Stages) == STAGES_BYTES, "the planner's size is out of date");
 
 template <int TILES>
+DEVICE void pin_all(float (&sums)[TILES][4]) {
+#pragma unroll
+    for (int at = 0; at < 4 * TILES; ++at)
+        pin(sums[at / 4][at % 4]);
+}
+
+template <int TILES>
 DEVICE void pin_all(float (&sums)[N_TILES][TILES][4]) {
 #pragma unroll
-    for (int at = 0; at < 4 * N_TILES * TILES; ++at)
-        pin(sums[at / 4 / TILES][at / 4 % TILES][at % 4]);
+    for (int i = 0; i < N_TILES; ++i)
+        pin_all(sums[i]);
 }
 
 // Does the work of a `wgmma` on product k of a K-slice of f16, for weights whose scales are not usual. It is about four
@@ -96,12 +103,18 @@ struct Pipeline : Sums {
 
     DEVICE const char* own_slices() const { return stages.a[stage] + k_warp * STEP_SLICES * SLICE_BYTES; }
 
+    // The same as an operand of `wgmma`.
+    DEVICE u64 own_operand() const {
+        return swizzled_operand(stages.a[0] + k_warp * STEP_SLICES * SLICE_BYTES) +
+               u32(stage * (sizeof(stages.a[0]) / 16));
+    }
+
     // Adds a step, which has four parts of 32 of K. A part is two products for each tile, and operand(i, row, v, part)
     // gives the v-th pair of a lane's weights in it. Batches of parts alternate between two sets of registers.
     template <typename Operand>
     DEVICE void add_step(Operand operand) {
         constexpr int BATCH = N_TILES == 1 ? 2 : 1;
-        const u64 slices = swizzled_operand(own_slices());
+        const u64 slices = own_operand();
 #pragma unroll
         for (int first = 0; first < STEP_BLOCKS; first += BATCH) {
             u32 a[BATCH][2][N_TILES][4];
@@ -156,13 +169,15 @@ struct Pipeline : Sums {
     }
 
     // The 32 blocks of this warp's first row, and then of its second, in tile i of the step in hand.
-    DEVICE const uint4* own_codes(int i) const {
-        return stages.codes[stage][u32(n_warp * N_TILES) / 4][k_warp].tiles[u32(n_warp * N_TILES) % 4 + i][0];
+    DEVICE const uint4* own_codes(int i) const { return own_codes(i, stage); }
+    DEVICE const uint4* own_codes(int i, int in_stage) const {
+        return stages.codes[in_stage][u32(n_warp * N_TILES) / 4][k_warp].tiles[u32(n_warp * N_TILES) % 4 + i][0];
     }
 
     // For each of those places, the scales of both rows.
-    DEVICE const LaneScales* own_scales(int i) const {
-        return stages.scales[stage][u32(n_warp * N_TILES) / 4][k_warp].tiles[u32(n_warp * N_TILES) % 4 + i];
+    DEVICE const LaneScales* own_scales(int i) const { return own_scales(i, stage); }
+    DEVICE const LaneScales* own_scales(int i, int in_stage) const {
+        return stages.scales[in_stage][u32(n_warp * N_TILES) / 4][k_warp].tiles[u32(n_warp * N_TILES) % 4 + i];
     }
 
     // Adds each of this warp's steps, and waits for the sums. A `Reader` is made of the pipeline for each step, and

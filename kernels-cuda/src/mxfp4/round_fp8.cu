@@ -15,8 +15,8 @@ DEVICE u32 rounded(u32 bits, u32 top) {
 }
 
 extern "C" __global__ void __launch_bounds__(256) mxfp4_round_fp8(const Arguments args) {
-    grid_dependency_wait();
     launch_dependents();
+    grid_dependency_wait();
     if (folded_block() >= args.rows) return;
     const i64 vectors = 4 * args.k_blocks;
     const uint4* from = args.a.get() + folded_block() * vectors;

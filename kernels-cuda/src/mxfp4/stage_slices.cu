@@ -7,7 +7,6 @@
 
 #include "arguments/stage_slices.cuh"
 #include "activations.cuh"
-#include "prefetch.cuh"
 
 DEVICE u32 steps_of(const Arguments& args) { return (args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS; }
 
@@ -45,10 +44,10 @@ struct Quarter {
 };
 
 extern "C" __global__ void __launch_bounds__(128) mxfp4_stage_slices(const Arguments args) {
-    prefetch_weights(args);
+    launch_dependents();  // already, so that its blocks start as soon as those of the launch before end
     grid_dependency_wait();
-    // Only now, so that the next launch may read the weights without waiting for this one.
-    launch_dependents();
+    for (int at = threadIdx.x; at < args.flag_count && blockIdx.x == 0; at += blockDim.x)
+        args.flags.get()[at] = 0;
     const u32 steps = steps_of(args);
     const u32 count = args.m * steps;
     for (u32 first = blockIdx.x * (blockDim.x / 4); first < count; first += gridDim.x * (blockDim.x / 4)) {

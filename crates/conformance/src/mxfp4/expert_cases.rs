@@ -6,6 +6,7 @@ use kernwright_mxfp4::experts::{Epilogue, GroupedProblem, LayerProblem, SwiGlu};
 use kernwright_mxfp4::{Activations, Encoding, Format, Layout, Matrix, ScaleRule, TensorScale};
 use rayon::prelude::*;
 
+use super::measure::FP8_TOLERANCE;
 use super::reference;
 use crate::random::{Random, normal};
 use crate::stack::Stack;
@@ -51,6 +52,8 @@ impl Stack {
     ) -> Vec<(f64, f64)> {
         let (n, k) = (self.plain.format().rows(), a.len());
         let a = reference::rounded(a, activations);
+        let in_fp8 = if activations == Activations::Fp8 { FP8_TOLERANCE } else { 0.0 };
+        let tolerance = (k as f64 + 1.0).sqrt() * f64::from(f32::EPSILON) + in_fp8;
         let sum = |column: usize| {
             let row = expert * n + column;
             let weights = reference::row_of(&self.plain, row);
@@ -59,9 +62,7 @@ impl Stack {
                     decode(&bias[row * element.bytes()..][..element.bytes()], element)[0]
                 });
             let terms = a.iter().zip(weights).map(|(a, w)| a * w).chain(bias);
-            terms.fold((0.0, 0.0), |(sum, slack), term| {
-                (sum + term, slack + term.abs() * (k as f64 + 1.0).sqrt() * f64::from(f32::EPSILON))
-            })
+            terms.fold((0.0, 0.0), |(sum, slack), term| (sum + term, slack + term.abs() * tolerance))
         };
         let Some(SwiGlu { alpha, limit }) = epilogue.swiglu else {
             return (0..n).into_par_iter().with_min_len(COLUMNS_TOGETHER).map(sum).collect();
@@ -102,13 +103,19 @@ fn grouped(target: &dyn Target, problem: GroupedProblem, counts: &[f64]) -> Chec
     let (GroupedProblem { rows, weights, activations, epilogue, .. }, element) =
         (problem, problem.activations.element());
     let (stack, k) = (Stack::new(target, weights, epilogue.bias, 1)?, weights.columns());
-    let mut a = decode(&random(rows * k, element, 2), element);
+    let (mut a, mut bound) = (decode(&random(rows * k, element, 2), element), activations);
+    // W4A8's bound is loose. FP8 tensor cores hold sums of small integers exactly, so these must meet that of W4A16.
+    if activations == Activations::Fp8 {
+        let row_scale = |at: usize| f64::from((at / k % 5) as u8).exp2() / 4.0;
+        a.iter_mut().enumerate().for_each(|(at, x)| *x = x.round().clamp(-2.0, 2.0) * row_scale(at));
+        bound = Activations::Bf16;
+    }
     a.iter_mut().skip(2 * k + 1).take(1).for_each(|x| *x = f64::NAN);
     let c = target.grouped(&problem, &encode(&a, element), &encode(counts, problem.counts), &stack)?;
     let mut experts =
         counts.iter().enumerate().flat_map(|(expert, &count)| std::iter::repeat_n(expert, count as usize));
     let row = |row: usize| match experts.next() {
-        Some(expert) => stack.project(&a[row * k..][..k], expert, activations, epilogue),
+        Some(expert) => stack.project(&a[row * k..][..k], expert, bound, epilogue),
         None => vec![(0.0, 0.0); epilogue.columns(weights)],
     };
     expect_close(&c, epilogue.output, &(0..rows).flat_map(row).collect::<Vec<_>>())
@@ -218,7 +225,7 @@ fn mxfp4_cases(suite: &mut Suite<'_>, target: &dyn Target) {
     let many: Vec<_> = (0..300).map(|expert| f64::from(expert % 7 / 5)).collect();
     // A name, the rows, N and K, the counts, the layout, and the rest.
     type Case<'a> = (&'a str, [usize; 3], &'a [f64], Layout, Activations, Epilogue);
-    let cases: [Case<'_>; 22] = [
+    let cases: [Case<'_>; 25] = [
         ("no rows", [0, 6, 32], &[0.0, 0.0], Layout::Plain, Activations::Bf16, plain),
         ("no columns", [3, 0, 32], &[1.0, 2.0], Layout::Plain, Activations::Bf16, plain),
         ("only a bias", [3, 5, 0], &[1.0, 2.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
@@ -261,6 +268,30 @@ fn mxfp4_cases(suite: &mut Suite<'_>, target: &dyn Target) {
         ("counts run over", [9, 5, 32], &[2.0, 1e12, 3.0], Layout::Plain, Activations::Bf16, plain),
         ("askew vectors", [71, 72, 32], &[71.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
         ("whole vectors", [70, 72, 32], &[70.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
+        (
+            "few fp8 rows",
+            [45, 262, 160],
+            &[0.0, 20.0, 1.0, 24.0, 0.0],
+            Layout::Prepacked,
+            Activations::Fp8,
+            gated,
+        ),
+        (
+            "some fp8 rows",
+            [315, 197, 288],
+            &[97.0, 3.0, 17.0, 0.0, 33.0, 70.0, 95.0],
+            Layout::Prepacked,
+            Activations::Fp8,
+            Epilogue::new(F32).with_bias(F16),
+        ),
+        (
+            "many fp8 rows",
+            [515, 134, 160],
+            &[190.0, 129.0, 100.0, 96.0],
+            Layout::Prepacked,
+            Activations::Fp8,
+            gated,
+        ),
         (
             "whole vectors of f32",
             [70, 72, 32],

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::reference;
 
 /// What FP8 tensor cores may lose, as a share of the sum of the products' magnitudes.
-const FP8_TOLERANCE: f64 = 1.0 / 64.0;
+pub(super) const FP8_TOLERANCE: f64 = 1.0 / 64.0;
 
 /// How a product compares with the exact product of the same quantised operands.
 ///

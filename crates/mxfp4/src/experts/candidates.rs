@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use gpu_core::declare::Declaration;
 use kernwright_tuning::Families;
 
+use super::fp8::Fp8;
 use super::gemv::Gemv;
 use super::mfma::Mfma;
 use super::mma_sync::MmaSync;
@@ -17,6 +18,7 @@ use super::wgmma::Wgmma;
 pub(super) static FAMILIES: LazyLock<Families<Work>> = LazyLock::new(|| {
     Families::default()
         .with::<Gemv>()
+        .with::<Fp8>()
         .with::<Wgmma>()
         .with::<Tcgen05>()
         .with::<MmaSync>()

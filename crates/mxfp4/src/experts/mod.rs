@@ -5,6 +5,7 @@
 
 mod candidates;
 mod epilogue;
+mod fp8;
 mod gemv;
 pub(crate) mod host;
 mod mfma;

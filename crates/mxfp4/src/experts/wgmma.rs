@@ -4,7 +4,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::declare::{Declaration, Specialise, Specialised};
 use gpu_core::{Capabilities, MatrixUnit, Plan, Result};
 use kernwright_kernels_cuda as cuda;
 use kernwright_tuning::Family;
@@ -20,7 +20,7 @@ use crate::{Format, Layout, rounding};
 
 const N_TILES: usize = 2;
 /// The producer's notes of its tiles.
-const JOBS_BYTES: usize = 256;
+pub(super) const JOBS_BYTES: usize = 256;
 
 gpu_core::kernel! {
     struct Pipelined {
@@ -78,9 +78,7 @@ impl Family<Work> for Wgmma {
     }
 
     fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
-        let is_readable =
-            |weights: &Format| weights.as_read().layout() == Layout::Prepacked && weights.blocks() > 0;
-        has_tensor_cores(caps) && caps.has(MatrixUnit::Wgmma) && work.stacks().iter().all(is_readable)
+        fits_pipeline(work, caps)
     }
 
     fn is_first_guess(&self, work: &Work, caps: &Capabilities) -> bool {
@@ -138,11 +136,28 @@ impl Wgmma {
             c_type,
             stages_c,
         };
-        let tiles = format.rows().div_ceil(tiling.columns()) * product.groups.count();
-        let (arguments, blocks) =
-            (product.arguments(planner), tiles.min(resident_blocks * multiprocessors(caps)));
-        let launch = planner.plan.call(kernel.on(caps), arguments, [blocks, 1, 1], pipeline.threads());
-        launch.shared(pipeline.shared_bytes(format, caps)).dependent = true;
-        planner.routing_is_ready = true;
+        launch_jobs(planner, pipeline, format, kernel.on(caps), product.arguments(planner));
     }
+}
+
+/// Whether a kernel on kernels-cuda/src/experts/jobs.cuh can read the weights.
+pub(super) fn fits_pipeline(work: &Work, caps: &Capabilities) -> bool {
+    let is_readable =
+        |weights: &Format| weights.as_read().layout() == Layout::Prepacked && weights.blocks() > 0;
+    has_tensor_cores(caps) && caps.has(MatrixUnit::Wgmma) && work.stacks().iter().all(is_readable)
+}
+
+/// Launches such a kernel.
+pub(super) fn launch_jobs(
+    planner: &mut Planner<'_>,
+    pipeline: Pipeline,
+    weights: Format,
+    kernel: Specialised<GroupedArguments>,
+    arguments: GroupedArguments,
+) {
+    let tiles = weights.rows().div_ceil(pipeline.tiling.columns()) * arguments.group_count;
+    let blocks = tiles.min(pipeline.resident_blocks * multiprocessors(planner.caps));
+    let launch = planner.plan.call(kernel, arguments, [blocks, 1, 1], pipeline.threads());
+    launch.shared(pipeline.shared_bytes(weights, planner.caps)).dependent = true;
+    planner.routing_is_ready = true;
 }

@@ -8,7 +8,7 @@ use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, TensorMap, pieces
 use kernwright_kernels_cuda as cuda;
 use kernwright_tuning::Family;
 
-use super::pipeline::{MOST_COUNTED, Pipeline, WALKING_PRODUCER_REGISTERS, slices};
+use super::pipeline::{MOST_COUNTED, Pipeline, slices};
 use super::planner::Planner;
 use super::problem::Product;
 use super::tiling::Tiling;
@@ -102,7 +102,7 @@ impl fmt::Display for Direct {
 
 impl Family<Product> for Direct {
     fn candidates() -> Vec<Self> {
-        Pipeline::dense(WALKING_PRODUCER_REGISTERS)
+        Pipeline::dense()
             .filter(|pipeline| pipeline.tiling.rows() >= FEWEST_ROWS)
             .flat_map(Pipeline::and_streaming)
             .map(Self)
@@ -137,7 +137,6 @@ impl Family<Product> for Direct {
             product: rates.wgmma_product,
             step_exposed: rates.wgmma_step_exposed,
             round_latency: rates.direct_round_latency,
-            is_persistent: self.0.is_persistent(),
         };
         Some(product.rounding_microseconds() + wgmma_estimate::microseconds(self.0, &costs, product, caps))
     }

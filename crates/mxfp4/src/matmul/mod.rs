@@ -5,7 +5,7 @@
 mod candidates;
 mod cooperative;
 mod direct;
-mod fp8;
+pub(crate) mod fp8;
 mod mfma;
 mod mma_sync;
 mod nvfp4_staging;
@@ -15,6 +15,7 @@ mod portable;
 mod prepared;
 mod problem;
 mod rates;
+mod staged;
 mod tcgen05;
 pub(crate) mod tiling;
 mod tuning;

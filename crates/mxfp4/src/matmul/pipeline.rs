@@ -5,16 +5,13 @@ use std::fmt;
 
 use gpu_core::{Capabilities, ElementType, Region, TensorMap};
 
-use super::tiling::{
-    BASE_REGISTERS, Counts, MBARRIER_BYTES, ROW_STEP_BYTES, Tiling, WARP,
-    tile_step_bytes,
-};
+use super::tiling::{BASE_REGISTERS, Counts, MBARRIER_BYTES, ROW_STEP_BYTES, Tiling, WARP, tile_step_bytes};
 use crate::Format;
 
 pub(crate) const WARPGROUP_WARPS: usize = 4;
-/// The registers of a producer that only copies consecutive bytes.
+/// The registers of a producer that takes its tiles from a counter.
 pub(crate) const PRODUCER_REGISTERS: usize = 32;
-/// Those of one that also walks the tiles.
+/// Those of one that works out their order.
 pub(super) const WALKING_PRODUCER_REGISTERS: usize = 40;
 /// TMA's coordinates are 32 bits with a sign, and so are such a kernel's counts of rows, bytes of a row and tiles.
 pub(super) const MOST_COUNTED: usize = 1 << 30;
@@ -58,7 +55,7 @@ fn register_limit(warps: usize) -> usize {
 
 impl Pipeline {
     /// Those of the dense kernels. Many widths along M let the tiles of most shapes fill a whole number of waves.
-    pub(super) fn dense(producer_registers: usize) -> impl Iterator<Item = Self> {
+    pub(super) fn dense() -> impl Iterator<Item = Self> {
         const NARROW: Counts = Counts {
             tiles: &[(1, 1), (1, 2), (2, 2), (1, 4), (2, 4), (1, 6), (1, 8), (2, 8)],
             n_warps: &[4, 8, 12, 16],
@@ -93,7 +90,7 @@ impl Pipeline {
                 tiling,
                 resident_blocks,
                 registers,
-                producer_registers,
+                producer_registers: WALKING_PRODUCER_REGISTERS,
                 row_step_bytes: ROW_STEP_BYTES,
                 other_bytes,
                 streams: false,
@@ -153,7 +150,8 @@ impl Pipeline {
     }
 
     fn stages_beside(self, bytes: usize, weights: Format, caps: &Capabilities) -> usize {
-        (caps.shared_bytes_each(self.resident_blocks).saturating_sub(bytes) / self.stage_bytes(weights)).min(MOST_STAGES)
+        (caps.shared_bytes_each(self.resident_blocks).saturating_sub(bytes) / self.stage_bytes(weights))
+            .min(MOST_STAGES)
     }
 
     /// Whether the partial sums of split-K meet where the stages were, which takes one more barrier.

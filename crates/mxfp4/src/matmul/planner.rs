@@ -80,13 +80,6 @@ impl<'a> Planner<'a> {
         self.format = wanted;
     }
 
-    /// The weights, if they were `given` prepacked and L2 can hold them beside the last call's. A kernel that stages A then
-    /// fetches them meanwhile.
-    pub(super) fn worth_prefetching(&self, given: Format) -> Option<Encoded> {
-        (given.layout() == Layout::Prepacked && given.codes_bytes() as u64 <= self.caps.l2_bytes / 3)
-            .then_some(self.weights)
-    }
-
     /// Quantises `a` to plain MXFP4 in `scratch`.
     pub(super) fn quantize(&mut self, scratch: &mut Scratch, a: Region, rule: ScaleRule) -> Encoded {
         let pair = Pair::in_scratch(&mut self.plan, scratch, a);

@@ -18,8 +18,6 @@ pub(super) struct Costs {
     /// A warpgroup alone takes this share of a step's time over a round, and then so much more.
     pub(super) step_exposed: f64,
     pub(super) round_latency: f64,
-    /// Whether a block starts only once, however many tiles it takes.
-    pub(super) is_persistent: bool,
 }
 
 /// Without any launch before it. Widening and products overlap in part, and so do work and waiting, and a multiprocessor's
@@ -52,10 +50,8 @@ pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product,
 
     let reduction = tiling.reduction_bytes() as f64 / rates.wgmma_reduction_bytes_per_us;
     let clusters = if cluster > 1 { rates.wgmma_cluster_latency } else { 0.0 };
-    let starts = if costs.is_persistent { 1.0 } else { waves };
-    let is_ragged = k_warps * cluster == 1 && !m.is_multiple_of(tiling.rows());
+    let starts = if pipeline.is_persistent() { 1.0 } else { waves };
     let ends = blocks * warpgroups * tiles * rates.wgmma_store
-        + if is_ragged { tiles * rates.wgmma_ragged_store } else { 0.0 }
         + waves * (reduction + tiles * rates.wgmma_store_latency + clusters)
         + starts * rates.wgmma_block_latency;
     let crowding = if has_spare_room { rates.wgmma_crowding } else { 1.0 };

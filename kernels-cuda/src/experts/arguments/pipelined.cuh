@@ -36,7 +36,7 @@ struct EpilogueScalars {
 struct Arguments {
     // Its rows, or their K-slices for TMA. It and the weights are absent if K is 0.
     Region<const char> a;
-    // Where `a` has the codes of plain MXFP4, their scales.
+    // Where `a` has the codes of plain MXFP4, or of E4M3 for TMA, their scales.
     Region<const char> a_scales;
     Region<const char> codes;
     Region<const char> scales;

@@ -38,20 +38,26 @@ struct Tiles {
 
 struct Arguments {
     Region<const char> staged;
-    Region<const int> row_exponents;
+    // In FP8, one for each row of a whole number of tiles.
+    Region<const float> row_scales;
     Region<const char> codes;
     Region<const char> scales;
+    Region<const float> tensor_scales;
     Region<const u16> bias;
     Region<u16> c;
     // If it streams, the sums that blocks pass on, and whether each warp's are there.
     Region<float4> passed;
     Region<u32> flags;
+    i64 has_row_scales;
+    i64 has_tensor_scales;
     i64 has_bias;
     i64 has_passed;
     i64 has_flags;
     i64 m;
     i64 n;
     i64 k_blocks;
+    // The bits of an f32 that multiplies the tensor scales.
+    i64 input_scale;
     // The steps of K that a block takes.
     i64 split_steps;
     // Where in shared memory the partial sums go.

@@ -12,17 +12,16 @@
 struct Arguments {
     Region<const uint4> a;
     Region<uint4> staged;
-    // The weights, if they are to be brought into L2 meanwhile.
-    Region<const char> codes;
-    Region<const char> scales;
-    i64 has_codes;
-    i64 has_scales;
+    // In FP8, the power of two that each row's codes are to be multiplied by.
+    Region<float> row_scales;
+    // Those of the next launch, which this one lowers, if it streams.
+    Region<u32> flags;
+    i64 has_row_scales;
+    i64 has_flags;
     i64 m;
     i64 k_blocks;
     // The rows of A that a block multiplies.
     i64 tile_rows;
+    i64 flag_count;
     i64 scale_carry;
-    // The sizes of `codes` and `scales`.
-    i64 prefetched_codes;
-    i64 prefetched_scales;
 };

@@ -1,0 +1,18 @@
+// Feeds persistent.cuh's pipeline from staged A, which is [a block's rows][step][K-slice][row][128 bytes].
+#pragma once
+
+#include "persistent.cuh"
+
+struct StagedFeed {
+    static constexpr int STEP_BYTES = STEP_SLICES * SLICE_BYTES;
+    const char* next;
+
+    DEVICE StagedFeed(const Pipeline& pipeline, const Arguments& args)
+        : next(args.staged.get() + pipeline.first_m * (STEP_BYTES / TILE_ROWS) * pipeline.all_steps +
+               i64(pipeline.first_step) * STEP_BYTES) {}
+
+    DEVICE void fetch(char* to, int steps, u64* mbarrier) {
+        tma_copy(to, next, steps * STEP_BYTES, mbarrier);
+        next += K_WARPS * STEP_BYTES;
+    }
+};
