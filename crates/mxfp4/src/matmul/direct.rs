@@ -135,7 +135,7 @@ impl Family<Product> for Direct {
         let costs = Costs {
             widen: rates.direct_widen * product.weights.encoding().traits().direct_widening,
             product: rates.wgmma_product,
-            step_exposed: rates.wgmma_step_exposed,
+            step_exposed: rates.direct_step_exposed,
             round_latency: rates.direct_round_latency,
         };
         Some(product.rounding_microseconds() + wgmma_estimate::microseconds(self.0, &costs, product, caps))

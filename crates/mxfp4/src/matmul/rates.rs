@@ -84,12 +84,17 @@ rates! {
     wgmma_cluster_latency,
     /// As `mma_crowding`.
     wgmma_crowding,
+    /// What it adds to a cluster's start if blocks that share multiprocessors only just fit the device. They then wait for
+    /// those of earlier launches to leave.
+    wgmma_tight_fit,
     /// The launch that stages A.
     staging_launch,
     /// Elements of A through the staging kernel.
     staged_values_per_us,
     /// As `wgmma_widen`, in the order that A has in memory.
     direct_widen,
+    /// As `wgmma_step_exposed`, in that order.
+    direct_step_exposed,
     /// As `wgmma_round_latency`, where TMA gathers the rows of A.
     direct_round_latency,
     /// Sums that a kernel that streams passes through global memory, for one block.

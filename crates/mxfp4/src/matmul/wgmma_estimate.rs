@@ -9,6 +9,9 @@ use super::walk::Tiles;
 use crate::Layout;
 use crate::kernels::multiprocessors;
 
+/// Blocks only just fit if they take more than this share of the device's room.
+const TIGHT_SHARE: f64 = 0.9;
+
 /// What differs between the kernels.
 pub(super) struct Costs {
     /// A warpgroup's widening of a step of one tile for each warp.
@@ -49,7 +52,14 @@ pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product,
     let looping = rounds * working.hypot(waiting) * (1.0 + rates.wgmma_full_device * at_work);
 
     let reduction = tiling.reduction_bytes() as f64 / rates.wgmma_reduction_bytes_per_us;
-    let clusters = if cluster > 1 { rates.wgmma_cluster_latency } else { 0.0 };
+    let room = (caps.clusters_at_once(cluster, pipeline.resident_blocks) * cluster) as f64;
+    let clusters = match cluster {
+        1 => 0.0,
+        _ if pipeline.resident_blocks > 1 && all_blocks > TIGHT_SHARE * room => {
+            rates.wgmma_cluster_latency + rates.wgmma_tight_fit
+        }
+        _ => rates.wgmma_cluster_latency,
+    };
     let starts = if pipeline.is_persistent() { 1.0 } else { waves };
     let ends = blocks * warpgroups * tiles * rates.wgmma_store
         + waves * (reduction + tiles * rates.wgmma_store_latency + clusters)
