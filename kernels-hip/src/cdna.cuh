@@ -27,14 +27,34 @@ DEVICE u32 top_halves(float first, float second) {
     return pick_bytes(__float_as_uint(first), __float_as_uint(second), 0x07060302);
 }
 
+// What the lane so many PLACES away has, where each 16 lanes form a ring.
+template <int PLACES, typename T>
+DEVICE T rotated(T x) {
+    constexpr int ROW_ROTATE_RIGHT = 0x120, ALL = 0xf;
+    struct Parts {
+        int words[sizeof(T) / sizeof(int)];
+    } parts = __builtin_bit_cast(Parts, x);
+    for (int& word : parts.words)
+        word = __builtin_amdgcn_update_dpp(0, word, ROW_ROTATE_RIGHT + PLACES, ALL, ALL, false);
+    return __builtin_bit_cast(T, parts);
+}
+
 // ---- Matrix cores: D (16 x 16) + A B^T. With r = lane % 16 and g = lane / 16, a lane gives quarter g of K from
 // row r of A and of B, and has rows 4g to 4g + 3 of D in column r.
 
 // K is 16, in f32.
-DEVICE Floats mfma_f32(Floats a, Floats b, Floats d) {
+DEVICE Floats mfma(Floats a, Floats b, Floats d) {
 #pragma unroll
     for (int i = 0; i < 4; ++i)
         d = __builtin_amdgcn_mfma_f32_16x16x4f32(a[i], b[i], d, 0, 0, 0);
+    return d;
+}
+
+// The same in f64, where a lane has rows g, g + 4, g + 8 and g + 12 of D.
+DEVICE Vector<double, 4> mfma(Vector<double, 4> a, Vector<double, 4> b, Vector<double, 4> d) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+        d = __builtin_amdgcn_mfma_f64_16x16x4f64(a[i], b[i], d, 0, 0, 0);
     return d;
 }
 

@@ -78,6 +78,10 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
             }
         }
     }
+    if caps.has(MatrixUnit::Mfma) {
+        let problem = qr::Problem::new([4, 256, 300]).with_element(ElementType::F64);
+        uses.add(qr::plan(&problem, caps, qr::candidates(&problem, qr::Accuracy::Full, caps)[0])?, true);
+    }
     for (shape, element) in [
         ([4, 16, 16], ElementType::Bf16),
         ([4, 6, 400], ElementType::F32),

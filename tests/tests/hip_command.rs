@@ -122,6 +122,8 @@ fn gfx950_passes_the_suite_which_unlocks_its_kernels_until_one_fails() {
     assert_eq!(machine.served().0, "mfma");
     let ran = machine.run("verify --filter experts/grouped/some_rows");
     assert!(ran.status == 1 && ran.out.contains("trial of experts:scaled-mfma"), "{}", ran.out);
+    let ran = machine.run("verify --filter routine/f64/factors/2x72x72");
+    assert!(ran.status == 1 && ran.out.contains("trial of qr:mfma"), "{}", ran.out);
 }
 
 #[test]

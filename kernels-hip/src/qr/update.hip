@@ -1,16 +1,17 @@
 // C -= V (T^T (V^T C)) on the matrix cores, with the stages of the portable qr_update.
 //
-// The two large products are in f32, or if SPLIT in three bf16 products of high and low parts, which keep 16 bits.
+// The two large products are in `real`, or if SPLIT in three bf16 products of high and low parts, which keep 16 bits.
 // The four waves take slices of 16 rows in turn, straight from memory, and each holds all four tiles of a 32 x 32 sum.
+// Where one launch does both stages, a wave's first HELD slices of C stay in its registers between the two.
 
 #include "arguments/update.cuh"
 #include "../../../kernels-cuda/src/qr/portable.cuh"
 
-constexpr int WAVES = THREADS / WAVE;
+constexpr int WAVES = THREADS / WAVE, ROUND_ROWS = 16 * WAVES, HELD = DOUBLE ? 4 : 8;
 
 // A 32 x 32 matrix is [tile of reflectors][tile of columns], each as the matrix cores leave it.
 struct UpdateShared {
-    Floats waves[WAVES][THREADS], total[2][2][WAVE];
+    Reals waves[WAVES][THREADS], total[2][2][WAVE];
 };
 
 static_assert(sizeof(UpdateShared) == SHARED_BYTES, "the planner's size is out of date");
@@ -33,11 +34,16 @@ DEVICE Floats product(Operand a, Operand b) {
     return mfma_bf16(a.high, b.high, mfma_bf16(a.high, b.low, mfma_bf16(a.low, b.high, Floats{})));
 }
 #else
-using Operand = Floats;
+using Operand = Reals;
 
-DEVICE Operand operand(Floats x) { return x; }
-DEVICE Floats product(Operand a, Operand b) { return mfma_f32(a, b, Floats{}); }
+DEVICE Operand operand(Reals x) { return x; }
+DEVICE Reals product(Operand a, Operand b) { return mfma(a, b, Reals{}); }
 #endif
+
+// A lane's part of 16 rows of the strip.
+struct Slice {
+    Reals halves[2];
+};
 
 struct Update {
     const Arguments& args;
@@ -46,84 +52,118 @@ struct Update {
     const Matrix h{args.h.get(), args.grid, at.matrix};
     const int lane = threadIdx.x % WAVE, r = lane % 16, g = lane / 16;
     const i64 first_slice = at.first_row + 16 * wave_index();
-    const i64 own_column = args.grid.top + (at.strip + 1) * WIDTH + r;
+    const i64 own_column = args.first_column + at.strip * WIDTH + r;
+    Slice held[HELD];
 
-    DEVICE float v(i64 row, int reflector) const {
+    // The row of a tile in which a product leaves this lane's i-th sum. Its operands take K in the same order, so one
+    // product's result is ready for the next.
+    DEVICE int own_row(int i) const { return DOUBLE ? g + 4 * i : 4 * g + i; }
+
+    DEVICE real v(i64 row, int reflector) const {
         const i64 diagonal = args.grid.top + reflector;
         return reflector < args.reflectors && row > diagonal && row < at.end_row ? h(row, diagonal)
-                                                                                 : float(row == diagonal);
+                                                                                 : real(row == diagonal);
     }
 
     DEVICE bool in_c(i64 row, i64 column) const { return row < at.end_row && column < args.grid.n; }
 
-    // This thread's part of the chunk's V^T C. Each slice's product starts from zero, so no long sum is the cores'.
-    DEVICE Floats project() const {
-        Floats sums[2][2] = {};
-        for (i64 slice = first_slice; slice < at.end_row; slice += 16 * WAVES) {
-            Floats reflectors[2], columns[2];
+    DEVICE Slice load(i64 first_row) const {
+        Slice slice;
 #pragma unroll
-            for (int e = 0; e < 8; ++e) {
-                const i64 row = slice + 4 * g + e % 4, column = own_column + e / 4 * 16;
-                reflectors[e / 4][e % 4] = v(row, r + e / 4 * 16);
-                columns[e / 4][e % 4] = in_c(row, column) ? h(row, column) : 0;
-            }
+        for (int e = 0; e < 8; ++e) {
+            const i64 row = first_row + own_row(e % 4), column = own_column + e / 4 * 16;
+            slice.halves[e / 4][e % 4] = in_c(row, column) ? h(row, column) : 0;
+        }
+        return slice;
+    }
+
+    DEVICE void hold() {
+#pragma unroll
+        for (int i = 0; i < HELD; ++i)
+            held[i] = load(first_slice + i * ROUND_ROWS);
+    }
+
+    // Calls visit(first row, slice) on each of this wave's slices.
+    template <typename Visit>
+    DEVICE void each_slice(Visit visit) const {
+        i64 row = first_slice;
+#pragma unroll
+        for (int i = 0; i < HELD; ++i, row += ROUND_ROWS)
+            if (row < at.end_row) visit(row, held[i]);
+#pragma unroll 1
+        for (; row < at.end_row; row += ROUND_ROWS)
+            visit(row, load(row));
+    }
+
+    // This thread's part of the chunk's V^T C. Each slice's product starts from zero, so no long sum is the cores'.
+    DEVICE Reals project() const {
+        Reals sums[2][2] = {};
+        each_slice([&](i64 first_row, const Slice& c) INLINED {
+            Reals reflectors[2];
+#pragma unroll
+            for (int e = 0; e < 8; ++e)
+                reflectors[e / 4][e % 4] = v(first_row + own_row(e % 4), r + e / 4 * 16);
 #pragma unroll
             for (int tile = 0; tile < 4; ++tile)
-                sums[tile / 2][tile % 2] += product(operand(reflectors[tile / 2]), operand(columns[tile % 2]));
-        }
+                sums[tile / 2][tile % 2] += product(operand(reflectors[tile / 2]), operand(c.halves[tile % 2]));
+        });
 #pragma unroll
         for (int tile = 0; tile < 4; ++tile)
             shared.waves[wave_index()][tile * WAVE + lane] = sums[tile / 2][tile % 2];
         __syncthreads();
-        Floats total = {};
+        Reals total = {};
         for (int wave = 0; wave < WAVES; ++wave)
             total += shared.waves[wave][threadIdx.x];
         return total;
     }
 
     // `projected` is this thread's part of the whole of V^T C.
-    DEVICE void subtract(Floats projected) const {
+    DEVICE void subtract(Reals projected) const {
         shared.total[wave_index() / 2][wave_index() % 2][lane] = projected;
         __syncthreads();
-        // A product leaves its rows where the next needs its K.
         Operand y[2][2];
 #pragma unroll
         for (int tile = 0; tile < 4; ++tile) {
-            const Floats* t = args.t.get() + (at.matrix * WIDTH + tile / 2 * 16 + r) * (WIDTH / 4) + g;
-            y[tile / 2][tile % 2] = operand(mfma_f32(t[4], shared.total[1][tile % 2][lane],
-                                                     mfma_f32(t[0], shared.total[0][tile % 2][lane], Floats{})));
-        }
-        for (i64 slice = first_slice; slice < at.end_row; slice += 16 * WAVES) {
-            Floats reflectors[2];
+            const real* column = args.t.get() + (at.matrix * WIDTH + tile / 2 * 16 + r) * WIDTH;
+            Reals t[2];
 #pragma unroll
             for (int e = 0; e < 8; ++e)
-                reflectors[e / 4][e % 4] = v(slice + r, e / 4 * 16 + 4 * g + e % 4);
+                t[e / 4][e % 4] = column[e / 4 * 16 + own_row(e % 4)];
+            y[tile / 2][tile % 2] = operand(
+                mfma(t[1], shared.total[1][tile % 2][lane], mfma(t[0], shared.total[0][tile % 2][lane], Reals{})));
+        }
+        each_slice([&](i64 first_row, const Slice& c) INLINED {
+            Reals reflectors[2];
+#pragma unroll
+            for (int e = 0; e < 8; ++e)
+                reflectors[e / 4][e % 4] = v(first_row + r, e / 4 * 16 + own_row(e % 4));
 #pragma unroll
             for (int half = 0; half < 2; ++half) {
-                const Floats change =
+                const Reals change =
                     product(operand(reflectors[0]), y[0][half]) + product(operand(reflectors[1]), y[1][half]);
 #pragma unroll
                 for (int i = 0; i < 4; ++i)
-                    if (in_c(slice + 4 * g + i, own_column + 16 * half))
-                        h(slice + 4 * g + i, own_column + 16 * half) -= change[i];
+                    if (in_c(first_row + own_row(i), own_column + 16 * half))
+                        h(first_row + own_row(i), own_column + 16 * half) = c.halves[half][i] - change[i];
             }
-        }
+        });
     }
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) qr_update_mfma(const Arguments args) {
     if (folded_block() >= args.grid.blocks) return;
-    const Update update{args};
-    Floats* shares = args.shares.get() + (folded_block() - update.at.chunk) * THREADS + threadIdx.x;
-    Floats projected = {};
+    Update update{args};
+    update.hold();
+    real* shares = args.shares.get() + 4 * (folded_block() - update.at.chunk) * THREADS + threadIdx.x;
+    Reals projected = {};
     if (args.stages == FINISH) {
-        for (i64 chunk = 0; chunk < args.unsummed; ++chunk)
-            projected += shares[chunk * THREADS];
+        for (i64 at = 0; at < 4 * args.unsummed; at += 4)
+            for (int i = 0; i < 4; ++i)
+                projected[i] += shares[(at + i) * THREADS];
     } else {
         projected = update.project();
     }
-    if (args.stages == PROJECT)
-        shares[update.at.chunk * THREADS] = projected;
-    else
-        update.subtract(projected);
+    if (args.stages != PROJECT) return update.subtract(projected);
+    for (int i = 0; i < 4; ++i)
+        shares[(4 * update.at.chunk + i) * THREADS] = projected[i];
 }

@@ -1,6 +1,6 @@
 // The AMD builtins that the kernels use, as AMD describes their instructions. It shares nothing with cdna.cuh.
 //
-// STAND_IN_FAULT makes the scaled MFMA `wrong`, or makes it `crash` or `hang`.
+// STAND_IN_FAULT makes the scaled MFMA and that in f64 `wrong`, or makes the first `crash` or `hang`.
 
 #include <unistd.h>
 
@@ -112,6 +112,23 @@ inline unsigned __builtin_amdgcn_perm(unsigned first, unsigned second, unsigned 
 
 inline model::Sums __builtin_amdgcn_mfma_f32_16x16x4f32(float a, float b, model::Sums c, int, int, int) {
     return model::mfma<1>(a, b, c, [](float x, int) { return x; });
+}
+
+// Lane l holds element l / 16 of row l % 16 of each operand, and rows l / 16 + 4 i of column l % 16 of D.
+inline model::Vector<double, 4> __builtin_amdgcn_mfma_f64_16x16x4f64(double a, double b, model::Vector<double, 4> c, int, int, int) {
+    struct Both { double a, b; };
+    const model::Exchange<Both> lanes({a, b});
+    for (int i = 0; i < 4; ++i) {
+        const int row = model::has_fault("wrong") ? model::lane() / 16 * 4 + i : model::lane() / 16 + 4 * i;
+        for (int k = 0; k < 4; ++k) c[i] += lanes[16 * k + row].a * lanes[16 * k + model::lane() % 16].b;
+    }
+    return c;
+}
+
+// Only row_ror, on all rows and banks.
+inline int __builtin_amdgcn_update_dpp(int, int x, int control, int rows, int banks, bool) {
+    if (control <= 0x120 || control > 0x12f || (rows & banks) != 15) abort();
+    return model::Exchange<int>(x)[model::lane() / 16 * 16 + (model::lane() - control) % 16];
 }
 
 inline model::Sums __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(model::Vector<short, 4> a, model::Vector<short, 4> b, model::Sums c, int, int, int) {

@@ -3,13 +3,14 @@
 
 #if !SPECIALISED
 #include "../../editor.cuh"
+#define DOUBLE 0
 #define THREADS 256
 #define SHARED_BYTES 20480
 // Whether each product is three in bf16.
 #define SPLIT 0
 #endif
 
-#include "../../common.cuh"
+#include "../../qr/types.cuh"
 
 enum Stages : i64 { PROJECT = 1, FINISH = 2, BOTH = 3 };
 
@@ -36,15 +37,16 @@ struct Grid {
 };
 
 struct Arguments {
-    Region<float> h;
+    Region<real> h;
     // Column-major.
-    Region<const Floats> t;
-    // By matrix, strip, chunk and thread. One chunk needs none.
-    Region<Floats> shares;
+    Region<const real> t;
+    // By matrix, strip, chunk, entry and thread. One chunk needs none.
+    Region<real> shares;
     i64 has_shares;
     Grid grid;
     i64 reflectors;
     Stages stages;
     // The shares that the second stage has to add up.
     i64 unsummed;
+    i64 first_column;
 };

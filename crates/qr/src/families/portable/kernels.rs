@@ -1,6 +1,6 @@
-//! The portable kernels, and AMD's kernel for their updates.
+//! The portable kernels, and AMD's own for their panels and updates.
 
-use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::declare::{Declaration, Source, Specialise};
 use gpu_core::{Kernel, Region};
 use kernwright_dense::kernels::{cuda, wgsl};
 
@@ -12,8 +12,13 @@ pub(crate) const ALL: &[&Declaration] = &[
     GramKernel::DECLARATION,
     GatherKernel::DECLARATION,
     UpdateKernel::DECLARATION,
+    WavePanelKernel::DECLARATION,
     MfmaKernel::DECLARATION,
 ];
+
+const fn hip(file: &'static str) -> Source {
+    kernwright_kernels_hip::source(file).with_types("qr/types.cuh")
+}
 
 fn unchecked(kernel: Kernel) -> Kernel {
     // SAFETY: these kernels stay within the matrices and scratch that `Grid` describes, whatever values those hold.
@@ -92,6 +97,20 @@ gpu_core::kernel! {
     sources: [cuda("qr/panel.cu"), wgsl("qr/panel.wgsl")],
     arguments: PanelArguments,
     finish: unchecked,
+}
+
+gpu_core::kernel! {
+    /// The same with sums within AMD's waves.
+    pub(super) struct WavePanelKernel {
+        double: bool = false,
+        threads: usize = 256,
+        shared_bytes: usize = 8896,
+        columns: usize = 32,
+        resident: bool = true,
+    }
+    entry: "qr_wave_panel",
+    sources: [hip("qr/panel.hip")],
+    arguments: PanelArguments,
 }
 
 gpu_core::choices! {
@@ -186,28 +205,30 @@ gpu_core::kernel! {
 
 gpu_core::arguments! {
     pub(super) struct MfmaArguments {
-        h: Region as { cuda: "float" },
+        h: Region as { cuda: "real" },
         /// Column-major.
-        t: Region as { cuda: "const Floats" },
-        /// By matrix, strip, chunk and thread. One chunk needs none.
-        shares: Option<Region> as { cuda: "Floats" },
+        t: Region as { cuda: "const real" },
+        /// By matrix, strip, chunk, entry and thread. One chunk needs none.
+        shares: Option<Region> as { cuda: "real" },
         grid: Grid,
         reflectors: usize,
         stages: Stages,
         /// The shares that the second stage has to add up.
         unsummed: usize,
+        first_column: usize,
     }
 }
 
 gpu_core::kernel! {
     /// Applies a block reflector on AMD's matrix cores.
     pub(super) struct MfmaKernel {
+        double: bool = false,
         threads: usize = 256,
         shared_bytes: usize = 20480,
         /// Whether each product is three in bf16.
         split: bool = false,
     }
     entry: "qr_update_mfma",
-    sources: [kernwright_kernels_hip::source("qr/update.hip")],
+    sources: [hip("qr/update.hip")],
     arguments: MfmaArguments,
 }

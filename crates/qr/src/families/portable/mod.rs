@@ -4,10 +4,11 @@
 //! columns after it, and at the end R is unscaled. A panel too tall for one block's registers is made of
 //! narrower ones. Updates cut the rows into chunks, which different blocks work on.
 //!
-//! On AMD's matrix cores it is the same plan with another kernel for the updates.
+//! On AMD's matrix cores the plan has other kernels, and looks ahead.
 
 pub(crate) mod grid;
 pub(crate) mod kernels;
+mod look_ahead;
 mod panel;
 pub(crate) mod update;
 
@@ -20,6 +21,7 @@ use kernwright_tuning::Family;
 
 use self::grid::{Batch, Blocks, chunk_rows};
 use self::kernels::{ScaleArguments, ScaleKernel, ScaleStage};
+use self::look_ahead::LookAhead;
 use self::panel::Panel;
 use self::update::{Target, Updates};
 use super::planner::{Operands, Planner, Request, WIDTH};
@@ -44,7 +46,7 @@ pub(crate) struct Portable {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Products {
     Plain,
-    /// MFMA in f32.
+    /// MFMA in the problem's own type.
     Mfma,
     /// MFMA on high and low bf16 parts, which meets only `Accuracy::Fast`.
     SplitMfma,
@@ -81,12 +83,15 @@ impl Family<Request> for Portable {
 
     fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
         let shape = request.problem.shape;
-        let has_updates = caps.has(MatrixUnit::Mfma) && request.is_f32() && shape.columns > WIDTH;
+        let has_updates = caps.has(MatrixUnit::Mfma) && shape.columns > WIDTH;
         match self.products {
             Products::Plain => true,
             Products::Mfma => has_updates,
             Products::SplitMfma => {
-                has_updates && shape.rows >= LEAST_SPLIT_ROWS && request.accuracy == Accuracy::Fast
+                has_updates
+                    && request.is_f32()
+                    && shape.rows >= LEAST_SPLIT_ROWS
+                    && request.accuracy == Accuracy::Fast
             }
         }
     }
@@ -111,12 +116,18 @@ impl Family<Request> for Portable {
         // For each matrix: the column peaks, and a streamed panel's sums.
         let sizes = [rows.div_ceil(scaled_rows) * columns, Panel::passed_values(rows)]
             .map(|values| (values * real.bytes()).next_multiple_of(16));
-        let each = sizes.iter().sum::<usize>() + Updates::bytes_each(real, problem.shape, self.chunk_rows);
+        let (is_plain, split) = (self.products == Products::Plain, self.products == Products::SplitMfma);
+        let ahead_each =
+            if is_plain { 0 } else { LookAhead::bytes_each(real, problem.shape, self.chunk_rows) };
+        let each = sizes.iter().sum::<usize>()
+            + Updates::bytes_each(real, problem.shape, self.chunk_rows)
+            + ahead_each;
         for matrices in pieces(0..batch, planner.at_once(each)) {
             let Operands { shape, a, h, tau, a_strides, h_strides } = planner.operands(&matrices);
             let (plan, mut scratch) = (&mut planner.plan, planner.scratch);
             let [peaks, sums] = sizes.map(|each| scratch.take(plan, each * shape.batch));
             let updates = Updates::new(plan, &mut scratch, real, shape, self.chunk_rows);
+            let mut ahead = (!is_plain).then(|| LookAhead::new(plan, &mut scratch, real, shape, updates));
             let mut batch = Batch { plan, caps, real, shape, strides: h_strides, h, tau };
             let scale = |batch: &mut Batch<'_>, stage| {
                 let (grid, threads) = (batch.grid(0, scaled_rows, columns.div_ceil(WIDTH)), SCALING_THREADS);
@@ -127,20 +138,39 @@ impl Family<Request> for Portable {
             scale(&mut batch, ScaleStage::Measure);
             scale(&mut batch, ScaleStage::Load);
             for reflectors in pieces(0..shape.reflectors(), WIDTH) {
-                self.step(&mut batch, reflectors, sums, updates);
+                let (region, strides, later) = (h, h_strides, columns.min(reflectors.start + WIDTH)..columns);
+                let factor =
+                    |batch: &mut Batch<'_>, updates| self.factor_strip(batch, &reflectors, sums, updates);
+                match &mut ahead {
+                    Some(ahead) => ahead.factor(&mut batch, factor),
+                    None => factor(&mut batch, updates),
+                }
+                match &mut ahead {
+                    _ if later.is_empty() => {}
+                    Some(ahead) => ahead.apply(&mut batch, &reflectors, later, split),
+                    None => updates.apply(
+                        &mut batch,
+                        &reflectors,
+                        Target { region, strides, columns: later },
+                        true,
+                    ),
+                }
             }
+            let last = batch.plan.launches.len();
             scale(&mut batch, ScaleStage::Restore);
+            ahead.inspect(|ahead| ahead.precede(&mut batch.plan.launches[last]));
         }
         Ok(planner.plan)
     }
 }
 
 impl Portable {
-    /// Factors one strip, and updates the columns after it.
-    fn step(self, batch: &mut Batch<'_>, reflectors: Range<usize>, sums: Region, updates: Updates) {
+    /// Factors one strip, and makes its T if there are columns after it.
+    fn factor_strip(self, batch: &mut Batch<'_>, reflectors: &Range<usize>, sums: Region, updates: Updates) {
         let (Shape { rows, columns, .. }, top) = (batch.shape, reflectors.start);
         let (region, strides, end) = (batch.h, batch.strides, columns.min(top + WIDTH));
-        let panel = Panel::new([rows - top, columns - top], batch.real, batch.caps);
+        let panel = Panel::new([rows - top, columns - top], batch.real, batch.caps)
+            .in_waves(self.products != Products::Plain);
         let made_with_t = panel.is_resident && panel.columns == WIDTH;
         for part in pieces(reflectors.clone(), panel.columns) {
             let rest = part.start + panel.columns..end;
@@ -153,16 +183,8 @@ impl Portable {
                 updates.apply(batch, &part, Target { region, strides, columns: rest }, true);
             }
         }
-        if end < columns {
-            if !made_with_t {
-                updates.make_t(batch, &reflectors, rows.min(columns));
-            }
-            match self.products {
-                Products::Plain => {
-                    updates.apply(batch, &reflectors, Target { region, strides, columns: end..columns }, true)
-                }
-                products => updates.apply_by_mfma(batch, &reflectors, products == Products::SplitMfma),
-            }
+        if end < columns && !made_with_t {
+            updates.make_t(batch, reflectors, rows.min(columns));
         }
     }
 }

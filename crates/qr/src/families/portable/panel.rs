@@ -1,11 +1,11 @@
-//! Factors a panel with the portable kernel. It mirrors kernels-cuda/src/qr/panel.cu.
+//! Factors a panel with the portable kernel. It mirrors kernels-cuda/src/qr/panel.cuh.
 
 use std::ops::Range;
 
 use gpu_core::{Capabilities, ElementType, Region};
 
 use super::grid::{Batch, Blocks, chunk_rows};
-use super::kernels::{PanelArguments, PanelKernel};
+use super::kernels::{PanelArguments, PanelKernel, WavePanelKernel};
 use crate::families::planner::WIDTH;
 
 /// The entries that a thread holds.
@@ -25,6 +25,8 @@ pub(super) struct Panel {
     lanes: usize,
     /// Whether one block holds it all. Only then does it make its T.
     pub(super) is_resident: bool,
+    /// Whether it takes AMD's own kernel.
+    in_waves: bool,
 }
 
 impl Panel {
@@ -32,11 +34,17 @@ impl Panel {
     pub(super) fn new([rows, columns]: [usize; 2], real: ElementType, caps: &Capabilities) -> Self {
         let widest = columns.min(WIDTH).next_power_of_two().max(NARROWEST);
         let lanes = rows.div_ceil(HELD).next_power_of_two().max(FEWEST_LANES);
-        let resident = [WIDTH, 16, NARROWEST].map(|columns| Self { columns, lanes, is_resident: true });
-        let streamed = |lanes| Self { columns: widest.min(STREAMED), lanes, is_resident: false };
+        let resident =
+            [WIDTH, 16, NARROWEST].map(|columns| Self { columns, lanes, is_resident: true, in_waves: false });
+        let streamed =
+            |lanes| Self { columns: widest.min(STREAMED), lanes, is_resident: false, in_waves: false };
         (resident.into_iter().chain([32, 16].map(streamed)))
             .find(|panel| panel.columns <= widest && panel.fits(real, caps))
             .unwrap_or(streamed(FEWEST_LANES))
+    }
+
+    pub(super) fn in_waves(self, in_waves: bool) -> Self {
+        Self { in_waves, ..self }
     }
 
     fn fits(self, real: ElementType, caps: &Capabilities) -> bool {
@@ -58,13 +66,24 @@ impl Panel {
     /// Makes these `reflectors`. `t` is where T goes, or else scratch.
     pub(super) fn launch(self, batch: &mut Batch<'_>, reflectors: &Range<usize>, t: Region, needs_t: bool) {
         let (threads, shared_bytes) = (self.columns * self.lanes, self.shared_bytes(batch.real));
-        let (columns, resident) = (self.columns, self.is_resident);
-        let kernel = PanelKernel { double: batch.is_double(), threads, shared_bytes, columns, resident };
+        let (columns, resident, double) = (self.columns, self.is_resident, batch.is_double());
         let (top, reflectors) = (reflectors.start, reflectors.len());
         let grid = batch.grid(top, chunk_rows(HELD * self.lanes, batch.shape.rows - top, MOST_CHUNKS), 1);
         for step in 0..=if resident { 0 } else { reflectors } {
             let arguments = PanelArguments { h: batch.h, tau: batch.tau, t, grid, reflectors, step, needs_t };
-            batch.launch(kernel, arguments, Blocks { count: grid.blocks, threads, shared_bytes });
+            let blocks = Blocks { count: grid.blocks, threads, shared_bytes };
+            match self.in_waves {
+                true => batch.launch(
+                    WavePanelKernel { double, threads, shared_bytes, columns, resident },
+                    arguments,
+                    blocks,
+                ),
+                false => batch.launch(
+                    PanelKernel { double, threads, shared_bytes, columns, resident },
+                    arguments,
+                    blocks,
+                ),
+            }
         }
     }
 }

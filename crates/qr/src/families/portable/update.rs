@@ -15,7 +15,7 @@ const STRIP: usize = 64;
 const PADDED_COLUMN: usize = 36;
 const MFMA_THREADS: usize = 256;
 /// Four waves' sums and their total.
-const MFMA_SHARED_BYTES: usize = 5 * WIDTH * WIDTH * size_of::<f32>();
+const MFMA_SHARED_VALUES: usize = 5 * WIDTH * WIDTH;
 const GATHER_THREADS: usize = 256;
 /// The values of a share that a block of the gathering kernel takes.
 const GATHERED: usize = 32;
@@ -37,7 +37,7 @@ pub(crate) struct Target {
 pub(crate) struct Updates {
     pub(super) t: Region,
     shares: Option<Region>,
-    chunk_rows: usize,
+    pub(super) chunk_rows: usize,
 }
 
 impl Updates {
@@ -105,16 +105,39 @@ impl Updates {
         });
     }
 
-    /// Applies the transpose to the strips of H after theirs, on AMD's matrix cores.
-    pub(super) fn apply_by_mfma(self, batch: &mut Batch<'_>, reflectors: &Range<usize>, split: bool) {
-        let (threads, shared_bytes, Self { t, shares, .. }) = (MFMA_THREADS, MFMA_SHARED_BYTES, self);
-        let strips = (batch.shape.columns - reflectors.start).div_ceil(WIDTH) - 1;
-        let grid = grid(batch, reflectors, self.chunk_rows, strips);
+    /// The same with another's T.
+    pub(super) fn with_t_of(self, other: Self) -> Self {
+        Self { t: other.t, ..self }
+    }
+
+    /// Applies the transpose to the whole strips of H that have these `columns`, on AMD's matrix cores.
+    pub(super) fn apply_by_mfma(
+        self,
+        batch: &mut Batch<'_>,
+        reflectors: &Range<usize>,
+        columns: Range<usize>,
+        split: bool,
+    ) {
+        let (threads, shared_bytes) = (MFMA_THREADS, MFMA_SHARED_VALUES * batch.real.bytes());
+        let (Self { t, shares, .. }, first_column) = (self, columns.start);
+        let grid = grid(batch, reflectors, self.chunk_rows, columns.len().div_ceil(WIDTH));
         self.in_stages(batch, grid, WIDTH, |batch, stages, unsummed| {
-            let arguments =
-                MfmaArguments { h: batch.h, t, shares, grid, reflectors: reflectors.len(), stages, unsummed };
+            let arguments = MfmaArguments {
+                h: batch.h,
+                t,
+                shares,
+                grid,
+                reflectors: reflectors.len(),
+                stages,
+                unsummed,
+                first_column,
+            };
             let blocks = Blocks { count: grid.blocks, threads, shared_bytes };
-            batch.launch(MfmaKernel { threads, shared_bytes, split }, arguments, blocks);
+            batch.launch(
+                MfmaKernel { double: batch.is_double(), threads, shared_bytes, split },
+                arguments,
+                blocks,
+            );
         });
     }
 
