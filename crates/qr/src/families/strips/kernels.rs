@@ -8,7 +8,6 @@ use crate::Strides;
 
 pub(super) const ALL: &[&Declaration] = &[
     StripKernel::DECLARATION,
-    Tcgen05Kernel::DECLARATION,
     PublishKernel::DECLARATION,
     ReflectKernel::DECLARATION,
     ClearMailKernel::DECLARATION,
@@ -116,20 +115,6 @@ gpu_core::arguments! {
 strip_kernel! {
     /// Updates and factors a strip.
     StripKernel {}, "qr_strip", "qr/strip.cu", StripArguments
-}
-
-gpu_core::kernel! {
-    /// Updates four strips at once with tcgen05.
-    pub(super) struct Tcgen05Kernel {
-        cluster: usize = 1,
-        stages: usize = 4,
-        /// Of tensor memory.
-        columns: usize = 128,
-        shared_bytes: usize = 98_400,
-    }
-    entry: "qr_update_tcgen05",
-    sources: [source("qr/update_tcgen05.cu")],
-    arguments: StripArguments,
 }
 
 gpu_core::arguments! {

@@ -5,7 +5,6 @@ use std::fmt;
 use gpu_core::{ArtifactFormat, Capabilities, MatrixUnit};
 
 use super::cluster::{Block, Shrink};
-use super::tcgen05;
 use crate::Shape;
 use crate::families::planner::WIDTH;
 
@@ -19,8 +18,6 @@ pub(crate) struct Strips {
     pub(crate) depth: Option<usize>,
     /// The parts of the batch that run independently, so that one fills the gaps of another.
     pub(crate) branches: usize,
-    /// Whether launches that only update use tcgen05.
-    pub(crate) tcgen05: bool,
     /// Whether blocks stay whole for a short strip. Where the device has room to spare, many sizes then share one kernel.
     pub(crate) whole: bool,
 }
@@ -30,7 +27,6 @@ impl fmt::Display for Strips {
         let Self { factor, update, .. } = self;
         match self.depth {
             None => write!(f, "left-{factor}")?,
-            Some(depth) if self.tcgen05 => write!(f, "tcgen05-ahead{depth}-{factor}")?,
             Some(depth) => write!(f, "ahead{depth}-{factor}-{update}")?,
         }
         if self.whole {
@@ -44,9 +40,6 @@ impl Strips {
     /// This method without the choices that make no difference to `shape`, if the device can run it.
     pub(crate) fn fitted(self, shape: Shape, caps: &Capabilities) -> Option<Self> {
         if !caps.has(MatrixUnit::MmaSync) || !caps.accepts(ArtifactFormat::CudaSource) {
-            return None;
-        }
-        if self.tcgen05 && !tcgen05::fits(shape, caps) {
             return None;
         }
         let method = match shape.columns.div_ceil(WIDTH) {

@@ -9,15 +9,12 @@
 //! launch that factors strip s runs another, which applies the last `depth` blocks in one visit to
 //! every `depth`-th strip from s + `lead`. Each strip is thus visited once in `depth` steps, and has
 //! only `lead` blocks left to apply when its own turn comes.
-//!
-//! On a B200, the launches that only update may take another kernel, on tcgen05.
 
 mod cluster;
 mod kernels;
 mod method;
 pub(crate) mod reflect;
 mod schedule;
-mod tcgen05;
 mod team;
 
 use gpu_core::declare::Declaration;
@@ -27,7 +24,7 @@ use kernwright_tuning::Family;
 use self::cluster::{Block, Shrink};
 pub(crate) use self::method::Strips;
 use super::planner::{Planner, Request};
-use crate::{Accuracy, Shape};
+use crate::Shape;
 
 const SLIM: Block = block(8, 2);
 const USUAL: Block = block(8, 4);
@@ -41,7 +38,7 @@ const fn block(warps: usize, tiles: usize) -> Block {
 }
 
 const fn left(factor: Block) -> Strips {
-    Strips { factor, update: factor, depth: None, branches: 2, tcgen05: false, whole: false }
+    Strips { factor, update: factor, depth: None, branches: 2, whole: false }
 }
 
 const fn ahead(factor: Block, update: Block, depth: usize) -> Strips {
@@ -93,9 +90,6 @@ const CANDIDATES: &[Strips] = &[
     ahead(SLIM, SLIM, 4),
     ahead(BROAD_SLIM, BROAD_SLIM, 8),
     WHOLE,
-    // No rule says when these two are the fastest, so only the tuner chooses them.
-    Strips { tcgen05: true, ..ahead(USUAL, USUAL, 1) },
-    Strips { tcgen05: true, ..ahead(USUAL, USUAL, 4) },
 ];
 
 /// Whether each of so many matrices can have a multiprocessor, and needs no more than a slim block.
@@ -152,9 +146,7 @@ impl Family<Request> for Strips {
     }
 
     fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
-        // The tcgen05 kernel does not keep the digits of small rows.
-        let meets = !self.tcgen05 || request.accuracy == Accuracy::Fast;
-        meets && request.is_f32() && self.fitted(request.problem.shape, caps).is_some()
+        request.is_f32() && self.fitted(request.problem.shape, caps).is_some()
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {

@@ -6,11 +6,11 @@ use std::ops::Range;
 use gpu_core::declare::Specialise;
 use gpu_core::{Error, Region, Result, pieces};
 
+use super::FACTORING_AT_ONCE;
 use super::cluster::{Block, Cluster, TILE_BYTES, TILE_ROWS};
 use super::kernels::{StripArguments, StripKernel, Teams};
 use super::method::Strips;
 use super::team::{MOST_LEAD, clear_mail};
-use super::{FACTORING_AT_ONCE, tcgen05};
 use crate::Shape;
 use crate::families::planner::{Operands, Planner, WIDTH};
 
@@ -189,24 +189,12 @@ impl Schedule<'_, '_> {
         let (caps, arguments) = (self.planner.caps, self.arguments(&work));
         let kernel = StripKernel { unaligned: self.is_unaligned(), ..StripKernel::of(cluster) };
         let plan = &mut self.planner.plan;
-        if self.method.tcgen05 && !factor {
-            tcgen05::launch(
-                plan,
-                caps,
-                Shape { batch: self.matrices.len(), ..self.planner.problem.shape },
-                arguments,
-            );
-        } else {
-            let jobs = self.matrices.len() * arguments.strips;
-            let spare = if factor || self.method.depth.is_none() {
-                0
-            } else {
-                FACTORING_AT_ONCE * self.matrices.len()
-            };
-            cluster.launch(plan, caps, jobs, spare, self.mailbox_bytes, |plan, teams, grid| {
-                plan.call(kernel.on(caps), StripArguments { teams, ..arguments }, grid, cluster.threads())
-            });
-        }
+        let jobs = self.matrices.len() * arguments.strips;
+        let spare =
+            if factor || self.method.depth.is_none() { 0 } else { FACTORING_AT_ONCE * self.matrices.len() };
+        cluster.launch(plan, caps, jobs, spare, self.mailbox_bytes, |plan, teams, grid| {
+            plan.call(kernel.on(caps), StripArguments { teams, ..arguments }, grid, cluster.threads())
+        });
         let launch = &mut plan.launches[index];
         // The next strip waits for this one, so it may as well be ready to start.
         launch.dependent = caps.features.dependent_launch && factor && !after.is_empty();
@@ -238,8 +226,8 @@ impl Schedule<'_, '_> {
             h_strides,
             scratch_stride: self.scratch_each,
             reflectors_offset: reflectors_offset(shape),
-            // A lone strip meets no reflectors, and the tcgen05 kernel has no way in f32.
-            keeps_rows: self.scratch.is_some() && !self.method.tcgen05,
+            // A lone strip meets no reflectors.
+            keeps_rows: self.scratch.is_some(),
             first_strip: work.strips.start,
             strip_step: work.step,
             strips: work.strips.len().div_ceil(work.step),
