@@ -15,11 +15,8 @@ struct NaturalOrder {
     // Those bytes as a word whose pair v is the two codes of word v's.
     DEVICE u32 own_word(uint4 block) const {
         const u32 own_bytes = 0x40 + 0x11 * (pipeline.lane % 4);
-        const u32 bytes =
-            __byte_perm(__byte_perm(block.x, block.z, own_bytes), __byte_perm(block.y, block.w, own_bytes), 0x5410);
-        // The second codes of the low half change places with the first codes of the high half.
-        const u32 moved = (bytes << 12 & 0xffff0000u) | (bytes >> 12 & 0x0000ffffu);
-        return (bytes & 0xf0f00f0fu) | (moved & ~0xf0f00f0fu);
+        return bytes_as_pairs(
+            __byte_perm(__byte_perm(block.x, block.z, own_bytes), __byte_perm(block.y, block.w, own_bytes), 0x5410));
     }
 
     template <bool USUAL>

@@ -56,6 +56,13 @@ struct Weights {
     }
 };
 
+// A word whose pairs are bytes 0, 2, 1 and 3 of this one: the second codes of the low half change places with the first
+// codes of the high half.
+DEVICE u32 bytes_as_pairs(u32 bytes) {
+    const u32 moved = (bytes << 12 & 0xffff0000u) | (bytes >> 12 & 0x0000ffffu);
+    return (bytes & 0xf0f00f0fu) | (moved & ~0xf0f00f0fu);
+}
+
 // Pair p of a word. Taking the signs and the magnitudes from different shifts of it places two pairs, four bits apart.
 DEVICE u32 widen_to_bf16(u32 word, int p, u32 factor) {
     const u32 signs = p / 2 ? word : word << 8, magnitudes = p / 2 ? word >> 6 : word << 2;
