@@ -1,9 +1,16 @@
 // What the mma.sync kernels for experts split: a block's group of rows, and the sum over its warps.
 #pragma once
 
+// In FP4 a block quantises its own rows of A. Otherwise they have been rounded beforehand.
+constexpr bool QUANTIZED = FP4;
+
 #include "without_options.cuh"
 #include "epilogue.cuh"
+#if FP4
+#include "../mxfp4/fragment_fp4.cuh"
+#else
 #include "../mxfp4/fragment_bf16.cuh"
+#endif
 #include "../mxfp4/tile.cuh"
 
 struct Members {

@@ -1,7 +1,10 @@
 // The grouped multiplication in plain SIMT: a block has one group of rows, and 32 rows of its expert's weights.
 
 #include "arguments/portable.cuh"
-#include "without_options.cuh"
+
+// A has been rounded beforehand.
+constexpr bool QUANTIZED = false;
+
 #include "epilogue.cuh"
 #include "../mxfp4/products.cuh"
 

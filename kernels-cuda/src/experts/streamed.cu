@@ -51,9 +51,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, M_TILES <= MOST_PAIRED_
     load(0);
     for (int round = 0; round * K_WARPS < tile.steps; ++round) {
         Fragment* fragments = reinterpret_cast<Fragment*>(shared_memory()) + round % 2 * K_WARPS * M_TILES;
+        prepare<QUANTIZED>(x, args.scale_carry);
 #pragma unroll
         for (int i = 0; i < LOADS; ++i)
-            put(fragments, piece(i) / 8 * 128 + own_place(piece(i)), in_pairs(x[i]));
+            put(fragments, piece(i) / 8 * 128 + own_place(piece(i)), x[i]);
         const Weights current = next;
         __syncthreads();  // this round is there, and the one before it has been read
         load(round + 1);

@@ -102,7 +102,7 @@ impl Family<Work> for Mfma {
             (work.activations(), |holds: fn(&Format) -> bool| work.stacks().iter().all(holds));
         let is_in_mxfp4 = all(|stack| stack.encoding() == Encoding::Mxfp4);
         let has_cores = match self.form {
-            Form::Fp4 => caps.has(MatrixUnit::ScaledMfma) && is_in_mxfp4 && activations.is_quantized(),
+            Form::Fp4 => caps.has(MatrixUnit::ScaledMfma) && work.is_all_mxfp4(),
             Form::Fp8 => {
                 caps.has(MatrixUnit::ScaledMfmaFp8)
                     && is_in_mxfp4

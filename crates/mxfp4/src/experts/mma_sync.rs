@@ -1,9 +1,10 @@
-//! The grouped multiplications on `mma.sync`, which are the dense fused and streamed kernels with rows gathered.
+//! The grouped multiplications on `mma.sync`, which are the dense fused and streamed kernels with rows gathered. On
+//! sm_120a each has an FP4 form for W4A4.
 
 use std::fmt;
 
 use gpu_core::declare::{Declaration, Specialise};
-use gpu_core::{Capabilities, Plan, Result};
+use gpu_core::{Capabilities, MatrixUnit, Plan, Result};
 use kernwright_kernels_cuda as cuda;
 use kernwright_tuning::Family;
 
@@ -12,12 +13,11 @@ use super::problem::Work;
 use super::sorted::{self, GroupedArguments, Multiplier, Product};
 use crate::Format;
 use crate::kernels::{KernelEncoding, KernelLayout, Type};
-use crate::matmul::tiling::{ROW_STEP_BYTES, TILE_M, TILE_SUMS_BYTES, Tiling, WARP};
+use crate::matmul::mma_sync::fragment_bytes;
+use crate::matmul::tiling::{TILE_SUMS_BYTES, Tiling, WARP};
 
 const WARPS: usize = 8;
 const N_TILES: usize = 2;
-/// One step of 8 rows of A.
-const FRAGMENT_BYTES: usize = TILE_M * ROW_STEP_BYTES;
 
 macro_rules! grouped {
     ($name:ident, $entry:literal, $file:literal) => {
@@ -29,6 +29,8 @@ macro_rules! grouped {
                 k_warps: usize = 2,
                 encoding: KernelEncoding = KernelEncoding::Mxfp4,
                 layout: KernelLayout = KernelLayout::Prepacked,
+                /// Whether both operands are multiplied in FP4.
+                fp4: bool = false,
                 a_type: Type = Type::Bf16,
                 /// Whether SwiGLU is applied.
                 gated: bool = true,
@@ -46,6 +48,7 @@ grouped!(Streamed, "experts_streamed", "experts/streamed.cu");
 
 pub(super) struct MmaSync {
     fused: bool,
+    fp4: bool,
     tiling: Tiling,
     /// The most rows of an average expert for which it is the first guess.
     most_rows: usize,
@@ -53,7 +56,13 @@ pub(super) struct MmaSync {
 
 impl fmt::Display for MmaSync {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", if self.fused { "fused" } else { "streamed" }, self.tiling)
+        write!(
+            f,
+            "{}{}-{}",
+            if self.fp4 { "fp4" } else { "" },
+            if self.fused { "fused" } else { "streamed" },
+            self.tiling
+        )
     }
 }
 
@@ -70,20 +79,26 @@ impl Family<Work> for MmaSync {
             k_warps,
             cluster: 1,
         };
-        vec![
-            Self { fused: true, tiling: tiling(1, 2), most_rows: 4 },
-            Self { fused: false, tiling: tiling(1, 4), most_rows: 4 },
-            Self { fused: false, tiling: tiling(2, 2), most_rows: 10 },
-            Self { fused: false, tiling: tiling(4, 2), most_rows: 24 },
-            Self { fused: false, tiling: tiling(8, 1), most_rows: usize::MAX },
-        ]
+        let forms = |fp4| {
+            [
+                Self { fused: true, fp4, tiling: tiling(1, 2), most_rows: 4 },
+                Self { fused: false, fp4, tiling: tiling(1, 4), most_rows: 4 },
+                Self { fused: false, fp4, tiling: tiling(2, 2), most_rows: 10 },
+                Self { fused: false, fp4, tiling: tiling(4, 2), most_rows: 24 },
+                Self { fused: false, fp4, tiling: tiling(8, 1), most_rows: usize::MAX },
+            ]
+        };
+        [true, false].into_iter().flat_map(forms).collect()
     }
 
     fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
         // Two blocks of the fused kernel must fit a multiprocessor.
         let room = 1..=caps.limits.shared_bytes as usize / 2;
-        let holds_a = |weights: &Format| room.contains(&(weights.steps() * FRAGMENT_BYTES));
-        has_tensor_cores(caps) && (!self.fused || work.stacks().iter().all(holds_a))
+        let holds_a =
+            |weights: &Format| room.contains(&(weights.steps() * fragment_bytes(self.fp4, *weights)));
+        has_tensor_cores(caps)
+            && (!self.fp4 || (caps.has(MatrixUnit::BlockScaledMma) && work.is_all_mxfp4()))
+            && (!self.fused || work.stacks().iter().all(holds_a))
     }
 
     fn is_first_guess(&self, work: &Work, caps: &Capabilities) -> bool {
@@ -101,25 +116,27 @@ impl Multiplier for MmaSync {
     }
 
     fn multiply(&self, planner: &mut Planner<'_>, product: Product) -> Result<()> {
-        let (product, caps) = (product.rounded(planner), planner.caps);
+        let (fp4, caps) = (self.fp4, planner.caps);
+        let product = if fp4 { product } else { product.rounded(planner) };
         let tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, .. } = self.tiling;
         let (Stack { format, gated, c_type, .. }, [down, deep]) = (product.stack, product.groups.grid);
         let (layout, a_type) = (format.layout().into(), planner.activations.a_type());
         let encoding = format.encoding().into();
         let (kernel, held_steps) = match self.fused {
             true => (
-                Fused { n_tiles, m_tiles, n_warps, k_warps, encoding, layout, a_type, gated, c_type }
+                Fused { n_tiles, m_tiles, n_warps, k_warps, encoding, layout, fp4, a_type, gated, c_type }
                     .on(caps),
                 format.steps(),
             ),
             false => (
-                Streamed { n_tiles, m_tiles, n_warps, k_warps, encoding, layout, a_type, gated, c_type }
+                Streamed { n_tiles, m_tiles, n_warps, k_warps, encoding, layout, fp4, a_type, gated, c_type }
                     .on(caps),
                 2 * k_warps,
             ),
         };
         // The fragments, and then in their place the warps' partial sums.
-        let shared_bytes = m_tiles * (held_steps * FRAGMENT_BYTES).max(WARPS * n_tiles * TILE_SUMS_BYTES);
+        let shared_bytes =
+            m_tiles * (held_steps * fragment_bytes(fp4, format)).max(WARPS * n_tiles * TILE_SUMS_BYTES);
         let (arguments, grid) =
             (product.arguments(planner), [format.rows().div_ceil(tiling.columns()), down, deep]);
         let launch = planner.plan.call(kernel, arguments, grid, WARP * WARPS);

@@ -273,6 +273,12 @@ impl Work {
         }
     }
 
+    /// Whether both operands are MXFP4, as FP4 tensor cores take them.
+    pub(super) fn is_all_mxfp4(&self) -> bool {
+        self.activations().is_quantized()
+            && self.stacks().iter().all(|stack| stack.encoding() == crate::Encoding::Mxfp4)
+    }
+
     /// The rows that an average expert has in one launch.
     pub(super) fn average_rows(&self, caps: &Capabilities) -> usize {
         match self {

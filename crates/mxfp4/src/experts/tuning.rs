@@ -142,7 +142,9 @@ impl Tuning {
                     MatrixUnit::Mfma,
                     MatrixUnit::ScaledMfma,
                     MatrixUnit::ScaledMfmaFp8,
+                    MatrixUnit::Tcgen05,
                     MatrixUnit::Tcgen05Bf16,
+                    MatrixUnit::BlockScaledMma,
                 ])
                 .with_planner(env!("SOURCE_HASH"))
         })

@@ -32,6 +32,12 @@ const STAGES: usize = 3;
 /// More loads of A in flight would not fit the fused kernel's registers.
 const MOST_LOADS: usize = 8;
 
+/// One step of eight rows of A, widened or in `fp4`.
+pub(crate) fn fragment_bytes(fp4: bool, weights: Format) -> usize {
+    let scales_bytes = TILE_M * STEP_BLOCKS * weights.encoding().block_spans();
+    if fp4 { FP4_FRAGMENT_CODES_BYTES + scales_bytes } else { FRAGMENT_BYTES }
+}
+
 gpu_core::arguments! {
     struct MultiplyArguments {
         /// Its rows for the fused kernel, and its fragments for the streamed one.
@@ -187,15 +193,10 @@ impl MmaSync {
         }
     }
 
-    fn fragment_bytes(self, weights: Format) -> usize {
-        let scales_bytes = TILE_M * STEP_BLOCKS * weights.encoding().block_spans();
-        if self.fp4 { FP4_FRAGMENT_CODES_BYTES + scales_bytes } else { FRAGMENT_BYTES }
-    }
-
     /// The shared memory that holds A.
     fn a_bytes(self, weights: Format) -> usize {
         let steps = if self.fused { self.tiling.split_steps(weights) } else { STAGES * self.tiling.k_warps };
-        steps * self.tiling.m_tiles * self.fragment_bytes(weights)
+        steps * self.tiling.m_tiles * fragment_bytes(self.fp4, weights)
     }
 
     fn shared_bytes(self, weights: Format) -> usize {
@@ -329,7 +330,7 @@ impl Family<Product> for MmaSync {
         for rows in pieces(0..product.m, most_blocks * tiling.rows()) {
             let m = rows.len();
             let (grid, mut a, mut scratch) = (tiling.grid(weights, m), planner.a(&rows), planner.scratch);
-            let fragments_bytes = grid[1] * block_fragments * self.fragment_bytes(weights);
+            let fragments_bytes = grid[1] * block_fragments * fragment_bytes(self.fp4, weights);
             if is_native_nvfp4 {
                 // The input scales follow the fragments.
                 let scales_bytes = grid[1] * tiling.rows() * size_of::<f32>();

@@ -9,6 +9,8 @@
 #define K_WARPS 2
 #define ENCODING 0
 #define LAYOUT 3
+// Whether both operands are multiplied in FP4.
+#define FP4 0
 #define A_TYPE 0
 // Whether SwiGLU is applied.
 #define GATED 1
