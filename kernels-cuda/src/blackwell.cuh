@@ -38,20 +38,25 @@ DEVICE void mma_nvfp4(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_sc
 }
 
 // ---- sm_100a: tensor memory. It has 128 lanes of 512 words, and an address is lane << 16 | column.
+//
+// BLOCKS is 1, or 2 for the *pair* of blocks of a cluster, and is the same throughout a kernel. A pair's products have
+// twice the rows. Each block holds its own rows of A and D, half the rows of B, and the scales of its A and of all B.
 
-// A whole warp waits for COUNT columns, a power of two from 32, and leaves their address in shared memory.
-template <int COUNT>
+// A whole warp of each block waits for COUNT columns, a power of two from 32, and leaves their address in shared
+// memory.
+template <int COUNT, int BLOCKS = 1>
 DEVICE void tmem_allocate(u32* address) {
     asm volatile(
-        "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], %1;"
-        "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;" ::"r"(shared_address(address)),
-        "n"(COUNT)
+        "tcgen05.alloc.cta_group::%2.sync.aligned.shared::cta.b32 [%0], %1;"
+        "tcgen05.relinquish_alloc_permit.cta_group::%2.sync.aligned;" ::"r"(shared_address(address)),
+        "n"(COUNT), "n"(BLOCKS)
         : "memory");
 }
 
-template <int COUNT>
+template <int COUNT, int BLOCKS = 1>
 DEVICE void tmem_free(u32 address) {
-    asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, %1;" ::"r"(address), "n"(COUNT) : "memory");
+    asm volatile("tcgen05.dealloc.cta_group::%2.sync.aligned.b32 %0, %1;" ::"r"(address), "n"(COUNT), "n"(BLOCKS)
+                 : "memory");
 }
 
 // These order a thread's uses of tensor memory before a barrier or arrival that follows, and after a wait that
@@ -76,49 +81,53 @@ DEVICE void tmem_store(u32 address, const u32 (&x)[8]) {
 
 DEVICE void tmem_wait_for_stores() { asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory"); }
 
-// ---- One thread issues each of the following, and they run in the background. Operands are shared-memory descriptors.
+// ---- One thread issues each of the following, for both blocks of a pair, and they run in the background. Operands are
+// shared-memory descriptors, which mean the same place in each block.
 
 // Copies 32 rows of 16 bytes to four columns of every group of 32 lanes. Later products see them.
+template <int BLOCKS>
 DEVICE void tmem_copy_scales(u32 address, u64 rows) {
-    asm volatile("tcgen05.cp.cta_group::1.32x128b.warpx4 [%0], %1;" ::"r"(address), "l"(rows) : "memory");
+    asm volatile("tcgen05.cp.cta_group::%2.32x128b.warpx4 [%0], %1;" ::"r"(address), "l"(rows), "n"(BLOCKS) : "memory");
 }
 
 // D = A B^T, or D += A B^T, for 64 elements of K in MXFP4.
+template <int BLOCKS>
 DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
     asm volatile(
         "{ .reg .pred adds; setp.ne.b32 adds, %6, 0;"
-        "  tcgen05.mma.cta_group::1.kind::mxf4.block_scale.scale_vec::2X [%0], %1, %2, %3, [%4], [%5], adds; }" ::"r"(
-            d),
-        "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32(adds))
+        "  tcgen05.mma.cta_group::%7.kind::mxf4.block_scale.scale_vec::2X [%0], %1, %2, %3, [%4], [%5], adds; }"
+        :
+        : "r"(d), "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32(adds)), "n"(BLOCKS)
         : "memory");
 }
 
 // The same in NVFP4, whose scales may not be negative.
+template <int BLOCKS>
 DEVICE void tcgen05_mma_nvfp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
     asm volatile(
         "{ .reg .pred adds; setp.ne.b32 adds, %6, 0;"
-        "  tcgen05.mma.cta_group::1.kind::mxf4nvf4.block_scale.scale_vec::4X [%0], %1, %2, %3, [%4], [%5], adds; }"
+        "  tcgen05.mma.cta_group::%7.kind::mxf4nvf4.block_scale.scale_vec::4X [%0], %1, %2, %3, [%4], [%5], adds; }"
         :
-        : "r"(d), "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32(adds))
+        : "r"(d), "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32(adds)), "n"(BLOCKS)
         : "memory");
 }
 
-// The same for 16 elements of K in f16 or bf16.
-DEVICE void tcgen05_mma_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
-    asm volatile(
-        "{ .reg .pred adds; setp.ne.b32 adds, %4, 0; tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, adds; }" ::
-            "r"(d),
-        "l"(a), "l"(b), "r"(instruction), "r"(u32(adds))
-        : "memory");
-}
-
-// The same with A in tensor memory: a row in each lane of eight columns, and the earlier of two elements in the low
-// half.
-DEVICE void tcgen05_mma_from_tmem(u32 d, u32 a, u64 b, u32 instruction, bool adds) {
+// The same for 16 elements of K in bf16, in one block. A is in tensor memory: a row in each lane of eight columns, and
+// the earlier of two elements in the low half.
+DEVICE void tcgen05_mma_bf16(u32 d, u32 a, u64 b, u32 instruction, bool adds) {
     asm volatile(
         "{ .reg .pred adds; setp.ne.b32 adds, %4, 0; tcgen05.mma.cta_group::1.kind::f16 [%0], [%1], %2, %3, adds; }" ::
             "r"(d),
         "r"(a), "l"(b), "r"(instruction), "r"(u32(adds))
+        : "memory");
+}
+
+// The same for 8 elements of K in TF32, which ignores the low 13 bits of each.
+DEVICE void tcgen05_mma_tf32(u32 d, u32 a, u64 b, u32 instruction, bool adds) {
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %4, 0; tcgen05.mma.cta_group::1.kind::tf32 [%0], [%1], %2, %3, adds; }"
+        :
+        : "r"(d), "r"(a), "l"(b), "r"(instruction), "r"(u32(adds))
         : "memory");
 }
 
@@ -127,4 +136,12 @@ DEVICE void tcgen05_commit(u64* mbarrier) {
     asm volatile(
         "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(shared_address(mbarrier))
         : "memory");
+}
+
+// The same for a pair, at that place in both blocks.
+DEVICE void tcgen05_commit_pair(u64* mbarrier) {
+    asm volatile("tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 [%0], %1;"
+                 :
+                 : "r"(shared_address(mbarrier)), "h"(u16(0b11))
+                 : "memory");
 }

@@ -51,6 +51,14 @@ DEVICE void mbarrier_arrive(u64* mbarrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(mbarrier)) : "memory");
 }
 
+// The same where `mbarrier` lies in block `rank` of the cluster.
+DEVICE void mbarrier_arrive_remote(int rank, u64* mbarrier) {
+    asm volatile("{ .reg .u32 at; mapa.shared::cluster.u32 at, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [at]; }"
+                 :
+                 : "r"(shared_address(mbarrier)), "r"(rank)
+                 : "memory");
+}
+
 // Two E4M3 bytes, rounded to nearest and saturated. The first is the low one.
 DEVICE u32 pack_e4m3(float first, float second) {
     u16 pair;

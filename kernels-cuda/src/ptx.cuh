@@ -328,3 +328,18 @@ DEVICE void for_each_constant(Body body) {
         for_each_constant<COUNT, FIRST + 1>(body);
     }
 }
+
+// Lane t of each four gets word t of all four lanes. The whole warp must call this.
+DEVICE uint4 transposed_in_fours(uint4 x) {
+    auto trade = [](u32& first, u32& second, int gap) {
+        const bool upper = threadIdx.x & gap;
+        const u32 got = __shfl_xor_sync(ALL_LANES, upper ? first : second, gap);
+        first = upper ? got : first;
+        second = upper ? second : got;
+    };
+    trade(x.x, x.y, 1);
+    trade(x.z, x.w, 1);
+    trade(x.x, x.z, 2);
+    trade(x.y, x.w, 2);
+    return x;
+}

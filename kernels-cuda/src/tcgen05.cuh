@@ -10,6 +10,21 @@ DEVICE void meet_over_tensor_memory() {
     tcgen05_fence_after_sync();
 }
 
+// A product takes B's rows in multiples of 16.
+DEVICE u32 product_rows(u32 rows) { return (rows + 15) / 16 * 16; }
+
+// For a whole warp: hands `outputs` so many `rows` of C, which are columns of tensor memory from `address`.
+template <typename Outputs>
+DEVICE void store_columns(Outputs& outputs, u32 address, u32 rows) {
+#pragma unroll 1
+    for (u32 row = 0; row < rows; row += 8) {
+        float sums[8];
+        tmem_load(sums, address + row);
+        outputs.store(row, sums);
+        __syncwarp();
+    }
+}
+
 // ---- Descriptors. An operand is made of matrices of 8 rows by 16 bytes.
 
 // One whose matrices are contiguous, and lie `along_k` and `along_rows` bytes apart.
@@ -24,16 +39,21 @@ DEVICE u64 swizzled_lines(const void* first) { return 4ull << 61 | operand(first
 // bytes along K.
 DEVICE u64 swizzled_slice(const void* first) { return 2ull << 61 | operand(first, 16, 1024); }
 
-// 128 rows by `n` in NVFP4.
-constexpr u32 nvfp4_instruction(u32 n) { return 1 << 27 | n / 8 << 17 | 1 << 10 | 1 << 7; }
+// The operand that lies so many `bytes` further on in shared memory. That cannot carry into the high word.
+DEVICE u64 advanced(u64 descriptor, u32 bytes) { return descriptor >> 32 << 32 | (u32(descriptor) + bytes / 16); }
+
+// 128 rows for each of so many `blocks`, by `n`, in NVFP4.
+constexpr u32 nvfp4_instruction(u32 blocks, u32 n) { return blocks << 27 | n / 8 << 17 | 1 << 10 | 1 << 7; }
 
 // The same in MXFP4, with the first or second `half` of the four scale bytes in a word.
-constexpr u32 mxfp4_instruction(u32 n, u32 half) { return half << 30 | 1 << 23 | nvfp4_instruction(n) | half << 5; }
-
-// 128 rows by `n` in f16, into f32. If B is `transposed`, each 16 bytes of it are eight rows at one k.
-constexpr u32 f16_instruction(u32 n, bool transposed) {
-    return 128 / 16 << 24 | n / 8 << 17 | u32(transposed) << 16 | 1 << 4;
+constexpr u32 mxfp4_instruction(u32 blocks, u32 n, u32 half) {
+    return half << 30 | 1 << 23 | nvfp4_instruction(blocks, n) | half << 5;
 }
 
-// The same in bf16.
-constexpr u32 bf16_instruction(u32 n) { return f16_instruction(n, false) | 1 << 10 | 1 << 7; }
+// 128 rows by `n` into f32, with both operands in this `format`.
+constexpr u32 unscaled_instruction(u32 n, u32 format) {
+    return 128 / 16 << 24 | n / 8 << 17 | format << 10 | format << 7 | 1 << 4;
+}
+
+constexpr u32 bf16_instruction(u32 n) { return unscaled_instruction(n, 1); }
+constexpr u32 tf32_instruction(u32 n) { return unscaled_instruction(n, 2); }

@@ -3,6 +3,9 @@
 
 #include "../ptx.cuh"
 
+// Prepacked weights have the steps of a *run* of so many rows one after another.
+constexpr int RUN_ROWS = 64;
+
 // The row of the weights that a `thread` has, if they are prepacked: of every 16, the even ones come first.
 DEVICE u32 prepacked_row(u32 thread) { return (thread & ~15) + thread % 8 * 2 + thread / 8 % 2; }
 

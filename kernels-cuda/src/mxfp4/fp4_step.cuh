@@ -3,18 +3,28 @@
 
 #include "blocks.cuh"
 
-// For tcgen05: four blocks of codes for each of COUNT rows, swizzled as `swizzled_lines` says, and words of four
-// scales.
+// For tcgen05: words of four scales for each of COUNT rows, in tiles that `tmem_copy_scales` takes.
+template <int COUNT, int SPANS>
+struct Fp4Scales {
+    static constexpr int TILES = (COUNT + 127) / 128;
+
+    u32 words[SPANS][TILES][32][4];
+
+    DEVICE u32& scale_word(u32 row, u32 i) { return words[i][row / 128][row % 32][row / 32 % 4]; }
+};
+
+// And a *line* of four blocks of codes for each row, of which block g has this place, as `swizzled_lines` says.
+using Fp4Line = uint4[STEP_BLOCKS];
+DEVICE u32 place_in_line(u32 row, u32 g) { return g ^ row / 2 % 4; }
+
 template <int COUNT, int SPANS>
 struct Fp4Step {
-    static constexpr int SCALE_TILES = (COUNT + 127) / 128;
+    Fp4Line codes[COUNT];
+    Fp4Scales<COUNT, SPANS> scales;
 
-    uint4 codes[COUNT][STEP_BLOCKS];
-    u32 scales[SPANS][SCALE_TILES][32][4];
-
-    DEVICE uint4& block(u32 row, u32 g) { return codes[row][g ^ row / 2 % 4]; }
+    DEVICE uint4& block(u32 row, u32 g) { return codes[row][place_in_line(row, g)]; }
     DEVICE u32& code_word(u32 row, u32 g, u32 v) { return reinterpret_cast<u32*>(&block(row, g))[v]; }
-    DEVICE u32& scale_word(u32 row, u32 i) { return scales[i][row / 128][row % 32][row / 32 % 4]; }
+    DEVICE u32& scale_word(u32 row, u32 i) { return scales.scale_word(row, i); }
 };
 
 // For `mma.sync`: eight rows, of which lane 4g + t has word t of each block of row g.
@@ -27,7 +37,7 @@ struct Fp4Fragment {
     DEVICE u32& scale_word(u32 row, u32 i) { return scales[row][i]; }
 };
 
-// In either of those, the scale of a `span` of the step.
+// In any of those, the scale of a `span` of the step.
 template <typename Step>
 DEVICE u8& scale_byte_of(Step& step, u32 row, u32 span) {
     return reinterpret_cast<u8*>(&step.scale_word(row, span / 4))[span % 4];

@@ -27,27 +27,13 @@ DEVICE void put(Fragment* fragments, int place, uint4 x) {
     if (word == 0) scale_byte_of(to, row, own_block()) = x.y;
 }
 
-// Lane t of each four gives block t of a row, and gets word t of each block.
-DEVICE uint4 across_blocks(uint4 x) {
-    auto trade = [](u32& first, u32& second, int gap) {
-        const bool upper = threadIdx.x & gap;
-        const u32 got = __shfl_xor_sync(ALL_LANES, upper ? first : second, gap);
-        first = upper ? got : first;
-        second = upper ? second : got;
-    };
-    trade(x.x, x.y, 1);
-    trade(x.z, x.w, 1);
-    trade(x.x, x.z, 2);
-    trade(x.y, x.w, 2);
-    return x;
-}
-
 // Adds a step of one tile of weights, of which a lane has the `rows` and `scales` that weights.cuh describes.
 template <int COUNT>
 DEVICE void add_fp4_products(float (&sums)[COUNT][4], const uint4 (&rows)[2], u32 scales, const Fragment* a) {
     constexpr bool IN_NVFP4 = ENCODING == NVFP4;
-    const uint4 even = across_blocks(IN_NVFP4 ? with_signs_of(rows[0], scales) : rows[0]);
-    const uint4 odd = across_blocks(IN_NVFP4 ? with_signs_of(rows[1], scales >> 16) : rows[1]);
+    // Lane t of each four has block t of a row, and needs word t of each block.
+    const uint4 even = transposed_in_fours(IN_NVFP4 ? with_signs_of(rows[0], scales) : rows[0]);
+    const uint4 odd = transposed_in_fours(IN_NVFP4 ? with_signs_of(rows[1], scales >> 16) : rows[1]);
     if (IN_NVFP4) scales &= ~TOP_BITS;
     const u32 first[4] = {even.x, odd.x, even.y, odd.y};
     const u32 second[4] = {even.z, odd.z, even.w, odd.w};

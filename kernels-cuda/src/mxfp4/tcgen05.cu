@@ -1,4 +1,4 @@
-// C = A B^T on the B200's FP4 tensor cores, from staged A and weights in layout LAYOUT, both in ENCODING.
+// C = A B^T for few rows on the B200's FP4 tensor cores, from staged A and weights in layout LAYOUT, both in ENCODING.
 //
 // A block multiplies 128 rows of the weights, which take the long side of the product, by ROWS rows of A. The CLUSTER
 // blocks of a cluster split K. A turn of the pipeline is a step of K: TMA brings both operands' codes and
@@ -9,17 +9,9 @@
 #include "arguments/tcgen05.cuh"
 #include "activations.cuh"
 #include "column_stores.cuh"
-#include "encoding.cuh"
-#include "fp4_step.cuh"
+#include "fp4_products.cuh"
 #include "layouts.cuh"
-#include "../blackwell.cuh"
-#include "../tcgen05_pipeline.cuh"
-
-constexpr bool IN_NVFP4 = ENCODING == NVFP4;
-using WeightsStep = Fp4Step<WORKERS, BLOCK_SPANS>;
-using ActivationsStep = Fp4Step<ROWS, BLOCK_SPANS>;
-// What one word of scales for each row of both operands takes. A step has BLOCK_SPANS of those.
-constexpr int SCALE_COLUMNS = 4 * (1 + ActivationsStep::SCALE_TILES);
+#include "tcgen05_pipeline.cuh"
 
 struct Shared {
     WeightsStep weights[STAGES];
@@ -34,7 +26,7 @@ struct Shared {
     float input_scales[ROWS];
 };
 
-static_assert(sizeof(Shared) == SHARED_BYTES && ROWS + STAGES * BLOCK_SPANS * SCALE_COLUMNS <= COLUMNS,
+static_assert(sizeof(Shared) == SHARED_BYTES && ROWS + STAGES * SCALE_COLUMNS <= COLUMNS,
               "the planner's sizes are out of date");
 
 struct TileProduct {
@@ -82,27 +74,10 @@ struct TileProduct {
         for (u32 step = 0; step < steps; ++step) {
             if (IN_NVFP4) await_codes(step);
             pipeline.multiply(step, [&] {
-                const WeightsStep& weights = shared.weights[step % STAGES];
-                const ActivationsStep& activations = shared.activations[step % STAGES];
-#pragma unroll
-                for (int half = 0; half < 2; ++half) {
-                    // In MXFP4, one word has the scales of both halves.
-                    const int word = half * BLOCK_SPANS / 2;
-                    const u32 at = pipeline.columns + ROWS + (step % STAGES * BLOCK_SPANS + word) * SCALE_COLUMNS;
-                    if (half < BLOCK_SPANS) {
-                        tmem_copy_scales(at, operand(weights.scales[word], 0, 128));
-#pragma unroll
-                        for (int i = 0; i < ActivationsStep::SCALE_TILES; ++i)
-                            tmem_copy_scales(at + 4 + 4 * i, operand(activations.scales[word][i], 0, 128));
-                    }
-                    const u64 left = swizzled_lines(&weights.codes[0][2 * half]);
-                    const u64 right = swizzled_lines(&activations.codes[0][2 * half]);
-                    const bool adds = step + half > 0;
-                    if (IN_NVFP4)
-                        tcgen05_mma_nvfp4(pipeline.columns, left, right, nvfp4_instruction(ROWS), at, at + 4, adds);
-                    else
-                        tcgen05_mma_fp4(pipeline.columns, left, right, mxfp4_instruction(ROWS, half), at, at + 4, adds);
-                }
+                const u32 stage = step % STAGES;
+                const ActivationsStep& a = shared.activations[stage];
+                multiply_step<1>({pipeline.columns, pipeline.columns + ROWS + stage * SCALE_COLUMNS},
+                                 StepOperands::of(shared.weights[stage], a.codes, a.scales), ROWS, step > 0);
             });
         }
     }

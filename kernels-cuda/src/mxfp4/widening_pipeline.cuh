@@ -27,8 +27,6 @@ constexpr int N_TILES = 1, A_TYPE = BF16;
 
 constexpr int WORKERS = 128 * WEIGHT_TILES, PIPELINE_THREADS = WORKERS + 64;
 constexpr int TMEM_COLUMNS = 256 * WEIGHT_TILES, SLICE_COLUMNS = 32;
-// Prepacked weights have the steps of so many rows one after another.
-constexpr int RUN_ROWS = 64;
 
 struct Shared {
     uint4 a[STAGES][2][ROWS][8];
@@ -88,7 +86,7 @@ struct RowStep {
         const int g = 2 * slice + pair.word / 4, v = pair.word % 4;
         const u32 word = v == 0 ? codes[g].x : v == 1 ? codes[g].y : v == 2 ? codes[g].z : codes[g].w;
         if (!pair.is_byte) return widen<USUAL>(word, pair.index, scales[g], v);
-        return widen<USUAL>(__byte_perm(word, word >> 4, 0x400 + 0x101 * pair.index), 0, scales[g], v);
+        return widen<USUAL>(bytes_as_pairs(word), pair.index % 2 * 2 + pair.index / 2, scales[g], v);
     }
 };
 
@@ -176,7 +174,7 @@ struct WideningPipeline {
 
     // Products are only as wide as the tile needs. What lies in A's rows beyond it reaches only sums that are dropped.
     DEVICE void issue(const Tile& tile) {
-        const u32 instruction = bf16_instruction((tile.rows + 15) / 16 * 16);
+        const u32 instruction = bf16_instruction(product_rows(tile.rows));
 #pragma unroll 1
         for (u32 step = 0; step < steps; ++step, ++turn) {
             mbarrier_wait(&shared.full[stage()], phase());
@@ -189,8 +187,8 @@ struct WideningPipeline {
 #pragma unroll
                     for (int at = 0; at < 4 * WEIGHT_TILES; ++at) {
                         const int k = at / WEIGHT_TILES, weight_tile = at % WEIGHT_TILES;
-                        tcgen05_mma_from_tmem(sums_of(weight_tile), weights_of(weight_tile, slice) + 8 * k, a + 2 * k,
-                                              instruction, step + slice + k > 0);
+                        tcgen05_mma_bf16(sums_of(weight_tile), weights_of(weight_tile, slice) + 8 * k, a + 2 * k,
+                                         instruction, step + slice + k > 0);
                     }
                 }
                 if (slice == 1) tcgen05_commit(&shared.empty[stage()]);
@@ -223,13 +221,7 @@ struct WideningPipeline {
             }
         }
         await_last_products(1);
-#pragma unroll 1
-        for (u32 row = 0; row < tile.rows; row += 8) {
-            float sums[8];
-            tmem_load(sums, own_lanes + sums_of(weight_tile) + row);
-            outputs.store(row, sums);
-            __syncwarp();
-        }
+        store_columns(outputs, own_lanes + sums_of(weight_tile), tile.rows);
     }
 
     template <bool USUAL>

@@ -238,11 +238,21 @@ inline void mbarrier_expect_bytes(unsigned long long* mbarrier, unsigned bytes) 
 inline void mbarrier_wait(unsigned long long* mbarrier, unsigned parity) {
     model::sleep_while(reinterpret_cast<model::Mbarrier*>(mbarrier)->parity, parity);
 }
-inline void store_remote(int rank, void* to, unsigned long long* mbarrier, uint4 value) {
-    const model::Block* own = model::self->block;
+
+namespace model {
+
+// Where `place` lies in the shared memory of block `rank` of the cluster.
+template <typename T>
+T* in_block(int rank, T* place) {
+    const Block* own = self->block;
     if (unsigned(rank) >= own->cluster_size) abort();
-    const auto shift = (own - own->rank + rank)->shared - own->shared;
-    memcpy(static_cast<char*>(to) + shift, &value, 16);
-    reinterpret_cast<model::Mbarrier*>(reinterpret_cast<char*>(mbarrier) + shift)->count(-16, false);
+    return reinterpret_cast<T*>(uintptr_t(place) + ((own - own->rank + rank)->shared - own->shared));
+}
+
+}  // namespace model
+
+inline void store_remote(int rank, void* to, unsigned long long* mbarrier, uint4 value) {
+    memcpy(model::in_block(rank, to), &value, 16);
+    reinterpret_cast<model::Mbarrier*>(model::in_block(rank, mbarrier))->count(-16, false);
 }
 

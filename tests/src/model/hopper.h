@@ -37,6 +37,8 @@ inline void tma_prefetch(const void* from, unsigned bytes) {
 
 inline void mbarrier_arrive(unsigned long long* mbarrier) { reinterpret_cast<model::Mbarrier*>(mbarrier)->count(0, true); }
 
+inline void mbarrier_arrive_remote(int rank, unsigned long long* mbarrier) { mbarrier_arrive(model::in_block(rank, mbarrier)); }
+
 inline unsigned pack_e4m3(float first, float second) {
     auto byte = [](float x) -> unsigned {
         if (x != x) return 0x7f;

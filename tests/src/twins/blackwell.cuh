@@ -9,11 +9,13 @@ namespace twin {
 #ifdef SOFTWARE_MODEL
 constexpr u32 COPIES = 512;
 #else
-constexpr u32 COPIES = 64;
+constexpr u32 COPIES = 160;  // more than the multiprocessors, or pairs could each hold one and wait for another
 #endif
 
 __device__ u32 words[COPIES][512][128];
 __device__ u32 held_columns[COPIES];
+// Where in its shared memory the holder was told its address.
+__device__ u32 address_offsets[COPIES];
 
 DEVICE void demand(bool holds) {
     if (!holds) __trap();
@@ -31,11 +33,32 @@ DEVICE void demand_held(u32 address, u32 lanes, u32 columns) {
     demand(field(address, 16, 22) + lanes <= 128 && field(address, 0, 15) + columns <= static_cast<volatile u32*>(held_columns)[field(address, 23, 31)]);
 }
 
-struct Operand {
+// The shared memory of the issuing block, or if `peer` of the other in its pair.
+DEVICE const u8* shared_of(bool peer) {
+    const u8* memory = reinterpret_cast<const u8*>(shared_memory());
+#ifdef SOFTWARE_MODEL
+    return peer ? model::in_block(cluster_rank() ^ 1, memory) : memory;
+#else
+    if (peer) asm("mapa.u64 %0, %0, %1;" : "+l"(memory) : "r"(cluster_rank() ^ 1));
+    return memory;
+#endif
+}
+
+// The same for an address in tensor memory.
+DEVICE u32 address_in(bool peer, u32 address) {
+    if (!peer) return address;
+    return *reinterpret_cast<const volatile u32*>(shared_of(true) + static_cast<volatile u32*>(address_offsets)[address >> 23]) | field(address, 0, 22);
+}
+
+// Checks that a pair's instruction comes from its first block.
+DEVICE void demand_issuer(int blocks) { demand(blocks == 1 || (blocks == 2 && cluster_size() % 2 == 0 && cluster_rank() % 2 == 0)); }
+
+struct Described {
+    const u8* memory;
     u32 start, leading, stride, swizzle_bits;
 
-    DEVICE explicit Operand(u64 descriptor)
-        : start(field(descriptor, 0, 13) << 4), leading(field(descriptor, 16, 29) << 4), stride(field(descriptor, 32, 45) << 4) {
+    DEVICE explicit Described(u64 descriptor, bool peer = false)
+        : memory(shared_of(peer)), start(field(descriptor, 0, 13) << 4), leading(field(descriptor, 16, 29) << 4), stride(field(descriptor, 32, 45) << 4) {
         const u32 mode = field(descriptor, 61, 63);
         demand(field(descriptor, 46, 60) == 1 && mode % 2 == 0);
         swizzle_bits = mode == 0 ? 0 : 4 - mode / 2;
@@ -43,17 +66,12 @@ struct Operand {
 
     DEVICE const u8* at(u32 offset) const {
         const u32 address = start + offset, swizzled = address ^ (address >> 7 & ((1 << swizzle_bits) - 1)) << 4;
-        return reinterpret_cast<const u8*>(shared_memory()) + (swizzled - (shared_address(shared_memory()) & 0x3ffff));
+        return memory + (swizzled - (shared_address(shared_memory()) & 0x3ffff));
     }
 
     // Where `byte` of K is in a row of a K-major operand.
     DEVICE const u8* k_major(u32 row, u32 byte) const {
         return at(row / 8 * stride + row % 8 * (16 << swizzle_bits) + (swizzle_bits ? byte : byte / 16 * leading + byte % 16));
-    }
-
-    DEVICE u16 element(u32 row, u32 k, bool mn_major) const {
-        demand(!mn_major || swizzle_bits == 0);
-        return *reinterpret_cast<const u16*>(mn_major ? at(row % 8 * 2 + row / 8 * stride + k % 8 * 16 + k / 8 * leading) : k_major(row, 2 * k));
     }
 };
 
@@ -92,9 +110,9 @@ DEVICE float truncated(double exact) {
 }
 
 // Checks the shape that an instruction descriptor gives, and returns N.
-DEVICE u32 columns_of(u32 instruction, u32 d, u32 multiple) {
+DEVICE u32 columns_of(u32 instruction, u32 d, u32 multiple, u32 blocks = 1) {
     const u32 n = field(instruction, 17, 22) << 3;
-    demand(field(instruction, 24, 28) << 4 == 128 && n > 0 && n <= 256 && n % multiple == 0 && field(d, 16, 22) == 0);
+    demand(field(instruction, 24, 28) << 4 == 128 * blocks && n > 0 && n <= 256 && n % multiple == 0 && field(d, 16, 22) == 0);
     demand_held(d, 128, n);
     return n;
 }
@@ -105,20 +123,26 @@ DEVICE void accumulate(u32 d, u32 row, u32 column, double product, u32 instructi
     sum = __float_as_uint(truncated((negated ? -product : product) + (adds ? __uint_as_float(sum) : 0)));
 }
 
-// A product of kind::f16, whose A has the elements a(row, k).
-template <typename Elements>
-DEVICE void multiply_16(u32 d, Elements a, u64 b, u32 instruction, bool adds) {
-    const u32 n = columns_of(instruction, d, 16), type = field(instruction, 7, 9);
-    // Dense, and f16 by f16 or bf16 by bf16, into f32.
-    demand(field(instruction, 0, 6) == 1 << 4 && type <= 1 && field(instruction, 10, 12) == type && field(instruction, 23, 23) == 0 && instruction >> 29 == 0);
-    auto value = [&](u32 bits) { return type ? __uint_as_float(bits << 16) : unpack_f16(bits).x; };
-    alignas(16) float left[128][16], right[16];
-    for (u32 at = 0; at < 128 * 16; ++at) left[at / 16][at % 16] = value(a(at / 16, at % 16));
+// A product of kind::f16 in bf16 or of kind::tf32, by the `type` in its descriptor, with A in tensor memory.
+template <u32 TYPE>
+__device__ __attribute__((noinline)) void multiply_unscaled(u32 d, u32 a, u64 b, u32 instruction, bool adds) {
+    constexpr u32 DEPTH = TYPE == 2 ? 8 : 16;
+    const u32 n = columns_of(instruction, d, 16);
+    // Dense, not transposed, and into f32.
+    demand(field(instruction, 0, 6) == 1 << 4 && field(instruction, 7, 9) == TYPE && field(instruction, 10, 12) == TYPE);
+    demand(field(instruction, 15, 16) == 0 && field(instruction, 23, 23) == 0 && instruction >> 29 == 0);
+    demand(field(a, 16, 22) == 0), demand_held(a, 128, 8);
+    auto decode = [](float* to, u32 i, u32 bits) {
+        if (TYPE == 2) to[i] = __uint_as_float(bits & ~0x1fffu);
+        else to[2 * i] = __uint_as_float(bits << 16), to[2 * i + 1] = __uint_as_float(bits >> 16 << 16);
+    };
+    alignas(16) float left[128][DEPTH], right[DEPTH];
+    for (u32 at = 0; at < 128 * 8; ++at) decode(left[at % 128], at / 128, word(a, at % 128, at / 128));
     for (u32 column = 0; column < n; ++column) {
-        for (u32 k = 0; k < 16; ++k) right[k] = value(Operand(b).element(column, k, field(instruction, 16, 16)));
+        for (u32 i = 0; i < 8; ++i) decode(right, i, *reinterpret_cast<const u32*>(Described(b).k_major(column, 4 * i)));
         for (u32 row = 0; row < 128; ++row) {
             double sum = 0;
-            for (u32 k = 0; k < 16; ++k) sum += double(left[row][k]) * right[k];
+            for (u32 k = 0; k < DEPTH; ++k) sum += double(left[row][k]) * right[k];
             accumulate(d, row, column, sum, instruction, adds);
         }
     }
@@ -172,7 +196,7 @@ DEVICE void mma_nvfp4(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 a_sc
 }
 
 // The columns start poisoned.
-template <int COUNT>
+template <int COUNT, int BLOCKS = 1>
 DEVICE void tmem_allocate(u32* address) {
     static_assert(COUNT >= 32 && COUNT <= 512 && (COUNT & (COUNT - 1)) == 0, "");
     u32 copy = 0;
@@ -180,10 +204,10 @@ DEVICE void tmem_allocate(u32* address) {
     copy = __shfl_sync(ALL_LANES, copy, 0);
     __threadfence();
     for (u32 at = threadIdx.x % 32; at < 128 * COUNT; at += 32) twin::word(copy << 23, at % 128, at / 128) = ~0u;
-    if (threadIdx.x % 32 == 0) *address = copy << 23;
+    if (threadIdx.x % 32 == 0) *address = copy << 23, twin::address_offsets[copy] = shared_address(address) - shared_address(shared_memory());
 }
 
-template <int COUNT>
+template <int COUNT, int BLOCKS = 1>
 DEVICE void tmem_free(u32 address) {
     __syncwarp();
     __threadfence();
@@ -204,26 +228,37 @@ DEVICE void tmem_store(u32 address, const u32 (&x)[8]) {
 
 DEVICE void tmem_wait_for_stores() { __threadfence(); }
 
+template <int BLOCKS>
 DEVICE void tmem_copy_scales(u32 address, u64 rows) {
-    const twin::Operand from(rows);
-    twin::demand_held(address, 128, 4);
-    for (u32 at = 0; at < 128 * 4; ++at) twin::word(address, at / 4, at % 4) = *reinterpret_cast<const u32*>(from.k_major(at / 4 % 32, at % 4 * 4));
+    twin::demand_issuer(BLOCKS);
+    for (int peer = 0; peer < BLOCKS; ++peer) {
+        const twin::Described from(rows, peer);
+        const u32 to = twin::address_in(peer, address);
+        twin::demand_held(to, 128, 4);
+        for (u32 at = 0; at < 32 * 4; ++at) {
+            const u32 scales = *reinterpret_cast<const u32*>(from.k_major(at / 4, at % 4 * 4));
+            for (u32 lane = at / 4; lane < 128; lane += 32) twin::word(to, lane, at % 4) = scales;
+        }
+    }
 }
 
-__device__ __attribute__((noinline)) void tcgen05_mma_scaled(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds, bool nvfp4) {
+// One block's part of a product by so many `blocks`. In a pair, the first half of B's rows is in the first block.
+__device__ __attribute__((noinline)) void tcgen05_mma_scaled(u32 blocks, bool peer, u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds, bool nvfp4) {
     using namespace twin;
-    const u32 n = columns_of(instruction, d, 8), a_id = field(instruction, 29, 30), b_id = field(instruction, 4, 5);
+    demand_issuer(blocks);
+    d = address_in(peer, d), a_scales = address_in(peer, a_scales), b_scales = address_in(peer, b_scales);
+    const u32 n = columns_of(instruction, d, 8 * blocks, blocks), a_id = field(instruction, 29, 30), b_id = field(instruction, 4, 5);
     // Dense, E2M1 by E2M1, not transposed, the encoding's own scales and K = 64. Four scales to a row leave no choice of bytes.
     demand(field(instruction, 0, 3) == 0 && field(instruction, 6, 9) == 2 && field(instruction, 10, 12) == 1);
     demand(field(instruction, 15, 16) == 0 && field(instruction, 23, 23) == !nvfp4 && instruction >> 31 == 0 && (a_id | b_id) % (nvfp4 ? 4 : 2) == 0);
     demand_held(a_scales, 128, 4), demand_held(b_scales, 128, (n + 31) / 32);
-    auto decode = [](signed char* to, const Operand& operand, u32 row) {
+    auto decode = [](signed char* to, const Described& operand, u32 row) {
         for (int i = 0; i < 8; ++i) doubled(to + 8 * i, *reinterpret_cast<const u32*>(operand.k_major(row, 4 * i)));
     };
     alignas(16) signed char left[128][64], right[64];
-    for (u32 row = 0; row < 128; ++row) decode(left[row], Operand(a), row);
+    for (u32 row = 0; row < 128; ++row) decode(left[row], Described(a, peer), row);
     for (u32 column = 0; column < n; ++column) {
-        decode(right, Operand(b), column);
+        decode(right, Described(b, column >= n / blocks), column % (n / blocks));
         for (u32 row = 0; row < 128; ++row) {
             // Each group of 32 lanes has a copy of all the scales.
             const u32 a_bytes = word(a_scales, row, row / 32) >> 8 * a_id, b_bytes = word(b_scales, row / 32 * 32 + column % 32, column / 32) >> 8 * b_id;
@@ -232,18 +267,19 @@ __device__ __attribute__((noinline)) void tcgen05_mma_scaled(u32 d, u64 a, u64 b
     }
 }
 
-DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) { tcgen05_mma_scaled(d, a, b, instruction, a_scales, b_scales, adds, false); }
-DEVICE void tcgen05_mma_nvfp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) { tcgen05_mma_scaled(d, a, b, instruction, a_scales, b_scales, adds, true); }
-
-DEVICE void tcgen05_mma_f16(u32 d, u64 a, u64 b, u32 instruction, bool adds) {
-    twin::multiply_16(d, [&](u32 row, u32 k) { return twin::Operand(a).element(row, k, twin::field(instruction, 15, 15)); }, b, instruction, adds);
+template <int BLOCKS>
+DEVICE void tcgen05_mma_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
+    for (int peer = 0; peer < BLOCKS; ++peer) tcgen05_mma_scaled(BLOCKS, peer, d, a, b, instruction, a_scales, b_scales, adds, false);
 }
 
-__device__ __attribute__((noinline)) void tcgen05_mma_from_tmem(u32 d, u32 a, u64 b, u32 instruction, bool adds) {
-    // A in tensor memory cannot be transposed.
-    twin::demand(twin::field(instruction, 15, 15) == 0 && twin::field(a, 16, 22) == 0), twin::demand_held(a, 128, 8);
-    twin::multiply_16(d, [&](u32 row, u32 k) { return twin::word(a, row, k / 2) >> 16 * (k % 2) & 0xffff; }, b, instruction, adds);
+template <int BLOCKS>
+DEVICE void tcgen05_mma_nvfp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool adds) {
+    for (int peer = 0; peer < BLOCKS; ++peer) tcgen05_mma_scaled(BLOCKS, peer, d, a, b, instruction, a_scales, b_scales, adds, true);
 }
+
+DEVICE void tcgen05_mma_bf16(u32 d, u32 a, u64 b, u32 instruction, bool adds) { twin::multiply_unscaled<1>(d, a, b, instruction, adds); }
+DEVICE void tcgen05_mma_tf32(u32 d, u32 a, u64 b, u32 instruction, bool adds) { twin::multiply_unscaled<2>(d, a, b, instruction, adds); }
 
 DEVICE void tcgen05_commit(u64* mbarrier) { __threadfence(), mbarrier_arrive(mbarrier); }
+DEVICE void tcgen05_commit_pair(u64* mbarrier) { twin::demand_issuer(2), tcgen05_commit(mbarrier), mbarrier_arrive_remote(cluster_rank() ^ 1, mbarrier); }
 

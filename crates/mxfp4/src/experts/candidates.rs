@@ -10,6 +10,7 @@ use super::fp8::Fp8;
 use super::gemv::Gemv;
 use super::mfma::Mfma;
 use super::mma_sync::MmaSync;
+use super::paired::Paired;
 use super::portable::Portable;
 use super::problem::Work;
 use super::tcgen05::Tcgen05;
@@ -20,6 +21,7 @@ pub(super) static FAMILIES: LazyLock<Families<Work>> = LazyLock::new(|| {
         .with::<Gemv>()
         .with::<Fp8>()
         .with::<Wgmma>()
+        .with::<Paired>()
         .with::<Tcgen05>()
         .with::<MmaSync>()
         .with::<Mfma>()

@@ -10,6 +10,7 @@ mod gemv;
 pub(crate) mod host;
 mod mfma;
 mod mma_sync;
+mod paired;
 mod planner;
 mod portable;
 mod prepared;

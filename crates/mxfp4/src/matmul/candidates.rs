@@ -13,6 +13,7 @@ use super::direct::Direct;
 use super::fp8::Fp8;
 use super::mfma::Mfma;
 use super::mma_sync::MmaSync;
+use super::paired::Paired;
 use super::planner::Planner;
 use super::portable::Portable;
 use super::problem::{Problem, Product};
@@ -28,6 +29,7 @@ pub(super) static FAMILIES: LazyLock<Families<Product>> = LazyLock::new(|| {
         .with::<Direct>()
         .with::<Fp8>()
         .with::<Tcgen05>()
+        .with::<Paired>()
         .with::<Widened>()
         .with::<Mfma>()
         .with::<Cooperative>()

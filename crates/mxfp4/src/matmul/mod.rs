@@ -5,10 +5,13 @@
 mod candidates;
 mod cooperative;
 mod direct;
+pub(crate) mod fp4_operands;
 pub(crate) mod fp8;
 mod mfma;
-mod mma_sync;
+pub(crate) mod mma_sync;
 mod nvfp4_staging;
+mod paired;
+pub(crate) mod paired_pipeline;
 pub(crate) mod pipeline;
 mod planner;
 mod portable;

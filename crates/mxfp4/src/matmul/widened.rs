@@ -12,7 +12,7 @@ use super::pipeline::{MOST_COUNTED, slices};
 use super::planner::Planner;
 use super::problem::Product;
 use super::tiling::ROW_STEP_BYTES;
-use super::widening_pipeline::WideningPipeline;
+use super::widening_pipeline::{MULTIPROCESSOR_BYTES_PER_US, WideningPipeline};
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
 use crate::kernels::{KernelEncoding, Type, VALUE_BYTES, multiprocessors};
@@ -97,7 +97,6 @@ impl Family<Product> for Widened {
 
     /// The rates are a B200's on paper, in microseconds, and have not been fitted to one.
     fn microseconds(&self, product: &Product, caps: &Capabilities) -> Option<f64> {
-        const MULTIPROCESSOR_BYTES_PER_US: f64 = 60e3;
         /// These three are for each weight tile. The first comes from 2.25 PFLOP/s on 148 multiprocessors.
         const PRODUCTS_OF_A_ROW_STEP: f64 = 2.2e-3;
         const WIDENING_OF_A_STEP: f64 = 0.3;

@@ -3,11 +3,14 @@
 
 use gpu_core::{Capabilities, MatrixUnit};
 
+use super::fp4_operands::SIDE;
 use super::tiling::{ROW_STEP_BYTES, TILE_N, WARP, tile_step_bytes};
 use crate::Format;
 
-/// The rows of the weights in one product, which are the lanes of tensor memory.
-const SIDE: usize = 128;
+/// What L2 gives each of a B200's multiprocessors, on paper.
+pub(super) const MULTIPROCESSOR_BYTES_PER_US: f64 = 60e3;
+/// Eight rows of a column, on their way to C.
+pub(super) const TRANSPOSED_BYTES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct WideningPipeline {
@@ -41,8 +44,6 @@ impl WideningPipeline {
 
     pub(crate) fn shared_bytes(self, weights: Format) -> usize {
         const STAGE_MBARRIERS_BYTES: usize = 16;
-        /// Eight rows of a column, on their way to C.
-        const TRANSPOSED_BYTES: usize = 16;
         const OTHER_SIGNALS_BYTES: usize = 48;
         let stage = self.rows * ROW_STEP_BYTES + self.weights_bytes(weights) + STAGE_MBARRIERS_BYTES;
         self.stages * stage + self.columns() * TRANSPOSED_BYTES + OTHER_SIGNALS_BYTES
