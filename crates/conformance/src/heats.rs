@@ -17,21 +17,24 @@ pub(crate) fn run<B: Backend>(
 ) -> Result<()> {
     let mut report = |heat: Result<Option<Heat>>| heat.map(|heat| heat.into_iter().for_each(&mut *observer));
     match (operation, backend.capabilities().identity.software) {
-        ("qr", true) => report(Heat::run(backend, unit, &factorisation((1, 40)))),
+        ("qr", true) => report(Heat::run(backend, unit, &factorisation([1, 40, 40]))),
         (_, true) => Ok(()),
-        ("qr", _) => FACTORISATIONS
-            .into_iter()
-            .try_for_each(|size| report(Heat::run(backend, unit, &factorisation(size)))),
+        ("qr", _) => {
+            let shapes: &[_] =
+                if unit == MatrixUnit::Tcgen05 { &HUGE_FACTORISATIONS } else { &FACTORISATIONS };
+            shapes.iter().try_for_each(|&shape| report(Heat::run(backend, unit, &factorisation(shape))))
+        }
         ("mxfp4", _) => dense_layers()?.iter().try_for_each(|layer| report(Heat::run(backend, unit, layer))),
         _ => layers_of_experts()?.iter().try_for_each(|layer| report(Heat::run(backend, unit, layer))),
     }
 }
 
-/// Batches of square matrices.
-const FACTORISATIONS: [(usize, usize); 4] = [(1024, 64), (64, 256), (16, 1024), (1, 2048)];
+const FACTORISATIONS: [[usize; 3]; 4] = [[1024, 64, 64], [64, 256, 256], [16, 1024, 1024], [1, 2048, 2048]];
+/// About the smallest for which tcgen05 is the first guess.
+const HUGE_FACTORISATIONS: [[usize; 3]; 2] = [[1, 262_144, 256], [1, 12_800, 12_800]];
 
-fn factorisation((batch, n): (usize, usize)) -> qr::Tuning {
-    qr::Tuning::new(&qr::Problem::new([batch, n, n]), qr::Accuracy::Full)
+fn factorisation(shape: [usize; 3]) -> qr::Tuning {
+    qr::Tuning::new(&qr::Problem::new(shape), qr::Accuracy::Full)
 }
 
 /// From decode to prefill, on a small layer and a large one.

@@ -55,6 +55,8 @@ pub struct Recipe {
     pub budget: u64,
     /// The most matrices in a wave, however small they are.
     pub most_at_once: usize,
+    /// Whether its wide products take tcgen05. That is unproven, so only a tuner's candidate may set this.
+    pub on_tcgen05: bool,
     /// The type that it works in, or that of each part if that is complex.
     pub real: ElementType,
     /// The name of the candidate that it runs and why it is that one, if there was a choice.
@@ -77,6 +79,7 @@ impl Recipe {
             sharing: outputs[0].shape.batch.max(1),
             budget: BUDGET,
             most_at_once: usize::MAX,
+            on_tcgen05: false,
             caps: caps.cloned(),
             batch: outputs[0].shape.batch,
             real: outputs[0].element.real(),

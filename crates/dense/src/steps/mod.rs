@@ -14,6 +14,7 @@ use gpu_core::declare::{Declaration, Specialise};
 pub use norm::Norm;
 pub use product::{Masked, Update};
 pub use product_kernels::Form;
+pub use product_tiles::has_tcgen05;
 
 /// Every kernel of this crate.
 pub const KERNELS: &[&Declaration] = &[
@@ -22,6 +23,7 @@ pub const KERNELS: &[&Declaration] = &[
     norm::NormKernel::DECLARATION,
     product_kernels::ProductKernel::DECLARATION,
     product_kernels::WgmmaProductKernel::DECLARATION,
+    product_kernels::Tcgen05ProductKernel::DECLARATION,
     product_kernels::ReduceKernel::DECLARATION,
     solve::SolveKernel::DECLARATION,
 ];

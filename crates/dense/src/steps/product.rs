@@ -5,7 +5,7 @@ use gpu_core::{ElementType, Result};
 use ndarray::{Array2, ShapeBuilder};
 
 use super::product_kernels::{Form, Operand, ProductArguments, ReduceArguments, ReduceKernel};
-use super::product_tiles::{Tile, choose, multiprocessors};
+use super::product_tiles::{Engine, Tile, choose, multiprocessors};
 use crate::Strides;
 use crate::host::{Memory, each_entry};
 use crate::kernels::dynamic_shared;
@@ -130,8 +130,12 @@ impl Recipe {
             self.fill(c, Default::default());
         } else if k > 0 && !c.is_empty() {
             let entries = room.map_or(0, |room| room.width);
-            let chosen =
-                self.caps.as_ref().map(|caps| choose([m, n, k], self.sharing, entries, self.real, caps));
+            let chosen = self.caps.as_ref().map(|caps| choose([m, n, k], entries, self, caps));
+            // On tcgen05 neighbouring lanes have neighbouring rows, which should be neighbours in memory too.
+            let is_across = chosen.is_some_and(|(tile, _)| tile.engine == Engine::Tcgen05)
+                && c.strides.column < c.strides.row;
+            let (c, a, b) =
+                if is_across { (c.transposed(), b.transposed(), a.transposed()) } else { (c, a, b) };
             let split_depth = chosen.map_or(k, |(_, depth)| depth);
             let partials = room.filter(|_| split_depth < k);
             self.add(Product { c, update, a, b, tile: chosen.map(|(tile, _)| tile), split_depth, partials });

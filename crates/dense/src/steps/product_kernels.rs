@@ -68,19 +68,27 @@ gpu_core::kernel! {
     arguments: ProductArguments,
 }
 
-gpu_core::kernel! {
-    pub(super) struct WgmmaProductKernel {
-        shared_bytes: usize = 213_056,
-        a_k_major: bool = true,
-        b_k_major: bool = true,
-        /// These two are for the loaders that it shares.
-        double: bool = false,
-        tensor_cores: bool = true,
-    }
-    entry: "dense_product_wgmma",
-    sources: [cuda("dense/product_wgmma.cu")],
-    arguments: ProductArguments,
+/// Declares a kernel that has a producer and a ring of stages.
+macro_rules! ring_kernel {
+    ($name:ident, $entry:literal, $file:literal) => {
+        gpu_core::kernel! {
+            pub(super) struct $name {
+                shared_bytes: usize = 213_056,
+                a_k_major: bool = true,
+                b_k_major: bool = true,
+                /// These two are for the loaders that it shares.
+                double: bool = false,
+                tensor_cores: bool = true,
+            }
+            entry: $entry,
+            sources: [cuda($file)],
+            arguments: ProductArguments,
+        }
+    };
 }
+
+ring_kernel!(WgmmaProductKernel, "dense_product_wgmma", "dense/product_wgmma.cu");
+ring_kernel!(Tcgen05ProductKernel, "dense_product_tcgen05", "dense/product_tcgen05.cu");
 
 gpu_core::arguments! {
     pub(super) struct ReduceArguments {

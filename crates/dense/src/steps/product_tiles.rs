@@ -3,8 +3,9 @@
 use gpu_core::declare::Specialise;
 use gpu_core::{Capabilities, ElementType, MatrixUnit};
 
-use super::product_kernels::{ProductArguments, ProductKernel, WgmmaProductKernel};
+use super::product_kernels::{ProductArguments, ProductKernel, Tcgen05ProductKernel, WgmmaProductKernel};
 use crate::kernels::{dynamic_shared, has_tensor_cores};
+use crate::recipe::Recipe;
 use crate::wave::Wave;
 
 // Only the ratios of these matter, and they are an H100's.
@@ -18,12 +19,22 @@ const PARTIALS_RATE: f64 = 250_000.0;
 /// What a device that does not say is taken to have.
 const USUAL_MULTIPROCESSORS: usize = 64;
 
-/// A wgmma block keeps its sums over a whole split, and this much of K gives each a thousand roundings.
-const MOST_WGMMA_DEPTH: usize = 32_768;
+/// A block with a ring keeps its sums over a whole split, and this much of K gives each a thousand roundings.
+const MOST_RING_DEPTH: usize = 32_768;
 /// It takes further jobs up to about this much of K. It then makes way, perhaps for a more urgent launch.
-const WGMMA_TURN_DEPTH: usize = 2048;
+const RING_TURN_DEPTH: usize = 2048;
 /// Its two stages of B's high and low parts, and its mbarriers.
-const WGMMA_SPLIT_BYTES: usize = 2 * 2 * 128 * 128 + 64;
+const RING_SPLIT_BYTES: usize = 2 * 2 * 128 * 128 + 64;
+
+/// What multiplies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Engine {
+    /// Each warp by itself, on `mma.sync` or in plain SIMT.
+    Warps,
+    /// These two have a producer, and a ring of stages.
+    Wgmma,
+    Tcgen05,
+}
 
 /// A block's square tile of C.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,31 +48,39 @@ pub(super) struct Tile {
     resident: usize,
     /// Their rate, over [`RATE`].
     speed: f64,
-    is_wgmma: bool,
+    pub(super) engine: Engine,
 }
 
 const PORTABLE: Tile =
-    Tile { side: 64, depth: 16, warps: 4, stages: 2, resident: 2, speed: 1.0, is_wgmma: false };
+    Tile { side: 64, depth: 16, warps: 4, stages: 2, resident: 2, speed: 1.0, engine: Engine::Warps };
 /// In f64 a large tile leaves room for one block, whose loads and stores nothing hides.
 const DOUBLE: Tile = Tile { stages: 3, resident: 3, speed: 0.8, ..PORTABLE };
 const SMALL: Tile = Tile { stages: 3, resident: 4, speed: 0.88, ..PORTABLE };
 const LARGE: Tile = Tile { side: 128, warps: 8, stages: 3, ..PORTABLE };
 const WGMMA: Tile =
-    Tile { side: 128, depth: 32, warps: 12, stages: 4, resident: 1, speed: 1.9, is_wgmma: true };
+    Tile { side: 128, depth: 32, warps: 12, stages: 4, resident: 1, speed: 1.9, engine: Engine::Wgmma };
+/// On paper: a B200's multiprocessor has twice an H100's rate in TF32.
+const TCGEN05: Tile = Tile { warps: 13, speed: 2.0 * WGMMA.speed, engine: Engine::Tcgen05, ..WGMMA };
 
 /// For each of A and B, whether it is contiguous along K.
 pub(super) type KMajor = [bool; 2];
 
 impl Tile {
     fn all(real: ElementType, caps: &Capabilities) -> &'static [Self] {
-        let has_wgmma = caps.has(MatrixUnit::Wgmma)
-            && WGMMA.shared_bytes([true; 2], real) <= caps.limits.shared_bytes as usize;
         match real {
             _ if !has_tensor_cores(caps) => &[PORTABLE],
             ElementType::F64 => &[DOUBLE],
-            _ if has_wgmma => &[SMALL, WGMMA],
+            _ if caps.has(MatrixUnit::Wgmma) && WGMMA.fits(caps) => &[SMALL, WGMMA],
             _ => &[SMALL, LARGE],
         }
+    }
+
+    fn fits(self, caps: &Capabilities) -> bool {
+        self.shared_bytes([true; 2], ElementType::F32) <= caps.limits.shared_bytes as usize
+    }
+
+    fn has_ring(self) -> bool {
+        self.engine != Engine::Warps
     }
 
     /// This mirrors kernels-cuda/src/dense/product_tiles.cuh.
@@ -71,7 +90,7 @@ impl Tile {
             false => self.depth * (self.side * real.bytes() + 32),
         };
         self.stages * k_major.map(operand).iter().sum::<usize>()
-            + if self.is_wgmma { WGMMA_SPLIT_BYTES } else { 0 }
+            + if self.has_ring() { RING_SPLIT_BYTES } else { 0 }
     }
 
     pub(super) fn launch(self, wave: &mut Wave<'_>, k_major: KMajor, arguments: ProductArguments) {
@@ -80,11 +99,16 @@ impl Tile {
         let k_major @ [a_k_major, b_k_major] = k_major.map(|k_major| k_major && caps.features.dynamic_shared);
         let (shared_bytes, double) = (self.shared_bytes(k_major, wave.real), wave.real == ElementType::F64);
         let tensor_cores = has_tensor_cores(caps);
-        let (kernel, blocks) = if self.is_wgmma {
-            let jobs_each = WGMMA_TURN_DEPTH.div_ceil(arguments.split_depth);
+        let (kernel, blocks) = if self.has_ring() {
+            let jobs_each = RING_TURN_DEPTH.div_ceil(arguments.split_depth);
             let blocks = jobs.div_ceil(jobs_each).next_multiple_of(multiprocessors(caps)).min(jobs);
-            let kernel = WgmmaProductKernel { shared_bytes, a_k_major, b_k_major, double, tensor_cores };
-            (kernel.on(caps), [blocks, 1, 1])
+            let kernel = match self.engine {
+                Engine::Tcgen05 => {
+                    Tcgen05ProductKernel { shared_bytes, a_k_major, b_k_major, double, tensor_cores }.on(caps)
+                }
+                _ => WgmmaProductKernel { shared_bytes, a_k_major, b_k_major, double, tensor_cores }.on(caps),
+            };
+            (kernel, [blocks, 1, 1])
         } else {
             let Self { side: tile, warps, stages, resident: resident_blocks, .. } = self;
             let kernel = ProductKernel {
@@ -118,27 +142,44 @@ pub(super) fn multiprocessors(caps: &Capabilities) -> usize {
     if caps.multiprocessors == 0 { USUAL_MULTIPROCESSORS } else { caps.multiprocessors as usize }
 }
 
-/// The tile and the depth of a split that should end soonest, for so many products of m x k by k x n at once. There is
-/// `room` for so many partial entries of each.
+/// Whether a recipe in `real` can have its wide products on tcgen05.
+pub fn has_tcgen05(real: ElementType, caps: &Capabilities) -> bool {
+    real == ElementType::F32 && caps.has(MatrixUnit::Tcgen05) && has_tensor_cores(caps) && TCGEN05.fits(caps)
+}
+
+/// The tile and the depth of a split for a product of m x k by k x n in `recipe`. There is `room` for so many partial entries.
 pub(super) fn choose(
+    size @ [m, n, _]: [usize; 3],
+    room: usize,
+    recipe: &Recipe,
+    caps: &Capabilities,
+) -> (Tile, usize) {
+    let best_of = |tiles| soonest(tiles, size, recipe.sharing, room, caps);
+    let is_wide = m.max(n) >= TCGEN05.side && m.min(n) > SMALL.side / 2;
+    let on_tcgen05 = if recipe.on_tcgen05 && is_wide { best_of(&[TCGEN05]) } else { None };
+    on_tcgen05.or_else(|| best_of(Tile::all(recipe.real, caps))).expect("a tile with no ring takes any depth")
+}
+
+/// That which should end soonest among `tiles`, for so many products at once.
+fn soonest(
+    tiles: &[Tile],
     [m, n, k]: [usize; 3],
     count: usize,
     room: usize,
-    real: ElementType,
     caps: &Capabilities,
-) -> (Tile, usize) {
+) -> Option<(Tile, usize)> {
     let mut best = None;
-    for &tile in Tile::all(real, caps) {
+    for &tile in tiles {
         let (slots, tiles) =
             (multiprocessors(caps) * tile.resident, count * m.div_ceil(tile.side) * n.div_ceil(tile.side));
         for splits in 1..=(room / (m * n)).min(k / OVERHEAD_DEPTH).min(4 * slots / tiles).max(1) {
             let depth = k.div_ceil(splits).next_multiple_of(tile.depth);
             let reducing = LAUNCH_MICROSECONDS + (count * splits * m * n) as f64 / PARTIALS_RATE;
             let time = tile.time(tiles * splits, depth, slots) + if splits > 1 { reducing } else { 0.0 };
-            if (!tile.is_wgmma || depth <= MOST_WGMMA_DEPTH) && best.is_none_or(|(least, _)| time < least) {
+            if (!tile.has_ring() || depth <= MOST_RING_DEPTH) && best.is_none_or(|(least, _)| time < least) {
                 best = Some((time, (tile, depth)));
             }
         }
     }
-    best.expect("there is a tile").1
+    best.map(|(_, chosen)| chosen)
 }

@@ -6,6 +6,7 @@
 mod panel;
 pub(crate) mod reflector;
 mod t_factor;
+pub(crate) mod tcgen05;
 
 use std::fmt;
 use std::ops::Range;
@@ -37,6 +38,27 @@ impl Blocked {
     fn nearest(batch: usize) -> Self {
         Self { sharing: SHARING.into_iter().rfind(|&sharing| sharing < 2 * batch).unwrap_or(1) }
     }
+
+    fn plan_with(
+        self,
+        Request { problem, .. }: &Request,
+        caps: &Capabilities,
+        on_tcgen05: bool,
+    ) -> Result<Plan> {
+        let a: Vec<_> = problem.output.map(|_| problem.a()).into_iter().collect();
+        let mut recipe = Recipe::new(&a, &[problem.h(), problem.tau()], Some(caps));
+        (recipe.sharing, recipe.budget) = (self.sharing, scratch_budget(problem) as u64);
+        recipe.on_tcgen05 = on_tcgen05;
+        let operands = recipe.operands();
+        let (a, &[.., h, tau]) = (operands[0], &operands[..]) else { unreachable!("it has two outputs") };
+        let peaks = recipe.temporary(1, h.width);
+        recipe.norms(a, peaks, Norm::Peak);
+        recipe.copy(a, h, Fill::marked(Marking::Guard, peaks));
+        factor(&mut recipe, caps, h, tau);
+        let r = h.rows(0..tau.width);
+        recipe.copy(r, r, Fill::marked(Marking::UnguardUpper, peaks));
+        algorithm::plan(&recipe, caps, problem.shape.batch)
+    }
 }
 
 impl fmt::Display for Blocked {
@@ -66,19 +88,8 @@ impl Family<Request> for Blocked {
         *self == Self::nearest(request.problem.shape.batch.max(1))
     }
 
-    fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
-        let a: Vec<_> = problem.output.map(|_| problem.a()).into_iter().collect();
-        let mut recipe = Recipe::new(&a, &[problem.h(), problem.tau()], Some(caps));
-        (recipe.sharing, recipe.budget) = (self.sharing, scratch_budget(problem) as u64);
-        let operands = recipe.operands();
-        let (a, &[.., h, tau]) = (operands[0], &operands[..]) else { unreachable!("it has two outputs") };
-        let peaks = recipe.temporary(1, h.width);
-        recipe.norms(a, peaks, Norm::Peak);
-        recipe.copy(a, h, Fill::marked(Marking::Guard, peaks));
-        factor(&mut recipe, caps, h, tau);
-        let r = h.rows(0..tau.width);
-        recipe.copy(r, r, Fill::marked(Marking::UnguardUpper, peaks));
-        algorithm::plan(&recipe, caps, problem.shape.batch)
+    fn plan(&self, request: &Request, caps: &Capabilities) -> Result<Plan> {
+        self.plan_with(request, caps, false)
     }
 }
 
