@@ -54,7 +54,6 @@ fn only_where_a_trial_would_change_the_kernel_and_with_the_runtime_that_needs_it
         "{told:?}"
     );
 
-    let fast = qr::Options::default().with_accuracy(qr::Accuracy::Fast);
-    assert!(!factor(fast.with_candidate("tcgen05-ahead4-8x4")));
+    assert!(!factor(qr::Options::default().with_candidate("tcgen05-blocked-1")));
     assert!(matches!(&warnings()[..], [one] if one.contains("tcgen05 kernels of qr")));
 }

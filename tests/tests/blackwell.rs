@@ -13,8 +13,7 @@ fn served(caps: &Capabilities) -> String {
 }
 
 fn qr_may_use_tcgen05(caps: &Capabilities) -> bool {
-    let pinned =
-        qr::Options::default().with_accuracy(qr::Accuracy::Fast).with_candidate("tcgen05-ahead4-8x4");
+    let pinned = qr::Options::default().with_candidate("tcgen05-blocked-1");
     Geqrf::prepare(&Collector::new(caps.clone()), qr::Problem::new([2, 512, 512]), &pinned).is_ok()
 }
 
@@ -23,13 +22,13 @@ fn mma_sync_serves_until_a_trial_has_passed_and_after_one_has_failed() {
     let cache = tempfile::tempdir().unwrap();
     // SAFETY: this is the only test of its process.
     unsafe { std::env::set_var("KERNWRIGHT_CACHE_DIR", cache.path()) };
-    for (caps, native) in [(profiles::b200(), "tcgen05"), (profiles::rtx5090(), "fp4streamed")] {
+    for (caps, native) in [(profiles::b200(), "tcgen05paired"), (profiles::rtx5090(), "fp4streamed")] {
         let state = || (served(&caps), qr_may_use_tcgen05(&caps));
         let record =
             |verdict| Trial::all(&caps).iter().for_each(|trial| trial.proof(&caps).record(verdict).unwrap());
         assert_eq!(state(), ("streamed".into(), false));
         record(Ok(()));
-        assert_eq!(state(), (native.into(), native == "tcgen05"));
+        assert_eq!(state(), (native.into(), native.starts_with("tcgen05")));
 
         // A trial that fails locks only its own kind of instruction.
         for other in Trial::all(&caps).iter().filter(|trial| trial.to_string().ends_with("nvfp4")) {

@@ -84,7 +84,9 @@ fn amd(caps: Capabilities, covered: &[Capabilities], also_wanted: fn(&str) -> bo
     let entries = sample(&caps, covered, |one| is_first(one) || also_wanted(&one.kernel.to_string()));
     let compiled = Compiled::of(&caps, entries.unwrap())?;
     compiled.expect_no_spill(|_| true);
-    compiled.expect(&["qr_update_mfma", "SPLIT=0"], &["v_mfma_f32_16x16x4_f32"]);
+    compiled.expect(&["qr_update_mfma", "DOUBLE=0", "SPLIT=0"], &["v_mfma_f32_16x16x4_f32"]);
+    compiled.expect(&["qr_update_mfma", "DOUBLE=1"], &["v_mfma_f64_16x16x4_f64"]);
+    compiled.expect(&["qr_wave_panel"], &["row_ror:4", "row_ror:8"]);
     compiled.expect(&["qr_update_mfma", "SPLIT=1"], &["v_mfma_f32_16x16x16_bf16"]);
     // A block of one wave needs none.
     compiled.expect(&["qr_panel", "THREADS=256"], &["s_barrier"]);
@@ -124,21 +126,23 @@ fn sm_100a() {
     else {
         return;
     };
-    let pipeline =
-        ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "cp.async.bulk", "elect.sync"];
+    let pipeline = ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "elect.sync"];
     compiled.expect(&["mxfp4_tcgen05"], &["tcgen05.cp", "cp.async.bulk.tensor"]);
     compiled.expect(&["mxfp4_tcgen05", "ENCODING=0"], &["kind::mxf4.block_scale"]);
     compiled.expect(&["mxfp4_tcgen05", "ENCODING=1"], &["kind::mxf4nvf4.block_scale.scale_vec::4X"]);
     compiled.expect(&["mxfp4_tcgen05", "CLUSTER=1,"], &["st.global.v4"]);
     compiled.expect(&["mxfp4_stage_fp4"], &["cvt.rn.satfinite.e2m1x2"]);
-    compiled.expect(&["qr_update_tcgen05"], &["tcgen05.mma.cta_group::1.kind::f16"]);
+    compiled.expect(&["dense_product_tcgen05"], &["tcgen05.st", "kind::tf32", "st.global.v4"]);
+    for entry in ["mxfp4_paired_tcgen05", "experts_paired_tcgen05"] {
+        let pair = ["tcgen05.cp.cta_group::2", "tcgen05.mma.cta_group::2.kind::mxf4", "multicast::cluster"];
+        compiled.expect(&[entry], &pair);
+        compiled.expect(&[entry], &["cp.async.bulk.tensor", "st.global.v4"]);
+    }
     for entry in ["mxfp4_widened_tcgen05", "experts_tcgen05"] {
         compiled.expect(&[entry], &["tcgen05.st", "tcgen05.mma.cta_group::1.kind::f16", "st.global.v4"]);
     }
-    for entry in ["mxfp4_tcgen05", "mxfp4_widened_tcgen05", "experts_tcgen05", "qr_update_tcgen05"] {
-        compiled.expect(&[entry], &pipeline);
-        compiled.expect_no_spill(|one| one.kernel.entry() == entry);
-    }
+    compiled.expect(&["_tcgen05("], &pipeline);
+    compiled.expect_no_spill(|one| one.kernel.entry().ends_with("tcgen05"));
 }
 
 /// Its other kernels are those of the architectures above, so only its own best guesses are compiled.
@@ -148,7 +152,7 @@ fn sm_120a() {
     let caps = profiles::rtx5090();
     let entries = sample(&caps, &[profiles::h100(), profiles::a100()], is_fp4).unwrap();
     let Some(compiled) = Compiled::of(&caps, entries) else { return };
-    for entry in ["mxfp4_fused", "mxfp4_streamed"] {
+    for entry in ["mxfp4_fused", "mxfp4_streamed", "experts_fused", "experts_streamed"] {
         compiled.expect(
             &[entry, "FP4=1", "ENCODING=0"],
             &["mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale"],
@@ -166,9 +170,9 @@ fn the_twins_of_blackwell_assemble_for_hopper() {
         return;
     };
     for (caps, name) in [
-        (profiles::b200(), "mxfp4_tcgen05"),
+        (profiles::b200(), "mxfp4_paired_tcgen05"),
         (profiles::b200(), "mxfp4_widened_tcgen05"),
-        (profiles::b200(), "qr_update_tcgen05"),
+        (profiles::b200(), "dense_product_tcgen05"),
         (profiles::rtx5090(), "FP4=1"),
     ] {
         let entry = kernels(&caps)

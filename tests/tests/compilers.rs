@@ -12,7 +12,7 @@ use kernwright_tests::{present, record, tool};
 use rayon::prelude::*;
 
 /// The kernels whose instructions differ most among generations.
-const TELLING: [&str; 4] = ["qr_strip", "mxfp4_fused", "mxfp4_tcgen05", "qr_update_tcgen05"];
+const TELLING: [&str; 4] = ["qr_strip", "mxfp4_fused", "mxfp4_tcgen05", "dense_product_tcgen05"];
 
 fn sample(caps: &Capabilities, covered: &[Capabilities]) -> Vec<Kernel> {
     inventory::sample(caps, covered, |_| false).unwrap().into_iter().map(|entry| entry.kernel).collect()

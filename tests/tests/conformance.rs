@@ -144,7 +144,7 @@ fn cooperative_twins() {
 
 /// Blackwell's trials with the twins, and then with each of some mistakes, which a trial must find.
 fn blackwell<B: Backend>(row: &str, backend: &B) {
-    const MISTAKES: [(&str, &str, &str, &str); 16] = [
+    const MISTAKES: &[(&str, &str, &str, &str)] = &[
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "operand(first, 16, 512)", "operand(first, 16, 256)"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "4ull << 61", "6ull << 61"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "| half << 5", ""),
@@ -169,8 +169,8 @@ fn blackwell<B: Backend>(row: &str, backend: &B) {
             "rows[e][threadIdx.x % 32]",
         ),
         ("mxfp4/matmul/bf16 activations", "mxfp4:tcgen05-bf16", "2ull << 61", "4ull << 61"),
-        ("mxfp4/matmul/bf16 activations", "mxfp4:tcgen05-bf16", "0x400 + 0x101", "0x004 + 0x101"),
-        ("experts/grouped/one expert", "experts:tcgen05-bf16", "false) | 1 << 10 | 1 << 7", "false)"),
+        ("mxfp4/matmul/bf16 activations", "mxfp4:tcgen05-bf16", "bytes_as_pairs(word)", "word"),
+        ("experts/grouped/one expert", "experts:tcgen05-bf16", "a + 2 * k", "a + k"),
         (
             "experts/grouped/one expert",
             "experts:tcgen05-bf16",
@@ -180,7 +180,23 @@ fn blackwell<B: Backend>(row: &str, backend: &B) {
         ("grouped/whole vectors", "experts:tcgen05-bf16", "WORDS], i / WORDS)", "WORDS], 0)"),
         ("88x4 of 2x96x160/Bf16", "experts:tcgen05-bf16", "WORDS], i / WORDS)", "WORDS], 0)"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:scaled-mma", "0x15 : 0x40", "0x51 : 0x40"),
-        ("qr/fast/dense times 1e0/2x70x100", "qr:tcgen05", "u32(transposed) << 16", "0"),
+        ("5x37x96/Plain/tcgen05paired", "mxfp4:tcgen05", "0x7531 : 0x6420", "0x6420 : 0x7531"),
+        ("19x136x32/Prepacked/tcgen05paired", "mxfp4:tcgen05", "+ rank * own_rows", ""),
+        (
+            "experts/grouped/some rows",
+            "experts:tcgen05",
+            "min(own_run + i, last_run)",
+            "min(own_run, last_run)",
+        ),
+        (
+            "experts/grouped/some rows",
+            "experts:tcgen05",
+            "place_in_line(place, g % STEP_BLOCKS)",
+            "g % STEP_BLOCKS",
+        ),
+        ("experts/grouped/some rows", "experts:scaled-mma", "0x15 : 0x40", "0x51 : 0x40"),
+        ("qr/shape/1x200x200", "qr:tcgen05", "b + SLICE_PIECES * slice", "b + slice"),
+        ("qr/shape/1x200x200", "qr:tcgen05", "row % 4 * (column_stride - 1)", "0"),
     ];
     let try_out = |twinned: &Twinned<B>, trial: Trial| {
         let hold = |twinned: &Twinned<B>, mut selection: Selection| -> Report {

@@ -23,17 +23,24 @@ fn the_persistent_kernels_on_the_software_model() {
 
 /// The same for the B200's, whose trials leave most blocks one tile or none.
 #[test]
-fn the_widening_pipeline_on_its_twins() {
+fn the_pipelines_of_a_b200_on_their_twins() {
     const ROW: &str = "cuda (software model): persistent twins";
     let Some(model) = present(ROW, Model::new(profiles::h100())) else { return };
     let mut caps = profiles::b200();
     caps.multiprocessors = 2;
     let (trials, twinned) = (Trial::all(&caps), Twinned::new(model, caps));
-    for (operation, cases) in [("mxfp4", "bf16 shape/600x270x160"), ("experts", "grouped/every width")] {
+    for (name, cases) in [
+        ("mxfp4:tcgen05-bf16", "bf16 shape/600x270x160"),
+        ("experts:tcgen05-bf16", "grouped/every width"),
+        ("mxfp4:tcgen05", "many tiles/420x270x288/Prepacked/tcgen05paired"),
+        ("experts:tcgen05", "grouped/every quantised width"),
+        ("qr:tcgen05", "qr/shape/1x193x270"),
+    ] {
         let mut selection = Selection::new(Grade::Quick, cases);
-        selection.trial =
-            trials.iter().copied().find(|trial| trial.to_string() == format!("{operation}:tcgen05-bf16"));
-        conclude(&format!("{ROW}, {operation}"), &run(&twinned, &selection, &mut print_outcome));
+        selection.trial = trials.iter().copied().find(|trial| trial.to_string() == name);
+        let report = run(&twinned, &selection, &mut print_outcome);
+        conclude(&format!("{ROW}, {name}"), &report);
+        assert!(selection.trial.is_some() && report.passed > 0, "{name}: {report}");
     }
 }
 

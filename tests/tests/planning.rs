@@ -28,6 +28,12 @@ const MATMUL_SHAPES: &[[usize; 3]] = &[
     [3_000_001, 512, 32],
 ];
 
+/// N and K of some layers of Llama 3 and Qwen.
+const DENSE_LAYERS: [[usize; 2]; 7] =
+    [[6144, 4096], [28672, 4096], [4096, 14336], [10240, 8192], [1280, 8192], [3584, 18944], [5120, 8192]];
+const QR_RANKING: [[usize; 2]; 7] =
+    [[20, 32], [40, 176], [40, 352], [640, 512], [60, 1024], [8, 2048], [2, 4096]];
+
 /// Experts, choices, and the hidden and intermediate sizes: gpt-oss-120b, and two of GPU MODE's moe-mxfp4 contest.
 const LAYERS_OF_EXPERTS: [[usize; 4]; 3] = [[128, 4, 2880, 2880], [257, 9, 7168, 256], [33, 9, 7168, 2048]];
 
@@ -172,35 +178,69 @@ fn experts_take_amds_matrix_cores_in_every_mode_once_those_are_trusted() {
 }
 
 #[test]
-fn large_layers_and_busy_experts_take_tcgen05_on_a_b200() {
+fn no_layer_is_left_to_a_portable_kernel_and_a_b200_takes_tcgen05_for_large_ones() {
+    use mxfp4::Activations::{Bf16, Fp8};
+
+    let rankings = RANKING.map(|[m, n, k]| ([n, k], vec![m]));
+    let layers = DENSE_LAYERS.map(|size| (size, vec![1, 16, 64, 128, 512, 2048]));
+    for ([n, k], counts) in rankings.into_iter().chain(layers) {
+        for (activations, m) in [Bf16, Fp8, Default::default()]
+            .into_iter()
+            .flat_map(|mode| counts.iter().map(move |&m| (mode, m)))
+        {
+            let problem = mxfp4::Problem::new(m..=m, Format::new(n, k, Layout::Prepacked).unwrap())
+                .with_activations(activations);
+            let [b200, mi355x] = [profiles::b200(), profiles::mi355x()]
+                .map(|caps| mxfp4::candidates(&problem, m, &caps)[0].to_string());
+            assert!(b200 != "portable" && mi355x != "portable", "{problem:?}");
+            assert!(m < 512 || b200.starts_with("tcgen05"), "{problem:?}: {b200}");
+        }
+    }
+}
+
+#[test]
+fn busy_experts_take_blackwells_own_instructions() {
+    use gpu_core::MatrixUnit::{BlockScaledMma, Tcgen05, Tcgen05Bf16};
     use kernwright_tuning::{Mode, Trust, Tuner};
     use mxfp4::Activations::{Bf16, Fp8};
     use mxfp4::experts::{Layer, LayerProblem};
 
-    let (caps, modes) = (profiles::b200(), [Bf16, Fp8, mxfp4::Activations::default()]);
-    for ([n, k], activations) in [[6144, 4096], [4096, 14336], [28672, 4096], [2880, 4096]]
-        .into_iter()
-        .flat_map(|size| modes.map(|mode| (size, mode)))
-    {
-        let problem = mxfp4::Problem::new(1..=4096, Format::new(n, k, Layout::Prepacked).unwrap())
-            .with_activations(activations);
-        let first = |m| mxfp4::candidates(&problem, m, &caps)[0].to_string();
-        assert!([512, 2048, 4096].map(first).iter().all(|name| name.starts_with("tcgen05")), "{problem:?}");
-        assert!([1, 16, 128].map(first).iter().all(|name| !name.starts_with("portable")), "{problem:?}");
-    }
-    let tuner = Tuner::new(Mode::Off, None).with_trust(Trust::Only(gpu_core::MatrixUnit::Tcgen05Bf16));
+    let w4a4 = mxfp4::Activations::default();
     for [experts, top_k, hidden, inner] in LAYERS_OF_EXPERTS {
-        for activations in modes {
+        for (caps, unit, activations, native) in [
+            (profiles::b200(), Tcgen05Bf16, Bf16, "tcgen05bf16"),
+            (profiles::b200(), Tcgen05Bf16, Fp8, "tcgen05bf16"),
+            (profiles::b200(), Tcgen05, w4a4, "tcgen05paired"),
+            (profiles::rtx5090(), BlockScaledMma, w4a4, "fp4"),
+        ] {
             let [up, down] = [[2 * inner, hidden], [hidden, inner]]
                 .map(|[n, k]| Format::new(n, k, Layout::Prepacked).unwrap().with_experts(experts).unwrap());
             let mut problem = LayerProblem::new(4096, top_k, up, down);
             problem.activations = activations;
-            let options = mxfp4::Options::default().with_tuner(tuner.clone());
-            let layer = Layer::prepare_with(&Collector::new(caps.clone()), problem, &options).unwrap();
+            let options = mxfp4::Options::default()
+                .with_tuner(Tuner::new(Mode::Off, None).with_trust(Trust::Only(unit)));
+            let layer = Layer::prepare_with(&Collector::new(caps), problem, &options).unwrap();
             let names = [1, 16, 1024, 4096].map(|tokens| layer.candidate(tokens).unwrap().to_string());
-            assert!(names[2..].iter().all(|name| name.starts_with("tcgen05")), "{names:?}");
+            assert!(names[2..].iter().all(|name| name.starts_with(native)), "{names:?}");
             assert!(names.iter().all(|name| !name.starts_with("portable")), "{names:?}");
         }
+    }
+}
+
+#[test]
+fn qr_takes_matrix_cores_on_both_cards_and_tcgen05_where_updates_outweigh_panels() {
+    let first =
+        |problem: qr::Problem, caps| qr::candidates(&problem, qr::Accuracy::Full, &caps)[0].to_string();
+    // A matrix of one strip has no update.
+    for [batch, n] in QR_RANKING.into_iter().filter(|&[_, n]| n > 32) {
+        let problem = qr::Problem::new([batch, n, n]);
+        assert!(["left", "ahead"].iter().any(|strips| first(problem, profiles::b200()).starts_with(strips)));
+        for element in [gpu_core::ElementType::F32, gpu_core::ElementType::F64] {
+            assert!(first(problem.with_element(element), profiles::mi355x()).starts_with("mfma"), "{n}");
+        }
+    }
+    for shape in [[1, 12_800, 12_800], [1, 32_768, 16_384], [1, 262_144, 256]] {
+        assert_eq!(first(qr::Problem::new(shape), profiles::b200()), "tcgen05-blocked-1");
     }
 }
 
@@ -209,7 +249,7 @@ fn blackwell_multiplies_nvfp4_by_nvfp4_in_fp4() {
     let weights = Format::of(mxfp4::Encoding::Nvfp4, 4096, 4096, Layout::Prepacked).unwrap();
     let problem = mxfp4::Problem::new(512..=512, weights)
         .with_activations(mxfp4::Activations::Nvfp4(Default::default()));
-    for (caps, native) in [(profiles::b200(), "tcgen05-"), (profiles::rtx5090(), "fp4streamed-")] {
+    for (caps, native) in [(profiles::b200(), "tcgen05paired-"), (profiles::rtx5090(), "fp4streamed-")] {
         let first = mxfp4::candidates(&problem, 512, &caps)[0].to_string();
         assert!(first.starts_with(native), "{first}");
     }
@@ -234,7 +274,7 @@ fn blackwell_gets_its_own_instructions_on_every_ranking_shape_and_never_wgmma() 
                     .any(|kernel| kernel.to_string().contains(native))
             );
         }
-        for [batch, n] in [[20, 32], [40, 176], [40, 352], [640, 512], [60, 1024], [8, 2048], [2, 4096]] {
+        for [batch, n] in QR_RANKING {
             plans.extend(qr_plans(Shape::new(batch, n, n), &caps).into_iter().map(|(_, plan)| plan));
         }
         for plan in plans {

@@ -21,7 +21,9 @@ impl Trial {
         let of = |space: fn() -> &'static Space, prefixes| {
             space().unproven(caps).map(move |unit| Self { space, prefixes, unit })
         };
-        of(kernwright_qr::Tuning::space, &["qr/"])
+        // Only routines have f64, which only AMD's kernels take.
+        let in_f64 = caps.has(MatrixUnit::Mfma);
+        of(kernwright_qr::Tuning::space, if in_f64 { &["qr/", "routine/f64/factors/"] } else { &["qr/"] })
             .chain(of(kernwright_mxfp4::Tuning::space, &["mxfp4/matmul/", "nvfp4/matmul/"]))
             .chain(of(kernwright_mxfp4::experts::Tuning::space, &["experts/"]))
             .collect()
@@ -29,7 +31,15 @@ impl Trial {
 
     /// Whether the case of this `name` is one of its own.
     pub(crate) fn has(self, name: &str) -> bool {
-        self.prefixes.iter().any(|prefix| name.starts_with(prefix))
+        use MatrixUnit::{BlockScaledMma, ScaledMfma, ScaledMfmaFp8, Tcgen05};
+        let reaches_unit = match (self.operation(), self.unit) {
+            // A factorisation goes the default way only if none of its candidates needs the unit.
+            ("qr", _) => !name.ends_with("/default"),
+            ("experts", ScaledMfma | Tcgen05 | BlockScaledMma) => name.contains("/Mxfp4"),
+            ("experts", ScaledMfmaFp8) => name.ends_with("/Fp8"),
+            _ => true,
+        };
+        reaches_unit && self.prefixes.iter().any(|prefix| name.starts_with(prefix))
     }
 
     /// The name of its operation.

@@ -225,7 +225,7 @@ fn mxfp4_cases(suite: &mut Suite<'_>, target: &dyn Target) {
     let many: Vec<_> = (0..300).map(|expert| f64::from(expert % 7 / 5)).collect();
     // A name, the rows, N and K, the counts, the layout, and the rest.
     type Case<'a> = (&'a str, [usize; 3], &'a [f64], Layout, Activations, Epilogue);
-    let cases: [Case<'_>; 25] = [
+    let cases: [Case<'_>; 26] = [
         ("no rows", [0, 6, 32], &[0.0, 0.0], Layout::Plain, Activations::Bf16, plain),
         ("no columns", [3, 0, 32], &[1.0, 2.0], Layout::Plain, Activations::Bf16, plain),
         ("only a bias", [3, 5, 0], &[1.0, 2.0], Layout::Prepacked, Activations::Bf16, plain.with_bias(F32)),
@@ -253,6 +253,14 @@ fn mxfp4_cases(suite: &mut Suite<'_>, target: &dyn Target) {
             &[193.0, 17.0, 0.0, 33.0, 1.0, 97.0, 129.0, 145.0, 161.0],
             Layout::Prepacked,
             Activations::Bf16,
+            gated,
+        ),
+        (
+            "every quantised width",
+            [776, 300, 288],
+            &[193.0, 17.0, 0.0, 33.0, 1.0, 97.0, 129.0, 145.0, 161.0],
+            Layout::Prepacked,
+            W4A4,
             gated,
         ),
         ("long rows", [9, 6, 8192], &[9.0, 0.0], Layout::Prepacked, Activations::Bf16, plain),
@@ -303,7 +311,7 @@ fn mxfp4_cases(suite: &mut Suite<'_>, target: &dyn Target) {
     ];
     for (index, (name, [rows, n, k], counts, layout, activations, epilogue)) in cases.into_iter().enumerate()
     {
-        suite.case(&format!("experts/grouped/{name}"), || {
+        suite.case(&format!("experts/grouped/{name}/{activations:?}"), || {
             let mut problem = GroupedProblem::new(rows, stack([counts.len(), n, k], layout)?)
                 .with_activations(activations)
                 .with_epilogue(epilogue);

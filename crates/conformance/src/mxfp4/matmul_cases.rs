@@ -140,7 +140,9 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     for &size in QUICK.iter().chain(large) {
         accuracy("shape", W4A4, size, &|| Operands::random(size, 0, 3, 1));
     }
-    // More tiles than a small device has blocks for, along both sides, and a K that ends within a K-slice.
+    // These have more tiles than a small device has blocks for, along both sides, and a K that ends within a K-slice.
+    let size = (420, 270, 288, Layout::Prepacked);
+    accuracy("many tiles", W4A4, size, &|| Operands::random(size, 0, 3, 1));
     for size in [(600, 270, 160, Layout::Prepacked)].into_iter().chain(large.iter().copied().skip(7)) {
         accuracy("bf16 shape", Activations::Bf16, size, &|| Operands::random(size, 4, 1, 18));
     }
