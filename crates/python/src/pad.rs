@@ -1,4 +1,4 @@
-//! Copies matrices of different sizes into one batch, with zeros below and to the right of each.
+//! Copies matrices of different sizes to their places in one batch, whose other entries it leaves as they are.
 //!
 //! A call of torch's for each would take longer than the batch takes to factor.
 
@@ -14,6 +14,8 @@ use crate::dense::{Batch, Dense, Offered};
 #[derive(Clone)]
 struct Pad {
     sources: Vec<Matrices>,
+    /// The row and column at which each goes.
+    starts: Vec<usize>,
     rows: usize,
     columns: usize,
     element: ElementType,
@@ -32,8 +34,13 @@ impl Operation for Pad {
     }
 
     fn check(&self) -> Result<()> {
-        let fits = |own: Shape| own.batch == 1 && own.rows <= self.rows && own.columns <= self.columns;
-        require!(self.sources.iter().all(|source| fits(source.shape)), "a matrix is larger than its place");
+        let fits = |(Matrices { shape, .. }, &start): (&Matrices, &usize)| {
+            shape.batch == 1
+                && shape.rows.saturating_add(start) <= self.rows
+                && shape.columns.saturating_add(start) <= self.columns
+        };
+        require!(self.starts.len() == self.sources.len(), "each matrix needs a start");
+        require!(self.sources.iter().zip(&self.starts).all(fits), "a matrix is larger than its place");
         self.inputs().iter().chain(&self.outputs()).try_for_each(Array::check)
     }
 
@@ -52,8 +59,10 @@ impl Operation for Pad {
     fn write(&self, recipe: &mut Recipe) -> Result<()> {
         let operands = recipe.operands();
         let (batch, sources) = operands.split_last().expect("it has an output");
-        for (at, &source) in sources.iter().enumerate() {
-            recipe.copy(source, batch.columns(at * self.columns..(at + 1) * self.columns), Fill::default());
+        for (at, (&source, &start)) in sources.iter().zip(&self.starts).enumerate() {
+            let left = at * self.columns + start;
+            let place = batch.rows(start..start + source.height).columns(left..left + source.width);
+            recipe.copy(source, place, Fill::default());
         }
         Ok(())
     }
@@ -66,7 +75,13 @@ impl Offered for Pad {
 }
 
 #[pyfunction]
-pub(crate) fn pad(first: Batch, others: Vec<Batch>, rows: usize, columns: usize) -> PyResult<Dense> {
+pub(crate) fn pad(
+    first: Batch,
+    others: Vec<Batch>,
+    starts: Vec<usize>,
+    rows: usize,
+    columns: usize,
+) -> PyResult<Dense> {
     let sources = [&first].into_iter().chain(&others).map(Batch::matrices).collect();
-    Dense::new(Pad { sources, rows, columns, element: ElementType::F32 }, &first, Ok(()))
+    Dense::new(Pad { sources, starts, rows, columns, element: ElementType::F32 }, &first, Ok(()))
 }

@@ -65,7 +65,7 @@ def everything():
     yield kernwright.solve_triangular(h[0, 0, :9], b[..., :9, :], upper=True)
     yield kernwright.orgqr(h, tau[..., :4])
     yield _torch.padded(
-        [a[0, 0, :m, 1:] if m % 2 else a[2, 1, :m].T for m in range(1, 15)], (14, 15)
+        [a[0, 0, :m, 1:] if m % 2 else a[2, 1, :m].T for m in range(1, 15)], (14, 15), [0, 1] * 7
     ).contiguous()
     up, down = mxfp4.quantize(torch.randn(3, 64, 65)[..., 1:]), mxfp4.quantize(torch.randn(3, 64, 32))
     yield from (

@@ -42,6 +42,19 @@ def test_geqrf_gives_what_each_matrix_does_and_a_nan_spoils_no_other(matrices):
     assert batches(h for h, _ in found) == 2
 
 
+@pytest.mark.parametrize("mode", ["reduced", "complete"])
+def test_smaller_matrices_start_later_and_keep_their_factors(normal, mode):
+    sizes = [(110, 104), (70, 70), (40, 66), (45, 33)]
+    matrices = [normal(*size, dtype=torch.float64) for size in sizes]
+    assert _lists.late_starts(sizes, sizes[0]) == [0, 32, 32, 64]
+    found = kernwright.qr(matrices, mode)
+    assert batches(r for _, r in found) == 1
+    assert_close(found, [kernwright.qr(a, mode) for a in matrices])
+    assert_close(kernwright.geqrf(matrices), [kernwright.geqrf(a) for a in matrices])
+    singles = [a.float() for a in matrices]
+    assert_close(kernwright.qr(singles, mode), [kernwright.qr(a, mode) for a in singles], rtol=0, atol=5e-4)
+
+
 def test_a_long_list_of_views_is_padded_like_any_other(normal):
     whole = normal(60, 60)
     views = [whole[:n, 3 : n + 1].T if n % 2 else whole[1 : n + 1, ::2] for n in range(30, 55)]

@@ -80,24 +80,31 @@ def launcher(operation: type[Operation]) -> Callable[[Arguments], list[Tensor]]:
     return launch
 
 
-def padded(matrices: Sequence[Tensor], rows: int, columns: int) -> Tensor:
+def padded(matrices: Sequence[Tensor], starts: Sequence[int], rows: int, columns: int) -> Tensor:
     """A column-major batch of `matrices`, which have one real type and one device, with zeros round each."""
     device, dtype = matrices[0].get_device(), matrices[0].dtype
     batch = matrices[0].new_empty_strided((len(matrices), rows, columns), (rows * columns, 1, rows))
+    batch.zero_()
     for first in range(0, len(matrices), _PADDED_TOGETHER):
         some = slice(first, first + _PADDED_TOGETHER)
         layouts = tuple([(x.shape, x.stride()) for x in matrices[some]])
-        _padding(device, dtype, layouts, rows, columns)(_stream(device), *matrices[some], batch[some])
+        run = _padding(device, dtype, layouts, tuple(starts[some]), rows, columns)
+        run(_stream(device), *matrices[some], batch[some])
     return batch
 
 
 @lru_cache(_PADDINGS_KEPT)
 def _padding(
-    device: int, dtype: torch.dtype, layouts: Sequence[tuple[Sizes, Sizes]], rows: int, columns: int
+    device: int,
+    dtype: torch.dtype,
+    layouts: Sequence[tuple[Sizes, Sizes]],
+    starts: Sizes,
+    rows: int,
+    columns: int,
 ) -> Run:
     name = type_name(dtype)
     first, *others = [Batch(name, (1, m, n), (0, row, column)) for (m, n), (row, column) in layouts]
-    native = _native.pad(first, others, rows, columns)
+    native = _native.pad(first, others, starts, rows, columns)
     return _runner(native.plan(Gpu(BACKEND, device, _capturing(device)), len(layouts)).run)
 
 

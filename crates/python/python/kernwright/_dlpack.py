@@ -74,8 +74,11 @@ class Library:
     def write(self, results: Sequence[Any], out: Sequence[Any]) -> None:
         raise TypeError("out= is for torch tensors and NumPy arrays")
 
-    def padded(self, matrices: Sequence[Any], shape: Sequence[int]) -> Any:
-        margins = [[(0, whole - own) for own, whole in zip(x.shape, shape, strict=True)] for x in matrices]
+    def padded(self, matrices: Sequence[Any], shape: Sequence[int], starts: Sequence[int]) -> Any:
+        margins = [
+            [(start, whole - own - start) for own, whole in zip(x.shape, shape, strict=True)]
+            for x, start in zip(matrices, starts, strict=True)
+        ]
         return self.stack(list(map(self._namespace.pad, matrices, margins)))
 
     def pad_rows(self, x: Any, rows: int) -> Any:

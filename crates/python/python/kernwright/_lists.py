@@ -1,8 +1,8 @@
 """Lists of matrices, gathered into few batches.
 
 Those of one size are stacked. On a GPU, where a small batch takes as long as a far larger one, those of
-other sizes join them, padded with zeros below and to the right. That leaves each one's factors as they are,
-in the top left corners of the batch's.
+other sizes join them, padded with zeros. That leaves each one's factors as they are, at its own place in the
+batch's, as long as it starts on the diagonal.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,6 +25,8 @@ _CALL_COLUMNS = 32
 # A padded batch holds at most so many times the entries of its matrices.
 _MOST_GROWTH = 4
 _LISTS_KEPT = 32
+# The columns that a GPU factors together.
+_STRIP = 32
 
 
 class Group(NamedTuple):
@@ -109,9 +111,18 @@ def _merged(alike: list[Group], enclosing: Enclosing) -> list[Group]:
     return merged
 
 
-def gather(matrices: Sequence[Any], shape: Shape) -> Any:
-    """One batch of `matrices`, each padded to `shape`."""
+def late_starts(sizes: Sequence[Sequence[int]], shape: Shape) -> list[int]:
+    """Where on the diagonal to put matrices of these `sizes`, so that all end at about the same strip.
+
+    A square matrix's last strip is the slow one to factor, and the whole batch waits for it.
+    """
+    rows, columns = shape[-2:]
+    return [min(rows - m, columns - n) // _STRIP * _STRIP for m, n in sizes]
+
+
+def gather(matrices: Sequence[Any], shape: Shape, starts: Sequence[int] | None = None) -> Any:
+    """One batch of `matrices`, each padded to `shape`, at the top left or else at its place in `starts`."""
     module = library(matrices[0], "a")
     if all(x.shape == shape for x in matrices):
         return matrices[0][None] if len(matrices) == 1 else module.stack(matrices)
-    return module.padded(matrices, shape)
+    return module.padded(matrices, shape, starts or [0] * len(matrices))

@@ -65,21 +65,21 @@ def float32_beside(array: Array, shape: tuple[int, ...], values: Any) -> Array:
     return np.full(shape, values, np.float32)
 
 
-def corner(at: int, size: Sequence[int]) -> Any:
-    """The index of member `at` of a batch, cut to `size` in its last axes."""
-    return (at, ..., *map(slice, size))
+def corner(at: int, size: Sequence[int], start: int) -> Any:
+    """The index of member `at` of a batch, cut to `size` from `start` in its last axes."""
+    return (at, ..., *[slice(start, start + length) for length in size])
 
 
-def corners(batch: Array, sizes: Sequence[Sequence[int]]) -> list[Array]:
-    """A view of each member of `batch`, cut to its own size in its last axes."""
-    return [batch[corner(at, size)] for at, size in enumerate(sizes)]
+def corners(batch: Array, sizes: Sequence[Sequence[int]], starts: Sequence[int]) -> list[Array]:
+    """A view of each member of `batch`, cut to its own size from its own start in its last axes."""
+    return [batch[corner(at, size, starts[at])] for at, size in enumerate(sizes)]
 
 
-def padded(matrices: Sequence[Array], shape: Sequence[int]) -> Array:
-    """One batch of `matrices`, which have one type, each padded to `shape` with zeros."""
+def padded(matrices: Sequence[Array], shape: Sequence[int], starts: Sequence[int]) -> Array:
+    """One batch of `matrices`, which have one type, each padded to `shape` with zeros round it."""
     batch = np.zeros((len(matrices), *shape), matrices[0].dtype)
     for at, matrix in enumerate(matrices):
-        batch[corner(at, matrix.shape)] = matrix
+        batch[corner(at, matrix.shape, starts[at])] = matrix
     return batch
 
 

@@ -78,24 +78,25 @@ def float32_beside(x: Tensor, shape: tuple[int, ...], values: Any) -> Tensor:
     return x.new_empty(shape, dtype=torch.float32).copy_(torch.as_tensor(values).detach())
 
 
-def corners(batch: Tensor, sizes: Sequence[Sequence[int]]) -> list[Tensor]:
+def corners(batch: Tensor, sizes: Sequence[Sequence[int]], starts: Sequence[int]) -> list[Tensor]:
     if not _is_direct(batch, None):
-        return [batch[_numpy.corner(at, size)] for at, size in enumerate(sizes)]
+        return [batch[_numpy.corner(at, size, starts[at])] for at, size in enumerate(sizes)]
     # This takes a quarter of the time of indexing, which would outlast the factorisation of a list.
     steps, first, view = batch.stride(), batch.storage_offset(), batch.as_strided
     step, inner, leading = steps[0], steps[1:], batch.shape[1 : batch.ndim - len(sizes[0])]
+    diagonal = sum(inner[len(leading) :])
     if leading:
         sizes = [(*leading, *size) for size in sizes]
-    return [view(size, inner, first + at * step) for at, size in enumerate(sizes)]
+    return [view(size, inner, first + at * step + starts[at] * diagonal) for at, size in enumerate(sizes)]
 
 
-def padded(matrices: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
-    """One batch of `matrices`, which have one type and device, each padded to `shape` with zeros."""
+def padded(matrices: Sequence[Tensor], shape: Sequence[int], starts: Sequence[int]) -> Tensor:
+    """One batch of `matrices`, which have one type and device, each padded to `shape` with zeros round it."""
     first = matrices[0]
     if first.dtype in _COPIED_TYPES and _is_direct(first, None) and not any(map(_is_special, matrices)):
-        return _cuda.padded(matrices, *shape)
+        return _cuda.padded(matrices, starts, *shape)
     batch = first.new_zeros((len(matrices), *shape))
-    for target, source in zip(corners(batch, [x.shape for x in matrices]), matrices, strict=True):
+    for target, source in zip(corners(batch, [x.shape for x in matrices], starts), matrices, strict=True):
         target.copy_(source)
     return batch
 

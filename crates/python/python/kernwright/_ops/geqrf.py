@@ -52,10 +52,15 @@ def geqrf(
 def _each(a: Any, accuracy: Accuracy, reproducible: bool, device: str | None) -> list[Geqrf[Any]]:
     results: dict[int, Geqrf[Any]] = {}
     for indices, shape in _lists.groups(a, may_pad=not reproducible):
-        batch = _lists.gather([a[index] for index in indices], shape)
+        members = [a[index] for index in indices]
+        sizes = [x.shape[-2:] for x in members]
+        starts = _lists.late_starts(sizes, shape)
+        batch = _lists.gather(members, shape, starts)
         h, tau = geqrf(batch, accuracy=accuracy, reproducible=reproducible, device=device)
-        corners, sizes = library(batch, "a").corners, [a[index].shape[-2:] for index in indices]
-        factors = map(Geqrf, corners(h, sizes), corners(tau, [(min(size),) for size in sizes]))
+        corners = library(batch, "a").corners
+        factors = map(
+            Geqrf, corners(h, sizes, starts), corners(tau, [(min(size),) for size in sizes], starts)
+        )
         results.update(zip(indices, factors, strict=True))
     return [results[index] for index in range(len(a))]
 

@@ -66,16 +66,18 @@ def _each(
     results: dict[int, QR[Any]] = {}
     for indices, shape in _lists.groups(a, may_pad=not reproducible):
         members = [a[index] for index in indices]
-        batch = _lists.gather(members, shape)
+        sizes = [x.shape[-2:] for x in members]
+        starts = _lists.late_starts(sizes, shape)
+        batch = _lists.gather(members, shape, starts)
         module = library(batch, "a")
         q, r = module.call(QrOp, device, batch, *settings)
         of_q, of_r = [], []
-        for *_, m, n in [x.shape for x in members]:
+        for m, n in sizes:
             inner = m if mode == "complete" or m < n else n
             of_q.append((m, inner))
             of_r.append((inner, n))
-        qs = [no_q(q)] * len(members) if mode == "r" else module.corners(q, of_q)
-        results.update(zip(indices, map(QR, qs, module.corners(r, of_r)), strict=True))
+        qs = [no_q(q)] * len(members) if mode == "r" else module.corners(q, of_q, starts)
+        results.update(zip(indices, map(QR, qs, module.corners(r, of_r, starts)), strict=True))
     return [results[index] for index in range(len(a))]
 
 
