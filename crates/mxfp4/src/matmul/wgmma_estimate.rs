@@ -10,7 +10,7 @@ use crate::Layout;
 use crate::kernels::multiprocessors;
 
 /// Blocks only just fit if they take more than this share of the device's room.
-const TIGHT_SHARE: f64 = 0.9;
+const TIGHT_SHARE: f64 = 0.85;
 
 /// What differs between the kernels.
 pub(super) struct Costs {
