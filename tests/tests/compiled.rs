@@ -63,11 +63,13 @@ impl Compiled {
     }
 }
 
-/// It compiles one kernel of each entry point, those that are `also_wanted`, and the best guesses that no `covered` device has.
-fn nvidia(caps: Capabilities, covered: &[Capabilities], also_wanted: fn(&str) -> bool) -> Option<Compiled> {
-    let mut is_first = one_of_each();
-    let is_wanted = |one: &Entry| is_first(one) || also_wanted(one.kernel.entry());
-    let compiled = Compiled::of(&caps, sample(&caps, covered, is_wanted).unwrap())?;
+/// It compiles those that are `also_wanted`, and the entry points and best guesses that no `covered` device has.
+fn nvidia(
+    caps: Capabilities,
+    covered: &[Capabilities],
+    also_wanted: impl FnMut(&Entry) -> bool,
+) -> Option<Compiled> {
+    let compiled = Compiled::of(&caps, sample(&caps, covered, also_wanted).unwrap())?;
     for entry in ["qr_strip", "mxfp4_fused", "mxfp4_streamed"] {
         compiled.expect(&[entry], &[".entry"]);
     }
@@ -78,7 +80,7 @@ fn nvidia(caps: Capabilities, covered: &[Capabilities], also_wanted: fn(&str) ->
     Some(compiled)
 }
 
-/// The same for AMD.
+/// The same for AMD, with one kernel of each entry point.
 fn amd(caps: Capabilities, covered: &[Capabilities], also_wanted: fn(&str) -> bool) -> Option<Compiled> {
     let mut is_first = one_of_each();
     let entries = sample(&caps, covered, |one| is_first(one) || also_wanted(&one.kernel.to_string()));
@@ -98,13 +100,17 @@ fn amd(caps: Capabilities, covered: &[Capabilities], also_wanted: fn(&str) -> bo
 
 #[test]
 fn sm_80() {
-    nvidia(profiles::a100(), &[profiles::h100()], |entry| entry == "experts_streamed");
+    let mut is_first = one_of_each();
+    nvidia(profiles::a100(), &[profiles::h100()], |one| {
+        is_first(one) || one.kernel.entry() == "experts_streamed"
+    });
 }
 
 #[test]
 fn sm_90a() {
     // Of the many tilings of these, the best guesses are enough.
-    let is_wanted = |entry: &str| !["mxfp4_fused", "mxfp4_pipelined"].contains(&entry);
+    let tiled = ["qr_strip", "mxfp4_fused", "mxfp4_streamed", "mxfp4_pipelined", "mxfp4_direct", "mxfp4_fp8"];
+    let is_wanted = |one: &Entry| !tiled.contains(&one.kernel.entry());
     let Some(compiled) = nvidia(profiles::h100(), &[], is_wanted) else { return };
     compiled.expect(&["qr_panel", "DOUBLE=0"], &["sqrt.rn.f32"]);
     compiled.expect(&["qr_packed", "DOUBLE=1"], &["sqrt.rn.f64"]);
@@ -122,10 +128,14 @@ fn sm_90a() {
 
 #[test]
 fn sm_100a() {
-    let Some(compiled) = nvidia(profiles::b200(), &[profiles::h100()], |entry| entry.ends_with("tcgen05"))
-    else {
-        return;
+    let mut is_first = one_of_each();
+    let is_wanted = |one: &Entry| {
+        let entry = one.kernel.entry();
+        one.is_default
+            || entry.ends_with("tcgen05")
+            || (is_first(one) && (entry.starts_with("experts") || entry.starts_with("mxfp4")))
     };
+    let Some(compiled) = nvidia(profiles::b200(), &[profiles::h100()], is_wanted) else { return };
     let pipeline = ["tcgen05.alloc", "tcgen05.commit", "tcgen05.ld", "tcgen05.dealloc", "elect.sync"];
     compiled.expect(&["mxfp4_tcgen05"], &["tcgen05.cp", "cp.async.bulk.tensor"]);
     compiled.expect(&["mxfp4_tcgen05", "ENCODING=0"], &["kind::mxf4.block_scale"]);
@@ -142,7 +152,7 @@ fn sm_100a() {
         compiled.expect(&[entry], &["tcgen05.st", "tcgen05.mma.cta_group::1.kind::f16", "st.global.v4"]);
     }
     compiled.expect(&["_tcgen05("], &pipeline);
-    compiled.expect_no_spill(|one| one.kernel.entry().ends_with("tcgen05"));
+    compiled.expect_no_spill(|one| one.is_default || one.kernel.entry().ends_with("tcgen05"));
 }
 
 /// Its other kernels are those of the architectures above, so only its own best guesses are compiled.

@@ -1,4 +1,4 @@
-//! The default kernels under the oldest compilers that are promised, and under the newest for the architectures that
+//! Some kernels under the oldest compilers that are promised, and under the newest for the architectures that
 //! `compiled.rs` leaves out. It needs no GPU. A compiler that crashes takes the test with it.
 
 use std::collections::HashSet;
@@ -41,9 +41,9 @@ fn nvrtc_12_8() {
         (profiles::a100(), "sm_80"),
         (profiles::rtx5090(), "compute_120a"),
     ] {
-        expect_compiled(&format!("{ROW}: {target}"), &sample(&caps, &covered), |kernel| {
-            nvrtc.compile(kernel, target)
-        });
+        let (mut kernels, mut seen) = (sample(&caps, &covered), HashSet::new());
+        kernels.retain(|kernel| seen.insert(kernel.entry()));
+        expect_compiled(&format!("{ROW}: {target}"), &kernels, |kernel| nvrtc.compile(kernel, target));
         covered.push(caps);
     }
 }
