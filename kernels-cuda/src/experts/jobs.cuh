@@ -58,7 +58,7 @@ template <typename Multiply>
 DEVICE void consume(Pipeline& pipeline, const Arguments& args, Multiply multiply) {
     // This bound is never reached. Without one, ptxas takes the loop for a spin in which lanes may part.
 #pragma unroll 1
-    for (i64 turn = 0; turn <= args.group_count * args.n; ++turn) {
+    for (u32 turn = 0; turn < ~0u; ++turn) {
         mbarrier_wait(&pipeline.stages.full[pipeline.stage], pipeline.phase);
         const Job job = jobs()[pipeline.stage];
         if (__any_sync(ALL_LANES, job.group.count == 0)) return;
