@@ -71,8 +71,8 @@ const WORK: [Work; 4] = [
         small_shapes: "--shape=4x32x256",
         has_bench: true,
         published: &[
-            "23.7, 29.3, 49.5 and 611 for Kernwright on an H200",
-            "57.7, 59.1, 69.3 and 588 for cuBLAS there",
+            "23.8, 28.2, 47.6 and 619 for Kernwright on an H200",
+            "59.6, 60.4, 69.3 and 588 for cuBLAS there",
         ],
     },
     Work {
