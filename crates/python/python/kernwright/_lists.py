@@ -35,6 +35,10 @@ class Group(NamedTuple):
     indices: list[int]
     shape: Shape
     """That of each member of the batch."""
+    sizes: Sequence[Shape] = ()
+    """Their own rows and columns."""
+    starts: Sequence[int] = ()
+    """Their `late_starts`."""
 
 
 def pads(x: Any) -> bool:
@@ -72,7 +76,11 @@ def _grouped(members: tuple[Member, ...], enclosing: Enclosing) -> list[Group]:
         for shape, indices in shapes.items():
             (paddable if may_pad and len(shape) == 2 and all(shape) else found).append(Group(indices, shape))
         found += _merged(paddable, enclosing)
-    return found
+    sizes = [[tuple(members[index][2][-2:]) for index in group.indices] for group in found]
+    return [
+        Group(group.indices, group.shape, own, late_starts(own, group.shape))
+        for group, own in zip(found, sizes, strict=True)
+    ]
 
 
 # An optimiser brings the same list at every step, and the GPU waits while it is sorted.
@@ -94,10 +102,10 @@ def _merged(alike: list[Group], enclosing: Enclosing) -> list[Group]:
     """From the largest matrices down, each size joins the first batch where that costs less than its own."""
     merged: list[Group] = []
     entries: list[int] = []
-    for indices, own in sorted(alike, key=lambda group: _cost(group.shape), reverse=True):
+    for indices, own, *_ in sorted(alike, key=lambda group: _cost(group.shape), reverse=True):
         own_entries = len(indices) * own[0] * own[1]
         apart = len(indices) * _cost(own) + _COLUMN_COST * (min(own) + _CALL_COLUMNS)
-        for at, (members, other) in enumerate(merged):
+        for at, (members, other, *_) in enumerate(merged):
             if (shape := enclosing(other, own)) is None:
                 continue
             count = len(members) + len(indices)

@@ -64,7 +64,7 @@ def _is_upper(uplo: str) -> bool:
 def _each(op: type[_dense.Dense], a: Sequence[Any], upper: bool, device: str | None) -> list[list[Any]]:
     found: dict[int, list[Any]] = {}
     # Padding would add eigenvalues among a matrix's own.
-    for indices, shape in _lists.groups(a, may_pad=False):
+    for indices, shape, *_ in _lists.groups(a, may_pad=False):
         batch = _lists.gather([a[index] for index in indices], shape)
         results = library(batch, "a").call(op, device, batch, upper)
         found |= {index: [result[at] for result in results] for at, index in enumerate(indices)}

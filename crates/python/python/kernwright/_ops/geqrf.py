@@ -51,10 +51,8 @@ def geqrf(
 
 def _each(a: Any, accuracy: Accuracy, reproducible: bool, device: str | None) -> list[Geqrf[Any]]:
     results: dict[int, Geqrf[Any]] = {}
-    for indices, shape in _lists.groups(a, may_pad=not reproducible):
+    for indices, shape, sizes, starts in _lists.groups(a, may_pad=not reproducible):
         members = [a[index] for index in indices]
-        sizes = [x.shape[-2:] for x in members]
-        starts = _lists.late_starts(sizes, shape)
         batch = _lists.gather(members, shape, starts)
         h, tau = geqrf(batch, accuracy=accuracy, reproducible=reproducible, device=device)
         corners = library(batch, "a").corners

@@ -160,7 +160,7 @@ def _each(a: Sequence[Any], b: Any, **settings: Any) -> list[Lstsq[Any]]:
     if not isinstance(settings["ridge"], float | int) and getattr(settings["ridge"], "ndim", 0) > 0:
         raise TypeError("a list of systems takes one ridge for them all")
     results: dict[int, Lstsq[Any]] = {}
-    for indices, shape in _lists.groups(a, may_pad=not settings["reproducible"], enclosing=_enclosing):
+    for indices, shape, *_ in _lists.groups(a, may_pad=not settings["reproducible"], enclosing=_enclosing):
         shared = [index for index in indices if _is_simple(a[index], b[index])]
         results |= {index: lstsq(a[index], b[index], **settings) for index in indices if index not in shared}
         if not shared:

@@ -64,10 +64,8 @@ def _each(
 ) -> list[QR[Any]]:
     settings = (mode, nonnegative, accuracy, reproducible)
     results: dict[int, QR[Any]] = {}
-    for indices, shape in _lists.groups(a, may_pad=not reproducible):
+    for indices, shape, sizes, starts in _lists.groups(a, may_pad=not reproducible):
         members = [a[index] for index in indices]
-        sizes = [x.shape[-2:] for x in members]
-        starts = _lists.late_starts(sizes, shape)
         batch = _lists.gather(members, shape, starts)
         module = library(batch, "a")
         q, r = module.call(QrOp, device, batch, *settings)
