@@ -67,6 +67,17 @@ struct Loader {
         constexpr int STEP = THREADS / Target::LENGTH;
         const int at = threadIdx.x % Target::LENGTH;
         const real* from = corner + threadIdx.x / Target::LENGTH * across() + at * along();
+#if TENSOR_CORES
+        // A matrix of odd height has no vectors, and its whole tiles need no checks.
+        if (!meets_diagonal && lines == Target::LINES) {
+            real* const to = &tile.lines[threadIdx.x / Target::LENGTH][at];
+            const u32 bytes = at < length ? sizeof(real) : 0;
+#pragma unroll 8
+            for (int more = 0; more < Target::LINES; more += STEP, from += STEP * across())
+                cp_async_padded<sizeof(real)>(to + more * (sizeof(tile.lines[0]) / sizeof(real)), from, bytes);
+            return;
+        }
+#endif
 #pragma unroll 4
         for (int line = threadIdx.x / Target::LENGTH; line < Target::LINES; line += STEP, from += STEP * across()) {
             const int right = offset + (K_MAJOR ? at - line : line - at);
