@@ -1,8 +1,9 @@
 //! Compiles the kernels for each supported architecture, and reads the result. It needs no GPU.
 
+use std::collections::HashSet;
 use std::process::Command;
 
-use gpu_core::{Capabilities, profiles};
+use gpu_core::{Capabilities, Kernel, profiles};
 use kernwright_conformance::Collector;
 use kernwright_tests::inventory::{Built, Entry, Toolchain, kernels, one_of_each, sample};
 use kernwright_tests::twins::Twinned;
@@ -53,6 +54,28 @@ impl Compiled {
             let missing = instructions.iter().find(|instruction| !built.text.contains(*instruction));
             assert_eq!(missing, None, "in {}", entry.kernel);
         }
+    }
+
+    /// Builds each kind of tcgen05 kernel again, with its test for a full tile made to hold. Only stores of 16 bytes may remain.
+    fn expect_wide_stores(&self, toolchain: &Toolchain) {
+        const FULL_TILE: &str = "has_whole_vectors =";
+        let has_narrow_store = |ptx: &str| {
+            ptx.split_whitespace().any(|word| word.starts_with("st.global") && !word.contains(".v4."))
+        };
+        let mut seen = HashSet::new();
+        let is_new = |(Entry { kernel, .. }, _): &&(Entry, Built)| {
+            let traits = ["CLUSTER=1,", "GATED=1"].map(|constant| kernel.to_string().contains(constant));
+            kernel.entry().ends_with("tcgen05") && seen.insert((kernel.entry(), traits))
+        };
+        let kinds: Vec<_> = self.0.iter().filter(is_new).collect();
+        assert!(kinds.len() >= 9, "there are only {} kinds", kinds.len());
+        kinds.into_par_iter().for_each(|(Entry { kernel, .. }, built)| {
+            let source = kernel.source().unwrap().replace(FULL_TILE, &format!("{FULL_TILE} true ||"));
+            let full = Kernel::from_text(kernel.format(), kernel.entry(), vec![&*source.leak()].leak());
+            let ptx = toolchain.build(&full).unwrap().text;
+            assert!(has_narrow_store(&built.text), "{kernel} stores no edge, or the check is blind");
+            assert!(ptx.contains("st.global.v4") && !has_narrow_store(&ptx), "{kernel}");
+        });
     }
 
     fn expect_no_spill(&self, is_held: impl Fn(&Entry) -> bool) {
@@ -140,19 +163,19 @@ fn sm_100a() {
     compiled.expect(&["mxfp4_tcgen05"], &["tcgen05.cp", "cp.async.bulk.tensor"]);
     compiled.expect(&["mxfp4_tcgen05", "ENCODING=0"], &["kind::mxf4.block_scale"]);
     compiled.expect(&["mxfp4_tcgen05", "ENCODING=1"], &["kind::mxf4nvf4.block_scale.scale_vec::4X"]);
-    compiled.expect(&["mxfp4_tcgen05", "CLUSTER=1,"], &["st.global.v4"]);
     compiled.expect(&["mxfp4_stage_fp4"], &["cvt.rn.satfinite.e2m1x2"]);
-    compiled.expect(&["dense_product_tcgen05"], &["tcgen05.st", "kind::tf32", "st.global.v4"]);
+    compiled.expect(&["dense_product_tcgen05"], &["tcgen05.st", "kind::tf32"]);
     for entry in ["mxfp4_paired_tcgen05", "experts_paired_tcgen05"] {
         let pair = ["tcgen05.cp.cta_group::2", "tcgen05.mma.cta_group::2.kind::mxf4", "multicast::cluster"];
         compiled.expect(&[entry], &pair);
-        compiled.expect(&[entry], &["cp.async.bulk.tensor", "st.global.v4"]);
+        compiled.expect(&[entry], &["cp.async.bulk.tensor"]);
     }
     for entry in ["mxfp4_widened_tcgen05", "experts_tcgen05"] {
-        compiled.expect(&[entry], &["tcgen05.st", "tcgen05.mma.cta_group::1.kind::f16", "st.global.v4"]);
+        compiled.expect(&[entry], &["tcgen05.st", "tcgen05.mma.cta_group::1.kind::f16"]);
     }
     compiled.expect(&["_tcgen05("], &pipeline);
     compiled.expect_no_spill(|one| one.is_default || one.kernel.entry().ends_with("tcgen05"));
+    compiled.expect_wide_stores(&Toolchain::find(&profiles::b200()).unwrap());
 }
 
 /// Its other kernels are those of the architectures above, so only its own best guesses are compiled.

@@ -121,7 +121,8 @@ struct Consumer {
                 add_products(oldest, args.negates ? -1 : 1);
             }
             const bool is_aligned = strides.row == 1 && (u64(job.c) / sizeof(float) | strides.column) % 4 == 0;
-            if (is_aligned && !__any_sync(ALL_LANES, columns < COLUMNS)) return store_vectors(c, strides.column);
+            const bool has_whole_vectors = is_aligned && !__any_sync(ALL_LANES, columns < COLUMNS);
+            if (has_whole_vectors) return store_vectors(c, strides.column);
 #pragma unroll
             for (int j = 0; j < COLUMNS; ++j)
                 if (j < columns) c[j * strides.column] = sums[j];

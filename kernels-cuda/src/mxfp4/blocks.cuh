@@ -8,6 +8,11 @@ constexpr int BLOCK = 32;
 constexpr int STEP_BLOCKS = 4;
 constexpr u32 TOP_BITS = 0x80808080u;
 
+template <typename Count>
+DEVICE Count steps_of(Count k_blocks) {
+    return (k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+}
+
 // The three low bits of the code nearest to y, which is not negative. The code grows by 2, 1 and then 1/2 for each unit
 // of magnitude, so it is the least of three lines; adding 2^23 rounds each to even.
 DEVICE u32 magnitude_code(float y) {

@@ -25,20 +25,21 @@ struct ColumnStores {
     const bool has_whole_vectors = (column | 31) < n && (u64(c) / 2 | n) % VECTOR == 0;
 
     // Short of an edge, each lane stores 16 bytes of one row. The warp must meet between two calls.
-    DEVICE void store(i64 first_row, const float (&x)[8]) const {
+    template <int COUNT>
+    DEVICE void store(i64 first_row, const float (&x)[COUNT]) const {
         if (has_whole_vectors) {
             const u32 own_row = threadIdx.x % 32 / 4, own_column = threadIdx.x % 4 * VECTOR;
 #pragma unroll
-            for (int e = 0; e < 8; ++e)
+            for (int e = 0; e < COUNT; ++e)
                 transposed.rows[e][column % 32] = pack_bf16(x[e], 0);
             __syncwarp();
-            if (first_row + own_row < m)
+            if (own_row < COUNT && first_row + own_row < m)
                 *reinterpret_cast<uint4*>(c + (first_row + own_row) * n + (column & ~31) + own_column) =
                     *reinterpret_cast<const uint4*>(&transposed.rows[own_row][own_column]);
             return;
         }
 #pragma unroll
-        for (int e = 0; e < 8; ++e) {
+        for (int e = 0; e < COUNT; ++e) {
             if (first_row + e < m && column < n) c[(first_row + e) * n + column] = pack_bf16(x[e], 0);
         }
     }

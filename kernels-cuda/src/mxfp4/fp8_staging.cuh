@@ -9,8 +9,6 @@
 #include "mxfp4.cuh"
 #include "../hopper.cuh"
 
-DEVICE u32 steps_of(u32 k_blocks) { return (k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS; }
-
 // Lane v of four has elements 8v to 8v + 7 of each block of a step, and zeros beyond the end.
 struct Quarter {
     uint4 x[STEP_BLOCKS] = {};

@@ -36,7 +36,7 @@ struct TileProduct {
     u16* const c = args.c.get();
     const Tcgen05Pipeline pipeline{shared.signals};
     const int rank = blockIdx.x % CLUSTER, tile = blockIdx.x / CLUSTER;
-    const int all_steps = (args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+    const int all_steps = steps_of(args.k_blocks);
     const int first_step = rank * int(args.split_steps);
     const u32 steps = min(int(args.split_steps), all_steps - first_step);
     const i64 first_m = i64(blockIdx.y) * ROWS;
@@ -142,6 +142,11 @@ struct TileProduct {
                 BIASED ? widen_16<BF16>(args.bias.get()[inside]) : 0};
     }
 
+    // For a worker, once the stages are done with.
+    DEVICE ColumnStores stores() const {
+        return {c, args.m, args.n, n, reinterpret_cast<Transposed*>(shared.weights)[pipeline.warp]};
+    }
+
 #if CLUSTER > 1
     // Sends each piece, which is four rows of C, to the block that adds it up.
     DEVICE void deliver() const {
@@ -158,17 +163,6 @@ struct TileProduct {
         }
     }
 
-    DEVICE void store(int piece, float4 sums, const Epilogue& epilogue) const {
-        const int row = 4 * piece;
-        const u32 pairs[2] = {pack_bf16(epilogue(row, sums.x), epilogue(row + 1, sums.y)),
-                              pack_bf16(epilogue(row + 2, sums.z), epilogue(row + 3, sums.w))};
-#pragma unroll
-        for (int e = 0; e < 4; ++e) {
-            const i64 m = first_m + row + e;
-            if (m < args.m && n < args.n) c[m * args.n + n] = pairs[e / 2] >> e % 2 * 16;
-        }
-    }
-
     // Adds up this block's pieces, in the order of K.
     DEVICE void finish() const {
         const int owned = (ROWS / 4 - rank + CLUSTER - 1) / CLUSTER;
@@ -181,14 +175,15 @@ struct TileProduct {
 #pragma unroll
             for (int peer = 1; peer < CLUSTER; ++peer)
                 sums = plus(sums, shared.partial_sums[i][peer][threadIdx.x]);
-            store(i * CLUSTER + rank, sums, epilogue);
+            const int row = 4 * (i * CLUSTER + rank);
+            stores().store(first_m + row, {epilogue(row, sums.x), epilogue(row + 1, sums.y), epilogue(row + 2, sums.z),
+                                           epilogue(row + 3, sums.w)});
+            __syncwarp();
         }
         leave_cluster();
     }
 #else
     DEVICE void deliver() const {
-        // The stages are done with.
-        const ColumnStores stores{c, args.m, args.n, n, reinterpret_cast<Transposed*>(shared.weights)[pipeline.warp]};
         const Epilogue epilogue = load_epilogue();
         for (int row = 0; row < ROWS; row += 8) {
             float x[8];
@@ -196,7 +191,7 @@ struct TileProduct {
 #pragma unroll
             for (int e = 0; e < 8; ++e)
                 x[e] = epilogue(row + e, x[e]);
-            stores.store(first_m + row, x);
+            stores().store(first_m + row, x);
         }
     }
 
