@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESI
     if (threadIdx.x == 32 * WARPS) tma_prefetch_map(args.a);
     Pipeline pipeline(args.c.get(), extents_of(args));
     run_tiles<FeedOfA>(pipeline, args, [&](u32) {
-        pipeline.start_from(pipeline.load_columns(columns_of(args)));
+        pipeline.load_columns(columns_of(args));
         pipeline.multiply<NaturalOrder>();
         if (PERSISTENT) pipeline.release();
     });

@@ -9,16 +9,13 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESI
     Pipeline pipeline(nullptr, extents_of(args));
     run_tiles<StagedFeed>(pipeline, args, [&](int job) {
         Totals<M_TILES> totals{pipeline, pipeline.sums[0]};
-        pipeline.start_from({});
+        if (BIASED) prefetch_l2(args.bias.get() + pipeline.weight_row(0));
         totals.multiply();
         // Found again, the job's place and C's take no registers in the loop.
         pin(job);
         move_to(pipeline, args, job);
         pipeline.c = args.c.get();
-        const Pipeline::Loaded loaded = pipeline.load_columns({args.bias.get()});
+        pipeline.load_columns({args.bias.get()});
         totals.finish(args.row_scales.get() + pipeline.first_m);
-#pragma unroll
-        for (int at = 0; at < 4 * M_TILES && BIASED; ++at)
-            pipeline.sums[0][at / 4][at % 4] += widen_16<A_TYPE>(loaded.bias[0][at % 4 / 2]);
     });
 }

@@ -50,7 +50,7 @@ DEVICE void each_own_job(Pipeline& pipeline, const Arguments& args, Work work) {
 
 // Stores the tile in hand, or leaves the block's part of it to its owner.
 DEVICE void finish_tile(Pipeline& pipeline, const Arguments& args) {
-    if (Encoding::HAS_TENSOR_SCALES) pipeline.apply_tensor_scales();
+    pipeline.apply_columns();
     if constexpr (STREAMS) {
         if (pipeline.first_step + pipeline.steps < pipeline.all_steps) return pass_on(pipeline, args);
         // An owner's part starts where its share does.
@@ -96,6 +96,7 @@ DEVICE void run_tiles(Pipeline& pipeline, const Arguments& args, Multiply multip
         grid_dependency_wait();
         launch_dependents();
         each_own_job(pipeline, args, [&](u32 job) {
+            pipeline.clear();
             multiply(job);
             finish_tile(pipeline, args);
         });

@@ -26,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESI
     mxfp4_pipelined(const __grid_constant__ Arguments args) {
     Pipeline pipeline(args.c.get(), extents_of(args));
     run_tiles<StagedFeed>(pipeline, args, [&](u32) {
-        pipeline.start_from(pipeline.load_columns(columns_of(args)));
+        pipeline.load_columns(columns_of(args));
         pipeline.multiply<StagedOrder>();
         if (PERSISTENT) pipeline.release();
     });

@@ -75,7 +75,7 @@ DEVICE void load_a_and_multiply(Tile& tile, const uint4* a, const Columns& colum
 #pragma unroll
     for (int i = 0; i < BATCH; ++i)
         tile.load(batches[0][i], i);
-    const Tile::Loaded loaded = tile.load_columns(columns);
+    tile.load_columns(columns);
     launch_dependents();
 #pragma unroll 1
     for (u32 next = LOADS * LoaderOfA::HALVES;; next += LOADS * LoaderOfA::HALVES) {
@@ -84,7 +84,6 @@ DEVICE void load_a_and_multiply(Tile& tile, const uint4* a, const Columns& colum
         loader.locate(next, source);
         loader.load();
     }
-    tile.start_from(loaded);
     __syncthreads();
 
 #pragma unroll 1

@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) mxfp4_streamed(const __
         fetch(round);
     Weights next = {};
     tile.load(next, 0);
-    tile.start_from(tile.load_columns(columns_of(args)));
+    tile.load_columns(columns_of(args));
     for (int round = 0; round * K_WARPS < tile.steps; ++round) {
         const Weights current = next;
         tile.load(next, round + 1);

@@ -49,7 +49,7 @@ struct Sums {
     const int rank = blockIdx.x % CLUSTER;
     const int k_warp = u32(warp) / N_WARPS, n_warp = warp - k_warp * N_WARPS;
     const int k_blocks = size.k_blocks;
-    const int all_steps = (k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+    const int all_steps = steps_of(k_blocks);
     // The block's part of K and the corner of its tile of C, which a persistent kernel moves.
     int first_step = rank * int(size.split_steps);
     int steps = min(int(size.split_steps), all_steps - first_step);
@@ -73,45 +73,34 @@ struct Sums {
         return min(first_n + (n_warp * N_TILES + i) * 16 + lane / 4 * 2, (size.n - 1) & ~1ll);
     }
 
-    // Those of this lane's columns. Loading them is apart, so that its wait hides behind others.
-    struct Loaded {
-        u16 bias[N_TILES][2];  // if BIASED, in the first split of K
-        float tensor_scales[N_TILES][2];
-        float input_scale;
-    };
-    // What `finish` applies, if there are tensor scales.
-    Loaded late;
+    // The numbers of this lane's columns. They are loaded at a tile's start and used at its end, so nothing waits.
+    u16 bias[N_TILES][2] = {};  // if BIASED, in the first split of K
+    float tensor_scales[N_TILES][2] = {}, input_scale;
 
-    DEVICE Loaded load_columns(const Columns& columns) const {
-        Loaded loaded = {{}, {}, columns.input_scale};
+    DEVICE void load_columns(const Columns& columns) {
+        input_scale = columns.input_scale;
 #pragma unroll
         for (int at = 0; at < 2 * N_TILES; ++at) {
             const i64 column = min(weight_row(at / 2) + at % 2, size.n - 1);
-            if (BIASED && first_step == 0 && k_warp == 0) loaded.bias[at / 2][at % 2] = columns.bias[column];
+            bias[at / 2][at % 2] = BIASED && first_step == 0 && k_warp == 0 ? columns.bias[column] : 0;
             if (Encoding::HAS_TENSOR_SCALES && columns.tensor_scales)
-                loaded.tensor_scales[at / 2][at % 2] = columns.tensor_scales[column];
-        }
-        return loaded;
-    }
-
-    // The sums start from the bias, unless they have yet to be scaled.
-    DEVICE void start_from(const Loaded& loaded) {
-        late = loaded;
-#pragma unroll
-        for (int at = 0; at < 4 * N_TILES * M_TILES; ++at) {
-            const int i = at / 4 / M_TILES, e = at % 4;
-            sums[i][at / 4 % M_TILES][e] =
-                BIASED && !Encoding::HAS_TENSOR_SCALES ? widen_16<A_TYPE>(loaded.bias[i][e / 2]) : 0;
+                tensor_scales[at / 2][at % 2] = columns.tensor_scales[column];
         }
     }
 
-    DEVICE void apply_tensor_scales() {
+    DEVICE void clear() {
 #pragma unroll
-        for (int at = 0; at < 4 * N_TILES * M_TILES; ++at) {
+        for (int at = 0; at < 4 * N_TILES * M_TILES; ++at)
+            sums[at / 4 / M_TILES][at / 4 % M_TILES][at % 4] = 0;
+    }
+
+    DEVICE void apply_columns() {
+#pragma unroll
+        for (int at = 0; at < 4 * N_TILES * M_TILES && (BIASED || Encoding::HAS_TENSOR_SCALES); ++at) {
             const int i = at / 4 / M_TILES, e = at % 4;
             float& sum = sums[i][at / 4 % M_TILES][e];
-            sum = fmaf(sum, sum_factor(late.tensor_scales[i][e / 2], late.input_scale),
-                       BIASED ? widen_16<A_TYPE>(late.bias[i][e / 2]) : 0);
+            const float factor = Encoding::HAS_TENSOR_SCALES ? sum_factor(tensor_scales[i][e / 2], input_scale) : 1;
+            sum = fmaf(sum, factor, BIASED ? widen_16<A_TYPE>(bias[i][e / 2]) : 0);
         }
     }
 
@@ -167,7 +156,7 @@ struct Sums {
     }
 
     DEVICE void finish() {
-        if (Encoding::HAS_TENSOR_SCALES) apply_tensor_scales();
+        apply_columns();
         reduce_and_store();
     }
 
