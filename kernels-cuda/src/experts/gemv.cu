@@ -103,7 +103,7 @@ extern "C" __global__ void __maxnreg__(REGISTERS) experts_gemv(const __grid_cons
     const u32 k_warp = warp % k_warps;
     const u32 row = blockIdx.y * choices + choice;
     const u32 blocks = args.k_blocks;
-    const u32 steps = (blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+    const u32 steps = steps_of(blocks);
     const u32 first_step = k_warp * steps / k_warps;
     const u32 end_step = (k_warp + 1) * steps / k_warps;
     PartialSums& partial = *reinterpret_cast<PartialSums*>(shared_memory());

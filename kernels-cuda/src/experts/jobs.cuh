@@ -80,7 +80,7 @@ DEVICE void consume(Pipeline& pipeline, const Arguments& args, Multiply multiply
 // The whole of a kernel. multiply(pipeline, job) starts once the job's first step is there, and releases its stages.
 template <typename Multiply>
 DEVICE void run_jobs(const Arguments& args, Multiply multiply) {
-    const Extents size = {0, args.n, args.k_blocks, (args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS};
+    const Extents size = {0, args.n, args.k_blocks, steps_of(args.k_blocks)};
     Pipeline pipeline(nullptr, size);
     grid_dependency_wait();
     launch_dependents();

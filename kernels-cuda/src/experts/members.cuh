@@ -32,7 +32,7 @@ struct Members {
     DEVICE Tile tile(const Arguments& args) const {
         const auto* codes = reinterpret_cast<const uint4*>(args.codes.get() + expert * args.codes_stride);
         const auto* scales = reinterpret_cast<const u8*>(args.scales.get() + expert * args.scales_stride);
-        const i64 steps = (args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+        const i64 steps = steps_of(args.k_blocks);
         return Tile(codes, scales, nullptr, {count, args.n, args.k_blocks, steps});
     }
 };

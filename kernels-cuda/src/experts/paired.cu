@@ -15,7 +15,7 @@ struct GroupTile {
     const Group group = index / tiles_across < args.group_count ? args.groups.get()[index / tiles_across] : Group{};
     const u32 rows = group.count, first_run = group.expert * u32((args.n + RUN_ROWS - 1) / RUN_ROWS);
     const i64 first_column = i64(index % tiles_across) * TILE_COLUMNS;
-    const StagedGroup staged{group, index / tiles_across, u32((args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS)};
+    const StagedGroup staged{group, index / tiles_across, u32(steps_of(args.k_blocks))};
 
     DEVICE GroupTile(const Arguments& args, u32 index) : args(args), index(index) {}
 

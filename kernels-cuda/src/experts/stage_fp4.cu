@@ -9,7 +9,7 @@ extern "C" __global__ void __launch_bounds__(256) experts_stage_fp4(const Argume
     launch_dependents();
     // Neighbouring blocks take the same places of different groups. Those have nearby tokens, which L2 then still
     // holds.
-    const u32 count = args.group_count, steps = (args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+    const u32 count = args.group_count, steps = steps_of(args.k_blocks);
     const Group group = args.groups.get()[blockIdx.x % count];
     const StagedGroup staged(group, blockIdx.x % count, steps);
     const u32* const rows = rows_of(args.groups.get(), count, group);

@@ -70,7 +70,7 @@ struct PairedPipeline {
     Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
     // The shuffle tells the compiler that a whole warp takes each branch on this.
     const u32 warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-    const u32 rank = blockIdx.x % PAIR, steps = (args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+    const u32 rank = blockIdx.x % PAIR, steps = steps_of(args.k_blocks);
     u32 columns;
     // The tiles that this thread has been through.
     u32 tiles = 0;

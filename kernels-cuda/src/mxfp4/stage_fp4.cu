@@ -8,7 +8,7 @@
 extern "C" __global__ void __launch_bounds__(128) mxfp4_stage_fp4(const Arguments args) {
     grid_dependency_wait();
     launch_dependents();
-    const u32 steps = (args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+    const u32 steps = steps_of(args.k_blocks);
     const u32 index = blockIdx.x * blockDim.x + threadIdx.x;
     const u32 row = index / (steps * STEP_BLOCKS), g = index % (steps * STEP_BLOCKS);
     if (row >= args.m) return;

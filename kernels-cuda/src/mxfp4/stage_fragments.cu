@@ -14,7 +14,7 @@ extern "C" __global__ void mxfp4_stage_fragments(const Arguments args) {
     grid_dependency_wait();
     launch_dependents();
     const u32 m_tiles = args.m_tiles;
-    const u32 steps = (args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS;
+    const u32 steps = steps_of(args.k_blocks);
     const u32 index = (blockIdx.x * u64(blockDim.x) + threadIdx.x) / 16;
     const u32 first = index / steps * ROWS;
     const u32 step = index % steps;

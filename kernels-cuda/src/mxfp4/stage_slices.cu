@@ -8,13 +8,11 @@
 #include "arguments/stage_slices.cuh"
 #include "activations.cuh"
 
-DEVICE u32 steps_of(const Arguments& args) { return (args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS; }
-
 // Where `piece` of a step of a row goes.
 DEVICE uint4* place(const Arguments& args, u32 row, u32 step, int piece) {
     const u32 rows = args.tile_rows;
     const u32 tile = row / rows;
-    const i64 slice = (i64(tile) * steps_of(args) + step) * 2 + piece / 8;
+    const i64 slice = (i64(tile) * u32(steps_of(args.k_blocks)) + step) * 2 + piece / 8;
     return args.staged.get() + (slice * rows + (row - tile * rows)) * 8 + (piece ^ row) % 8;
 }
 
@@ -48,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(128) mxfp4_stage_slices(const Argum
     grid_dependency_wait();
     for (int at = threadIdx.x; at < args.flag_count && blockIdx.x == 0; at += blockDim.x)
         args.flags.get()[at] = 0;
-    const u32 steps = steps_of(args);
+    const u32 steps = steps_of(args.k_blocks);
     const u32 count = args.m * steps;
     for (u32 first = blockIdx.x * (blockDim.x / 4); first < count; first += gridDim.x * (blockDim.x / 4)) {
         const u32 index = first + threadIdx.x / 4, row = index / steps, step = index % steps;

@@ -19,8 +19,7 @@ struct DenseTile {
         first_row = i64(place.down) * ROWS;
         first_column = i64(place.across) * TILE_COLUMNS;
         rows = min(i64(ROWS), args.m - first_row);
-        staged = reinterpret_cast<const ActivationsStep*>(args.staged.get()) +
-                 place.down * ((args.k_blocks + STEP_BLOCKS - 1) / STEP_BLOCKS);
+        staged = reinterpret_cast<const ActivationsStep*>(args.staged.get()) + place.down * steps_of(args.k_blocks);
     }
 
     DEVICE const Fp4Line* a_codes(u32 step) const { return staged[step].codes; }
