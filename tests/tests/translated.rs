@@ -69,20 +69,18 @@ fn to_msl_and_hlsl() {
     }));
     assert!(entries.iter().any(|entry| entry.kernel.windows(0) > 1));
     caps.matrix_units.push(MatrixUnit::Cooperative);
-    entries.extend(
-        kernels(&caps)
-            .unwrap()
-            .into_iter()
-            .filter(|entry| entry.kernel.source().unwrap().contains("enable f16")),
-    );
+    (caps.subgroups.operations, caps.subgroups.min_size) = (true, 32);
+    let needs_features = |kernel: &Kernel| {
+        ["enable f16", "subgroupShuffle"].iter().any(|word| kernel.source().unwrap().contains(word))
+    };
+    entries.extend(kernels(&caps).unwrap().into_iter().filter(|entry| needs_features(&entry.kernel)));
     entries.retain(|entry| !entry.kernel.source().unwrap().contains("enable wgpu_f64"));
     for kernel in entries.iter().map(|entry| &entry.kernel) {
         let module = naga::front::wgsl::parse_str(&kernel.source().unwrap()).unwrap();
         expect_bindings_as_declared(kernel, &module);
-        let is_plain = !kernel.source().unwrap().contains("enable f16");
-        let allowed = if is_plain { Capabilities::empty() } else { Capabilities::all() };
+        let allowed = if needs_features(kernel) { Capabilities::all() } else { Capabilities::empty() };
         let info = Validator::new(ValidationFlags::all(), allowed).validate(&module).unwrap();
-        if kernel.entry() == "mxfp4_cooperative" {
+        if kernel.entry().ends_with("_cooperative") {
             spv::write_vec(
                 &module,
                 &info,

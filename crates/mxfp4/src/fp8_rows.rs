@@ -5,10 +5,8 @@ use gpu_core::{Capabilities, Plan, Region, Scratch};
 use kernwright_kernels_hip as hip;
 
 use crate::Format;
-use crate::kernels::launch_rows;
-
-/// A step of a row. One more holds its scale.
-const LINE_BYTES: usize = 128;
+use crate::kernels::{LINE_BYTES, launch_rows};
+use crate::matmul::fp8::ROW_STEP_BYTES;
 
 gpu_core::arguments! {
     struct StageArguments {
@@ -36,7 +34,8 @@ pub(crate) fn launch(
     weights: Format,
     (a, rows): (Region, usize),
 ) -> Region {
-    let staged = scratch.take_aligned(plan, rows * (weights.steps() + 1) * LINE_BYTES, LINE_BYTES as u64);
+    // One more step holds a row's scale.
+    let staged = scratch.take_aligned(plan, rows * (weights.steps() + 1) * ROW_STEP_BYTES, LINE_BYTES);
     let arguments = StageArguments { a, staged, rows, k_blocks: weights.blocks() };
     launch_rows(plan, caps, StageFp8Rows {}.on(caps), arguments, rows);
     staged

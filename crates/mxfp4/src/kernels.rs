@@ -14,6 +14,8 @@ use crate::{Encoding, Format, Layout};
 pub(crate) const THREADS: usize = 256;
 /// What vector loads need of an address.
 pub(crate) const VECTOR: u64 = 16;
+/// A line of L2, at whose start copies and stores are fastest.
+pub(crate) const LINE_BYTES: u64 = 128;
 pub(crate) const F32_ALIGNMENT: u64 = size_of::<f32>() as u64;
 /// The size of an element of A.
 pub(crate) const VALUE_BYTES: usize = 2;

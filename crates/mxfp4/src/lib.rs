@@ -20,6 +20,7 @@
 
 mod activations;
 mod codec;
+mod cooperative;
 mod e2m1;
 mod element;
 mod encoding;

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use gpu_core::declare::Declaration;
 use kernwright_tuning::Families;
 
+use super::cooperative::Cooperative;
 use super::fp8::Fp8;
 use super::gemv::Gemv;
 use super::mfma::Mfma;
@@ -25,6 +26,7 @@ pub(super) static FAMILIES: LazyLock<Families<Work>> = LazyLock::new(|| {
         .with::<Tcgen05>()
         .with::<MmaSync>()
         .with::<Mfma>()
+        .with::<Cooperative>()
         .with::<Portable>()
 });
 

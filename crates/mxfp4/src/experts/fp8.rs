@@ -11,13 +11,13 @@ use kernwright_tuning::Family;
 
 use super::planner::{Planner, Stack};
 use super::problem::Work;
-use super::sorted::{self, GroupedArguments, LINE_BYTES, Multiplier, Product};
+use super::sorted::{self, GroupedArguments, Multiplier, Product};
 use super::wgmma::{JOBS_BYTES, fits_pipeline, launch_jobs};
-use crate::kernels::{KernelEncoding, Type};
+use crate::Activations;
+use crate::kernels::{KernelEncoding, LINE_BYTES, Type};
 use crate::matmul::fp8::{ROW_STEP_BYTES, registers, staging_threads};
 use crate::matmul::pipeline::{PRODUCER_REGISTERS, Pipeline};
 use crate::matmul::tiling::Tiling;
-use crate::{Activations, Encoding};
 
 /// The blocks that stage a group's rows, one at a time each.
 const GROUP_BLOCKS: usize = 32;
@@ -98,9 +98,7 @@ impl Family<Work> for Fp8 {
     }
 
     fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
-        work.activations() == Activations::Fp8
-            && work.stacks().iter().all(|weights| weights.encoding() == Encoding::Mxfp4)
-            && fits_pipeline(work, caps)
+        work.activations() == Activations::Fp8 && work.is_in_mxfp4() && fits_pipeline(work, caps)
     }
 
     fn is_first_guess(&self, work: &Work, caps: &Capabilities) -> bool {

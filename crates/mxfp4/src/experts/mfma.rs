@@ -12,7 +12,7 @@ use super::problem::Work;
 use super::sorted::{self, GroupedArguments, Multiplier, Product};
 use crate::kernels::{KernelEncoding, KernelLayout, Type};
 use crate::mfma_block::{Block, Operand, WAVE};
-use crate::{Activations, Encoding, Format, fp8_rows};
+use crate::{Activations, fp8_rows};
 
 /// Each block, and the most rows of an average expert for which it is the first guess. Experts' rows scatter about the
 /// average, and one that overflows its block reads the weights twice.
@@ -98,16 +98,13 @@ impl Family<Work> for Mfma {
     }
 
     fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
-        let (activations, all) =
-            (work.activations(), |holds: fn(&Format) -> bool| work.stacks().iter().all(holds));
-        let is_in_mxfp4 = all(|stack| stack.encoding() == Encoding::Mxfp4);
         let has_cores = match self.form {
             Form::Fp4 => caps.has(MatrixUnit::ScaledMfma) && work.is_all_mxfp4(),
             Form::Fp8 => {
                 caps.has(MatrixUnit::ScaledMfmaFp8)
-                    && is_in_mxfp4
-                    && activations == Activations::Fp8
-                    && all(|stack| stack.blocks() > 0)
+                    && work.is_in_mxfp4()
+                    && work.activations() == Activations::Fp8
+                    && work.stacks().iter().all(|stack| stack.blocks() > 0)
             }
             Form::Widened => caps.has(MatrixUnit::Mfma),
         };

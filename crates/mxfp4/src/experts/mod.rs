@@ -3,7 +3,9 @@
 //! The weights are a stack, [`Format::with_experts`](crate::Format::with_experts). Routing stays on the device, so a run
 //! never waits.
 
+mod bands;
 mod candidates;
+mod cooperative;
 mod epilogue;
 mod fp8;
 mod gemv;

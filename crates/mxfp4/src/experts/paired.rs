@@ -11,10 +11,10 @@ use kernwright_tuning::Family;
 use super::planner::{EpilogueScalars, Planner, Stack};
 use super::problem::Work;
 use super::sorted::{self, Multiplier, Product};
-use crate::kernels::{KernelEncoding, THREADS, Type};
-use crate::matmul::fp4_operands::{LINE_BYTES, lines, scales_bytes};
+use crate::Encoding;
+use crate::kernels::{KernelEncoding, LINE_BYTES, THREADS, Type};
+use crate::matmul::fp4_operands::{ROW_STEP_BYTES, lines, scales_bytes};
 use crate::matmul::paired_pipeline::{MOST_ROWS, PairedPipeline, STAGES, TILE_COLUMNS};
-use crate::{Encoding, Format, Layout};
 
 /// A product is only as wide as its group, so one size of tile serves all.
 const PIPELINE: PairedPipeline = PairedPipeline { rows: MOST_ROWS, encoding: Encoding::Mxfp4 };
@@ -102,12 +102,7 @@ impl Family<Work> for Paired {
     }
 
     fn fits(&self, work: &Work, caps: &Capabilities) -> bool {
-        let is_readable =
-            |weights: &Format| weights.as_read().layout() == Layout::Prepacked && weights.blocks() > 0;
-        caps.has(MatrixUnit::Tcgen05)
-            && PIPELINE.fits(caps)
-            && work.is_all_mxfp4()
-            && work.stacks().iter().all(is_readable)
+        caps.has(MatrixUnit::Tcgen05) && PIPELINE.fits(caps) && work.is_all_mxfp4() && work.suits_tma()
     }
 
     /// It widens nothing, and takes fewer launches than `mma.sync`.
@@ -129,9 +124,8 @@ impl Multiplier for Paired {
         let (Product { groups, a, fan_out, stack, c, .. }, caps) = (product, planner.caps);
         let Stack { format, weights, bias, gated, c_type, epilogue } = stack;
         let (k_blocks, group_count, encoding) = (format.blocks(), groups.count(), PIPELINE.encoding);
-        let mut take =
-            |step_bytes: usize| planner.take_aligned(format.steps() * step_bytes, sorted::LINE_BYTES);
-        let codes = take((groups.rows + group_count * SPARE_ROWS) * LINE_BYTES);
+        let mut take = |step_bytes: usize| planner.take_aligned(format.steps() * step_bytes, LINE_BYTES);
+        let codes = take((groups.rows + group_count * SPARE_ROWS) * ROW_STEP_BYTES);
         let scales = take(group_count * scales_bytes(MOST_ROWS, encoding));
         let (groups, scale_carry) = (groups.region, planner.activations.scale_carry());
         let arguments =

@@ -7,6 +7,7 @@ use gpu_core::{
 use super::epilogue::Epilogue;
 use super::problem::{LayerProblem, Routed, index_words};
 use crate::codec::launches::{Pair, converted};
+use crate::cooperative::Staged;
 use crate::kernels::{Encoded, Type, VALUE_BYTES, VECTOR, items, present};
 use crate::portable::{STAGED_BLOCK_BYTES, launch_stage};
 use crate::{Activations, BLOCK, Format, fp8_rows, rounding};
@@ -108,6 +109,13 @@ impl<'a> Planner<'a> {
     /// So many `rows` of `a` in E4M3, as the scaled MFMA takes them.
     pub(super) fn in_fp8(&mut self, a: Region, rows: usize, weights: Format) -> Region {
         fp8_rows::launch(self.plan, self.caps, &mut self.scratch, weights, (a, rows))
+    }
+
+    /// The same as cooperative matrices take them.
+    pub(super) fn in_f16(&mut self, a: Region, rows: usize, weights: Format) -> Staged {
+        let how = (self.activations, weights);
+        let a = rounding::launch(self.plan, self.caps, &mut self.scratch, how, (a, rows));
+        Staged::launch(self.plan, self.caps, &mut self.scratch, how, (a, rows))
     }
 
     /// So many `rows` of `a` as the kernels multiply them by such `weights`: as they are, as the bf16 values of their codes,

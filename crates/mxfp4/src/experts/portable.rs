@@ -3,19 +3,18 @@
 use std::fmt;
 
 use gpu_core::declare::{Declaration, Specialise};
-use gpu_core::{ArtifactFormat, Capabilities, Plan, Region, Result, pieces};
+use gpu_core::{ArtifactFormat, Capabilities, Plan, Region, Result};
 use kernwright_kernels_cuda as cuda;
 use kernwright_kernels_wgsl as wgsl;
 use kernwright_tuning::Family;
 
-use super::planner::{EpilogueScalars, Planner, Stack};
+use super::bands::{Band, Grouping, bands_of};
+use super::planner::{Planner, Stack};
 use super::problem::Work;
 use super::sorted::{self, COMBINE, GroupedArguments, Multiplier, Product, ROUTE};
 use crate::codec::launches::{ConvertKernel, DequantizeKernel, QuantizeKernel};
-use crate::kernels::{KernelEncoding, KernelLayout, THREADS, Type, bands, most_items, present};
-use crate::portable::{
-    CUDA_SHARED_BYTES, CUDA_SIDE, Stage, WGSL_COLUMNS, WGSL_ROWS, WGSL_THREADS, expect_short_products,
-};
+use crate::kernels::{KernelEncoding, KernelLayout, THREADS, Type, present};
+use crate::portable::{CUDA_SHARED_BYTES, CUDA_SIDE, Stage, WGSL_COLUMNS, WGSL_ROWS, WGSL_THREADS};
 use crate::rounding;
 
 gpu_core::kernel! {
@@ -34,7 +33,6 @@ gpu_core::kernel! {
 }
 
 gpu_core::arguments! {
-    /// A binding may hold only some of the experts, or only a band of one's rows.
     struct BandArguments {
         staged: Region as { wgsl: "vec4u" },
         /// They are absent if K is 0.
@@ -47,19 +45,8 @@ gpu_core::arguments! {
         groups: Region as { wgsl: "u32" },
         /// The rows of the weights in this band.
         n: usize,
-        first_row: usize,
-        all_rows: usize,
-        /// The experts whose weights this launch has.
-        experts: usize,
-        first_expert: usize,
         k_blocks: usize,
-        group_count: usize,
-        /// The bytes from one expert's codes to the next's.
-        codes_stride: usize,
-        scales_stride: usize,
-        /// The consecutive rows of C that come from one row of A.
-        fan_out: usize,
-        epilogue: EpilogueScalars,
+        grouping: Grouping,
     }
 }
 
@@ -141,42 +128,25 @@ impl Multiplier for Portable {
     }
 }
 
-fn launch_bands(
-    planner: &mut Planner<'_>,
-    Product { groups, a, fan_out, stack, c, .. }: Product,
-) -> Result<()> {
-    let (Stack { format, weights, bias, gated, c_type, epilogue }, caps) = (stack, planner.caps);
-    expect_short_products(caps, format.blocks())?;
-    let (kernel, one) = (
-        InWgsl { encoding: format.encoding().into(), layout: format.layout().into(), gated, c_type },
-        format.with_experts(1)?,
-    );
-    for experts in pieces(0..format.experts(), most_items(caps, one.codes_bytes())) {
-        for band in bands(caps, [one]) {
-            let own = weights.band(format, &experts, &band);
-            let arguments = BandArguments {
-                staged: a,
-                codes: present(own.codes),
-                scales: present(own.scales),
-                tensor_scales: weights.tensor_scales,
-                bias,
-                c,
-                groups: groups.region,
-                n: band.len(),
-                first_row: band.start,
-                all_rows: format.rows(),
-                experts: experts.len(),
-                first_expert: experts.start,
-                k_blocks: format.blocks(),
-                group_count: groups.count(),
-                codes_stride: one.codes_bytes(),
-                scales_stride: one.scales_bytes(),
-                fan_out,
-                epilogue,
-            };
-            let grid = caps.folded_grid(band.len().div_ceil(WGSL_COLUMNS) * groups.count());
-            planner.plan.call(kernel.on(caps), arguments, grid, WGSL_THREADS);
-        }
+fn launch_bands(planner: &mut Planner<'_>, product: Product) -> Result<()> {
+    let (Product { groups, a, stack, c, .. }, caps) = (product, planner.caps);
+    let Stack { format, bias, gated, c_type, .. } = stack;
+    let kernel = InWgsl { encoding: format.encoding().into(), layout: format.layout().into(), gated, c_type };
+    for Band { weights, rows, grouping } in bands_of(&product, caps)? {
+        let arguments = BandArguments {
+            staged: a,
+            codes: present(weights.codes),
+            scales: present(weights.scales),
+            tensor_scales: stack.weights.tensor_scales,
+            bias,
+            c,
+            groups: groups.region,
+            n: rows,
+            k_blocks: format.blocks(),
+            grouping,
+        };
+        let grid = caps.folded_grid(rows.div_ceil(WGSL_COLUMNS) * groups.count());
+        planner.plan.call(kernel.on(caps), arguments, grid, WGSL_THREADS);
     }
     Ok(())
 }

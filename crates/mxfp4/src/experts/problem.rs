@@ -7,7 +7,7 @@ use gpu_core::{Capabilities, ElementType, Error, Result, require};
 use super::epilogue::{Epilogue, Projection, SwiGlu};
 use crate::format::addressable;
 use crate::kernels::Type;
-use crate::{Activations, BLOCK, Element, Format};
+use crate::{Activations, BLOCK, Element, Encoding, Format, Layout};
 
 /// Tokens go through in pieces whose scratch is within this.
 const MOST_SCRATCH_BYTES: u64 = 1 << 30;
@@ -273,20 +273,32 @@ impl Work {
         }
     }
 
-    /// Whether both operands are MXFP4, as FP4 tensor cores take them.
-    pub(super) fn is_all_mxfp4(&self) -> bool {
-        self.activations().is_quantized()
-            && self.stacks().iter().all(|stack| stack.encoding() == crate::Encoding::Mxfp4)
+    /// Whether its weights are all MXFP4.
+    pub(super) fn is_in_mxfp4(&self) -> bool {
+        self.stacks().iter().all(|stack| stack.encoding() == Encoding::Mxfp4)
     }
 
-    /// The rows that an average expert has in one launch.
-    pub(super) fn average_rows(&self, caps: &Capabilities) -> usize {
+    /// Whether both operands are, as FP4 tensor cores take them.
+    pub(super) fn is_all_mxfp4(&self) -> bool {
+        self.activations().is_quantized() && self.is_in_mxfp4()
+    }
+
+    /// Whether TMA can bring its weights: they are read prepacked, and K is not 0.
+    pub(super) fn suits_tma(&self) -> bool {
+        self.stacks().iter().all(|stack| stack.as_read().layout() == Layout::Prepacked && stack.blocks() > 0)
+    }
+
+    /// The rows of all experts in one launch.
+    pub(super) fn rows_at_once(&self, caps: &Capabilities) -> usize {
         match self {
-            Self::Grouped { problem, .. } => problem.rows / problem.weights.experts(),
-            Self::Layer(problem) => {
-                problem.tokens.min(problem.piece(caps)) * problem.top_k / problem.up.experts()
-            }
+            Self::Grouped { problem, .. } => problem.rows,
+            Self::Layer(problem) => problem.tokens.min(problem.piece(caps)) * problem.top_k,
         }
+    }
+
+    /// Those that an average expert has.
+    pub(super) fn average_rows(&self, caps: &Capabilities) -> usize {
+        self.rows_at_once(caps) / self.stacks()[0].experts()
     }
 }
 

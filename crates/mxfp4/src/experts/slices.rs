@@ -5,8 +5,9 @@ use gpu_core::declare::{Declaration, Specialise};
 use kernwright_kernels_cuda as cuda;
 
 use super::planner::{Planner, Stack};
-use super::sorted::{Groups, LINE_BYTES, Product};
+use super::sorted::{Groups, Product};
 use crate::Format;
+use crate::kernels::LINE_BYTES;
 use crate::kernels::THREADS;
 
 /// The blocks of K in a K-slice.

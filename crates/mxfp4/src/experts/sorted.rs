@@ -8,13 +8,13 @@ use kernwright_kernels_wgsl as wgsl;
 use super::epilogue::MOST_EXPERTS;
 use super::planner::{EpilogueScalars, Piece, Planner, Stack, plan_layer};
 use super::problem::{GroupedProblem, LayerProblem, Work, index_words};
-use crate::kernels::{MOST_ITERATIONS, THREADS, Type, VALUE_BYTES, VECTOR, items, most_items, present};
+use crate::kernels::{
+    LINE_BYTES, MOST_ITERATIONS, THREADS, Type, VALUE_BYTES, VECTOR, items, most_items, present,
+};
 use crate::portable::{STAGED_BLOCK_BYTES, WGSL_ROWS};
 
 /// The size of `Group` in kernels-cuda/src/experts/groups.cuh.
 const GROUP_BYTES: usize = 16;
-/// A line of L2, at whose start copies and stores are fastest.
-pub(super) const LINE_BYTES: u64 = 128;
 
 gpu_core::choices! {
     /// What says where the rows go: nothing, since there is one expert; each expert's count of consecutive rows; or

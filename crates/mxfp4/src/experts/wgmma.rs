@@ -16,7 +16,7 @@ use super::sorted::{self, GroupedArguments, Multiplier, Product, through_rows};
 use crate::kernels::{KernelEncoding, Type, multiprocessors};
 use crate::matmul::pipeline::{PRODUCER_REGISTERS, Pipeline};
 use crate::matmul::tiling::{BASE_REGISTERS, ROW_STEP_BYTES, Tiling};
-use crate::{Format, Layout, rounding};
+use crate::{Format, rounding};
 
 const N_TILES: usize = 2;
 /// The producer's notes of its tiles.
@@ -142,9 +142,7 @@ impl Wgmma {
 
 /// Whether a kernel on kernels-cuda/src/experts/jobs.cuh can read the weights.
 pub(super) fn fits_pipeline(work: &Work, caps: &Capabilities) -> bool {
-    let is_readable =
-        |weights: &Format| weights.as_read().layout() == Layout::Prepacked && weights.blocks() > 0;
-    has_tensor_cores(caps) && caps.has(MatrixUnit::Wgmma) && work.stacks().iter().all(is_readable)
+    has_tensor_cores(caps) && caps.has(MatrixUnit::Wgmma) && work.suits_tma()
 }
 
 /// Launches such a kernel.

@@ -17,7 +17,7 @@ use crate::{Encoding, Format, Layout};
 /// A block's rows of the weights, which are the lanes of tensor memory.
 pub(crate) const SIDE: usize = 128;
 /// The codes of one step of a row.
-pub(crate) const LINE_BYTES: usize = 64;
+pub(crate) const ROW_STEP_BYTES: usize = 64;
 const STAGING_THREADS: usize = 128;
 
 gpu_core::arguments! {
@@ -51,7 +51,7 @@ pub(crate) fn scales_bytes(rows: usize, encoding: Encoding) -> usize {
 
 /// Those and its codes.
 pub(super) fn step_bytes(rows: usize, encoding: Encoding) -> usize {
-    rows * LINE_BYTES + scales_bytes(rows, encoding)
+    rows * ROW_STEP_BYTES + scales_bytes(rows, encoding)
 }
 
 /// Whether the device has the instructions for `product`, and TMA's 32-bit coordinates reach all its weights.
@@ -110,7 +110,7 @@ pub(super) fn each_piece(
 pub(crate) fn lines(weights: Format, codes: Region) -> TensorMap {
     /// Prepacked weights have the steps of so many rows one after another.
     const RUN_ROWS: u32 = 64;
-    let (line, side) = (LINE_BYTES as u64, SIDE as u32);
+    let (line, side) = (ROW_STEP_BYTES as u64, SIDE as u32);
     let axes = if weights.layout() == Layout::Prepacked {
         let lines = u64::from(RUN_ROWS) * weights.steps() as u64;
         let runs = weights.experts() * weights.rows().div_ceil(RUN_ROWS as usize);

@@ -4,7 +4,7 @@
 use gpu_core::declare::{Arguments, Specialised};
 use gpu_core::{Capabilities, Plan};
 
-use super::fp4_operands::{LINE_BYTES, SIDE, scales_bytes, step_bytes};
+use super::fp4_operands::{ROW_STEP_BYTES, SIDE, scales_bytes, step_bytes};
 use super::tiling::WARP;
 use super::widening_pipeline::TRANSPOSED_BYTES;
 use crate::Encoding;
@@ -29,7 +29,7 @@ impl PairedPipeline {
     /// What each block loads in a step.
     pub(super) fn loaded_bytes(self) -> usize {
         step_bytes(SIDE, self.encoding)
-            + self.rows / PAIR * LINE_BYTES
+            + self.rows / PAIR * ROW_STEP_BYTES
             + scales_bytes(self.rows, self.encoding)
     }
 

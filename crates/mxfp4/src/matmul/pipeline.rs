@@ -180,10 +180,11 @@ impl Pipeline {
 
 /// The `m` rows of `a` as K-slices of `tile_rows`, swizzled as the tensor cores read them.
 pub(super) fn slices(a: Region, m: usize, tile_rows: usize) -> TensorMap {
-    const LINE_BYTES: u32 = 128;
+    const SLICE_ROW_BYTES: u32 = 128;
     let row_bytes = a.bytes / m as u64;
-    let axes = vec![(row_bytes, 1, LINE_BYTES), (m as u64, row_bytes, tile_rows as u32), (1, a.bytes, 1)];
+    let axes =
+        vec![(row_bytes, 1, SLICE_ROW_BYTES), (m as u64, row_bytes, tile_rows as u32), (1, a.bytes, 1)];
     let mut map = TensorMap::new(a, ElementType::U8, axes);
-    map.swizzle_bytes = LINE_BYTES;
+    map.swizzle_bytes = SLICE_ROW_BYTES;
     map
 }

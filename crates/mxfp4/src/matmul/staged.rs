@@ -7,6 +7,7 @@ use super::pipeline::{MOST_COUNTED, Pipeline};
 use super::planner::{MOST_STAGED_BYTES, Planner};
 use super::problem::Product;
 use super::walk::{Passing, Tiles};
+use crate::kernels::LINE_BYTES;
 
 gpu_core::arguments! {
     pub(super) struct StageArguments {
@@ -50,9 +51,6 @@ gpu_core::arguments! {
         walk: Tiles,
     }
 }
-
-/// Whole lines copy fastest, and scratch is usually aligned for them.
-const LINE_BYTES: u64 = 128;
 
 /// One family's kernel that multiplies.
 pub(super) struct Staged {
