@@ -64,6 +64,12 @@ DEVICE u32 magnitude_bits(float x) { return __float_as_uint(x) & 0x7fffffffu; }
 // The exponent that brings a value with these magnitude bits just below 2^top.
 DEVICE int exponent_below(int top, u32 bits) { return top + 126 - max(int(bits >> 23), 1); }
 
+// The high part is rounded to TF32, and the low part is the rest.
+DEVICE void split_tf32(float x, u32& high, u32& low) {
+    high = (__float_as_uint(x) + 0x1000) & ~0x1fffu;
+    low = __float_as_uint(x - __uint_as_float(high));
+}
+
 enum Type { BF16, F16, F32 };
 
 template <int KIND>

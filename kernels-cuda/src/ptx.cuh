@@ -308,6 +308,23 @@ DEVICE void cp_async(void* to, const void* from) { cp_async(shared_address(to), 
 
 DEVICE u32 mul_bf16(u32 a, u32 b) { return fma_bf16(a, b, 0x80008000u); }
 
+// Adds a product over 16 of K to `sums`, at f32's accuracy, from the parts that `split_tf32` gives. The tensor cores
+// truncate, so the small terms go first, and the last addition is made outside them.
+DEVICE void add_split_tf32(float (&sums)[4], const u32 (&a_high)[2][4], const u32 (&a_low)[2][4],
+                           const u32 (&b_high)[2][2], const u32 (&b_low)[2][2]) {
+    float d[4] = {};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+        mma_tf32(d, a_low[half], b_high[half]);
+        mma_tf32(d, a_high[half], b_low[half]);
+    }
+    mma_tf32(d, a_high[0], b_high[0]);
+    mma_tf32(d, a_high[1], b_high[1]);
+#pragma unroll
+    for (int e = 0; e < 4; ++e)
+        sums[e] += d[e];
+}
+
 DEVICE uint4 bits_of(float4 v) {
     return make_uint4(__float_as_uint(v.x), __float_as_uint(v.y), __float_as_uint(v.z), __float_as_uint(v.w));
 }

@@ -25,6 +25,11 @@ impl Way {
         self.candidate.as_deref().unwrap_or("default")
     }
 
+    /// Whether it stands for a QR kernel that is not the first guess for a small case in software.
+    pub(crate) fn has_rare_kernel(&self) -> bool {
+        self.name().ends_with("-tailed") || self.name() == "held-ahead2"
+    }
+
     /// The first word of its name.
     pub(crate) fn kernel(&self) -> String {
         self.name().split('-').next().unwrap_or_default().into()

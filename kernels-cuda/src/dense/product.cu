@@ -85,20 +85,8 @@ struct Sums {
             for (int at = 0; at < 8; ++at)
                 split_tf32(a_fragment(stage, i, at / 4 * 8, at % 4), a_high[at / 4][at % 4], a_low[at / 4][at % 4]);
 #pragma unroll
-            for (int j = 0; j < ACROSS; ++j) {
-                float d[4] = {};
-                // The small terms go first, so that truncation costs the least.
-#pragma unroll
-                for (int half = 0; half < 2; ++half) {
-                    mma_tf32(d, a_low[half], b_high[j][half]);
-                    mma_tf32(d, a_high[half], b_low[j][half]);
-                }
-                mma_tf32(d, a_high[0], b_high[j][0]);
-                mma_tf32(d, a_high[1], b_high[j][1]);
-#pragma unroll
-                for (int e = 0; e < 4; ++e)
-                    sums[i][j][e] += d[e];
-            }
+            for (int j = 0; j < ACROSS; ++j)
+                add_split_tf32(sums[i][j], a_high, a_low, b_high[j], b_low[j]);
         }
     }
 #endif

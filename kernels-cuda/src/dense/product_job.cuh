@@ -39,9 +39,3 @@ struct Job {
         b.load(stage.b, k, end);
     }
 };
-
-// The high part is rounded to TF32, and the low part is the rest.
-DEVICE void split_tf32(float x, u32& high, u32& low) {
-    high = (__float_as_uint(x) + 0x1000) & ~0x1fffu;
-    low = __float_as_uint(x - __uint_as_float(high));
-}

@@ -7,7 +7,7 @@
 // A launch that `starts_early` runs beside the one that makes its last block reflector, and waits only before that
 // block.
 //
-// Preconditions: the cluster holds the rows from block `first_block` down, and the grid has a cluster for
+// Preconditions: the cluster holds the rows from block `first_block` to row `m`, and the grid has a cluster for
 // each of `strips` strips of each matrix. A may be H itself.
 
 #include "arguments/strip.cuh"
@@ -66,6 +66,7 @@ DEVICE bool load(Strip& s, const Arguments& args, int end) {
         source.arrange(s.c[i], s.shared.v[s.warp][i]);
     fetch_block(s, reflectors, first_block, end);
     s.join();
+    if (TAILED) open_tail(s, source.below(args.tail_rows), place.h().below(args.tail_rows), place.strip);
     int exponent = first_visit ? 0 : place.exponents()[s.own_column()];
     if (first_visit) {
         exponent = scale_columns(s, args.top_exponent);
@@ -135,5 +136,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     char* published = publishes ? reflectors_of(args, place.matrix) + reflector_offset(end_block, s.end_tile) : nullptr;
     store_strip(s, place.h(), 2 * end_block, args.factor, own, published);
     if (published) publish_t(s, published);
+    if (TAILED) mix_tail(s, own.inverse, [](const Tile&) {});
     s.leave();
 }

@@ -3,6 +3,7 @@
 
 #include "strip_exchange.cuh"
 #include "strip_products.cuh"
+#include "strip_tail.cuh"
 
 // Multiplies V^T C by T^T, and gives the result to every warp of the cluster. `step` counts the reflectors applied so
 // far.
@@ -45,9 +46,12 @@ DEVICE void apply(Strip& s, const char* reflectors, int first, int end, int step
         project<0>(s, block);
         if constexpr (HALVES == 1)
             if (is_full) project<2>(s, block);
+        if (TAILED) post_tail_projections(s, block);
         multiply_by_t(s, reinterpret_cast<const uint4*>(reflectors + reflector_offset(block, s.end_tile)), step++);
+        if (TAILED) pass_y_to_tail(s, 1);
         if constexpr (HALVES == 1)
             if (is_full) subtract<2>(s, reflectors, block, end);
         subtract<0>(s, reflectors, block, end);
+        if (TAILED) subtract_from_tail(s, block);
     }
 }

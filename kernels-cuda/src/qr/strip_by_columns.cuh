@@ -7,6 +7,7 @@
 
 #include "strip_publish.cuh"
 #include "strip_reflector.cuh"
+#include "strip_tail_steps.cuh"
 
 // The tiles of a warp that can hold rows of the diagonal block.
 constexpr int DIAGONAL_TILES = WARPS == 1 ? 2 : 1;
@@ -29,9 +30,10 @@ DEVICE Reflector make_boosted_reflector(float alpha, float squares) {
 }
 
 // Makes reflector j, which is in quarter Q, and applies it to the columns after it. A tiny column is
-// only boosted, which sets `boosted`; the next call then finishes it.
+// only boosted, which sets `boosted`; the next call then finishes it. Returns false if the `tail` must
+// be renewed, and the call then repeated.
 template <int Q>
-DEVICE void factor_column(Strip& s, int j, bool& boosted, Reflector& own) {
+DEVICE bool factor_column(Strip& s, int j, bool& boosted, Reflector& own, const TailFactoring& tail) {
     const int lead = 4 * (j % 8);
     // For each diagonal tile, the e at which this thread would hold the pivot row.
     int pivot[DIAGONAL_TILES];
@@ -63,9 +65,11 @@ DEVICE void factor_column(Strip& s, int j, bool& boosted, Reflector& own) {
 #pragma unroll
     for (int q = 0; q < 4; ++q)
         dots[0][q] += dots[1][q];
+    if (TAILED) tail.add_dots(s, j, dots[0]);
     const float2 reduced = s.reduce(dots[0], Sum{});
     const float squares = __shfl_sync(ALL_LANES, reduced.x, lead + Q),
                 alpha = __shfl_sync(ALL_LANES, reduced.y, lead + Q);
+    if (TAILED && tail.is_stale(s, j, squares)) return false;
     Reflector r = make_reflector(alpha, fmaf(alpha, alpha, squares));
     // The whole cluster has the same sums, and so takes the same branch.
     if (__builtin_expect(boosted || squares < TINY_SQUARES, 0)) {
@@ -99,8 +103,10 @@ DEVICE void factor_column(Strip& s, int j, bool& boosted, Reflector& own) {
                 s.c[i][q][e] = fmaf(column_weight, x[i][e], s.c[i][q][e]);
         }
     }
+    if (TAILED) tail.step(s, j, weight);
     if (s.warp == WARPS - 1) record_for_t(s, j, r.tau, own.inverse * v_dot_c);
     if (s.own_column() == j) own = r;
+    return !(TAILED && boosted);
 }
 
 // Makes `count` reflectors. Returns the one of this lane's `own_column`, or zeros if it has none.
@@ -110,12 +116,21 @@ DEVICE Reflector factor_by_columns(Strip& s, int count) {
     if (s.warp == WARPS - 1)
         for (int j = count; j < WIDTH; ++j)
             record_for_t(s, j, 0, 0);
-    for_each_constant<4>([&](auto quarter) {
-        constexpr int Q = quarter.value;
+    TailFactoring tail;
+    if (TAILED) clear_tail_y(s);
+    int resume = 0;
+    for (bool is_stopped = true; is_stopped;) {
+        if (TAILED) tail.renew(s, resume, boosted && s.own_column() == resume ? BOOST : 1);
+        is_stopped = false;
+        for_each_constant<4>([&](auto quarter) {
+            constexpr int Q = quarter.value;
 #pragma unroll 1
-        for (int j = 8 * Q; j < min(8 * Q + 8, count); j += !boosted)
-            factor_column<Q>(s, j, boosted, own);
-    });
+            for (int j = max(8 * Q, resume); j < min(8 * Q + 8, count) && !is_stopped; j += !boosted) {
+                is_stopped = !factor_column<Q>(s, j, boosted, own, tail);
+                if (is_stopped) resume = j;
+            }
+        });
+    }
     __syncthreads();  // the last column has been recorded
     return own;
 }

@@ -22,8 +22,6 @@ constexpr int STEP_WARPS = 4, STEP_ROWS = WIDTH / STEP_WARPS;
 // A strip with fewer rows is seldom well enough conditioned, and one with fewer columns is quicker one at a time.
 constexpr int FEWEST_GRAM_ROWS = 2 * WIDTH, FEWEST_GRAM_COLUMNS = 12;
 
-// The most by which a column of the mixture may magnify the errors of G, which are about one rounding.
-constexpr float MOST_GROWTH = 16;
 // LAPACK leaves a column alone that has nothing below its diagonal. G can rule that out only while the diagonal entry's
 // square is under this share of the total.
 constexpr float MOST_DIAGONAL_SHARE = 1 - 0x1p-12f;
@@ -228,6 +226,8 @@ DEVICE void load_top(Strip& s, const Reflector& own) {
 DEVICE bool factor_by_gram(Strip& s, int step, int top_exponent, Reflector& own) {
     const int staged_by = STAGED_EXPONENT - top_exponent, block = s.start_tile / 2;
     stage_as_v(s, power_of_two(staged_by));
+    post_gram(s);
+    if (TAILED) post_tail_gram(s, power_of_two(staged_by));
     share_gram<WithTop::Yes>(s, step);
     s.start_afresh();
     const bool are_taken = s.warp < STEP_WARPS ? take_steps(s, staged_by) : attend_steps();
@@ -236,6 +236,7 @@ DEVICE bool factor_by_gram(Strip& s, int step, int top_exponent, Reflector& own)
     if (__any_sync(ALL_LANES, !(are_taken && growth <= MOST_GROWTH))) return false;
     s.start_afresh();
     own = reflector_of_step(s, s.own_column());
+    if (TAILED) pass_y_to_tail(s, power_of_two(staged_by) / FACTOR_SCALE);
     if constexpr (HALVES == 1) subtract<2>(s, nullptr, block, block);
     subtract<0>(s, nullptr, block, block);
     if (s.turn(0) < 2) load_top(s, own);

@@ -22,14 +22,23 @@ DEVICE void unpark(float (&tile)[4][4], const void* room) {
     }
 }
 
-// Columns of a matrix in global memory. A tile's four rows of a column move as one vector where they can.
-//
-// If UNALIGNED, H's columns are contiguous but do not start at multiples of 16 bytes. Half a warp then
-// moves each column of a tile, which changes hands where it is parked.
-struct Columns {
+// Some columns of a matrix in global memory.
+struct ColumnsPlace {
     float* strip;
     i64 row_stride, column_stride;
     int rows, columns;
+
+    // So many rows that follow these.
+    DEVICE ColumnsPlace below(int count) const {
+        return {strip + rows * row_stride, row_stride, column_stride, count, columns};
+    }
+};
+
+// Moves their tiles. A tile's four rows of a column move as one vector where they can.
+//
+// If UNALIGNED, H's columns are contiguous but do not start at multiples of 16 bytes. Half a warp then
+// moves each column of a tile, which changes hands where it is parked.
+struct Columns : ColumnsPlace {
     const int lane = opaque(threadIdx.x) & 31;
 
     DEVICE bool has_vectors() const {
@@ -74,6 +83,13 @@ struct Columns {
             x[2] = four.z;
             x[3] = four.w;
         });
+    }
+
+    // Asks L2 for a tile. A lane has a column of it, or half a row.
+    DEVICE void prefetch(int first_row) const {
+        const bool by_columns = row_stride < column_stride;
+        const int row = first_row + (by_columns ? 0 : lane / 2), column = by_columns ? lane : lane % 2 * 16;
+        if (row < rows && column < columns) prefetch_l2(strip + row * row_stride + column * column_stride);
     }
 
     DEVICE void arrange(float (&tile)[4][4], void* room) const {
@@ -124,6 +140,8 @@ DEVICE void rescale_columns(Strip& s, int exponent) {
                 s.c[i][q][e] = scale_by(s.c[i][q][e], by);
         }
     }
+    s.tail.exponent += exponent;
+    s.tail.is_scaled = false;
 }
 
 // Scales the columns, and returns the exponent of this lane's `own_column`.
@@ -131,6 +149,7 @@ DEVICE int scale_columns(Strip& s, int top_exponent) {
     float largest[4] = {};
 #pragma unroll
     for (int q = 0; q < 4; ++q) {
+        if (TAILED) largest[q] = s.of_column(s.tail.largest, q);
 #pragma unroll
         for (int i = 0; i < TILES; ++i) {
 #pragma unroll

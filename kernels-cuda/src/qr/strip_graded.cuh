@@ -5,7 +5,7 @@
 // updates are then made in f32, one reflector at a time, which takes about three times as long.
 #pragma once
 
-#include "strip_columns.cuh"
+#include "strip_tail_steps.cuh"
 
 // A row is small if all its entries are this many binades below the top of their columns.
 constexpr int SMALL_BINADES = 16;
@@ -70,6 +70,7 @@ DEVICE void apply_one_by_one(Strip& s, const Arguments& args, i64 matrix, int fi
     for (int step = 0; step < end - first; ++step) {
         const int j = DESCENDS ? end - 1 - step : first + step;
         if (step == 0 || j % WIDTH == (DESCENDS ? WIDTH - 1 : 0)) {
+            if (TAILED) TailReflection::begin(s, j / WIDTH);
             __syncwarp();  // the last block has been read
 #pragma unroll 4
             for (int at = s.lane; at < TILES * 16 * WIDTH; at += 32) {
@@ -93,7 +94,9 @@ DEVICE void apply_one_by_one(Strip& s, const Arguments& args, i64 matrix, int fi
             for (int q = 0; q < 4; ++q)
                 dots[q] += fmaf(v.x, s.c[i][q][0], v.y * s.c[i][q][1]) + fmaf(v.z, s.c[i][q][2], v.w * s.c[i][q][3]);
         }
+        if (TAILED) TailReflection::add_dots(s, j % WIDTH, dots);
         const float weight = -tau * s.reduce(dots, Sum{}).x;
+        if (TAILED) TailReflection::step(s, j % WIDTH, weight);
 #pragma unroll
         for (int q = 0; q < 4; ++q)
             dots[q] = s.of_column(weight, q);
@@ -105,6 +108,7 @@ DEVICE void apply_one_by_one(Strip& s, const Arguments& args, i64 matrix, int fi
             for (int at = 0; at < 16; ++at)
                 s.c[i][at / 4][at % 4] = fmaf(dots[at / 4], v[at % 4], s.c[i][at / 4][at % 4]);
         }
+        if (TAILED && j % WIDTH == WIDTH - 1) TailReflection::end(s, j / WIDTH);
     }
     __syncwarp();  // the tiles are free for parking
 }

@@ -19,6 +19,16 @@ constexpr int MAX_CLUSTER = 8;
 #endif
 constexpr int ONWARDS = DESCENDS ? -1 : 1;
 
+// Whether the strip has more rows than its team holds: see strip_tail.cuh.
+#ifndef TAILED
+#define TAILED 0
+#endif
+constexpr int TAIL_SHARED_BYTES = 25 << 10;
+
+// The most by which a mixture of the strip's columns may magnify the errors of their Gram matrix, which are about one
+// rounding.
+constexpr float MOST_GROWTH = 16;
+
 // The groups of 16 columns that go through a product together. Both at once read V only once, but
 // need more registers than a full multiprocessor leaves to warps of three tiles or more.
 constexpr int HALVES = TILES > 2 && WARPS* RESIDENT_BLOCKS > 8 ? 1 : 2;
@@ -43,7 +53,14 @@ struct StripShared {
 #endif
 };
 
-static_assert(sizeof(StripShared) == SHARED_BYTES, "the planner's size is out of date");
+static_assert(sizeof(StripShared) + TAILED * TAIL_SHARED_BYTES == SHARED_BYTES, "the planner's size is out of date");
+
+// What a warp knows of its tiles of the tail.
+struct Tail {
+    float largest = 0;  // in this lane's `own_column`
+    int exponent = 0;   // by which that column is to be scaled as it is read
+    bool is_scaled = true, is_in_h = false;
+};
 
 struct Strip {
     float c[TILES][4][4];
@@ -61,6 +78,7 @@ struct Strip {
 #endif
     int first_tile, start_tile, end_tile;  // the strip is tiles first..end, dealt from `start_tile`
     u32 round = 0;                         // calls of `reduce` so far
+    Tail tail;
 
     DEVICE explicit Strip(StripShared& shared) : shared(shared) {
 #if CLUSTERED
@@ -145,21 +163,26 @@ struct Strip {
     // Where the thread that holds the pivot row puts its four columns before a `reduce`.
     DEVICE float* pivot_slots() { return &shared.shares[round % 2][WARPS][4 * g]; }
 
-    // Combines each column's `parts` over the whole cluster, in one order for every warp. Returns the
-    // result and the pivot row's entry for `own_column`.
-    //
-    // Two sets of buffers suffice: no warp or block can write round r + 2 before all have passed the
-    // barrier of round r + 1, and so have read round r.
+    // Combines each column's `parts` over the warp. Returns the result for `own_column`.
     template <typename Combine>
-    DEVICE float2 reduce(const float (&parts)[4], Combine combine) {
+    DEVICE float over_warp(const float (&parts)[4], Combine combine) const {
         const bool upper = t & 2, odd = t & 1;
         const float first =
             combine(upper ? parts[2] : parts[0], __shfl_xor_sync(ALL_LANES, upper ? parts[0] : parts[2], 2));
         const float second =
             combine(upper ? parts[3] : parts[1], __shfl_xor_sync(ALL_LANES, upper ? parts[1] : parts[3], 2));
+        return combine(odd ? second : first, __shfl_xor_sync(ALL_LANES, odd ? first : second, 1));
+    }
+
+    // The same over the whole cluster, in one order for every warp. Returns the pivot row's entry too.
+    //
+    // Two sets of buffers suffice: no warp or block can write round r + 2 before all have passed the
+    // barrier of round r + 1, and so have read round r.
+    template <typename Combine>
+    DEVICE float2 reduce(const float (&parts)[4], Combine combine) {
         const u32 side = round % 2;
         auto& shares = shared.shares[side];
-        shares[warp][lane] = combine(odd ? second : first, __shfl_xor_sync(ALL_LANES, odd ? first : second, 1));
+        shares[warp][lane] = over_warp(parts, combine);
         __syncthreads();
 #if CLUSTERED
         auto& totals = shared.cluster_shares[side];

@@ -35,7 +35,6 @@ impl Model {
         }
         caps.identity.software = true;
         caps.identity.name = format!("model of {}", caps.identity.architecture);
-        caps.features.cooperative_launch = false;
         Ok(Self(Arc::new(caps)))
     }
 }

@@ -147,10 +147,11 @@ fn accuracy(
     }
 }
 
-/// The first candidate, the blocked one and the last, which is portable.
+/// The first candidate, any with a rare kernel, the blocked one and the last, which is portable.
 fn each_family(ways: &[Way]) -> impl Iterator<Item = &Way> {
-    let is_wanted =
-        |(place, way): &(usize, &Way)| *place == 0 || place + 1 == ways.len() || way.kernel() == "blocked";
+    let is_wanted = |(place, way): &(usize, &Way)| {
+        *place == 0 || place + 1 == ways.len() || way.kernel() == "blocked" || way.has_rare_kernel()
+    };
     ways.iter().enumerate().filter(is_wanted).map(|(_, way)| way)
 }
 

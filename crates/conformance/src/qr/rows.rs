@@ -33,7 +33,10 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     for shape in QUICK.iter().chain(large).copied().map(Shape::from) {
         let mut ways = target.qr_ways(&Problem::new(shape), Accuracy::Full);
         let mut kernels = std::collections::HashSet::new();
-        ways.retain(|way| kernels.insert(way.kernel().trim_end_matches(char::is_numeric).to_owned()));
+        ways.retain(|way| {
+            way.has_rare_kernel()
+                || kernels.insert(way.kernel().trim_end_matches(char::is_numeric).to_owned())
+        });
         for ((name, pattern), way) in PATTERNS.iter().flat_map(|one| ways.iter().map(move |way| (one, way))) {
             suite.case(&format!("qr/rows/{name}/{shape}/{}", way.name()), || {
                 keeps_rows(target, way, shape, *pattern)

@@ -12,6 +12,8 @@
 #define SHARED_BYTES 104960
 // Whether H's columns are contiguous, but do not start at multiples of 16 bytes.
 #define UNALIGNED 0
+// Whether the strip has more rows than its team holds.
+#define TAILED 0
 #endif
 
 #include "../../common.cuh"
@@ -41,7 +43,9 @@ struct Arguments {
     i64 has_scratch;
     i64 has_mail;
     Teams teams;
+    // The rows that are held in registers, and those below them.
     i64 m;
+    i64 tail_rows;
     i64 n;
     Strides a_strides;
     Strides h_strides;

@@ -9,6 +9,7 @@ use crate::families::planner::WIDTH;
 // These mirror kernels-cuda/src/qr/strip_state.cuh.
 pub(crate) const TILE_ROWS: usize = 16;
 pub(crate) const TILE_BYTES: usize = 2048;
+const TAIL_SHARED_BYTES: usize = 25 << 10;
 const MAX_CLUSTER: usize = ResidentClusters::LARGEST;
 const FEWEST_CLUSTERED_WARPS: usize = 4;
 
@@ -32,6 +33,8 @@ pub(crate) struct Cluster {
     pub(crate) size: usize,
     /// Whether they meet in device memory, and so are no cluster to the hardware.
     pub(crate) is_team: bool,
+    /// Whether they hold only the first rows, and pass over the rest in device memory.
+    pub(crate) has_tail: bool,
 }
 
 /// How a block shrinks for a strip that would not fill it.
@@ -76,7 +79,7 @@ impl Block {
                     Self { warps, tiles: needed.div_ceil(size * warps).max(2) }
                 }
             };
-            let cluster = Cluster { block, size, is_team: false };
+            let cluster = Cluster { block, size, is_team: false, has_tail: false };
             let fits = size <= MAX_CLUSTER.min(caps.limits.cluster as usize)
                 && cluster.shared_bytes() <= caps.limits.shared_bytes as usize;
             fits.then_some(cluster)
@@ -98,15 +101,19 @@ impl Cluster {
         let alone = warps * tiles * TILE_BYTES + projections + WIDTH * row + (2 * (warps + 1) + 2) * row;
         let clustered = MAX_CLUSTER * 8 * row + 2 * (MAX_CLUSTER + 1) * row + 64;
         match self.size {
+            _ if self.is_team => alone + 2 * row + usize::from(self.has_tail) * TAIL_SHARED_BYTES,
             1 => alone,
-            _ if self.is_team => alone + 2 * row,
             _ => alone + clustered,
         }
     }
 
     /// The blocks whose registers fit a multiprocessor.
     pub(crate) fn resident_blocks(self) -> usize {
-        self.block.resident_warps() / self.block.warps
+        if self.has_tail { 1 } else { self.block.resident_warps() / self.block.warps }
+    }
+
+    pub(crate) fn rows(self) -> usize {
+        self.size * self.block.rows()
     }
 
     pub(crate) fn threads(self) -> usize {

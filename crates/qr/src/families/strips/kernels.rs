@@ -87,7 +87,9 @@ gpu_core::arguments! {
         scratch: Option<Region> as { cuda: "char" },
         mail: Option<Region> as { cuda: "char" },
         teams: Teams,
+        /// The rows that are held in registers, and those below them.
         m: usize,
+        tail_rows: usize,
         n: usize,
         a_strides: Strides,
         h_strides: Strides,
@@ -114,7 +116,10 @@ gpu_core::arguments! {
 
 strip_kernel! {
     /// Updates and factors a strip.
-    StripKernel {}, "qr_strip", "qr/strip.cu", StripArguments
+    StripKernel {
+        /// Whether the strip has more rows than its team holds.
+        tailed
+    }, "qr_strip", "qr/strip.cu", StripArguments
 }
 
 gpu_core::arguments! {

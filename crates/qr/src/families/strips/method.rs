@@ -20,6 +20,8 @@ pub(crate) struct Strips {
     pub(crate) branches: usize,
     /// Whether blocks stay whole for a short strip. Where the device has room to spare, many sizes then share one kernel.
     pub(crate) whole: bool,
+    /// Whether it is for strips that the device's registers cannot hold. The order is then left-looking.
+    pub(crate) tailed: bool,
 }
 
 impl fmt::Display for Strips {
@@ -32,6 +34,9 @@ impl fmt::Display for Strips {
         if self.whole {
             f.write_str("-whole")?;
         }
+        if self.tailed {
+            f.write_str("-tailed")?;
+        }
         if self.branches > 1 { write!(f, "-split{}", self.branches) } else { Ok(()) }
     }
 }
@@ -41,6 +46,9 @@ impl Strips {
     pub(crate) fn fitted(self, shape: Shape, caps: &Capabilities) -> Option<Self> {
         if !caps.has(MatrixUnit::MmaSync) || !caps.accepts(ArtifactFormat::CudaSource) {
             return None;
+        }
+        if self.tailed {
+            return self.factor.tailed_team(shape, caps).map(|_| self);
         }
         let method = match shape.columns.div_ceil(WIDTH) {
             0..=2 => Self { update: self.factor, depth: None, branches: 1, ..self },

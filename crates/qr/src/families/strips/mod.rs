@@ -38,7 +38,7 @@ const fn block(warps: usize, tiles: usize) -> Block {
 }
 
 const fn left(factor: Block) -> Strips {
-    Strips { factor, update: factor, depth: None, branches: 2, whole: false }
+    Strips { factor, update: factor, depth: None, branches: 2, whole: false, tailed: false }
 }
 
 const fn ahead(factor: Block, update: Block, depth: usize) -> Strips {
@@ -46,6 +46,7 @@ const fn ahead(factor: Block, update: Block, depth: usize) -> Strips {
 }
 
 const WHOLE: Strips = Strips { whole: true, ..ahead(SLIM, SLIM, 4) };
+const TAILED: Strips = Strips { tailed: true, branches: 1, ..left(block(8, 6)) };
 
 /// The launches that factor side by side: one, and the next, which starts early.
 const FACTORING_AT_ONCE: usize = 2;
@@ -90,6 +91,7 @@ const CANDIDATES: &[Strips] = &[
     ahead(SLIM, SLIM, 4),
     ahead(BROAD_SLIM, BROAD_SLIM, 8),
     WHOLE,
+    TAILED,
 ];
 
 /// Whether each of so many matrices can have a multiprocessor, and needs no more than a slim block.
@@ -105,6 +107,9 @@ fn first_guess(request: &Request, caps: &Capabilities) -> Strips {
     let cluster = |block: Block| block.cluster(rows, Shrink::Loose, caps);
     if are_few_and_short(batch, rows, caps) {
         return WHOLE;
+    }
+    if cluster(USUAL).is_none() {
+        return TAILED;
     }
     // On a full device the fewest passes win.
     if let Some(&(_, block)) =

@@ -25,13 +25,13 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
     let shape = planner.problem.shape;
     let strips = shape.columns.div_ceil(WIDTH);
     let published = shape.reflectors().div_ceil(WIDTH).min(strips - 1);
-    let scratch_each = match published {
-        0 => 0,
-        blocks => reflectors_offset(shape) + published_bytes(shape.rows, blocks),
-    };
     // A strip's later visits hold fewer rows, but may take smaller blocks.
     let clusters =
         (0..=published).map(|first| Clusters::new(method, planner, first)).collect::<Result<Vec<_>>>()?;
+    let scratch_each = match published {
+        0 => 0,
+        blocks => reflectors_offset(shape) + published_bytes(clusters[0].held_rows(shape), blocks),
+    };
     let each_cluster = || clusters.iter().flat_map(|both| [both.factor, both.update]);
     let mailbox_bytes = each_cluster().map(Cluster::mailbox_bytes).fold(0, usize::max);
     let largest = each_cluster().map(|one| one.size).fold(1, usize::max);
@@ -74,14 +74,24 @@ struct Clusters {
 
 impl Clusters {
     fn new(method: Strips, planner: &Planner<'_>, first_block: usize) -> Result<Self> {
-        let (rows, caps) = (planner.problem.shape.rows, planner.caps);
+        let (shape @ Shape { rows, .. }, caps) = (planner.problem.shape, planner.caps);
         let held = rows.saturating_sub(first_block * WIDTH).max(method.fewest_rows(rows));
         let cluster = |block: Block| {
-            block.cluster(held, method.shrink(), caps).ok_or_else(|| {
+            let cluster = if method.tailed {
+                block.tailed_team(shape, caps)
+            } else {
+                block.cluster(held, method.shrink(), caps)
+            };
+            cluster.ok_or_else(|| {
                 Error::Unsupported(format!("{} cannot hold a strip of {rows} rows", caps.identity.name))
             })
         };
         Ok(Self { factor: cluster(method.factor)?, update: cluster(method.update)? })
+    }
+
+    /// The rows before any tail.
+    fn held_rows(&self, shape: Shape) -> usize {
+        if self.factor.has_tail { self.factor.rows() } else { shape.rows }
     }
 }
 
@@ -187,7 +197,11 @@ impl Schedule<'_, '_> {
         };
         let work = Work { strips: range, step, blocks: first..end, factor };
         let (caps, arguments) = (self.planner.caps, self.arguments(&work));
-        let kernel = StripKernel { unaligned: self.is_unaligned(), ..StripKernel::of(cluster) };
+        let kernel = StripKernel {
+            unaligned: self.is_unaligned(),
+            tailed: cluster.has_tail,
+            ..StripKernel::of(cluster)
+        };
         let plan = &mut self.planner.plan;
         let jobs = self.matrices.len() * arguments.strips;
         let spare =
@@ -213,6 +227,7 @@ impl Schedule<'_, '_> {
     fn arguments(&self, work: &Work) -> StripArguments {
         let Operands { shape, a, h, tau, a_strides, h_strides } = self.planner.operands(&self.matrices);
         let overlaps = work.factor && self.lead() > 1 && self.planner.caps.features.dependent_launch;
+        let m = self.clusters[0].held_rows(shape);
         StripArguments {
             a,
             h,
@@ -220,7 +235,8 @@ impl Schedule<'_, '_> {
             scratch: self.scratch,
             mail: self.mail,
             teams: Teams::default(),
-            m: shape.rows,
+            m,
+            tail_rows: shape.rows - m,
             n: shape.columns,
             a_strides,
             h_strides,
