@@ -62,6 +62,18 @@ fn teams_on_the_software_model() {
     }
 }
 
+/// Two multiprocessors with little shared memory hold so few rows that even the quick cases have tails.
+#[test]
+fn tails_on_the_software_model() {
+    const ROW: &str = "cuda (software model): tails";
+    let mut caps = profiles::a100();
+    (caps.multiprocessors, caps.limits.shared_bytes) = (2, profiles::rtx5090().limits.shared_bytes);
+    let Some(model) = present(ROW, Model::new(caps)) else { return };
+    let report = run(&model, &Selection::new(Grade::Quick, "-tailed"), &mut print_outcome);
+    conclude(ROW, &report);
+    assert!(report.passed >= 30, "{report}");
+}
+
 /// With WebGPU's default limits, so that what passes here passes on the weakest device.
 #[test]
 fn wgpu() {
@@ -74,7 +86,7 @@ fn wgpu() {
 fn wgpu_with_features() {
     let Some(gpu) = present("wgpu, features", Wgpu::open(0)) else { return };
     let (identity, mut report) = (&gpu.capabilities().identity, Report::default());
-    let quick = ["/f64/", "x0", "/0x", "grouped/no ", "only a bias"]
+    let quick = ["/f64/", "x0", "/0x", "grouped/no ", "only a bias", "/held-"]
         .map(|filter| Selection::new(Grade::Quick, filter));
     for selection in if identity.software { quick.into() } else { vec![selection(false)] } {
         run(&gpu, &selection, &mut |name, outcome| {
@@ -126,8 +138,9 @@ fn cooperative_twins() {
     let twinned = Twinned::new(gpu, caps);
     // One candidate has two sides and one has one. The others are much the same, and lavapipe is slow to compile each.
     let filter = selection(true).filter;
-    let filters =
-        if filter.is_empty() { vec!["/cooperative-n128", "/cooperative-n32"] } else { vec![&*filter] };
+    let usual =
+        ["/cooperative-n128", "/cooperative-n32", "experts/grouped/few ", "experts/layer/9x2 of 3x96x64"];
+    let filters = if filter.is_empty() { usual.into() } else { vec![&*filter] };
     for filter in filters {
         let report = run(&twinned, &Selection::new(Grade::Quick, filter), &mut print_outcome);
         conclude(&format!("{ROW}: {}", filter.trim_start_matches('/')), &report);

@@ -231,15 +231,14 @@ fn busy_experts_take_blackwells_own_instructions() {
 fn qr_takes_matrix_cores_on_both_cards_and_tcgen05_where_updates_outweigh_panels() {
     let first =
         |problem: qr::Problem, caps| qr::candidates(&problem, qr::Accuracy::Full, &caps)[0].to_string();
-    // A matrix of one strip has no update.
-    for [batch, n] in QR_RANKING.into_iter().filter(|&[_, n]| n > 32) {
+    for [batch, n] in QR_RANKING {
         let problem = qr::Problem::new([batch, n, n]);
         assert!(["left", "ahead"].iter().any(|strips| first(problem, profiles::b200()).starts_with(strips)));
         for element in [gpu_core::ElementType::F32, gpu_core::ElementType::F64] {
             assert!(first(problem.with_element(element), profiles::mi355x()).starts_with("mfma"), "{n}");
         }
     }
-    for shape in [[1, 12_800, 12_800], [1, 32_768, 16_384], [1, 262_144, 256]] {
+    for shape in [[1, 12_800, 12_800], [1, 32_768, 16_384], [1, 262_144, 4096]] {
         assert_eq!(first(qr::Problem::new(shape), profiles::b200()), "tcgen05-blocked-1");
     }
 }
@@ -299,18 +298,18 @@ fn lesser_products_are_never_offered_for_full_or_in_place() {
 }
 
 #[test]
-fn qr_uses_strips_up_to_the_documented_heights_and_products_beyond() {
+fn strips_have_tails_beyond_the_documented_heights() {
     for (caps, rows) in [
         (profiles::a100(), 108 * 896),
         (profiles::rtx5090(), 170 * 384),
         (profiles::h100(), 132 * 1024),
         (profiles::b200(), 148 * 1024),
     ] {
-        let has = |rows, entry| {
-            qr_plans(Shape::new(2, rows, 96), &caps)[0].1.kernels.iter().any(|kernel| kernel.entry() == entry)
-        };
-        assert!(has(rows, "qr_strip") && !has(rows + 1, "qr_strip"), "{}", caps.identity.name);
-        assert!(has(rows + 1, "dense_product") && has(1_000_000, "dense_product"), "{}", caps.identity.name);
+        let first = |rows| qr_plans(Shape::new(2, rows, 96), &caps)[0].0.to_string();
+        assert!(["left", "ahead"].iter().any(|order| first(rows).starts_with(order)), "{}", first(rows));
+        let has_tails = [rows, rows + 1, 1_000_000].map(|rows| first(rows).ends_with("-tailed"));
+        assert_eq!(has_tails, [false, true, true], "{}", caps.identity.name);
+        assert!(first(20_000_000).contains("blocked"), "{}", caps.identity.name);
     }
 }
 

@@ -31,3 +31,11 @@ fn place(block: u32) -> Place {
 fn entry(matrix: u32, row: u32, column: u32) -> u32 {
     return args.h / REAL_BYTES + matrix * args.grid_strides_matrix + row * args.grid_strides_row + column * args.grid_strides_column;
 }
+
+fn add_column(sum: Four, a: Tile, b: Four) -> Four {
+    return fma(a[3], b.wwww, fma(a[2], b.zzzz, fma(a[1], b.yyyy, fma(a[0], b.xxxx, sum))));
+}
+
+fn add_product(sum: Tile, a: Tile, b: Tile) -> Tile {
+    return Tile(add_column(sum[0], a, b[0]), add_column(sum[1], a, b[1]), add_column(sum[2], a, b[2]), add_column(sum[3], a, b[3]));
+}

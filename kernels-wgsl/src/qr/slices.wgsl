@@ -59,14 +59,6 @@ fn stage_v(start: u32) {
     v[group / 8u + 2u][group % 8u][quad] = next[1];
 }
 
-fn add_column(sum: Four, a: Tile, b: Four) -> Four {
-    return fma(a[3], b.wwww, fma(a[2], b.zzzz, fma(a[1], b.yyyy, fma(a[0], b.xxxx, sum))));
-}
-
-fn add_product(sum: Tile, a: Tile, b: Tile) -> Tile {
-    return Tile(add_column(sum[0], a, b[0]), add_column(sum[1], a, b[1]), add_column(sum[2], a, b[2]), add_column(sum[3], a, b[3]));
-}
-
 // The k-th tile in this invocation's rows of the staged V^T.
 fn v_transposed(k: u32) -> Tile { return transpose(Tile(v[0][quad][k], v[1][quad][k], v[2][quad][k], v[3][quad][k])); }
 

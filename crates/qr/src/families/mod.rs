@@ -19,5 +19,6 @@ pub(crate) static FAMILIES: LazyLock<Families<Request>> = LazyLock::new(|| {
         .with::<blocked::tcgen05::OnTcgen05>()
         .with::<strips::Strips>()
         .with::<blocked::Blocked>()
+        .with::<portable::held::Held>()
         .with::<portable::Portable>()
 });

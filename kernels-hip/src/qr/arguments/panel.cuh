@@ -7,6 +7,7 @@
 #define THREADS 256
 #define SHARED_BYTES 8896
 #define COLUMNS 32
+// Whether one block holds the whole panel.
 #define RESIDENT 1
 #endif
 

@@ -20,7 +20,7 @@ const fn hip(file: &'static str) -> Source {
     kernwright_kernels_hip::source(file).with_types("qr/types.cuh")
 }
 
-fn unchecked(kernel: Kernel) -> Kernel {
+pub(super) fn unchecked(kernel: Kernel) -> Kernel {
     // SAFETY: these kernels stay within the matrices and scratch that `Grid` describes, whatever values those hold.
     unsafe { kernel.unchecked() }
 }
@@ -83,31 +83,35 @@ gpu_core::arguments! {
     }
 }
 
-gpu_core::kernel! {
-    /// Factors a panel.
-    pub(super) struct PanelKernel {
-        double: bool = false,
-        threads: usize = 256,
-        shared_bytes: usize = 8896,
-        columns: usize = 32,
-        /// Whether one block holds the whole panel.
-        resident: bool = true,
-    }
+/// Declares a kernel that factors a panel.
+macro_rules! panel_kernel {
+    ($(#[$doc:meta])* $name:ident, $($rest:tt)*) => {
+        gpu_core::kernel! {
+            $(#[$doc])*
+            pub(super) struct $name {
+                double: bool = false,
+                threads: usize = 256,
+                shared_bytes: usize = 8896,
+                columns: usize = 32,
+                /// Whether one block holds the whole panel.
+                resident: bool = true,
+            }
+            $($rest)*
+        }
+    };
+}
+
+panel_kernel! {
+    PanelKernel,
     entry: "qr_panel",
     sources: [cuda("qr/panel.cu"), wgsl("qr/panel.wgsl")],
     arguments: PanelArguments,
     finish: unchecked,
 }
 
-gpu_core::kernel! {
-    /// The same with sums within AMD's waves.
-    pub(super) struct WavePanelKernel {
-        double: bool = false,
-        threads: usize = 256,
-        shared_bytes: usize = 8896,
-        columns: usize = 32,
-        resident: bool = true,
-    }
+panel_kernel! {
+    /// With sums within AMD's waves.
+    WavePanelKernel,
     entry: "qr_wave_panel",
     sources: [hip("qr/panel.hip")],
     arguments: PanelArguments,

@@ -58,6 +58,9 @@ impl LookAhead {
         columns: Range<usize>,
         split: bool,
     ) {
+        if columns.is_empty() {
+            return;
+        }
         let (first, middle) = (batch.plan.launches.len(), columns.end.min(columns.start + WIDTH));
         self.chain.apply_by_mfma(batch, reflectors, columns.start..middle, split);
         self.precede(&mut batch.plan.launches[first]);

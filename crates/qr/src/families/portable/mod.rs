@@ -7,9 +7,11 @@
 //! On AMD's matrix cores the plan has other kernels, and looks ahead.
 
 pub(crate) mod grid;
+pub(crate) mod held;
 pub(crate) mod kernels;
 mod look_ahead;
 mod panel;
+mod scaling;
 pub(crate) mod update;
 
 use std::fmt;
@@ -19,17 +21,14 @@ use gpu_core::declare::Declaration;
 use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, pieces};
 use kernwright_tuning::Family;
 
-use self::grid::{Batch, Blocks, chunk_rows};
-use self::kernels::{ScaleArguments, ScaleKernel, ScaleStage};
+use self::grid::Batch;
 use self::look_ahead::LookAhead;
 use self::panel::Panel;
+use self::scaling::Scaling;
 use self::update::{Target, Updates};
 use super::planner::{Operands, Planner, Request, WIDTH};
 use crate::{Accuracy, Shape};
 
-const SCALING_THREADS: usize = 256;
-const SCALED_CHUNK: usize = 512;
-const MOST_SCALED_CHUNKS: usize = 256;
 /// A split product is off by up to 2^-15, which Fast's 20 m eps covers with room to spare from this height.
 const LEAST_SPLIT_ROWS: usize = 128;
 /// Short chunks spread the updates of a few matrices over more blocks, at the cost of a second launch. They are made as
@@ -83,13 +82,13 @@ impl Family<Request> for Portable {
 
     fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
         let shape = request.problem.shape;
-        let has_updates = caps.has(MatrixUnit::Mfma) && shape.columns > WIDTH;
         match self.products {
             Products::Plain => true,
-            Products::Mfma => has_updates,
+            Products::Mfma => caps.has(MatrixUnit::Mfma),
             Products::SplitMfma => {
-                has_updates
+                caps.has(MatrixUnit::Mfma)
                     && request.is_f32()
+                    && shape.columns > WIDTH
                     && shape.rows >= LEAST_SPLIT_ROWS
                     && request.accuracy == Accuracy::Fast
             }
@@ -112,10 +111,8 @@ impl Family<Request> for Portable {
     fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
         let (mut planner, real) = (Planner::new(problem, caps), problem.element);
         let Shape { batch, rows, columns } = problem.shape;
-        let scaled_rows = chunk_rows(SCALED_CHUNK, rows, MOST_SCALED_CHUNKS);
-        // For each matrix: the column peaks, and a streamed panel's sums.
-        let sizes = [rows.div_ceil(scaled_rows) * columns, Panel::passed_values(rows)]
-            .map(|values| (values * real.bytes()).next_multiple_of(16));
+        let passed_bytes = (Panel::passed_values(rows) * real.bytes()).next_multiple_of(16);
+        let sizes = [Scaling::bytes_each(real, problem.shape), passed_bytes];
         let (is_plain, split) = (self.products == Products::Plain, self.products == Products::SplitMfma);
         let ahead_each =
             if is_plain { 0 } else { LookAhead::bytes_each(real, problem.shape, self.chunk_rows) };
@@ -129,35 +126,27 @@ impl Family<Request> for Portable {
             let updates = Updates::new(plan, &mut scratch, real, shape, self.chunk_rows);
             let mut ahead = (!is_plain).then(|| LookAhead::new(plan, &mut scratch, real, shape, updates));
             let mut batch = Batch { plan, caps, real, shape, strides: h_strides, h, tau };
-            let scale = |batch: &mut Batch<'_>, stage| {
-                let (grid, threads) = (batch.grid(0, scaled_rows, columns.div_ceil(WIDTH)), SCALING_THREADS);
-                let blocks = Blocks { count: grid.blocks, threads, shared_bytes: threads * size_of::<u32>() };
-                let arguments = ScaleArguments { a, h, peaks, grid, a_strides, stage };
-                batch.launch(ScaleKernel { double: batch.is_double(), threads }, arguments, blocks);
-            };
-            scale(&mut batch, ScaleStage::Measure);
-            scale(&mut batch, ScaleStage::Load);
+            let scaling = Scaling { a, a_strides, peaks };
+            scaling.load(&mut batch);
             for reflectors in pieces(0..shape.reflectors(), WIDTH) {
-                let (region, strides, later) = (h, h_strides, columns.min(reflectors.start + WIDTH)..columns);
+                let later = columns.min(reflectors.start + WIDTH)..columns;
                 let factor =
                     |batch: &mut Batch<'_>, updates| self.factor_strip(batch, &reflectors, sums, updates);
-                match &mut ahead {
-                    Some(ahead) => ahead.factor(&mut batch, factor),
-                    None => factor(&mut batch, updates),
-                }
-                match &mut ahead {
-                    _ if later.is_empty() => {}
-                    Some(ahead) => ahead.apply(&mut batch, &reflectors, later, split),
-                    None => updates.apply(
+                if let Some(ahead) = &mut ahead {
+                    ahead.factor(&mut batch, factor);
+                    ahead.apply(&mut batch, &reflectors, later, split);
+                } else {
+                    factor(&mut batch, updates);
+                    updates.apply(
                         &mut batch,
                         &reflectors,
-                        Target { region, strides, columns: later },
+                        Target { region: h, strides: h_strides, columns: later },
                         true,
-                    ),
+                    );
                 }
             }
             let last = batch.plan.launches.len();
-            scale(&mut batch, ScaleStage::Restore);
+            scaling.restore(&mut batch);
             ahead.inspect(|ahead| ahead.precede(&mut batch.plan.launches[last]));
         }
         Ok(planner.plan)

@@ -82,6 +82,9 @@ impl Updates {
 
     /// Applies the product of `reflectors`, whose T is in scratch, or its transpose.
     pub(crate) fn apply(self, batch: &mut Batch<'_>, reflectors: &Range<usize>, c: Target, transposed: bool) {
+        if c.columns.is_empty() {
+            return;
+        }
         let shared_bytes = (WIDTH + STRIP) * PADDED_COLUMN * batch.real.bytes();
         let kernel = UpdateKernel { double: batch.is_double(), threads: THREADS, shared_bytes };
         let least_chunk = if c.columns.len() < WIDTH { SHORT_CHUNK } else { self.chunk_rows };

@@ -1,0 +1,156 @@
+//! wgpu's family for matrices whose strips fit a workgroup's registers. It mirrors kernels-wgsl/src/qr/strip.wgsl.
+//!
+//! Step s is one dispatch, in which a workgroup factors strip s. With many matrices that is all, and the order is
+//! left-looking. With few, other workgroups meanwhile apply the last `depth` blocks to every `depth`-th later strip.
+
+use std::fmt;
+
+use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::{ArtifactFormat, Capabilities, Plan, Region, Result, pieces};
+use kernwright_dense::kernels::wgsl;
+use kernwright_tuning::Family;
+
+use super::grid::{Batch, Blocks};
+use super::kernels::{Grid, ScaleKernel, unchecked};
+use super::scaling::Scaling;
+use crate::Shape;
+use crate::families::planner::{Operands, Planner, Request, WIDTH};
+
+const BAND_THREADS: usize = 64;
+const BAND_ROWS: usize = 4 * WIDTH;
+/// More would leave an invocation too few registers.
+const MOST_BANDS: usize = 8;
+const RUN: usize = 8;
+/// The invocations that add up a column.
+const LANES: u32 = 8;
+/// Devices with smaller subgroups have too few registers for it to be the first guess.
+const USUAL_SUBGROUP: u32 = 16;
+/// The rows of all matrices from which one strip of each fills a large device.
+const FULL_LOAD: usize = 1 << 17;
+/// The entries from which updates outweigh the chain of factoring, and repay deeper visits.
+const MANY_ENTRIES: usize = 1 << 23;
+
+gpu_core::arguments! {
+    struct StripArguments {
+        h: Region as { wgsl: "real" },
+        tau: Region as { wgsl: "real" },
+        /// By matrix and reflector, its products with those before it in its run, and then its tau.
+        gram: Region as { wgsl: "real" },
+        grid: Grid,
+        step: usize,
+        /// 0 for the left-looking order.
+        depth: usize,
+    }
+}
+
+gpu_core::kernel! {
+    struct StripKernel {
+        double: bool = false,
+        threads: usize = 256,
+        /// How far apart in a subgroup the invocations of a column lie.
+        span: usize = 2,
+    }
+    entry: "qr_held_strip",
+    sources: [wgsl("qr/strip.wgsl")],
+    arguments: StripArguments,
+    finish: unchecked,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Held {
+    /// The blocks of reflectors that a visit applies, or `None` for the left-looking order.
+    depth: Option<usize>,
+}
+
+impl fmt::Display for Held {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.depth {
+            None => f.write_str("held-left"),
+            Some(depth) => write!(f, "held-ahead{depth}"),
+        }
+    }
+}
+
+/// The bands of a workgroup that holds so many rows. They double, so that a plan needs few kernels.
+fn bands(rows: usize) -> usize {
+    rows.div_ceil(BAND_ROWS).next_power_of_two()
+}
+
+fn shared_bytes(bands: usize) -> usize {
+    (bands * (BAND_ROWS + WIDTH) * RUN + RUN * RUN + 2 * WIDTH) * size_of::<f32>()
+}
+
+impl Family<Request> for Held {
+    fn candidates() -> Vec<Self> {
+        [None, Some(1), Some(2), Some(4)].map(|depth| Self { depth }).into()
+    }
+
+    fn kernels() -> Vec<&'static Declaration> {
+        vec![ScaleKernel::DECLARATION, StripKernel::DECLARATION]
+    }
+
+    fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
+        let bands = bands(request.problem.shape.rows);
+        caps.accepts(ArtifactFormat::Wgsl)
+            && caps.subgroups.operations
+            && caps.subgroups.min_size >= LANES
+            && request.is_f32()
+            && bands <= MOST_BANDS.min(caps.limits.threads as usize / BAND_THREADS)
+            && shared_bytes(bands) <= caps.limits.shared_bytes as usize
+    }
+
+    fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
+        let shape = request.problem.shape;
+        let depth = match shape.len() {
+            _ if shape.batch * shape.rows >= FULL_LOAD => None,
+            MANY_ENTRIES.. => Some(2),
+            _ => Some(1),
+        };
+        self.depth == depth && caps.subgroups.min_size >= USUAL_SUBGROUP
+    }
+
+    fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
+        let (mut planner, real) = (Planner::new(problem, caps), problem.element);
+        let sizes =
+            [Scaling::bytes_each(real, problem.shape), problem.shape.reflectors() * RUN * real.bytes()];
+        for matrices in pieces(0..problem.shape.batch, planner.at_once(sizes.iter().sum())) {
+            let Operands { shape, a, h, tau, a_strides, h_strides } = planner.operands(&matrices);
+            let (plan, mut scratch) = (&mut planner.plan, planner.scratch);
+            let [peaks, gram] = sizes.map(|each| scratch.take(plan, each * shape.batch));
+            let mut batch = Batch { plan, caps, real, shape, strides: h_strides, h, tau };
+            let scaling = Scaling { a, a_strides, peaks };
+            scaling.load(&mut batch);
+            for step in 0..=shape.reflectors().div_ceil(WIDTH) {
+                self.launch_step(&mut batch, gram, step);
+            }
+            scaling.restore(&mut batch);
+        }
+        Ok(planner.plan)
+    }
+}
+
+impl Held {
+    /// In the step after the last reflector, the strips of a wide matrix that lie past it catch up.
+    fn launch_step(self, batch: &mut Batch<'_>, gram: Region, step: usize) {
+        let shape @ Shape { rows, columns, .. } = batch.shape;
+        let left = columns.div_ceil(WIDTH) - step;
+        let strips = match self.depth {
+            _ if WIDTH * step >= shape.reflectors() => left,
+            Some(depth) if step > 0 => 1 + (left - 1).div_ceil(depth),
+            _ => 1,
+        };
+        if strips == 0 {
+            return;
+        }
+        let first_block = self.depth.map_or(0, |depth| step.saturating_sub(depth));
+        let bands = bands(rows - WIDTH * first_block);
+        let (grid, threads) = (batch.grid(0, rows, strips), bands * BAND_THREADS);
+        let span = if batch.caps.subgroups.min_size >= 2 * LANES { 2 } else { 1 };
+        let (h, tau, depth) = (batch.h, batch.tau, self.depth.unwrap_or(0));
+        batch.launch(
+            StripKernel { double: false, threads, span },
+            StripArguments { h, tau, gram, grid, step, depth },
+            Blocks { count: grid.blocks, threads, shared_bytes: shared_bytes(bands) },
+        );
+    }
+}
