@@ -32,10 +32,11 @@ fn entry(matrix: u32, row: u32, column: u32) -> u32 {
     return args.h / REAL_BYTES + matrix * args.grid_strides_matrix + row * args.grid_strides_row + column * args.grid_strides_column;
 }
 
-fn add_column(sum: Four, a: Tile, b: Four) -> Four {
-    return fma(a[3], b.wwww, fma(a[2], b.zzzz, fma(a[1], b.yyyy, fma(a[0], b.xxxx, sum))));
+// sum + left right, for a column and then for a tile. No name here may be a binding's, which windows.rs would rewrite.
+fn add_column(sum: Four, left: Tile, right: Four) -> Four {
+    return fma(left[3], right.wwww, fma(left[2], right.zzzz, fma(left[1], right.yyyy, fma(left[0], right.xxxx, sum))));
 }
 
-fn add_product(sum: Tile, a: Tile, b: Tile) -> Tile {
-    return Tile(add_column(sum[0], a, b[0]), add_column(sum[1], a, b[1]), add_column(sum[2], a, b[2]), add_column(sum[3], a, b[3]));
+fn add_product(sum: Tile, left: Tile, right: Tile) -> Tile {
+    return Tile(add_column(sum[0], left, right[0]), add_column(sum[1], left, right[1]), add_column(sum[2], left, right[2]), add_column(sum[3], left, right[3]));
 }
