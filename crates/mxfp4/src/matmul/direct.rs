@@ -8,7 +8,7 @@ use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, TensorMap, pieces
 use kernwright_kernels_cuda as cuda;
 use kernwright_tuning::Family;
 
-use super::pipeline::{MOST_COUNTED, Pipeline, slices};
+use super::pipeline::{MOST_COUNTED, Pipeline, slices, widening_kernel};
 use super::planner::Planner;
 use super::problem::Product;
 use super::tiling::Tiling;
@@ -16,7 +16,7 @@ use super::walk::{Passing, Tiles};
 use super::wgmma_estimate::{self, Costs};
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
-use crate::kernels::{KernelEncoding, Type, VALUE_BYTES};
+use crate::kernels::VALUE_BYTES;
 
 /// With fewer rows in a tile, the dearer widening always costs more than staging A.
 const FEWEST_ROWS: usize = 32;
@@ -61,26 +61,8 @@ gpu_core::arguments! {
     }
 }
 
-gpu_core::kernel! {
-    struct DirectKernel {
-        n_tiles: usize = 1,
-        m_tiles: usize = 32,
-        n_warps: usize = 8,
-        k_warps: usize = 1,
-        cluster: usize = 1,
-        encoding: KernelEncoding = KernelEncoding::Mxfp4,
-        a_type: Type = Type::Bf16,
-        biased: bool = false,
-        stages: usize = 3,
-        stages_bytes: usize = 222_768,
-        /// Whether the partial sums of split-K meet where the stages were.
-        reuses_stages: bool = false,
-        /// Whether the blocks share the tiles of a last wave along K.
-        streams: bool = false,
-        resident_blocks: usize = 1,
-        /// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
-        consumer_registers: usize = 232,
-    }
+widening_kernel! {
+    DirectKernel,
     entry: "mxfp4_direct",
     sources: [cuda::source("mxfp4/direct.cu").with_types("mxfp4/tensor_map.cuh")],
     arguments: DirectArguments,
@@ -142,26 +124,11 @@ impl Family<Product> for Direct {
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
-        let (Product { weights, activations, biased, .. }, pipeline) = (*product, self.0);
-        let tiling @ Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } = pipeline.tiling;
+        let (Product { weights, activations, .. }, pipeline) = (*product, self.0);
+        let tiling @ Tiling { cluster, .. } = pipeline.tiling;
         let mut planner = Planner::new(product, caps);
         planner.convert_weights(Layout::Prepacked)?;
-        let kernel = DirectKernel {
-            n_tiles,
-            m_tiles,
-            n_warps,
-            k_warps,
-            cluster,
-            encoding: weights.encoding().into(),
-            a_type: activations.a_type(),
-            biased,
-            stages: pipeline.stages(weights, caps),
-            stages_bytes: pipeline.stages_bytes(weights, caps),
-            reuses_stages: pipeline.reuses_stages(weights, caps),
-            streams: pipeline.streams,
-            resident_blocks: pipeline.resident_blocks,
-            consumer_registers: pipeline.consumer_registers().unwrap_or(0),
-        };
+        let kernel = DirectKernel::of(pipeline, product, caps);
         let tiles_across = weights.rows().div_ceil(tiling.columns());
         let most_down = MOST_COUNTED / (tiles_across * cluster).max(tiling.rows());
         let passing = Passing::take(pipeline, &mut planner.plan, &mut planner.scratch, caps);

@@ -188,3 +188,55 @@ pub(super) fn slices(a: Region, m: usize, tile_rows: usize) -> TensorMap {
     map.swizzle_bytes = SLICE_ROW_BYTES;
     map
 }
+
+/// Declares a dense kernel on this pipeline that widens to 16 bits, with a constructor.
+macro_rules! widening_kernel {
+    ($name:ident, $($declaration:tt)*) => {
+        gpu_core::kernel! {
+            struct $name {
+                n_tiles: usize = 1,
+                m_tiles: usize = 32,
+                n_warps: usize = 8,
+                k_warps: usize = 1,
+                cluster: usize = 1,
+                encoding: crate::kernels::KernelEncoding = crate::kernels::KernelEncoding::Mxfp4,
+                a_type: crate::kernels::Type = crate::kernels::Type::Bf16,
+                biased: bool = false,
+                stages: usize = 3,
+                stages_bytes: usize = 222_768,
+                /// Whether the partial sums of split-K meet where the stages were.
+                reuses_stages: bool = false,
+                /// Whether the blocks share the tiles of a last wave along K.
+                streams: bool = false,
+                resident_blocks: usize = 1,
+                /// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
+                consumer_registers: usize = 232,
+            }
+            $($declaration)*
+        }
+
+        impl $name {
+            fn of(pipeline: Pipeline, product: &Product, caps: &Capabilities) -> Self {
+                let Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } = pipeline.tiling;
+                let Product { weights, activations, biased, .. } = *product;
+                Self {
+                    n_tiles,
+                    m_tiles,
+                    n_warps,
+                    k_warps,
+                    cluster,
+                    encoding: weights.encoding().into(),
+                    a_type: activations.a_type(),
+                    biased,
+                    stages: pipeline.stages(weights, caps),
+                    stages_bytes: pipeline.stages_bytes(weights, caps),
+                    reuses_stages: pipeline.reuses_stages(weights, caps),
+                    streams: pipeline.streams,
+                    resident_blocks: pipeline.resident_blocks,
+                    consumer_registers: pipeline.consumer_registers().unwrap_or(0),
+                }
+            }
+        }
+    };
+}
+pub(super) use widening_kernel;

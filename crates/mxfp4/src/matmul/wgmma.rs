@@ -8,7 +8,7 @@ use gpu_core::{Capabilities, MatrixUnit, Plan, Result};
 use kernwright_kernels_cuda as cuda;
 use kernwright_tuning::Family;
 
-use super::pipeline::Pipeline;
+use super::pipeline::{Pipeline, widening_kernel};
 use super::planner::Planner;
 use super::problem::Product;
 use super::staged::{MultiplyArguments, StageArguments, Staged};
@@ -16,7 +16,7 @@ use super::tiling::Tiling;
 use super::wgmma_estimate::{self, Costs};
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
-use crate::kernels::{KernelEncoding, Type, multiprocessors};
+use crate::kernels::multiprocessors;
 
 const STAGING_THREADS: usize = 128;
 /// Four threads stage a step of a row.
@@ -34,26 +34,8 @@ gpu_core::kernel! {
     arguments: StageArguments,
 }
 
-gpu_core::kernel! {
-    struct Pipelined {
-        n_tiles: usize = 1,
-        m_tiles: usize = 32,
-        n_warps: usize = 8,
-        k_warps: usize = 1,
-        cluster: usize = 1,
-        encoding: KernelEncoding = KernelEncoding::Mxfp4,
-        a_type: Type = Type::Bf16,
-        biased: bool = false,
-        stages: usize = 3,
-        stages_bytes: usize = 222_768,
-        /// Whether the partial sums of split-K meet where the stages were.
-        reuses_stages: bool = false,
-        /// Whether the blocks share the tiles of a last wave along K.
-        streams: bool = false,
-        resident_blocks: usize = 1,
-        /// What `setmaxnreg` gives a consumer thread, or 0 if it is not used.
-        consumer_registers: usize = 232,
-    }
+widening_kernel! {
+    Pipelined,
     entry: "mxfp4_pipelined",
     sources: [cuda::source("mxfp4/pipelined.cu")],
     arguments: MultiplyArguments,
@@ -109,26 +91,10 @@ impl Family<Product> for Wgmma {
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
         let (Product { weights, activations, .. }, pipeline) = (*product, self.0);
-        let Tiling { n_tiles, m_tiles, n_warps, k_warps, cluster } = pipeline.tiling;
         let mut planner = Planner::new(product, caps);
         planner.convert_weights(Layout::Prepacked)?;
         let stage = StageSlices { quantized: activations.is_quantized() }.on(caps);
-        let multiply = Pipelined {
-            n_tiles,
-            m_tiles,
-            n_warps,
-            k_warps,
-            cluster,
-            encoding: weights.encoding().into(),
-            a_type: activations.a_type(),
-            biased: product.biased,
-            stages: pipeline.stages(weights, caps),
-            stages_bytes: pipeline.stages_bytes(weights, caps),
-            reuses_stages: pipeline.reuses_stages(weights, caps),
-            streams: pipeline.streams,
-            resident_blocks: pipeline.resident_blocks,
-            consumer_registers: pipeline.consumer_registers().unwrap_or(0),
-        };
+        let multiply = Pipelined::of(pipeline, product, caps);
         let staged = Staged { pipeline, kernel: multiply.on(caps), has_row_scales: false };
         Ok(staged.plan(planner, product, caps, |plan, arguments| {
             let blocks = (STEP_THREADS * arguments.m * weights.steps()).div_ceil(STAGING_THREADS);
