@@ -54,7 +54,7 @@ const LARGE_SHAPES: &[[usize; 3]] = &[
 const LONGEST_SHAPES: &[[usize; 3]] = &[[150, 512, 512]];
 
 const LARGE_PROFILE_SHAPES: &[[usize; 3]] = &[[4, 512, 512], [1, 20_000, 64]];
-const LONGEST_PROFILE_SHAPES: &[[usize; 3]] = &[[1, 1024, 1024], [1, 4096, 512]];
+const LONGEST_PROFILE_SHAPES: &[[usize; 3]] = &[[1, 1024, 1024], [1, 4096, 512], [1, 160_000, 40]];
 
 pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     for &shape in QUICK_SHAPES.iter().chain(&suite.beyond_quick(LARGE_SHAPES, LONGEST_SHAPES)) {
@@ -106,11 +106,9 @@ fn conditioning(suite: &mut Suite<'_>, target: &dyn Target) {
         ("like Kahan's", |_| -0.5),
         ("two alike", |back| if back == 1 { 1.0 } else { 0.0 }),
     ];
-    for (shape, (name, weight)) in [[2, 130, 45], [1, 1100, 170]]
-        .map(Shape::from)
-        .into_iter()
-        .flat_map(|shape| kinds.map(|kind| (shape, kind)))
-    {
+    let shapes =
+        [[2, 130, 45], [1, 1100, 170]].into_iter().chain(suite.beyond_quick(&[[1, 160_001, 45]], &[]));
+    for (shape, (name, weight)) in shapes.flat_map(|shape| kinds.map(|kind| (Shape::from(shape), kind))) {
         accuracy(suite, target, &format!("conditioning/{name}/{shape}"), shape, false, || {
             let mixed = |row: &[f32]| -> Vec<f32> {
                 let earlier = |j: usize| (0..j).map(|i| weight((j - i) as i32) * row[i]).sum::<f32>();
