@@ -98,6 +98,30 @@ fn every_operation_plans_on_every_nvidia_and_amd_device() {
 }
 
 #[test]
+fn rows_low_in_a_rung_get_tiles_that_suit_them_whatever_range_they_are_prepared_in() {
+    use mxfp4::Activations::{Bf16, Fp8};
+    let caps = profiles::h100();
+    for ([m, n, k], activations) in
+        [([1031, 6080, 2208], Bf16), ([647, 2112, 3680], Bf16), ([409, 1216, 11872], Fp8)]
+    {
+        let weights = Format::new(n, k, Layout::Prepacked).unwrap();
+        let problem = |rows| mxfp4::Problem::new(rows, weights).with_activations(activations);
+        let prepare = |rows| {
+            mxfp4::Matmul::prepare(&Collector::new(caps.clone()), problem(rows), &Default::default()).unwrap()
+        };
+        let time = |candidate: mxfp4::Candidate| {
+            let place = mxfp4::Tuning::space().find(&candidate.to_string()).unwrap();
+            mxfp4::estimate(&problem(m..=m), m, &caps, place, mxfp4::Rates::of(&caps)).unwrap()
+        };
+        let (range, best) = (prepare(m - 100..=m + 300), mxfp4::candidates(&problem(m..=m), m, &caps)[0]);
+        assert!(time(range.candidate(m).unwrap()) <= 1.08 * time(best), "{m} x {n} x {k}");
+        for m in (m - 100..=m + 300).step_by(23) {
+            assert_eq!(prepare(m..=m).candidate(m), range.candidate(m));
+        }
+    }
+}
+
+#[test]
 fn a_range_of_rows_shares_a_few_kernels_and_prepacking_costs_little() {
     for [n, k] in [[2880, 2880], [5760, 2880], [28672, 8192]] {
         let (device, weights) =

@@ -18,6 +18,7 @@ mod portable;
 mod prepared;
 mod problem;
 mod rates;
+mod rungs;
 mod staged;
 mod tcgen05;
 pub(crate) mod tiling;

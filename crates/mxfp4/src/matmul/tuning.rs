@@ -10,6 +10,7 @@ use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable};
 use super::candidates::{Candidate, FAMILIES, candidates};
 use super::prepared::Matmul;
 use super::problem::Problem;
+use super::rungs::{first_misfit, tuned_rows};
 use crate::kernels::VALUE_BYTES;
 use crate::ladder::Rung;
 use crate::memory::collect;
@@ -36,25 +37,24 @@ impl<B: Backend> Matmul<B> {
         if problem.weights.scales_bytes() == 0 {
             tuner = tuner.with_mode(Mode::Off);
         }
+        let (pin, guesser) = (options.candidate.as_deref(), tuner.with_mode(Mode::Off));
+        let may_guess = pin.is_none() && matches!(tuner.mode(), Mode::Off | Mode::Frozen);
+        let caps = tuner.permitted_for(Tuning::space(), backend.capabilities(), |_| ());
         Self::compile(backend, &problem, |m| {
-            let tuning = Tuning::new(m, problem.weights, problem.activations);
-            let choice = tuner.choose(backend, &tuning, options.candidate.as_deref())?;
-            Ok(Rung { most: tuning.m, candidate: Candidate(choice.candidate), origin: choice.origin })
+            let rung = Tuning::new(m, problem.weights, problem.activations);
+            let end = rung.m.min(*problem.rows.end());
+            let (most, choice) =
+                match may_guess.then(|| first_misfit(&rung.problem, m..=end, &caps)).flatten() {
+                    Some(tread) if tread.contains(&m) => {
+                        (*tread.end(), guesser.choose(backend, &rung.at(*tread.end()), None)?)
+                    }
+                    later => {
+                        (later.map_or(rung.m, |tread| tread.start() - 1), tuner.choose(backend, &rung, pin)?)
+                    }
+                };
+            Ok(Rung { most, candidate: Candidate(choice.candidate), origin: choice.origin })
         })
     }
-}
-
-/// The largest M that is tuned with `m`: the next of 4, 8, 16, 32, 48, 64, 96, 128, 160, 192, 256, and then four
-/// to an octave.
-fn tuned_rows(m: usize) -> usize {
-    let step = match m {
-        0..=16 => return m.next_power_of_two().max(4),
-        17..=64 => 16,
-        65..=192 => 32,
-        193..=256 => 64,
-        _ => 1 << ((m - 1).ilog2() - 2),
-    };
-    m.checked_next_multiple_of(step).unwrap_or(m)
 }
 
 /// A multiplication at one M, as a [`Tuner`](kernwright_tuning::Tuner) sees it.
@@ -72,6 +72,11 @@ impl Tuning {
         let activations =
             activations.given_scale().map_or(activations, |_| Activations::Nvfp4(TensorScale::MEASURED));
         Self { problem: Problem::new(m..=m, weights).with_activations(activations), m }
+    }
+
+    /// The same at exactly `m` rows.
+    fn at(&self, m: usize) -> Self {
+        Self { problem: Problem { rows: m..=m, ..self.problem }, m }
     }
 
     /// The bits of `rows` as `T`, and of their product with `weights`.
@@ -189,13 +194,5 @@ mod tests {
         let space = Tuning::space();
         assert!(space.shipped_names().count() > 0);
         assert_eq!(space.shipped_names().find(|name| space.find(name).is_none()), None);
-    }
-
-    #[test]
-    fn rows_round_up_to_those_that_are_tuned() {
-        assert_eq!(
-            [0, 4, 5, 16, 17, 33, 65, 128, 129, 193, 1100].map(tuned_rows),
-            [4, 4, 8, 16, 32, 48, 96, 128, 160, 256, 1280]
-        );
     }
 }
