@@ -3,95 +3,113 @@
 
 #include "strip_state.wgsl"
 
-// [j][reflector]: the run's part of `gram`.
-var<workgroup> run_gram: array<array<real, RUN>, RUN>;
+// [four reflectors][4 * quad + its column]: -Y.
+var<workgroup> y: array<array<Four, WIDTH>, 2>;
 
-// An invocation brings reflector `quad` of a run. Any beyond the `end` repeat the last, and meet zeros in `run_gram`.
-fn fetch_rows(top: i32, reflector: u32) -> Four {
-    if top + i32(WIDTH) <= i32(reflector) {
-        return Four();
-    }
-    return four_of_h(entry(matrix, 0u, reflector) + min(rows_of(top), vec4u(args.grid_m - 1u)) * args.grid_strides_row);
+// An invocation brings reflector `quad` of the run from `first`.
+fn fetch_run(first: u32) -> Tile {
+    let index = v_indices(first);
+    return Tile(bitcast<Four>(scratch[index.x]), bitcast<Four>(scratch[index.y]), bitcast<Four>(scratch[index.z]), bitcast<Four>(scratch[index.w]));
 }
 
-fn fetch_run(first: u32, end: u32) -> Tile {
-    let reflector = min(first + quad, end - 1u);
-    return Tile(fetch_rows(tops[0], reflector), fetch_rows(tops[1], reflector), fetch_rows(tops[2], reflector), fetch_rows(tops[3], reflector));
+// Its rows in `tile` of four reflectors of the run.
+fn four_reflectors(tile: u32, half: u32) -> Tile {
+    let own = &v[band + tile * BANDS];
+    return Tile(own[4u * half][lane], own[4u * half + 1u][lane], own[4u * half + 2u][lane], own[4u * half + 3u][lane]);
 }
 
-fn fetch_gram(first: u32, end: u32) -> real {
-    if band > 0u || first + quad >= end || lane > quad {
-        return ZERO;
-    }
-    return gram[gram_index(first + quad, lane)];
+// Adds its part of `half` of V^T C, for the run from `first`.
+fn project(sum: Tile, first: u32, half: u32) -> Tile {
+    var w = sum;
+    if meets(tops[0], first) { w = add_product(w, c_0, four_reflectors(0u, half)); }
+    if meets(tops[1], first) { w = add_product(w, c_1, four_reflectors(1u, half)); }
+    if meets(tops[2], first) { w = add_product(w, c_2, four_reflectors(2u, half)); }
+    if meets(tops[3], first) { w = add_product(w, c_3, four_reflectors(3u, half)); }
+    return w;
 }
 
-// V's entries, from those that H has in their places.
-fn implied(top: i32, reflector: u32, stored: Four) -> Four {
-    if top > i32(reflector) && u32(top) + WIDTH <= args.grid_m {
-        return stored;
-    }
-    let rows = rows_of(top);
-    return select(select(Four(), Four(ONE), rows == vec4u(reflector)), stored, (rows > vec4u(reflector)) & (rows < vec4u(args.grid_m)));
-}
-
-fn meets(top: i32, first: u32) -> bool { return top + i32(WIDTH) > i32(first); }
+fn from_lane(own: Four, gap: u32) -> Four { return subgroupShuffleXor(own, gap * SPAN); }
 
 // Each of two lanes, which lie `gap` apart, takes the sum of one of the two values.
 fn traded(first: Four, second: Four, gap: u32) -> Four {
     let is_upper = (lane & gap) != 0u;
-    return select(first, second, is_upper) + subgroupShuffleXor(select(second, first, is_upper), gap * SPAN);
+    return select(first, second, is_upper) + from_lane(select(second, first, is_upper), gap);
 }
 
-// Lane l gets the sum of w[l % 4] over its four lanes.
-fn sum_in_fours(w: Tile) -> Four { return traded(traded(w[0], w[1], 1u), traded(w[2], w[3], 1u), 2u); }
-
-// Half of this band's share of V^T C, for the run from `first`.
-fn project(first: u32, half: u32) -> Four {
-    var w = Tile();
-    if meets(tops[0], first) { w = add_product(w, c_0, four_reflectors(0u, 4u * half)); }
-    if meets(tops[1], first) { w = add_product(w, c_1, four_reflectors(1u, 4u * half)); }
-    if meets(tops[2], first) { w = add_product(w, c_2, four_reflectors(2u, 4u * half)); }
-    if meets(tops[3], first) { w = add_product(w, c_3, four_reflectors(3u, 4u * half)); }
-    return sum_in_fours(w);
+// Row `lane` of this band's share of V^T C. A lane first makes the half that it gives away.
+fn project_band(first: u32) -> Four {
+    let given = project(Tile(), first, 1u - lane / 4u);
+    let taken = Tile(from_lane(given[0], 4u), from_lane(given[1], 4u), from_lane(given[2], 4u), from_lane(given[3], 4u));
+    let w = project(taken, first, lane / 4u);
+    return traded(traded(w[0], w[1], 1u), traded(w[2], w[3], 1u), 2u);
 }
 
-// Lane l has row l of V^T C. This takes row j of Y out of the rows after it, and returns that row negated.
-fn substitute(w: ptr<function, Four>, j: u32) -> Four {
-    let y = subgroupShuffle(*w, first_of_quad + j * SPAN) * -run_gram[j][j];
-    *w = fma(y, Four(run_gram[j][lane]), *w);
-    return y;
+// Four rows of a column of V^T C, whose `place` is as in `y`.
+fn add_shares(half: u32, place: u32) -> Four {
+    var sum = Four();
+    for (var other = 0u; other < BANDS; other++) {
+        let own = &shares[other];
+        sum += Four(own[4u * half][place / 4u][place % 4u], own[4u * half + 1u][place / 4u][place % 4u],
+                    own[4u * half + 2u][place / 4u][place % 4u], own[4u * half + 3u][place / 4u][place % 4u]);
+    }
+    return sum;
 }
 
-fn subtract(w: ptr<function, Four>, first: u32, half: u32) {
-    let j = 4u * half;
-    let y = Tile(substitute(w, j), substitute(w, j + 1u), substitute(w, j + 2u), substitute(w, j + 3u));
-    if meets(tops[0], first) { c_0 = add_product(c_0, y, transpose(four_reflectors(0u, j))); }
-    if meets(tops[1], first) { c_1 = add_product(c_1, y, transpose(four_reflectors(1u, j))); }
-    if meets(tops[2], first) { c_2 = add_product(c_2, y, transpose(four_reflectors(2u, j))); }
-    if meets(tops[3], first) { c_3 = add_product(c_3, y, transpose(four_reflectors(3u, j))); }
+fn gram_tile(half_of_j: u32, half: u32) -> Tile {
+    let j = 4u * half_of_j;
+    return Tile(gram_four(j, half), gram_four(j + 1u, half), gram_four(j + 2u, half), gram_four(j + 3u, half));
+}
+
+// Four rows of -Y, from those of V^T C that the reflectors before them have left.
+fn substitute_four(w: Four, gram: Tile) -> Four {
+    let y_0 = -gram[0][0] * w.x;
+    let y_1 = -gram[1][1] * fma(y_0, gram[0][1], w.y);
+    let y_2 = -gram[2][2] * fma(y_1, gram[1][2], fma(y_0, gram[0][2], w.z));
+    let y_3 = -gram[3][3] * fma(y_2, gram[2][3], fma(y_1, gram[1][3], fma(y_0, gram[0][3], w.w)));
+    return Four(y_0, y_1, y_2, y_3);
+}
+
+fn substitute(place: u32) {
+    let upper = substitute_four(add_shares(0u, place), gram_tile(0u, 0u));
+    let lower = substitute_four(add_column(add_shares(1u, place), gram_tile(0u, 1u), upper), gram_tile(1u, 1u));
+    y[0][place] = upper;
+    y[1][place] = lower;
+}
+
+fn subtract(first: u32, half: u32) {
+    let own = transpose(Tile(y[half][4u * quad], y[half][4u * quad + 1u], y[half][4u * quad + 2u], y[half][4u * quad + 3u]));
+    if meets(tops[0], first) { c_0 = add_product(c_0, own, transpose(four_reflectors(0u, half))); }
+    if meets(tops[1], first) { c_1 = add_product(c_1, own, transpose(four_reflectors(1u, half))); }
+    if meets(tops[2], first) { c_2 = add_product(c_2, own, transpose(four_reflectors(2u, half))); }
+    if meets(tops[3], first) { c_3 = add_product(c_3, own, transpose(four_reflectors(3u, half))); }
 }
 
 fn apply(start: u32, end: u32) {
     if start >= end {
         return;
     }
-    var coming = fetch_run(start, end);
-    var coming_gram = fetch_gram(start, end);
+    // The last band has the fewest rows, and so the time for Y.
+    let place = 8u * quad + lane;
+    let makes_y = band == BANDS - 1u && place < WIDTH;
+    var coming = fetch_run(start);
     for (var first = start; first < end; first += RUN) {
-        let own = first + quad;
-        put_reflector(quad, Tile(implied(tops[0], own, coming[0]), implied(tops[1], own, coming[1]), implied(tops[2], own, coming[2]), implied(tops[3], own, coming[3])));
-        if band == 0u {
-            run_gram[lane][quad] = coming_gram;
+        put_reflector(quad, coming);
+        let gram = bitcast<Four>(scratch[run_index(first) + place % GRAM_FOURS]);
+        workgroupBarrier();
+        shares[band][lane][quad] = project_band(first);
+        if makes_y && place < GRAM_FOURS {
+            for (var i = 0u; i < 4u; i++) {
+                run_gram[place / 2u][place % 2u * 4u + i] = gram[i];
+            }
+        }
+        coming = fetch_run(select(first, first + RUN, first + RUN < end));
+        workgroupBarrier();
+        if makes_y {
+            substitute(place);
         }
         workgroupBarrier();
-        shares[band][lane][quad] = traded(project(first, 0u), project(first, 1u), 4u);
-        coming = fetch_run(first + RUN, end);
-        coming_gram = fetch_gram(first + RUN, end);
-        workgroupBarrier();
-        var w = sum_over_bands(lane, quad);
-        subtract(&w, first, 0u);
-        subtract(&w, first, 1u);
+        subtract(first, 0u);
+        subtract(first, 1u);
         workgroupBarrier();  // the run has been read
     }
 }

@@ -24,6 +24,14 @@ fn sum_over_lanes(own: Four) -> Four {
     return four + subgroupShuffleXor(four, 4u * SPAN);
 }
 
+fn sum_over_bands(of_quad: u32) -> Four {
+    var sum = shares[0][0][of_quad];
+    for (var other = 1u; other < BANDS; other++) {
+        sum += shares[other][0][of_quad];
+    }
+    return sum;
+}
+
 fn add_multiples(c: Tile, factors: Four, x: Four) -> Tile {
     return Tile(fma(factors, x.xxxx, c[0]), fma(factors, x.yyyy, c[1]), fma(factors, x.zzzz, c[2]), fma(factors, x.wwww, c[3]));
 }
@@ -62,15 +70,12 @@ fn finish_column(column: u32, squares_of_own: real, is_boosted: bool) -> bool {
     }
     workgroupBarrier();
     let alpha = pivots[k].x;
-    let squares = sum_over_bands(0u, k).x;
+    let squares = sum_over_bands(k).x;
     let needs_boost = !is_boosted && squares < TINY_SQUARES;
     let made = make_reflector(alpha, select(squares, ZERO, needs_boost), is_boosted);
-    let v_dot_c = fma(sum_over_bands(0u, quad), Four(made.inverse), pivots[quad]);
-    if band == 0u && lane == 0u && quad <= k {
-        gram[gram_index(column, quad)] = select(v_dot_c.x, made.tau, quad == k);
-    }
-    if band == 0u && lane == 0u && quad == k {
-        tau[args.tau / REAL_BYTES + matrix * min(args.grid_m, args.grid_n) + column] = made.tau;
+    let v_dot_c = fma(sum_over_bands(quad), Four(made.inverse), pivots[quad]);
+    if band == 0u && lane == 0u {
+        run_gram[quad][k] = select(v_dot_c.x, made.tau, quad == k);
     }
     // The column's own invocations get v back, or else the boosted column. No branch surrounds this, across which a
     // compiler would copy the entries.
@@ -96,6 +101,24 @@ fn publish(column: u32) -> real {
     return dot(fma(x[0], x[0], x[1] * x[1]) + fma(x[2], x[2], x[3] * x[3]), Four(ONE));
 }
 
+fn v_rows(c: Tile, top: i32, reflector: u32) -> Bits {
+    let implied = select(Four(), Four(ONE), rows_of(top) == vec4u(reflector));
+    return bitcast<Bits>(select(implied, transpose(c)[0], is_below(top, reflector)));
+}
+
+// Leaves the reflectors from `first` to `end` in scratch. Any that the run lacks are made to do nothing.
+fn keep_run(first: u32, end: u32) {
+    let index = v_indices(first);
+    if meets(tops[0], first) { scratch[index.x] = v_rows(c_0, tops[0], first + quad); }
+    if meets(tops[1], first) { scratch[index.y] = v_rows(c_1, tops[1], first + quad); }
+    if meets(tops[2], first) { scratch[index.z] = v_rows(c_2, tops[2], first + quad); }
+    if meets(tops[3], first) { scratch[index.w] = v_rows(c_3, tops[3], first + quad); }
+    if band == 0u && lane < 2u {
+        let is_made = first + 4u * lane + vec4u(0u, 1u, 2u, 3u) < vec4u(end);
+        scratch[run_index(first) + 2u * quad + lane] = select(Bits(), bitcast<Bits>(gram_four(quad, lane)), is_made);
+    }
+}
+
 // Makes the reflectors from `start` to `end`.
 fn factor(start: u32, end: u32) {
     for (var first = start; first < end; first += RUN) {
@@ -116,6 +139,12 @@ fn factor(start: u32, end: u32) {
             }
             is_boosted = !finish_column(column, squares, is_boosted);
             column += u32(!is_boosted);
+        }
+        if band == 0u && lane == 0u && first + quad < end {
+            tau[args.tau / REAL_BYTES + matrix * min(args.grid_m, args.grid_n) + first + quad] = run_gram[quad][quad];
+        }
+        if start + WIDTH < args.grid_n {
+            keep_run(first, end);
         }
         c_0 = turned(c_0);
         c_1 = turned(c_1);

@@ -11,10 +11,9 @@ use kernwright_dense::kernels::wgsl;
 use kernwright_tuning::Family;
 
 use super::grid::{Batch, Blocks};
-use super::kernels::{Grid, ScaleKernel, unchecked};
-use super::scaling::Scaling;
-use crate::Shape;
+use super::kernels::{Grid, unchecked};
 use crate::families::planner::{Operands, Planner, Request, WIDTH};
+use crate::{Shape, Strides};
 
 const BAND_THREADS: usize = 64;
 const BAND_ROWS: usize = 4 * WIDTH;
@@ -32,11 +31,14 @@ const MANY_ENTRIES: usize = 1 << 23;
 
 gpu_core::arguments! {
     struct StripArguments {
-        h: Region as { wgsl: "real" },
+        a: Region as { wgsl: "Stored" },
+        h: Region as { wgsl: "Stored" },
         tau: Region as { wgsl: "real" },
-        /// By matrix and reflector, its products with those before it in its run, and then its tau.
-        gram: Region as { wgsl: "real" },
+        scratch: Region as { wgsl: "Bits" },
         grid: Grid,
+        a_strides: Strides,
+        scratch_stride: usize,
+        runs_offset: usize,
         step: usize,
         /// 0 for the left-looking order.
         depth: usize,
@@ -77,7 +79,18 @@ fn bands(rows: usize) -> usize {
 }
 
 fn shared_bytes(bands: usize) -> usize {
-    (bands * (BAND_ROWS + WIDTH) * RUN + RUN * RUN + 2 * WIDTH) * size_of::<f32>()
+    const PADDED_WIDTH: usize = WIDTH + 8;
+    let [v, shares, peaks] = [BAND_ROWS * RUN, PADDED_WIDTH * RUN, WIDTH];
+    let [gram, y, pivots_and_next] = [RUN * RUN, RUN * WIDTH, 2 * WIDTH];
+    (bands * (v + shares + peaks) + gram + y + pivots_and_next) * size_of::<f32>()
+}
+
+/// The bytes of a matrix's peaks, and of its runs of reflectors.
+fn scratch_bytes(shape @ Shape { rows, columns, .. }: Shape) -> [usize; 2] {
+    let kept_blocks = shape.reflectors().div_ceil(WIDTH).min(columns.div_ceil(WIDTH) - 1);
+    let block_values = |block| (RUN + rows.next_multiple_of(WIDTH) - WIDTH * block) * WIDTH;
+    [columns.next_multiple_of(WIDTH), (0..kept_blocks).map(block_values).sum()]
+        .map(|values| values * size_of::<f32>())
 }
 
 impl Family<Request> for Held {
@@ -86,7 +99,7 @@ impl Family<Request> for Held {
     }
 
     fn kernels() -> Vec<&'static Declaration> {
-        vec![ScaleKernel::DECLARATION, StripKernel::DECLARATION]
+        vec![StripKernel::DECLARATION]
     }
 
     fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
@@ -111,46 +124,51 @@ impl Family<Request> for Held {
 
     fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
         let (mut planner, real) = (Planner::new(problem, caps), problem.element);
-        let sizes =
-            [Scaling::bytes_each(real, problem.shape), problem.shape.reflectors() * RUN * real.bytes()];
-        for matrices in pieces(0..problem.shape.batch, planner.at_once(sizes.iter().sum())) {
+        let [runs_offset, runs_bytes] = scratch_bytes(problem.shape);
+        let scratch_stride = runs_offset + runs_bytes;
+        for matrices in pieces(0..problem.shape.batch, planner.at_once(scratch_stride)) {
             let Operands { shape, a, h, tau, a_strides, h_strides } = planner.operands(&matrices);
             let (plan, mut scratch) = (&mut planner.plan, planner.scratch);
-            let [peaks, gram] = sizes.map(|each| scratch.take(plan, each * shape.batch));
+            let scratch = scratch.take(plan, scratch_stride * shape.batch);
             let mut batch = Batch { plan, caps, real, shape, strides: h_strides, h, tau };
-            let scaling = Scaling { a, a_strides, peaks };
-            scaling.load(&mut batch);
             for step in 0..=shape.reflectors().div_ceil(WIDTH) {
-                self.launch_step(&mut batch, gram, step);
+                let Some((strips, bands)) = self.workgroups(shape, step) else { continue };
+                let (grid, threads) = (batch.grid(0, shape.rows, strips), bands * BAND_THREADS);
+                let span = if caps.subgroups.min_size >= 2 * LANES { 2 } else { 1 };
+                let depth = self.depth.unwrap_or(0);
+                batch.launch(
+                    StripKernel { double: false, threads, span },
+                    StripArguments {
+                        a,
+                        h,
+                        tau,
+                        scratch,
+                        grid,
+                        a_strides,
+                        scratch_stride,
+                        runs_offset,
+                        step,
+                        depth,
+                    },
+                    Blocks { count: grid.blocks, threads, shared_bytes: shared_bytes(bands) },
+                );
             }
-            scaling.restore(&mut batch);
         }
         Ok(planner.plan)
     }
 }
 
 impl Held {
-    /// In the step after the last reflector, the strips of a wide matrix that lie past it catch up.
-    fn launch_step(self, batch: &mut Batch<'_>, gram: Region, step: usize) {
-        let shape @ Shape { rows, columns, .. } = batch.shape;
+    /// The strips that a step visits, if any, and the bands of each. In the step after the last reflector, those of a wide
+    /// matrix that lie past it catch up.
+    fn workgroups(self, shape @ Shape { rows, columns, .. }: Shape, step: usize) -> Option<(usize, usize)> {
         let left = columns.div_ceil(WIDTH) - step;
         let strips = match self.depth {
             _ if WIDTH * step >= shape.reflectors() => left,
             Some(depth) if step > 0 => 1 + (left - 1).div_ceil(depth),
             _ => 1,
         };
-        if strips == 0 {
-            return;
-        }
         let first_block = self.depth.map_or(0, |depth| step.saturating_sub(depth));
-        let bands = bands(rows - WIDTH * first_block);
-        let (grid, threads) = (batch.grid(0, rows, strips), bands * BAND_THREADS);
-        let span = if batch.caps.subgroups.min_size >= 2 * LANES { 2 } else { 1 };
-        let (h, tau, depth) = (batch.h, batch.tau, self.depth.unwrap_or(0));
-        batch.launch(
-            StripKernel { double: false, threads, span },
-            StripArguments { h, tau, gram, grid, step, depth },
-            Blocks { count: grid.blocks, threads, shared_bytes: shared_bytes(bands) },
-        );
+        (strips > 0).then(|| (strips, bands(rows - WIDTH * first_block)))
     }
 }
