@@ -28,6 +28,8 @@ const SHARING: [usize; 4] = [1, 4, 16, 128];
 /// Shorter matrices are faster with a panel in one block's registers. Their rows can also fall in size so steeply
 /// within a block reflector that its T costs them digits.
 const LEAST_ROWS: usize = 192;
+/// A line of L2, in f32.
+const ALIGNED_ROWS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Blocked {
@@ -53,10 +55,14 @@ impl Blocked {
         let (a, &[.., h, tau]) = (operands[0], &operands[..]) else { unreachable!("it has two outputs") };
         let peaks = recipe.temporary(1, h.width);
         recipe.norms(a, peaks, Norm::Peak);
-        recipe.copy(a, h, Fill::marked(Marking::Guard, peaks));
-        factor(&mut recipe, caps, h, tau);
-        let r = h.rows(0..tau.width);
-        recipe.copy(r, r, Fill::marked(Marking::UnguardUpper, peaks));
+        // Products load a third faster from columns that start at whole vectors.
+        let aligned =
+            is_worth_aligning(h).then(|| recipe.temporary(h.height.next_multiple_of(ALIGNED_ROWS), h.width));
+        let work = aligned.map_or(h, |aligned| aligned.rows(0..h.height));
+        recipe.copy(a, work, Fill::marked(Marking::Guard, peaks));
+        factor(&mut recipe, caps, work, tau);
+        let rows = 0..if aligned.is_some() { h.height } else { tau.width };
+        recipe.copy(work.rows(rows.clone()), h.rows(rows), Fill::marked(Marking::UnguardUpper, peaks));
         algorithm::plan(&recipe, caps, problem.shape.batch)
     }
 }
@@ -91,6 +97,17 @@ impl Family<Request> for Blocked {
     fn plan(&self, request: &Request, caps: &Capabilities) -> Result<Plan> {
         self.plan_with(request, caps, false)
     }
+}
+
+/// Whether `h` is better factored in a copy. It must be tall enough for that and the other scratch to fit the bound.
+fn is_worth_aligning(h: Part) -> bool {
+    const VECTOR_BYTES: usize = 16;
+    const LEAST_COLUMNS: usize = 4 * WIDTH;
+    const LEAST_BLOCKS_DOWN: usize = 32;
+    h.strides.row == 1
+        && !(h.strides.column * h.element.bytes()).is_multiple_of(VECTOR_BYTES)
+        && h.width >= LEAST_COLUMNS
+        && h.height >= LEAST_BLOCKS_DOWN * block_size(h.height, h.width.min(h.height))
 }
 
 fn factor(recipe: &mut Recipe, caps: &Capabilities, h: Part, tau: Part) {

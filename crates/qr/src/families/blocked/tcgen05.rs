@@ -55,7 +55,8 @@ impl Family<Request> for OnTcgen05 {
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
-        let has_strips = || Strips::candidates().iter().any(|strips| strips.fits(request, caps));
+        let is_picked = |strips: &Strips| strips.fits(request, caps) && strips.is_first_guess(request, caps);
+        let has_strips = || Strips::candidates().iter().any(is_picked);
         self.is_worth_trying(request, caps) && (beats_strips(request.problem.shape, caps) || !has_strips())
     }
 
