@@ -1,7 +1,7 @@
 // The operands of the launches that make up a factorisation on the tensor cores, as `StripArguments` gives them.
 //
-// Scratch holds, for each matrix, an exponent per column, a flag per strip that says whether it is graded, and the
-// block reflectors.
+// Scratch holds, for each matrix, an exponent per column, a flag per strip that says whether it is graded, the
+// block reflectors, and any tails.
 #pragma once
 
 #include "published.cuh"
@@ -16,4 +16,8 @@ DEVICE int* graded_flags_of(const Arguments& args, i64 matrix) {
 
 DEVICE char* reflectors_of(const Arguments& args, i64 matrix) {
     return args.scratch.get() + matrix * args.scratch_stride + args.reflectors_offset;
+}
+
+DEVICE float* tails_of(const Arguments& args, i64 matrix) {
+    return reinterpret_cast<float*>(args.scratch.get() + matrix * args.scratch_stride + args.tails_offset);
 }

@@ -62,7 +62,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_pub
     s.join();
     bool graded = has_small_row(s, 0, has_small_run(s));
     stage_as_v(s, FACTOR_SCALE);
-    post_gram(s);
     share_gram<WithTop::No>(s, 0);
     auto dot = [&](int j) { return gram_entry(s, j, s.own_column()) * (1 / (FACTOR_SCALE * FACTOR_SCALE)); };
     for (int j = s.warp; j < WIDTH; j += WARPS)

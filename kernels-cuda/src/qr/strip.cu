@@ -66,7 +66,7 @@ DEVICE bool load(Strip& s, const Arguments& args, int end) {
         source.arrange(s.c[i], s.shared.v[s.warp][i]);
     fetch_block(s, reflectors, first_block, end);
     s.join();
-    if (TAILED) open_tail(s, source.below(args.tail_rows), place.h().below(args.tail_rows), place.strip);
+    if (TAILED) open_tail(s, {source.below(args.tail_rows)}, tails_of(args, place.matrix), place.strip);
     int exponent = first_visit ? 0 : place.exponents()[s.own_column()];
     if (first_visit) {
         exponent = scale_columns(s, args.top_exponent);
@@ -136,6 +136,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     char* published = publishes ? reflectors_of(args, place.matrix) + reflector_offset(end_block, s.end_tile) : nullptr;
     store_strip(s, place.h(), 2 * end_block, args.factor, own, published);
     if (published) publish_t(s, published);
-    if (TAILED) mix_tail(s, own.inverse, [](const Tile&) {});
+    if (TAILED) finish_tail(s, place.h().below(args.tail_rows), own.inverse, publishes);
     s.leave();
 }

@@ -43,15 +43,15 @@ DEVICE void multiply_by_t(Strip& s, const uint4* t_factor, int step) {
 DEVICE void apply(Strip& s, const char* reflectors, int first, int end, int step, bool is_full) {
 #pragma unroll 1
     for (int block = DESCENDS ? end - 1 : first; DESCENDS ? block >= first : block < end; block += ONWARDS) {
+        if (TAILED) post_tail_projections(s, block);
         project<0>(s, block);
         if constexpr (HALVES == 1)
             if (is_full) project<2>(s, block);
-        if (TAILED) post_tail_projections(s, block);
         multiply_by_t(s, reinterpret_cast<const uint4*>(reflectors + reflector_offset(block, s.end_tile)), step++);
-        if (TAILED) pass_y_to_tail(s, 1);
+        // The tail's loads would queue behind those of the next block.
+        if (TAILED) pass_y_to_tail(s, 1), subtract_from_tail(s, block);
         if constexpr (HALVES == 1)
             if (is_full) subtract<2>(s, reflectors, block, end);
         subtract<0>(s, reflectors, block, end);
-        if (TAILED) subtract_from_tail(s, block);
     }
 }

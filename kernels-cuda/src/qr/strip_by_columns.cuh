@@ -31,7 +31,7 @@ DEVICE Reflector make_boosted_reflector(float alpha, float squares) {
 
 // Makes reflector j, which is in quarter Q, and applies it to the columns after it. A tiny column is
 // only boosted, which sets `boosted`; the next call then finishes it. Returns false if the `tail` must
-// be renewed, and the call then repeated.
+// catch up, and the call then repeated.
 template <int Q>
 DEVICE bool factor_column(Strip& s, int j, bool& boosted, Reflector& own, const TailFactoring& tail) {
     const int lead = 4 * (j % 8);
@@ -117,10 +117,9 @@ DEVICE Reflector factor_by_columns(Strip& s, int count) {
         for (int j = count; j < WIDTH; ++j)
             record_for_t(s, j, 0, 0);
     TailFactoring tail;
-    if (TAILED) clear_tail_y(s);
     int resume = 0;
     for (bool is_stopped = true; is_stopped;) {
-        if (TAILED) tail.renew(s, resume, boosted && s.own_column() == resume ? BOOST : 1);
+        if (TAILED) tail.start(s, resume);
         is_stopped = false;
         for_each_constant<4>([&](auto quarter) {
             constexpr int Q = quarter.value;
@@ -130,7 +129,9 @@ DEVICE Reflector factor_by_columns(Strip& s, int count) {
                 if (is_stopped) resume = j;
             }
         });
+        if (TAILED && is_stopped) tail.catch_up(s, boosted && s.own_column() == resume ? BOOST : 1);
     }
+    if (TAILED) end_tail_steps(s);
     __syncthreads();  // the last column has been recorded
     return own;
 }

@@ -226,7 +226,6 @@ DEVICE void load_top(Strip& s, const Reflector& own) {
 DEVICE bool factor_by_gram(Strip& s, int step, int top_exponent, Reflector& own) {
     const int staged_by = STAGED_EXPONENT - top_exponent, block = s.start_tile / 2;
     stage_as_v(s, power_of_two(staged_by));
-    post_gram(s);
     if (TAILED) post_tail_gram(s, power_of_two(staged_by));
     share_gram<WithTop::Yes>(s, step);
     s.start_afresh();

@@ -86,9 +86,9 @@ struct Columns : ColumnsPlace {
     }
 
     // Asks L2 for a tile. A lane has a column of it, or half a row.
-    DEVICE void prefetch(int first_row) const {
+    DEVICE void prefetch(int tile) const {
         const bool by_columns = row_stride < column_stride;
-        const int row = first_row + (by_columns ? 0 : lane / 2), column = by_columns ? lane : lane % 2 * 16;
+        const int row = 16 * tile + (by_columns ? 0 : lane / 2), column = by_columns ? lane : lane % 2 * 16;
         if (row < rows && column < columns) prefetch_l2(strip + row * row_stride + column * column_stride);
     }
 
@@ -141,7 +141,6 @@ DEVICE void rescale_columns(Strip& s, int exponent) {
         }
     }
     s.tail.exponent += exponent;
-    s.tail.is_scaled = false;
 }
 
 // Scales the columns, and returns the exponent of this lane's `own_column`.

@@ -45,13 +45,13 @@ DEVICE void post_gram(Strip& s) {
             }
         }
     }
-    s.post<0>(w);
+    s.post<0>(w, TAILED);
 }
 
-// Leaves the sum of those shares where `gram_entry` finds it, in every block of the cluster. `step` counts the
-// exchanges so far.
+// Leaves that matrix where `gram_entry` finds it, in every block of the cluster. `step` counts the exchanges so far.
 template <WithTop TOP>
 DEVICE void share_gram(Strip& s, int step) {
+    post_gram(s);
     exchange<TOP>(s, step, [&](int q, const float4(&w)[2], void* room) {
 #pragma unroll
         for (int k = 0; k < 2; ++k) {

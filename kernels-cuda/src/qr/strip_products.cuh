@@ -69,7 +69,7 @@ DEVICE void project(Strip& s, int block) {
             }
         }
     });
-    s.post<Q>(w);
+    s.post<Q>(w, TAILED);
 }
 
 // C -= V Y, for the columns from quarter Q on. The first quarter goes last: as it uses up each tile

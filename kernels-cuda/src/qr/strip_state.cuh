@@ -23,7 +23,7 @@ constexpr int ONWARDS = DESCENDS ? -1 : 1;
 #ifndef TAILED
 #define TAILED 0
 #endif
-constexpr int TAIL_SHARED_BYTES = 25 << 10;
+constexpr int TAIL_SHARED_BYTES = 17 << 10;
 
 // The most by which a mixture of the strip's columns may magnify the errors of their Gram matrix, which are about one
 // rounding.
@@ -59,7 +59,6 @@ static_assert(sizeof(StripShared) + TAILED * TAIL_SHARED_BYTES == SHARED_BYTES, 
 struct Tail {
     float largest = 0;  // in this lane's `own_column`
     int exponent = 0;   // by which that column is to be scaled as it is read
-    bool is_scaled = true, is_in_h = false;
 };
 
 struct Strip {
@@ -148,15 +147,18 @@ struct Strip {
     // The `value` of the lane that speaks for this thread's column q.
     DEVICE float of_column(float value, int q) const { return __shfl_sync(ALL_LANES, value, 4 * g + q); }
 
-    // Leaves this warp's share `w` of V^T C in shared memory, for the columns from quarter Q on.
+    // Leaves this warp's share `w` of V^T C in shared memory, for the columns from quarter Q on. If it `adds`, the
+    // share of its tail is there already.
     template <int Q, int COUNT>
-    DEVICE void post(const float (&w)[COUNT][4][4]) {
+    DEVICE void post(const float (&w)[COUNT][4][4], bool adds = false) {
 #pragma unroll
         for (int q = 0; q < 2 * COUNT; ++q) {
 #pragma unroll
-            for (int n = 0; n < 4; ++n)
-                shared.projections[Q + q][warp][n][lane] =
-                    make_float2(w[q / 2][n][q % 2 * 2], w[q / 2][n][q % 2 * 2 + 1]);
+            for (int n = 0; n < 4; ++n) {
+                float2& posted = shared.projections[Q + q][warp][n][lane];
+                const float2 own = make_float2(w[q / 2][n][q % 2 * 2], w[q / 2][n][q % 2 * 2 + 1]);
+                posted = adds ? make_float2(posted.x + own.x, posted.y + own.y) : own;
+            }
         }
     }
 

@@ -33,6 +33,12 @@ DEVICE void sum_over_block(const Strip& s, const Projections& w, float (*sums)[W
     __syncthreads();
 }
 
+// Readies the weights that the steps have gathered.
+DEVICE void end_tail_steps(Strip& s) {
+    __syncthreads();  // Y is whole
+    split_tail_y(s, [&](int column, int reflector) { return tail_shared(s).y[column][reflector]; });
+}
+
 DEVICE void clear_tail_y(const Strip& s) {
     each_step_row(s, [&](int row) { tail_shared(s).y[s.own_column()][row] = 0; });
 }
@@ -52,11 +58,10 @@ struct TailReflection {
     DEVICE static void begin(Strip& s, int block) {
         const TailPass pass{s};
         Projections gram = {};
-        pass.each_tile([&](int row) {
-            Tile v;
-            pass.load_v(block, v, row);
-            pass.project(gram, v, v);
-        });
+        const TailTiles reflectors = pass.of_strip(block);
+        pass.each_tile(
+            reflectors, [&](int tile) { return reflectors.load(tile); },
+            [&](int, const Tile& v) { pass.project(gram, v, v); });
         sum_over_block(s, gram, gram_of(s));
         Projections w = {};
         project_tail(s, block, w);
@@ -77,7 +82,7 @@ struct TailReflection {
     }
 
     DEVICE static void end(Strip& s, int block) {
-        __syncthreads();  // Y is whole
+        end_tail_steps(s);
         subtract_from_tail(s, block);
     }
 };
@@ -93,14 +98,20 @@ struct TailFactoring {
         return float(row == column) - tail_shared(s).y[column][row];
     }
 
-    // Brings the tail up to date before step j, and multiplies each column by its `factor`.
-    DEVICE void renew(Strip& s, int j, float factor) {
+    // Brings the tail up to date, and multiplies each column by its `factor`.
+    DEVICE static void catch_up(Strip& s, float factor) {
+        end_tail_steps(s);
+        const TailPass pass{s};
+        mix_tail(pass, factor, [&](int tile, const Tile& c) { pass.own().store(tile, c); });
+    }
+
+    // Starts from the tail as it is, at step j.
+    DEVICE void start(Strip& s, int j) {
         // With no less than this, the mixture of a tail of zeros cannot overflow.
         constexpr float LEAST_NORM = 0x1p-60f;
         TailShared& shared = tail_shared(s);
-        __syncthreads();  // Y is whole
         Projections gram = {};
-        mix_tail(s, factor, [&](const Tile& c) { TailPass::project(gram, c, c); });
+        add_tail_gram(s, gram);
         sum_over_block(s, gram, shared.projections);
         clear_tail_y(s);
         float squares[4] = {};
@@ -117,8 +128,8 @@ struct TailFactoring {
         add_share(s, dots, share);
     }
 
-    // Whether column j, which has this sum of `squares` below its diagonal, must wait for `renew`. The whole team gives
-    // the same answer, since each block has the same Y.
+    // Whether column j, which has this sum of `squares` below its diagonal, must wait for `catch_up`. The whole team
+    // gives the same answer, since each block has the same Y.
     DEVICE bool is_stale(const Strip& s, int j, float squares) const {
         const float term = mixture(s, s.own_column(), j) * norm;
         float terms = term * term;

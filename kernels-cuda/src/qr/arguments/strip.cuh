@@ -37,7 +37,7 @@ struct Arguments {
     Region<const float> a;
     Region<float> h;
     Region<float> tau;
-    // A lone strip needs none.
+    // A lone strip needs none, unless it has a tail.
     Region<char> scratch;
     Region<char> mail;
     i64 has_scratch;
@@ -51,6 +51,7 @@ struct Arguments {
     Strides h_strides;
     i64 scratch_stride;
     i64 reflectors_offset;
+    i64 tails_offset;
     // Whether graded strips are looked for, and updated in f32.
     i64 keeps_rows;
     i64 first_strip;

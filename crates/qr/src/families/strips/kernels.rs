@@ -83,7 +83,7 @@ gpu_core::arguments! {
         a: Region as { cuda: "const float" },
         h: Region as { cuda: "float" },
         tau: Region as { cuda: "float" },
-        /// A lone strip needs none.
+        /// A lone strip needs none, unless it has a tail.
         scratch: Option<Region> as { cuda: "char" },
         mail: Option<Region> as { cuda: "char" },
         teams: Teams,
@@ -95,6 +95,7 @@ gpu_core::arguments! {
         h_strides: Strides,
         scratch_stride: usize,
         reflectors_offset: usize,
+        tails_offset: usize,
         /// Whether graded strips are looked for, and updated in f32.
         keeps_rows: bool,
         first_strip: usize,

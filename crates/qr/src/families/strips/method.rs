@@ -5,6 +5,7 @@ use std::fmt;
 use gpu_core::{ArtifactFormat, Capabilities, MatrixUnit};
 
 use super::cluster::{Block, Shrink};
+use super::tail;
 use crate::Shape;
 use crate::families::planner::WIDTH;
 
@@ -48,7 +49,7 @@ impl Strips {
             return None;
         }
         if self.tailed {
-            return self.factor.tailed_team(shape, caps).map(|_| self);
+            return tail::team(shape, caps).map(|_| self);
         }
         let method = match shape.columns.div_ceil(WIDTH) {
             0..=2 => Self { update: self.factor, depth: None, branches: 1, ..self },

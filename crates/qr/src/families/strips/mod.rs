@@ -15,6 +15,7 @@ mod kernels;
 mod method;
 pub(crate) mod reflect;
 mod schedule;
+mod tail;
 mod team;
 
 use gpu_core::declare::Declaration;
@@ -46,7 +47,7 @@ const fn ahead(factor: Block, update: Block, depth: usize) -> Strips {
 }
 
 const WHOLE: Strips = Strips { whole: true, ..ahead(SLIM, SLIM, 4) };
-const TAILED: Strips = Strips { tailed: true, branches: 1, ..left(block(8, 6)) };
+const TAILED: Strips = Strips { tailed: true, branches: 1, ..left(tail::LARGEST_BLOCK) };
 
 /// The launches that factor side by side: one, and the next, which starts early.
 const FACTORING_AT_ONCE: usize = 2;
@@ -124,7 +125,8 @@ fn first_guess(request: &Request, caps: &Capabilities) -> Strips {
     }
     // One block is faster than a cluster of two.
     let needs_two = |block: Block, single: Block| (block.rows() + 1..=single.rows()).contains(&rows);
-    if needs_two(SLIM, BROAD_SLIM) && room <= caps.multiprocessors as usize {
+    // The strips of a wide matrix catch up sooner with a shallow look-ahead.
+    if needs_two(SLIM, BROAD_SLIM) && columns <= 2 * rows && room <= caps.multiprocessors as usize {
         return ahead(BROAD_SLIM, BROAD_SLIM, 8);
     }
     if needs_two(USUAL, TALL) && load(USUAL) >= HALF_LOAD {
@@ -155,7 +157,7 @@ impl Family<Request> for Strips {
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
-        *self == first_guess(request, caps)
+        *self == first_guess(request, caps) && (!self.tailed || tail::pays(request.problem.shape, caps))
     }
 
     /// Several come to the same on a small matrix, and only the first of those is.

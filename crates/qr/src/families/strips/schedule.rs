@@ -10,6 +10,7 @@ use super::FACTORING_AT_ONCE;
 use super::cluster::{Block, Cluster, TILE_BYTES, TILE_ROWS};
 use super::kernels::{StripArguments, StripKernel, Teams};
 use super::method::Strips;
+use super::tail;
 use super::team::{MOST_LEAD, clear_mail};
 use crate::Shape;
 use crate::families::planner::{Operands, Planner, WIDTH};
@@ -28,10 +29,13 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
     // A strip's later visits hold fewer rows, but may take smaller blocks.
     let clusters =
         (0..=published).map(|first| Clusters::new(method, planner, first)).collect::<Result<Vec<_>>>()?;
-    let scratch_each = match published {
+    let held_rows = clusters[0].held_rows(shape);
+    let tails_offset = match published {
         0 => 0,
-        blocks => reflectors_offset(shape) + published_bytes(clusters[0].held_rows(shape), blocks),
+        blocks => reflectors_offset(shape) + published_bytes(held_rows, blocks),
     };
+    let tails_bytes = (shape.rows - held_rows).next_multiple_of(TILE_ROWS) * shape.columns * size_of::<f32>();
+    let scratch_each = tails_offset + tails_bytes;
     let each_cluster = || clusters.iter().flat_map(|both| [both.factor, both.update]);
     let mailbox_bytes = each_cluster().map(Cluster::mailbox_bytes).fold(0, usize::max);
     let largest = each_cluster().map(|one| one.size).fold(1, usize::max);
@@ -54,6 +58,7 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
                 matrices,
                 scratch,
                 scratch_each,
+                tails_offset,
                 mail,
                 mailbox_bytes,
                 visits,
@@ -78,7 +83,7 @@ impl Clusters {
         let held = rows.saturating_sub(first_block * WIDTH).max(method.fewest_rows(rows));
         let cluster = |block: Block| {
             let cluster = if method.tailed {
-                block.tailed_team(shape, caps)
+                tail::team(shape, caps)
             } else {
                 block.cluster(held, method.shrink(), caps)
             };
@@ -139,6 +144,7 @@ struct Schedule<'p, 'a> {
     matrices: Range<usize>,
     scratch: Option<Region>,
     scratch_each: usize,
+    tails_offset: usize,
     /// A mailbox for each strip, if any launch has teams.
     mail: Option<Region>,
     mailbox_bytes: usize,
@@ -242,8 +248,9 @@ impl Schedule<'_, '_> {
             h_strides,
             scratch_stride: self.scratch_each,
             reflectors_offset: reflectors_offset(shape),
+            tails_offset: self.tails_offset,
             // A lone strip meets no reflectors.
-            keeps_rows: self.scratch.is_some(),
+            keeps_rows: shape.columns > WIDTH,
             first_strip: work.strips.start,
             strip_step: work.step,
             strips: work.strips.len().div_ceil(work.step),

@@ -9,7 +9,6 @@ use gpu_core::{Capabilities, Launch, Plan, Region, pieces};
 
 use super::cluster::{Block, Cluster};
 use super::kernels::{ClearMailArguments, ClearMailKernel, Teams};
-use crate::Shape;
 
 // These mirror kernels-cuda/src/qr/strip_team.cuh.
 const TEAM_WARPS: usize = 8;
@@ -25,8 +24,6 @@ const FEWEST_USUAL_TEAMS: usize = 6;
 pub(super) const MOST_LEAD: usize = 4;
 /// A team is small if so many fit at once, which is more than a plan has launches in flight.
 const FEWEST_SMALL_TEAMS: usize = 2 * MOST_LEAD;
-/// The most tiles that a warp passes over in a tail, so that no sum has more than about a thousand roundings.
-const MOST_TAIL_TILES: usize = 512;
 const CLEAR_THREADS: usize = 512;
 
 impl Block {
@@ -50,21 +47,6 @@ impl Block {
         };
         let can_run = best.is_small(caps) || caps.features.cooperative_launch && best.at_once(caps) > 0;
         can_run.then_some(best)
-    }
-
-    /// The team that takes the whole device for a matrix that is too tall for it, in blocks of at most this size.
-    pub(super) fn tailed_team(
-        self,
-        Shape { rows, columns, .. }: Shape,
-        caps: &Capabilities,
-    ) -> Option<Cluster> {
-        let size = caps.multiprocessors as usize;
-        let team = |tiles| Cluster { block: Self { tiles, ..self }, size, is_team: true, has_tail: true };
-        let has_room = |team: &Cluster| team.shared_bytes() <= caps.limits.shared_bytes as usize;
-        let team = (2..=self.tiles).rev().map(team).find(has_room)?;
-        let most_tail = size * Self { tiles: MOST_TAIL_TILES, ..self }.rows();
-        let suits = columns <= team.rows() && (1..=most_tail).contains(&rows.saturating_sub(team.rows()));
-        (caps.features.cooperative_launch && suits).then_some(team)
     }
 }
 
