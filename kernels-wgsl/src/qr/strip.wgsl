@@ -9,9 +9,6 @@
 
 // The blocks of 32 reflectors that earlier steps have applied to a strip. Step s visits every `depth`-th from s + 1.
 fn applied_blocks(strip: u32) -> u32 {
-    if args.depth == 0u {
-        return 0u;
-    }
     let since = args.depth - (strip + args.depth - 1u - args.step) % args.depth;
     return args.step - min(since, args.step);
 }

@@ -6,10 +6,14 @@
 // [four reflectors][4 * quad + its column]: -Y.
 var<workgroup> y: array<array<Four, WIDTH>, 2>;
 
-// An invocation brings reflector `quad` of the run from `first`.
+// An invocation brings reflector `quad` of the run from `first`. Tiles that it does not meet get zeros, and go through
+// the products like the others: a branch around them would keep loads and products from overlapping.
 fn fetch_run(first: u32) -> Tile {
     let index = v_indices(first);
-    return Tile(bitcast<Four>(scratch[index.x]), bitcast<Four>(scratch[index.y]), bitcast<Four>(scratch[index.z]), bitcast<Four>(scratch[index.w]));
+    return Tile(select(Four(), bitcast<Four>(scratch[index.x]), meets(tops.x, first)),
+                select(Four(), bitcast<Four>(scratch[index.y]), meets(tops.y, first)),
+                select(Four(), bitcast<Four>(scratch[index.z]), meets(tops.z, first)),
+                select(Four(), bitcast<Four>(scratch[index.w]), meets(tops.w, first)));
 }
 
 // Its rows in `tile` of four reflectors of the run.
@@ -18,13 +22,13 @@ fn four_reflectors(tile: u32, half: u32) -> Tile {
     return Tile(own[4u * half][lane], own[4u * half + 1u][lane], own[4u * half + 2u][lane], own[4u * half + 3u][lane]);
 }
 
-// Adds its part of `half` of V^T C, for the run from `first`.
-fn project(sum: Tile, first: u32, half: u32) -> Tile {
+// Adds its part of `half` of V^T C.
+fn project(sum: Tile, half: u32) -> Tile {
     var w = sum;
-    if meets(tops[0], first) { w = add_product(w, c_0, four_reflectors(0u, half)); }
-    if meets(tops[1], first) { w = add_product(w, c_1, four_reflectors(1u, half)); }
-    if meets(tops[2], first) { w = add_product(w, c_2, four_reflectors(2u, half)); }
-    if meets(tops[3], first) { w = add_product(w, c_3, four_reflectors(3u, half)); }
+    w = add_product(w, c_0, four_reflectors(0u, half));
+    w = add_product(w, c_1, four_reflectors(1u, half));
+    w = add_product(w, c_2, four_reflectors(2u, half));
+    w = add_product(w, c_3, four_reflectors(3u, half));
     return w;
 }
 
@@ -37,10 +41,10 @@ fn traded(first: Four, second: Four, gap: u32) -> Four {
 }
 
 // Row `lane` of this band's share of V^T C. A lane first makes the half that it gives away.
-fn project_band(first: u32) -> Four {
-    let given = project(Tile(), first, 1u - lane / 4u);
+fn project_band() -> Four {
+    let given = project(Tile(), 1u - lane / 4u);
     let taken = Tile(from_lane(given[0], 4u), from_lane(given[1], 4u), from_lane(given[2], 4u), from_lane(given[3], 4u));
-    let w = project(taken, first, lane / 4u);
+    let w = project(taken, lane / 4u);
     return traded(traded(w[0], w[1], 1u), traded(w[2], w[3], 1u), 2u);
 }
 
@@ -76,19 +80,18 @@ fn substitute(place: u32) {
     y[1][place] = lower;
 }
 
-fn subtract(first: u32, half: u32) {
+fn subtract(half: u32) {
     let own = transpose(Tile(y[half][4u * quad], y[half][4u * quad + 1u], y[half][4u * quad + 2u], y[half][4u * quad + 3u]));
-    if meets(tops[0], first) { c_0 = add_product(c_0, own, transpose(four_reflectors(0u, half))); }
-    if meets(tops[1], first) { c_1 = add_product(c_1, own, transpose(four_reflectors(1u, half))); }
-    if meets(tops[2], first) { c_2 = add_product(c_2, own, transpose(four_reflectors(2u, half))); }
-    if meets(tops[3], first) { c_3 = add_product(c_3, own, transpose(four_reflectors(3u, half))); }
+    c_0 = add_product(c_0, own, transpose(four_reflectors(0u, half)));
+    c_1 = add_product(c_1, own, transpose(four_reflectors(1u, half)));
+    c_2 = add_product(c_2, own, transpose(four_reflectors(2u, half)));
+    c_3 = add_product(c_3, own, transpose(four_reflectors(3u, half)));
 }
 
 fn apply(start: u32, end: u32) {
     if start >= end {
         return;
     }
-    // The last band has the fewest rows, and so the time for Y.
     let place = 8u * quad + lane;
     let makes_y = band == BANDS - 1u && place < WIDTH;
     var coming = fetch_run(start);
@@ -96,7 +99,7 @@ fn apply(start: u32, end: u32) {
         put_reflector(quad, coming);
         let gram = bitcast<Four>(scratch[run_index(first) + place % GRAM_FOURS]);
         workgroupBarrier();
-        shares[band][lane][quad] = project_band(first);
+        shares[band][lane][quad] = project_band();
         if makes_y && place < GRAM_FOURS {
             for (var i = 0u; i < 4u; i++) {
                 run_gram[place / 2u][place % 2u * 4u + i] = gram[i];
@@ -108,8 +111,8 @@ fn apply(start: u32, end: u32) {
             substitute(place);
         }
         workgroupBarrier();
-        subtract(first, 0u);
-        subtract(first, 1u);
+        subtract(0u);
+        subtract(1u);
         workgroupBarrier();  // the run has been read
     }
 }

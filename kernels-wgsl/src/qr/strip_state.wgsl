@@ -2,8 +2,7 @@
 //
 // A *band* is 64 invocations, and holds four tiles of 32 rows. Of each, an invocation has every eighth row from its
 // `lane` and every eighth column from its `quad`. Tiles are dealt to the bands in turn, from the diagonal down and then
-// round to the rows above it. So the diagonal block is always the first band's first tile, and all bands lose rows at
-// the same rate.
+// round to the rows above it. So the diagonal block is always the first band's first tile.
 //
 // The eight lanes of a quad lie SPAN apart in a subgroup. Where that is 2, neighbours read the same V, which halves the
 // work of an H100's shared memory.

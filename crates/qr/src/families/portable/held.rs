@@ -1,7 +1,7 @@
 //! wgpu's family for matrices whose strips fit a workgroup's registers. It mirrors kernels-wgsl/src/qr/strip.wgsl.
 //!
-//! Step s is one dispatch, in which a workgroup factors strip s. With many matrices that is all, and the order is
-//! left-looking. With few, other workgroups meanwhile apply the last `depth` blocks to every `depth`-th later strip.
+//! Step s is one dispatch, in which a workgroup factors strip s. Other workgroups meanwhile apply the last `depth`
+//! blocks to every `depth`-th later strip.
 
 use std::fmt;
 
@@ -24,10 +24,7 @@ const RUN: usize = 8;
 const LANES: u32 = 8;
 /// Devices with smaller subgroups have too few registers for it to be the first guess.
 const USUAL_SUBGROUP: u32 = 16;
-/// The rows of all matrices from which one strip of each fills a large device.
-const FULL_LOAD: usize = 1 << 17;
-/// The entries from which updates outweigh the chain of factoring, and repay deeper visits.
-const MANY_ENTRIES: usize = 1 << 23;
+const USUAL_DEPTH: usize = 2;
 
 gpu_core::arguments! {
     struct StripArguments {
@@ -40,7 +37,6 @@ gpu_core::arguments! {
         scratch_stride: usize,
         runs_offset: usize,
         step: usize,
-        /// 0 for the left-looking order.
         depth: usize,
     }
 }
@@ -60,16 +56,13 @@ gpu_core::kernel! {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Held {
-    /// The blocks of reflectors that a visit applies, or `None` for the left-looking order.
-    depth: Option<usize>,
+    /// The blocks of reflectors that a visit applies.
+    depth: usize,
 }
 
 impl fmt::Display for Held {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.depth {
-            None => f.write_str("held-left"),
-            Some(depth) => write!(f, "held-ahead{depth}"),
-        }
+        write!(f, "held-ahead{}", self.depth)
     }
 }
 
@@ -95,7 +88,7 @@ fn scratch_bytes(shape @ Shape { rows, columns, .. }: Shape) -> [usize; 2] {
 
 impl Family<Request> for Held {
     fn candidates() -> Vec<Self> {
-        [None, Some(1), Some(2), Some(4)].map(|depth| Self { depth }).into()
+        [1, USUAL_DEPTH, 4].map(|depth| Self { depth }).into()
     }
 
     fn kernels() -> Vec<&'static Declaration> {
@@ -112,14 +105,8 @@ impl Family<Request> for Held {
             && shared_bytes(bands) <= caps.limits.shared_bytes as usize
     }
 
-    fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
-        let shape = request.problem.shape;
-        let depth = match shape.len() {
-            _ if shape.batch * shape.rows >= FULL_LOAD => None,
-            MANY_ENTRIES.. => Some(2),
-            _ => Some(1),
-        };
-        self.depth == depth && caps.subgroups.min_size >= USUAL_SUBGROUP
+    fn is_first_guess(&self, _: &Request, caps: &Capabilities) -> bool {
+        self.depth == USUAL_DEPTH && caps.subgroups.min_size >= USUAL_SUBGROUP
     }
 
     fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
@@ -135,7 +122,6 @@ impl Family<Request> for Held {
                 let Some((strips, bands)) = self.workgroups(shape, step) else { continue };
                 let (grid, threads) = (batch.grid(0, shape.rows, strips), bands * BAND_THREADS);
                 let span = if caps.subgroups.min_size >= 2 * LANES { 2 } else { 1 };
-                let depth = self.depth.unwrap_or(0);
                 batch.launch(
                     StripKernel { double: false, threads, span },
                     StripArguments {
@@ -148,7 +134,7 @@ impl Family<Request> for Held {
                         scratch_stride,
                         runs_offset,
                         step,
-                        depth,
+                        depth: self.depth,
                     },
                     Blocks { count: grid.blocks, threads, shared_bytes: shared_bytes(bands) },
                 );
@@ -163,12 +149,12 @@ impl Held {
     /// matrix that lie past it catch up.
     fn workgroups(self, shape @ Shape { rows, columns, .. }: Shape, step: usize) -> Option<(usize, usize)> {
         let left = columns.div_ceil(WIDTH) - step;
-        let strips = match self.depth {
+        let strips = match step {
             _ if WIDTH * step >= shape.reflectors() => left,
-            Some(depth) if step > 0 => 1 + (left - 1).div_ceil(depth),
-            _ => 1,
+            0 => 1,
+            _ => 1 + (left - 1).div_ceil(self.depth),
         };
-        let first_block = self.depth.map_or(0, |depth| step.saturating_sub(depth));
+        let first_block = step.saturating_sub(self.depth);
         (strips > 0).then(|| (strips, bands(rows - WIDTH * first_block)))
     }
 }
