@@ -1,4 +1,4 @@
-// C = A B^T on wgmma in one launch: TMA reads A as it lies, with zeros beyond its edges, and the weights are prepacked.
+// C = A B^T on wgmma in one launch: TMA reads A as it lies, with zeros beyond K, and the weights are prepacked.
 //
 // Nothing has put A in the order in which a block of weights widens, so each lane picks its pairs out of every block
 // instead. That makes widening dearer, which many rows of A hide.
@@ -27,13 +27,20 @@ struct NaturalOrder {
     }
 };
 
+// TMA takes about three times as long over a row of zeros as over a row of A. So the last tile has a map of just its
+// rows. The rest of a stage keeps whatever it held, which reaches only sums that are never stored.
 struct FeedOfA {
+    const int first_row, rows;
     const TensorMap& map;
-    const int first_row;
     int first_byte;
 
     DEVICE FeedOfA(const Pipeline& pipeline, const Arguments& args)
-        : map(args.a), first_row(pipeline.first_m), first_byte(128 * STEP_SLICES * pipeline.first_step) {}
+        : first_row(pipeline.first_m),
+          rows(min(int(args.m) - first_row, TILE_ROWS)),
+          map(rows == TILE_ROWS ? args.a : args.last_of_a),
+          first_byte(128 * STEP_SLICES * pipeline.first_step) {}
+
+    DEVICE u32 step_bytes() const { return STEP_SLICES * 128 * rows; }
 
     DEVICE void fetch(char* to, int steps, u64* mbarrier) {
 #pragma unroll
@@ -45,7 +52,7 @@ struct FeedOfA {
 
 extern "C" __global__ void __launch_bounds__(32 * (WARPS + PRODUCER_WARPS), RESIDENT_BLOCKS)
     mxfp4_direct(const __grid_constant__ Arguments args) {
-    if (threadIdx.x == 32 * WARPS) tma_prefetch_map(args.a);
+    if (threadIdx.x == 32 * WARPS) tma_prefetch_map(args.a), tma_prefetch_map(args.last_of_a);
     Pipeline pipeline(args.c.get(), extents_of(args));
     run_tiles<FeedOfA>(pipeline, args, [&](u32) {
         pipeline.load_columns(columns_of(args));

@@ -76,7 +76,7 @@ DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
             const int stage = pipeline.stage, steps = pipeline.steps_of_round(step);
             mbarrier_wait(&stages.empty[stage], pipeline.phase ^ 1);  // the first time round, that does not wait
             weights.fetch(stages, stage, steps);
-            mbarrier_expect_bytes(&stages.full[stage], steps * STEP_SLICES * SLICE_BYTES);
+            mbarrier_expect_bytes(&stages.full[stage], steps * a.step_bytes());
             a.fetch(stages.a[stage], steps, &stages.full[stage]);
         }
     });

@@ -11,6 +11,8 @@ struct StagedFeed {
         : next(args.staged.get() + pipeline.first_m * (STEP_BYTES / TILE_ROWS) * pipeline.all_steps +
                i64(pipeline.first_step) * STEP_BYTES) {}
 
+    DEVICE u32 step_bytes() const { return STEP_SLICES * SLICE_BYTES; }
+
     DEVICE void fetch(char* to, int steps, u64* mbarrier) {
         tma_copy(to, next, steps * STEP_BYTES, mbarrier);
         next += K_WARPS * STEP_BYTES;

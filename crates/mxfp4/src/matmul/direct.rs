@@ -40,6 +40,8 @@ gpu_core::arguments! {
     struct DirectArguments {
         /// Its bytes, in tiles of one K-slice.
         a: TensorMap,
+        /// The same, in tiles as high as the last.
+        last_of_a: TensorMap,
         codes: Region as { cuda: "const char" },
         scales: Region as { cuda: "const char" },
         tensor_scales: Option<Region> as { cuda: "const float" },
@@ -141,6 +143,7 @@ impl Family<Product> for Direct {
             }
             let arguments = DirectArguments {
                 a: slices(planner.a(&rows), rows.len(), tiling.rows()),
+                last_of_a: slices(planner.a(&rows), rows.len(), (rows.len() - 1) % tiling.rows() + 1),
                 codes: planner.weights.codes,
                 scales: planner.weights.scales,
                 tensor_scales: planner.weights.tensor_scales,

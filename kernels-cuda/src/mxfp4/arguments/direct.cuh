@@ -42,6 +42,8 @@ struct Tiles {
 struct Arguments {
     // Its bytes, in tiles of one K-slice.
     TensorMap a;
+    // The same, in tiles as high as the last.
+    TensorMap last_of_a;
     Region<const char> codes;
     Region<const char> scales;
     Region<const float> tensor_scales;
