@@ -12,7 +12,7 @@ use crate::target::{Target, Way};
 /// How much more than LAPACK's method in f32 Full may leave in the worst row.
 const ALLOWED: f64 = 30.0;
 
-const QUICK: &[[usize; 3]] = &[[2, 24, 24], [2, 128, 128], [1, 800, 100]];
+const QUICK: &[[usize; 3]] = &[[2, 24, 24], [2, 128, 128], [1, 800, 6], [1, 800, 24], [1, 800, 100]];
 const LARGE: &[[usize; 3]] = &[[3, 512, 512], [1, 2100, 300], [1, 160_000, 40]];
 
 /// The size of entry (i, j) in a matrix of so many rows.

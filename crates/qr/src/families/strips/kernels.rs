@@ -83,7 +83,7 @@ gpu_core::arguments! {
         a: Region as { cuda: "const float" },
         h: Region as { cuda: "float" },
         tau: Region as { cuda: "float" },
-        /// A lone strip needs none, unless it has a tail.
+        /// A lone strip needs none, unless it has a tail or `keeps_rows`.
         scratch: Option<Region> as { cuda: "char" },
         mail: Option<Region> as { cuda: "char" },
         teams: Teams,

@@ -15,8 +15,13 @@ use super::team::{MOST_LEAD, clear_mail};
 use crate::Shape;
 use crate::families::planner::{Operands, Planner, WIDTH};
 
-// These mirror kernels-cuda/src/qr/published.cuh.
+// This mirrors kernels-cuda/src/qr/published.cuh.
 const T_BYTES: usize = 3072;
+// These mirror kernels-cuda/src/qr/strip_by_gram.cuh.
+const STEP_WARPS: usize = 4;
+const FEWEST_GRAM_ROWS: usize = 2 * WIDTH;
+const FEWEST_GRAM_COLUMNS: usize = 12;
+const FEWEST_TAILED_GRAM_COLUMNS: usize = 5;
 /// A line of the cache.
 const LINE_BYTES: usize = 128;
 /// A scaled column's norm is below 2 to this power.
@@ -31,7 +36,7 @@ pub(super) fn plan(method: Strips, planner: &mut Planner<'_>) -> Result<()> {
         (0..=published).map(|first| Clusters::new(method, planner, first)).collect::<Result<Vec<_>>>()?;
     let held_rows = clusters[0].held_rows(shape);
     let tails_offset = match published {
-        0 => 0,
+        0 if !clusters[0].keeps_rows(shape) => 0,
         blocks => reflectors_offset(shape) + published_bytes(held_rows, blocks),
     };
     let tails_bytes = (shape.rows - held_rows).next_multiple_of(TILE_ROWS) * shape.columns * size_of::<f32>();
@@ -92,6 +97,14 @@ impl Clusters {
             })
         };
         Ok(Self { factor: cluster(method.factor)?, update: cluster(method.update)? })
+    }
+
+    /// Whether small rows must be looked for. A lone strip meets split f16 only if it is factored through its Gram matrix.
+    fn keeps_rows(&self, Shape { rows, columns, .. }: Shape) -> bool {
+        let fewest_columns =
+            if self.factor.has_tail { FEWEST_TAILED_GRAM_COLUMNS } else { FEWEST_GRAM_COLUMNS };
+        let has_gram = self.factor.block.warps >= STEP_WARPS && rows >= FEWEST_GRAM_ROWS;
+        columns > WIDTH || (has_gram && columns >= fewest_columns)
     }
 
     /// The rows before any tail.
@@ -249,8 +262,7 @@ impl Schedule<'_, '_> {
             scratch_stride: self.scratch_each,
             reflectors_offset: reflectors_offset(shape),
             tails_offset: self.tails_offset,
-            // A lone strip meets no reflectors.
-            keeps_rows: shape.columns > WIDTH,
+            keeps_rows: self.clusters[0].keeps_rows(shape),
             first_strip: work.strips.start,
             strip_step: work.step,
             strips: work.strips.len().div_ceil(work.step),
