@@ -31,14 +31,3 @@ DEVICE Split split(float first, float second) {
     const float2 kept = unpack_f16(high);
     return {high, pack_f16(first - kept.x, second - kept.y)};
 }
-
-struct Sum {
-    DEVICE float operator()(float a, float b) const { return a + b; }
-};
-
-// For non-negative values.
-struct Largest {
-    DEVICE float operator()(float a, float b) const {
-        return __uint_as_float(max(__float_as_uint(a), __float_as_uint(b)));
-    }
-};

@@ -41,15 +41,17 @@ DEVICE void multiply_by_t(Strip& s, const uint4* t_factor, int step) {
 // Applies blocks first..end, of which the first to come is already being fetched, after `step` others. Unless the strip
 // `is_full`, its last 16 columns lie beyond the matrix, and a pass that has only those is left out.
 DEVICE void apply(Strip& s, const char* reflectors, int first, int end, int step, bool is_full) {
+    if (TAILED && first < end) post_tail_projections(s, first);
 #pragma unroll 1
     for (int block = DESCENDS ? end - 1 : first; DESCENDS ? block >= first : block < end; block += ONWARDS) {
-        if (TAILED) post_tail_projections(s, block);
         project<0>(s, block);
         if constexpr (HALVES == 1)
             if (is_full) project<2>(s, block);
+        TailUpdate tail{block, block + 1 < end};
+        if (TAILED) tail.begin(s);
         multiply_by_t(s, reinterpret_cast<const uint4*>(reflectors + reflector_offset(block, s.end_tile)), step++);
         // The tail's loads would queue behind those of the next block.
-        if (TAILED) pass_y_to_tail(s, 1), subtract_from_tail(s, block);
+        if (TAILED) pass_y_to_tail(s, 1), tail.finish(s);
         if constexpr (HALVES == 1)
             if (is_full) subtract<2>(s, reflectors, block, end);
         subtract<0>(s, reflectors, block, end);

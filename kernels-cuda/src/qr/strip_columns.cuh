@@ -140,7 +140,7 @@ DEVICE void rescale_columns(Strip& s, int exponent) {
                 s.c[i][q][e] = scale_by(s.c[i][q][e], by);
         }
     }
-    s.tail.exponent += exponent;
+    if (TAILED) s.tail().exponent += exponent;
 }
 
 // Scales the columns, and returns the exponent of this lane's `own_column`.
@@ -148,7 +148,7 @@ DEVICE int scale_columns(Strip& s, int top_exponent) {
     float largest[4] = {};
 #pragma unroll
     for (int q = 0; q < 4; ++q) {
-        if (TAILED) largest[q] = s.of_column(s.tail.largest, q);
+        if (TAILED) largest[q] = s.of_column(s.tail().largest, q);
 #pragma unroll
         for (int i = 0; i < TILES; ++i) {
 #pragma unroll

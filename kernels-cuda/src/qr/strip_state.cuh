@@ -23,7 +23,7 @@ constexpr int ONWARDS = DESCENDS ? -1 : 1;
 #ifndef TAILED
 #define TAILED 0
 #endif
-constexpr int TAIL_SHARED_BYTES = 17 << 10;
+constexpr int TAIL_SHARED_BYTES = 19 << 10;
 
 // The most by which a mixture of the strip's columns may magnify the errors of their Gram matrix, which are about one
 // rounding.
@@ -55,10 +55,10 @@ struct StripShared {
 
 static_assert(sizeof(StripShared) + TAILED * TAIL_SHARED_BYTES == SHARED_BYTES, "the planner's size is out of date");
 
-// What a warp knows of its tiles of the tail.
+// What a lane knows of its warp's tiles of the tail.
 struct Tail {
-    float largest = 0;  // in this lane's `own_column`
-    int exponent = 0;   // by which that column is to be scaled as it is read
+    float largest;  // in its `own_column`
+    int exponent;   // by which that column is to be scaled as it is read
 };
 
 struct Strip {
@@ -77,7 +77,6 @@ struct Strip {
 #endif
     int first_tile, start_tile, end_tile;  // the strip is tiles first..end, dealt from `start_tile`
     u32 round = 0;                         // calls of `reduce` so far
-    Tail tail;
 
     DEVICE explicit Strip(StripShared& shared) : shared(shared) {
 #if CLUSTERED
@@ -104,6 +103,9 @@ struct Strip {
         t = lane % 4;
         warp = __shfl_sync(ALL_LANES, warp, 0);
     }
+
+    // Each thread's lies after `shared`, since a pass over the tail needs every register.
+    DEVICE Tail& tail() const { return reinterpret_cast<Tail*>(&shared + 1)[32 * warp + lane]; }
 
     // Which of the launch's strips this is.
     DEVICE u32 job(const Teams& teams) const {
@@ -230,18 +232,8 @@ struct Strip {
     template <typename Combine>
     DEVICE float2 over_team(float2 own, Combine combine) {
 #if TEAMED
-        ++team.stamp;
-        // The first warps are the first to have shares to combine.
-        const bool is_courier = warp == WARPS - 1;
         const int lane = opaque(this->lane);
-        if (is_courier) team.send_share(lane, make_float2(own.x, rank == 0 ? own.y : 0));
-        team.combine_shares(WIDTH, warp, combine);
-        if (is_courier) {
-            float2 result[1];
-            team.receive(result, &team.mailbox->results[lane], 0);
-            shared.team_result[lane] = result[0];
-        }
-        __syncthreads();
+        team.combine_lanes(own, warp, lane, combine, shared.team_result);
         return shared.team_result[lane];
 #else
         return own;

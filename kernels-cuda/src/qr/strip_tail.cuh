@@ -12,6 +12,7 @@
 
 // It lies after `StripShared`.
 struct TailShared {
+    Tail of_thread[32 * WARPS];  // first, where `Strip::tail` finds it
     // What V is to be multiplied by, and taken from the tail. It is [column][reflector], and then the same split as the
     // tensor cores take it: [16 columns][8 reflectors][high, low][lane].
     float y[WIDTH][WIDTH + 1];
@@ -94,7 +95,7 @@ struct TailPass {
     Strip& s;
     TailShared& shared = tail_shared(s);
     const int tiles = shared.tiles, turn_tiles = WARPS * s.cluster_blocks;
-    const bool is_scaled = !__any_sync(ALL_LANES, s.tail.exponent != 0);
+    const bool is_scaled = !__any_sync(ALL_LANES, s.tail().exponent != 0);
 
     DEVICE explicit TailPass(Strip& s) : s(s) { s.start_afresh(); }
 
@@ -134,12 +135,12 @@ struct TailPass {
     // Gives a loaded tile of the strip the scale that its held rows have.
     DEVICE void rescale(Tile& tile) const {
         if (is_scaled) return;
-        multiply(tile, power_of_two(s.tail.exponent / 2));
-        multiply(tile, power_of_two(s.tail.exponent - s.tail.exponent / 2));
+        multiply(tile, power_of_two(s.tail().exponent / 2));
+        multiply(tile, power_of_two(s.tail().exponent - s.tail().exponent / 2));
     }
 
     // Says that every tile has been stored with that scale.
-    DEVICE void end_storing() const { s.tail.exponent = 0; }
+    DEVICE void end_storing() const { s.tail().exponent = 0; }
 
     // w += V^T C.
     DEVICE static void project(Projections& w, const Tile& v, const Tile& c) {
@@ -214,8 +215,8 @@ struct Peaks {
 };
 
 // Where a warp may park a tile of the tail, outside an update. The top of `projections` is in use only within one.
-DEVICE float* tail_room(const Strip& s) {
-    return reinterpret_cast<float*>(s.shared.projections[2]) + 16 * WIDTH * s.warp;
+DEVICE float* tail_room(const Strip& s, int warp) {
+    return reinterpret_cast<float*>(s.shared.projections[2]) + 16 * WIDTH * warp;
 }
 
 // Copies the tail of a `strip` from `a` to its place among the matrix's `tails`, and finds its largest entries.
@@ -223,6 +224,7 @@ DEVICE void open_tail(Strip& s, const Columns& a, float* tails, int strip) {
     TailShared& shared = tail_shared(s);
     if (threadIdx.x == 0)
         shared.first = tails, shared.tiles = (a.rows + 15) / 16, shared.strip = strip, shared.columns = a.columns;
+    s.tail().exponent = 0;
     __syncthreads();
     const TailPass pass{s};
     const TailTiles own = pass.own();
@@ -233,11 +235,11 @@ DEVICE void open_tail(Strip& s, const Columns& a, float* tails, int strip) {
         return c;
     };
     pass.each_tile(a, load, [&](int tile, Tile& c) {
-        a.arrange(c.entries, tail_room(s));
+        a.arrange(c.entries, tail_room(s, s.warp));
         peaks.see(c);
         own.store(tile, c);
     });
-    s.tail.largest = s.over_warp(peaks.of_column, Largest{});
+    s.tail().largest = s.over_warp(peaks.of_column, Largest{});
 }
 
 // This warp's share of V^T C, for the V of `block`.
@@ -264,11 +266,11 @@ DEVICE void add_tail_gram(Strip& s, Projections& w) {
 }
 
 // Posts `w` times `scale`. The held rows then add theirs.
-DEVICE void post_scaled(Strip& s, Projections& w, float scale) {
+DEVICE void post_scaled(Strip& s, Projections& w, float scale, bool adds = false) {
 #pragma unroll
     for (int at = 0; at < 32; ++at)
         w[at / 16][at / 4 % 4][at % 4] *= scale;
-    s.post<0>(w);
+    s.post<0>(w, adds);
 }
 
 DEVICE void post_tail_projections(Strip& s, int block) {
@@ -310,21 +312,49 @@ DEVICE void pass_y_to_tail(Strip& s, float scale) {
     });
 }
 
-// C -= V Y, for the V of `block`.
-DEVICE void subtract_from_tail(Strip& s, int block) {
-    const TailPass pass{s};
-    const TailTiles own = pass.own(), reflectors = pass.of_strip(block);
-    Peaks peaks;
-    auto load = [&](int tile) { return Both<Tile, TurnedTile>{own.load(tile), reflectors.load_turned(tile)}; };
-    pass.each_tile(reflectors, load, [&](int tile, Both<Tile, TurnedTile>& both) {
-        pass.rescale(both.c);
-        pass.subtract(both.c, both.v);
-        peaks.see(both.c);
-        own.store(tile, both.c);
-    });
-    s.tail.largest = s.over_warp(peaks.of_column, Largest{});
-    pass.end_storing();
-}
+// One pass that takes C -= V Y, for the V of `block`. If another block `follows`, it also posts that one's V^T C.
+struct TailUpdate {
+    int block;
+    bool follows;
+    Both<Tile, TurnedTile> coming = {};
+
+    DEVICE void load(const TailPass& pass, int tile) {
+        if (tile < pass.tiles) coming = {pass.own().load(tile), pass.of_strip(block).load_turned(tile)};
+    }
+
+    // Starts the first loads, which need not wait for Y.
+    DEVICE void begin(Strip& s) {
+        const TailPass pass{s};
+        load(pass, s.turn(0));
+    }
+
+    DEVICE void finish(Strip& s) {
+        const TailPass pass{s};
+        const TailTiles own = pass.own(), next = pass.of_strip(block + 1, follows ? WIDTH : 0);
+        // There are no registers for a running sum.
+        if (follows) s.post<0>(Projections{});
+        Peaks peaks;
+#pragma unroll 1
+        for (int tile = s.turn(0); tile < pass.tiles; tile += pass.turn_tiles) {
+            const Tile v = next.load(tile);
+            Tile c = coming.c;
+            pass.rescale(c);
+            pass.subtract(c, coming.v);
+            own.store(tile, c);
+            load(pass, tile + pass.turn_tiles);
+            if (follows) {
+                Projections w = {};
+                pass.project(w, v, c);
+                post_scaled(s, w, FACTOR_SCALE, true);
+            } else {
+                peaks.see(c);
+            }
+        }
+        __syncwarp();  // a later pass may read what other lanes have stored
+        if (!follows) s.tail().largest = s.over_warp(peaks.of_column, Largest{});
+        pass.end_storing();
+    }
+};
 
 // Multiplies the tail by the mixture I - Y, and then each column by its `factor`. Calls take(tile, entries) on the
 // result.
@@ -335,7 +365,7 @@ DEVICE void mix_tail(const TailPass& pass, float factor, Take take) {
         own, [&](int tile) { return own.load(tile); },
         [&](int tile, Tile& c) {
             pass.rescale(c);
-            pass.subtract(c, pass.turned(c, tail_room(pass.s)));
+            pass.subtract(c, pass.turned(c, tail_room(pass.s, pass.s.warp)));
             pass.multiply(c, factor);
             take(tile, c);
         });
@@ -348,7 +378,7 @@ DEVICE void finish_tail(Strip& s, const ColumnsPlace& h, float inverse, bool nee
     const TailPass pass{s};
     mix_tail(pass, inverse, [&](int tile, Tile& v) {
         if (need_it) pass.own().store(tile, v);
-        Columns{h}.store(v.entries, 16 * tile, tail_room(s));
+        Columns{h}.store(v.entries, 16 * tile, tail_room(s, s.warp));
         __syncwarp();  // the room is free again
     });
 }

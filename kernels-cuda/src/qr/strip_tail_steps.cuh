@@ -20,17 +20,23 @@ DEVICE void each_step_row(const Strip& s, Work work) {
 
 // Adds up the warps' `w`, in order.
 DEVICE void sum_over_block(const Strip& s, const Projections& w, float (*sums)[WIDTH]) {
-#pragma unroll 1
-    for (int warp = 0; warp < WARPS; ++warp) {
-        __syncthreads();
+    const float2* parked = reinterpret_cast<const float2*>(tail_room(s, 0)) + threadIdx.x;
+    // This thread's pair is the one that lane 4g + t had as w[half][n][2 * lower], and the next.
+    const int n = threadIdx.x / 64, g = threadIdx.x / 8 % 8, t = threadIdx.x / 2 % 4, lower = threadIdx.x % 2;
 #pragma unroll
-        for (int at = 0; at < 32 && warp == s.warp; ++at) {
-            const int half = at / 16, n = at / 4 % 4, e = at % 4;
-            float& sum = sums[8 * n + 2 * s.t + e % 2][16 * half + s.g + e / 2 * 8];
-            sum = w[half][n][e] + (warp == 0 ? 0 : sum);
+    for (int half = 0; half < 2; ++half) {
+        park(w[half], tail_room(s, s.warp));
+        __syncthreads();
+        float2 sum = {};
+#pragma unroll
+        for (int warp = 0; warp < WARPS; ++warp) {
+            const float2 share = parked[warp * TILE_BYTES / sizeof(float2)];
+            sum = make_float2(sum.x + share.x, sum.y + share.y);
         }
+        const int column = 16 * half + 8 * lower + g;
+        sums[8 * n + 2 * t][column] = sum.x, sums[8 * n + 2 * t + 1][column] = sum.y;
+        __syncthreads();
     }
-    __syncthreads();
 }
 
 // Readies the weights that the steps have gathered.
@@ -82,8 +88,10 @@ struct TailReflection {
     }
 
     DEVICE static void end(Strip& s, int block) {
+        TailUpdate update{block, false};
         end_tail_steps(s);
-        subtract_from_tail(s, block);
+        update.begin(s);
+        update.finish(s);
     }
 };
 

@@ -16,6 +16,18 @@ constexpr int LETTERS = 512;
 // The letters of one block that lie together, so that it writes whole sectors and their reader reads few lines.
 constexpr int RUN = 4;
 
+// The ways to combine.
+struct Sum {
+    DEVICE float operator()(float a, float b) const { return a + b; }
+};
+
+// For non-negative values.
+struct Largest {
+    DEVICE float operator()(float a, float b) const {
+        return __uint_as_float(max(__float_as_uint(a), __float_as_uint(b)));
+    }
+};
+
 // It starts as zeros, and its stamps only ever rise.
 struct Mailbox {
     uint4 results[LETTERS];
@@ -24,6 +36,9 @@ struct Mailbox {
 };
 
 struct Team {
+    // The warp that speaks for its block in `combine_lanes`. The first warps are the first to have shares to combine.
+    static constexpr int COURIER = WARPS - 1;
+
     Mailbox* mailbox;
     u32 stamp;
     // A team is a row of the grid.
@@ -84,5 +99,19 @@ struct Team {
                                      combine(result.y, __shfl_xor_sync(ALL_LANES, result.y, gap)));
             if (first_block == 0) send(&mailbox->results[letter], result);
         }
+    }
+
+    // A whole round, with a letter for each lane of the couriers. Only the first block's second values count.
+    template <typename Combine>
+    DEVICE void combine_lanes(float2 own, int warp, int lane, Combine combine, float2 (&results)[32]) {
+        ++stamp;
+        if (warp == COURIER) send_share(lane, make_float2(own.x, rank == 0 ? own.y : 0));
+        combine_shares(32, warp, combine);
+        if (warp == COURIER) {
+            float2 result[1];
+            receive(result, &mailbox->results[lane], 0);
+            results[lane] = result[0];
+        }
+        __syncthreads();
     }
 };

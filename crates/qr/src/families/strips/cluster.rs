@@ -9,7 +9,7 @@ use crate::families::planner::WIDTH;
 // These mirror kernels-cuda/src/qr/strip_state.cuh.
 pub(crate) const TILE_ROWS: usize = 16;
 pub(crate) const TILE_BYTES: usize = 2048;
-const TAIL_SHARED_BYTES: usize = 17 << 10;
+const TAIL_SHARED_BYTES: usize = 19 << 10;
 const MAX_CLUSTER: usize = ResidentClusters::LARGEST;
 const FEWEST_CLUSTERED_WARPS: usize = 4;
 

@@ -28,7 +28,7 @@ pub(super) fn pays(shape: Shape, caps: &Capabilities) -> bool {
     // An H100's microseconds, for 1,024 rows on each multiprocessor.
     const ROWS: f64 = 1024.0;
     const HELD_UPDATE: f64 = 11.0;
-    const TAIL_UPDATE: f64 = 32.0;
+    const TAIL_UPDATE: f64 = 25.0;
     const FACTORING: f64 = 45.0;
     /// A blocked panel, with the updates within its block, and what it takes whatever its height.
     const PANEL: f64 = 110.0;
