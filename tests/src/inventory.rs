@@ -78,8 +78,9 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
             }
         }
     }
-    let tall = qr::Problem::new([1, 200_000, 64]);
-    uses.add(qr::plan(&tall, caps, qr::candidates(&tall, qr::Accuracy::Full, caps)[0])?, true);
+    for tall in [[1, 200_000, 64], [1, 200_001, 64], [1, 200_000, 6]].map(qr::Problem::new) {
+        uses.add(qr::plan(&tall, caps, qr::candidates(&tall, qr::Accuracy::Full, caps)[0])?, true);
+    }
     if caps.has(MatrixUnit::Mfma) {
         let problem = qr::Problem::new([4, 256, 300]).with_element(ElementType::F64);
         uses.add(qr::plan(&problem, caps, qr::candidates(&problem, qr::Accuracy::Full, caps)[0])?, true);

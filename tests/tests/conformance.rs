@@ -62,16 +62,19 @@ fn teams_on_the_software_model() {
     }
 }
 
-/// Two multiprocessors with little shared memory hold so few rows that even the quick cases have tails.
+/// Two multiprocessors with little shared memory hold so few rows that even the quick cases have tails, and the thin kernel
+/// takes several rows and matrices in turn.
 #[test]
 fn tails_on_the_software_model() {
     const ROW: &str = "cuda (software model): tails";
     let mut caps = profiles::a100();
     (caps.multiprocessors, caps.limits.shared_bytes) = (2, profiles::rtx5090().limits.shared_bytes);
     let Some(model) = present(ROW, Model::new(caps)) else { return };
-    let report = run(&model, &Selection::new(Grade::Quick, "-tailed"), &mut print_outcome);
-    conclude(ROW, &report);
-    assert!(report.passed >= 30, "{report}");
+    for (filter, fewest) in [("-tailed", 30), ("/thin", 20)] {
+        let report = run(&model, &Selection::new(Grade::Quick, filter), &mut print_outcome);
+        conclude(&format!("{ROW}, {filter}"), &report);
+        assert!(report.passed >= fewest, "{report}");
+    }
 }
 
 /// With WebGPU's default limits, so that what passes here passes on the weakest device.

@@ -12,23 +12,6 @@
 // The tiles of a warp that can hold rows of the diagonal block.
 constexpr int DIAGONAL_TILES = WARPS == 1 ? 2 : 1;
 
-// Below this sum of squares, underflow could have cost accuracy. The column is then multiplied by
-// BOOST, which brings the least subnormal's square into range, and reduced again.
-constexpr float TINY_SQUARES = 0x1p-100f;
-constexpr float BOOST = 0x1p96f;
-// A diagonal entry above this is the whole norm of such a column, to working precision.
-constexpr float DOMINANT = 0x1p-36f;
-
-// A reflector where what lies below the diagonal has been multiplied by BOOST and the diagonal has not.
-DEVICE Reflector make_boosted_reflector(float alpha, float squares) {
-    if (squares == 0) return {alpha, 0, 0, 0};
-    if (fabsf(alpha) > DOMINANT)
-        return {-alpha, 2, 2 * alpha * BOOST, refined_reciprocal(2 * alpha * BOOST, 2 * alpha * BOOST)};
-    Reflector r = make_reflector(alpha * BOOST, fmaf(alpha * BOOST, alpha * BOOST, squares));
-    r.beta *= 1 / BOOST;
-    return r;
-}
-
 // Makes reflector j, which is in quarter Q, and applies it to the columns after it. A tiny column is
 // only boosted, which sets `boosted`; the next call then finishes it. Returns false if the `tail` must
 // catch up, and the call then repeated.

@@ -49,6 +49,7 @@ const LARGE_SHAPES: &[[usize; 3]] = &[
     [2, 8301, 200],
     [1, 16_384, 100],
     [1, 300_000, 40],
+    [2, 300_001, 5],
 ];
 
 const LONGEST_SHAPES: &[[usize; 3]] = &[[150, 512, 512]];
@@ -63,7 +64,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
             matrices(shape, Profile::Dense, 2.0, 1)
         });
     }
-    for &shape in [[2, 72, 72], [1, 700, 36]]
+    for &shape in [[2, 72, 72], [1, 700, 36], [1, 700, 6]]
         .iter()
         .chain(&suite.beyond_quick(LARGE_PROFILE_SHAPES, LONGEST_PROFILE_SHAPES))
     {
@@ -87,7 +88,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
         let entries = matrices(shape, Profile::Dense, 0.0, 8).into_iter().enumerate();
         entries.map(|(at, x)| if is_inside(at) { x } else { 0.0 }).collect()
     });
-    for shape in [Shape::new(3, 68, 70), Shape::new(2, 196, 40)] {
+    for shape in [Shape::new(3, 68, 70), Shape::new(2, 196, 40), Shape::new(3, 600, 3)] {
         layouts(suite, target, shape);
     }
     bad_values(suite, target);
@@ -247,7 +248,7 @@ fn layouts(suite: &mut Suite<'_>, target: &dyn Target, shape: Shape) {
 
 /// NaN or Inf in one matrix shows in its result, and in no other.
 fn bad_values(suite: &mut Suite<'_>, target: &dyn Target) {
-    for shape in [Shape::new(3, 40, 40), Shape::new(3, 600, 33)] {
+    for shape in [Shape::new(3, 40, 40), Shape::new(3, 600, 33), Shape::new(3, 600, 3)] {
         let (problem, size, k) = (Problem::new(shape), shape.rows * shape.columns, shape.reflectors());
         let clean = matrices(shape, Profile::Dense, 0.0, 6);
         let ways = target.qr_ways(&problem, Accuracy::Full);

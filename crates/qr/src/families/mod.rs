@@ -16,6 +16,7 @@ use self::planner::Request;
 pub(crate) static FAMILIES: LazyLock<Families<Request>> = LazyLock::new(|| {
     Families::default()
         .with::<packed::Packed>()
+        .with::<strips::thin::Thin>()
         .with::<blocked::tcgen05::OnTcgen05>()
         .with::<strips::Strips>()
         .with::<blocked::Blocked>()

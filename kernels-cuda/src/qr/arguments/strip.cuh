@@ -37,7 +37,7 @@ struct Arguments {
     Region<const float> a;
     Region<float> h;
     Region<float> tau;
-    // A lone strip needs none, unless it has a tail.
+    // A lone strip needs none, unless it has a tail or `keeps_rows`.
     Region<char> scratch;
     Region<char> mail;
     i64 has_scratch;

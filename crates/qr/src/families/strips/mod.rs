@@ -17,6 +17,7 @@ pub(crate) mod reflect;
 mod schedule;
 mod tail;
 mod team;
+pub(crate) mod thin;
 
 use gpu_core::declare::Declaration;
 use gpu_core::{Capabilities, Plan, Result};
@@ -47,6 +48,7 @@ const fn ahead(factor: Block, update: Block, depth: usize) -> Strips {
 }
 
 const WHOLE: Strips = Strips { whole: true, ..ahead(SLIM, SLIM, 4) };
+const BROAD_WHOLE: Strips = Strips { factor: BROAD_SLIM, update: BROAD_SLIM, ..WHOLE };
 const TAILED: Strips = Strips { tailed: true, branches: 1, ..left(tail::LARGEST_BLOCK) };
 
 /// The launches that factor side by side: one, and the next, which starts early.
@@ -92,6 +94,7 @@ const CANDIDATES: &[Strips] = &[
     ahead(SLIM, SLIM, 4),
     ahead(BROAD_SLIM, BROAD_SLIM, 8),
     WHOLE,
+    BROAD_WHOLE,
     TAILED,
 ];
 
@@ -125,9 +128,10 @@ fn first_guess(request: &Request, caps: &Capabilities) -> Strips {
     }
     // One block is faster than a cluster of two.
     let needs_two = |block: Block, single: Block| (block.rows() + 1..=single.rows()).contains(&rows);
-    // The strips of a wide matrix catch up sooner with a shallow look-ahead.
-    if needs_two(SLIM, BROAD_SLIM) && columns <= 2 * rows && room <= caps.multiprocessors as usize {
-        return ahead(BROAD_SLIM, BROAD_SLIM, 8);
+    if needs_two(SLIM, BROAD_SLIM) && room <= caps.multiprocessors as usize {
+        // The strips of a wide matrix catch up sooner with a shallow look-ahead.
+        let is_small_and_wide = columns > rows && shape.len() <= FEW_ENTRIES;
+        return if is_small_and_wide { BROAD_WHOLE } else { ahead(BROAD_SLIM, BROAD_SLIM, 8) };
     }
     if needs_two(USUAL, TALL) && load(USUAL) >= HALF_LOAD {
         return ahead(TALL, TALL, 12);

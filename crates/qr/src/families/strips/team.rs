@@ -72,7 +72,7 @@ impl Cluster {
 
     /// The size of its mailbox, which only a team has.
     pub(super) fn mailbox_bytes(self) -> usize {
-        if self.is_team { (2 + self.size) * LETTERS * LETTER_BYTES } else { 0 }
+        if self.is_team { mailbox_bytes(self.size) } else { 0 }
     }
 
     /// Adds the launches that give each of `jobs` strips such a cluster, one after the other. Each leaves room for so many
@@ -100,6 +100,11 @@ impl Cluster {
             *if self.is_team { &mut launch.team } else { &mut launch.cluster } = self.size as u32;
         }
     }
+}
+
+/// The size of the mailbox of a team of so many `blocks`.
+pub(super) fn mailbox_bytes(blocks: usize) -> usize {
+    (2 + blocks) * LETTERS * LETTER_BYTES
 }
 
 /// Adds the launch that must come before any other uses these mailboxes.

@@ -1,0 +1,104 @@
+//! The family for matrices of a few columns that are too tall for the registers. It mirrors kernels-cuda/src/qr/thin.cu.
+//!
+//! A strip's tail costs as much for one column as for 32.
+
+use std::fmt;
+
+use gpu_core::declare::{Declaration, Specialise};
+use gpu_core::{ArtifactFormat, Capabilities, Plan, Region, Result};
+use kernwright_kernels_cuda::source;
+use kernwright_tuning::Family;
+
+use super::cluster::Shrink;
+use super::schedule::top_exponent;
+use super::team::{clear_mail, mailbox_bytes};
+use crate::families::planner::{Operands, Planner, Request};
+use crate::{Shape, Strides};
+
+const WARPS: usize = 16;
+const THREADS: usize = 32 * WARPS;
+const SHARED_BYTES: usize = 2 << 10;
+/// Each column takes another pass, so a strip's few passes are faster for more.
+const MOST_COLUMNS: usize = 6;
+/// So that no sum has more than about a thousand roundings.
+const MOST_THREAD_ROWS: usize = 1024;
+
+gpu_core::arguments! {
+    struct ThinArguments {
+        a: Region as { cuda: "const float" },
+        h: Region as { cuda: "float" },
+        tau: Region as { cuda: "float" },
+        mail: Region as { cuda: "char" },
+        mailbox_bytes: usize,
+        batch: usize,
+        m: usize,
+        a_strides: Strides,
+        h_strides: Strides,
+        /// Columns are scaled to magnitudes below 2 to this power.
+        top_exponent: usize,
+    }
+}
+
+gpu_core::kernel! {
+    struct ThinKernel {
+        warps: usize = WARPS,
+        columns: usize = MOST_COLUMNS,
+        shared_bytes: usize = SHARED_BYTES,
+    }
+    entry: "qr_thin",
+    sources: [source("qr/thin.cu")],
+    arguments: ThinArguments,
+}
+
+pub(crate) struct Thin;
+
+impl fmt::Display for Thin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("thin")
+    }
+}
+
+impl Family<Request> for Thin {
+    fn candidates() -> Vec<Self> {
+        vec![Self]
+    }
+
+    fn kernels() -> Vec<&'static Declaration> {
+        vec![ThinKernel::DECLARATION]
+    }
+
+    fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
+        let Shape { rows, columns, .. } = request.problem.shape;
+        caps.accepts(ArtifactFormat::CudaSource)
+            && caps.features.cooperative_launch
+            && request.is_f32()
+            && (1..=MOST_COLUMNS).contains(&columns)
+            && (columns..=caps.multiprocessors as usize * THREADS * MOST_THREAD_ROWS).contains(&rows)
+    }
+
+    fn is_worth_trying(&self, request: &Request, _: &Capabilities) -> bool {
+        request.problem.shape.rows > THREADS
+    }
+
+    fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
+        super::USUAL.cluster(request.problem.shape.rows, Shrink::Loose, caps).is_none()
+    }
+
+    fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
+        let mut planner = Planner::new(problem, caps);
+        let Operands { shape, a, h, tau, a_strides, h_strides } = planner.operands(&(0..problem.shape.batch));
+        let Shape { batch, rows: m, columns } = shape;
+        let size = m.div_ceil(THREADS).min(caps.multiprocessors as usize);
+        let (teams, mailbox_bytes) = (batch.min(caps.multiprocessors as usize / size), mailbox_bytes(size));
+        let (plan, top_exponent) = (&mut planner.plan, top_exponent(m));
+        let mail = planner.scratch.take(plan, teams * mailbox_bytes);
+        clear_mail(plan, caps, mail);
+        let kernel = ThinKernel { warps: WARPS, columns, shared_bytes: SHARED_BYTES };
+        let arguments =
+            ThinArguments { a, h, tau, mail, mailbox_bytes, batch, m, a_strides, h_strides, top_exponent };
+        let launch = plan.call(kernel.on(caps), arguments, [size, teams, 1], THREADS).shared(SHARED_BYTES);
+        (launch.cooperative, launch.team, launch.dependent) =
+            (true, size as u32, caps.features.dependent_launch);
+        Ok(planner.plan)
+    }
+}
