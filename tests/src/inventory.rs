@@ -78,7 +78,7 @@ pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
             }
         }
     }
-    for tall in [[1, 200_000, 64], [1, 200_001, 64], [1, 200_000, 6]].map(qr::Problem::new) {
+    for tall in [[1, 200_000, 64], [1, 200_001, 64], [1, 200_000, 7]].map(qr::Problem::new) {
         uses.add(qr::plan(&tall, caps, qr::candidates(&tall, qr::Accuracy::Full, caps)[0])?, true);
     }
     if caps.has(MatrixUnit::Mfma) {

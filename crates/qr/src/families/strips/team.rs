@@ -27,7 +27,8 @@ const FEWEST_SMALL_TEAMS: usize = 2 * MOST_LEAD;
 const CLEAR_THREADS: usize = 512;
 
 impl Block {
-    /// The team for so many `tiles` of rows, if the device can hold one: of these blocks, while it is small.
+    /// The team for so many `tiles` of rows, if the device can hold one: of these blocks or slightly taller ones,
+    /// while it is small.
     pub(super) fn team(self, tiles: usize, caps: &Capabilities) -> Option<Cluster> {
         let team = |each: usize| Cluster {
             block: Self { warps: TEAM_WARPS, tiles: each },
@@ -35,8 +36,9 @@ impl Block {
             is_team: true,
             has_tail: false,
         };
-        if self.warps == TEAM_WARPS && team(self.tiles).is_small(caps) {
-            return Some(team(self.tiles));
+        let mut nearest = (self.tiles..=self.tiles.max(USUAL_TILES)).map(team);
+        if let Some(small) = nearest.find(|team| self.warps == TEAM_WARPS && team.is_small(caps)) {
+            return Some(small);
         }
         let best = match team(USUAL_TILES) {
             usual if usual.at_once(caps) >= FEWEST_USUAL_TEAMS => usual,

@@ -19,7 +19,7 @@ const WARPS: usize = 16;
 const THREADS: usize = 32 * WARPS;
 const SHARED_BYTES: usize = 2 << 10;
 /// Each column takes another pass, so a strip's few passes are faster for more.
-const MOST_COLUMNS: usize = 6;
+const MOST_COLUMNS: usize = 7;
 /// So that no sum has more than about a thousand roundings.
 const MOST_THREAD_ROWS: usize = 1024;
 
