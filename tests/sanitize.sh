@@ -3,7 +3,8 @@
 #
 #     tests/sanitize.sh [FILTER...]
 #
-# A filter selects cases by name, as in `kernwright verify --filter`. KERNWRIGHT names the command.
+# A filter selects cases by name, as in `kernwright verify --filter`. KERNWRIGHT names the command, and CORE the one
+# processor core that the checks run on.
 set -euo pipefail
 
 filters=("$@")
@@ -14,9 +15,12 @@ fi
 for filter in "${filters[@]}"; do
     # No quick case is tall enough for a tail.
     [[ $filter == *-tailed ]] && grade= || grade=--quick
+    verify=("${KERNWRIGHT:-kernwright}" verify --backend cuda $grade --filter "$filter")
+    "${verify[@]}" # compiles on every core
     for tool in memcheck racecheck; do
         echo "$tool: $filter"
-        compute-sanitizer --tool "$tool" --target-processes all --error-exitcode 1 --report-api-errors no \
-            "${KERNWRIGHT:-kernwright}" verify --backend cuda $grade --filter "$filter"
+        # With one core the cases run one at a time. racecheck loses track of launches from several threads.
+        taskset --cpu-list "${CORE:-0}" \
+            compute-sanitizer --tool "$tool" --target-processes all --error-exitcode 1 --report-api-errors no "${verify[@]}"
     done
 done
