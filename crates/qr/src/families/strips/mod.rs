@@ -25,6 +25,7 @@ use kernwright_tuning::Family;
 
 use self::cluster::{Block, Shrink};
 pub(crate) use self::method::Strips;
+use self::schedule::FEWEST_GRAM_COLUMNS;
 use super::planner::{Planner, Request};
 use crate::Shape;
 
@@ -71,6 +72,9 @@ const FULL_LOAD: f64 = 12.0;
 const HALF_LOAD: f64 = 6.0;
 /// Beyond so many columns, updates repay a deeper look-ahead even for one matrix.
 const MOST_SHALLOW_COLUMNS: usize = 448;
+
+/// The rounds that repay a cluster of tall blocks, which are slow to load and store.
+const FEWEST_TALL_COLUMNS: usize = 8;
 
 /// Up to so many entries in all, the latency of an update counts, and from so many its throughput.
 const FEW_ENTRIES: usize = 8 << 20;
@@ -136,9 +140,19 @@ fn first_guess(request: &Request, caps: &Capabilities) -> Strips {
     if needs_two(USUAL, TALL) && load(USUAL) >= HALF_LOAD {
         return ahead(TALL, TALL, 12);
     }
+    // A few columns take a round each, and a team's rounds are slower than a cluster's.
+    let is_team = |block: Block| cluster(block).is_none_or(|one| one.is_team);
+    if columns < FEWEST_GRAM_COLUMNS && load(SLIM) <= HALF_LOAD && is_team(SLIM) {
+        if !is_team(USUAL) {
+            return ahead(USUAL, USUAL, 4);
+        }
+        if !is_team(TALL) && columns >= FEWEST_TALL_COLUMNS {
+            return ahead(TALL, TALL, 12);
+        }
+    }
     // Slim blocks shorten the chain while they all fit at once.
     let depth = if columns > MOST_SHALLOW_COLUMNS || load(USUAL) >= HALF_LOAD { 8 } else { 4 };
-    let has_tall_clusters = rows > USUAL.rows() && cluster(TALL).is_some_and(|one| !one.is_team);
+    let has_tall_clusters = rows > USUAL.rows() && !is_team(TALL);
     match shape.len() {
         _ if load(SLIM) > HALF_LOAD => ahead(USUAL, USUAL, depth),
         ..=FEW_ENTRIES => ahead(SLIM, SLIM, 4),

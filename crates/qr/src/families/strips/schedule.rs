@@ -20,7 +20,7 @@ const T_BYTES: usize = 3072;
 // These mirror kernels-cuda/src/qr/strip_by_gram.cuh.
 const STEP_WARPS: usize = 4;
 const FEWEST_GRAM_ROWS: usize = 2 * WIDTH;
-const FEWEST_GRAM_COLUMNS: usize = 12;
+pub(super) const FEWEST_GRAM_COLUMNS: usize = 12;
 const FEWEST_TAILED_GRAM_COLUMNS: usize = 5;
 /// A line of the cache.
 const LINE_BYTES: usize = 128;
