@@ -49,7 +49,7 @@ const WORK: [Work; 4] = [
         has_bench: true,
         published: &[
             "geomean 1,221 for the winner of qr_v2, on a B200",
-            "geomean 829 for Kernwright on an H100",
+            "geomean 830 for Kernwright on an H100",
         ],
     },
     Work {
