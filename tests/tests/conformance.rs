@@ -29,9 +29,10 @@ fn cuda() {
 
 #[test]
 fn cuda_sources_on_the_software_model() {
-    // The case for tensor maps is in PTX, which only a GPU runs.
+    // The runtime's cases for these two features check a driver, in code that only a GPU runs. The next two tests have the
+    // kernels that take cooperative launches.
     let mut caps = profiles::h100();
-    caps.features.tensor_maps = false;
+    (caps.features.tensor_maps, caps.features.cooperative_launch) = (false, false);
     suite("cuda (software model)", Model::new(caps));
 }
 
