@@ -95,9 +95,10 @@ fn every_candidate_is_right_far_from_its_own_sizes() {
     let mut caps = profiles::h100();
     caps.l2_bytes = 0;
     let Some(model) = present("experts' candidates (software model)", Model::new(caps)) else { return };
-    // The others are unproven, or have other activations.
-    let is_left_out =
-        |name: &&String| ["mfma", "fp4", "fp8", "tcgen05"].iter().any(|start| name.starts_with(start));
+    // The others are unproven, are for wgpu, or have other activations.
+    let is_left_out = |name: &&String| {
+        ["mfma", "fp4", "fp8", "tcgen05", "cooperative"].iter().any(|start| name.starts_with(start))
+    };
     let all = Tuning::space().candidates().iter().filter(|name| !is_left_out(name)).count();
     let mut layer = LayerProblem::new(1, 2, stack(2, 128, 160), stack(2, 160, 64));
     (layer.ids, layer.activations) = (ElementType::I64, Activations::Bf16);

@@ -371,7 +371,10 @@ fn the_real_kernels_are_tuned_on_wgpu() {
         .tune(&gpu, &qr::Tuning::new(&problem, qr::Accuracy::Full), Control::default())
         .unwrap()
         .unwrap();
-    assert_eq!(tuned.trials.iter().map(|trial| &trial.verdict).collect::<Vec<_>>(), [&Verdict::Right; 4]);
+    let candidates = qr::candidates(&problem, qr::Accuracy::Full, gpu.capabilities()).len();
+    let verdicts: Vec<_> = tuned.trials.iter().map(|trial| &trial.verdict).collect();
+    assert!(candidates >= 4);
+    assert_eq!(verdicts, vec![&Verdict::Right; candidates]);
     let qr = qr::Geqrf::prepare(&gpu, problem, &options).unwrap();
     assert_eq!(
         (qr.origin(), &qr.candidate().to_string()),

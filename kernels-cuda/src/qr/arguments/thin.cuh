@@ -4,7 +4,7 @@
 #if !SPECIALISED
 #include "../../editor.cuh"
 #define WARPS 16
-#define COLUMNS 6
+#define COLUMNS 7
 #define SHARED_BYTES 2048
 #endif
 
