@@ -3,6 +3,9 @@
 //! It follows `#include "path"`, which is relative to the including file and takes each file once. It also decides
 //! an `#if` or `#elif` of `NAME` or `!NAME`, where that is one of the kernel's constants, so that an include can depend on
 //! one, in WGSL too. `SPECIALISED` is such a constant, and is 1. Every other directive is left to the compiler.
+//!
+//! WGSL cannot ask for a loop to be unrolled, which an array needs to stay in registers. So the lines from `#for i in NAME`
+//! to `#endfor` are repeated, each time in a block that has the constant `i`. These do not nest.
 
 use std::borrow::Cow;
 
@@ -85,19 +88,19 @@ impl<'a> Expansion<'a> {
         }
         self.included.push(path.clone());
         if path == self.source.header_path() {
-            return self.append(&path, &self.declaration.header(self.source));
+            return self.append(&path, 1, &self.declaration.header(self.source));
         }
         match (self.source.read)(&path) {
-            Some(text) => self.append(&path, text),
+            Some(text) => self.append(&path, 1, text),
             None => self.text += &format!("#error there is no file {path}\n"),
         }
     }
 
     /// A line that is dropped leaves an empty one, so that the rest keep their numbers.
-    fn append(&mut self, path: &str, text: &str) {
-        let mut branches = Vec::new();
-        self.mark(1, path);
-        for (index, line) in text.lines().enumerate() {
+    fn append(&mut self, path: &str, first_line: usize, text: &str) {
+        let (mut branches, mut lines) = (Vec::new(), (first_line..).zip(text.lines()));
+        self.mark(first_line, path);
+        while let Some((number, line)) = lines.next() {
             let (directive, operand) = line.split_once(' ').unwrap_or((line, ""));
             let mut kept = Cow::Borrowed(line);
             let is_consumed = match directive {
@@ -130,17 +133,30 @@ impl<'a> Expansion<'a> {
                     self.text += "#error an include may depend only on a constant that the kernel declares\n";
                 }
                 self.include(resolve(path, relative));
-                self.mark(index + 2, path);
+                self.mark(number + 1, path);
+            } else if let Some((name, count)) = operand.split_once(" in ").filter(|_| directive == "#for") {
+                let body: Vec<_> =
+                    lines.by_ref().map(|(_, line)| line).take_while(|&line| line != "#endfor").collect();
+                for value in 0..self.constant(count).unwrap_or(1) {
+                    self.text += &format!("{{ const {name} = {value}u;\n");
+                    self.append(path, number + 1, &body.join("\n"));
+                    self.text += "}\n";
+                }
+                self.mark(number + body.len() + 2, path);
             } else {
                 self.text.extend([&kept, "\n"]);
             }
         }
     }
 
+    fn constant(&self, name: &str) -> Option<i32> {
+        self.constants.iter().find(|(known, _)| known == name).map(|&(_, value)| value)
+    }
+
     fn decide(&self, condition: &str) -> Branch {
         let (name, wanted) = condition.strip_prefix('!').map_or((condition, true), |name| (name, false));
-        match self.constants.iter().find(|(known, _)| known == name) {
-            Some((_, value)) if (*value != 0) == wanted => Branch::Taken,
+        match self.constant(name) {
+            Some(value) if (value != 0) == wanted => Branch::Taken,
             Some(_) => Branch::Skipped,
             None => Branch::Undecided,
         }
@@ -240,7 +256,7 @@ mod tests {
             let declaration = kernel.declaration().unwrap();
             let constants = vec![("YES".into(), 1), ("NO".into(), 0)];
             let mut expansion = Expansion::new(declaration, &declaration.sources[0], constants);
-            expansion.append("chain", &chain.replace("; ", "\n"));
+            expansion.append("chain", 1, &chain.replace("; ", "\n"));
             expansion.text.lines().skip(1).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("; ")
         };
         assert_eq!(kept("#if YES; a; #elif YES; b; #else; c; #endif; d"), "a; d");
@@ -249,6 +265,18 @@ mod tests {
         assert_eq!(kept("#if YES; a; #elif OTHER; b; #else; c; #endif"), "a");
         assert_eq!(kept("#if NO; a; #elif OTHER; b; #else; c; #endif"), "#if OTHER; b; #else; c; #endif");
         assert_eq!(kept("#if OTHER; a; #elif YES; b; #endif"), "#if OTHER; a; #elif YES; b; #endif");
+    }
+
+    #[test]
+    fn a_loop_repeats_its_lines_with_a_constant_for_each_turn() {
+        let kernel = Kernel::from(Main { wide: true }.on(&profiles::webgpu_minimum()));
+        let declaration = kernel.declaration().unwrap();
+        let mut expansion = Expansion::new(declaration, &declaration.sources[1], vec![("COUNT".into(), 2)]);
+        expansion.append("loop", 1, "before\n#for i in COUNT\nbody\n#endfor\nafter");
+        let code: Vec<_> = expansion.text.lines().filter(|line| !line.contains(LINE)).collect();
+        assert_eq!(code.join(" "), "before { const i = 0u; body } { const i = 1u; body } after");
+        assert_eq!(origins(&expansion.text, "body"), [("loop", 3); 2]);
+        assert_eq!(origins(&expansion.text, "after"), [("loop", 5)]);
     }
 
     #[test]
