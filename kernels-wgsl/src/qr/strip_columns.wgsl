@@ -1,116 +1,124 @@
 // Moves the strip between memory and registers. A first visit scales its columns as scale.wgsl does, and each visit
 // unscales the rows of R that it completes.
+//
+// A dispatch starts with no code in the caches, so these are written to be short.
 
 #include "strip_state.wgsl"
 
-// [band][quad]
-var<workgroup> band_peaks: array<array<vec4u, 8>, BANDS>;
+const LEAST_NORMAL = 1u << FRACTION_BITS;
+// A subnormal number is its bits times 2 to minus this power.
+const SUBNORMAL_SHIFT = EXPONENT_BIAS + i32(FRACTION_BITS) - 1;
 
-// What lies beyond the last row is zero. Columns beyond the last repeat it, and are dropped.
-fn load_row(is_in_a: bool, row: u32) -> Four {
-    let own_row = min(row, args.grid_m - 1u);
-    let own_columns = min(columns, vec4u(args.grid_n - 1u));
-    var loaded: Bits;
-    if is_in_a {
-        let index = args.a / REAL_BYTES + matrix * args.a_strides_matrix + own_row * args.a_strides_row + own_columns * args.a_strides_column;
-        loaded = Bits(a[index.x], a[index.y], a[index.z], a[index.w]);
-    } else {
-        let index = entry(matrix, own_row, 0u) + own_columns * args.grid_strides_column;
-        loaded = Bits(h[index.x], h[index.y], h[index.z], h[index.w]);
+// [column % 2][band][group]
+var<workgroup> band_peaks: array<array<array<u32, GROUPS>, BANDS>, 2>;
+
+fn peaks_index(strip: u32) -> u32 { return own_scratch() + GROUPS * strip + group; }
+
+fn magnitudes(x: Four) -> vec4u { return bitcast<Bits>(x) & vec4u(~SIGN); }
+
+// Of the group's column in this `place`.
+fn peak_of(x: Rows, place: u32) -> u32 {
+    var four = vec4u();
+#for tile in TILES
+    four = max(four, magnitudes(x[tile]));
+#endfor
+    var peak = max(max(four.x, four.y), max(four.z, four.w));
+    for (var gap = u32(SPAN); gap < LANES * SPAN; gap *= 2u) {
+        peak = max(peak, subgroupShuffleXor(peak, gap));
     }
-    return bitcast<Four>(select(Bits(), loaded, row < args.grid_m));
-}
-
-fn load_tile(is_in_a: bool, top: i32) -> Tile {
-    let rows = rows_of(top);
-    return Tile(load_row(is_in_a, rows.x), load_row(is_in_a, rows.y), load_row(is_in_a, rows.z), load_row(is_in_a, rows.w));
-}
-
-fn load(is_in_a: bool) {
-    c_0 = load_tile(is_in_a, tops[0]);
-    c_1 = load_tile(is_in_a, tops[1]);
-    c_2 = load_tile(is_in_a, tops[2]);
-    c_3 = load_tile(is_in_a, tops[3]);
-}
-
-fn load_from_h() { load(false); }
-
-// Puts `last` behind the other tiles. A loop over them can thus name only the first.
-fn turn_tiles(last: Tile) {
-    c_0 = c_1;
-    c_1 = c_2;
-    c_2 = c_3;
-    c_3 = last;
-    tops = tops.yzwx;
-}
-
-fn peaks_index(strip: u32) -> u32 { return own_scratch() + 8u * strip + quad; }
-
-fn magnitudes(row: Four) -> vec4u { return bitcast<Bits>(row) & vec4u(~SIGN); }
-fn peaks_of(c: Tile) -> vec4u { return max(max(magnitudes(c[0]), magnitudes(c[1])), max(magnitudes(c[2]), magnitudes(c[3]))); }
-
-fn peaks_of_strip() -> vec4u {
-    var peaks = max(max(peaks_of(c_0), peaks_of(c_1)), max(peaks_of(c_2), peaks_of(c_3)));
-    for (var gap = u32(SPAN); gap < 8u * SPAN; gap *= 2u) {
-        peaks = max(peaks, subgroupShuffleXor(peaks, gap));
+    if BANDS > 1 {
+        if lane == 0u {
+            band_peaks[place % 2u][band][group] = peak;
+        }
+        workgroupBarrier();
+        for (var other = 0u; other < BANDS; other++) {
+            peak = max(peak, band_peaks[place % 2u][other][group]);
+        }
     }
-    if lane == 0u {
-        band_peaks[band][quad] = peaks;
-    }
-    workgroupBarrier();
-    for (var other = 0u; other < BANDS; other++) {
-        peaks = max(peaks, band_peaks[other][quad]);
-    }
-    return peaks;
+    return peak;
 }
 
-// Scales a row by its columns' `peaks`, in the `direction` 1 or -1. It has `instead` where one is not finite.
-fn scaled_row(row: Four, peaks: vec4u, direction: i32, instead: Stored) -> Bits {
-    let x = bitcast<Bits>(row);
-    return Bits(select(instead, scale_stored(x.x, direction * unit_exponent(peaks.x)), is_finite(peaks.x)),
-                select(instead, scale_stored(x.y, direction * unit_exponent(peaks.y)), is_finite(peaks.y)),
-                select(instead, scale_stored(x.z, direction * unit_exponent(peaks.z)), is_finite(peaks.z)),
-                select(instead, scale_stored(x.w, direction * unit_exponent(peaks.w)), is_finite(peaks.w)));
+// Scales entries of a column so that its `peak` is between 1 and 2. What would be subnormal is zero, and so is all of a
+// column that is not finite.
+fn unit_four(x: Four, peak: u32) -> Four {
+    let sizes = magnitudes(x);
+    let exponent = unit_exponent(peak);
+    let from_subnormal = bitcast<vec4i>(Four(sizes)) + ((max(exponent, 0) - SUBNORMAL_SHIFT) << FRACTION_BITS);
+    let scaled_sizes = select(vec4i(sizes) + (exponent << FRACTION_BITS), from_subnormal, sizes < vec4u(LEAST_NORMAL));
+    let least = select(i32(INFINITY), i32(LEAST_NORMAL), is_finite(peak));
+    return bitcast<Four>(select(Bits(), vec4u(scaled_sizes), scaled_sizes >= vec4i(least)) | (bitcast<Bits>(x) & vec4u(SIGN)));
 }
 
-fn unit_row(row: Four, peaks: vec4u) -> Four { return bitcast<Four>(scaled_row(row, peaks, 1, Stored())); }
+// Rows beyond the last are zero. Columns beyond the last repeat it, and are dropped.
+fn column_of_a(column: u32) -> Rows {
+    let start = args.a / REAL_BYTES + matrix * args.a_strides_matrix + min(column, args.grid_n - 1u) * args.a_strides_column;
+    var x: Rows;
+#for tile in TILES
+    let rows = rows_of(tile);
+    let index = start + min(rows, vec4u(args.grid_m - 1u)) * args.a_strides_row;
+    x[tile] = bitcast<Four>(select(Bits(), Bits(a[index.x], a[index.y], a[index.z], a[index.w]), rows < vec4u(args.grid_m)));
+#endfor
+    return x;
+}
 
 fn load_from_a(strip: u32) {
-    load(true);
-    let peaks = peaks_of_strip();
-    if band == 0u && lane == 0u {
+    for (var place = 0u; place < 4u; place++) {
+        let x = column_of_a(columns.x + place * GROUPS);
+        peaks = vec4u(peaks.yzw, peak_of(x, place));
+#for tile in TILES
+        c[tile] = Tile(c[tile][1], c[tile][2], c[tile][3], unit_four(x[tile], peaks.w));
+#endfor
+    }
+    if seat == 0u {
         scratch[peaks_index(strip)] = peaks;
     }
-    for (var tile = 0u; tile < 4u; tile++) {
-        turn_tiles(Tile(unit_row(c_0[0], peaks), unit_row(c_0[1], peaks), unit_row(c_0[2], peaks), unit_row(c_0[3], peaks)));
+    if strip == 0u && group == 0u && seat == 0u {
+        scratch[zeros_index()] = Bits();
     }
 }
 
-fn store_row(row: u32, values: Four, peaks: vec4u, complete_rows: u32) {
+fn load_from_scratch(strip: u32) {
+    let x = array(fetch_rows(columns.x, top), fetch_rows(columns.y, top), fetch_rows(columns.z, top), fetch_rows(columns.w, top));
+#for tile in TILES
+    c[tile] = Tile(x[0][tile], x[1][tile], x[2][tile], x[3][tile]);
+#endfor
+    peaks = scratch[peaks_index(strip)];
+}
+
+// Stores some `rows` of the group's first column in H, from `first_row` to `end_row`. Those of R are unscaled.
+fn store_four(rows: vec4u, values: Four, end_row: u32) {
     var stored = bitcast<Bits>(values);
-    if row < complete_rows {
-        stored = select(stored, scaled_row(values, peaks, -1, not_a_number()), vec4u(row) <= columns);
+    if rows.x <= columns.x {
+        let exponent = -unit_exponent(peaks.x);
+        let unscaled = Bits(scale_stored(stored.x, exponent), scale_stored(stored.y, exponent), scale_stored(stored.z, exponent), scale_stored(stored.w, exponent));
+        stored = select(stored, select(Bits(not_a_number()), unscaled, is_finite(peaks.x)), rows <= columns.xxxx);
     }
-    let index = entry(matrix, row, 0u) + columns * args.grid_strides_column;
-    let exists = vec4(row < args.grid_m) & (columns < vec4u(args.grid_n));
-    if exists.x { h[index.x] = stored.x; }
-    if exists.y { h[index.y] = stored.y; }
-    if exists.z { h[index.z] = stored.z; }
-    if exists.w { h[index.w] = stored.w; }
+    let index = entry(matrix, 0u, columns.x) + rows * args.grid_strides_row;
+    let are_stored = rows - first_row < vec4u(end_row - first_row);
+    if are_stored.x { h[index.x] = stored.x; }
+    if are_stored.y { h[index.y] = stored.y; }
+    if are_stored.z { h[index.z] = stored.z; }
+    if are_stored.w { h[index.w] = stored.w; }
 }
 
-fn store(strip: u32, complete_rows: u32) {
-    storageBarrier();  // the peaks are there
-    // Factoring may have left the columns turned.
-    let in_order = scratch[peaks_index(strip)];
-    let places = columns % WIDTH / 8u;
-    let peaks = vec4u(in_order[places.x], in_order[places.y], in_order[places.z], in_order[places.w]);
-    for (var tile = 0u; tile < 4u; tile++) {
-        let rows = rows_of(tops[0]);
-        store_row(rows.x, c_0[0], peaks, complete_rows);
-        store_row(rows.y, c_0[1], peaks, complete_rows);
-        store_row(rows.z, c_0[2], peaks, complete_rows);
-        store_row(rows.w, c_0[3], peaks, complete_rows);
-        turn_tiles(c_0);
+// Stores the group's first column, and brings the next to its place. The rows before `end_row` are finished, and go to H.
+// If the column `is_wanted` again, it goes to scratch. It has yet to be multiplied by `inverse` below the `diagonal` row.
+fn retire_column(end_row: u32, is_wanted: bool, diagonal: i32, inverse: real) {
+#for tile in TILES
+    let rows = vec4i(rows_of(tile));
+    let is_below = vec4(tile > 0u) | (rows > vec4i(diagonal));
+    let below = c[tile][0] * inverse;
+    if is_wanted && four_of(tile) < column_fours() {
+        let implied = select(Four(), Four(ONE), rows == vec4i(diagonal));
+        scratch[resting_index(columns.x, tile)] = bitcast<Bits>(select(implied, below, is_below));
     }
+    // It passes through the group's own part of `v`, so that the next loop can stay rolled.
+    v[group][tile][seat] = select(c[tile][0], below, is_below);
+    c[tile] = Tile(c[tile][1], c[tile][2], c[tile][3], Four());
+#endfor
+    for (var tile = 0u; rows_of(tile).x < end_row && columns.x < args.grid_n; tile++) {
+        store_four(rows_of(tile), v[group][tile][seat], end_row);
+    }
+    columns += GROUPS;
+    peaks = peaks.yzwx;
 }

@@ -1,91 +1,118 @@
 // The data of strip.wgsl.
 //
-// A *band* is 64 invocations, and holds four tiles of 32 rows. Of each, an invocation has every eighth row from its
-// `lane` and every eighth column from its `quad`. Tiles are dealt to the bands in turn, from the diagonal down and then
-// round to the rows above it. So the diagonal block is always the first band's first tile.
+// A *group* of HEIGHT invocations holds four whole columns of the strip: every GROUPS-th from its number. The rows come in
+// TILES tiles. Of each, an invocation has four that lie 8 apart, so that eight neighbours read a whole sector of a column.
 //
-// The eight lanes of a quad lie SPAN apart in a subgroup. Where that is 2, neighbours read the same V, which halves the
-// work of an H100's shared memory.
+// A group is made of BANDS *bands*, whose LANES invocations lie SPAN apart in one subgroup. Where that is 2, neighbours
+// read the same V, which halves the work of an H100's shared memory.
 //
-// Scratch holds, for each matrix, the peak of every column, and then every run of reflectors that a later strip meets:
-// its `run_gram`, and its tiles from the diagonal down as `v` has them.
+// Scratch holds, for each matrix, the peak of every column, a vector of zeros, and then the columns themselves, in
+// vectors of the four rows that go together. A column rests there between visits, and in the end is its reflector.
 
 #include "portable.wgsl"
 
-const BANDS = u32(THREADS / 64);
+const HEIGHT = u32(LANES * BANDS);
+const GROUPS = u32(THREADS) / HEIGHT;
+const STRIP = 4u * GROUPS;
+const TILE_ROWS = 4u * HEIGHT;
+// Tiles start at a multiple of this, so that all agree on which four rows go together.
+const ROW_BLOCK = 32u;
 const SPREAD = vec4u(0u, 8u, 16u, 24u);
-// The reflectors of a *run*, which are applied together.
-const RUN = 8u;
 
-// [tile][reflector of the run][lane]: its four rows.
-var<workgroup> v: array<array<array<Four, 8>, RUN>, 4u * BANDS>;
-// [band][reflector][quad]: the band's share of V^T C, in the quad's four columns. The padding keeps lanes in different banks.
-var<workgroup> shares: array<array<array<Four, 10>, RUN>, BANDS>;
-// [j][reflector]: the products of the run's reflectors with those before them, and tau in place of that with itself.
-var<workgroup> run_gram: array<array<real, RUN>, RUN>;
+// [reflector][tile][seat]: its four rows. Each group brings one reflector of a *run*.
+var<workgroup> v: array<array<array<Four, HEIGHT>, TILES>, GROUPS>;
+// [turn % 2][band][group]: the band's share of a sum for each of the group's columns.
+var<workgroup> shares: array<array<array<Four, GROUPS>, BANDS>, 2>;
 
 alias Bits = vec4<Stored>;
-const GRAM_FOURS = RUN * RUN / 4u;
-const TILE_FOURS = RUN * WIDTH / 4u;
+// An invocation's rows of one column, by tile.
+alias Rows = array<Four, TILES>;
 
 // No barrier may depend on these: WGSL takes every private variable to differ among invocations.
 var<private> matrix: u32;
+var<private> group: u32;
+// Its place in the group, and what that is made of.
+var<private> seat: u32;
 var<private> band: u32;
 var<private> lane: u32;
-var<private> quad: u32;
 var<private> columns: vec4u;
-// Each tile's first row, or a negative one if it has none.
-var<private> tops: vec4i;
-// The tiles, by rows, with no index that is not a constant.
-var<private> c_0: Tile;
-var<private> c_1: Tile;
-var<private> c_2: Tile;
-var<private> c_3: Tile;
+// The strip's first row, and the first tile's, which starts a block.
+var<private> first_row: u32;
+var<private> top: u32;
+// The bits of each column's largest magnitude in A.
+var<private> peaks: vec4u;
+// The tiles, by columns.
+var<private> c: array<Tile, TILES>;
 
-fn row_blocks() -> u32 { return (args.grid_m + WIDTH - 1u) / WIDTH; }
-
-// The strip is the blocks of 32 rows from `first_block` on, which are dealt from `start_block`.
-fn take_place(own_matrix: u32, thread: u32, strip: u32, first_block: u32, start_block: u32) {
+fn take_place(own_matrix: u32, thread: u32, strip: u32, own_first_row: u32) {
     matrix = own_matrix;
-    band = thread / 64u % BANDS;
-    lane = thread / SPAN % 8u;
-    quad = thread % SPAN + thread % 64u / (8u * SPAN) * SPAN;
-    columns = WIDTH * strip + quad + SPREAD;
-    let end = row_blocks();
-    let turns = band + vec4u(0u, 1u, 2u, 3u) * BANDS;
-    let unwrapped = start_block + turns;
-    let blocks = select(unwrapped, unwrapped - (end - first_block), unwrapped >= vec4u(end));
-    tops = select(vec4i(-i32(WIDTH)), vec4i(WIDTH * blocks), turns < vec4u(end - first_block));
+    first_row = own_first_row;
+    lane = thread / SPAN % LANES;
+    band = thread / (SPAN * LANES) % BANDS;
+    seat = band * LANES + lane;
+    group = (thread / (SPAN * HEIGHT) * SPAN + thread % SPAN) % GROUPS;
+    columns = STRIP * strip + group + vec4u(0u, 1u, 2u, 3u) * GROUPS;
+    top = first_row / ROW_BLOCK * ROW_BLOCK;
 }
 
-fn rows_of(top: i32) -> vec4u { return u32(top) + lane + SPREAD; }
-
-fn meets(top: i32, row: u32) -> bool { return top + i32(WIDTH) > i32(row); }
-
-// Puts this invocation's rows of reflector k of the run, tile by tile.
-fn put_reflector(k: u32, tiles: Tile) {
-    v[band][k][lane] = tiles[0];
-    v[band + BANDS][k][lane] = tiles[1];
-    v[band + 2u * BANDS][k][lane] = tiles[2];
-    v[band + 3u * BANDS][k][lane] = tiles[3];
-}
-
-fn gram_four(j: u32, half: u32) -> Four {
-    return Four(run_gram[j][4u * half], run_gram[j][4u * half + 1u], run_gram[j][4u * half + 2u], run_gram[j][4u * half + 3u]);
-}
+fn rows_of(tile: u32) -> vec4u { return top + tile * TILE_ROWS + seat / 8u * ROW_BLOCK + seat % 8u + SPREAD; }
 
 fn own_scratch() -> u32 { return (args.scratch + matrix * args.scratch_stride) / 16u; }
 
-// Where scratch has the run from reflector `first`.
-fn run_index(first: u32) -> u32 {
-    let block = first / WIDTH;
-    let tiles = row_blocks() - block;
-    let tiles_before = WIDTH / RUN * (block * tiles + block * (block + 1u) / 2u) + first % WIDTH / RUN * tiles;
-    return own_scratch() + args.runs_offset / 16u + first / RUN * GRAM_FOURS + tiles_before * TILE_FOURS;
+fn zeros_index() -> u32 { return own_scratch() + args.columns_offset / 16u - 1u; }
+
+// The vectors of a column in scratch, and which of them this invocation has in a tile.
+fn column_fours() -> u32 { return (args.grid_m + ROW_BLOCK - 1u) / ROW_BLOCK * (ROW_BLOCK / 4u); }
+fn four_of(tile: u32) -> u32 { return top / 4u + tile * HEIGHT + seat; }
+
+fn resting_index(column: u32, tile: u32) -> u32 { return zeros_index() + 1u + column * column_fours() + four_of(tile); }
+
+// This invocation's rows of a column in scratch, with zeros before the block that has row `first`. It has no branch and
+// does not look at what it loads, so it does not wait.
+fn fetch_rows(column: u32, first: u32) -> Rows {
+    let first_four = first / ROW_BLOCK * (ROW_BLOCK / 4u);
+    var x: Rows;
+#for tile in TILES
+    let is_wanted = four_of(tile) - first_four < column_fours() - first_four;
+    x[tile] = bitcast<Four>(scratch[select(zeros_index(), resting_index(column, tile), is_wanted)]);
+#endfor
+    return x;
 }
 
-// The same for this invocation's rows of reflector `quad`, by tile. One that the run does not meet repeats the first.
-fn v_indices(first: u32) -> vec4u {
-    let tiles = vec4u(max(tops - i32(first / WIDTH * WIDTH), vec4i())) / WIDTH;
-    return run_index(first) + GRAM_FOURS + tiles * TILE_FOURS + 8u * quad + lane;
+fn tau_index(reflector: u32) -> u32 { return args.tau / REAL_BYTES + matrix * min(args.grid_m, args.grid_n) + reflector; }
+
+fn read_v(reflector: u32) -> Rows {
+    var x: Rows;
+#for tile in TILES
+    x[tile] = v[reflector][tile][seat];
+#endfor
+    return x;
+}
+
+// The products of `x` with the group's columns, over this band's rows.
+fn band_products(x: Rows) -> Four {
+    var sum = Four();
+#for tile in TILES
+    sum = add_column(sum, transpose(c[tile]), x[tile]);
+#endfor
+    for (var gap = u32(SPAN); gap < LANES * SPAN; gap *= 2u) {
+        sum += subgroupShuffleXor(sum, gap);
+    }
+    return sum;
+}
+
+fn sum_of_shares(turn: u32, of_group: u32) -> Four {
+    var sum = shares[turn % 2u][0][of_group];
+    for (var other = 1u; other < BANDS; other++) {
+        sum += shares[turn % 2u][other][of_group];
+    }
+    return sum;
+}
+
+// Each column gains `x` times its factor.
+fn add_multiples(factors: Four, x: Rows) {
+#for tile in TILES
+    let before = c[tile];
+    c[tile] = Tile(fma(factors.xxxx, x[tile], before[0]), fma(factors.yyyy, x[tile], before[1]), fma(factors.zzzz, x[tile], before[2]), fma(factors.wwww, x[tile], before[3]));
+#endfor
 }
