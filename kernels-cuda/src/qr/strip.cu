@@ -125,7 +125,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS) qr_str
     if (args.factor) {
         s.start_afresh();
         retire_tiles(s);
-        own = factor(s, args.m - WIDTH * end_block, count, end_block - first_block, args.top_exponent, graded);
+        own = factor(s, args.m - WIDTH * end_block, count, end_block - first_block, args.top_exponent,
+                     graded || !args.keeps_rows);
     }
 
     s.start_afresh();

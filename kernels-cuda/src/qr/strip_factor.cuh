@@ -8,9 +8,11 @@
 constexpr int MOST_EXPONENT = 252;
 
 // Makes `count` reflectors from the strip's last `rows` rows, after it has met `blocks` block reflectors in this
-// launch. Returns the one of this lane's `own_column`, or zeros if it has none.
-DEVICE Reflector factor(Strip& s, int rows, int count, int blocks, int top_exponent, bool graded) {
-    const bool tries_gram = WARPS >= STEP_WARPS && !graded && rows >= FEWEST_GRAM_ROWS && count >= FEWEST_GRAM_COLUMNS;
+// launch. A strip that `may_be_graded` must stay off the tensor cores. Returns the one of this lane's `own_column`, or
+// zeros if it has none.
+DEVICE Reflector factor(Strip& s, int rows, int count, int blocks, int top_exponent, bool may_be_graded) {
+    const bool tries_gram =
+        WARPS >= STEP_WARPS && !may_be_graded && rows >= FEWEST_GRAM_ROWS && count >= FEWEST_GRAM_COLUMNS;
     // Updates may have left only a small part of a column.
     const int more = tries_gram && blocks > 0 ? scale_columns(s, top_exponent) : 0;
     if (s.warp == 0)
