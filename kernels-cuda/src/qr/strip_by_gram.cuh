@@ -20,8 +20,8 @@
 constexpr int STEP_WARPS = 4, STEP_ROWS = WIDTH / STEP_WARPS;
 
 // A strip with fewer rows is seldom well enough conditioned, and one with fewer columns is quicker one at a time. A
-// tail needs its Gram matrix either way.
-constexpr int FEWEST_GRAM_ROWS = 2 * WIDTH, FEWEST_GRAM_COLUMNS = TAILED ? 5 : 12;
+// team's rounds are slower than a cluster's.
+constexpr int FEWEST_GRAM_ROWS = 2 * WIDTH, FEWEST_GRAM_COLUMNS = TEAMED ? 5 : 12;
 
 // LAPACK leaves a column alone that has nothing below its diagonal. G can rule that out only while the diagonal entry's
 // square is under this share of the total.

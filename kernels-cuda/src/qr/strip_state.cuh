@@ -115,7 +115,7 @@ struct Strip {
     // A team takes mailbox `index`, in which no stamp is above `last_stamp`.
     DEVICE void open_mailbox(const Arguments& args, i64 index, u32 last_stamp = 0) {
 #if TEAMED
-        team = {reinterpret_cast<Mailbox*>(args.mail.get() + index * args.teams.mailbox_bytes), last_stamp};
+        team = {{last_stamp}, reinterpret_cast<Mailbox*>(args.mail.get() + index * args.teams.mailbox_bytes)};
 #endif
     }
 

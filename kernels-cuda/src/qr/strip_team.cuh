@@ -1,14 +1,13 @@
 // Combines values over a *team*: blocks that hold a strip between them, as a cluster does, but meet in global memory.
 //
-// A *letter* is two values, each beside the *stamp* of its round. A reader looks until both stamps are there, so
-// nothing needs a fence. A round has two hops. Every block sends its share of each letter; some lanes of one warp of
+// A round has two hops. Every block sends its share of each letter; some lanes of one warp of
 // the team combine that letter's shares, in a fixed order; and every block reads the result.
 //
 // One set of places suffices. A block sends its next share of a letter only after it has read the last result, which
 // was made after all the last shares had been read.
 #pragma once
 
-#include "../ptx.cuh"
+#include "letters.cuh"
 
 // The most letters in a round.
 constexpr int LETTERS = 512;
@@ -16,62 +15,25 @@ constexpr int LETTERS = 512;
 // The letters of one block that lie together, so that it writes whole sectors and their reader reads few lines.
 constexpr int RUN = 4;
 
-// The ways to combine.
-struct Sum {
-    DEVICE float operator()(float a, float b) const { return a + b; }
-};
-
-// For non-negative values.
-struct Largest {
-    DEVICE float operator()(float a, float b) const {
-        return __uint_as_float(max(__float_as_uint(a), __float_as_uint(b)));
-    }
-};
-
-// It starts as zeros, and its stamps only ever rise.
 struct Mailbox {
     uint4 results[LETTERS];
     uint4 notices[LETTERS];  // from the first block to all, once in a launch
     uint4 shares[1];         // [letter / RUN][block][letter % RUN]
 };
 
-struct Team {
+struct Team : Round {
     // The warp that speaks for its block in `combine_lanes`. The first warps are the first to have shares to combine.
     static constexpr int COURIER = WARPS - 1;
 
     Mailbox* mailbox;
-    u32 stamp;
     // A team is a row of the grid.
     int rank = blockIdx.x, size = gridDim.x;
-
-    DEVICE void send(uint4* to, float2 pair) const {
-        store_letter(to, make_uint4(__float_as_uint(pair.x), stamp, __float_as_uint(pair.y), stamp));
-    }
 
     DEVICE uint4* share(int letter, int block) const {
         return &mailbox->shares[(letter / RUN * size + block) * RUN + letter % RUN];
     }
 
     DEVICE void send_share(int letter, float2 pair) const { send(share(letter, rank), pair); }
-
-    // Waits for `count` letters that lie `step` apart. The other pairs are zeros.
-    template <int MOST>
-    DEVICE void receive(float2 (&pairs)[MOST], const uint4* from, int step, int count = MOST) const {
-        for (;;) {
-            uint4 letters[MOST];
-#pragma unroll
-            for (int i = 0; i < MOST; ++i)
-                letters[i] = i < count ? load_letter(from + i * step) : make_uint4(0, stamp, 0, stamp);
-            bool have_come = true;
-#pragma unroll
-            for (int i = 0; i < MOST; ++i) {
-                have_come &= letters[i].y == stamp && letters[i].w == stamp;
-                pairs[i] = make_float2(__uint_as_float(letters[i].x), __uint_as_float(letters[i].z));
-            }
-            if (have_come) return;
-            let_others_run();
-        }
-    }
 
     // Makes this warp's part of the results of the first `letters` letters. Every warp of the team must call this.
     template <typename Combine>

@@ -5,6 +5,7 @@
 #include "../../editor.cuh"
 #define WARPS 16
 #define COLUMNS 7
+#define HELD_ROWS 6
 #define SHARED_BYTES 2048
 #endif
 
@@ -24,7 +25,6 @@ struct Arguments {
     Region<float> h;
     Region<float> tau;
     Region<char> mail;
-    i64 mailbox_bytes;
     i64 batch;
     i64 m;
     Strides a_strides;

@@ -44,6 +44,8 @@ pub(crate) enum Shrink {
     Snug,
     /// By halves, so that the many heights of one plan need few kernels.
     Loose,
+    /// Only in its tiles, with as many blocks as a cluster can have.
+    Spread,
 }
 
 impl Block {
@@ -68,20 +70,22 @@ impl Block {
     pub(crate) fn cluster(self, rows: usize, shrink: Shrink, caps: &Capabilities) -> Option<Cluster> {
         let others = [(8, 4), (8, 8), (4, 8), (8, 6)].map(|(warps, tiles)| Self { warps, tiles });
         let needed = rows.div_ceil(TILE_ROWS).max(1);
+        let most_blocks = MAX_CLUSTER.min(caps.limits.cluster as usize);
         let cluster = |largest: Self| {
             let tiles = largest.tiles.min(needed.next_power_of_two().max(2));
             let warps = needed.div_ceil(tiles);
-            let size = warps.div_ceil(largest.warps);
+            let size =
+                warps.div_ceil(largest.warps).max(if shrink == Shrink::Spread { most_blocks } else { 1 });
             let block = match shrink {
                 Shrink::Loose => Self { warps: warps.next_power_of_two().min(largest.warps), tiles },
+                Shrink::Spread => Self { tiles: needed.div_ceil(size * largest.warps).max(2), ..largest },
                 Shrink::Snug => {
                     let warps = warps.div_ceil(size).max(if size > 1 { FEWEST_CLUSTERED_WARPS } else { 1 });
                     Self { warps, tiles: needed.div_ceil(size * warps).max(2) }
                 }
             };
             let cluster = Cluster { block, size, is_team: false, has_tail: false };
-            let fits = size <= MAX_CLUSTER.min(caps.limits.cluster as usize)
-                && cluster.shared_bytes() <= caps.limits.shared_bytes as usize;
+            let fits = size <= most_blocks && cluster.shared_bytes() <= caps.limits.shared_bytes as usize;
             fits.then_some(cluster)
         };
         let alone = others.into_iter().filter_map(cluster).find(|other| other.size == 1);

@@ -21,6 +21,8 @@ pub(crate) struct Strips {
     pub(crate) branches: usize,
     /// Whether blocks stay whole for a short strip. Where the device has room to spare, many sizes then share one kernel.
     pub(crate) whole: bool,
+    /// Whether a strip is spread over the largest cluster, so that its time grows smoothly with its height.
+    pub(crate) spread: bool,
     /// Whether it is for strips that the device's registers cannot hold. The order is then left-looking.
     pub(crate) tailed: bool,
 }
@@ -34,6 +36,9 @@ impl fmt::Display for Strips {
         }
         if self.whole {
             f.write_str("-whole")?;
+        }
+        if self.spread {
+            f.write_str("-spread")?;
         }
         if self.tailed {
             f.write_str("-tailed")?;
@@ -78,6 +83,10 @@ impl Strips {
 
     /// A left-looking launch always holds all the rows.
     pub(super) fn shrink(self) -> Shrink {
-        if self.depth.is_none() { Shrink::Snug } else { Shrink::Loose }
+        match self.depth {
+            Some(_) => Shrink::Loose,
+            None if self.spread => Shrink::Spread,
+            None => Shrink::Snug,
+        }
     }
 }

@@ -41,7 +41,7 @@ const fn block(warps: usize, tiles: usize) -> Block {
 }
 
 const fn left(factor: Block) -> Strips {
-    Strips { factor, update: factor, depth: None, branches: 2, whole: false, tailed: false }
+    Strips { factor, update: factor, depth: None, branches: 2, whole: false, spread: false, tailed: false }
 }
 
 const fn ahead(factor: Block, update: Block, depth: usize) -> Strips {
@@ -50,6 +50,8 @@ const fn ahead(factor: Block, update: Block, depth: usize) -> Strips {
 
 const WHOLE: Strips = Strips { whole: true, ..ahead(SLIM, SLIM, 4) };
 const BROAD_WHOLE: Strips = Strips { factor: BROAD_SLIM, update: BROAD_SLIM, ..WHOLE };
+/// A taller block is slower than a team.
+const SPREAD: Strips = Strips { spread: true, branches: 1, ..left(block(8, 7)) };
 const TAILED: Strips = Strips { tailed: true, branches: 1, ..left(tail::LARGEST_BLOCK) };
 
 /// The launches that factor side by side: one, and the next, which starts early.
@@ -72,9 +74,6 @@ const FULL_LOAD: f64 = 12.0;
 const HALF_LOAD: f64 = 6.0;
 /// Beyond so many columns, updates repay a deeper look-ahead even for one matrix.
 const MOST_SHALLOW_COLUMNS: usize = 448;
-
-/// The rounds that repay a cluster of tall blocks, which are slow to load and store.
-const FEWEST_TALL_COLUMNS: usize = 8;
 
 /// Up to so many entries in all, the latency of an update counts, and from so many its throughput.
 const FEW_ENTRIES: usize = 8 << 20;
@@ -99,12 +98,24 @@ const CANDIDATES: &[Strips] = &[
     ahead(BROAD_SLIM, BROAD_SLIM, 8),
     WHOLE,
     BROAD_WHOLE,
+    SPREAD,
     TAILED,
 ];
 
 /// Whether each of so many matrices can have a multiprocessor, and needs no more than a slim block.
 fn are_few_and_short(batch: usize, rows: usize, caps: &Capabilities) -> bool {
     batch <= caps.multiprocessors as usize && rows <= SLIM.rows()
+}
+
+/// Whether not even a team of the whole device holds so many rows.
+fn exceeds_registers(rows: usize, caps: &Capabilities) -> bool {
+    USUAL.cluster(rows, Shrink::Loose, caps).is_none()
+}
+
+/// The tiles that a warp has of so many rows, spread over the largest cluster, if that holds them.
+fn spread_tiles(rows: usize, caps: &Capabilities) -> Option<usize> {
+    let cluster = SPREAD.factor.cluster(rows, Shrink::Spread, caps)?;
+    (!cluster.is_team).then_some(cluster.block.tiles)
 }
 
 fn first_guess(request: &Request, caps: &Capabilities) -> Strips {
@@ -116,7 +127,7 @@ fn first_guess(request: &Request, caps: &Capabilities) -> Strips {
     if are_few_and_short(batch, rows, caps) {
         return WHOLE;
     }
-    if cluster(USUAL).is_none() {
+    if exceeds_registers(rows, caps) {
         return TAILED;
     }
     // On a full device the fewest passes win.
@@ -140,15 +151,14 @@ fn first_guess(request: &Request, caps: &Capabilities) -> Strips {
     if needs_two(USUAL, TALL) && load(USUAL) >= HALF_LOAD {
         return ahead(TALL, TALL, 12);
     }
-    // A few columns take a round each, and a team's rounds are slower than a cluster's.
     let is_team = |block: Block| cluster(block).is_none_or(|one| one.is_team);
-    if columns < FEWEST_GRAM_COLUMNS && load(SLIM) <= HALF_LOAD && is_team(SLIM) {
-        if !is_team(USUAL) {
-            return ahead(USUAL, USUAL, 4);
-        }
-        if !is_team(TALL) && columns >= FEWEST_TALL_COLUMNS {
-            return ahead(TALL, TALL, 12);
-        }
+    // A few columns take a round each, and a team's rounds are slower than a cluster's.
+    if columns < FEWEST_GRAM_COLUMNS
+        && load(SLIM) <= HALF_LOAD
+        && is_team(SLIM)
+        && spread_tiles(rows, caps).is_some()
+    {
+        return SPREAD;
     }
     // Slim blocks shorten the chain while they all fit at once.
     let depth = if columns > MOST_SHALLOW_COLUMNS || load(USUAL) >= HALF_LOAD { 8 } else { 4 };
@@ -182,7 +192,9 @@ impl Family<Request> for Strips {
     fn is_worth_trying(&self, request: &Request, caps: &Capabilities) -> bool {
         let (shape, guess) = (request.problem.shape, first_guess(request, caps));
         // Shorter strips would leave most of a tall block empty.
-        let is_sensible = |one: &&Self| (one.update != TALL || shape.rows > USUAL.rows()) && !one.whole;
+        let is_only_guessed = |one: &Self| one.whole || one.spread;
+        let is_sensible =
+            |one: &&Self| (one.update != TALL || shape.rows > USUAL.rows()) && !is_only_guessed(one);
         let mut offered = [&guess].into_iter().chain(CANDIDATES.iter().filter(is_sensible));
         let own = self.fitted(shape, caps);
         offered.find(|one| one.fits(request, caps) && one.fitted(shape, caps) == own) == Some(self)

@@ -21,7 +21,7 @@ const T_BYTES: usize = 3072;
 const STEP_WARPS: usize = 4;
 const FEWEST_GRAM_ROWS: usize = 2 * WIDTH;
 pub(super) const FEWEST_GRAM_COLUMNS: usize = 12;
-const FEWEST_TAILED_GRAM_COLUMNS: usize = 5;
+pub(super) const FEWEST_TEAM_GRAM_COLUMNS: usize = 5;
 /// A line of the cache.
 const LINE_BYTES: usize = 128;
 /// A scaled column's norm is below 2 to this power.
@@ -99,10 +99,10 @@ impl Clusters {
         Ok(Self { factor: cluster(method.factor)?, update: cluster(method.update)? })
     }
 
-    /// Whether small rows must be looked for. A lone strip meets split f16 only if it is factored through its Gram matrix.
+    /// Whether small rows must be looked for. A lone strip meets split f16 only if it is factored through its Gram matrix,
+    /// which the kernel never does without having looked.
     fn keeps_rows(&self, Shape { rows, columns, .. }: Shape) -> bool {
-        let fewest_columns =
-            if self.factor.has_tail { FEWEST_TAILED_GRAM_COLUMNS } else { FEWEST_GRAM_COLUMNS };
+        let fewest_columns = if self.factor.is_team { FEWEST_TEAM_GRAM_COLUMNS } else { FEWEST_GRAM_COLUMNS };
         let has_gram = self.factor.block.warps >= STEP_WARPS && rows >= FEWEST_GRAM_ROWS;
         columns > WIDTH || (has_gram && columns >= fewest_columns)
     }

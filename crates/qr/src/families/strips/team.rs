@@ -13,7 +13,7 @@ use super::kernels::{ClearMailArguments, ClearMailKernel, Teams};
 // These mirror kernels-cuda/src/qr/strip_team.cuh.
 const TEAM_WARPS: usize = 8;
 const LETTERS: usize = 512;
-const LETTER_BYTES: usize = 16;
+pub(super) const LETTER_BYTES: usize = 16;
 
 /// The tiles of a warp where two blocks share a multiprocessor, and the most where one has it.
 const USUAL_TILES: usize = 4;
@@ -74,7 +74,7 @@ impl Cluster {
 
     /// The size of its mailbox, which only a team has.
     pub(super) fn mailbox_bytes(self) -> usize {
-        if self.is_team { mailbox_bytes(self.size) } else { 0 }
+        if self.is_team { (2 + self.size) * LETTERS * LETTER_BYTES } else { 0 }
     }
 
     /// Adds the launches that give each of `jobs` strips such a cluster, one after the other. Each leaves room for so many
@@ -102,11 +102,6 @@ impl Cluster {
             *if self.is_team { &mut launch.team } else { &mut launch.cluster } = self.size as u32;
         }
     }
-}
-
-/// The size of the mailbox of a team of so many `blocks`.
-pub(super) fn mailbox_bytes(blocks: usize) -> usize {
-    (2 + blocks) * LETTERS * LETTER_BYTES
 }
 
 /// Adds the launch that must come before any other uses these mailboxes.

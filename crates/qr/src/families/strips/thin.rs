@@ -1,6 +1,6 @@
-//! The family for matrices of a few columns that are too tall for the registers. It mirrors kernels-cuda/src/qr/thin.cu.
+//! The family for matrices of a few columns that are too tall for a cluster. It mirrors kernels-cuda/src/qr/thin.cu.
 //!
-//! A strip's tail costs as much for one column as for 32.
+//! A strip takes as many registers, and its tail as much time, for one column as for 32.
 
 use std::fmt;
 
@@ -9,17 +9,22 @@ use gpu_core::{ArtifactFormat, Capabilities, Plan, Region, Result};
 use kernwright_kernels_cuda::source;
 use kernwright_tuning::Family;
 
-use super::cluster::Shrink;
-use super::schedule::top_exponent;
-use super::team::{clear_mail, mailbox_bytes};
+use super::schedule::{FEWEST_TEAM_GRAM_COLUMNS, top_exponent};
+use super::team::{LETTER_BYTES, clear_mail};
+use super::{exceeds_registers, spread_tiles};
 use crate::families::planner::{Operands, Planner, Request};
 use crate::{Shape, Strides};
 
 const WARPS: usize = 16;
 const THREADS: usize = 32 * WARPS;
 const SHARED_BYTES: usize = 2 << 10;
-/// Each column takes another pass, so a strip's few passes are faster for more.
+/// Each column takes another round, so a strip's Gram matrix is faster for more.
 const MOST_COLUMNS: usize = 7;
+/// A cluster is faster while its warps have only so many more tiles than there are columns.
+const SPARE_TILES: usize = 2;
+/// What a thread has the registers to hold.
+const MOST_HELD_ENTRIES: usize = 48;
+const MOST_HELD_ROWS: usize = 8;
 /// So that no sum has more than about a thousand roundings.
 const MOST_THREAD_ROWS: usize = 1024;
 
@@ -29,7 +34,6 @@ gpu_core::arguments! {
         h: Region as { cuda: "float" },
         tau: Region as { cuda: "float" },
         mail: Region as { cuda: "char" },
-        mailbox_bytes: usize,
         batch: usize,
         m: usize,
         a_strides: Strides,
@@ -43,11 +47,16 @@ gpu_core::kernel! {
     struct ThinKernel {
         warps: usize = WARPS,
         columns: usize = MOST_COLUMNS,
+        held_rows: usize = held_rows(MOST_COLUMNS),
         shared_bytes: usize = SHARED_BYTES,
     }
     entry: "qr_thin",
     sources: [source("qr/thin.cu")],
     arguments: ThinArguments,
+}
+
+const fn held_rows(columns: usize) -> usize {
+    if MOST_HELD_ROWS * columns <= MOST_HELD_ENTRIES { MOST_HELD_ROWS } else { MOST_HELD_ENTRIES / columns }
 }
 
 pub(crate) struct Thin;
@@ -81,21 +90,24 @@ impl Family<Request> for Thin {
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
-        super::USUAL.cluster(request.problem.shape.rows, Shrink::Loose, caps).is_none()
+        let Shape { rows, columns, .. } = request.problem.shape;
+        let beats_cluster = spread_tiles(rows, caps).is_none_or(|tiles| tiles > columns + SPARE_TILES);
+        exceeds_registers(rows, caps) || (beats_cluster && columns <= FEWEST_TEAM_GRAM_COLUMNS)
     }
 
     fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
         let mut planner = Planner::new(problem, caps);
         let Operands { shape, a, h, tau, a_strides, h_strides } = planner.operands(&(0..problem.shape.batch));
         let Shape { batch, rows: m, columns } = shape;
-        let size = m.div_ceil(THREADS).min(caps.multiprocessors as usize);
-        let (teams, mailbox_bytes) = (batch.min(caps.multiprocessors as usize / size), mailbox_bytes(size));
+        let (multiprocessors, held_rows) = (caps.multiprocessors as usize, held_rows(columns));
+        // As many teams as can hold their rows, which then share the device.
+        let teams = (multiprocessors / m.div_ceil(THREADS * held_rows)).clamp(1, batch.max(1));
+        let size = m.div_ceil(THREADS).min(multiprocessors / teams);
         let (plan, top_exponent) = (&mut planner.plan, top_exponent(m));
-        let mail = planner.scratch.take(plan, teams * mailbox_bytes);
+        let mail = planner.scratch.take(plan, teams * 2 * size * columns * LETTER_BYTES);
         clear_mail(plan, caps, mail);
-        let kernel = ThinKernel { warps: WARPS, columns, shared_bytes: SHARED_BYTES };
-        let arguments =
-            ThinArguments { a, h, tau, mail, mailbox_bytes, batch, m, a_strides, h_strides, top_exponent };
+        let kernel = ThinKernel { warps: WARPS, columns, held_rows, shared_bytes: SHARED_BYTES };
+        let arguments = ThinArguments { a, h, tau, mail, batch, m, a_strides, h_strides, top_exponent };
         let launch = plan.call(kernel.on(caps), arguments, [size, teams, 1], THREADS).shared(SHARED_BYTES);
         (launch.cooperative, launch.team, launch.dependent) =
             (true, size as u32, caps.features.dependent_launch);
