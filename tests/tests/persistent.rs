@@ -3,9 +3,11 @@
 use gpu_core::profiles;
 use kernwright_conformance::{Collector, Grade, Selection, Trial, run};
 use kernwright_dense::{Prepared, Triangle, TriangularSolve};
+use kernwright_mxfp4::{Activations, Format, Layout, Tuning};
 use kernwright_tests::model::Model;
 use kernwright_tests::twins::Twinned;
 use kernwright_tests::{conclude, present, print_outcome};
+use kernwright_tuning::Tunable;
 
 /// With so few multiprocessors, a persistent block takes several tiles of even these small products.
 #[test]
@@ -18,6 +20,23 @@ fn the_persistent_kernels_on_the_software_model() {
         let report = run(&model, &Selection::new(Grade::Quick, kernel), &mut print_outcome);
         conclude(&format!("{ROW} {kernel}"), &report);
         assert!(report.passed >= 10, "{report}");
+    }
+}
+
+/// Seven tiles of five steps give five blocks seven steps each, so the third block's share meets three tiles.
+#[test]
+fn a_share_of_two_waves_may_meet_three_tiles() {
+    let mut caps = profiles::h100();
+    caps.multiprocessors = 5;
+    let Some(model) = present("cuda (software model): two waves", Model::new(caps)) else { return };
+    let weights = Format::new(128, 5 * 128, Layout::Prepacked).unwrap();
+    for (kernel, activations) in
+        [("direct", Activations::Bf16), ("wgmma", Activations::Bf16), ("fp8", Activations::Fp8)]
+    {
+        let tuning = Tuning::new(7 * 64, weights, activations);
+        let candidate = Tuning::space().find(&format!("{kernel}streamk-m64-n16x8-k1x1-r1")).unwrap();
+        let (matmul, data) = (tuning.prepare(&model, candidate).unwrap(), tuning.data(&model).unwrap());
+        assert!(tuning.check(&model, &matmul, &data).unwrap(), "{kernel}");
     }
 }
 

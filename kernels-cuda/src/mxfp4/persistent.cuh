@@ -1,8 +1,8 @@
 // How a dense wgmma kernel walks the tiles of C. Its arguments must come first.
 //
 // Unless K is split, the blocks are persistent: each takes every gridDim.x-th tile, and the pipeline fills for the next
-// while one is being stored. If it STREAMS, the tiles that do not fill a last wave are laid end to end along K instead,
-// and each block takes an equal share of their steps.
+// while one is being stored. If it STREAMS, the tiles of the last wave or two are laid end to end along K instead, and
+// each block takes an equal share of their steps.
 #pragma once
 
 #include "bands.cuh"
@@ -14,8 +14,11 @@ constexpr int TILE_ROWS = 8 * M_TILES, TILE_COLUMNS = 16 * N_TILES * N_WARPS;
 // The steps of its first weights that a block asks L2 for while the last launch is ending. More would hold up A.
 constexpr int PREFETCHED_STEPS = 4;
 
+// A share is shorter than two tiles.
+constexpr int MOST_MET_TILES = 3;
+
 // Sets the pipeline's tile and its part of K for a job, and returns whether that has any steps. A persistent block
-// takes every gridDim.x-th job: its whole tiles, and then the two that its share may meet. The later of those goes
+// takes every gridDim.x-th job: its whole tiles, and then those that its share meets. The last of those goes
 // first, since its owner may be waiting for it, and since the blocks then read the same steps of A at the same time.
 DEVICE bool move_to(Pipeline& pipeline, const Arguments& args, u32 job) {
     const u32 whole_tiles = args.walk.whole_tiles, all_steps = pipeline.all_steps;
@@ -23,7 +26,8 @@ DEVICE bool move_to(Pipeline& pipeline, const Arguments& args, u32 job) {
     if (STREAMS && job >= whole_tiles) {
         const u32 start = blockIdx.x * u32(args.walk.share);
         const u32 end = min(start + u32(args.walk.share), u32(args.walk.shared_steps));
-        const int shared_tile = (end - 1) / all_steps - (job >= whole_tiles + gridDim.x);
+        const int done = (job >= whole_tiles + gridDim.x) + (job >= whole_tiles + 2 * gridDim.x);
+        const int shared_tile = (end - 1) / all_steps - done;
         tile = whole_tiles + shared_tile;
         pipeline.first_step = max(int(start - shared_tile * all_steps), 0);
         pipeline.steps = min(int(end - shared_tile * all_steps), int(all_steps)) - pipeline.first_step;
@@ -42,7 +46,7 @@ DEVICE bool move_to(Pipeline& pipeline, const Arguments& args, u32 job) {
 template <typename Work>
 DEVICE void each_own_job(Pipeline& pipeline, const Arguments& args, Work work) {
     const u32 first = blockIdx.x / CLUSTER;
-    const u32 end = PERSISTENT ? u32(args.walk.whole_tiles) + STREAMS * 2 * gridDim.x : first + 1;
+    const u32 end = PERSISTENT ? u32(args.walk.whole_tiles) + STREAMS * MOST_MET_TILES * gridDim.x : first + 1;
 #pragma unroll 1
     for (u32 job = first; job < end; job += PERSISTENT ? gridDim.x : 1)
         if (move_to(pipeline, args, job)) work(job);

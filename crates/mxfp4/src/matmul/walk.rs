@@ -23,6 +23,13 @@ gpu_core::arguments! {
     }
 }
 
+/// Those of a last wave. If they are few, an owner would have to take over the sums of many blocks, one after another. They
+/// then take the wave before with them, so that no tile has more than two.
+fn streamed_tiles(tiles: usize, blocks: usize) -> usize {
+    let left = tiles % blocks;
+    if left > 0 && 2 * left < blocks && tiles > blocks { left + blocks } else { left }
+}
+
 impl Tiles {
     /// For `m` rows of A.
     pub(super) fn new(pipeline: Pipeline, weights: Format, m: usize, caps: &Capabilities) -> Self {
@@ -30,7 +37,7 @@ impl Tiles {
         let (tiles_down, tiles_across) =
             (m.div_ceil(tiling.rows()), weights.rows().div_ceil(tiling.columns()));
         let tiles = tiles_down.saturating_mul(tiles_across);
-        let streamed = if pipeline.streams { tiles % multiprocessors(caps) } else { 0 };
+        let streamed = if pipeline.streams { streamed_tiles(tiles, multiprocessors(caps)) } else { 0 };
         // Taking over another block's sums costs about as much as a step, so no smaller share would end sooner.
         let share = (streamed * steps).div_ceil(multiprocessors(caps)).max(steps.isqrt());
         Self {
