@@ -16,8 +16,11 @@ const DIVIDED_ROWS: RangeInclusive<usize> = 257..=8192;
 /// The least difference between the heights of two tiles.
 const LEAST_TREAD: usize = 16;
 const TREADS_AN_OCTAVE: usize = 32;
-/// A smaller gain is within the estimate's error, and is not worth another kernel.
-const LEAST_GAIN: f64 = 1.08;
+/// A smaller gain is within the estimate's error.
+const LEAST_GAIN: f64 = 1.03;
+/// Up to so many rows, neighbouring treads seldom guess alike, so it takes a larger gain to repay another kernel.
+const MOST_VARIED_ROWS: usize = 512;
+const LEAST_VARIED_GAIN: f64 = 1.08;
 
 /// The largest M that is tuned with `m`: the next of 4, 8, 16, 32, 48, 64, 96, 128, 160, 192, 256, and then four
 /// to an octave.
@@ -50,13 +53,14 @@ pub(super) fn first_misfit(
     }
     let guess = |m| candidates(rung, m, caps).first().map(|first| FAMILIES.get(first.0));
     let for_rung = guess(top)?;
+    let least_gain = if top <= MOST_VARIED_ROWS { LEAST_VARIED_GAIN } else { LEAST_GAIN };
     let gain = |m| {
         let product = rung.at(m, caps);
         Some(for_rung.microseconds(&product, caps)? / guess(m)?.microseconds(&product, caps)?)
     };
     std::iter::successors(Some(tread_of(*rows.start())), |tread| Some(tread_of(tread.end() + 1)))
         .take_while(|tread| tread.start() <= rows.end() && *tread.end() < top)
-        .find(|tread| gain(*tread.end()).is_some_and(|gain| gain > LEAST_GAIN))
+        .find(|tread| gain(*tread.end()).is_some_and(|gain| gain > least_gain))
 }
 
 #[cfg(test)]
