@@ -20,6 +20,8 @@ use crate::kernels::VALUE_BYTES;
 
 /// With fewer rows in a tile, the dearer widening always costs more than staging A.
 const FEWEST_ROWS: usize = 32;
+/// Rows of A that lie a multiple of this apart compete for the same parts of L2.
+const ALIASED_BYTES: usize = 8 << 10;
 const LOWERING_THREADS: usize = 128;
 
 gpu_core::arguments! {
@@ -122,7 +124,15 @@ impl Family<Product> for Direct {
             step_exposed: rates.direct_step_exposed,
             round_latency: rates.direct_round_latency,
         };
-        Some(product.rounding_microseconds() + wgmma_estimate::microseconds(self.0, &costs, product, caps))
+        let Tiling { m_tiles, cluster, .. } = self.0.tiling;
+        let is_aliased =
+            cluster > 1 && (product.weights.columns() * VALUE_BYTES).is_multiple_of(ALIASED_BYTES);
+        let aliasing = if is_aliased { m_tiles as f64 * rates.direct_aliased_rows } else { 0.0 };
+        Some(
+            product.rounding_microseconds()
+                + aliasing
+                + wgmma_estimate::microseconds(self.0, &costs, product, caps),
+        )
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {

@@ -313,6 +313,7 @@ impl Family<Product> for MmaSync {
         Some(
             crowding * (issue.powi(3) + latency.powi(3)).cbrt().hypot(memory)
                 + clusters
+                + (k_warps * cluster) as f64 * rates.mma_split_latency
                 + launches
                 + if fp4 { 0.0 } else { product.rounding_microseconds() },
         )

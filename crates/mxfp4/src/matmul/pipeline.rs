@@ -115,7 +115,7 @@ impl Pipeline {
     }
 
     pub(super) fn fits(self, weights: Format, caps: &Capabilities) -> bool {
-        /// A kernel that streams counts the steps of a whole wave in 32 bits.
+        /// A kernel that streams counts the steps of two waves in 32 bits.
         const MOST_STREAMED_STEPS: usize = 1 << 20;
         let stages = self.stages(weights, caps);
         let holds_sums = self.other_bytes <= stages * (self.stage_bytes(weights) - MBARRIERS_BYTES);
@@ -141,6 +141,14 @@ impl Pipeline {
     pub(crate) fn threads(self) -> usize {
         let producer_warps = if self.consumer_registers().unwrap_or(0) == 0 { 1 } else { WARPGROUP_WARPS };
         WARP * (self.tiling.warps() + producer_warps)
+    }
+
+    /// The blocks that a multiprocessor has room for, which may be more than must fit.
+    pub(super) fn room(self, weights: Format, caps: &Capabilities) -> usize {
+        let by_shared = caps.blocks_in_shared(self.shared_bytes(weights, caps));
+        let has_registers =
+            |&blocks: &usize| self.registers <= register_limit(blocks * self.threads() / WARP);
+        (1..=by_shared).take_while(has_registers).count()
     }
 
     fn stage_bytes(self, weights: Format) -> usize {

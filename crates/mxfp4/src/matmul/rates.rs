@@ -55,6 +55,8 @@ rates! {
     mma_crowding,
     /// The start and the end of a cluster.
     mma_cluster_latency,
+    /// Adding one more split of K to the sums.
+    mma_split_latency,
     /// The fused kernel's launch.
     fused_launch,
     /// The streamed kernel's, with the one that stages A.
@@ -72,6 +74,8 @@ rates! {
     wgmma_store_latency,
     /// Partial sums through shared memory.
     wgmma_reduction_bytes_per_us,
+    /// What a cluster adds for a warpgroup's partial sums of one MMA tile for each warp.
+    wgmma_remote_sums,
     /// The share by which rounds are slower when all multiprocessors are at work, since they share L2 and the card's power.
     wgmma_full_device,
     /// The share of a step that is a warpgroup's own wait.
@@ -97,6 +101,8 @@ rates! {
     direct_step_exposed,
     /// As `wgmma_round_latency`, where TMA gathers the rows of A.
     direct_round_latency,
+    /// What 8 rows of A add to a cluster's time if they compete for the same parts of L2.
+    direct_aliased_rows,
     /// Sums that a kernel that streams passes through global memory, for one block.
     passed_bytes_per_us,
     /// The wait for them, and the lowering of their flags.

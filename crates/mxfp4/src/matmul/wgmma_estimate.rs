@@ -28,7 +28,7 @@ pub(super) struct Costs {
 pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product, caps: &Capabilities) -> f64 {
     let tiling @ Tiling { n_tiles, m_tiles, k_warps, cluster, .. } = pipeline.tiling;
     let Product { m, weights, ref rates, .. } = *product;
-    let Load { waves, blocks, has_spare_room } = tiling.load(weights, m, pipeline.resident_blocks, caps);
+    let Load { waves, blocks, .. } = tiling.load(weights, m, pipeline.resident_blocks, caps);
     let (warpgroups, tiles) = ((tiling.warps() / WARPGROUP_WARPS) as f64, (n_tiles * m_tiles) as f64);
     let Tiles { tiles_down, tiles_across, whole_tiles, shared_steps, share } =
         Tiles::new(pipeline, weights, m, caps);
@@ -41,7 +41,7 @@ pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product,
     if shared_steps > 0 {
         // Each owner takes over the sums of the other shares of its tile, and the last wave is only as long as a share.
         let bytes = tiles * (tiling.warps() * TILE_SUMS_BYTES) as f64;
-        passing += (1.0 + rounds / share as f64) * bytes / rates.passed_bytes_per_us;
+        passing += (1.0 + (rounds / share as f64).max(1.0)) * bytes / rates.passed_bytes_per_us;
         rounds = ((whole_tiles / multiprocessors(caps)) as f64 * rounds + share as f64) / waves;
         at_work = 1.0;
     }
@@ -64,9 +64,14 @@ pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product,
     let ends = blocks * warpgroups * tiles * rates.wgmma_store
         + waves * (reduction + tiles * rates.wgmma_store_latency + clusters)
         + starts * rates.wgmma_block_latency;
-    let crowding = if has_spare_room { rates.wgmma_crowding } else { 1.0 };
+    let crowding = if blocks < pipeline.room(weights, caps).max(pipeline.resident_blocks) as f64 {
+        rates.wgmma_crowding
+    } else {
+        1.0
+    };
     let memory = weights.codes_bytes() as f64 / rates.memory_bytes_per_us;
     let conversion =
         if weights.layout() == Layout::Prepacked { 0.0 } else { rates.conversion(weights.codes_bytes()) };
-    crowding * (looping + ends).hypot(memory) + passing + conversion
+    let remote = if cluster > 1 { warpgroups * tiles * rates.wgmma_remote_sums } else { 0.0 };
+    crowding * (looping + ends).hypot(memory) + remote + passing + conversion
 }
