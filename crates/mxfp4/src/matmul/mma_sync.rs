@@ -199,6 +199,19 @@ impl MmaSync {
         steps * self.tiling.m_tiles * fragment_bytes(self.fp4, weights)
     }
 
+    /// The shared memory that a launch asks for. Blocks that start while the launch before is ending may otherwise land two
+    /// to a multiprocessor, and leave others idle. So where each could have its own, they ask for over half of one.
+    fn claimed_bytes(&self, weights: Format, grid: [usize; 3], caps: &Capabilities) -> usize {
+        /// With fewer weights, the early start gains more than the crowding costs.
+        const FEWEST_APART_BYTES: usize = 6 << 20;
+        let cluster = self.tiling.cluster;
+        let stay_apart = self.fused
+            && caps.features.dependent_launch
+            && weights.codes_bytes() >= FEWEST_APART_BYTES
+            && grid[0] * grid[1] <= cluster * caps.clusters_at_once(cluster, 1);
+        self.shared_bytes(weights).max(if stay_apart { caps.limits.shared_bytes as usize / 2 + 1 } else { 0 })
+    }
+
     fn shared_bytes(self, weights: Format) -> usize {
         self.a_bytes(weights) + self.tiling.reduction_bytes()
     }
@@ -379,7 +392,7 @@ impl Family<Product> for MmaSync {
                 prefetch_rounds: self.prefetch_rounds(weights, grid, caps),
             };
             let launch = planner.plan.call(multiply.clone(), arguments, grid, WARP * tiling.warps());
-            launch.shared(self.shared_bytes(weights)).cluster = tiling.cluster as u32;
+            launch.shared(self.claimed_bytes(weights, grid, caps)).cluster = tiling.cluster as u32;
             launch.dependent = caps.features.dependent_launch;
         }
         Ok(planner.plan)
