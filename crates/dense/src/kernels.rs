@@ -25,12 +25,17 @@ pub fn has_tensor_cores(caps: &Capabilities) -> bool {
 
 /// Fails unless a device with `caps` can work in `real`.
 pub fn expect_type(caps: &Capabilities, real: ElementType) -> Result<()> {
-    if caps.element_types.contains(&real)
-        && (real == ElementType::F32 || caps.limits.shared_bytes >= DOUBLE_SHARED_BYTES)
-    {
-        return Ok(());
+    let (name, shared_bytes) = (&caps.identity.name, caps.limits.shared_bytes);
+    if !caps.element_types.contains(&real) {
+        return Err(Error::Unsupported(format!("{name} cannot compute in {real}; use f32, or the host")));
     }
-    Err(Error::Unsupported(format!("{} cannot compute in {real}; use f32, or the host", caps.identity.name)))
+    if real != ElementType::F32 && shared_bytes < DOUBLE_SHARED_BYTES {
+        return Err(Error::Unsupported(format!(
+            "{name} cannot compute in {real} with {shared_bytes} bytes of shared memory; open it with at least \
+             {DOUBLE_SHARED_BYTES}, or use f32 or the host"
+        )));
+    }
+    Ok(())
 }
 
 gpu_core::arguments! {
@@ -51,5 +56,18 @@ impl Words {
             ElementType::F64 => Self { low: value.to_bits() as u32, high: (value.to_bits() >> 32) as u32 },
             _ => Self { low: 0, high: (value as f32).to_bits() },
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn f64_with_too_little_shared_memory_is_refused_for_that() {
+        let mut caps = gpu_core::profiles::webgpu_minimum();
+        caps.element_types.push(ElementType::F64);
+        let refusal = expect_type(&caps, ElementType::F64).unwrap_err().to_string();
+        assert!(refusal.contains("16384 bytes of shared memory"), "{refusal}");
     }
 }
