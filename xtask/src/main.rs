@@ -36,10 +36,9 @@ headers
 package [--debug]
     Builds every crate's package and the wheel into target/package. --debug skips the wheel's release build.
 
-try-packages [--quick]
+try-packages
     From outside the checkout, uses those crates, each backend feature alone, old and new nvccs, and a
-    snapshot of the working tree by git URL. It needs a wgpu device.
-    --quick runs the command and the README's program, and only checks the others.";
+    snapshot of the working tree by git URL. It needs a wgpu device.";
 
 const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 
@@ -67,8 +66,7 @@ fn main() -> ExitCode {
         }
         ["package"] => package::run(false),
         ["package", "--debug"] => package::run(true),
-        ["try-packages"] => try_packages::run(false),
-        ["try-packages", "--quick"] => try_packages::run(true),
+        ["try-packages"] => try_packages::run(),
         _ => return usage(),
     };
     outcome

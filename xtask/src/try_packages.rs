@@ -28,6 +28,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let adapter = pollster::block_on(wgpu::Instance::default().request_adapter(&Default::default()))?;
     let wanted = wgpu::DeviceDescriptor {
         required_features: wgpu_30::features(&adapter),
+        required_limits: adapter.limits(),
         experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
         ..Default::default()
     };
@@ -55,15 +56,13 @@ fn main() -> kernwright::Result<()> {
 /// A release of the CUDA toolkit that cudarc has never heard of.
 const UNLISTED_NVCC: &str = "13.99";
 
-/// With `quick`, the programs that would each build all crates anew are only checked.
-pub(crate) fn run(quick: bool) -> Result<()> {
-    let verb = if quick { "check" } else { "run" };
+pub(crate) fn run() -> Result<()> {
     let outside = tempfile::tempdir()?;
     let (outside, url) = (outside.path(), snapshot(outside.path())?);
     install(outside, &url)?;
 
     let by_git = format!("kernwright-qr.git = {url:?}\nkernwright-wgpu.git = {url:?}");
-    execute(Project::new(outside, "by-git", &by_git, ONE_ALGORITHM)?.cargo(verb).arg("--quiet"))?;
+    execute(Project::new(outside, "by-git", &by_git, ONE_ALGORITHM)?.cargo("run").arg("--quiet"))?;
 
     let patches = unpack(outside)?;
     let readme = fs::read_to_string(root().join("README.md"))?;
@@ -78,7 +77,7 @@ pub(crate) fn run(quick: bool) -> Result<()> {
         kernwright-wgpu = { version = '*', features = ['wgpu-30'] }
         pollster = '1'
         wgpu = { version = '30', default-features = false }";
-    execute(packaged("on-wgpu-30", older, ON_WGPU_30)?.cargo(verb).arg("--quiet"))?;
+    execute(packaged("on-wgpu-30", older, ON_WGPU_30)?.cargo("run").arg("--quiet"))?;
 
     // The program's own choice of cudarc's bindings and linking wins. It would need NVIDIA's library to link.
     let own_cudarc = "kernwright = { version = '*', default-features = false, features = ['cuda'] }
@@ -89,7 +88,7 @@ pub(crate) fn run(quick: bool) -> Result<()> {
         let dependencies =
             format!("kernwright = {{ version = '*', default-features = false, features = [{feature}] }}");
         let project = packaged("one-backend", &dependencies, ANY_DEVICE)?;
-        execute(project.cargo(verb).arg("--quiet"))?;
+        execute(project.cargo("run").arg("--quiet"))?;
         let tree = String::from_utf8(project.cargo("tree").output()?.stdout)?;
         ensure!(tree.contains("wgpu v") == (feature == "'wgpu'"), "features [{feature}] pull in:\n{tree}");
     }
