@@ -1,5 +1,7 @@
 //! What plans promise, on the profiles of devices that need not be present.
 
+use std::collections::BTreeSet;
+
 use gpu_core::{Capabilities, Plan, profiles};
 use kernwright_conformance::Collector;
 use kernwright_mxfp4::{self as mxfp4, Format, Layout};
@@ -17,6 +19,7 @@ const QR_SHAPES: &[[usize; 3]] = &[
     [100_000, 33, 33],
     [3, 100, 5000],
     [1, 500_000, 37],
+    [5, 100_000, 4],
 ];
 
 const MATMUL_SHAPES: &[[usize; 3]] = &[
@@ -59,7 +62,7 @@ fn every_qr_candidate_has_a_valid_plan_within_the_scratch_budget() {
 }
 
 #[test]
-fn a_smaller_batch_needs_no_other_kernel_and_no_more_scratch() {
+fn a_smaller_batch_needs_no_other_kernel_or_team_and_no_more_scratch() {
     for (caps, &shape) in
         every_device().iter().flat_map(|caps| QR_SHAPES.iter().map(move |shape| (caps, shape)))
     {
@@ -69,6 +72,10 @@ fn a_smaller_batch_needs_no_other_kernel_and_no_more_scratch() {
                 let part = qr::plan(&qr::Problem::new(Shape { batch, ..shape }), caps, candidate).unwrap();
                 assert!(part.kernels.iter().all(|kernel| whole.kernels.contains(kernel)));
                 assert!(part.slots[3].bytes <= whole.slots[3].bytes);
+                // Another team would add in another order, and give a reproducible run other bits.
+                let teams =
+                    |plan: &Plan| plan.launches.iter().map(|launch| launch.team).collect::<BTreeSet<_>>();
+                assert!(teams(&part).is_subset(&teams(&whole)), "{shape} by {candidate}");
             }
         }
     }

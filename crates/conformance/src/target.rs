@@ -27,7 +27,7 @@ impl Way {
 
     /// Whether it stands for a QR kernel that is not the first guess for a small case in software.
     pub(crate) fn has_rare_kernel(&self) -> bool {
-        self.name().ends_with("-tailed") || ["thin", "held-ahead4"].contains(&self.name())
+        self.name().ends_with("-tailed") || ["thin", "thin-dense", "held-ahead4"].contains(&self.name())
     }
 
     /// The first word of its name.

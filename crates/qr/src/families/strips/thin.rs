@@ -59,17 +59,28 @@ const fn held_rows(columns: usize) -> usize {
     if MOST_HELD_ROWS * columns <= MOST_HELD_ENTRIES { MOST_HELD_ROWS } else { MOST_HELD_ENTRIES / columns }
 }
 
-pub(crate) struct Thin;
+pub(crate) struct Thin {
+    /// Whether its threads hold all the rows that they can, so that more matrices run at once.
+    dense: bool,
+}
+
+impl Thin {
+    /// The blocks of a team. They decide the order of its sums, and so must not depend on the batch.
+    fn team_size(&self, Shape { rows, columns, .. }: Shape, caps: &Capabilities) -> usize {
+        let thread_rows = if self.dense { held_rows(columns) } else { 1 };
+        rows.div_ceil(THREADS * thread_rows).min(caps.multiprocessors as usize)
+    }
+}
 
 impl fmt::Display for Thin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("thin")
+        f.write_str(if self.dense { "thin-dense" } else { "thin" })
     }
 }
 
 impl Family<Request> for Thin {
     fn candidates() -> Vec<Self> {
-        vec![Self]
+        vec![Self { dense: false }, Self { dense: true }]
     }
 
     fn kernels() -> Vec<&'static Declaration> {
@@ -90,19 +101,21 @@ impl Family<Request> for Thin {
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
-        let Shape { rows, columns, .. } = request.problem.shape;
+        let shape @ Shape { batch, rows, columns } = request.problem.shape;
+        let fills_device =
+            batch > caps.multiprocessors as usize / Self { dense: false }.team_size(shape, caps);
         let beats_cluster = spread_tiles(rows, caps).is_none_or(|tiles| tiles > columns + SPARE_TILES);
-        exceeds_registers(rows, caps) || (beats_cluster && columns <= FEWEST_TEAM_GRAM_COLUMNS)
+        let beats_strips =
+            exceeds_registers(rows, caps) || (beats_cluster && columns <= FEWEST_TEAM_GRAM_COLUMNS);
+        beats_strips && self.dense == fills_device
     }
 
     fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
         let mut planner = Planner::new(problem, caps);
         let Operands { shape, a, h, tau, a_strides, h_strides } = planner.operands(&(0..problem.shape.batch));
         let Shape { batch, rows: m, columns } = shape;
-        let (multiprocessors, held_rows) = (caps.multiprocessors as usize, held_rows(columns));
-        // As many teams as can hold their rows, which then share the device.
-        let teams = (multiprocessors / m.div_ceil(THREADS * held_rows)).clamp(1, batch.max(1));
-        let size = m.div_ceil(THREADS).min(multiprocessors / teams);
+        let (size, held_rows) = (self.team_size(shape, caps), held_rows(columns));
+        let teams = batch.min(caps.multiprocessors as usize / size);
         let (plan, top_exponent) = (&mut planner.plan, top_exponent(m));
         let mail = planner.scratch.take(plan, teams * 2 * size * columns * LETTER_BYTES);
         clear_mail(plan, caps, mail);
