@@ -40,7 +40,7 @@ def main() -> None:
         name: {m: cell.split("/")[at] for m, cell in zip(sizes, first[2:], strict=True)}
         for at, name in enumerate(["Kernwright, W4A16", "Humming, W4A16", "cuBLAS, bf16 weights"])
     }
-    draw("mxfp4", f"Time against M on an H200: {first[0]}", {m: str(m) for m in sizes}, lines)
+    draw("mxfp4", f"Time against M on an H100: {first[0]}", {m: str(m) for m in sizes}, lines)
 
 
 if __name__ == "__main__":
