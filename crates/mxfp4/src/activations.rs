@@ -16,7 +16,7 @@ pub enum Activations {
     /// It is f16, as C then is, and is used as it is.
     F16,
     /// It is bf16, and each row is quantised to FP8 (E4M3) under one power of two (W4A8). That speeds up products of many
-    /// rows on Hopper, in dense layers, and on an MI355X; elsewhere the rounded values are multiplied in bf16.
+    /// rows by MXFP4 weights on Hopper and on an MI355X; elsewhere the rounded values are multiplied in bf16 or f32.
     Fp8,
     /// It is bf16, and is quantised to NVFP4 under this *input scale*, for NVFP4 weights (W4A4). A measured one is a power
     /// of two for each row. Blackwell multiplies dense layers in FP4; elsewhere the rounded values are multiplied in bf16.

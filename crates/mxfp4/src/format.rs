@@ -182,6 +182,7 @@ impl Format {
     }
 
     /// The first byte of the codes of span `g` of row `r`, and the byte of its scale. Rows count on through a stack.
+    /// It mirrors each kernel language's mxfp4/layouts file.
     pub(crate) fn locate(self, r: usize, g: usize) -> (usize, usize) {
         if r >= self.rows {
             let (one, (codes, scale)) =

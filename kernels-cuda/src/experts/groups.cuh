@@ -4,7 +4,7 @@
 #include "../common.cuh"
 
 // Up to a block's rows of one expert: `count` entries of the order, from `first`. The order follows the groups in
-// scratch, and lists the rows of C expert by expert. `tiles_taken` starts as 0, and pipelined.cu counts tiles in it.
+// scratch, and lists the rows of C expert by expert. `tiles_taken` starts as 0, and jobs.cuh counts tiles in it.
 struct alignas(16) Group {
     u32 expert, first, count, tiles_taken;
 };

@@ -1,4 +1,4 @@
-// What the mma.sync kernels for experts split: a block's group of rows, and the sum over its warps.
+// What the mma.sync kernels for experts share: a block's group of rows, and the sum over its warps.
 #pragma once
 
 // In FP4 a block quantises its own rows of A. Otherwise they have been rounded beforehand.

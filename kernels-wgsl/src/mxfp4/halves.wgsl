@@ -5,7 +5,6 @@ fn store_16(at: u32, bits: u32) {
     atomicOr(&c[at / 2u], bits << (at % 2u * 16u));
 }
 
-
 // The same for one value and, if it `has_second`, the next.
 fn store_two(at: u32, bits: vec2u, has_second: bool) {
     if at % 2u == 0u && has_second {

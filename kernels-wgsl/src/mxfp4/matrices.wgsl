@@ -28,4 +28,3 @@ fn add_product(sums: Sums, at: u32, operand: Operand) -> Sums {
 
 // Fills one row of `shares`, a column at a time.
 fn store_sums(sums: Sums, row: u32) { coopStore(sums, &shares[row][0], 8u); }
-

@@ -1,4 +1,4 @@
-// Stages A in f32, and also in f16 for cooperative.wgsl. A workgroup takes 32 blocks of one row, but first
+// Stages A in f32, and also in f16 for cooperative_tile.wgsl. A workgroup takes 32 blocks of one row, but first
 // reads all of the row to find the power of two that it loses. That, or STRAY, is the row's exponent.
 //
 // In f16 it is [16 rows][half a step][row][8 words of 8 values]. Word 4 v + t of half h is word 2 h + v of block t, in
@@ -36,7 +36,7 @@ fn exponent_of(row: u32, thread: u32) -> i32 {
 
 @compute @workgroup_size(THREADS)
 fn mxfp4_stage_f16(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
-               @builtin(local_invocation_index) thread: u32) {
+                   @builtin(local_invocation_index) thread: u32) {
     let across = (args.k_blocks + 31u) / 32u;
     let row = folded_block(group, groups) / across;
     if row >= args.rows {

@@ -11,19 +11,19 @@ fn extremes(words: vec4u) -> vec2u {
     return vec2u(max(max(most.x, most.y), max(most.z, most.w)), min(min(least.x, least.y), min(least.z, least.w)));
 }
 
+// The same of a block.
+fn block_extremes(block: u32) -> vec2u {
+    let first = args.a / 16u + 4u * block;
+    let each = array(extremes(a[first]), extremes(a[first + 1u]), extremes(a[first + 2u]), extremes(a[first + 3u]));
+    return vec2u(max(max(each[0].x, each[1].x), max(each[2].x, each[3].x)), min(min(each[0].y, each[1].y), min(each[2].y, each[3].y)));
+}
+
 fn widened(bits: u32, scale: u32) -> u32 {
     let value = widen_16(A_TYPE, bits);
     if QUANTIZED == 1 {
         return decode(encode(value, scale), scale);
     }
     return value;
-}
-
-// The same of a block.
-fn block_extremes(block: u32) -> vec2u {
-    let first = args.a / 16u + 4u * block;
-    let each = array(extremes(a[first]), extremes(a[first + 1u]), extremes(a[first + 2u]), extremes(a[first + 3u]));
-    return vec2u(max(max(each[0].x, each[1].x), max(each[2].x, each[3].x)), min(min(each[0].y, each[1].y), min(each[2].y, each[3].y)));
 }
 
 // Stages one of the eight parts of a block, and returns its values.
@@ -42,4 +42,3 @@ fn stage(block: u32, part: u32) -> vec4u {
     }
     return values;
 }
-

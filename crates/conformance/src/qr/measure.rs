@@ -19,7 +19,7 @@ pub struct Errors {
     pub column: f64,
     /// The worst column of Q^T Q - I.
     pub orthogonality: f64,
-    /// What `Accuracy::Full` allows of each. These three are of the matrix that came nearest to it.
+    /// What `Accuracy::Full` allows of each. It and the two errors are those of the matrix that came nearest to it.
     pub bound: f64,
     /// The largest share that any matrix took of one of the 1-norm bounds of `Accuracy::Fast`.
     pub one_norm_share: f64,

@@ -174,6 +174,7 @@ impl Pair {
     fn launch_tensor_scale(self, plan: &mut Plan, caps: &Capabilities, scale: TensorScale) {
         let Some(tensor_scales) = self.matrix.tensor_scales else { return };
         let (rows, row_bytes) = (self.format.rows(), self.format.columns() * self.value_type.bytes());
+        // With no columns there is nothing to measure, so the least scale is given unless the caller gave one.
         let scale = if row_bytes == 0 { scale.max(TensorScale::of::<f32>(&[])) } else { scale };
         let kernel = RowPeaks { value_type: self.value_type, encoding: Encoding::Nvfp4.into() };
         for rows in pieces(0..rows, most_items(caps, row_bytes)).filter(|_| scale == TensorScale::MEASURED) {

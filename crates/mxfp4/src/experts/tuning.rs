@@ -107,7 +107,7 @@ fn end_of_rung(work: Work, first: usize, caps: &Capabilities) -> usize {
 
 /// A grouped multiplication or a layer at one size, as a [`Tuner`](kernwright_tuning::Tuner) sees it.
 ///
-/// Its result serves the sizes from there down to the power of two below. Rows are spread evenly over the experts.
+/// Its result serves the sizes from there down to the power of two below. Each row draws its expert at random.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning(Work);
 
