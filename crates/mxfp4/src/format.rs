@@ -14,6 +14,8 @@ pub(crate) const BLOCK_BYTES: usize = BLOCK / 2;
 pub(crate) const STEP_BLOCKS: usize = 4;
 /// In every layout, so many rows lie together, and are a matrix of that layout.
 pub(crate) const BAND_ROWS: usize = 256;
+/// No layout adds more rows, or more columns, than this.
+const MOST_PADDING: usize = 256;
 
 /// The order of a matrix's codes and scales. The codes that share a scale stay together in all of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -77,7 +79,7 @@ impl Format {
     /// A stack of so many such matrices. The codes of each follow those of the last, padding included, and
     /// likewise the scales.
     pub fn with_experts(self, experts: usize) -> Result<Self> {
-        let rows = self.rows.saturating_add(256).saturating_mul(experts);
+        let rows = self.rows.saturating_add(MOST_PADDING).saturating_mul(experts);
         require!(
             addressable(rows, self.columns),
             "{experts} matrices of {self} are more than can be addressed"
@@ -227,5 +229,5 @@ impl fmt::Display for Format {
 
 /// Whether a matrix's size in bytes, padded in any layout and of any type, is far from overflow.
 pub(crate) fn addressable(rows: usize, columns: usize) -> bool {
-    rows.saturating_add(256).saturating_mul(columns.saturating_add(256)) <= usize::MAX >> 4
+    rows.saturating_add(MOST_PADDING).saturating_mul(columns.saturating_add(MOST_PADDING)) <= usize::MAX >> 4
 }

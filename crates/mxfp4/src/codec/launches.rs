@@ -191,10 +191,11 @@ impl Pair {
     }
 
     pub(crate) fn launch_decode(self, plan: &mut Plan, caps: &Capabilities) {
-        /// The elements that a thread decodes, in CUDA and in WGSL.
-        const EACH: (usize, usize) = (32, 8);
-        let (encoding, each) =
-            (self.format.encoding(), if caps.accepts(ArtifactFormat::CudaSource) { EACH.0 } else { EACH.1 });
+        // The elements that a thread decodes.
+        const CUDA_ELEMENTS: usize = 32;
+        const WGSL_ELEMENTS: usize = 8;
+        let each = if caps.accepts(ArtifactFormat::CudaSource) { CUDA_ELEMENTS } else { WGSL_ELEMENTS };
+        let encoding = self.format.encoding();
         let kernel = DequantizeKernel { value_type: self.value_type, encoding: encoding.into() };
         for (spans, [values, codes, scales]) in self.pieces(caps) {
             let arguments = DequantizeArguments {

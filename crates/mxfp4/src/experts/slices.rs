@@ -7,8 +7,7 @@ use kernwright_kernels_cuda as cuda;
 use super::planner::{Planner, Stack};
 use super::sorted::{Groups, Product};
 use crate::Format;
-use crate::kernels::LINE_BYTES;
-use crate::kernels::THREADS;
+use crate::kernels::{LINE_BYTES, THREADS};
 
 /// The blocks of K in a K-slice.
 const SLICE_BLOCKS: usize = 2;

@@ -329,8 +329,10 @@ struct Routing {
 
 impl Routing {
     fn launch<M: Multiplier>(self, multiplier: &M, planner: &mut Planner<'_>) -> Result<Groups> {
-        /// In CUDA, many rows go to up to so many blocks of so many threads.
-        const LARGE_GRID: (usize, usize) = (32, 1024);
+        /// In CUDA, more rows than this go to blocks of so many threads.
+        const LARGE_THREADS: usize = 1024;
+        /// Every block counts all the rows, so there are no more than these.
+        const MOST_BLOCKS: usize = 32;
         /// Each expert's first row, first group, rows in earlier blocks, and count.
         const EXPERT_BYTES: usize = 4 * size_of::<u32>();
         let Self { kind, indices, index_words, rows, earlier_rows, experts, c } = self;
@@ -356,11 +358,10 @@ impl Routing {
             earlier_rows,
         };
         let is_cuda = caps.accepts(ArtifactFormat::CudaSource);
-        let (blocks, threads) = match LARGE_GRID {
-            (most_blocks, threads) if is_cuda && rows > threads => {
-                (rows.div_ceil(threads).min(most_blocks), threads)
-            }
-            _ => (1, THREADS),
+        let (blocks, threads) = if is_cuda && rows > LARGE_THREADS {
+            (rows.div_ceil(LARGE_THREADS).min(MOST_BLOCKS), LARGE_THREADS)
+        } else {
+            (1, THREADS)
         };
         let launch = planner.plan.call(
             Route { most_experts: MOST_EXPERTS }.on(caps),

@@ -69,17 +69,18 @@ pub fn layer<B: Backend, T: Element, Y: Element>(
 }
 
 /// A [`Projection`] that has been copied to a device.
-struct Uploaded<B: Backend>(DeviceMatrix<B>, Option<Buffer<B>>);
+struct Uploaded<B: Backend> {
+    weights: DeviceMatrix<B>,
+    bias: Option<Buffer<B>>,
+}
 
 impl<B: Backend> Uploaded<B> {
     fn new(backend: &B, Projection { weights, bias }: Projection<'_>) -> Result<Self> {
-        Ok(Self(
-            DeviceMatrix::upload(backend, weights)?,
-            bias.map(|bias| Buffer::from_slice(backend, bias)).transpose()?,
-        ))
+        let bias = bias.map(|bias| Buffer::from_slice(backend, bias)).transpose()?;
+        Ok(Self { weights: DeviceMatrix::upload(backend, weights)?, bias })
     }
 
     fn views(&self) -> (MatrixView<'_, B>, Option<View<'_, B>>) {
-        (self.0.view(), self.1.as_ref().map(Buffer::view))
+        (self.weights.view(), self.bias.as_ref().map(Buffer::view))
     }
 }

@@ -15,10 +15,17 @@ use crate::ladder::{Ladder, Rung};
 /// The rows of an average expert that reproducible runs are planned for.
 const NOMINAL_ROWS: usize = 16;
 
-/// The kernels for every size of some work. A plan's key is its size, and whether it lacks counts.
+/// What a plan depends on, of all that may change from run to run.
+#[derive(Clone, Copy, PartialEq)]
+struct PlanKey {
+    size: usize,
+    lacks_counts: bool,
+}
+
+/// The kernels for every size of some work.
 pub struct Compiled<B: Backend> {
     largest: usize,
-    ladder: Ladder<B, Candidate, (usize, bool)>,
+    ladder: Ladder<B, Candidate, PlanKey>,
 }
 
 impl<B: Backend> Compiled<B> {
@@ -29,10 +36,11 @@ impl<B: Backend> Compiled<B> {
         fewest: usize,
         rung_from: impl Fn(usize) -> Result<Rung<Candidate>>,
     ) -> Result<Self> {
-        let plan = |(size, _), candidate: Candidate| {
+        let plan = |PlanKey { size, .. }, candidate: Candidate| {
             FAMILIES.plan(candidate.0, &work.with_size(size), backend.capabilities())
         };
-        let ladder = Ladder::compile(backend, fewest..=work.size(), rung_from, |size| (size, false), plan)?;
+        let key_of = |size| PlanKey { size, lacks_counts: false };
+        let ladder = Ladder::compile(backend, fewest..=work.size(), rung_from, key_of, plan)?;
         Ok(Self { largest: work.size(), ladder })
     }
 
@@ -75,7 +83,7 @@ impl<B: Backend> Compiled<B> {
             let unit = if matches!(work, Work::Layer(_)) { "tokens" } else { "rows" };
             Error::InvalidArgument(format!("this was prepared for up to {largest} {unit}, not {size}"))
         })?;
-        let key = (size, matches!(work, Work::Grouped { is_counted: false, .. }));
+        let key = PlanKey { size, lacks_counts: matches!(work, Work::Grouped { is_counted: false, .. }) };
         self.ladder.run(
             stream,
             key,
