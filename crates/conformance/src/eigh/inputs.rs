@@ -7,8 +7,7 @@ use crate::random::normal;
 
 /// A kind of symmetric matrix.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Kind {
+pub(super) enum Kind {
     /// Normal entries.
     Dense,
     /// An optimiser's statistics: graded, and of rank 3n / 4.
@@ -41,8 +40,7 @@ pub enum Kind {
 
 /// The magnitudes of planted eigenvalues.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Spectrum {
+pub(super) enum Spectrum {
     /// Evenly spaced from 1 to epsilon.
     Even,
     /// Geometrically spaced over the same range.
@@ -68,7 +66,7 @@ impl Kind {
     }
 
     /// A whole matrix of order `n`, which is to be rounded to `T`.
-    pub fn matrix<T>(self, n: usize, seed: u64) -> Vec<f64> {
+    pub(super) fn matrix<T>(self, n: usize, seed: u64) -> Vec<f64> {
         let (epsilon, _) = epsilon_and_least::<T>();
         let along = |i: usize| i as f64 / (n.max(2) - 1) as f64;
         let noise =

@@ -68,7 +68,7 @@ pub fn errors<T: Copy + Into<f64>>(a: &[f64], values: &[T], vectors: &[T]) -> Er
 ///
 /// It needs no vectors. By Sylvester's law, T - x I has as many negative pivots as there are eigenvalues below x, where
 /// T is A made tridiagonal by plane rotations.
-pub fn value_error<T: Copy + Into<f64>>(a: &[f64], values: &[T]) -> f64 {
+pub(super) fn value_error<T: Copy + Into<f64>>(a: &[f64], values: &[T]) -> f64 {
     let (n, (epsilon, least)) = (values.len(), epsilon_and_least::<T>());
     let values: Vec<f64> = values.iter().map(|&x| x.into()).collect();
     if !values.is_sorted() || values.iter().any(|x| !x.is_finite()) {

@@ -1,7 +1,7 @@
 //! Symmetric eigenproblems.
 
 mod cases;
-pub mod inputs;
+mod inputs;
 pub mod measure;
 
 pub(crate) use cases::cases;

@@ -43,7 +43,7 @@ fn quantize_block(block: &[f64], rule: ScaleRule) -> ([u8; 16], u8) {
 }
 
 /// The values of a `row` once it has been quantised to E4M3.
-pub fn round_to_fp8(row: &[f64]) -> Vec<f64> {
+pub(super) fn round_to_fp8(row: &[f64]) -> Vec<f64> {
     if row.iter().any(|x| !x.is_finite()) {
         return vec![f64::NAN; row.len()];
     }
