@@ -8,6 +8,7 @@ use crate::dense_operation::DenseOperation;
 use crate::random::normal;
 use crate::suite::{Checked, Grade, Suite, ensure};
 use crate::target::{Target, Way};
+use crate::values::epsilon;
 
 /// The batch, the order and the right-hand sides: either side of a step, a launch and a tile.
 const QUICK: &[[usize; 3]] =
@@ -69,7 +70,7 @@ fn solves<T: Real>(target: &dyn Target, [batch, n, sides]: [usize; 3], choices: 
     )?;
     let x_values: Vec<T> = pod_collect_to_vec(&found[0]);
 
-    let epsilon = if size_of::<T>() == 8 { f64::EPSILON } else { f32::EPSILON.into() };
+    let epsilon = epsilon::<T>();
     for matrix in 0..batch {
         let entry = |(i, j)| {
             if counts(i, j) { a_values[a.strides.index(matrix, i, j)].into() } else { f64::from(i == j) }

@@ -7,6 +7,20 @@ use half::{bf16, f16};
 /// What outputs hold before a run. It reads as NaN in every float type, and as the NaN scale.
 pub(crate) const POISON: u8 = 0xff;
 
+/// The spacing of `T` at 1, where it is f32 or f64.
+pub(crate) fn epsilon<T>() -> f64 {
+    epsilon_and_least::<T>().0
+}
+
+/// That, and its least normal number.
+pub(crate) fn epsilon_and_least<T>() -> (f64, f64) {
+    if size_of::<T>() == size_of::<f64>() {
+        (f64::EPSILON, f64::MIN_POSITIVE)
+    } else {
+        (f32::EPSILON.into(), f32::MIN_POSITIVE.into())
+    }
+}
+
 /// The values of `bytes`.
 pub(crate) fn decode(bytes: &[u8], element: ElementType) -> Vec<f64> {
     fn all<T: bytemuck::Pod + Into<f64>>(bytes: &[u8]) -> Vec<f64> {

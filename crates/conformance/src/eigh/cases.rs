@@ -6,11 +6,11 @@ use kernwright_dense::{Matrices, Operation, Real, Shape, Strides, Triangle};
 use kernwright_eigh::{Eigh, Tuning};
 
 use super::inputs::{Kind, Spectrum};
-use super::measure::{bound, epsilon_and_least, errors, value_error};
+use super::measure::{bound, errors, value_error};
 use crate::dense_operation::DenseOperation;
 use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
 use crate::target::{Target, Way};
-use crate::values::encode;
+use crate::values::{encode, epsilon, epsilon_and_least};
 
 /// The batch and the order: either side of a leaf, of each number of merges, and of what each device's shared memory
 /// holds. At 129 a node has no second half.
@@ -130,7 +130,7 @@ fn solves_by<T: Real>(target: &dyn Target, candidate: &str) -> Checked {
 fn agree<T: Real>(found: &[T], expected: &[T]) -> bool {
     let [found, expected] = [found, expected].map(|all| all.iter().map(|&x| x.into()).collect::<Vec<f64>>());
     let norm = expected.iter().fold(0.0, |norm, x| x.abs().max(norm));
-    let margin = bound(expected.len()) * epsilon_and_least::<T>().0 * norm;
+    let margin = bound(expected.len()) * epsilon::<T>() * norm;
     found.is_sorted() && found.iter().zip(expected).all(|(x, y)| (x - y).abs() <= margin)
 }
 

@@ -2,8 +2,8 @@
 
 use ndarray::{Array1, Array2, Axis};
 
-use super::measure::epsilon_and_least;
 use crate::random::normal;
+use crate::values::epsilon;
 
 /// A kind of symmetric matrix.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,7 +67,7 @@ impl Kind {
 
     /// A whole matrix of order `n`, which is to be rounded to `T`.
     pub(super) fn matrix<T>(self, n: usize, seed: u64) -> Vec<f64> {
-        let (epsilon, _) = epsilon_and_least::<T>();
+        let epsilon = epsilon::<T>();
         let along = |i: usize| i as f64 / (n.max(2) - 1) as f64;
         let noise =
             Array2::from_shape_vec((n, n), normal(n * n, seed)).expect("it is square").mapv(f64::from);

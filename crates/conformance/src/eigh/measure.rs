@@ -2,6 +2,8 @@
 
 use ndarray::{Array2, ArrayView1, ArrayView2};
 
+use crate::values::epsilon_and_least;
+
 /// The most that either error may be for matrices of order `n`, in epsilons.
 pub fn bound(n: usize) -> f64 {
     12.0 * (n.min(4096) as f64).sqrt()
@@ -30,14 +32,6 @@ impl Errors {
     /// Whether both are within the [`bound`] for order `n`.
     pub fn are_within_bound(self, n: usize) -> bool {
         self.residual.max(self.orthogonality) <= bound(n)
-    }
-}
-
-/// The spacing of `T` at 1, and its least normal number, where it is f32 or f64.
-pub(super) fn epsilon_and_least<T>() -> (f64, f64) {
-    match size_of::<T>() {
-        8 => (f64::EPSILON, f64::MIN_POSITIVE),
-        _ => (f32::EPSILON.into(), f32::MIN_POSITIVE.into()),
     }
 }
 

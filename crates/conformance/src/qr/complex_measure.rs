@@ -7,7 +7,8 @@ use ndarray::{Array1, Array2, ArrayView1, s};
 use rayon::prelude::*;
 
 use super::explicit::measure_explicit;
-use super::measure::{Errors, length, measure, units, worst};
+use super::measure::{Errors, length, measure, worst};
+use crate::values::epsilon_and_least;
 
 pub(super) type Matrix = Array2<Complex<f64>>;
 
@@ -26,7 +27,11 @@ pub(super) fn norm(x: ArrayView1<'_, Complex<f64>>) -> f64 {
 
 /// The epsilon of the parts of `T`, and their least normal value.
 pub(super) fn units_of<T: Field>() -> (f64, f64) {
-    if T::ELEMENT.real() == ElementType::F64 { units::<f64>() } else { units::<f32>() }
+    if T::ELEMENT.real() == ElementType::F64 {
+        epsilon_and_least::<f64>()
+    } else {
+        epsilon_and_least::<f32>()
+    }
 }
 
 /// Q C, by the reflectors of `h` one at a time.

@@ -4,7 +4,8 @@ use kernwright_qr::{Real, Shape};
 use ndarray::{Array2, ArrayView1};
 use rayon::prelude::*;
 
-use super::measure::{Errors, gram, length, units, worst};
+use super::measure::{Errors, gram, length, worst};
+use crate::values::epsilon_and_least;
 
 /// Measures A - Q R in place of R - Q^T A. All are row-major, and Q has as many columns as R has rows. An R that
 /// is not triangular has infinite errors.
@@ -14,7 +15,7 @@ use super::measure::{Errors, gram, length, units, worst};
 /// If a slice's length does not fit `shape`.
 pub fn measure_explicit<T: Real>(shape: Shape, a: &[T], q: &[T], r: &[T]) -> Errors {
     let Shape { batch, rows, columns } = shape;
-    let ((eps, tiny), none) = (units::<T>(), Errors::none(shape));
+    let ((eps, tiny), none) = (epsilon_and_least::<T>(), Errors::none(shape));
     let inner = q.len().checked_div(batch * rows).unwrap_or(0);
     let one = |index: usize| {
         let matrix = |all: &[T], m: usize, n: usize| {

@@ -5,11 +5,12 @@ use kernwright_qr::{Fit, Matrices, Real, Routine, Shape, Strides};
 use ndarray::Array2;
 
 use super::inputs::Profile;
-use super::measure::{length, units};
+use super::measure::length;
 use super::routines::{array, transposed};
 use crate::random::normal;
 use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
 use crate::target::{Target, Way};
+use crate::values::epsilon;
 
 /// The shape of A, and the right-hand sides.
 const QUICK: &[([usize; 3], usize)] = &[
@@ -89,7 +90,7 @@ fn well_conditioned<T: Real>(target: &dyn Target, shape: Shape, sides: usize, ri
     let (a, b) = (random::<T>(shape.len(), 1), random::<T>(b_shape.len(), 2));
     let solved = solve(target, shape, &a, &b, sides, Fit::default().with_ridge(ridge))?;
     expect_same("the status", &solved.status, &vec![0; shape.batch])?;
-    let allowed = 12.0 * (shape.rows + shape.columns).min(4096).isqrt().max(4) as f64 * units::<T>().0;
+    let allowed = 12.0 * (shape.rows + shape.columns).min(4096).isqrt().max(4) as f64 * epsilon::<T>();
     for index in 0..shape.batch {
         let (a, b) = (array(&a, shape, index), array(&b, b_shape, index));
         let damping = Array2::<f64>::eye(shape.reflectors()) * ridge;
@@ -173,7 +174,7 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, spread: i32) {
             let expected = array(&a, shape, 0).t().dot(&array(&b, Shape::new(1, rows, 1), 0));
             let error = length(found.iter().zip(&expected).map(|(&found, expected)| found.into() - expected));
             ensure!(
-                error <= 32.0 * units::<T>().0 * length(expected.iter().copied()),
+                error <= 32.0 * epsilon::<T>() * length(expected.iter().copied()),
                 "x is off by {error:e}"
             );
             Ok(())
@@ -316,7 +317,7 @@ fn one_a_for_all<T: Real>(target: &dyn Target, one: Shape) -> Checked {
     expect_same("the status", &found.status, &expected.status)?;
     let pairs = found.x.iter().zip(&expected.x).chain(found.residuals.iter().zip(&expected.residuals));
     let is_close =
-        |(&found, &expected): (&T, &T)| (found.into() - expected.into()).abs() <= 64.0 * units::<T>().0;
+        |(&found, &expected): (&T, &T)| (found.into() - expected.into()).abs() <= 64.0 * epsilon::<T>();
     ensure!(pairs.into_iter().all(is_close), "it differs from the same A given for each");
     Ok(())
 }

@@ -6,6 +6,8 @@ use kernwright_qr::{Accuracy, Real, Shape};
 use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 
+use crate::values::{epsilon, epsilon_and_least};
+
 /// The columns that pass through the reflectors together.
 const GROUP: usize = 16;
 
@@ -85,7 +87,7 @@ pub fn measure<T: Real>(shape: Shape, a: &[T], h: &[T], tau: &[T]) -> Errors {
 pub fn measure_sample<T: Real>(shape: Shape, a: &[T], h: &[T], tau: &[T], every: usize) -> Errors {
     let (size, reflectors) = (shape.rows * shape.columns, shape.reflectors());
     let length = shape.rows.clamp(1, 4096) as f64;
-    let (none, (eps, tiny)) = (Errors::none(shape), units::<T>());
+    let (none, (eps, tiny)) = (Errors::none(shape), epsilon_and_least::<T>());
     let one = |index: usize| {
         let (a, h) = (&a[index * size..][..size], &h[index * size..][..size]);
         let factors = Factors::new(shape, h, &tau[index * reflectors..][..reflectors]);
@@ -107,15 +109,6 @@ pub fn measure_sample<T: Real>(shape: Shape, a: &[T], h: &[T], tau: &[T], every:
     };
     let batch = if shape.is_empty() { 0 } else { shape.batch };
     (0..batch).into_par_iter().map(one).reduce_with(Errors::worse).unwrap_or(none)
-}
-
-/// The epsilon of `T`, and its least normal value.
-pub(super) fn units<T: Real>() -> (f64, f64) {
-    if size_of::<T>() == 8 {
-        (f64::EPSILON, f64::MIN_POSITIVE)
-    } else {
-        (f32::EPSILON.into(), f32::MIN_POSITIVE.into())
-    }
 }
 
 /// The 2-norm, whether or not the squares are in range.
@@ -158,7 +151,7 @@ impl<T: Real> Factors<T> {
 
     /// The worst relative 2-norm, in eps, and the worst 1-norm.
     fn column_error(&self, a: &[T], h: &[T], columns: &[usize]) -> [f64; 2] {
-        let (n, (eps, tiny)) = (self.shape.columns, units::<T>());
+        let (n, (eps, tiny)) = (self.shape.columns, epsilon_and_least::<T>());
         let mut rows = self.gather(columns, |i, j| a[i * n + j].into());
         let units = distances(&rows, &vec![[0.0; GROUP]; rows.len()]).map(|norm| eps * norm + tiny);
         self.reflect(&mut rows, 0..self.reflectors.len());
@@ -168,7 +161,7 @@ impl<T: Real> Factors<T> {
 
     /// The worst 2-norm and 1-norm, in eps.
     fn orthogonality_error(&self, columns: &[usize]) -> [f64; 2] {
-        let (count, eps) = (self.reflectors.len(), units::<T>().0);
+        let (count, eps) = (self.reflectors.len(), epsilon::<T>());
         let identity = self.gather(columns, |i, j| f64::from(i == j && j < count));
         let mut rows = identity.clone();
         // Reflectors after the last of these columns leave them as they are.

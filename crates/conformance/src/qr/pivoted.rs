@@ -6,10 +6,11 @@ use ndarray::Array2;
 
 use super::explicit::measure_explicit;
 use super::inputs::Profile;
-use super::measure::{length, units};
+use super::measure::length;
 use super::routines::{array, sample};
 use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
 use crate::target::{Target, Way};
+use crate::values::epsilon;
 
 /// A shape, and the rank of its matrices.
 const QUICK: &[([usize; 3], usize)] = &[
@@ -63,7 +64,7 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target) {
         let is_close = x
             .iter()
             .zip([2.25, -1.25, -0.25, 3.75])
-            .all(|(&x, expected)| (x.into() - expected).abs() < 100.0 * units::<T>().0);
+            .all(|(&x, expected)| (x.into() - expected).abs() < 100.0 * epsilon::<T>());
         ensure!(is_close, "x is not the solution of least norm");
         Ok(())
     });
@@ -95,7 +96,7 @@ const KAHAN_RANK: i32 = 39;
 
 /// An `rcond` well between the singular values of [`deficient`] matrices and their rounding.
 fn gap<T: Real>() -> f64 {
-    1000.0 * units::<T>().0
+    1000.0 * epsilon::<T>()
 }
 
 fn run<T: Real>(target: &dyn Target, routine: Routine, inputs: &[&[T]]) -> Checked<Vec<Vec<u8>>> {

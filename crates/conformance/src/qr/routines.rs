@@ -7,9 +7,10 @@ use ndarray::{Array2, ArrayView2};
 
 use super::explicit::measure_explicit;
 use super::inputs::{Profile, matrices};
-use super::measure::{measure, units};
+use super::measure::measure;
 use crate::suite::{Checked, Suite, ensure, expect_same};
 use crate::target::{Target, Way};
+use crate::values::epsilon;
 
 /// Empty, packed, and either side of a strip, a block and a cluster.
 const QUICK: &[[usize; 3]] = &[
@@ -128,7 +129,7 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, extremes: [f64; 2]
             (rows as f64).sqrt(),
         );
         let error = q[1..].iter().map(|&x| (f64::abs(x.into()) * size - 1.0).abs()).fold(0.0, f64::max);
-        ensure!(error <= 384.0 * units::<T>().0, "Q's entries are off by {error:e}");
+        ensure!(error <= 384.0 * epsilon::<T>(), "Q's entries are off by {error:e}");
         Ok(())
     });
     // In f64 on NVIDIA GPUs, these take the packed, the portable and the blocked kernels, and a warp for each matrix.
@@ -259,7 +260,7 @@ fn factors<T: Real>(target: &dyn Target, shape: Shape, a: &[T]) -> Checked {
                 matches!(product, Some(Product::QtC | Product::CQ)),
             );
             let error = array(&found, tall, index) - &expected;
-            let allowed = errors.bound * units::<T>().0;
+            let allowed = errors.bound * epsilon::<T>();
             let is_close = error
                 .columns()
                 .into_iter()
