@@ -7,7 +7,7 @@ use ndarray::{Array1, Array2, ArrayView1, s};
 use rayon::prelude::*;
 
 use super::explicit::measure_explicit;
-use super::measure::{Errors, length, measure, worst};
+use super::measure::{Errors, full_bound, length, measure, worst};
 use crate::values::epsilon_and_least;
 
 pub(super) type Matrix = Array2<Complex<f64>>;
@@ -50,7 +50,7 @@ pub(super) fn times_q(h: &Matrix, tau: &[Complex<f64>], mut c: Matrix) -> Matrix
 
 /// An R that is not triangular, or whose diagonal is not real, has infinite errors.
 fn errors<T: Field>(a: &Matrix, q: &Matrix, r: &Matrix) -> Errors {
-    let ((eps, tiny), none) = (units_of::<T>(), Errors::none(Shape::new(1, a.nrows(), a.ncols())));
+    let ((eps, tiny), shape) = (units_of::<T>(), Shape::new(1, a.nrows(), a.ncols()));
     let (residual, drift) = (a - q.dot(r), adjoint(q).dot(q) - Matrix::eye(q.ncols()));
     let is_misshapen = r.indexed_iter().any(|((i, j), x)| (i > j && x.re != 0.0) || (i >= j && x.im != 0.0));
     let columns = residual
@@ -61,8 +61,8 @@ fn errors<T: Field>(a: &Matrix, q: &Matrix, r: &Matrix) -> Errors {
     Errors {
         column: if is_misshapen { f64::INFINITY } else { worst(columns) },
         orthogonality: worst(drift.columns().into_iter().map(norm)) / eps,
-        bound: none.bound * if a.rows().into_iter().all(|row| row == a.row(0)) { 4.0 } else { 1.0 },
-        ..none
+        bound: full_bound(shape, a.rows().into_iter().all(|row| row == a.row(0))),
+        ..Errors::none(shape)
     }
 }
 

@@ -4,7 +4,7 @@ use kernwright_qr::{Real, Shape};
 use ndarray::{Array2, ArrayView1};
 use rayon::prelude::*;
 
-use super::measure::{Errors, gram, length, worst};
+use super::measure::{Errors, full_bound, gram, length, one_norm_share, worst};
 use crate::values::epsilon_and_least;
 
 /// Measures A - Q R in place of R - Q^T A. All are row-major, and Q has as many columns as R has rows. An R that
@@ -33,14 +33,12 @@ pub fn measure_explicit<T: Real>(shape: Shape, a: &[T], q: &[T], r: &[T]) -> Err
             .into_iter()
             .zip(a.columns())
             .map(|(error, a)| norm(error) / (eps * norm(a) + tiny));
-        let height = rows.clamp(1, 4096) as f64;
-        let shares =
-            [one_norm(&residual) / (20.0 * (eps * one_norm(&a) + tiny)), one_norm(&drift) / (100.0 * eps)];
+        let unit = eps * one_norm(&a) + tiny;
         Errors {
             column: worst(errors.chain(below)),
             orthogonality: worst(drift.columns().into_iter().map(norm)) / eps,
-            bound: none.bound * if a.rows().into_iter().all(|row| row == a.row(0)) { 4.0 } else { 1.0 },
-            one_norm_share: worst(shares.into_iter()) / height,
+            bound: full_bound(shape, a.rows().into_iter().all(|row| row == a.row(0))),
+            one_norm_share: one_norm_share(shape, one_norm(&residual) / unit, one_norm(&drift) / eps),
         }
     };
     (0..batch).into_par_iter().map(one).reduce_with(Errors::worse).unwrap_or(none)

@@ -11,6 +11,16 @@ use crate::values::{epsilon, epsilon_and_least};
 /// The columns that pass through the reflectors together.
 const GROUP: usize = 16;
 
+/// `Accuracy::Full` allows so many epsilons, times the square root of the [`height`].
+const FULL_BOUND: f64 = 12.0;
+/// And so many times that where every column is constant.
+const CONSTANT_ALLOWANCE: f64 = 4.0;
+/// `Accuracy::Fast` allows so many times what `Full` does.
+const FAST_ALLOWANCE: f64 = 100.0;
+// Its bounds on 1-norms are so many epsilons, times the height.
+const FAST_RESIDUAL: f64 = 20.0;
+const FAST_DRIFT: f64 = 100.0;
+
 type Rows = Vec<[f64; GROUP]>;
 
 /// A batch's worst errors, in units of its type's epsilon.
@@ -31,7 +41,7 @@ impl Errors {
     /// Whether the whole batch meets `accuracy`.
     pub fn meets(&self, accuracy: Accuracy) -> bool {
         match accuracy {
-            Accuracy::Fast => self.share() <= 100.0 && self.one_norm_share <= 1.0,
+            Accuracy::Fast => self.share() <= FAST_ALLOWANCE && self.one_norm_share <= 1.0,
             _ => self.share() <= 1.0,
         }
     }
@@ -42,12 +52,7 @@ impl Errors {
 
     /// No error, and the usual bound.
     pub(super) fn none(shape: Shape) -> Self {
-        Self {
-            column: 0.0,
-            orthogonality: 0.0,
-            bound: 12.0 * (shape.rows.clamp(1, 4096) as f64).sqrt(),
-            one_norm_share: 0.0,
-        }
+        Self { column: 0.0, orthogonality: 0.0, bound: full_bound(shape, false), one_norm_share: 0.0 }
     }
 
     /// The errors of two batches together.
@@ -86,7 +91,6 @@ pub fn measure<T: Real>(shape: Shape, a: &[T], h: &[T], tau: &[T]) -> Errors {
 /// If a slice is too short for `shape`, or `every` is 0.
 pub fn measure_sample<T: Real>(shape: Shape, a: &[T], h: &[T], tau: &[T], every: usize) -> Errors {
     let (size, reflectors) = (shape.rows * shape.columns, shape.reflectors());
-    let length = shape.rows.clamp(1, 4096) as f64;
     let (none, (eps, tiny)) = (Errors::none(shape), epsilon_and_least::<T>());
     let one = |index: usize| {
         let (a, h) = (&a[index * size..][..size], &h[index * size..][..size]);
@@ -102,13 +106,29 @@ pub fn measure_sample<T: Real>(shape: Shape, a: &[T], h: &[T], tau: &[T], every:
             norms.iter_mut().zip(row).for_each(|(norm, &x)| *norm += f64::abs(x.into()));
         }
         let unit = eps * worst(norms.into_iter()) + tiny;
-        let one_norm_share = worst([residual / (20.0 * length * unit), drift / (100.0 * length)].into_iter());
+        let one_norm_share = one_norm_share(shape, residual / unit, drift);
         let constant =
             a.chunks(shape.columns).all(|row| row.iter().zip(a).all(|(&x, &first)| x.into() == first.into()));
-        Errors { column, orthogonality, bound: none.bound * if constant { 4.0 } else { 1.0 }, one_norm_share }
+        Errors { column, orthogonality, bound: full_bound(shape, constant), one_norm_share }
     };
     let batch = if shape.is_empty() { 0 } else { shape.batch };
     (0..batch).into_par_iter().map(one).reduce_with(Errors::worse).unwrap_or(none)
+}
+
+/// The rows, as far as the bounds grow with them.
+fn height(shape: Shape) -> f64 {
+    const MOST_ROWS: usize = 4096;
+    shape.rows.clamp(1, MOST_ROWS) as f64
+}
+
+/// An [`Errors::bound`].
+pub(super) fn full_bound(shape: Shape, has_constant_columns: bool) -> f64 {
+    FULL_BOUND * height(shape).sqrt() * if has_constant_columns { CONSTANT_ALLOWANCE } else { 1.0 }
+}
+
+/// An [`Errors::one_norm_share`], from the 1-norms of the `residual`, in epsilons of A's, and of Q^T Q - I, in epsilons.
+pub(super) fn one_norm_share(shape: Shape, residual: f64, drift: f64) -> f64 {
+    worst([residual / FAST_RESIDUAL, drift / FAST_DRIFT].into_iter()) / height(shape)
 }
 
 /// The 2-norm, whether or not the squares are in range.
