@@ -11,6 +11,7 @@ use super::complex_measure::{
 };
 use super::inputs::{Profile, matrices};
 use super::measure::{Errors, worst};
+use super::routines::output_bytes;
 use crate::dense_operation::DenseOperation;
 use crate::random::normal;
 use crate::suite::{Checked, Suite, ensure, expect_same};
@@ -83,8 +84,7 @@ fn random<T: Field>(shape: Shape, seed: u64) -> Vec<T> {
 
 /// The outputs' bytes.
 fn perform<T: Field>(target: &dyn Target, routine: Routine, inputs: &[&[T]]) -> Checked<Vec<Vec<u8>>> {
-    let inputs: Vec<_> = inputs.iter().map(|input| cast_slice(input)).collect();
-    target.perform(routine.with_element(T::ELEMENT).into(), &Way::default(), &inputs)
+    output_bytes(target, &Way::default(), routine.with_element(T::ELEMENT), inputs)
 }
 
 /// The first two outputs.

@@ -6,7 +6,7 @@ use ndarray::Array2;
 
 use super::inputs::Profile;
 use super::measure::length;
-use super::routines::{array, transposed};
+use super::routines::{array, output_bytes, sample, transposed};
 use crate::random::normal;
 use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
 use crate::target::{Target, Way};
@@ -38,6 +38,12 @@ const LARGE: &[([usize; 3], usize)] = &[
     ([513, 110, 70], 75),
 ];
 
+// The codes in a status output. Callers rely on the numbers, so they are not taken from `Status`.
+pub(super) const SOLVED: i32 = 0;
+const ILL_CONDITIONED: i32 = 1;
+pub(super) const NOT_FINITE: i32 = 2;
+const OVERFLOW: i32 = 3;
+
 struct Solved<T> {
     x: Vec<T>,
     residuals: Vec<T>,
@@ -57,8 +63,7 @@ fn solve<T: Real>(
 }
 
 fn run<T: Real>(target: &dyn Target, routine: Routine, inputs: &[&[T]]) -> Checked<Solved<T>> {
-    let inputs: Vec<_> = inputs.iter().map(|input| cast_slice(input)).collect();
-    let outputs = target.perform(routine.with_element(T::TYPE).into(), &Way::default(), &inputs)?;
+    let outputs = output_bytes(target, &Way::default(), routine.with_element(T::TYPE), inputs)?;
     Ok(Solved {
         x: pod_collect_to_vec(&outputs[0]),
         residuals: pod_collect_to_vec(&outputs[1]),
@@ -89,7 +94,7 @@ fn well_conditioned<T: Real>(target: &dyn Target, shape: Shape, sides: usize, ri
         (Shape { columns: sides, ..shape }, Shape::new(shape.batch, shape.columns, sides));
     let (a, b) = (random::<T>(shape.len(), 1), random::<T>(b_shape.len(), 2));
     let solved = solve(target, shape, &a, &b, sides, Fit::default().with_ridge(ridge))?;
-    expect_same("the status", &solved.status, &vec![0; shape.batch])?;
+    expect_same("the status", &solved.status, &vec![SOLVED; shape.batch])?;
     let allowed = 12.0 * (shape.rows + shape.columns).min(4096).isqrt().max(4) as f64 * epsilon::<T>();
     for index in 0..shape.batch {
         let (a, b) = (array(&a, shape, index), array(&b, b_shape, index));
@@ -157,7 +162,7 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, spread: i32) {
                 1,
                 Fit::default(),
             )?;
-            expect_same("the status", &found.status, &[0])?;
+            expect_same("the status", &found.status, &[SOLVED])?;
             let unscaled: Vec<_> = found.x.iter().enumerate().map(scaled).collect();
             expect_same("x", cast_slice::<T, u8>(&unscaled), cast_slice(&expected))
         });
@@ -187,7 +192,7 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, spread: i32) {
             let b: Vec<_> = (0..rows).map(|i| T::nearest(size(i))).collect();
             let found = solve(target, shape, &a, &b, 1, Fit::default())?;
             ensure!(
-                found.x.iter().all(|&x| (x.into() - 1.0).abs() < 1e-6) && found.status == [0],
+                found.x.iter().all(|&x| (x.into() - 1.0).abs() < 1e-6) && found.status == [SOLVED],
                 "x is not all ones"
             );
             Ok(())
@@ -199,7 +204,11 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, spread: i32) {
         let a: Vec<_> = (0..shape.len()).map(|at| T::nearest(t(at / 7).powi(at as i32 % 7))).collect();
         let b: Vec<_> = (0..shape.rows).map(|row| T::nearest((6.0 * t(row)).sin())).collect();
         let found = solve(target, shape, &a, &b, 1, Fit::default())?;
-        ensure!(found.status == [0] && found.residuals[0].into() < 0.25, "its status is {:?}", found.status);
+        ensure!(
+            found.status == [SOLVED] && found.residuals[0].into() < 0.25,
+            "its status is {:?}",
+            found.status
+        );
         Ok(())
     });
     case("kahan".into(), &|| {
@@ -214,7 +223,7 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, spread: i32) {
         let a: Vec<_> = Array2::from_shape_fn((n, n), entry).into_iter().collect();
         let solved = solve(target, Shape::new(1, n, n), &a, &random(n, 5), 1, Fit::default())?;
         ensure!(
-            solved.status == [1] && solved.x.iter().all(|&x| f64::is_nan(x.into())),
+            solved.status == [ILL_CONDITIONED] && solved.x.iter().all(|&x| f64::is_nan(x.into())),
             "it was not flagged"
         );
         Ok(())
@@ -228,7 +237,11 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target, spread: i32) {
                     [0],
             )
         };
-        expect_same("the status", &[status(0.0)?, status(0.9e-3)?, status(1.1e-3)?], &[0, 0, 1])
+        expect_same(
+            "the status",
+            &[status(0.0)?, status(0.9e-3)?, status(1.1e-3)?],
+            &[SOLVED, SOLVED, ILL_CONDITIONED],
+        )
     });
 }
 
@@ -238,25 +251,30 @@ fn flagged<T: Real>(target: &dyn Target, shape: Shape) -> Checked {
     let mut a = random::<T>(shape.len(), 6);
     a[each..2 * each].chunks_mut(columns).for_each(|row| row[columns - 1] = row[1]);
     a[2 * each..3 * each].chunks_mut(columns).for_each(|row| row[2] = T::nearest(0.0));
-    a[3 * each..4 * each].copy_from_slice(&super::routines::sample(
-        Shape { batch: 1, ..shape },
-        Profile::Constant,
-        7,
-    ));
+    a[3 * each..4 * each].copy_from_slice(&sample(Shape { batch: 1, ..shape }, Profile::Constant, 7));
     (a[4 * each + 5], a[6 * each - 1]) = (T::nearest(f64::NAN), T::nearest(f64::INFINITY));
     let wide = Shape::new(shape.batch, columns, shape.rows);
     for (shape, a) in [(wide, transposed(&a, shape)), (shape, a)] {
         let b = random::<T>(shape.batch * shape.rows, 8);
         let solved = solve(target, shape, &a, &b, 1, Fit::default())?;
-        expect_same("the status", &solved.status, &[0, 1, 1, 1, 2, 2, 0])?;
+        expect_same(
+            "the status",
+            &solved.status,
+            &[SOLVED, ILL_CONDITIONED, ILL_CONDITIONED, ILL_CONDITIONED, NOT_FINITE, NOT_FINITE, SOLVED],
+        )?;
         for ((x, residual), &status) in
             solved.x.chunks(shape.columns).zip(&solved.residuals).zip(&solved.status)
         {
-            let fits = |&x: &T| if status == 0 { f64::is_finite(x.into()) } else { f64::is_nan(x.into()) };
+            let fits =
+                |&x: &T| if status == SOLVED { f64::is_finite(x.into()) } else { f64::is_nan(x.into()) };
             ensure!(x.iter().chain([residual]).all(fits), "a result does not go with status {status}");
         }
         let damped = solve(target, shape, &a, &b, 1, Fit::default().with_ridge(1.0))?;
-        expect_same("the status with a ridge", &damped.status, &[0, 0, 0, 0, 2, 2, 0])?;
+        expect_same(
+            "the status with a ridge",
+            &damped.status,
+            &[SOLVED, SOLVED, SOLVED, SOLVED, NOT_FINITE, NOT_FINITE, SOLVED],
+        )?;
     }
     Ok(())
 }
@@ -278,7 +296,7 @@ fn each_side_alone<T: Real>(target: &dyn Target, one: Shape) -> Checked {
     b[each + 2] = T::nearest(f64::NAN);
     b[2 * each..].iter_mut().step_by(2).for_each(|x| *x = T::nearest(largest::<T>().copysign((*x).into())));
     let found = solve(target, shape, &a, &b, 2, Fit::default())?;
-    expect_same("the status", &found.status, &[0, 2, 3])?;
+    expect_same("the status", &found.status, &[SOLVED, NOT_FINITE, OVERFLOW])?;
     let side = |all: &[T], side: usize| all.iter().skip(side).step_by(2).copied().collect::<Vec<_>>();
     expect_same_bits(&side(&found.x, 1), &side(&clean.x, 1))?;
     expect_same_bits(&side(&found.residuals, 1), &side(&clean.residuals, 1))?;
@@ -296,7 +314,7 @@ fn a_ridge_for_each<T: Real>(target: &dyn Target, tall: Shape) -> Checked {
         let (a, b) = (random::<T>(shape.len(), 1), random::<T>(3 * shape.rows, 2));
         let routine = Routine::lstsq(shape, Shape { columns: 1, ..shape }, Fit::default().with_ridge_input());
         let found = run(target, routine, &[&a, &b, &RIDGES.map(T::nearest)])?;
-        expect_same("the status", &found.status, &[0, 0, 2])?;
+        expect_same("the status", &found.status, &[SOLVED, SOLVED, NOT_FINITE])?;
         for (index, ridge) in RIDGES[..2].iter().enumerate() {
             let expected = solve(target, shape, &a, &b, 1, Fit::default().with_ridge(*ridge))?;
             let own = index * shape.columns..(index + 1) * shape.columns;

@@ -1,13 +1,14 @@
 //! Cases for column pivoting, ranks and solutions of least norm.
 
-use bytemuck::{cast_slice, pod_collect_to_vec};
+use bytemuck::pod_collect_to_vec;
 use kernwright_qr::{Accuracy, Fit, Mode, Real, Routine, Shape};
 use ndarray::Array2;
 
 use super::explicit::measure_explicit;
 use super::inputs::Profile;
+use super::lstsq::{NOT_FINITE, SOLVED};
 use super::measure::length;
-use super::routines::{array, sample};
+use super::routines::{array, output_bytes, sample};
 use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
 use crate::target::{Target, Way};
 use crate::values::epsilon;
@@ -87,7 +88,7 @@ fn typed<T: Real>(suite: &mut Suite<'_>, target: &dyn Target) {
         a[50] = T::nearest(f64::NAN);
         let found =
             run(target, Routine::lstsq(shape, [3, 9, 1], Fit::default().with_least_norm()), &[&a, &b])?;
-        expect_same("the status", &pod_collect_to_vec::<u8, i32>(&found[2]), &[0, 2, 0])
+        expect_same("the status", &pod_collect_to_vec::<u8, i32>(&found[2]), &[SOLVED, NOT_FINITE, SOLVED])
     });
 }
 
@@ -100,8 +101,7 @@ fn gap<T: Real>() -> f64 {
 }
 
 fn run<T: Real>(target: &dyn Target, routine: Routine, inputs: &[&[T]]) -> Checked<Vec<Vec<u8>>> {
-    let inputs: Vec<_> = inputs.iter().map(|input| cast_slice(input)).collect();
-    target.perform(routine.with_element(T::TYPE).into(), &Way::default(), &inputs)
+    output_bytes(target, &Way::default(), routine.with_element(T::TYPE), inputs)
 }
 
 /// Matrices of this rank, and for each a basis of its rows.
@@ -163,7 +163,7 @@ fn least_norm<T: Real>(target: &dyn Target, shape: Shape, rank: usize) -> Checke
         Routine::lstsq(shape, b_shape, Fit::default().with_least_norm().with_rcond(gap::<T>())),
         &[&a, &b],
     )?;
-    expect_same("the status", &pod_collect_to_vec::<u8, i32>(&found[2]), &vec![0; shape.batch])?;
+    expect_same("the status", &pod_collect_to_vec::<u8, i32>(&found[2]), &vec![SOLVED; shape.batch])?;
     expect_same("the rank", &pod_collect_to_vec::<u8, i32>(&found[3]), &vec![rank as i32; shape.batch])?;
     let [x, residuals] = [0, 1].map(|index| pod_collect_to_vec::<u8, T>(&found[index]));
     for (index, expected) in expected.iter().enumerate() {

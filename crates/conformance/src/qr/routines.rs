@@ -1,6 +1,6 @@
 //! Cases for Q, products with it, and the types other than f32.
 
-use bytemuck::{cast_slice, pod_collect_to_vec};
+use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use half::{bf16, f16};
 use kernwright_qr::{Accuracy, Form, Matrices, Mode, Product, Real, Routine, Scalar, Shape, Strides};
 use ndarray::{Array2, ArrayView2};
@@ -56,12 +56,18 @@ pub(super) fn perform_by<T: Scalar>(
     routine: Routine,
     inputs: &[&[T]],
 ) -> Checked<Vec<Vec<T::Real>>> {
-    let inputs: Vec<_> = inputs.iter().map(|input| cast_slice(input)).collect();
-    Ok(target
-        .perform(routine.with_element(T::TYPE).into(), way, &inputs)?
-        .iter()
-        .map(|bytes| pod_collect_to_vec(bytes))
-        .collect())
+    let outputs = output_bytes(target, way, routine.with_element(T::TYPE), inputs)?;
+    Ok(outputs.iter().map(|bytes| pod_collect_to_vec(bytes)).collect())
+}
+
+/// Runs `routine` as it is, for outputs that differ in their types.
+pub(super) fn output_bytes<T: Pod>(
+    target: &dyn Target,
+    way: &Way,
+    routine: Routine,
+    inputs: &[&[T]],
+) -> Checked<Vec<Vec<u8>>> {
+    target.perform(routine.into(), way, &inputs.iter().map(|input| cast_slice(input)).collect::<Vec<_>>())
 }
 
 /// Matrices that use all of `T`'s digits.
