@@ -1,5 +1,7 @@
 //! What the cases ask of a device or of the host.
 
+use std::collections::HashSet;
+
 use gpu_core::ElementType;
 use kernwright_mxfp4::experts::{GroupedProblem, LayerProblem};
 use kernwright_mxfp4::{self as mxfp4, Layout, Matrix, Quantizer};
@@ -64,6 +66,25 @@ pub(crate) trait Target: Sync {
 
     /// In a trial there may be none.
     fn matmul_ways(&self, problem: &mxfp4::Problem) -> Vec<Way>;
+
+    /// The best of those for each kernel, and any other that `is_wanted`, given its rank.
+    fn best_matmul_ways(
+        &self,
+        problem: &mxfp4::Problem,
+        is_wanted: &dyn Fn(usize, &Way) -> bool,
+    ) -> Vec<Way> {
+        let mut kernels = HashSet::new();
+        let ranked = self.matmul_ways(problem).into_iter().enumerate();
+        ranked
+            .filter(|(rank, way)| kernels.insert(way.kernel()) || is_wanted(*rank, way))
+            .map(|(_, way)| way)
+            .collect()
+    }
+
+    /// One way for each kernel: its best.
+    fn matmul_kernels(&self, problem: &mxfp4::Problem) -> Vec<Way> {
+        self.best_matmul_ways(problem, &|_, _| false)
+    }
 
     /// Those too that are not worth trying here, but that a tuning cache could name.
     fn every_matmul_way(&self, problem: &mxfp4::Problem) -> Vec<Way> {

@@ -1,7 +1,6 @@
 //! Cases for multiplication.
 
 use std::cell::LazyCell;
-use std::collections::HashSet;
 
 use gpu_core::ElementType;
 use half::{bf16, f16};
@@ -115,10 +114,8 @@ fn each_way<T: Element + PartialEq>(
     let operands = LazyCell::new(operands);
     // Candidates often agree to the bit, and then need checking only once.
     let mut passed = Vec::new();
-    let (takes_all, mut kernels) = (suite.wants_every_candidate(), HashSet::new());
-    let is_wanted =
-        |(rank, way): &(usize, Way)| kernels.insert(way.kernel()) || *rank < BEST_GUESSES || takes_all;
-    for (_, way) in target.matmul_ways(&problem).into_iter().enumerate().filter(is_wanted) {
+    let takes_all = suite.wants_every_candidate();
+    for way in target.best_matmul_ways(&problem, &|rank, _| takes_all || rank < BEST_GUESSES) {
         suite.case(&format!("{name}/{}", way.name()), || {
             let c = operands.multiply(target, &problem, &way, m)?;
             if !passed.contains(&c) {
@@ -251,8 +248,7 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     for &rule in ScaleRule::ALL {
         let Ok(format) = Format::new(32, 32, Layout::Prepacked) else { continue };
         let problem = Problem::new(0..=2048, format).with_activations(Activations::Mxfp4(rule));
-        let mut kernels = HashSet::new();
-        for way in target.matmul_ways(&problem).iter().filter(|way| kernels.insert(way.kernel())) {
+        for way in &target.matmul_kernels(&problem) {
             suite.case(&format!("mxfp4/matmul/quantises exactly/{rule}/{}", way.name()), || {
                 quantises_exactly(target, rule, way)
             });
@@ -274,14 +270,12 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
 fn fp8_cases(suite: &mut Suite<'_>, target: &dyn Target, large: &[Size]) {
     const FP8: Activations = Activations::Fp8;
     let mut case = |name: &str, size: Size, bound: Activations, operands: &dyn Fn() -> Operands| {
-        let (Ok(format), mut kernels) = (Format::new(size.1, size.2, size.3), HashSet::new()) else { return };
+        let Ok(format) = Format::new(size.1, size.2, size.3) else { return };
         let (m, operands) = (size.0, LazyCell::new(operands));
         let problem = Problem::new(m..=m, format).with_activations(FP8);
         // The best of each kernel, and on a real GPU every tiling of its own that is listed.
-        let is_wanted = |way: &Way| {
-            kernels.insert(way.kernel()) || (way.kernel().starts_with("fp8") && !large.is_empty())
-        };
-        for way in target.matmul_ways(&problem).into_iter().filter(is_wanted) {
+        let is_wanted = |_, way: &Way| way.kernel().starts_with("fp8") && !large.is_empty();
+        for way in target.best_matmul_ways(&problem, &is_wanted) {
             suite.case(&format!("mxfp4/matmul/fp8 {name}/{m}x{}x{}/{}", size.1, size.2, way.name()), || {
                 operands.expect_right(m, bound, &operands.multiply(target, &problem, &way, m)?)
             });
@@ -336,9 +330,8 @@ fn fp8_cases(suite: &mut Suite<'_>, target: &dyn Target, large: &[Size]) {
     let exactly = |row: &[bf16]| reference::round_to_fp8(&row.iter().map(|x| x.to_f64()).collect::<Vec<_>>());
     let expected: Vec<_> = operands.a.chunks(32).flat_map(exactly).map(bf16::from_f64).collect();
     let Ok(format) = Format::new(size.1, size.2, size.3) else { return };
-    let (problem, mut kernels) =
-        (Problem::new(size.0..=size.0, format).with_activations(FP8), HashSet::new());
-    for way in target.matmul_ways(&problem).iter().filter(|way| kernels.insert(way.kernel())) {
+    let problem = Problem::new(size.0..=size.0, format).with_activations(FP8);
+    for way in &target.matmul_kernels(&problem) {
         suite.case(&format!("mxfp4/matmul/fp8 quantises exactly/{}", way.name()), || {
             expect_same("C", &operands.multiply(target, &problem, way, size.0)?, &expected)
         });
@@ -353,9 +346,8 @@ fn with_bias<T: Element>(
     (m, n, k, layout): Size,
 ) {
     let Ok(format) = Format::new(n, k, layout) else { return };
-    let (problem, mut kernels) =
-        (Problem::new(m..=m, format).with_activations(activations).with_bias(true), HashSet::new());
-    for way in target.matmul_ways(&problem).into_iter().filter(|way| kernels.insert(way.kernel())) {
+    let problem = Problem::new(m..=m, format).with_activations(activations).with_bias(true);
+    for way in target.matmul_kernels(&problem) {
         suite.case(&format!("mxfp4/matmul/bias/{m}x{n}x{k}/{}", way.name()), || {
             let mut longer = Operands::<T>::random((m, n, k + 32, layout), 2, 1, 17);
             for row in longer.a.chunks_mut(k + 32) {

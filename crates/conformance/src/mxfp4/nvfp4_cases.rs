@@ -1,7 +1,6 @@
 //! Cases for NVFP4's codec, which must match to the bit, and for its multiplication.
 
 use std::cell::LazyCell;
-use std::collections::HashSet;
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use gpu_core::ElementType::{self, Bf16, F16, F32};
@@ -181,8 +180,8 @@ fn each_kernel<T: Element>(
         change(&mut operands);
         operands
     });
-    let (takes_all, mut kernels) = (suite.wants_every_candidate(), HashSet::new());
-    for way in target.matmul_ways(&problem).iter().filter(|way| kernels.insert(way.kernel()) || takes_all) {
+    let takes_all = suite.wants_every_candidate();
+    for way in &target.best_matmul_ways(&problem, &|_, _| takes_all) {
         suite.case(&format!("{name}/{}", way.name()), || operands.expect_right(target, &problem, way));
     }
 }
