@@ -8,19 +8,16 @@ use kernwright_mxfp4::{Activations, Element, Format, Layout, Problem, ScaleRule}
 use proptest::prelude::*;
 
 use super::codec_cases::{arranged, every_value};
-use super::measure::measure;
-use super::reference;
+use super::operands::{Operands, Size};
+use super::{fp8_cases, reference};
 use crate::random::Random;
-use crate::suite::{Checked, Grade, Suite, ensure, expect_same};
+use crate::suite::{Checked, Grade, Suite, expect_same};
 use crate::target::{Target, Way};
 
 const W4A4: Activations = Activations::Mxfp4(ScaleRule::Even);
 
 /// A case runs so many of the listed candidates, and the best of each kernel, unless all are wanted.
 const BEST_GUESSES: usize = 3;
-
-/// M, N, K and the weights' layout.
-type Size = (usize, usize, usize, Layout);
 
 const QUICK: &[Size] = &[
     (0, 16, 64, Layout::Plain),
@@ -50,52 +47,6 @@ const LARGE: &[Size] = &[
     (2, 40, 200_000, Layout::Prepacked),
     (100_001, 17, 64, Layout::Prepacked),
 ];
-
-/// Row-major A, and plain weights.
-struct Operands<T = bf16> {
-    a: Vec<T>,
-    codes: Vec<u8>,
-    scales: Vec<u8>,
-}
-
-impl<T: Element> Operands<T> {
-    /// A's blocks lie near 2^`exponent` and the weights' near its inverse, each within 2^`spread`.
-    fn random((m, n, k, _): Size, exponent: i32, spread: i32, seed: u64) -> Self {
-        let mut random = Random::new(seed, 0);
-        let mut a = Vec::with_capacity(m * k);
-        for _ in 0..m * k / 32 {
-            let unit = ((exponent + random.0.i32(-spread..=spread)) as f32).exp2();
-            a.extend((0..32).map(|_| T::nearest(unit * random.normal())));
-        }
-        let codes = (0..n * k / 2).map(|_| random.0.u8(..)).collect();
-        let scales =
-            (0..n * k / 32).map(|_| (127 - exponent + random.0.i32(-spread..=spread)) as u8).collect();
-        Self { a, codes, scales }
-    }
-
-    fn ones((m, n, k, _): Size) -> Self {
-        Self { a: vec![T::nearest(1.0); m * k], codes: vec![0x22; n * k / 2], scales: vec![127; n * k / 32] }
-    }
-
-    fn multiply(&self, target: &dyn Target, problem: &Problem, way: &Way, m: usize) -> Checked<Vec<T>> {
-        let c = target.matmul(
-            problem,
-            way,
-            m,
-            bytemuck::cast_slice(&self.a),
-            &arranged(target, &self.codes, &self.scales, problem.weights)?,
-            &[],
-        )?;
-        ensure!(c.len() == m * problem.weights.rows(), "C has {} entries", c.len());
-        Ok(bytemuck::cast_vec(c))
-    }
-
-    fn expect_right(&self, m: usize, activations: Activations, c: &[T]) -> Checked {
-        let errors = measure(m, &self.a, activations, &self.codes, &self.scales, c);
-        ensure!(errors.wrong == 0, "{errors}");
-        Ok(())
-    }
-}
 
 /// Runs `check` on the product that each candidate gives.
 fn each_way<T: Element + PartialEq>(
@@ -211,7 +162,6 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
                 .iter_mut()
                 .for_each(|scale| *scale = (119 + random.0.i32(-spread..=spread)) as u8);
             operands.scales.iter_mut().step_by(401).for_each(|scale| *scale -= far);
-
             operands
         };
         each_way(suite, target, (name, Activations::F16), size, operands, |operands, c| {
@@ -258,84 +208,12 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     with_bias::<f16>(suite, target, Activations::F16, (70, 37, 96, Layout::Prepacked));
     with_bias::<bf16>(suite, target, Activations::Bf16, (3, 5, 0, Layout::Plain));
     with_bias::<bf16>(suite, target, Activations::Fp8, (150, 37, 96, Layout::Prepacked));
-    fp8_cases(suite, target, large);
+    fp8_cases::cases(suite, target, large);
     any_candidate(suite, target, W4A4, |_| true);
     // These kernels have other activations.
     any_candidate(suite, target, Activations::Bf16, |way| way.kernel().starts_with("direct"));
     any_candidate(suite, target, Activations::Fp8, |way| way.kernel().starts_with("fp8"));
     property(suite, target);
-}
-
-/// W4A8's bound is loose, so most of these have sums that FP8 tensor cores hold exactly, and must meet that of W4A16.
-fn fp8_cases(suite: &mut Suite<'_>, target: &dyn Target, large: &[Size]) {
-    const FP8: Activations = Activations::Fp8;
-    let mut case = |name: &str, size: Size, bound: Activations, operands: &dyn Fn() -> Operands| {
-        let Ok(format) = Format::new(size.1, size.2, size.3) else { return };
-        let (m, operands) = (size.0, LazyCell::new(operands));
-        let problem = Problem::new(m..=m, format).with_activations(FP8);
-        // The best of each kernel, and on a real GPU every tiling of its own that is listed.
-        let is_wanted = |_, way: &Way| way.kernel().starts_with("fp8") && !large.is_empty();
-        for way in target.best_matmul_ways(&problem, &is_wanted) {
-            suite.case(&format!("mxfp4/matmul/fp8 {name}/{m}x{}x{}/{}", size.1, size.2, way.name()), || {
-                operands.expect_right(m, bound, &operands.multiply(target, &problem, &way, m)?)
-            });
-        }
-    };
-    // Small integers times a power of two for each row, by scales that are close within a step, or else far apart.
-    let exact = |size @ (_, _, k, _): Size, exponent: i32, far: u8| {
-        let (mut operands, mut random) =
-            (Operands::<bf16>::random(size, exponent, 1, 19), Random::new(20, 0));
-        for row in operands.a.chunks_mut(k.max(1)) {
-            let unit = ((exponent + random.0.i32(-5..=5)) as f32).exp2();
-            row.iter_mut().for_each(|x| *x = bf16::from_f32(unit * f32::from(random.0.i8(-4..=4))));
-        }
-        operands.scales.iter_mut().step_by(173).for_each(|scale| *scale -= far);
-        operands
-    };
-    let sizes = [
-        (0, 5, 32, Layout::Plain),
-        (3, 5, 0, Layout::Plain),
-        (5, 37, 96, Layout::Plain),
-        (400, 270, 416, Layout::Prepacked),
-    ];
-    for &size in sizes.iter().chain(large.iter().skip(3)) {
-        case("shape", size, Activations::Bf16, &|| exact(size, 0, 0));
-    }
-    let size = (40, 70, 1056, Layout::Prepacked);
-    case("far blocks", size, Activations::Bf16, &|| exact(size, 0, 20));
-    // Each step's scales lie far from the last one's, and now and then a block is zero with the least scale.
-    case("moving scales", size, Activations::Bf16, &|| {
-        let mut operands = exact(size, 0, 0);
-        for (at, scale) in operands.scales.iter_mut().enumerate() {
-            *scale = if at % 29 == 0 { 0 } else { *scale + [0, 7, 30, 14][(at % 33 / 4 + at / 33) % 4] };
-        }
-        operands
-    });
-    case("small A", size, Activations::Bf16, &|| exact(size, -115, 0));
-    case("large A", size, Activations::Bf16, &|| exact(size, 115, 0));
-    case("wide spread", size, FP8, &|| Operands::random(size, 0, 40, 21));
-    case("not finite", size, FP8, &|| {
-        let mut operands = Operands::random(size, 0, 2, 22);
-        (operands.a[1056 + 40], operands.a[40 * 1056 - 1]) = (bf16::NAN, bf16::NEG_INFINITY);
-        (operands.scales[3 * 33], operands.scales[70 * 33 - 1]) = (255, 255);
-        operands
-    });
-    // Times the identity, A comes back as its quantised values. Each row has one of 128 fractions in 32 binades.
-    let size = (128, 32, 32, Layout::Prepacked);
-    let identity: Vec<_> = (0..32 * 32).map(|at| f64::from(at % 33 == 0)).collect();
-    let value =
-        |at: u16| bf16::from_bits(((at % 2) << 15) | ((100 + at / 32 % 7 * 9 + at % 32) << 7) | (at / 32));
-    let (codes, scales) = reference::quantize(&identity, ScaleRule::Floor);
-    let operands = Operands { a: (0..128 * 32).map(value).collect(), codes, scales };
-    let exactly = |row: &[bf16]| reference::round_to_fp8(&row.iter().map(|x| x.to_f64()).collect::<Vec<_>>());
-    let expected: Vec<_> = operands.a.chunks(32).flat_map(exactly).map(bf16::from_f64).collect();
-    let Ok(format) = Format::new(size.1, size.2, size.3) else { return };
-    let problem = Problem::new(size.0..=size.0, format).with_activations(FP8);
-    for way in &target.matmul_kernels(&problem) {
-        suite.case(&format!("mxfp4/matmul/fp8 quantises exactly/{}", way.name()), || {
-            expect_same("C", &operands.multiply(target, &problem, way, size.0)?, &expected)
-        });
-    }
 }
 
 /// The best of each kernel, with a bias. That is checked as one more block of K, in which A is 1 and then zeros.
@@ -415,12 +293,10 @@ fn quantises_exactly(target: &dyn Target, rule: ScaleRule, way: &Way) -> Checked
     let a = all.chunks(32).filter(in_range).collect::<Vec<_>>().concat();
     let (codes, scales) = reference::quantize(&a.iter().map(|x| x.to_f64()).collect::<Vec<_>>(), rule);
     let expected: Vec<_> = reference::dequantize(&codes, &scales).into_iter().map(bf16::from_f64).collect();
-    let identity: Vec<_> = (0..32 * 32).map(|at| f64::from(at % 33 == 0)).collect();
-    let (codes, scales) = reference::quantize(&identity, ScaleRule::Floor);
     let m = a.len() / 32;
     let problem = Problem::new(m..=m, Format::new(32, 32, Layout::Prepacked)?)
         .with_activations(Activations::Mxfp4(rule));
-    expect_same("C", &Operands { a, codes, scales }.multiply(target, &problem, way, m)?, &expected)
+    expect_same("C", &Operands::by_identity(a).multiply(target, &problem, way, m)?, &expected)
 }
 
 fn property(suite: &mut Suite<'_>, target: &dyn Target) {

@@ -2,10 +2,12 @@
 
 mod codec_cases;
 mod expert_cases;
+mod fp8_cases;
 mod matmul_cases;
 mod measure;
 mod nvfp4_cases;
 mod nvfp4_reference;
+mod operands;
 pub mod reference;
 
 pub use measure::{Errors, measure, measure_by};
