@@ -2,6 +2,7 @@
 
 mod codec_cases;
 mod expert_cases;
+mod expert_checks;
 mod fp8_cases;
 mod matmul_cases;
 mod measure;
