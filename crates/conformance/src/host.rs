@@ -15,8 +15,32 @@ use crate::values::{POISON, decode, encode};
 
 pub(crate) struct OnHost;
 
-fn floats(bytes: Option<&[u8]>, element: Option<ElementType>) -> Option<Vec<f32>> {
-    Some(decode(bytes?, element?).into_iter().map(|x| x as f32).collect())
+fn floats(bytes: &[u8], element: ElementType) -> Vec<f32> {
+    decode(bytes, element).into_iter().map(|x| x as f32).collect()
+}
+
+fn bias_of(stack: &Stack, element: Option<ElementType>) -> Option<Vec<f32>> {
+    Some(floats(stack.bias.as_deref()?, element?))
+}
+
+/// Evaluates `$body` with `$type` as the 4-bit crate's type for an `$element`.
+macro_rules! with_type {
+    ($element:expr, $type:ident => $body:expr) => {
+        match $element {
+            ElementType::Bf16 => {
+                type $type = bf16;
+                $body
+            }
+            ElementType::F16 => {
+                type $type = f16;
+                $body
+            }
+            _ => {
+                type $type = f32;
+                $body
+            }
+        }
+    };
 }
 
 impl Target for OnHost {
@@ -44,23 +68,13 @@ impl Target for OnHost {
         [rows, k]: [usize; 2],
         quantizer: Quantizer,
     ) -> Checked<Matrix<'static>> {
-        Ok(match element {
-            ElementType::Bf16 => {
-                mxfp4::host::quantize_to::<bf16>(&pod_collect_to_vec(values), rows, k, quantizer)
-            }
-            ElementType::F16 => {
-                mxfp4::host::quantize_to::<f16>(&pod_collect_to_vec(values), rows, k, quantizer)
-            }
-            _ => mxfp4::host::quantize_to::<f32>(&pod_collect_to_vec(values), rows, k, quantizer),
-        }?)
+        Ok(
+            with_type!(element, T => mxfp4::host::quantize_to::<T>(&pod_collect_to_vec(values), rows, k, quantizer))?,
+        )
     }
 
     fn dequantize(&self, matrix: &Matrix<'_>, element: ElementType) -> Checked<Vec<u8>> {
-        Ok(match element {
-            ElementType::Bf16 => cast_slice(&mxfp4::host::dequantize::<bf16>(matrix)).to_vec(),
-            ElementType::F16 => cast_slice(&mxfp4::host::dequantize::<f16>(matrix)).to_vec(),
-            _ => cast_slice(&mxfp4::host::dequantize::<f32>(matrix)).to_vec(),
-        })
+        Ok(with_type!(element, T => cast_slice(&mxfp4::host::dequantize::<T>(matrix)).to_vec()))
     }
 
     fn convert(&self, matrix: &Matrix<'_>, layout: Layout) -> Checked<Matrix<'static>> {
@@ -69,7 +83,7 @@ impl Target for OnHost {
 
     /// On the host the counts must add up, so they are first brought into line as a device does.
     fn grouped(&self, problem: &GroupedProblem, a: &[u8], counts: &[u8], stack: &Stack) -> Checked<Vec<u8>> {
-        let (mut left, bias) = (problem.rows, floats(stack.bias.as_deref(), problem.epilogue.bias));
+        let (mut left, bias) = (problem.rows, bias_of(stack, problem.epilogue.bias));
         let take = |count: f64| Some(left.min(count as usize)).inspect(|count| left -= count);
         let counts: Vec<_> = decode(counts, problem.counts).into_iter().filter_map(take).collect();
         let (a, projection) = (
@@ -77,22 +91,9 @@ impl Target for OnHost {
             Projection { weights: &stack.weights, bias: bias.as_deref() },
         );
         let (activations, swiglu) = (problem.activations, problem.epilogue.swiglu);
-        let mut c: Vec<f32> = match activations {
-            Activations::F16 => mxfp4::host::grouped::<f16, _>(
-                &pod_collect_to_vec(a),
-                &counts,
-                projection,
-                activations,
-                swiglu,
-            ),
-            _ => mxfp4::host::grouped::<bf16, _>(
-                &pod_collect_to_vec(a),
-                &counts,
-                projection,
-                activations,
-                swiglu,
-            ),
-        }?;
+        let mut c: Vec<f32> = with_type!(activations.element(), T => {
+            mxfp4::host::grouped::<T, _>(&pod_collect_to_vec(a), &counts, projection, activations, swiglu)?
+        });
         c.resize(problem.rows * problem.epilogue.columns(problem.weights), 0.0);
         Ok(encode(&decode(cast_slice(&c), ElementType::F32), problem.epilogue.output))
     }
@@ -103,27 +104,15 @@ impl Target for OnHost {
         [x, ids, gates]: [&[u8]; 3],
         stacks: &[Stack; 2],
     ) -> Checked<Vec<u8>> {
-        let gates = floats(Some(gates), Some(problem.gates)).unwrap_or_default();
+        let gates = floats(gates, problem.gates);
         let ids: Vec<_> = decode(ids, problem.ids).into_iter().map(|id| id as i32).collect();
-        let biases = [0, 1].map(|i| floats(stacks[i].bias.as_deref(), problem.biases[i]));
+        let biases = [0, 1].map(|i| bias_of(&stacks[i], problem.biases[i]));
         let weights = [0, 1].map(|i| Projection { weights: &stacks[i].weights, bias: biases[i].as_deref() });
         let (ids, gates, LayerProblem { top_k, activations, swiglu, .. }) = (&ids[..], &gates[..], *problem);
-        let y: Vec<f32> = match activations.element() {
-            ElementType::F16 => mxfp4::host::layer(
-                Routed { x: &pod_collect_to_vec::<_, f16>(x)[..], ids, gates },
-                top_k,
-                weights,
-                activations,
-                swiglu,
-            ),
-            _ => mxfp4::host::layer(
-                Routed { x: &pod_collect_to_vec::<_, bf16>(x)[..], ids, gates },
-                top_k,
-                weights,
-                activations,
-                swiglu,
-            ),
-        }?;
+        let y: Vec<f32> = with_type!(activations.element(), T => {
+            let routed = Routed { x: &pod_collect_to_vec::<_, T>(x)[..], ids, gates };
+            mxfp4::host::layer(routed, top_k, weights, activations, swiglu)?
+        });
         Ok(encode(&decode(cast_slice(&y), ElementType::F32), problem.output))
     }
 
@@ -149,7 +138,7 @@ impl Target for OnHost {
             bias: &[u16],
         ) -> Checked<Vec<u16>> {
             let bias: Vec<f32> = cast_slice::<_, T>(bias).iter().map(|&x| x.into()).collect();
-            let projection = mxfp4::experts::Projection { weights, bias: Some(&bias) };
+            let projection = Projection { weights, bias: Some(&bias) };
             Ok(cast_vec(match problem.bias {
                 true => {
                     mxfp4::host::grouped::<T, T>(cast_slice(a), &[m], projection, problem.activations, None)?
