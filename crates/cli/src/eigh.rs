@@ -12,14 +12,10 @@ use kernwright_tensor_io::Destination;
 use serde_json::{Value, json};
 
 use crate::batches::{Batch, perform};
-use crate::input::{Extents, Source, destination_of_several};
+use crate::input::Source;
 use crate::numbers::{Number, Precision};
-use crate::session::{Session, Summary, Usage};
-use crate::shapes::triples;
-
-/// The batches and orders of GPU MODE's eigh ranking, and two more.
-const BENCHMARK: [[usize; 2]; 8] =
-    [[20, 32], [4096, 32], [40, 176], [40, 352], [640, 512], [60, 1024], [8, 2048], [1, 4096]];
+use crate::output::destination_of_several;
+use crate::session::{Session, Summary};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -123,21 +119,4 @@ pub(crate) fn described(errors: Errors, n: usize) -> (String, Value) {
             "bound_eps": bound,
         }),
     )
-}
-
-/// What `bench`, `tune` and `warm` work on.
-#[derive(clap::Args)]
-pub(crate) struct Shapes {
-    /// BATCHxNxN; repeat it for more. The default is the benchmark's shapes
-    #[arg(long)]
-    shape: Vec<Extents>,
-}
-
-impl Shapes {
-    pub(crate) fn operations(&self) -> Result<Vec<Eigh>> {
-        let given = triples(&self.shape, "BATCHxNxN")?;
-        ensure!(given.iter().all(|[_, m, n]| m == n), Usage("--shape takes BATCHxNxN, with N twice".into()));
-        let shapes = if given.is_empty() { BENCHMARK.map(|[batch, n]| [batch, n, n]).into() } else { given };
-        Ok(shapes.into_iter().map(Eigh::new).collect())
-    }
 }

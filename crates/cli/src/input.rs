@@ -2,35 +2,19 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kernwright::mxfp4::Element;
 use kernwright_conformance::random;
-use kernwright_tensor_io::{DataType, Destination, Entry, Tensor, TensorFile};
+use kernwright_tensor_io::{DataType, Entry, Tensor, TensorFile};
 
+use crate::extents::Extents;
 use crate::session::Usage;
 
 /// The most names that a message lists.
 const LISTED: usize = 8;
 /// The most empty matrices or rows in a tensor. They take no bytes of a file, but each takes time.
 const MOST_EMPTY: usize = 1 << 24;
-
-/// Extents written as `64x256x256`.
-#[derive(Clone, Debug)]
-pub(crate) struct Extents(pub(crate) Vec<usize>);
-
-impl FromStr for Extents {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let extents: Result<Vec<usize>, _> = text.split(['x', 'X']).map(str::parse).collect();
-        let extents = extents.map_err(|_| "write whole numbers joined by x, such as 64x256x256")?;
-        let count = extents.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent.max(1)));
-        count.filter(|&count| count <= isize::MAX as usize / 8).ok_or("that is more than memory can hold")?;
-        Ok(Self(extents))
-    }
-}
 
 /// A command's one input.
 #[derive(clap::Args)]
@@ -282,22 +266,4 @@ pub(crate) fn listing(lines: &[impl AsRef<str>]) -> String {
     let shown = lines.iter().take(LISTED).map(|line| format!("\n  {}", line.as_ref().escape_debug()));
     let more = lines.len().checked_sub(LISTED + 1).map(|more| format!("\n  and {} more", more + 1));
     lines.first().map(|_| ":".to_owned()).into_iter().chain(shown).chain(more).collect()
-}
-
-/// A destination for an output of several tensors, which `what` names.
-pub(crate) fn safetensors_destination(path: &Path, what: &str) -> Result<Destination> {
-    if !path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("safetensors")) {
-        bail!(Usage(format!(
-            "npy holds one array, so for {what} the output's name must end in .safetensors"
-        )));
-    }
-    Ok(Destination::new(path)?)
-}
-
-/// The same, where npz will do too.
-pub(crate) fn destination_of_several(path: &Path, what: &str) -> Result<Destination> {
-    if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("npz")) {
-        return Ok(Destination::new(path)?);
-    }
-    safetensors_destination(path, what)
 }

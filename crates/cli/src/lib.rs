@@ -12,6 +12,7 @@ mod dequantize;
 mod devices;
 mod eigh;
 mod experts;
+mod extents;
 mod heats;
 mod input;
 mod lstsq;

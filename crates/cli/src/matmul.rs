@@ -9,7 +9,8 @@ use kernwright_conformance::mxfp4::{Errors, measure_by};
 use kernwright_tensor_io::{Destination, Slice, TensorFile};
 use serde_json::{Value, json};
 
-use crate::input::{Extents, Values, is_same, matrices, open, plain};
+use crate::extents::Extents;
+use crate::input::{Values, is_same, matrices, open, plain};
 use crate::output;
 use crate::quantization::{Quantization, WeightsFormat};
 use crate::session::{Session, Summary, Usage};

@@ -1,10 +1,14 @@
-//! Writes a result of floating-point values.
+//! Where results may go, and how floating-point values are written there.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Result, bail};
 use bytemuck::cast_slice;
 use kernwright::gpu_core::ElementType;
 use kernwright::mxfp4::Element;
 use kernwright_tensor_io::{DataType, Destination, FileFormat, Tensor};
+
+use crate::session::Usage;
 
 /// A type that a result can have.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -35,4 +39,22 @@ pub(crate) fn write<T: Element>(
         _ => Tensor::new(name, DataType::F32, shape, cast_slice(values)),
     };
     Ok(destination.write(&[tensor?])?)
+}
+
+/// A destination for an output of several tensors, which `what` names.
+pub(crate) fn safetensors_destination(path: &Path, what: &str) -> Result<Destination> {
+    if !path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("safetensors")) {
+        bail!(Usage(format!(
+            "npy holds one array, so for {what} the output's name must end in .safetensors"
+        )));
+    }
+    Ok(Destination::new(path)?)
+}
+
+/// The same, where npz will do too.
+pub(crate) fn destination_of_several(path: &Path, what: &str) -> Result<Destination> {
+    if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("npz")) {
+        return Ok(Destination::new(path)?);
+    }
+    safetensors_destination(path, what)
 }

@@ -11,8 +11,9 @@ use kernwright_tensor_io::{Destination, FileFormat, Tensor};
 use serde_json::{Value, json};
 
 use crate::batches::{Batch, perform, shape_of};
-use crate::input::{Source, destination_of_several, matrices};
+use crate::input::{Source, matrices};
 use crate::numbers::{Number, Precision, in_type};
+use crate::output::destination_of_several;
 use crate::session::{Session, Summary, Usage};
 
 #[derive(clap::Args)]

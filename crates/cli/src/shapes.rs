@@ -1,12 +1,13 @@
 //! The shapes that `bench`, `tune` and `warm` work on.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use kernwright::eigh::Eigh;
 use kernwright::mxfp4::experts::LayerProblem;
 use kernwright::mxfp4::{Format, Layout};
 use kernwright::qr::{Problem, Strides};
 use kernwright_conformance::qr::Profile;
 
-use crate::input::Extents;
+use crate::extents::{Extents, triples};
 use crate::qr::Bound;
 use crate::quantization::{Quantization, WeightsFormat};
 use crate::session::Usage;
@@ -26,6 +27,10 @@ pub(crate) const QR_RANKING: [(usize, usize, f32, Profile); 12] = [
     (640, 512, 0.0, Profile::Clustered),
     (60, 1024, 0.0, Profile::NearRank),
 ];
+
+/// The batches and orders of GPU MODE's eigh ranking, and two more.
+const EIGH_BENCHMARK: [[usize; 2]; 8] =
+    [[20, 32], [4096, 32], [40, 176], [40, 352], [640, 512], [60, 1024], [8, 2048], [1, 4096]];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Set {
@@ -58,21 +63,13 @@ impl Set {
     }
 }
 
-/// The three extents of each of `shapes`, which `form` describes.
-pub(crate) fn triples(shapes: &[Extents], form: &str) -> Result<Vec<[usize; 3]>> {
-    let triple =
-        |shape: &Extents| <[usize; 3]>::try_from(&shape.0[..]).ok().filter(|extents| !extents.contains(&0));
-    let triples: Option<_> = shapes.iter().map(triple).collect();
-    Ok(triples.ok_or_else(|| Usage(format!("--shape takes {form}, each at least 1")))?)
-}
-
 /// An operation and the problems of it to tune or compile.
 #[derive(clap::Subcommand)]
 pub(crate) enum Operation {
     /// Batched QR
     Qr(QrShapes),
     /// Symmetric eigenproblems
-    Eigh(crate::eigh::Shapes),
+    Eigh(EighShapes),
     /// Multiplication by 4-bit weights
     Mxfp4(MatmulShapes),
     /// A routed layer of 4-bit experts
@@ -116,6 +113,23 @@ impl QrShapes {
             Problem::new(extents).with_input(strides(self.input)).with_output(strides(self.output))
         };
         Ok(shapes.into_iter().map(problem).collect())
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct EighShapes {
+    /// BATCHxNxN; repeat it for more. The default is the benchmark's shapes
+    #[arg(long)]
+    shape: Vec<Extents>,
+}
+
+impl EighShapes {
+    pub(crate) fn operations(&self) -> Result<Vec<Eigh>> {
+        let given = triples(&self.shape, "BATCHxNxN")?;
+        ensure!(given.iter().all(|[_, m, n]| m == n), Usage("--shape takes BATCHxNxN, with N twice".into()));
+        let shapes =
+            if given.is_empty() { EIGH_BENCHMARK.map(|[batch, n]| [batch, n, n]).into() } else { given };
+        Ok(shapes.into_iter().map(Eigh::new).collect())
     }
 }
 

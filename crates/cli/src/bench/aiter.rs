@@ -6,8 +6,9 @@ use kernwright_conformance::random::normal_bf16;
 
 use super::mxfp4::{Case, Method};
 use super::{Candidates, Table};
-use crate::input::{Extents, expect_room};
-use crate::shapes::{Set, triples};
+use crate::extents::{Extents, triples};
+use crate::input::expect_room;
+use crate::shapes::Set;
 use crate::tune::{Limits, Run};
 
 /// The microseconds that the contest's task gives for aiter on an MI355X, on each ranking shape.

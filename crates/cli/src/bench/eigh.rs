@@ -6,13 +6,14 @@ use kernwright::{Backend, Buffer, Device, Result, Task};
 use kernwright_conformance::random::normal;
 
 use super::{Row, Table, timing};
-use crate::eigh::{Shapes, described, worst_errors};
+use crate::eigh::{described, worst_errors};
 use crate::input::expect_room;
+use crate::shapes::EighShapes;
 
 /// The check takes the last matrices of a batch, up to about this many times the cube of their order, but at least one.
 const CHECKED_WORK: usize = 1 << 29;
 
-pub(super) fn run(shapes: &Shapes, device: &Device, table: &mut Table<'_>) -> anyhow::Result<()> {
+pub(super) fn run(shapes: &EighShapes, device: &Device, table: &mut Table<'_>) -> anyhow::Result<()> {
     let mut times = Vec::new();
     for eigh in shapes.operations()? {
         eigh.check()?;

@@ -13,13 +13,14 @@ use kernwright::tuning::{Space, Tuner};
 use serde_json::{Value, json};
 
 use crate::session::Session;
+use crate::shapes::EighShapes;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Time batched QR, by default on GPU MODE's qr_v2 ranking set
     Qr(qr::Arguments),
     /// Time symmetric eigendecompositions, with their vectors
-    Eigh(crate::eigh::Shapes),
+    Eigh(EighShapes),
     /// Time MXFP4 multiplication, quantising A included
     Mxfp4(mxfp4::Arguments),
     /// Prove, tune and time MXFP4 as GPU MODE's AMD contest does, beside aiter's published times

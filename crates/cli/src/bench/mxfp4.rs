@@ -8,9 +8,10 @@ use kernwright_conformance::mxfp4::{Errors, measure_by};
 use kernwright_conformance::random::{normal, normal_bf16};
 
 use super::{Candidates, Row, Table, timing};
-use crate::input::{Extents, expect_room};
+use crate::extents::{Extents, triples};
+use crate::input::expect_room;
 use crate::quantization::{Quantization, WeightsFormat};
-use crate::shapes::{Set, triples};
+use crate::shapes::Set;
 
 /// A sample walks these, or enough copies of the weights to pass a larger cache. wgpu does not say how large that is.
 const WALKED_BYTES: usize = 150 << 20;

@@ -5,9 +5,10 @@ use kernwright::{Backend, Buffer, Device, Result, Task};
 use kernwright_conformance::qr::{Profile, matrices, measure_sample};
 
 use super::{Candidates, Row, Table, timing};
-use crate::input::{Extents, expect_room};
+use crate::extents::{Extents, triples};
+use crate::input::expect_room;
 use crate::qr::Bound;
-use crate::shapes::{QR_RANKING, triples};
+use crate::shapes::QR_RANKING;
 
 /// A sample walks enough copies of the input to fill this, and at most `MOST_COPIES`.
 const WALKED_BYTES: usize = 256 << 20;
