@@ -49,6 +49,5 @@ fn decode<T: Element>(session: &Session, input: &Quantized<'_>, destination: &De
     let values: Vec<T> = summary.timed(|| device.dequantize(&input.matrix))?;
     output::write(destination, &input.name, &input.shape, &values)?;
     summary.wrote(destination.path());
-    summary.finish();
-    Ok(())
+    summary.finish()
 }

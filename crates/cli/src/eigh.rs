@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use kernwright::Device;
 use kernwright::dense::{Operation, Real, Triangle};
 use kernwright::eigh::Eigh;
@@ -71,12 +71,12 @@ impl Arguments {
         );
         let arrays = summary.timed(|| perform(&device, &eigh, &[&a.data], &Default::default()))?.arrays;
 
-        let errors = self.check.then(|| worst_errors(n, triangle, &a.data, &arrays[0], &arrays[1]));
-        let passed = errors.is_none_or(|errors| errors.are_within_bound(n));
-        if let Some((text, json)) = errors.map(|errors| described(errors, n)) {
-            summary.add("check", format_args!("{}: {text}", if passed { "passed" } else { "FAILED" }), json);
+        if self.check {
+            let errors = worst_errors(n, triangle, &a.data, &arrays[0], &arrays[1]);
+            let (text, json) = described(errors, n);
+            summary.checked(errors.are_within_bound(n), text, json);
         }
-        if let Some(destination) = destination.filter(|_| passed) {
+        if let Some(destination) = destination.filter(|_| summary.may_write()) {
             let mut tensors = vec![a.result("eigenvalues", &[n], &arrays[0])?];
             if !self.values_only {
                 tensors.push(a.result("eigenvectors", &[n, n], &arrays[1])?);
@@ -84,9 +84,7 @@ impl Arguments {
             destination.write(&tensors)?;
             summary.wrote(destination.path());
         }
-        summary.finish();
-        ensure!(passed, "the result is outside the error bound, and was not written");
-        Ok(())
+        summary.finish()
     }
 }
 

@@ -165,8 +165,7 @@ impl Grouped {
             summary.timed(|| device.grouped(&values, counts, stack.projection(), activations, swiglu))?;
         output::write(&destination, "c", &a.with_columns(format.rows() >> u8::from(self.swiglu)), &c)?;
         summary.wrote(destination.path());
-        summary.finish();
-        Ok(())
+        summary.finish()
     }
 }
 
@@ -235,7 +234,6 @@ impl Layer {
             summary.timed(|| device.expert_layer(routed, top_k, weights, activations, shared.swiglu()))?;
         output::write(&destination, "y", &x.with_columns(down.matrix.format().rows()), &y)?;
         summary.wrote(destination.path());
-        summary.finish();
-        Ok(())
+        summary.finish()
     }
 }

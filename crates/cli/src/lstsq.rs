@@ -91,7 +91,7 @@ impl Solver for Arguments {
             destination.write(&tensors)?;
             summary.wrote(destination.path());
         }
-        summary.finish();
+        summary.finish()?;
         let Some(first) = status.iter().position(|&status| status != Status::Solved) else { return Ok(()) };
         bail!(
             "{ill} systems are ill-conditioned, {spoiled} are not finite and {overflowed} have an x too large for {}, the \

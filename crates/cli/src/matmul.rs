@@ -68,22 +68,15 @@ impl Arguments {
         let mut summary = Summary::new(session, &device);
         summary.add("shape", format_args!("M = {m}, N = {n}, K = {k}"), [m, n, k]);
         let c = summary.timed(|| device.matmul(&rows, m, matrix, activations, &Options::default()))?;
-        let errors = self.check.then(|| measure_by(m, &rows, activations, matrix, &c));
-        let passed = errors.is_none_or(|errors| errors.wrong == 0);
-        if let Some(errors) = errors {
-            summary.add(
-                "check",
-                format_args!("{}: {errors}", if passed { "passed" } else { "FAILED" }),
-                to_json(&errors),
-            );
+        if self.check {
+            let errors = measure_by(m, &rows, activations, matrix, &c);
+            summary.checked(errors.wrong == 0, errors, to_json(&errors));
         }
-        if let Some(destination) = destination.filter(|_| passed) {
+        if let Some(destination) = destination.filter(|_| summary.may_write()) {
             output::write(&destination, "c", &a.with_columns(n), &c)?;
             summary.wrote(destination.path());
         }
-        summary.finish();
-        ensure!(passed, "the result is outside the error bound, and was not written");
-        Ok(())
+        summary.finish()
     }
 
     fn operands<'a>(&self, files: &'a [TensorFile]) -> Result<(Values, Quantized<'a>)> {

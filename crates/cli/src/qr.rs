@@ -116,19 +116,14 @@ impl Arguments {
         };
         let (results, errors): (Vec<_>, Vec<_>) =
             summary.timed(|| tensors.iter().zip(&routines).map(factor).collect::<Result<_>>())?;
-        let errors = errors.into_iter().flatten().reduce(Errors::worse);
-        let passed = errors.is_none_or(|errors| errors.meets(accuracy));
-        if let Some(errors) = errors {
-            let verdict = if passed { "passed" } else { "FAILED" };
-            summary.add("check", format_args!("{verdict}: {errors}"), to_json(&errors, accuracy));
+        if let Some(errors) = errors.into_iter().flatten().reduce(Errors::worse) {
+            summary.checked(errors.meets(accuracy), errors, to_json(&errors, accuracy));
         }
-        if let Some(destination) = destination.filter(|_| passed) {
+        if let Some(destination) = destination.filter(|_| summary.may_write()) {
             destination.write(&results.into_iter().flatten().collect::<Vec<_>>())?;
             summary.wrote(destination.path());
         }
-        summary.finish();
-        ensure!(passed, "the result is outside the error bound, and was not written");
-        Ok(())
+        summary.finish()
     }
 
     fn routine(&self, shape: qr::Shape) -> Routine {

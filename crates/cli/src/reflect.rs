@@ -107,6 +107,5 @@ fn form<T: Number>(session: &Session, routine: Routine, inputs: &[&Tensor<'_>], 
     let arrays = summary.timed(|| perform(&device, &routine, &inputs, &Options::default()))?.arrays;
     destination.write(&h.results("", &routine, &arrays)?)?;
     summary.wrote(destination.path());
-    summary.finish();
-    Ok(())
+    summary.finish()
 }

@@ -3,7 +3,7 @@
 //! Each step is this command again, in a child process, so that a fault in one loses none of the others.
 
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -163,17 +163,10 @@ impl Steps<'_> {
     /// The result of the command with these `words`, or null if it gave none. Its progress and errors show as they come.
     fn take<'w>(&mut self, words: impl IntoIterator<Item = &'w str>) -> Result<Value> {
         let words: Vec<_> = words.into_iter().collect();
-        let (program, arguments) =
-            self.session.program.split_first().context("this program cannot find itself")?;
-        let ran = Command::new(program)
-            .args(arguments)
-            .args(&words)
-            .args(["--json", &format!("--backend={}", self.device.backend())])
-            .arg(format!("--device={}", self.session.device.unwrap_or(0)))
-            .envs(self.device.runtime_variables())
-            .stderr(Stdio::inherit())
-            .output()
-            .with_context(|| format!("cannot start {}", program.display()))?;
+        let mut command = self.session.child(self.device, &words)?;
+        command.arg("--json").stderr(Stdio::inherit());
+        let ran =
+            command.output().with_context(|| format!("cannot start {}", command.get_program().display()))?;
         if !ran.status.success() {
             self.failed.push(format!("{} ({})", words.join(" "), ran.status));
         }

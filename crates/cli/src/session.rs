@@ -3,10 +3,11 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, Write};
+use std::process::Command;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use kernwright::{BackendChoice, Device};
 use serde_json::{Map, Value};
@@ -64,6 +65,19 @@ impl Session {
         })
     }
 
+    /// This command again with these `words`, on `device` and with this process's compiler and runtime.
+    pub(crate) fn child(&self, device: &Device, words: &[&str]) -> Result<Command> {
+        let (program, arguments) = self.program.split_first().context("this program cannot find itself")?;
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .args(words)
+            .arg(format!("--backend={}", device.backend()))
+            .arg(format!("--device={}", self.device.unwrap_or(0)))
+            .envs(device.runtime_variables());
+        Ok(command)
+    }
+
     /// Prints a line, unless the result is to be JSON.
     pub(crate) fn say(&self, line: impl fmt::Display) {
         if !self.json {
@@ -106,11 +120,12 @@ pub(crate) fn complain(line: impl fmt::Display) {
 pub(crate) struct Summary<'a> {
     session: &'a Session,
     fields: Map<String, Value>,
+    has_failed_check: bool,
 }
 
 impl<'a> Summary<'a> {
     pub(crate) fn new(session: &'a Session, device: &Device) -> Self {
-        let mut summary = Self { session, fields: Map::new() };
+        let mut summary = Self { session, fields: Map::new(), has_failed_check: false };
         summary.add("device", device, device.to_string());
         summary.fields.insert("backend".into(), device.backend().to_string().into());
         summary
@@ -138,8 +153,22 @@ impl<'a> Summary<'a> {
         self.add("output", path.display(), path.to_string_lossy());
     }
 
-    pub(crate) fn finish(self) {
+    /// Adds the outcome of `--check`, with the `errors` in words and as JSON.
+    pub(crate) fn checked(&mut self, passed: bool, errors: impl fmt::Display, value: Value) {
+        self.has_failed_check |= !passed;
+        self.add("check", format_args!("{}: {errors}", if passed { "passed" } else { "FAILED" }), value);
+    }
+
+    /// A result that failed its check is not written.
+    pub(crate) fn may_write(&self) -> bool {
+        !self.has_failed_check
+    }
+
+    /// Prints any JSON, and then fails if a check did.
+    pub(crate) fn finish(self) -> Result<()> {
         self.session.say_json(self.fields);
+        ensure!(!self.has_failed_check, "the result is outside the error bound, and was not written");
+        Ok(())
     }
 }
 

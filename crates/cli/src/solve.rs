@@ -51,7 +51,7 @@ impl Solver for Arguments {
         let x = summary.timed(|| perform(&device, &solve, &systems.inputs(), &()))?.arrays.remove(0);
         destination.write(&[systems.x(&x)?])?;
         summary.wrote(destination.path());
-        summary.finish();
+        summary.finish()?;
         let spoiled = x.iter().filter(|entry| !entry.widened().is_finite()).count();
         ensure!(
             spoiled == 0,

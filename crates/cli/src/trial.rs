@@ -4,7 +4,7 @@
 //! its device, one for each step of its progress and each heat, and one when it is through. It stops at the first failure.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -76,20 +76,15 @@ impl Court<'_> {
         selection: &Selection,
         watcher: &mut dyn FnMut(Progress<'_>),
     ) -> Result<Report> {
-        let (program, arguments) =
-            self.session.program.split_first().context("this program cannot find itself")?;
-        let mut child = Command::new(program)
-            .args(arguments)
-            .args(["verify", &format!("--trial={trial}"), &format!("--filter={}", selection.filter)])
-            .arg(format!("--backend={}", self.device.backend()))
-            .arg(format!("--device={}", self.session.device.unwrap_or(0)))
+        let words = ["verify", &format!("--trial={trial}"), &format!("--filter={}", selection.filter)];
+        let mut command = self.session.child(self.device, &words)?;
+        let mut child = command
             .args((selection.grade == Grade::Quick).then_some("--quick"))
             .args((selection.grade == Grade::Longest).then_some("--longest"))
-            .envs(self.device.runtime_variables())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .spawn()
-            .with_context(|| format!("cannot start {} for a trial", program.display()))?;
+            .with_context(|| format!("cannot start {} for a trial", command.get_program().display()))?;
         let mut report = Report::default();
         let mut note = |progress: Progress<'_>| {
             watcher(progress);

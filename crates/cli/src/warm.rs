@@ -26,8 +26,7 @@ impl Arguments {
         let mut summary = Summary::new(session, &device);
         summary.timed(|| device.run(self))?;
         summary.wrote(&folder.join("kernels"));
-        summary.finish();
-        Ok(())
+        summary.finish()
     }
 }
 

@@ -79,8 +79,7 @@ impl Arguments {
         summary.wrote(&self.output);
         let advice = self.layout.advice(&self.output);
         summary.add("load", &advice, advice.clone());
-        summary.finish();
-        Ok(())
+        summary.finish()
     }
 }
 
