@@ -9,8 +9,10 @@ use kernwright_tensor_io::{DataType, Tensor};
 
 use crate::numbers::{Number, values};
 
-/// A chunk has about this many arithmetic operations, and no more than this many entries.
-const CHUNK: (f64, usize) = (1e11, 1 << 26);
+/// A chunk has about this many arithmetic operations.
+const CHUNK_OPERATIONS: f64 = 1e11;
+/// Its first input has no more entries than this, unless one matrix has.
+const MOST_CHUNK_ENTRIES: usize = 1 << 26;
 
 pub(crate) fn shape_of(tensor: &Tensor<'_>) -> Result<Shape> {
     let [ref leading @ .., rows, columns] = *tensor.shape() else {
@@ -89,10 +91,11 @@ pub(crate) fn perform<T: Field, O: Operation>(
 ) -> Result<Outputs<T>> {
     operation.check()?;
     let (one, batch) = (operation.clone().with_batch(1), operation.batch());
-    let taken = one.inputs();
-    let chunk = ((CHUNK.0 / one.operations()) as usize).min(CHUNK.1 / taken[0].strides.matrix.max(1)).max(1);
+    let most = MOST_CHUNK_ENTRIES / one.inputs()[0].strides.matrix.max(1);
+    let chunk = ((CHUNK_OPERATIONS / one.operations()) as usize).min(most).max(1);
     let bar = if batch > chunk { ProgressBar::new(batch as u64) } else { ProgressBar::hidden() };
     bar.set_style(ProgressStyle::with_template("{bar:24} {pos}/{len} matrices, {eta} left")?);
+    // An empty batch gives each output, with nothing in it yet.
     let mut all =
         device.execute(&operation.clone().with_batch(0), &vec![&[] as &[T]; inputs.len()], options)?;
     for piece in pieces(0..batch, chunk) {

@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 
 use crate::session::{Session, Usage};
 
+/// One long cell widens its column of the table no further than this.
+const MOST_PADDED_WIDTH: usize = 60;
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List the records of Kernwright's caches or tiny.accy's artifacts
@@ -194,7 +197,7 @@ fn show(session: &Session, path: &Path, content: &Content) -> Value {
     let mut table = vec![columns.iter().map(|&name| name.to_owned()).collect::<Vec<_>>()];
     table.extend(rows.iter().map(|row| columns.iter().map(|&name| text(&row[name])).collect()));
     let widths: Vec<_> = (0..columns.len())
-        .map(|at| table.iter().map(|row| row[at].chars().count()).fold(0, usize::max).min(60))
+        .map(|at| table.iter().map(|row| row[at].chars().count()).fold(0, usize::max).min(MOST_PADDED_WIDTH))
         .collect();
     for row in table.iter().filter(|_| !rows.is_empty()) {
         let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();

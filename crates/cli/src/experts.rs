@@ -163,7 +163,8 @@ impl Grouped {
         let (values, activations) = (a.narrow::<T>(), shared.quantization.activations(stack.input_scale)?);
         let c: Vec<C> =
             summary.timed(|| device.grouped(&values, counts, stack.projection(), activations, swiglu))?;
-        output::write(&destination, "c", &a.with_columns(format.rows() >> u8::from(self.swiglu)), &c)?;
+        let columns = if self.swiglu { format.rows() / 2 } else { format.rows() };
+        output::write(&destination, "c", &a.with_columns(columns), &c)?;
         summary.wrote(destination.path());
         summary.finish()
     }
@@ -202,7 +203,8 @@ impl Layer {
         let tokens = open(&self.tokens, Some(&shared.output))?;
         let (x, gates) = (Values::of(&tokens.tensor("x")?)?, Values::of(&tokens.tensor("gates")?)?);
         let (ids, format) = (tokens.tensor("ids")?, up.matrix.format());
-        let (_, top_k) = (x.rows_of(format.columns())?, gates.as_rows()?[1]);
+        x.rows_of(format.columns())?;
+        let [_, top_k] = gates.as_rows()?;
         ensure!(
             ids.shape() == gates.shape && gates.shape == x.with_columns(top_k),
             "`x` has shape {:?}, so `ids` and `gates` must both be {:?}",
@@ -223,6 +225,7 @@ impl Layer {
             log::warn!("some ids name none of the {} experts, and add nothing", format.experts());
         }
 
+        // `up` takes two operations for each weight, and `down` has half as many weights.
         let device = session.open(|| Device::for_job(3.0 * (x.data.len() * top_k * format.rows()) as f64))?;
         let mut summary = Summary::new(session, &device);
         up.describe("up", &mut summary);

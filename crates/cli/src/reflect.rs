@@ -61,8 +61,12 @@ impl Ormqr {
     pub(crate) fn run(self, session: &Session) -> Result<()> {
         let file = open(&self.c, Some(&self.factors.output))?;
         let c = select(&file, self.tensor.as_deref())?;
-        let product = [[Product::QC, Product::QtC], [Product::CQ, Product::CQt]][usize::from(self.right)]
-            [usize::from(self.transpose)];
+        let product = match (self.right, self.transpose) {
+            (false, false) => Product::QC,
+            (false, true) => Product::QtC,
+            (true, false) => Product::CQ,
+            (true, true) => Product::CQt,
+        };
         let shape = shape_of(&c)?;
         self.factors.run(session, Some(c), |h, reflectors| Routine::ormqr(h, reflectors, shape, product))
     }

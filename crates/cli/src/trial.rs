@@ -21,7 +21,7 @@ use crate::session::{Session, seconds};
 /// Marks the child's own lines: a driver may print too.
 const MARK: &str = "kernwright-trial ";
 /// Starting, and compiling a kernel, may take this many times as long as a case.
-const START: u32 = 20;
+const START_PATIENCE: u32 = 20;
 /// How long a killed child is waited for. One that is stuck in the driver may never end.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -42,13 +42,13 @@ enum Cut {
 }
 
 /// The parent's side.
-pub(crate) struct Court<'a> {
+pub(crate) struct Supervisor<'a> {
     pub(crate) session: &'a Session,
     pub(crate) device: &'a Device,
     pub(crate) patience: &'a Patience,
 }
 
-impl Court<'_> {
+impl Supervisor<'_> {
     /// The trials that the device needs.
     pub(crate) fn trials(&self) -> Vec<Trial> {
         self.device.capabilities().map(Trial::all).unwrap_or_default()
@@ -133,7 +133,7 @@ impl Court<'_> {
             let raw = output.into_iter().flat_map(|output| BufReader::new(output).split(b'\n'));
             raw.map_while(Result::ok).filter_map(parse).try_for_each(|line: [Value; 3]| sender.send(line))
         });
-        let mut wait = self.patience.patience.saturating_mul(START);
+        let mut wait = self.patience.patience.saturating_mul(START_PATIENCE);
         loop {
             let [kind, first, second] = lines.recv_timeout(wait).map_err(|error| match error {
                 RecvTimeoutError::Timeout => Cut::Hung,
@@ -179,7 +179,7 @@ fn end(child: &mut Child, at_once: bool) -> String {
 }
 
 /// The child's side.
-pub(crate) struct Defendant(pub(crate) Selection);
+pub(crate) struct Worker(pub(crate) Selection);
 
 fn tell(kind: &str, first: impl Into<Value>, second: impl Into<Value>) {
     // With no parent to hear it there is no point in going on.
@@ -188,7 +188,7 @@ fn tell(kind: &str, first: impl Into<Value>, second: impl Into<Value>) {
     }
 }
 
-impl Task for Defendant {
+impl Task for Worker {
     type Output = ();
 
     fn on_device<B: Backend>(self, backend: &B) {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::session::{Session, seconds};
 use crate::shapes::Operation;
 use crate::signals::{INTERRUPTED, catch_interrupt, is_interrupted};
-use crate::trial::{Court, Patience};
+use crate::trial::{Patience, Supervisor};
 
 const TABLE_HEADER: &str = "# Made by `kernwright tune --table`: architecture, multiprocessors, operation, settings, bucket, candidate.";
 
@@ -147,7 +147,7 @@ impl Run<'_> {
         problems: Vec<(String, impl Tunable<B>)>,
     ) -> Result<Winners> {
         catch_interrupt();
-        Court { session: self.session, device: self.device, patience: &self.limits.patience }
+        Supervisor { session: self.session, device: self.device, patience: &self.limits.patience }
             .settle(space.operation())?;
         let (tuner, start, count) = (Tuner::shared()?, Instant::now(), problems.len());
         let bar = ProgressBar::new(count as u64)

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::meter::Meter;
 use crate::session::Session;
-use crate::trial::{Court, Defendant, Patience};
+use crate::trial::{Patience, Supervisor, Worker};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -51,7 +51,7 @@ impl Arguments {
             let (mut selection, trials) = (self.selection(&device), device.capabilities().map(Trial::all));
             let trial = trials.into_iter().flatten().find(|trial| trial.to_string() == *name);
             selection.trial = Some(trial.with_context(|| format!("{device} has no trial {name}"))?);
-            device.run(Defendant(selection));
+            device.run(Worker(selection));
             return Ok(());
         }
         let devices = match (session.backend, session.device) {
@@ -113,10 +113,10 @@ impl Arguments {
                 _ => {}
             }
         };
-        let court = Court { session, device, patience: &self.patience };
-        for trial in court.trials() {
+        let supervisor = Supervisor { session, device, patience: &self.patience };
+        for trial in supervisor.trials() {
             let mut meter = Meter::new(format!("trial of {trial}"));
-            let report = court.hold(trial, &selection, &mut |progress| watch(&mut meter, progress))?;
+            let report = supervisor.hold(trial, &selection, &mut |progress| watch(&mut meter, progress))?;
             drop(meter);
             session.say(format_args!("trial of {trial}: {report}"));
         }

@@ -15,6 +15,9 @@ use serde_json::{Value, json};
 use crate::session::Session;
 use crate::shapes::EighShapes;
 
+/// See [`Candidates::haste`].
+const HASTE_FOR_ALL: usize = 5;
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Time batched QR, by default on GPU MODE's qr_v2 ranking set
@@ -60,7 +63,7 @@ struct Candidates {
 impl Candidates {
     /// How many times fewer samples are taken, and less is checked, because every candidate is timed.
     fn haste(&self) -> usize {
-        if self.candidate == ["all"] { 5 } else { 1 }
+        if self.candidate == ["all"] { HASTE_FOR_ALL } else { 1 }
     }
 
     /// The names to time, of those `listed` for what `space` may use of a device. `None` is the default.

@@ -15,7 +15,8 @@ use crate::shapes::Set;
 
 /// A sample walks these, or enough copies of the weights to pass a larger cache. wgpu does not say how large that is.
 const WALKED_BYTES: usize = 150 << 20;
-const COPIES: (usize, usize) = (6, 256);
+const FEWEST_COPIES: usize = 6;
+const MOST_COPIES: usize = 256;
 /// The check takes the last rows of C, as many as make about this many products.
 const CHECKED_PRODUCTS: usize = 1 << 28;
 
@@ -130,7 +131,7 @@ impl<T: Element + PartialEq> Task for Case<'_, T> {
             Method::Replayed if backend.capabilities().identity.software => (Layout::Prepacked, 1),
             Method::Replayed => {
                 let bytes = self.weights.codes().len();
-                let usual = (WALKED_BYTES / bytes).clamp(COPIES.0, COPIES.1);
+                let usual = (WALKED_BYTES / bytes).clamp(FEWEST_COPIES, MOST_COPIES);
                 (Layout::Prepacked, usual.max(mxfp4::cold_copies(bytes, backend.capabilities())))
             }
             Method::Contest => (Layout::AiterShuffled, 1),
@@ -141,7 +142,7 @@ impl<T: Element + PartialEq> Task for Case<'_, T> {
             (0..count).map(|_| DeviceMatrix::upload(backend, &packed)).collect::<Result<Vec<_>>>()?;
         let (a, c) = (
             Buffer::from_slice(backend, &self.a)?,
-            Buffer::new(backend, (2 * m * packed.format().rows()) as u64)?,
+            Buffer::new(backend, (m * packed.format().rows() * size_of::<T>()) as u64)?,
         );
         // Candidates often agree to the bit, and then need checking only once.
         let mut last = (Vec::new(), Errors::default());

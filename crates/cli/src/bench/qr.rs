@@ -93,7 +93,7 @@ impl Task for Case<'_> {
 
     fn on_device<B: Backend>(self, backend: &B) -> Self::Output {
         let (shape, problem) = (self.shape, Problem::new(self.shape));
-        let (bytes, tau_bytes) = (size_of_val(self.a), 4 * shape.batch * shape.reflectors());
+        let (bytes, tau_bytes) = (size_of_val(self.a), shape.batch * shape.reflectors() * size_of::<f32>());
         let copy = |_| {
             Ok([
                 Buffer::from_slice(backend, self.a)?,

@@ -9,6 +9,7 @@ use kernwright::{Backend, Buffer, Result};
 pub(super) const BEYOND_L2: u64 = 256 << 20;
 /// Four times an MI355X's Infinity Cache.
 pub(super) const BEYOND_L3: u64 = 1 << 30;
+/// Eager calls are sampled until they have taken this long, but at least twice.
 const BUDGET: Duration = Duration::from_millis(400);
 const MOST_SAMPLES: usize = 25;
 const REPLAYS: usize = 15;

@@ -193,7 +193,7 @@ impl Pass<'_> {
                 )?;
                 writer.append(&parts[0].name, matrix.codes())?;
                 writer.append(&parts[1].name, matrix.scales())?;
-                row.add(&values, (&mxfp4::host::try_dequantize(&matrix)?, encoding), rounded);
+                row.add(&values, &mxfp4::host::try_dequantize(&matrix)?, encoding, rounded);
                 self.advance(piece.data().len())?;
             }
         }

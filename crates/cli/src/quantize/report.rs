@@ -11,11 +11,11 @@ pub(super) struct Row {
     name: String,
     data_type: DataType,
     shape: Vec<usize>,
-    /// Its bytes before and after.
-    bytes: [usize; 2],
+    bytes_before: usize,
+    bytes_after: usize,
     skipped: Option<String>,
-    /// The sums of the squares of the errors, and of the values.
-    squares: [f64; 2],
+    squared_errors: f64,
+    squared_values: f64,
     spoiled_blocks: usize,
     rounded: bool,
 }
@@ -27,16 +27,18 @@ impl Row {
             name: tensor.name().into(),
             data_type: tensor.data_type(),
             shape: tensor.shape().into(),
-            bytes: [tensor.data().len(), bytes],
+            bytes_before: tensor.data().len(),
+            bytes_after: bytes,
             skipped: skipped.map(Into::into),
-            squares: [0.0; 2],
+            squared_errors: 0.0,
+            squared_values: 0.0,
             spoiled_blocks: 0,
             rounded: false,
         }
     }
 
     /// Adds more `values` with what they decode to, and whether they were rounded to f32 first.
-    pub(super) fn add(&mut self, values: &[f32], (decoded, encoding): (&[f32], Encoding), rounded: bool) {
+    pub(super) fn add(&mut self, values: &[f32], decoded: &[f32], encoding: Encoding, rounded: bool) {
         self.rounded |= rounded;
         for (values, decoded) in values.chunks(encoding.span()).zip(decoded.chunks(encoding.span())) {
             if decoded[0].is_nan() {
@@ -44,8 +46,8 @@ impl Row {
                 continue;
             }
             for (&value, &decoded) in values.iter().zip(decoded) {
-                self.squares[0] += f64::from(decoded - value).powi(2);
-                self.squares[1] += f64::from(value).powi(2);
+                self.squared_errors += f64::from(decoded - value).powi(2);
+                self.squared_values += f64::from(value).powi(2);
             }
         }
     }
@@ -55,7 +57,7 @@ impl Row {
         if self.spoiled_blocks > 0 {
             return f64::NAN;
         }
-        (self.squares[0] / self.squares[1].max(f64::MIN_POSITIVE)).sqrt()
+        (self.squared_errors / self.squared_values.max(f64::MIN_POSITIVE)).sqrt()
     }
 }
 
@@ -63,7 +65,7 @@ pub(super) fn print(summary: &mut Summary<'_>, rows: &[Row]) {
     let size = |bytes: usize| HumanBytes(bytes as u64).to_string();
     let mut lines = vec![["tensor", "shape", "before", "after", "relative error"].map(String::from)];
     let mut objects = Vec::new();
-    for row @ Row { name, data_type, shape, bytes, skipped, spoiled_blocks, .. } in rows {
+    for row @ Row { name, data_type, shape, skipped, spoiled_blocks, .. } in rows {
         if row.rounded {
             log::warn!("{name:?} was rounded from {data_type} to f32");
         }
@@ -74,12 +76,12 @@ pub(super) fn print(summary: &mut Summary<'_>, rows: &[Row]) {
         lines.push([
             name.escape_debug().to_string(),
             format!("{shape:?}"),
-            size(bytes[0]),
-            size(bytes[1]),
+            size(row.bytes_before),
+            size(row.bytes_after),
             outcome,
         ]);
         objects.push(json!({
-            "name": name, "shape": shape, "bytes_before": bytes[0], "bytes_after": bytes[1],
+            "name": name, "shape": shape, "bytes_before": row.bytes_before, "bytes_after": row.bytes_after,
             "relative_error": skipped.is_none().then(|| row.error()), "skipped": skipped,
         }));
     }
@@ -92,6 +94,7 @@ pub(super) fn print(summary: &mut Summary<'_>, rows: &[Row]) {
     let text =
         format!("{quantized} quantised, {} skipped{}", rows.len() - quantized, table.collect::<String>());
     summary.add("tensors", text, objects);
-    let [before, after] = [0, 1].map(|at| rows.iter().map(|row| row.bytes[at]).sum::<usize>());
+    let before: usize = rows.iter().map(|row| row.bytes_before).sum();
+    let after: usize = rows.iter().map(|row| row.bytes_after).sum();
     summary.add("bytes", format_args!("{} to {}", size(before), size(after)), [before, after]);
 }
