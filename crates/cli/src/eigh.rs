@@ -21,7 +21,7 @@ use crate::session::{Session, Summary};
 pub(crate) struct Arguments {
     #[command(flatten)]
     source: Source,
-    /// Write `eigenvalues` and `eigenvectors` to this safetensors file; the values alone may go to npy
+    /// Write `eigenvalues` and `eigenvectors` to this safetensors or npz file; the values alone may go to npy
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     /// Read the upper triangle, and not the lower

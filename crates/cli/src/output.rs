@@ -41,20 +41,21 @@ pub(crate) fn write<T: Element>(
     Ok(destination.write(&[tensor?])?)
 }
 
-/// A destination for an output of several tensors, which `what` names.
-pub(crate) fn safetensors_destination(path: &Path, what: &str) -> Result<Destination> {
-    if !path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("safetensors")) {
-        bail!(Usage(format!(
-            "npy holds one array, so for {what} the output's name must end in .safetensors"
-        )));
-    }
-    Ok(Destination::new(path)?)
+/// A destination for several tensors, which `what` names, in safetensors or npz.
+pub(crate) fn destination_of_several(path: &Path, what: &str) -> Result<Destination> {
+    destination_among(&["safetensors", "npz"], path, what)
 }
 
-/// The same, where npz will do too.
-pub(crate) fn destination_of_several(path: &Path, what: &str) -> Result<Destination> {
-    if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("npz")) {
-        return Ok(Destination::new(path)?);
+/// The same, where only safetensors will do.
+pub(crate) fn safetensors_destination(path: &Path, what: &str) -> Result<Destination> {
+    destination_among(&["safetensors"], path, what)
+}
+
+fn destination_among(endings: &[&str], path: &Path, what: &str) -> Result<Destination> {
+    let own = path.extension().unwrap_or_default();
+    if !endings.iter().any(|ending| own.eq_ignore_ascii_case(ending)) {
+        let hint = if own.eq_ignore_ascii_case("npy") { "npy holds one array, so " } else { "" };
+        bail!(Usage(format!("{hint}for {what} the output's name must end in .{}", endings.join(" or ."))));
     }
-    safetensors_destination(path, what)
+    Ok(Destination::new(path)?)
 }

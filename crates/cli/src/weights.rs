@@ -57,7 +57,7 @@ impl<'a> Quantized<'a> {
     /// A `slice` of the tensor called `name`, or else of the file's only one.
     pub(crate) fn read(file: &'a TensorFile, name: Option<&str>, slice: &Slice) -> Result<Self> {
         let known = name.filter(|name| name.contains('*') || file.quantized_entry(name).is_some());
-        let name = known.map_or_else(|| pick(file, &quantized(file), name, "MXFP4 tensor"), Ok)?;
+        let name = known.map_or_else(|| pick(file, &quantized(file), name, "4-bit tensor"), Ok)?;
         let Weights { name, shape, matrix, input_scale, .. } = file.weights(name, slice)?;
         Ok(Self { name, shape, matrix, input_scale })
     }

@@ -24,7 +24,7 @@ pub(crate) enum Command {
     Qr(qr::Arguments),
     /// Time symmetric eigendecompositions, with their vectors
     Eigh(EighShapes),
-    /// Time MXFP4 multiplication, quantising A included
+    /// Time multiplication by 4-bit weights, quantising A included
     Mxfp4(mxfp4::Arguments),
     /// Prove, tune and time MXFP4 as GPU MODE's AMD contest does, beside aiter's published times
     Aiter(aiter::Arguments),

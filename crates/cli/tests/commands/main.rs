@@ -243,7 +243,7 @@ fn a_mistake_is_named_and_leaves_no_output() {
         ("qr --random 4by4", 2, "joined by x"),
         ("qr --random 1000000x1000000x100000", 1, "out of memory"),
         ("quantize two.safetensors --tensor first", 1, "multiple of 32, but it is 40"),
-        ("dequantize two.safetensors", 1, "holds no MXFP4 tensor"),
+        ("dequantize two.safetensors", 1, "holds no 4-bit tensor"),
         ("matmul --random 2x3x40", 1, "multiple of 32, but it is 40"),
         ("matmul vector.npy", 2, "give A and WEIGHTS"),
         (
@@ -256,7 +256,7 @@ fn a_mistake_is_named_and_leaves_no_output() {
     }
     for (output, status, cause) in [
         ("out.npy", 2, "npy holds one array"),
-        ("out.csv", 2, "must end in"),
+        ("out.csv", 2, "error: for the factors the output's name must end in .safetensors or .npz"),
         ("no/out.safetensors", 1, "not found"),
     ] {
         folder.assert_fails(&format!("qr --random 4x4 -o {output}"), status, cause);
