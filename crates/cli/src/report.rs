@@ -36,7 +36,7 @@ struct Work {
     small_shapes: &'static str,
     /// Whether `bench` takes it. Otherwise the tuner's times stand.
     has_bench: bool,
-    /// Figures in microseconds to hold the times against.
+    /// Figures in microseconds to hold the times against. Kernwright's own are those of docs/performance.md.
     published: &'static [&'static str],
 }
 
@@ -49,7 +49,7 @@ const WORK: [Work; 4] = [
         has_bench: true,
         published: &[
             "geomean 1,221 for the winner of qr_v2, on a B200",
-            "geomean 830 for Kernwright on an H100",
+            "geomean 827 for Kernwright on an H100",
         ],
     },
     Work {
@@ -71,8 +71,8 @@ const WORK: [Work; 4] = [
         small_shapes: "--shape=4x32x256",
         has_bench: true,
         published: &[
-            "23.8, 28.2, 47.6 and 619 for Kernwright on an H200",
-            "59.6, 60.4, 69.3 and 588 for cuBLAS there",
+            "25.4, 27.8, 47.9 and 628 for Kernwright on an H100",
+            "78.8, 80.5, 86.1 and 587 for cuBLAS there",
         ],
     },
     Work {
