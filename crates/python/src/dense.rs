@@ -12,7 +12,7 @@ use crate::host::{Input, job};
 use crate::lend::{Gpu, Plan, Takes, prepare};
 use crate::settings;
 
-/// An operand, as `_dense.Batch` describes it.
+/// An operand, as `_operation.Batch` describes it.
 #[derive(FromPyObject)]
 pub(crate) struct Batch {
     dtype: String,

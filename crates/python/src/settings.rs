@@ -8,9 +8,9 @@ use pyo3::prelude::*;
 
 use crate::error::exception;
 
-/// A matrix's rows and columns, and the names of its layout and its encoding.
+/// `_operation.MatrixFormat`: a matrix's rows and columns, and the names of its layout and its encoding.
 pub(crate) type FormatName = (usize, usize, String, String);
-/// What happens to A: the name of the activations, that of the rule, and any input scale.
+/// `_operation.Rounding`: the name of the activations or the encoding, that of the rule, and any tensor scale.
 pub(crate) type ActivationsName = (String, String, Option<f32>);
 
 pub(crate) fn named<T: Copy>(kind: &str, name: &str, known: &[(&str, T)]) -> Result<T> {
@@ -62,7 +62,7 @@ pub(crate) fn activations((name, rule, input_scale): &ActivationsName) -> Result
     )
 }
 
-pub(crate) fn tensor_scale(given: Option<f32>) -> Result<TensorScale> {
+fn tensor_scale(given: Option<f32>) -> Result<TensorScale> {
     given.map_or(Ok(TensorScale::MEASURED), TensorScale::given)
 }
 
@@ -79,7 +79,7 @@ pub(crate) fn stack([experts, rows, columns]: [usize; 3], encoding: &str) -> Res
     Format::of(encoding.parse()?, rows, columns, Layout::Prepacked)?.with_experts(experts)
 }
 
-/// For a mixture of experts: the activations, SwiGLU's alpha and limit, and the result's type.
+/// `_operation.ExpertSettings`: the activations, SwiGLU's alpha and limit, and the result's type.
 pub(crate) type ExpertsName = (ActivationsName, Option<(f32, f32)>, String);
 
 pub(crate) fn experts(

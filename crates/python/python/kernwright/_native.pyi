@@ -1,3 +1,5 @@
+"""The module that crates/python/src builds. Where `_operation` has a NamedTuple for a tuple, it is named."""
+
 import os
 from collections.abc import Sequence
 from typing import Any, TypeAlias, final
@@ -6,16 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Bytes: TypeAlias = NDArray[np.uint8]
-_Format: TypeAlias = tuple[int, int, str, str]
+_Format: TypeAlias = tuple[int, int, str, str]  # MatrixFormat
+# Codes, scales and tensor scales.
 _Parts: TypeAlias = tuple[_Bytes, _Bytes, NDArray[np.float32] | None]
 _NewParts: TypeAlias = tuple[_Bytes, _Bytes, NDArray[Any]]
-_Rounding: TypeAlias = tuple[str, str, float | None]
+_Rounding: TypeAlias = tuple[str, str, float | None]  # Rounding
 _Triple: TypeAlias = tuple[int, int, int]
-_Gpu: TypeAlias = tuple[str, int, bool]
-_Batch: TypeAlias = tuple[str, _Triple, _Triple]
-_How: TypeAlias = tuple[_Rounding, tuple[float, float] | None, str]
+_Gpu: TypeAlias = tuple[str, int, bool]  # Gpu
+_Batch: TypeAlias = tuple[str, _Triple, _Triple]  # Batch
+_How: TypeAlias = tuple[_Rounding, tuple[float, float] | None, str]  # ExpertSettings
+# Prepacked experts' shape, format, parts and bias; for a plan, their shape, format and type of bias.
 _Stack: TypeAlias = tuple[_Triple, str, _Parts, NDArray[np.float32] | None]
 _StackName: TypeAlias = tuple[_Triple, str, str | None]
+# Of the experts, the rows and the columns.
 _Ranges: TypeAlias = list[tuple[int, int] | None]
 
 __version__: str

@@ -64,6 +64,33 @@ class Batch(NamedTuple):
     strides: tuple[int, int, int]
 
 
+class MatrixFormat(NamedTuple):
+    """How the bytes of a 4-bit matrix [N, K] lie."""
+
+    rows: int
+    columns: int
+    layout: str
+    format: str
+
+
+class Rounding(NamedTuple):
+    """What values become: a 4-bit format, or another of a product's `activations`."""
+
+    to: str
+    rule: str = "even"
+    """Only MXFP4 follows it."""
+    tensor_scale: float | None = None
+    """Only NVFP4 has one. None has it measured."""
+
+
+class ExpertSettings(NamedTuple):
+    """What a product with experts does before and after its sums."""
+
+    activations: Rounding
+    swiglu: tuple[float, float] | None
+    dtype: str
+
+
 class Gpu(NamedTuple):
     """Where a plan is to run."""
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .. import _checks, _native
 from .._checks import type_name
 from .._numpy import flat
-from .._operation import Gpu, Operand, Operation, OptionalOperand, Packed, Result
+from .._operation import ExpertSettings, Gpu, Operand, Operation, OptionalOperand, Packed, Result, Rounding
 from .._stacks import Stack
 from .grouped_matmul import host_stack, type_of
 
@@ -45,15 +45,16 @@ class ExpertLayerOp(Operation, name="expert_layer"):
         gates = self.gates.astype(np.float32, copy=False)
         routed = (flat(self.x).view(np.uint16), flat(ids), flat(gates), ids.shape[-1])
         up, down = map(host_stack, self._stacks())
-        how = ((self.activations, self.rule, None), self.swiglu, self.dtype)
-        return [_native.expert_layer(routed, (up, down), how, device)]
+        return [_native.expert_layer(routed, (up, down), self._settings(), device)]
 
     def plan(self, gpu: Gpu) -> _native.Plan:
         *tokens, top_k = self.ids.shape
         routing = (math.prod(tokens), top_k, type_name(self.ids.dtype), type_name(self.gates.dtype))
         up, down = ((stack.shape, self.format, type_of(stack.bias)) for stack in self._stacks())
-        how = ((self.activations, self.rule, None), self.swiglu, self.dtype)
-        return _native.plan_layer(gpu, routing, (up, down), how)
+        return _native.plan_layer(gpu, routing, (up, down), self._settings())
+
+    def _settings(self) -> ExpertSettings:
+        return ExpertSettings(Rounding(self.activations, self.rule), self.swiglu, self.dtype)
 
     def _stacks(self) -> tuple[Stack, Stack]:
         up = Stack(self.up_shape, self.up_codes, self.up_scales, self.up_bias)
@@ -68,6 +69,7 @@ class Nvfp4ExpertLayerOp(ExpertLayerOp, name="nvfp4_expert_layer"):
 
     def _stacks(self) -> tuple[Stack, Stack]:
         up, down = super()._stacks()
-        return up._replace(tensor_scales=self.up_tensor_scales), down._replace(
-            tensor_scales=self.down_tensor_scales
+        return (
+            up._replace(tensor_scales=self.up_tensor_scales),
+            down._replace(tensor_scales=self.down_tensor_scales),
         )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .. import _checks, _native, _stacks
 from .._arrays import library
 from .._numpy import flat
-from .._operation import Gpu, Operand, Operation, OptionalOperand, Packed, Result
+from .._operation import ExpertSettings, Gpu, Operand, Operation, OptionalOperand, Packed, Result, Rounding
 from .._stacks import Stack
 from .mxfp4_matmul import decoded_type
 
@@ -47,11 +47,11 @@ class GroupedMatmulOp(Operation, name="grouped_matmul"):
         if sum(counts) != rows or min(counts, default=0) < 0:
             raise ValueError(f"counts must share the {rows} rows of a among the experts")
         weights = host_stack(self._stack())
-        return [_native.grouped(flat(self.a).view(np.uint16), counts, weights, self._how(), device)]
+        return [_native.grouped(flat(self.a).view(np.uint16), counts, weights, self._settings(), device)]
 
     def plan(self, gpu: Gpu) -> _native.Plan:
         rows, weights = math.prod(self.a.shape[:-1]), (self.shape, self.format, type_of(self.bias))
-        return _native.plan_grouped(gpu, rows, type_of(self.counts), weights, self._how())
+        return _native.plan_grouped(gpu, rows, type_of(self.counts), weights, self._settings())
 
     def _stack(self) -> Stack:
         return Stack(self.shape, self.codes, self.scales, self.bias)
@@ -59,8 +59,9 @@ class GroupedMatmulOp(Operation, name="grouped_matmul"):
     def _input_scale(self) -> float | None:
         return None
 
-    def _how(self) -> tuple[tuple[str, str, float | None], tuple[float, float] | None, str]:
-        return (self.activations, self.rule, self._input_scale()), self.swiglu, self.dtype
+    def _settings(self) -> ExpertSettings:
+        activations = Rounding(self.activations, self.rule, self._input_scale())
+        return ExpertSettings(activations, self.swiglu, self.dtype)
 
     def kept(self) -> list[str]:
         return ["counts", "codes", "scales", "tensor_scales", *([] if self.swiglu is None else ["a", "bias"])]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from .. import _checks, _native
 from .._checks import SPANS, type_name
 from .._numpy import flat
-from .._operation import Gpu, Operand, Operation, Result, ScalarType
+from .._operation import Gpu, MatrixFormat, Operand, Operation, Result, ScalarType
 from .._plain import Parts
 
 
@@ -30,9 +30,9 @@ class DequantizeOp(Operation, name="mxfp4_dequantize"):
     def plan(self, gpu: Gpu) -> _native.Plan:
         return _native.plan_dequantize(gpu, self._matrix(), type_name(self.dtype))
 
-    def _matrix(self) -> tuple[int, int, str, str]:
+    def _matrix(self) -> MatrixFormat:
         """Rows mean nothing here, and short ones go to a device in smaller pieces."""
-        return math.prod(self.scales.shape), SPANS[self.format], "plain", self.format
+        return MatrixFormat(math.prod(self.scales.shape), SPANS[self.format], "plain", self.format)
 
     def _host_tensor_scales(self) -> NDArray[Any] | None:
         return None
@@ -50,9 +50,9 @@ class Nvfp4DequantizeOp(DequantizeOp, name="nvfp4_dequantize"):
             raise ValueError(f"tensor_scales must have shape {values.shape[:-1]}, one for each row")
         return [values]
 
-    def _matrix(self) -> tuple[int, int, str, str]:
+    def _matrix(self) -> MatrixFormat:
         *rows, spans = self.scales.shape
-        return math.prod(rows), spans * SPANS[self.format], "plain", self.format
+        return MatrixFormat(math.prod(rows), spans * SPANS[self.format], "plain", self.format)
 
     def _host_tensor_scales(self) -> NDArray[Any]:
         return flat(self.tensor_scales)

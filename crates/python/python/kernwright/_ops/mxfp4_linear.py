@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from .. import _checks
 from .._operation import Operand, OptionalOperand, Packed, Result
+from .._plain import Parts
 from .mxfp4_matmul import MatmulOp
 
 
@@ -48,5 +49,8 @@ class Nvfp4LinearOp(LinearOp, name="nvfp4_linear"):
 
     format = "nvfp4"
 
-    def scaling(self) -> tuple[Sequence[Any], float | None]:
-        return (self.tensor_scales,), self.input_scale
+    def _tensor_scales(self) -> Parts:
+        return (self.tensor_scales,)
+
+    def _input_scale(self) -> float | None:
+        return self.input_scale

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from .. import _checks, _native
 from .._arrays import library
 from .._numpy import flat
-from .._operation import Gpu, Operand, Operation, Packed, Result
+from .._operation import Gpu, MatrixFormat, Operand, Operation, Packed, Result, Rounding
+from .._plain import Parts
 from .mxfp4_convert import CONVERT
 from .mxfp4_dequantize import decode
 
@@ -35,7 +36,7 @@ class MatmulOp(Operation, name="mxfp4_matmul"):
 
     def on_host(self, device: str | None) -> list[NDArray[Any]]:
         a, rows = flat(self.a).view(np.uint16), math.prod(self.a.shape[:-1])
-        parts = (flat(self.codes), flat(self.scales), next(map(flat, self.scaling()[0]), None))
+        parts = (flat(self.codes), flat(self.scales), next(map(flat, self._tensor_scales()), None))
         return [_native.matmul(a, rows, parts, *self._settings(), device)]
 
     def plan(self, gpu: Gpu) -> _native.Plan:
@@ -44,13 +45,16 @@ class MatmulOp(Operation, name="mxfp4_matmul"):
     def has_bias(self) -> bool:
         return False
 
-    def scaling(self) -> tuple[Sequence[Any], float | None]:
-        """Any tensor scales, and any input scale."""
-        return (), None
+    def _tensor_scales(self) -> Parts:
+        """One array, or none."""
+        return ()
 
-    def _settings(self) -> tuple[tuple[int, int, str, str], tuple[str, str, float | None], bool]:
-        activations = (self.activations, self.rule, self.scaling()[1])
-        return (self.n, self.k, self.layout, self.format), activations, self.reproducible
+    def _input_scale(self) -> float | None:
+        return None
+
+    def _settings(self) -> tuple[MatrixFormat, Rounding, bool]:
+        activations = Rounding(self.activations, self.rule, self._input_scale())
+        return MatrixFormat(self.n, self.k, self.layout, self.format), activations, self.reproducible
 
     def kept(self) -> list[str]:
         return ["codes", "scales", "tensor_scales"]
@@ -63,7 +67,8 @@ class MatmulOp(Operation, name="mxfp4_matmul"):
         dtype = module.float_type(decoded_type(self.activations))
         convert = CONVERT[self.format]
         codes, scales = module.call(convert, None, self.codes, self.scales, n, k, self.layout, "plain")
-        parts = (codes.view(n, k // 2), scales.view(n, k // _checks.SPANS[self.format]), *self.scaling()[0])
+        span = _checks.SPANS[self.format]
+        parts = (codes.view(n, k // 2), scales.view(n, k // span), *self._tensor_scales())
         return {"a": of_c.to(dtype) @ decode(module, None, parts, dtype)}
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .. import _checks, _native
 from .._checks import SPANS, type_name
 from .._numpy import flat
-from .._operation import Gpu, Operand, Operation, Result
+from .._operation import Gpu, Operand, Operation, Result, Rounding
 
 
 class QuantizeOp(Operation, name="mxfp4_quantize", outputs=2):
@@ -28,9 +28,10 @@ class QuantizeOp(Operation, name="mxfp4_quantize", outputs=2):
     def plan(self, gpu: Gpu) -> _native.Plan:
         return _native.plan_quantize(gpu, *self._settings())
 
-    def _settings(self) -> tuple[tuple[int, int], str, tuple[str, str, None]]:
+    def _settings(self) -> tuple[tuple[int, int], str, Rounding]:
         span = SPANS["mxfp4"]
-        return (math.prod(self.x.shape) // span, span), type_name(self.x.dtype), ("mxfp4", self.rule, None)
+        shape = (math.prod(self.x.shape) // span, span)
+        return shape, type_name(self.x.dtype), Rounding("mxfp4", self.rule)
 
 
 class Nvfp4QuantizeOp(Operation, name="nvfp4_quantize", outputs=3):
@@ -48,9 +49,13 @@ class Nvfp4QuantizeOp(Operation, name="nvfp4_quantize", outputs=3):
     def plan(self, gpu: Gpu) -> _native.Plan:
         return _native.plan_quantize(gpu, *self._settings())
 
-    def _settings(self) -> tuple[tuple[int, int], str, tuple[str, str, float | None]]:
+    def _settings(self) -> tuple[tuple[int, int], str, Rounding]:
         *rows, k = self.x.shape
-        return (math.prod(rows), k), type_name(self.x.dtype), ("nvfp4", "", self.tensor_scale)
+        return (
+            (math.prod(rows), k),
+            type_name(self.x.dtype),
+            Rounding("nvfp4", tensor_scale=self.tensor_scale),
+        )
 
 
 def _codes_and_scales(x: Any, format: str) -> list[Result]:
