@@ -8,6 +8,9 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+/// What vector loads need of an address.
+const VECTOR_BYTES: u64 = 16;
+
 /// A kind of device, and the number that frameworks give one of that kind.
 pub(crate) type Place = (DLDeviceType, usize);
 
@@ -16,6 +19,7 @@ pub(crate) type Place = (DLDeviceType, usize);
 pub(crate) struct Span {
     pub(crate) address: u64,
     pub(crate) bytes: u64,
+    /// Whether it has no gaps, and starts where vector loads can.
     pub(crate) is_packed: bool,
 }
 
@@ -30,7 +34,7 @@ impl Span {
             return Err(PyValueError::new_err(format!("every tensor must be on cuda:{}", place.1)));
         }
         let address = tensor.data as u64 + tensor.byte_offset;
-        let (mut count, mut last, mut is_packed) = (1, 0, address.is_multiple_of(16));
+        let (mut count, mut last, mut is_packed) = (1, 0, address.is_multiple_of(VECTOR_BYTES));
         for axis in (0..tensor.ndim as usize).rev() {
             // SAFETY: the shape has `ndim` entries, and so have the strides unless they are null.
             let (extent, stride) = unsafe {

@@ -17,6 +17,13 @@ use crate::lend::{Gpu, Plan, Takes, prepare};
 use crate::mxfp4::{Parts, borrow};
 use crate::settings::{self, ExpertsName};
 
+/// A plan's tensors for one stack: its codes, scales and bias.
+const STACK_INPUTS: usize = 3;
+/// A, the counts and a stack. Any tensor scales follow.
+const GROUPED_INPUTS: usize = 2 + STACK_INPUTS;
+/// x, the ids, the gates and two stacks. Any tensor scales follow.
+const LAYER_INPUTS: usize = 3 + 2 * STACK_INPUTS;
+
 /// The shape of prepacked experts, their encoding, their parts and their bias.
 type Stack<'py> = ([usize; 3], String, Parts<'py>, Option<Input<'py, f32>>);
 
@@ -74,6 +81,7 @@ pub(crate) fn expert_layer<'py>(
     let stacks = [borrow_stack(&stacks[0])?, borrow_stack(&stacks[1])?];
     let weights = stacks.each_ref().map(|(weights, bias)| Projection { weights, bias: *bias });
     let (activations, swiglu, output) = settings::experts(&how).map_err(exception)?;
+    // `up` takes two operations for each weight, and `down` has half as many weights.
     let automatic = || Device::for_job(3.0 * (x.len() * top_k) as f64 * stacks[0].0.format().rows() as f64);
     typed!(py, activations, output, |T| job(py, device, automatic, |device| {
         let routed = Routed { x: cast_slice(x), ids, gates };
@@ -104,16 +112,17 @@ pub(crate) fn plan_grouped(
         problem.counts = counts.map_or(Ok(problem.counts), settings::element)?;
         let grouped = Grouped::prepare_with(backend, problem, &Options::default().with_tuner(gpu.tuner()?))?;
         let (is_scaled, room) = (problem.weights.encoding().has_tensor_scales(), grouped.scratch_bytes());
-        let inputs = 5 + usize::from(is_scaled);
+        let inputs = GROUPED_INPUTS + usize::from(is_scaled);
         Plan::of_any_length(
             (backend, &gpu),
             Takes::Packed,
             inputs + 1,
             room,
             move |stream, tensors, scratch| {
-                let [a, counts, codes, scales, added] = std::array::from_fn(|index| tensors[index]);
-                let weights =
-                    MatrixView::new(codes, scales).with_tensor_scales(is_scaled.then(|| tensors[5]));
+                let [a, counts, codes, scales, added]: [_; GROUPED_INPUTS] =
+                    std::array::from_fn(|index| tensors[index]);
+                let weights = MatrixView::new(codes, scales)
+                    .with_tensor_scales(is_scaled.then(|| tensors[GROUPED_INPUTS]));
                 grouped.run(
                     stream,
                     rows,
@@ -153,17 +162,18 @@ pub(crate) fn plan_layer(
         problem.biases = [bias(&up)?, bias(&down)?];
         let layer = Layer::prepare_with(backend, problem, &Options::default().with_tuner(gpu.tuner()?))?;
         let (is_scaled, room) = (problem.up.encoding().has_tensor_scales(), layer.scratch_bytes());
-        let inputs = 9 + 2 * usize::from(is_scaled);
+        let inputs = LAYER_INPUTS + 2 * usize::from(is_scaled);
         Plan::of_any_length(
             (backend, &gpu),
             Takes::Packed,
             inputs + 1,
             room,
             move |stream, tensors, scratch| {
-                let [x, ids, gates, stacks @ ..]: [_; 9] = std::array::from_fn(|index| tensors[index]);
+                let [x, ids, gates, stacks @ ..]: [_; LAYER_INPUTS] =
+                    std::array::from_fn(|index| tensors[index]);
                 let weights = [0, 1].map(|which| {
                     let (parts, tensor_scales) =
-                        (&stacks[3 * which..], is_scaled.then(|| tensors[9 + which]));
+                        (&stacks[STACK_INPUTS * which..], is_scaled.then(|| tensors[LAYER_INPUTS + which]));
                     (
                         MatrixView::new(parts[0], parts[1]).with_tensor_scales(tensor_scales),
                         problem.biases[which].map(|_| parts[2]),

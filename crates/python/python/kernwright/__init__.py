@@ -1,4 +1,4 @@
-"""Fast, accurate GPU kernels for PyTorch tensors and NumPy arrays: batched QR, eigh and MXFP4."""
+"""Fast, accurate GPU kernels for PyTorch tensors and NumPy arrays: batched QR, eigh and 4-bit products."""
 
 import importlib
 import sys

@@ -36,7 +36,7 @@ if torch.version.hip:
 
 # What vector loads need of an address.
 _ALIGNMENT = 16
-# The most inputs that a plan takes beside one output.
+# `MOST_TENSORS` in lend.rs, less one output and the scratch.
 _PADDED_TOGETHER = 11
 _PADDINGS_KEPT = 256
 

@@ -20,10 +20,12 @@ from ._checks import SPANS
 from ._ops.mxfp4_convert import CONVERT
 from ._plain import Format, Parts
 
+# A module takes "f16" by itself, for an input of that type.
 Activations: TypeAlias = Literal["bf16", "fp8", "mxfp4", "nvfp4"]
 Shape: TypeAlias = tuple[int, ...]
 
 _PARTS = ("blocks", "scales", "tensor_scales")
+_INPUT_TYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 
 
 def keys(matrix: str, format: Format) -> list[str]:
@@ -37,9 +39,9 @@ def plain_shapes(shape: Shape, format: Format) -> list[Shape]:
     return [(*scales, SPANS[format] // 2), scales, *([shape[:-1]] if format == "nvfp4" else [])]
 
 
-def stored(matrix: str, part: int) -> Any:
+def stored(matrix: str, part: str) -> Any:
     """The attribute for one of the `keys` of `matrix`."""
-    key = f"{matrix}_{_PARTS[part]}"
+    key, at = f"{matrix}_{part}", _PARTS.index(part)
 
     def get(module: "QuantizedModule") -> Tensor:
         x = module._buffers[key] if key in module._buffers else module._parameters.get(key)
@@ -47,7 +49,7 @@ def stored(matrix: str, part: int) -> Any:
             raise AttributeError(key)
         # An offloading hook moves the tensor to the meta device, then compares its shape with the state's.
         if x.is_meta and x.ndim == 1:
-            return x.new_empty(plain_shapes(module._shapes[matrix], module.format)[part])
+            return x.new_empty(plain_shapes(module._shapes[matrix], module.format)[at])
         return x
 
     return property(get)
@@ -233,9 +235,7 @@ def check_settings(activations: str, rule: str, format: str | None) -> None:
         raise ValueError(f"rule must be one of {get_args(mxfp4.Rule)}, not {rule!r}")
 
 
-def narrowed(
-    x: Tensor, activations: Activations
-) -> tuple[Tensor, Literal["bf16", "f16", "fp8", "mxfp4", "nvfp4"], torch.dtype]:
+def narrowed(x: Tensor, activations: Activations) -> tuple[Tensor, _plain.Activations, torch.dtype]:
     """A module's input as the kernels take it, their `activations`, and the type of the module's output."""
     if x.dtype not in _INPUT_TYPES:
         _checks.dtype(x.dtype, (*_checks.FLOATS, "float64"), "the input")
@@ -244,6 +244,3 @@ def narrowed(
     if x.dtype is torch.float16 and activations == "bf16":
         return x, "f16", x.dtype
     return x.to(torch.bfloat16), activations, x.dtype
-
-
-_INPUT_TYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)

@@ -6,6 +6,7 @@ from . import _checks
 from ._arrays import Array, library
 
 Format: TypeAlias = Literal["mxfp4", "nvfp4"]
+Activations: TypeAlias = Literal["bf16", "f16", "fp8", "mxfp4", "nvfp4"]
 Parts: TypeAlias = tuple[Any, ...]
 
 _SCALE_TYPES = {"mxfp4": "float8_e8m0fnu", "nvfp4": "float8_e4m3fn"}

@@ -4,7 +4,7 @@ On CUDA tensors the routing stays on the device, so a call never waits and can b
 """
 
 import math
-from typing import Any, Generic, Literal, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self
 
 import numpy as np
 
@@ -105,7 +105,7 @@ def grouped_matmul(
     *,
     swiglu: SwiGlu | None = None,
     dtype: Any = None,
-    activations: Literal["bf16", "f16", "fp8", "mxfp4", "nvfp4"] = "bf16",
+    activations: _plain.Activations = "bf16",
     rule: Rule = "even",
     device: str | None = None,
     input_scale: float | None = None,
@@ -137,7 +137,7 @@ def layer(
     *,
     swiglu: SwiGlu = SwiGlu(),  # noqa: B008 (it cannot be changed)
     dtype: Any = None,
-    activations: Literal["bf16", "f16", "fp8", "mxfp4", "nvfp4"] = "bf16",
+    activations: _plain.Activations = "bf16",
     rule: Rule = "even",
     device: str | None = None,
 ) -> Array:

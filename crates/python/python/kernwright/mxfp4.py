@@ -149,7 +149,7 @@ def matmul(
     a: Array,
     weights: Weights[Array],
     *,
-    activations: Literal["mxfp4", "bf16", "f16", "fp8", "nvfp4"] = "mxfp4",
+    activations: _plain.Activations = "mxfp4",
     rule: Rule = "even",
     reproducible: bool = False,
     device: str | None = None,

@@ -34,8 +34,9 @@ _GATE_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class _OneMatrix(QuantizedModule):
-    weight_blocks, weight_scales = stored("weight", 0), stored("weight", 1)
-    weight_tensor_scales = stored("weight", 2)
+    weight_blocks = stored("weight", "blocks")
+    weight_scales = stored("weight", "scales")
+    weight_tensor_scales = stored("weight", "tensor_scales")
     _refuses_writes = False
 
     @property
@@ -201,9 +202,12 @@ class Experts(QuantizedModule):
     With a name, the gates are the first I rows of `gate_up_proj`, or its even ones if it is `interleaved`.
     """
 
-    gate_up_proj_blocks, gate_up_proj_scales = stored("gate_up_proj", 0), stored("gate_up_proj", 1)
-    down_proj_blocks, down_proj_scales = stored("down_proj", 0), stored("down_proj", 1)
-    gate_up_proj_tensor_scales, down_proj_tensor_scales = stored("gate_up_proj", 2), stored("down_proj", 2)
+    gate_up_proj_blocks = stored("gate_up_proj", "blocks")
+    gate_up_proj_scales = stored("gate_up_proj", "scales")
+    gate_up_proj_tensor_scales = stored("gate_up_proj", "tensor_scales")
+    down_proj_blocks = stored("down_proj", "blocks")
+    down_proj_scales = stored("down_proj", "scales")
+    down_proj_tensor_scales = stored("down_proj", "tensor_scales")
     gate_up_proj_bias: nn.Parameter | None
     down_proj_bias: nn.Parameter | None
 
@@ -228,16 +232,11 @@ class Experts(QuantizedModule):
             raise ValueError(
                 f"gating must be a SwiGlu, {', '.join(_GATE_FUNCTIONS)} or a function, not {gating!r}"
             )
-        up, down = (
-            (num_experts, 2 * intermediate_size, hidden_size),
-            (num_experts, hidden_size, intermediate_size),
-        )
+        up = (num_experts, 2 * intermediate_size, hidden_size)
+        down = (num_experts, hidden_size, intermediate_size)
         super().__init__({"gate_up_proj": up, "down_proj": down}, format, device, dtype)
-        self.num_experts, self.hidden_size, self.intermediate_size = (
-            num_experts,
-            hidden_size,
-            intermediate_size,
-        )
+        self.num_experts = num_experts
+        self.hidden_size, self.intermediate_size = hidden_size, intermediate_size
         self.gating, self.interleaved = gating, interleaved
         self.activations, self.rule = activations, rule
         self._add_bias("gate_up_proj_bias", up[:2], bias)

@@ -1,1 +1,1 @@
-"""One module for each op of `torch.ops.kernwright`, and named after it. `_operation` says what one holds."""
+"""The ops of `torch.ops.kernwright`: a module for each, with its variants. `_operation` says what one is."""

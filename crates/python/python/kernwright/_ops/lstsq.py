@@ -125,8 +125,9 @@ class LstsqOp(_dense.Dense, name="lstsq", outputs=3):
 
     def native(self) -> _native.Dense:
         a, b = _dense.batch(self.a), _dense.batch(self.b)
-        ridges = None if self.ridges is None else _dense.vectors(self.ridges)
-        return _native.lstsq(a, b, ridges is not None, self.ridge, self.rcond, self.reproducible)
+        if self.ridges is not None:
+            _dense.vectors(self.ridges)  # Their layout is implied, so those with gaps need a copy.
+        return _native.lstsq(a, b, self.ridges is not None, self.ridge, self.rcond, self.reproducible)
 
     def rows(self) -> Rows:
         return Rows(("a", "b"))

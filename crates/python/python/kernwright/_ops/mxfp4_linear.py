@@ -1,4 +1,7 @@
-"""`mxfp4_matmul` with a bias (N,) of the rows' type, which a GPU adds in the same launch."""
+"""`mxfp4_matmul` with a bias (N,) of the rows' type, which a GPU adds in the same launch.
+
+NVFP4 has no op without one: its bias is optional.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any

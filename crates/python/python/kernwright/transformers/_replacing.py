@@ -22,12 +22,8 @@ _ROUTERS = ("gate", "router", "shared_expert_gate")
 def matrices(module: nn.Module) -> tuple[str, ...]:
     """The weights that its counterpart would hold in 4 bits; none if it has no counterpart."""
     if type(module) in (nn.Linear, Conv1D) or (type(module) is nn.Embedding and module.max_norm is None):
-        names: tuple[str, ...] = ("weight",)
-    elif _is_gated_experts(module):
-        names = _EXPERT_MATRICES
-    else:
-        return ()
-    return names
+        return ("weight",)
+    return _EXPERT_MATRICES if _is_gated_experts(module) else ()
 
 
 def fits(module: nn.Module, format: Format) -> bool:
