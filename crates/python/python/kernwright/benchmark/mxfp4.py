@@ -10,17 +10,22 @@ from .. import experts, mxfp4
 from . import timing
 from .timing import WALKED_BYTES, Call, Row, Shape
 
-MATMUL_SHAPES = [
-    *[
-        (4, 2880, 512),
-        (16, 2112, 7168),
-        (32, 4096, 512),
-        (32, 2880, 512),
-        (64, 7168, 2048),
-        (256, 3072, 1536),
-    ],
-    *[(1, 28672, 8192), (16, 28672, 8192), (8, 5760, 2880), (4096, 4096, 4096), (8192, 8192, 8192)],
+# M, N and K, in the sets of `kernwright bench mxfp4`.
+RANKING = [
+    (4, 2880, 512),
+    (16, 2112, 7168),
+    (32, 4096, 512),
+    (32, 2880, 512),
+    (64, 7168, 2048),
+    (256, 3072, 1536),
 ]
+DECODE = [(1, 28672, 8192), (16, 28672, 8192), (8, 5760, 2880)]
+PREFILL = [(4096, 4096, 4096), (8192, 8192, 8192)]
+MATMUL_SHAPES = RANKING + DECODE + PREFILL
+FEWEST_COPIES, MOST_COPIES = 4, 256
+CODEC_COPIES = 8
+# For each bfloat16, a copy moves 4 bytes. The codec moves 2, half a byte of code and a 32nd of a scale.
+CODEC_SHARE_OF_COPY = (2 + 1 / 2 + 1 / 32) / 4
 # The tokens, hidden size and intermediate size of gpt-oss-20b's layer, and its routing.
 LAYER_SHAPES = [(tokens, 2880, 2880) for tokens in (1, 16, 256, 4096)]
 EXPERTS, TOP_K = 32, 4
@@ -33,7 +38,8 @@ def time_matmul(shape: Shape, peer: bool) -> Row:
     a = torch.randn(m, k, device=timing.DEVICE, dtype=torch.bfloat16)
     values = torch.randn(n, k, device=timing.DEVICE)
     codes, scales = mxfp4.quantize(values)
-    layers = [mxfp4.Weights(codes, scales) for _ in range(min(max(WALKED_BYTES // codes.numel(), 4), 256))]
+    copies = min(max(WALKED_BYTES // codes.numel(), FEWEST_COPIES), MOST_COPIES)
+    layers = [mxfp4.Weights(codes, scales) for _ in range(copies)]
     kinds: dict[str, Literal["mxfp4", "fp8", "bf16"]] = {"w4a4": "mxfp4", "w4a8": "fp8", "w4a16": "bf16"}
     row = {
         name: timing.replayed([partial(mxfp4.matmul, a, layer, activations=kind) for layer in layers])
@@ -50,7 +56,7 @@ def time_matmul(shape: Shape, peer: bool) -> Row:
 
 
 def time_codec(shape: Shape, peer: bool) -> Row:
-    inputs = [torch.randn(shape, device=timing.DEVICE, dtype=torch.bfloat16) for _ in range(8)]
+    inputs = [torch.randn(shape, device=timing.DEVICE, dtype=torch.bfloat16) for _ in range(CODEC_COPIES)]
     quantized = [mxfp4.quantize(x) for x in inputs]
     row = {
         "quantize": timing.replayed([partial(mxfp4.quantize, x) for x in inputs]),
@@ -60,10 +66,8 @@ def time_codec(shape: Shape, peer: bool) -> Row:
     }
     if peer:
         row["torch copy"] = timing.replayed([x.clone for x in inputs])
-        # A copy moves 4 bytes an element; quantising moves 2, a half and a 32nd.
-        row |= {
-            f"{name} %": 100 * (2 + 17 / 32) / 4 * row["torch copy"] / row[name] for name in list(row)[:2]
-        }
+        for name in ("quantize", "dequantize"):
+            row[f"{name} %"] = 100 * CODEC_SHARE_OF_COPY * row["torch copy"] / row[name]
     return row
 
 

@@ -23,21 +23,22 @@ EXPLICIT_SHAPES = [
 ]
 COMPLEX_SHAPES = [(100_000, 8, 8), (64, 256, 128), (1, 2048, 2048)]
 GRADIENT_SHAPES = [(4096, 12, 12), (64, 256, 256)]
+# PyTorch loops over a complex batch, so its time is scaled up from so many matrices.
 LOOPED_BATCH = 4096
+MOST_COPIES = 50
+CHECKED_MATRICES = 4
 
 
 def column_error(a: Tensor, factors: Sequence[Tensor]) -> float:
     """The worst column of R - Q^T A in the first matrices, relative to that of A, in units of 2^-23."""
-    a, h, tau = (x[:4].double() for x in (a, *factors))
+    a, h, tau = (x[:CHECKED_MATRICES].double() for x in (a, *factors))
     residual = torch.ormqr(h, tau, a, transpose=True) - h.triu()
-    return (
-        float((torch.linalg.vector_norm(residual, dim=-2) / torch.linalg.vector_norm(a, dim=-2)).max())
-        * 2**23
-    )
+    errors = torch.linalg.vector_norm(residual, dim=-2) / torch.linalg.vector_norm(a, dim=-2)
+    return float(errors.max()) / torch.finfo(torch.float32).eps
 
 
 def time_qr(shape: Shape, peer: bool) -> Row:
-    copies = min(max(WALKED_BYTES // (4 * shape[0] * shape[1] * shape[2]), 1), 50)
+    copies = min(max(WALKED_BYTES // (4 * shape[0] * shape[1] * shape[2]), 1), MOST_COPIES)
     inputs = [torch.randn(shape, device=timing.DEVICE) for _ in range(copies)]
     ways: dict[str, Callable[[Tensor], Any]] = {"full": geqrf, "fast": partial(geqrf, accuracy="fast")}
     if peer:
@@ -63,11 +64,10 @@ def time_explicit(shape: Shape, peer: bool) -> Row:
 def time_complex(shape: Shape, peer: bool) -> Row:
     a = torch.randn(shape, device=timing.DEVICE, dtype=torch.complex64)
     row = each({"qr": lambda: qr(a)}, peer)
-    # PyTorch loops over the batch, so its time is scaled up from a part of that.
-    part = a[:LOOPED_BATCH]
-    return row | (
-        {"torch": timing.eager([lambda: torch.linalg.qr(part)]) * len(a) / len(part)} if peer else {}
-    )
+    if peer:
+        part = a[:LOOPED_BATCH]
+        row["torch"] = timing.eager([lambda: torch.linalg.qr(part)]) * len(a) / len(part)
+    return row
 
 
 def time_gradient(shape: Shape, peer: bool) -> Row:
