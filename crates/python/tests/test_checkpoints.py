@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 
 import gguf
@@ -13,6 +12,7 @@ import numpy as np
 import pytest
 import safetensors
 import torch
+from processes import COMMAND, command
 from safetensors.numpy import save_file
 from safetensors.torch import load_file
 from safetensors.torch import save_file as save_torch
@@ -23,7 +23,6 @@ RANDOM = np.random.default_rng(0)
 CODES = RANDOM.integers(0, 256, (3, 5, 48), np.uint8)
 SCALES = RANDOM.integers(0, 253, (3, 5, 3), np.uint8)
 BIAS = RANDOM.standard_normal((3, 5), np.float32)
-COMMAND = [sys.executable, "-m", "kernwright"]
 
 
 def decode(codes, scales):
@@ -32,10 +31,6 @@ def decode(codes, scales):
     return np.ldexp(values, scales[..., None].astype(int) - 127).reshape(
         *scales.shape[:-1], 32 * scales.shape[-1]
     )
-
-
-def command(*arguments):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
 
 
 def write_gguf(path, tensors, alignment, **options):

@@ -7,12 +7,9 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from processes import command
 
 A = np.random.default_rng(0).standard_normal((5, 3))
-
-
-def command(*arguments):
-    return subprocess.run([sys.executable, "-m", "kernwright", *arguments], capture_output=True, text=True)
 
 
 @pytest.fixture(autouse=True)

@@ -9,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from conftest import needs_gpu
 
 import kernwright
 from kernwright import _cuda, mxfp4
 from kernwright._ops.geqrf import GeqrfOp
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA GPU")
+pytestmark = needs_gpu
 
 # One launch, a chain of them and a branching graph; then each kind of multiplication.
 QR = [(20, 32, 32, "full"), (300, 200, 200, "full"), (3, 1100, 1100, "full"), (24, 1536, 1536, "fast")]

@@ -2,13 +2,12 @@
 
 import json
 import pickle
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from processes import succeed, torchrun
 from safetensors.torch import load_file, save_file
 from transformers import GptOssConfig
 from transformers.models.gpt_oss.modeling_gpt_oss import GptOssExperts
@@ -149,17 +148,7 @@ def test_transformers_own_weights_quantise_with_transpose(tmp_path):
     save_file(tensors, tmp_path / "a.safetensors")
 
     def quantize(*options):
-        words = [
-            sys.executable,
-            "-m",
-            "kernwright",
-            "quantize",
-            "a.safetensors",
-            "-o",
-            "q.safetensors",
-            *options,
-        ]
-        errors = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+        errors = succeed("quantize", "a.safetensors", "-o", "q.safetensors", *options, cwd=tmp_path).stderr
         return errors, Checkpoint(tmp_path / "q.safetensors")
 
     errors, checkpoint = quantize("--include=*", "--include=down*bias")
@@ -183,8 +172,7 @@ def test_the_commands(tmp_path):
     np.save(tmp_path / "a.npy", layer.x.float())
 
     def run(line):
-        words = [sys.executable, "-m", "kernwright", *line.split(), "--dtype=f32", "-o", "out.safetensors"]
-        subprocess.run(words, cwd=tmp_path, check=True)
+        succeed(*line.split(), "--dtype=f32", "-o", "out.safetensors", cwd=tmp_path)
         return next(iter(load_file(tmp_path / "out.safetensors").values())).clone()
 
     start, y = "experts t.npz w.safetensors --down down", layer.run(dtype=torch.float32)
@@ -205,8 +193,5 @@ def test_the_example_shares_experts_between_two_ranks(tmp_path):
         tensors |= {f"{name}_{part}": x for part, x in zip(["blocks", "scales", "bias"], parts, strict=True)}
     save_file(tensors, tmp_path / "w.safetensors")
     script = Path(__file__).parents[1] / "examples/expert_parallel.py"
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    command = [sys.executable, *launcher, script, tmp_path / "w.safetensors", "--layer=e"]
-    ran = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert ran.returncode == 0, ran.stderr
-    assert json.loads(ran.stdout) == {"ranks": 2, "difference": pytest.approx(0, abs=1e-6)}
+    printed = torchrun(2, script, tmp_path / "w.safetensors", "--layer=e")
+    assert json.loads(printed) == {"ranks": 2, "difference": pytest.approx(0, abs=1e-6)}

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import needs_gpu
+from processes import succeed
 from safetensors.torch import load_file, save_file
 from transformers.pytorch_utils import Conv1D
 
@@ -36,8 +37,7 @@ def test_it_is_linear_on_the_dequantised_weights(normal, dtype):
 def test_its_state_is_what_the_command_writes(tmp_path):
     original, x = model(torch.nn.Linear), torch.randn(4, 64)
     save_file(original.state_dict(), tmp_path / "a.safetensors")
-    command = [sys.executable, "-m", "kernwright", "quantize", "a.safetensors", "-o", "b.safetensors"]
-    subprocess.run(command, cwd=tmp_path, check=True)
+    succeed("quantize", "a.safetensors", "-o", "b.safetensors", cwd=tmp_path)
     state = load_file(tmp_path / "b.safetensors")
     converted = torch.nn.Sequential(
         Linear.from_linear(original[0]), original[1], Linear.from_linear(original[2])

@@ -3,8 +3,6 @@
 import copy
 import json
 import pickle
-import subprocess
-import sys
 
 import gguf
 import ml_dtypes
@@ -12,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from compressed_tensors.compressors.nvfp4.helpers import unpack_fp4_from_uint8
+from processes import succeed
 from safetensors.torch import load_file, save_file
 from test_experts import assert_near
 from test_transformers import CONFIGS, ROUNDING, kinds, logits, quantize, rewrite
@@ -166,8 +165,7 @@ def test_gguf_decodes_to_the_gguf_packages_values(tmp_path):
 
 def test_the_command_quantises_multiplies_and_decodes(tmp_path):
     def run(*arguments):
-        command = [sys.executable, "-m", "kernwright", *arguments, "--json"]
-        return json.loads(subprocess.run(command, cwd=tmp_path, check=True, capture_output=True).stdout)
+        return json.loads(succeed(*arguments, "--json", cwd=tmp_path).stdout)
 
     w = torch.randn(2, 6, 48) * torch.tensor([1, 1e-3]).view(2, 1, 1)
     save_file({"stack": w, "one": w[0].clone()}, tmp_path / "w.safetensors")

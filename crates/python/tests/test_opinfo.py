@@ -23,7 +23,7 @@ OURS = {
 }
 TYPES = {torch.float32: 1e-4, torch.float64: 1e-12, torch.complex64: 1e-4, torch.complex128: 1e-12}
 NEEDS_SVD = ("gelsd", "gelss")
-# For each operation. 2000 takes them all.
+# For each operation and type, with a quarter as many empty ones beside them. 2000 takes them all.
 DERIVATIVE_SAMPLES = int(os.environ.get("KERNWRIGHT_TEST_DERIVATIVE_SAMPLES", 12))
 
 

@@ -1,8 +1,6 @@
 """Q, products with it and least squares, against PyTorch and SciPy."""
 
 import json
-import subprocess
-import sys
 import tracemalloc
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import torch
+from processes import torchrun
 from torch.testing import assert_close
 
 import kernwright
@@ -196,11 +195,8 @@ def test_bad_input_is_named(normal):
 
 def test_the_soap_example_learns_as_with_torch_on_two_ranks():
     script = Path(__file__).parents[1] / "examples/soap.py"
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    command = [sys.executable, *launcher, script, "--width=48", "--steps=60"]
-    ran = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert ran.returncode == 0, ran.stderr
-    ours, torchs = (json.loads(ran.stdout)[name]["losses"] for name in ("kernwright", "torch"))
+    runs = json.loads(torchrun(2, script, "--width=48", "--steps=60"))
+    ours, torchs = runs["kernwright"]["losses"], runs["torch"]["losses"]
     assert ours[-1] < ours[0] / 10
     np.testing.assert_allclose(ours, torchs, rtol=0.01)
 

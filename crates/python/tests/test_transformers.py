@@ -2,14 +2,13 @@
 
 import json
 import re
-import subprocess
-import sys
 
 import peft
 import pytest
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from processes import succeed
 from safetensors.torch import load_file, save_file
 from test_experts import assert_near
 from transformers import AutoModelForCausalLM
@@ -59,8 +58,7 @@ def saved(kind, folder, **how):
 
 
 def quantize(source, target, *options):
-    command = [sys.executable, "-m", "kernwright", "quantize", source, "-o", target, *options]
-    subprocess.run(command, check=True, capture_output=True)
+    succeed("quantize", source, "-o", target, *options)
 
 
 def rewrite(folder, change, **config):
