@@ -19,12 +19,20 @@ pub(crate) struct Strips {
     pub(crate) depth: Option<usize>,
     /// The parts of the batch that run independently, so that one fills the gaps of another.
     pub(crate) branches: usize,
-    /// Whether blocks stay whole for a short strip. Where the device has room to spare, many sizes then share one kernel.
-    pub(crate) whole: bool,
-    /// Whether a strip is spread over the largest cluster, so that its time grows smoothly with its height.
-    pub(crate) spread: bool,
-    /// Whether it is for strips that the device's registers cannot hold. The order is then left-looking.
-    pub(crate) tailed: bool,
+    pub(crate) sizing: Sizing,
+}
+
+/// How the blocks that hold a strip follow its height.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Sizing {
+    /// They shrink for a short strip.
+    Shrinking,
+    /// They stay whole. Where the device has room to spare, many sizes then share one kernel.
+    Whole,
+    /// The strip is spread over the largest cluster, so that its time grows smoothly with its height.
+    Spread,
+    /// They take the whole device, whose registers still cannot hold the strip. The order is then left-looking.
+    Tailed,
 }
 
 impl fmt::Display for Strips {
@@ -34,15 +42,12 @@ impl fmt::Display for Strips {
             None => write!(f, "left-{factor}")?,
             Some(depth) => write!(f, "ahead{depth}-{factor}-{update}")?,
         }
-        if self.whole {
-            f.write_str("-whole")?;
-        }
-        if self.spread {
-            f.write_str("-spread")?;
-        }
-        if self.tailed {
-            f.write_str("-tailed")?;
-        }
+        f.write_str(match self.sizing {
+            Sizing::Shrinking => "",
+            Sizing::Whole => "-whole",
+            Sizing::Spread => "-spread",
+            Sizing::Tailed => "-tailed",
+        })?;
         if self.branches > 1 { write!(f, "-split{}", self.branches) } else { Ok(()) }
     }
 }
@@ -53,7 +58,7 @@ impl Strips {
         if !caps.has(MatrixUnit::MmaSync) || !caps.accepts(ArtifactFormat::CudaSource) {
             return None;
         }
-        if self.tailed {
+        if self.sizing == Sizing::Tailed {
             return tail::team(shape, caps).map(|_| self);
         }
         let method = match shape.columns.div_ceil(WIDTH) {
@@ -75,7 +80,7 @@ impl Strips {
         /// Fetching the code of yet smaller blocks would cost a large matrix more than they save.
         const FEWEST_IN_LARGE: usize = 128;
         match rows {
-            _ if self.whole => self.factor.rows(),
+            _ if self.sizing == Sizing::Whole => self.factor.rows(),
             ..=LARGE_ROWS => 0,
             _ => FEWEST_IN_LARGE,
         }
@@ -85,7 +90,7 @@ impl Strips {
     pub(super) fn shrink(self) -> Shrink {
         match self.depth {
             Some(_) => Shrink::Loose,
-            None if self.spread => Shrink::Spread,
+            None if self.sizing == Sizing::Spread => Shrink::Spread,
             None => Shrink::Snug,
         }
     }

@@ -24,6 +24,7 @@ use gpu_core::{Capabilities, Plan, Result};
 use kernwright_tuning::Family;
 
 use self::cluster::{Block, Shrink};
+use self::method::Sizing;
 pub(crate) use self::method::Strips;
 use self::schedule::FEWEST_GRAM_COLUMNS;
 use super::planner::{Planner, Request};
@@ -41,18 +42,18 @@ const fn block(warps: usize, tiles: usize) -> Block {
 }
 
 const fn left(factor: Block) -> Strips {
-    Strips { factor, update: factor, depth: None, branches: 2, whole: false, spread: false, tailed: false }
+    Strips { factor, update: factor, depth: None, branches: 2, sizing: Sizing::Shrinking }
 }
 
 const fn ahead(factor: Block, update: Block, depth: usize) -> Strips {
     Strips { update, depth: Some(depth), branches: 1, ..left(factor) }
 }
 
-const WHOLE: Strips = Strips { whole: true, ..ahead(SLIM, SLIM, 4) };
+const WHOLE: Strips = Strips { sizing: Sizing::Whole, ..ahead(SLIM, SLIM, 4) };
 const BROAD_WHOLE: Strips = Strips { factor: BROAD_SLIM, update: BROAD_SLIM, ..WHOLE };
 /// A taller block is slower than a team.
-const SPREAD: Strips = Strips { spread: true, branches: 1, ..left(block(8, 7)) };
-const TAILED: Strips = Strips { tailed: true, branches: 1, ..left(tail::LARGEST_BLOCK) };
+const SPREAD: Strips = Strips { sizing: Sizing::Spread, branches: 1, ..left(block(8, 7)) };
+const TAILED: Strips = Strips { sizing: Sizing::Tailed, branches: 1, ..left(tail::LARGEST_BLOCK) };
 
 /// The launches that factor side by side: one, and the next, which starts early.
 const FACTORING_AT_ONCE: usize = 2;
@@ -185,14 +186,15 @@ impl Family<Request> for Strips {
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
-        *self == first_guess(request, caps) && (!self.tailed || tail::pays(request.problem.shape, caps))
+        *self == first_guess(request, caps)
+            && (self.sizing != Sizing::Tailed || tail::pays(request.problem.shape, caps))
     }
 
     /// Several come to the same on a small matrix, and only the first of those is.
     fn is_worth_trying(&self, request: &Request, caps: &Capabilities) -> bool {
         let (shape, guess) = (request.problem.shape, first_guess(request, caps));
+        let is_only_guessed = |one: &Self| matches!(one.sizing, Sizing::Whole | Sizing::Spread);
         // Shorter strips would leave most of a tall block empty.
-        let is_only_guessed = |one: &Self| one.whole || one.spread;
         let is_sensible =
             |one: &&Self| (one.update != TALL || shape.rows > USUAL.rows()) && !is_only_guessed(one);
         let mut offered = [&guess].into_iter().chain(CANDIDATES.iter().filter(is_sensible));

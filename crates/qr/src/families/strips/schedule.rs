@@ -9,7 +9,7 @@ use gpu_core::{Error, Region, Result, pieces};
 use super::FACTORING_AT_ONCE;
 use super::cluster::{Block, Cluster, TILE_BYTES, TILE_ROWS};
 use super::kernels::{StripArguments, StripKernel, Teams};
-use super::method::Strips;
+use super::method::{Sizing, Strips};
 use super::tail;
 use super::team::{MOST_LEAD, clear_mail};
 use crate::Shape;
@@ -87,7 +87,7 @@ impl Clusters {
         let (shape @ Shape { rows, .. }, caps) = (planner.problem.shape, planner.caps);
         let held = rows.saturating_sub(first_block * WIDTH).max(method.fewest_rows(rows));
         let cluster = |block: Block| {
-            let cluster = if method.tailed {
+            let cluster = if method.sizing == Sizing::Tailed {
                 tail::team(shape, caps)
             } else {
                 block.cluster(held, method.shrink(), caps)
