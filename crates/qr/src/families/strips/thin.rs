@@ -65,6 +65,14 @@ pub(crate) struct Thin {
 }
 
 impl Thin {
+    const SPARSE: Self = Self { dense: false };
+    const DENSE: Self = Self { dense: true };
+
+    /// Whether it is the one for this batch: dense only if sparse teams could not all run at once.
+    fn suits_batch(&self, shape: Shape, caps: &Capabilities) -> bool {
+        self.dense == (shape.batch > caps.multiprocessors as usize / Self::SPARSE.team_size(shape, caps))
+    }
+
     /// The blocks of a team. They decide the order of its sums, and so must not depend on the batch.
     fn team_size(&self, Shape { rows, columns, .. }: Shape, caps: &Capabilities) -> usize {
         let thread_rows = if self.dense { held_rows(columns) } else { 1 };
@@ -80,7 +88,7 @@ impl fmt::Display for Thin {
 
 impl Family<Request> for Thin {
     fn candidates() -> Vec<Self> {
-        vec![Self { dense: false }, Self { dense: true }]
+        vec![Self::SPARSE, Self::DENSE]
     }
 
     fn kernels() -> Vec<&'static Declaration> {
@@ -96,18 +104,19 @@ impl Family<Request> for Thin {
             && (columns..=caps.multiprocessors as usize * THREADS * MOST_THREAD_ROWS).contains(&rows)
     }
 
-    fn is_worth_trying(&self, request: &Request, _: &Capabilities) -> bool {
-        request.problem.shape.rows > THREADS
+    /// Once a dense team takes the whole device too, the two make the same plan, and only one is.
+    fn is_worth_trying(&self, request: &Request, caps: &Capabilities) -> bool {
+        let shape = request.problem.shape;
+        let differ = Self::SPARSE.team_size(shape, caps) != Self::DENSE.team_size(shape, caps);
+        shape.rows > THREADS && (differ || self.suits_batch(shape, caps))
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
-        let shape @ Shape { batch, rows, columns } = request.problem.shape;
-        let fills_device =
-            batch > caps.multiprocessors as usize / Self { dense: false }.team_size(shape, caps);
+        let shape @ Shape { rows, columns, .. } = request.problem.shape;
         let beats_cluster = spread_tiles(rows, caps).is_none_or(|tiles| tiles > columns + SPARE_TILES);
         let beats_strips =
             exceeds_registers(rows, caps) || (beats_cluster && columns <= FEWEST_TEAM_GRAM_COLUMNS);
-        beats_strips && self.dense == fills_device
+        beats_strips && self.suits_batch(shape, caps)
     }
 
     fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
@@ -125,5 +134,22 @@ impl Family<Request> for Thin {
         (launch.cooperative, launch.team, launch.dependent) =
             (true, size as u32, caps.features.dependent_launch);
         Ok(planner.plan)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Accuracy, Problem, candidates};
+
+    #[test]
+    fn both_are_offered_only_while_their_teams_differ() {
+        let offered = |shape: [usize; 3]| -> Vec<String> {
+            let all = candidates(&Problem::new(shape), Accuracy::Full, &gpu_core::profiles::h100());
+            all.iter().map(ToString::to_string).filter(|name| name.starts_with("thin")).collect()
+        };
+        assert_eq!(offered([1, 200_000, 4]), ["thin", "thin-dense"]);
+        assert_eq!(offered([2, 200_000, 4]), ["thin-dense", "thin"]);
+        assert_eq!(offered([1, 1_000_000, 4]), ["thin"]);
+        assert_eq!(offered([2, 1_000_000, 4]), ["thin-dense"]);
     }
 }
