@@ -40,6 +40,11 @@ pub(crate) fn scratch_budget(problem: &Problem) -> usize {
     SPARE_SCRATCH + problem.shape.len() * problem.element.bytes() / 2 * 3
 }
 
+/// As much of that as a kernel can have as one region.
+pub(crate) fn scratch_room(problem: &Problem, caps: &Capabilities) -> usize {
+    scratch_budget(problem).min(usize::try_from(caps.limits.region_bytes).unwrap_or(usize::MAX))
+}
+
 /// A plan whose slots are A (unless the problem is in place), H, tau and scratch.
 ///
 /// Its kernels must not depend on the batch size, and its scratch must not shrink as the batch grows.
@@ -73,9 +78,7 @@ impl<'a> Planner<'a> {
 
     /// The matrices that may be in hand at once, if each needs so many bytes of scratch.
     pub(crate) fn at_once(&self, scratch_each: usize) -> usize {
-        let region = usize::try_from(self.caps.limits.region_bytes).unwrap_or(usize::MAX);
-        let budget = scratch_budget(self.problem).min(region);
-        (budget / scratch_each.max(1)).min(self.problem.shape.batch).max(1)
+        (scratch_room(self.problem, self.caps) / scratch_each.max(1)).min(self.problem.shape.batch).max(1)
     }
 
     pub(crate) fn operands(&self, matrices: &Range<usize>) -> Operands {

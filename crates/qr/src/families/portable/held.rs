@@ -12,7 +12,7 @@ use kernwright_tuning::Family;
 
 use super::grid::{Batch, Blocks};
 use super::kernels::{Grid, unchecked};
-use crate::families::planner::{Operands, Planner, Request, WIDTH, scratch_budget};
+use crate::families::planner::{Operands, Planner, Request, WIDTH, scratch_room};
 use crate::{Shape, Strides};
 
 /// An invocation has this many columns, and of each tile this many rows.
@@ -165,14 +165,12 @@ impl Family<Request> for Held {
 
     fn fits(&self, request: &Request, caps: &Capabilities) -> bool {
         let shape = request.problem.shape;
-        let room = scratch_budget(&request.problem.with_batch(1)) as u64;
-        let has_room =
-            |layout: Layout| layout.scratch_bytes(shape) as u64 <= room.min(caps.limits.region_bytes);
+        let room = scratch_room(&request.problem.with_batch(1), caps);
         caps.accepts(ArtifactFormat::Wgsl)
             && caps.subgroups.operations
             && caps.subgroups.min_size as usize >= FEWEST_LANES
             && request.is_f32()
-            && Layout::of(shape, caps).is_some_and(has_room)
+            && Layout::of(shape, caps).is_some_and(|layout| layout.scratch_bytes(shape) <= room)
     }
 
     fn is_first_guess(&self, request: &Request, caps: &Capabilities) -> bool {
