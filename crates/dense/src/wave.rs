@@ -27,6 +27,11 @@ pub struct Wave<'a> {
 }
 
 impl Wave<'_> {
+    /// The kernels' constant `double`: whether it works in f64.
+    pub fn is_double(&self) -> bool {
+        self.real == ElementType::F64
+    }
+
     /// That of `part`, for the matrices in hand.
     pub fn shape(&self, part: Part) -> Shape {
         part.shape(self.matrices.len())

@@ -1,7 +1,7 @@
 //! Fills a complex matrix from another, each of which may be stacked or embedded.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{ElementType, Region, Result, pieces};
+use gpu_core::{Region, Result, pieces};
 use num_complex::Complex;
 
 use super::product_kernels::Form;
@@ -168,7 +168,7 @@ impl Step for ComplexCopy {
             conjugates: *conjugates,
             marking: marks.map_or(ComplexMarking::RowFactors, |(marking, _)| marking),
         };
-        let kernel = ComplexCopyKernel { double: wave.real == ElementType::F64 }.on(wave.caps);
+        let kernel = ComplexCopyKernel { double: wave.is_double() }.on(wave.caps);
         let grid = wave.caps.folded_grid((batch * to.height * to.width).div_ceil(THREADS));
         wave.plan.call(kernel, arguments, grid, THREADS);
         Ok(())

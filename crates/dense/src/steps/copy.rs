@@ -177,7 +177,7 @@ impl Step for Copying {
             tiles_down,
             tiles_across,
         };
-        let kernel = CopyKernel { double: wave.real == ElementType::F64, source_type }.on(wave.caps);
+        let kernel = CopyKernel { double: wave.is_double(), source_type }.on(wave.caps);
         let shared = dynamic_shared(wave.caps, SIDE * (SIDE + 1) * wave.real.bytes());
         wave.plan
             .call(kernel, arguments, wave.caps.folded_grid(stacks * tiles_down * tiles_across), THREADS)

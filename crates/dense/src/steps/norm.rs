@@ -1,7 +1,7 @@
 //! The size of each column.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{ElementType, Region, Result};
+use gpu_core::{Region, Result};
 
 use crate::Strides;
 use crate::host::Memory;
@@ -115,7 +115,7 @@ impl Step for Measuring {
             upper: norm == Norm::EuclideanOfUpper,
             peak_only: norm == Norm::Peak,
         };
-        let kernel = NormKernel { double: wave.real == ElementType::F64 }.on(wave.caps);
+        let kernel = NormKernel { double: wave.is_double() }.on(wave.caps);
         let grid = wave.caps.folded_grid(wave.shape(to).len().div_ceil(THREADS / lanes));
         wave.plan
             .call(kernel, arguments, grid, THREADS)

@@ -1,7 +1,7 @@
 //! The product of two matrices.
 
+use gpu_core::Result;
 use gpu_core::declare::Specialise;
-use gpu_core::{ElementType, Result};
 use ndarray::{Array2, ShapeBuilder};
 
 use super::product_kernels::{Form, Operand, ProductArguments, ReduceArguments, ReduceKernel};
@@ -197,7 +197,7 @@ impl Step for Product {
             let (c, lane_bits) = (wave.region(c), lanes.ilog2());
             let arguments =
                 ReduceArguments { partials, c, batch, m, n, c_strides, splits, lane_bits, adds, negates };
-            let kernel = ReduceKernel { double: wave.real == ElementType::F64 }.on(caps);
+            let kernel = ReduceKernel { double: wave.is_double() }.on(caps);
             let grid = caps.folded_grid((batch * m * n).div_ceil(REDUCE_THREADS / lanes));
             (wave.plan.call(kernel, arguments, grid, REDUCE_THREADS))
                 .shared(dynamic_shared(caps, REDUCE_THREADS * wave.real.bytes()));

@@ -97,7 +97,7 @@ impl Tile {
         let (caps, jobs) = (wave.caps, arguments.jobs);
         // WGSL reads every layout in one way.
         let k_major @ [a_k_major, b_k_major] = k_major.map(|k_major| k_major && caps.features.dynamic_shared);
-        let (shared_bytes, double) = (self.shared_bytes(k_major, wave.real), wave.real == ElementType::F64);
+        let (shared_bytes, double) = (self.shared_bytes(k_major, wave.real), wave.is_double());
         let tensor_cores = has_tensor_cores(caps);
         let (kernel, blocks) = if self.has_ring() {
             let jobs_each = RING_TURN_DEPTH.div_ceil(arguments.split_depth);

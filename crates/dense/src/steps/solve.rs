@@ -4,7 +4,7 @@
 //! block is inverted, so it is as stable as plain substitution.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{ElementType, Region, Result};
+use gpu_core::{Region, Result};
 use rayon::prelude::*;
 
 use super::product::{Masked, Update};
@@ -107,11 +107,7 @@ impl Step for Substitution {
             blocks,
         };
         let shared_bytes = (THREADS * (SIDES + 1) + STEP * (STEP + 1)) * wave.real.bytes();
-        let kernel = SolveKernel {
-            double: wave.real == ElementType::F64,
-            shuffles: has_tensor_cores(caps),
-            shared_bytes,
-        };
+        let kernel = SolveKernel { double: wave.is_double(), shuffles: has_tensor_cores(caps), shared_bytes };
         wave.plan
             .call(kernel.on(caps), arguments, caps.folded_grid(blocks), THREADS)
             .shared(dynamic_shared(caps, shared_bytes));

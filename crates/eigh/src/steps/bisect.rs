@@ -5,7 +5,7 @@ use gpu_core::{Region, Result};
 use kernwright_dense::algorithm::{Part, Step, Wave};
 use kernwright_dense::kernels::{cuda, wgsl};
 
-use super::{approximates, is_double};
+use super::approximates;
 
 const THREADS: usize = 64;
 
@@ -46,7 +46,7 @@ impl Step for Bisect {
     fn plan(&self, wave: &mut Wave<'_>) -> Result<()> {
         let (batch, n, caps) = (wave.matrices.len(), self.values.width, wave.caps);
         let [tridiagonal, values] = [self.tridiagonal, self.values].map(|part| wave.region(part));
-        let kernel = BisectKernel { double: is_double(wave), approximate: approximates(wave) }.on(caps);
+        let kernel = BisectKernel { double: wave.is_double(), approximate: approximates(wave) }.on(caps);
         let grid = caps.folded_grid((batch * n).div_ceil(THREADS));
         wave.plan.call(kernel, BisectArguments { tridiagonal, values, batch, n }, grid, THREADS);
         Ok(())

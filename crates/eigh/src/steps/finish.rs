@@ -7,8 +7,6 @@ use kernwright_dense::host::Memory;
 use kernwright_dense::host::vector::{scaled, unit_exponent};
 use kernwright_dense::kernels::{cuda, wgsl};
 
-use super::is_double;
-
 const THREADS: usize = 256;
 
 gpu_core::arguments! {
@@ -63,7 +61,7 @@ impl Step for Finish {
             n: values.width,
             found_stride: wave.strides(found).matrix,
         };
-        let kernel = FinishKernel { double: is_double(wave) }.on(wave.caps);
+        let kernel = FinishKernel { double: wave.is_double() }.on(wave.caps);
         wave.plan.call(
             kernel,
             arguments,

@@ -8,7 +8,7 @@ use kernwright_dense::host::{LEAST_SHARED, Memory};
 use kernwright_dense::kernels::{cuda, dynamic_shared, wgsl};
 use rayon::prelude::*;
 
-use super::{approximates, is_double};
+use super::approximates;
 
 // These mirror kernels-cuda/src/eigh/leaves.cu.
 pub(crate) const MOST_LEAF: usize = 32;
@@ -69,7 +69,7 @@ impl Step for Leaves {
             width,
             vector_strides: wave.strides(vectors),
         };
-        let kernel = LeavesKernel { double: is_double(wave), approximate: approximates(wave) }.on(caps);
+        let kernel = LeavesKernel { double: wave.is_double(), approximate: approximates(wave) }.on(caps);
         let grid = caps.folded_grid((batch * n.div_ceil(width)).div_ceil(MOST_LEAF / width));
         let shared = MOST_LEAF * (3 * width * wave.real.bytes() + size_of::<i32>());
         wave.plan.call(kernel, arguments, grid, MOST_LEAF).shared(dynamic_shared(caps, shared));

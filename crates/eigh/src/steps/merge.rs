@@ -13,8 +13,8 @@ use kernwright_dense::Strides;
 use kernwright_dense::algorithm::{Part, Recipe, Step, Update, Wave};
 use kernwright_dense::kernels::{cuda, wgsl};
 
+use super::approximates;
 use super::leaves::Leaves;
-use super::{approximates, is_double};
 
 /// As in kernels-cuda/src/eigh/merge.cuh.
 const THREADS: usize = 64;
@@ -200,7 +200,7 @@ impl Step for Merge {
         let (half_strides, mixing_strides) = (wave.strides(halves), wave.strides(mixing));
         let [tridiagonal, halves, mixing, reals, integers] =
             [tridiagonal, halves, mixing, reals, integers].map(|part| wave.region(part));
-        let (double, approximate) = (is_double(wave), approximates(wave));
+        let (double, approximate) = (wave.is_double(), approximates(wave));
         let (nodes, rows) =
             (caps.folded_grid(batch * n.div_ceil(width)), caps.folded_grid((batch * n).div_ceil(THREADS)));
 

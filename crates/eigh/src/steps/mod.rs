@@ -10,7 +10,6 @@ mod tridiagonalise;
 
 pub(crate) use bisect::Bisect;
 pub(crate) use finish::Finish;
-use gpu_core::ElementType;
 use gpu_core::declare::{Declaration, Specialise};
 use kernwright_dense::algorithm::Wave;
 use kernwright_dense::kernels::has_tensor_cores;
@@ -32,11 +31,7 @@ pub const KERNELS: &[&Declaration] = &[
     tail::TailKernel::DECLARATION,
 ];
 
-fn is_double(wave: &Wave<'_>) -> bool {
-    wave.real == ElementType::F64
-}
-
 /// Whether the device has NVIDIA's approximate reciprocals for this type.
 fn approximates(wave: &Wave<'_>) -> bool {
-    !is_double(wave) && has_tensor_cores(wave.caps)
+    !wave.is_double() && has_tensor_cores(wave.caps)
 }

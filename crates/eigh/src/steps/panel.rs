@@ -6,7 +6,7 @@ use kernwright_dense::Strides;
 use kernwright_dense::algorithm::{Part, Step, Wave};
 use kernwright_dense::kernels::{cuda, dynamic_shared, wgsl};
 
-use super::{Reduced, is_double};
+use super::Reduced;
 
 // These mirror kernels-cuda/src/eigh/exchange.cuh, and the shared memory of the two kernels.
 pub(super) const PANEL: usize = 32;
@@ -117,7 +117,7 @@ impl Step for Panel {
     }
 
     fn plan(&self, wave: &mut Wave<'_>) -> Result<()> {
-        let (Reduced { work, tau, tridiagonal }, caps, double) = (self.reduced, wave.caps, is_double(wave));
+        let (Reduced { work, tau, tridiagonal }, caps, double) = (self.reduced, wave.caps, wave.is_double());
         let (batch, n, work_strides) = (wave.matrices.len(), work.width, wave.strides(work));
         let [work, panel, exchange, tau, tridiagonal] =
             [work, self.panel, self.exchange, tau, tridiagonal].map(|part| wave.region(part));

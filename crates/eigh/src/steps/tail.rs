@@ -9,7 +9,7 @@ use kernwright_dense::host::{LEAST_SHARED, Memory};
 use kernwright_dense::kernels::{cuda, dynamic_shared, wgsl};
 use rayon::prelude::*;
 
-use super::{Reduced, is_double};
+use super::Reduced;
 
 const MOST_THREADS: usize = 256;
 const WARP: usize = 32;
@@ -97,7 +97,7 @@ impl Step for Tail {
             false if order <= WARP => (WARP, WARP),
             false => (most_order(caps, wave.real), most_order(caps, wave.real)),
         };
-        let kernel = TailKernel { double: is_double(wave), most_order }.on(caps);
+        let kernel = TailKernel { double: wave.is_double(), most_order }.on(caps);
         (wave.plan.call(kernel, arguments, caps.folded_grid(wave.matrices.len()), threads))
             .shared(dynamic_shared(caps, shared_bytes(order, wave.real)));
         Ok(())

@@ -1,7 +1,7 @@
 //! A tall complex panel, some columns to a launch. It mirrors kernels-cuda/src/qr/complex_leaf.cu.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{ElementType, Region, Result, pieces};
+use gpu_core::{Region, Result, pieces};
 use kernwright_dense::algorithm::{Part, Recipe, Step, Wave};
 use kernwright_dense::kernels::{cuda, has_tensor_cores};
 
@@ -83,8 +83,7 @@ impl Step for ComplexLeaves {
     fn plan(&self, wave: &mut Wave<'_>) -> Result<()> {
         let Self { c, tau, leaf, rows_each } = *self;
         let shared_bytes = 2 * (leaf + 1) * (WARPS + 1) * 2 * wave.real.bytes();
-        let kernel =
-            ComplexLeafKernel { double: wave.real == ElementType::F64, leaf, rows_each, shared_bytes };
+        let kernel = ComplexLeafKernel { double: wave.is_double(), leaf, rows_each, shared_bytes };
         for matrices in pieces(wave.matrices.clone(), wave.caps.limits.grid[1] as usize) {
             wave.matrices = matrices;
             for own in pieces(0..c.width, leaf) {

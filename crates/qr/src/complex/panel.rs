@@ -1,7 +1,7 @@
 //! Makes or applies complex reflectors one at a time. It mirrors kernels-cuda/src/qr/complex_panel.cu.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{ElementType, Region, Result, pieces};
+use gpu_core::{Region, Result, pieces};
 use kernwright_dense::Complex;
 use kernwright_dense::algorithm::{Part, Step, Wave};
 use kernwright_dense::host::vector::{add_scaled, dot, scale, unit_exponent};
@@ -102,8 +102,7 @@ impl Step for ComplexPanel {
             }
             Work::Factor => (usual_lanes, columns, 1),
         };
-        let kernel =
-            ComplexPanelKernel { double: wave.real == ElementType::F64, factors: h.is_none() }.on(caps);
+        let kernel = ComplexPanelKernel { double: wave.is_double(), factors: h.is_none() }.on(caps);
         for own in pieces(0..steps, steps_each) {
             let arguments = ComplexPanelArguments {
                 c: wave.region(c),

@@ -2,7 +2,7 @@
 //! panel's T and then apply it, or to tiny matrices one reflector at a time.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{ElementType, Result, pieces};
+use gpu_core::{Result, pieces};
 use kernwright_dense::algorithm::{Part, SOFTWARE_ROWS, Step, Wave};
 use kernwright_dense::host::Memory;
 
@@ -35,7 +35,7 @@ impl Reflection {
             h_strides: wave.strides(h),
             c_strides: wave.strides(c),
         };
-        let kernel = TinyKernel { double: wave.real == ElementType::F64 }.on(wave.caps);
+        let kernel = TinyKernel { double: wave.is_double() }.on(wave.caps);
         wave.plan.call(
             kernel,
             arguments,

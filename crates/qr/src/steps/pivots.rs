@@ -1,7 +1,7 @@
 //! The search for column pivots, and moving columns by them.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{Capabilities, ElementType, Region, Result};
+use gpu_core::{Capabilities, Region, Result};
 use kernwright_dense::algorithm::{Part, Recipe, Step, Wave};
 use kernwright_dense::host::vector::{add_scaled, dot};
 use kernwright_dense::host::{LEAST_SHARED, Memory, each_entry};
@@ -121,7 +121,7 @@ impl Step for FindPivots {
     fn plan(&self, wave: &mut Wave<'_>) -> Result<()> {
         let (Self { work, squares, permutation, paired }, batch, caps) =
             (*self, wave.matrices.len(), wave.caps);
-        let (rows, n, double) = (work.height, work.width, wave.real == ElementType::F64);
+        let (rows, n, double) = (work.height, work.width, wave.is_double());
         caps.expect_short_loops(n, SOFTWARE_COLUMNS)?;
         if let Some(held_bytes) = held_bytes(work, caps) {
             let (work_strides, [work, permutation]) =
@@ -265,7 +265,7 @@ impl Step for Permute {
             to_strides: wave.strides(to),
             scatters,
         };
-        let kernel = PermuteKernel { double: wave.real == ElementType::F64 }.on(wave.caps);
+        let kernel = PermuteKernel { double: wave.is_double() }.on(wave.caps);
         wave.plan.call(
             kernel,
             arguments,

@@ -1,7 +1,7 @@
 //! The rank of a pivoted R. kernels-cuda/src/qr/rank.cu explains the estimate.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{ElementType, Region, Result};
+use gpu_core::{Region, Result};
 use kernwright_dense::algorithm::{Part, Step, Wave};
 use kernwright_dense::host::Memory;
 use kernwright_dense::host::vector::{scaled, unit_exponent};
@@ -108,7 +108,7 @@ impl Step for Rank {
         };
         let most_threads = if caps.features.dynamic_shared { MOST_THREADS } else { FEWEST_THREADS };
         let threads = (r.width / 2).next_multiple_of(FEWEST_THREADS).clamp(FEWEST_THREADS, most_threads);
-        let kernel = RankKernel { double: wave.real == ElementType::F64 }.on(caps);
+        let kernel = RankKernel { double: wave.is_double() }.on(caps);
         wave.plan
             .call(kernel, arguments, caps.folded_grid(batch), threads)
             .shared(dynamic_shared(caps, SHARED_VALUES * wave.real.bytes()));

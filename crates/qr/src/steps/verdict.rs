@@ -115,7 +115,7 @@ impl Step for Verdict {
             rcond: Words::new(rcond, wave.real),
         };
         let threads = if residuals.width > MANY_THREADS { MANY_THREADS } else { FEW_THREADS };
-        let kernel = VerdictKernel { double: wave.real == ElementType::F64, threads }.on(wave.caps);
+        let kernel = VerdictKernel { double: wave.is_double(), threads }.on(wave.caps);
         (wave.plan.call(kernel, arguments, wave.caps.folded_grid(batch), threads))
             .shared(dynamic_shared(wave.caps, threads * size_of::<i32>()));
         Ok(())

@@ -125,8 +125,7 @@ impl Step for GramPanel {
             task_rows,
             blocks_each: tasks.min(slots),
         };
-        let kernel = GramPanelKernel { double: wave.real == ElementType::F64, shared_bytes: SHARED_BYTES }
-            .on(wave.caps);
+        let kernel = GramPanelKernel { double: wave.is_double(), shared_bytes: SHARED_BYTES }.on(wave.caps);
         wave.plan
             .call(kernel, arguments, wave.caps.folded_grid(batch * tasks.min(slots)), THREADS)
             .shared(SHARED_BYTES);

@@ -1,7 +1,7 @@
 //! The diagonal blocks of a T factor. It mirrors kernels-cuda/src/qr/t_diagonal.cu.
 
 use gpu_core::declare::Specialise;
-use gpu_core::{ElementType, Region, Result};
+use gpu_core::{Region, Result};
 use kernwright_dense::algorithm::{Part, Step, Wave};
 use kernwright_dense::kernels::cuda;
 
@@ -56,7 +56,7 @@ impl Step for DiagonalOfT {
             t_strides: wave.strides(t),
             tau_stride: wave.strides(tau).matrix,
         };
-        let kernel = DiagonalKernel { double: wave.real == ElementType::F64 }.on(wave.caps);
+        let kernel = DiagonalKernel { double: wave.is_double() }.on(wave.caps);
         (wave.plan.call(kernel, arguments, wave.caps.folded_grid(batch * t.width.div_ceil(SIDE)), THREADS))
             .shared(SIDE * (SIDE + 1) * wave.real.bytes());
         Ok(())
