@@ -29,6 +29,8 @@ mod scalar;
 mod schedule;
 mod shape;
 mod steps;
+#[doc(hidden)]
+pub mod trial;
 mod triangular;
 mod wave;
 

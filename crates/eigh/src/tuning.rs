@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use gpu_core::{Backend, Buffer, Capabilities, ElementType, Result, require};
-use kernwright_dense::{Operation, Shape};
+use kernwright_dense::{Operation, Shape, trial};
 use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable, Tuner};
 
 use crate::steps::{KERNELS, MOST_LEAF};
@@ -127,11 +127,7 @@ impl<B: Backend> Tunable<B> for Tuning {
             (Buffer::new(backend, outputs[0].bytes())?, Buffer::new(backend, outputs[1].bytes())?);
         let count = Shape { batch: SAMPLES.min(self.shape.batch), ..self.shape }.len();
         let samples: Vec<_> = (0..count).map(|_| random.f32() - 0.5).collect();
-        // Small matrices go up many at a time.
-        let run = samples.repeat(((1 << 20) / count).max(1));
-        for own in gpu_core::pieces(0..self.shape.len(), run.len()) {
-            a.view().slice((own.start * size_of::<f32>()) as u64..a.bytes())?.write(&run[..own.len()])?;
-        }
+        trial::fill(&a, &samples)?;
         Ok(Data { samples, a, values, vectors })
     }
 
@@ -152,9 +148,7 @@ impl<B: Backend> Tunable<B> for Tuning {
         let mut run = |stream: &mut B::Stream<'_>| {
             prepared.run(stream, &[data.a.view()], &[data.values.view(), data.vectors.view()], scratch.view())
         };
-        // With a run already queued, the host's time to queue the next is hidden, as it is in a program.
-        run(&mut backend.stream())?;
-        backend.time(&mut run)
+        trial::time(backend, &mut run)
     }
 }
 
@@ -170,7 +164,7 @@ fn is_decomposition(a: &[f32], values: &[f32], q: &[f32]) -> bool {
     let (left, right) =
         (times(&|i, j| a[i.max(j) * n + i.min(j)], &q_x), times(&|i, j| q[i * n + j] * values[j], &x));
     let error: Vec<_> = left.iter().zip(right).map(|(left, right)| left - right).collect();
-    let allowed = 12.0 * (n.min(4096) as f64).sqrt() * f64::from(f32::EPSILON) * length(&x);
+    let allowed = trial::error_bound(n) * length(&x);
     let norm = f64::from(values[0].abs().max(values[n - 1].abs()));
     (length(&q_x) - length(&x)).abs() <= allowed && length(&error) <= allowed * norm
 }

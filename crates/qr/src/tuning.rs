@@ -4,13 +4,16 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use gpu_core::{Backend, Buffer, Capabilities, ElementType, Error, MatrixUnit, Result, require};
+use kernwright_dense::trial;
 use kernwright_tuning::{Mode, Origin, Space, Subject, Tunable, Tuner};
 
 use crate::families::FAMILIES;
-use crate::{Accuracy, Candidate, Geqrf, Options, Problem, Shape, Strides, candidates};
+use crate::{Accuracy, Array, Candidate, Geqrf, Options, Problem, Shape, Strides, candidates};
 
 /// The distinct matrices that a trial's batch repeats, and the matrices of it that are checked.
 const SAMPLES: usize = 7;
+/// The error that [`Accuracy::Fast`] allows a column, over that of [`Accuracy::Full`].
+const FAST_SLACK: f64 = 100.0;
 
 impl<B: Backend> Geqrf<B> {
     /// Plans and compiles `problem`, for its batch size and every smaller one.
@@ -127,17 +130,12 @@ impl<B: Backend> Tunable<B> for Tuning {
         self.problem.check()?;
         require!(self.problem.element == ElementType::F32, "only f32 is tuned");
         require!(!shape.is_empty(), "there is nothing to tune in {shape} matrices");
-        let floats = |count: usize| Buffer::new(backend, 4 * count as u64);
-        let (a, h, tau) =
-            (floats(shape.len())?, floats(shape.len())?, floats(shape.batch * shape.reflectors())?);
+        let buffer = |array: Array| Buffer::new(backend, array.bytes());
+        let (a, h, tau) = (buffer(self.problem.a())?, buffer(self.problem.h())?, buffer(self.problem.tau())?);
         let mut random = fastrand::Rng::with_seed(0);
         let count = SAMPLES.min(shape.batch) * shape.rows * shape.columns;
         let samples: Vec<_> = (0..count).map(|_| random.f32() - 0.5).collect();
-        // Small matrices go up many at a time.
-        let run = samples.repeat(((1 << 20) / count).max(1));
-        for start in (0..shape.len()).step_by(run.len()) {
-            a.view().slice(4 * start as u64..a.bytes())?.write(&run[..run.len().min(shape.len() - start)])?;
-        }
+        trial::fill(&a, &samples)?;
         Ok(Data { samples, a, h, tau })
     }
 
@@ -150,7 +148,10 @@ impl<B: Backend> Tunable<B> for Tuning {
         let samples = SAMPLES.min(shape.batch);
         for matrix in (0..samples).map(|sample| sample * (shape.batch - 1) / (samples - 1).max(1)) {
             for (buffer, values) in [(&data.h, &mut h), (&data.tau, &mut tau)] {
-                buffer.view().slice((4 * matrix * values.len()) as u64..buffer.bytes())?.read(values)?;
+                buffer
+                    .view()
+                    .slice((matrix * values.len() * size_of::<f32>()) as u64..buffer.bytes())?
+                    .read(values)?;
             }
             if !self.is_factorisation(&data.samples[matrix % samples * h.len()..], &h, &tau) {
                 return Ok(false);
@@ -164,9 +165,7 @@ impl<B: Backend> Tunable<B> for Tuning {
         let mut run = |stream: &mut B::Stream<'_>| {
             qr.run(stream, data.a.view(), data.h.view(), data.tau.view(), scratch.view())
         };
-        // With a run already queued, the host's time to queue the next is hidden, as it is in a program.
-        run(&mut backend.stream())?;
-        backend.time(&mut run)
+        trial::time(backend, &mut run)
     }
 }
 
@@ -189,11 +188,9 @@ impl Tuning {
         let drift = (length(&y) - before).abs();
         (0..columns).for_each(|j| (0..rows.min(j + 1)).for_each(|i| y[i] -= h(i, j) * x[j]));
         // The entries are below 1/2, which bounds A's Frobenius norm.
-        let allowed = if self.accuracy == Accuracy::Fast { 1200.0 } else { 12.0 }
-            * (rows.min(4096) as f64).sqrt()
-            * f64::from(f32::EPSILON)
-            * 0.5
-            * ((rows * columns) as f64).sqrt();
+        let most_norm = 0.5 * ((rows * columns) as f64).sqrt();
+        let slack = if self.accuracy == Accuracy::Fast { FAST_SLACK } else { 1.0 };
+        let allowed = slack * trial::error_bound(rows) * most_norm;
         drift <= allowed && length(&y) <= allowed
     }
 }
