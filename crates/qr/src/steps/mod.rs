@@ -6,6 +6,7 @@ mod factor;
 mod factoring;
 mod householder;
 mod packed;
+mod permute;
 mod pivots;
 mod rank;
 mod reflectors;
@@ -15,7 +16,8 @@ pub(crate) use factor::Factor;
 pub(crate) use factoring::Factoring;
 use gpu_core::declare::{Declaration, Specialise};
 pub(crate) use packed::{PackedLstsq, PackedQr};
-pub(crate) use pivots::{Permute, search_by_cholesky, search_pivots};
+pub(crate) use permute::Permute;
+pub(crate) use pivots::{search_by_cholesky, search_pivots};
 pub(crate) use rank::Rank;
 pub use reflectors::Reflectors;
 pub(crate) use verdict::{PROBES, Verdict};
@@ -32,7 +34,7 @@ pub fn kernels() -> Vec<&'static Declaration> {
             pivots::HeldPivotKernel::DECLARATION,
             cholesky_pivots::CholeskyGramKernel::DECLARATION,
             cholesky_pivots::CholeskyPanelKernel::DECLARATION,
-            pivots::PermuteKernel::DECLARATION,
+            permute::PermuteKernel::DECLARATION,
             rank::RankKernel::DECLARATION,
             packed::PackedLstsqKernel::DECLARATION,
         ],

@@ -1,10 +1,10 @@
-//! The search for column pivots, and moving columns by them.
+//! The search for column pivots.
 
 use gpu_core::declare::Specialise;
 use gpu_core::{Capabilities, Region, Result};
 use kernwright_dense::algorithm::{Part, Recipe, Step, Wave};
 use kernwright_dense::host::vector::{add_scaled, dot};
-use kernwright_dense::host::{LEAST_SHARED, Memory, each_entry};
+use kernwright_dense::host::{LEAST_SHARED, Memory};
 use kernwright_dense::kernels::{cuda, dynamic_shared, wgsl};
 use rayon::prelude::*;
 
@@ -133,26 +133,21 @@ impl Step for FindPivots {
                 .shared(held_bytes);
             return Ok(());
         }
-        let kernel = PivotKernel { double }.on(caps);
-        for step in 0..=work.height.min(work.width) {
+        let (kernel, grid) = (PivotKernel { double }.on(caps), caps.folded_grid(batch * n.div_ceil(COLUMNS)));
+        let shared_bytes = dynamic_shared(caps, THREADS * (wave.real.bytes() + size_of::<i32>()));
+        for step in 0..=rows.min(n) {
             let arguments = PivotArguments {
                 work: wave.region(work),
                 squares: wave.region(squares),
                 permutation: wave.region(permutation),
                 batch,
-                rows: work.height,
-                n: work.width,
+                rows,
+                n,
                 work_strides: wave.strides(work),
                 step,
                 paired,
             };
-            (wave.plan.call(
-                kernel.clone(),
-                arguments,
-                caps.folded_grid(batch * work.width.div_ceil(COLUMNS)),
-                THREADS,
-            ))
-            .shared(dynamic_shared(caps, THREADS * (wave.real.bytes() + size_of::<i32>())));
+            wave.plan.call(kernel.clone(), arguments, grid, THREADS).shared(shared_bytes);
         }
         Ok(())
     }
@@ -208,80 +203,5 @@ impl Column<'_> {
         let entries = &mut self.entries[1..];
         add_scaled(entries, weight, &x[1..]);
         Self { entries, ..self }.measured()
-    }
-}
-
-gpu_core::arguments! {
-    pub(super) struct PermuteArguments {
-        source: Region as { cuda: "const real", wgsl: "Stored" },
-        to: Region as { cuda: "real", wgsl: "Stored" },
-        permutation: Region as { cuda: "const int", wgsl: "u32" },
-        batch: usize,
-        rows: usize,
-        n: usize,
-        source_strides: Strides,
-        to_strides: Strides,
-        scatters: bool,
-    }
-}
-
-gpu_core::kernel! {
-    pub(super) struct PermuteKernel {
-        double: bool = false,
-    }
-    entry: "qr_permute",
-    sources: [cuda("qr/permute.cu"), wgsl("qr/permute.wgsl")],
-    arguments: PermuteArguments,
-}
-
-/// Column j of `to` is column `permutation[j]` of `source`, or the other way round if it `scatters`. Neither is empty.
-#[derive(Clone, Copy)]
-pub(crate) struct Permute {
-    pub(crate) source: Part,
-    pub(crate) to: Part,
-    pub(crate) permutation: Part,
-    pub(crate) scatters: bool,
-}
-
-impl Step for Permute {
-    fn reads(&self) -> Vec<Part> {
-        vec![self.source, self.permutation]
-    }
-
-    fn writes(&self) -> Vec<Part> {
-        vec![self.to]
-    }
-
-    fn plan(&self, wave: &mut Wave<'_>) -> Result<()> {
-        let Self { source, to, permutation, scatters } = *self;
-        let arguments = PermuteArguments {
-            source: wave.region(source),
-            to: wave.region(to),
-            permutation: wave.region(permutation),
-            batch: wave.matrices.len(),
-            rows: to.height,
-            n: to.width,
-            source_strides: wave.strides(source),
-            to_strides: wave.strides(to),
-            scatters,
-        };
-        let kernel = PermuteKernel { double: wave.is_double() }.on(wave.caps);
-        wave.plan.call(
-            kernel,
-            arguments,
-            wave.caps.folded_grid(wave.shape(to).len().div_ceil(THREADS)),
-            THREADS,
-        );
-        Ok(())
-    }
-
-    fn run(&self, memory: &mut Memory) -> Result<()> {
-        let Self { source, to, permutation, scatters } = *self;
-        each_entry(to, |i, j| {
-            let other = memory[permutation][j] as usize;
-            let (taken, given) = if scatters { (j, other) } else { (other, j) };
-            memory[to][to.at(i, given)] = memory[source][source.at(i, taken)];
-        });
-        Ok(())
     }
 }
