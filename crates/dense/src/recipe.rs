@@ -8,6 +8,7 @@ use crate::part::Part;
 use crate::wave::Wave;
 use crate::{Array, Matrices, Shape, Strides};
 
+/// The usual [`Recipe::budget`], in bytes.
 const BUDGET: u64 = 1 << 30;
 /// A temporary with at least this many rows has its columns padded on a device, so that each is aligned.
 const LEAST_PADDED_ROWS: usize = 64;

@@ -18,6 +18,8 @@ const LAUNCH_MICROSECONDS: f64 = 3.0;
 const PARTIALS_RATE: f64 = 250_000.0;
 /// What a device that does not say is taken to have.
 const USUAL_MULTIPROCESSORS: usize = 64;
+/// As in kernels-wgsl/src/dense/product.wgsl.
+const WGSL_THREADS: usize = 256;
 
 /// A block with a ring keeps its sums over a whole split, and this much of K gives each a thousand roundings.
 const MOST_RING_DEPTH: usize = 32_768;
@@ -124,7 +126,7 @@ impl Tile {
             };
             (kernel.on(caps), caps.folded_grid(jobs))
         };
-        let threads = if caps.features.dynamic_shared { 32 * self.warps } else { 256 };
+        let threads = if caps.features.dynamic_shared { 32 * self.warps } else { WGSL_THREADS };
         wave.plan.call(kernel, arguments, blocks, threads).shared(dynamic_shared(caps, shared_bytes));
     }
 

@@ -11,9 +11,11 @@ use super::leaves::ComplexLeaves;
 use super::panel::{ComplexPanel, Work};
 use crate::families::blocked::reflector::{BlockReflector, Workspace};
 
-/// The reflectors of a block: the first up to so many rows, where one launch factors a panel, and the second beyond.
+/// Up to so many rows, one launch factors a panel.
 const SHORT_ROWS: usize = 256;
-const BLOCKS: [usize; 2] = [32, 64];
+/// The reflectors of a block, in such a matrix and in a taller one.
+const SHORT_BLOCK: usize = 32;
+const TALL_BLOCK: usize = 64;
 
 /// The reflectors below the diagonal of a complex H.
 pub(crate) struct ComplexReflectors {
@@ -60,8 +62,12 @@ impl ComplexReflectors {
         self.tau.height / 2
     }
 
+    fn is_short(&self) -> bool {
+        self.h.height / 2 <= SHORT_ROWS
+    }
+
     fn block_size(&self) -> usize {
-        BLOCKS[usize::from(self.h.height / 2 > SHORT_ROWS)]
+        if self.is_short() { SHORT_BLOCK } else { TALL_BLOCK }
     }
 
     /// As the real `blocked` family does it, with a look-ahead of one.
@@ -72,7 +78,7 @@ impl ComplexReflectors {
                 h.rows(2 * own.start..h.height).columns(own.start..end),
                 self.tau.rows(2 * own.start..2 * own.end),
             );
-            match ComplexLeaves::new(recipe, c, tau).filter(|_| h.height / 2 > SHORT_ROWS) {
+            match ComplexLeaves::new(recipe, c, tau).filter(|_| !self.is_short()) {
                 Some(leaves) => recipe.add(leaves),
                 None => recipe.add(ComplexPanel { c, tau, work: Work::Factor }),
             }
@@ -122,7 +128,7 @@ impl ComplexReflectors {
         if self.count() == 0 || c.is_empty() {
             return;
         }
-        if self.count() <= BLOCKS[0] && self.h.height / 2 <= SHORT_ROWS {
+        if self.count() <= SHORT_BLOCK && self.is_short() {
             return recipe.add(ComplexPanel { c, tau: self.tau, work: Work::Apply { h: self.h, adjoint } });
         }
         let (rooms, work) = (self.rooms(recipe), self.workspace(recipe, c.width));

@@ -29,7 +29,8 @@ const FEWEST_WARP_ROWS: usize = 80;
 const FEWEST_ROWS_A_COLUMN: usize = 10;
 const WARP: usize = 32;
 /// The values in a block's shared memory. In f32 they fit WebGPU's least, and in f64 what `expect_type` asks for.
-const WGSL_CAPACITY: [usize; 2] = [4096, 3584];
+const WGSL_CAPACITY: usize = 4096;
+const WGSL_DOUBLE_CAPACITY: usize = 3584;
 /// Where it is sized at launch, this many bytes leave a multiprocessor enough warps. A block takes more only for one matrix.
 const DYNAMIC_BYTES: usize = 28 << 10;
 /// A thread for each column is slow beyond so many rows or entries, unless there are many matrices and no tensor cores.
@@ -69,8 +70,10 @@ gpu_core::arguments! {
 pub(crate) fn capacity(real: ElementType, caps: &Capabilities) -> usize {
     if caps.features.dynamic_shared {
         DYNAMIC_BYTES / real.bytes()
+    } else if real == ElementType::F64 {
+        WGSL_DOUBLE_CAPACITY
     } else {
-        WGSL_CAPACITY[usize::from(real == ElementType::F64)]
+        WGSL_CAPACITY
     }
 }
 

@@ -159,25 +159,27 @@ fn solve(
 
 /// For each right-hand side, its peak, that of its solution, and the norm of its residual.
 pub(super) struct SideNotes {
+    /// One row, of the three that follow.
     pub(super) all: Part,
+    b_peaks: Part,
+    x_peaks: Part,
+    residuals: Part,
 }
 
 impl SideNotes {
-    fn third(&self, index: usize) -> Part {
-        self.all.columns(index * self.all.width / 3..(index + 1) * self.all.width / 3)
-    }
-
     /// Fills `to` from `b`, guarded against extremes.
     pub(super) fn load(recipe: &mut Recipe, mut b: Part, to: Part) -> Self {
-        let notes = Self { all: recipe.temporary(1, 3 * b.width) };
+        let all = recipe.temporary(1, 3 * b.width);
+        let [b_peaks, x_peaks, residuals] =
+            [0, 1, 2].map(|kind| all.columns(kind * b.width..(kind + 1) * b.width));
         // A norm is taken in the type of the work, so a narrower B is widened first.
         if b.element != to.element {
             recipe.copy(b, to, Fill::default());
             b = to;
         }
-        recipe.norms(b, notes.third(0), Norm::Peak);
-        recipe.copy(b, to, Fill::marked(Marking::Guard, notes.third(0)));
-        notes
+        recipe.norms(b, b_peaks, Norm::Peak);
+        recipe.copy(b, to, Fill::marked(Marking::Guard, b_peaks));
+        Self { all, b_peaks, x_peaks, residuals }
     }
 
     /// Measures the `solution` and the `residual`, gives the `verdict`, and fills `x`.
@@ -189,9 +191,9 @@ impl SideNotes {
         residual: Part,
         x: Part,
     ) {
-        recipe.norms(solution, self.third(1), Norm::Peak);
-        recipe.norms(residual, self.third(2), Norm::Euclidean);
+        recipe.norms(solution, self.x_peaks, Norm::Peak);
+        recipe.norms(residual, self.residuals, Norm::Euclidean);
         recipe.add(verdict);
-        recipe.copy(solution, x, Fill::marked(Marking::Unguard, self.third(0)));
+        recipe.copy(solution, x, Fill::marked(Marking::Unguard, self.b_peaks));
     }
 }

@@ -18,14 +18,14 @@ use std::fmt;
 use std::ops::Range;
 
 use gpu_core::declare::Declaration;
-use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, pieces};
+use gpu_core::{Capabilities, MatrixUnit, Plan, Region, Result, Scratch, pieces};
 use kernwright_tuning::Family;
 
 use self::grid::Batch;
 use self::look_ahead::LookAhead;
 use self::panel::Panel;
 use self::scaling::Scaling;
-use self::update::{Target, Updates};
+use self::update::{STRIP, Target, Updates};
 use super::planner::{Operands, Planner, Request, WIDTH};
 use crate::{Accuracy, Shape};
 
@@ -34,6 +34,9 @@ const LEAST_SPLIT_ROWS: usize = 128;
 /// Short chunks spread the updates of a few matrices over more blocks, at the cost of a second launch. They are made as
 /// long as leaves this many blocks, halfway through a factorisation.
 const ENOUGH_BLOCKS: usize = 400;
+/// The rows of the candidates' chunks, longest first.
+const PLAIN_CHUNKS: [usize; 4] = [1024, 512, 256, 128];
+const MFMA_CHUNKS: [usize; 2] = [1024, 256];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Portable {
@@ -68,12 +71,8 @@ impl Family<Request> for Portable {
             sizes.iter().map(move |&chunk_rows| Self { chunk_rows, products })
         };
         let on_matrix_cores =
-            [Products::SplitMfma, Products::Mfma].map(|products| chunked(products, &[1024, 256]));
-        on_matrix_cores
-            .into_iter()
-            .flatten()
-            .chain(chunked(Products::Plain, &[1024, 512, 256, 128]))
-            .collect()
+            [Products::SplitMfma, Products::Mfma].map(|products| chunked(products, &MFMA_CHUNKS));
+        on_matrix_cores.into_iter().flatten().chain(chunked(Products::Plain, &PLAIN_CHUNKS)).collect()
     }
 
     fn kernels() -> Vec<&'static Declaration> {
@@ -98,20 +97,22 @@ impl Family<Request> for Portable {
     fn is_first_guess(&self, request: &Request, _: &Capabilities) -> bool {
         let Shape { batch, rows, columns } = request.problem.shape;
         let blocks = |chunk_rows: usize| {
-            batch.saturating_mul(columns.div_ceil(128)).saturating_mul(rows.div_ceil(2 * chunk_rows))
+            batch.saturating_mul(columns.div_ceil(2 * STRIP)).saturating_mul(rows.div_ceil(2 * chunk_rows))
         };
+        let ([.., shortest], [long, short]) = (PLAIN_CHUNKS, MFMA_CHUNKS);
         let chunk_rows =
-            [1024, 512, 256].into_iter().find(|&rows| blocks(rows) >= ENOUGH_BLOCKS).unwrap_or(128);
+            PLAIN_CHUNKS.into_iter().find(|&rows| blocks(rows) >= ENOUGH_BLOCKS).unwrap_or(shortest);
         match self.products {
             Products::Plain => self.chunk_rows == chunk_rows,
-            _ => self.chunk_rows == if chunk_rows > 256 { 1024 } else { 256 },
+            _ => self.chunk_rows == if chunk_rows > short { long } else { short },
         }
     }
 
     fn plan(&self, Request { problem, .. }: &Request, caps: &Capabilities) -> Result<Plan> {
         let (mut planner, real) = (Planner::new(problem, caps), problem.element);
         let Shape { batch, rows, columns } = problem.shape;
-        let passed_bytes = (Panel::passed_values(rows) * real.bytes()).next_multiple_of(16);
+        let passed_bytes =
+            (Panel::passed_values(rows) * real.bytes()).next_multiple_of(Scratch::ALIGNMENT as usize);
         let sizes = [Scaling::bytes_each(real, problem.shape), passed_bytes];
         let (is_plain, split) = (self.products == Products::Plain, self.products == Products::SplitMfma);
         let ahead_each =

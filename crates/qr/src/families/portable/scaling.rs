@@ -1,6 +1,6 @@
 //! Scales columns on their way from A to H, and unscales R at the end.
 
-use gpu_core::{ElementType, Region};
+use gpu_core::{ElementType, Region, Scratch};
 
 use super::grid::{Batch, Blocks, chunk_rows};
 use super::kernels::{ScaleArguments, ScaleKernel, ScaleStage};
@@ -21,7 +21,8 @@ pub(super) struct Scaling {
 
 impl Scaling {
     pub(super) fn bytes_each(real: ElementType, Shape { rows, columns, .. }: Shape) -> usize {
-        (rows.div_ceil(chunk_rows(CHUNK, rows, MOST_CHUNKS)) * columns * real.bytes()).next_multiple_of(16)
+        let chunks = rows.div_ceil(chunk_rows(CHUNK, rows, MOST_CHUNKS));
+        (chunks * columns * real.bytes()).next_multiple_of(Scratch::ALIGNMENT as usize)
     }
 
     pub(super) fn load(&self, batch: &mut Batch<'_>) {

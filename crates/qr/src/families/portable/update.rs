@@ -11,7 +11,7 @@ use crate::{Shape, Strides};
 
 const THREADS: usize = 128;
 /// The columns of C that a block takes.
-const STRIP: usize = 64;
+pub(super) const STRIP: usize = 64;
 const PADDED_COLUMN: usize = 36;
 const MFMA_THREADS: usize = 256;
 /// Four waves' sums and their total.

@@ -4,12 +4,15 @@ use std::fmt;
 
 use gpu_core::{Capabilities, ResidentClusters};
 
+use super::{ROOMY, TALL, USUAL};
 use crate::families::planner::WIDTH;
 
 // These mirror kernels-cuda/src/qr/strip_state.cuh.
 pub(crate) const TILE_ROWS: usize = 16;
 pub(crate) const TILE_BYTES: usize = 2048;
 const TAIL_SHARED_BYTES: usize = 19 << 10;
+/// A cluster's seven, padded to the alignment of `StripShared`.
+const MBARRIERS_BYTES: usize = 64;
 const MAX_CLUSTER: usize = ResidentClusters::LARGEST;
 const FEWEST_CLUSTERED_WARPS: usize = 4;
 
@@ -68,7 +71,7 @@ impl Block {
 
     /// The cluster for `rows` rows that is nearest to blocks of this size, if the device has any.
     pub(crate) fn cluster(self, rows: usize, shrink: Shrink, caps: &Capabilities) -> Option<Cluster> {
-        let others = [(8, 4), (8, 8), (4, 8), (8, 6)].map(|(warps, tiles)| Self { warps, tiles });
+        let others = [USUAL, TALL, Self { warps: 4, tiles: 8 }, Self { warps: 8, tiles: 6 }];
         let needed = rows.div_ceil(TILE_ROWS).max(1);
         let most_blocks = MAX_CLUSTER.min(caps.limits.cluster as usize);
         let cluster = |largest: Self| {
@@ -91,21 +94,24 @@ impl Block {
         let alone = others.into_iter().filter_map(cluster).find(|other| other.size == 1);
         let Some(usual) = cluster(self).or(alone) else { return self.team(needed, caps) };
         // Two of either block fit a multiprocessor, but one holds an eighth more, which can spare a block.
-        let roomier = cluster(Self { warps: 6, tiles: 6 })
-            .filter(|_| shrink == Shrink::Loose && self == Self { warps: 8, tiles: 4 });
+        let roomier = cluster(ROOMY).filter(|_| shrink == Shrink::Loose && self == USUAL);
         Some(roomier.filter(|roomier| roomier.size < usual.size && roomier.size <= 2).unwrap_or(usual))
     }
 }
 
 impl Cluster {
+    /// The size of `StripShared`, by its fields, and of what a tail adds.
     pub(crate) fn shared_bytes(self) -> usize {
         let Block { warps, tiles } = self.block;
-        let row = WIDTH * 4;
-        let projections = (warps * WIDTH).max(WIDTH + 1) * row;
-        let alone = warps * tiles * TILE_BYTES + projections + WIDTH * row + (2 * (warps + 1) + 2) * row;
-        let clustered = MAX_CLUSTER * 8 * row + 2 * (MAX_CLUSTER + 1) * row + 64;
+        let row = WIDTH * size_of::<f32>();
+        let (v, projections) = (warps * tiles * TILE_BYTES, (warps * WIDTH).max(WIDTH + 1) * row);
+        let (y, exponents, team_result) = (WIDTH * row, 2 * row, 2 * row);
+        let shares = |senders: usize| 2 * (senders + 1) * row;
+        let alone = v + projections + y + shares(warps) + exponents;
+        let cluster_projections = MAX_CLUSTER * (WIDTH / 4) * row;
+        let clustered = cluster_projections + shares(MAX_CLUSTER) + MBARRIERS_BYTES;
         match self.size {
-            _ if self.is_team => alone + 2 * row + usize::from(self.has_tail) * TAIL_SHARED_BYTES,
+            _ if self.is_team => alone + team_result + usize::from(self.has_tail) * TAIL_SHARED_BYTES,
             1 => alone,
             _ => alone + clustered,
         }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use gpu_core::{ArtifactFormat, Capabilities, MatrixUnit};
+use gpu_core::Capabilities;
+use kernwright_dense::kernels::has_tensor_cores;
 
 use super::cluster::{Block, Shrink};
 use super::tail;
@@ -55,7 +56,7 @@ impl fmt::Display for Strips {
 impl Strips {
     /// This method without the choices that make no difference to `shape`, if the device can run it.
     pub(crate) fn fitted(self, shape: Shape, caps: &Capabilities) -> Option<Self> {
-        if !caps.has(MatrixUnit::MmaSync) || !caps.accepts(ArtifactFormat::CudaSource) {
+        if !has_tensor_cores(caps) {
             return None;
         }
         if self.sizing == Sizing::Tailed {

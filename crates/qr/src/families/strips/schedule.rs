@@ -22,6 +22,8 @@ const STEP_WARPS: usize = 4;
 const FEWEST_GRAM_ROWS: usize = 2 * WIDTH;
 pub(super) const FEWEST_GRAM_COLUMNS: usize = 12;
 pub(super) const FEWEST_TEAM_GRAM_COLUMNS: usize = 5;
+/// The floats that a thread moves at once.
+const VECTOR: usize = 4;
 /// A line of the cache.
 const LINE_BYTES: usize = 128;
 /// A scaled column's norm is below 2 to this power.
@@ -240,7 +242,7 @@ impl Schedule<'_, '_> {
 
     fn is_unaligned(&self) -> bool {
         let (output, rows) = (self.planner.problem.h_strides(), self.planner.problem.shape.rows);
-        output.row == 1 && !(output.column | rows).is_multiple_of(4)
+        output.row == 1 && !(output.column | rows).is_multiple_of(VECTOR)
     }
 
     fn arguments(&self, work: &Work) -> StripArguments {
