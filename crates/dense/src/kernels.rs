@@ -24,7 +24,7 @@ pub fn has_tensor_cores(caps: &Capabilities) -> bool {
 }
 
 /// Fails unless a device with `caps` can work in `real`.
-pub fn expect_type(caps: &Capabilities, real: ElementType) -> Result<()> {
+pub(crate) fn expect_type(caps: &Capabilities, real: ElementType) -> Result<()> {
     let (name, shared_bytes) = (&caps.identity.name, caps.limits.shared_bytes);
     if !caps.element_types.contains(&real) {
         return Err(Error::Unsupported(format!("{name} cannot compute in {real}; use f32, or the host")));

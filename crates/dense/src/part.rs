@@ -10,7 +10,7 @@ use crate::{Array, Shape, Strides};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Part {
     /// The array's place in the recipe.
-    pub array: usize,
+    pub(crate) array: usize,
     /// The type of its entries.
     pub element: ElementType,
     /// Its rows.

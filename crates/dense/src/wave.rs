@@ -59,7 +59,7 @@ impl Wave<'_> {
 
     /// How many of the matrices in hand can be taken as one, with their columns side by side: all, if they have one
     /// `shared` part and each of their `own` follows the last matrix's, and otherwise one.
-    pub fn folding(&self, shared: Part, own: &[Part]) -> usize {
+    pub(crate) fn folding(&self, shared: Part, own: &[Part]) -> usize {
         let follows = |part: &Part| part.strides.matrix == part.width * part.strides.column;
         if shared.strides.matrix == 0 && own.iter().all(follows) { self.matrices.len() } else { 1 }
     }

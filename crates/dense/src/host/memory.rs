@@ -13,7 +13,7 @@ use crate::part::Part;
 /// Indexing by a part gives its whole array.
 pub struct Memory {
     /// In the recipe's order.
-    pub arrays: Vec<Vec<f64>>,
+    pub(super) arrays: Vec<Vec<f64>>,
 }
 
 impl Index<Part> for Memory {
@@ -66,7 +66,7 @@ impl Memory {
     }
 
     /// The same, always as a copy.
-    pub fn copy_of(&self, part: Part) -> Result<Vec<f64>> {
+    pub(crate) fn copy_of(&self, part: Part) -> Result<Vec<f64>> {
         let mut columns = zeros(part.height * part.width)?;
         each_entry(part, |i, j| columns[i + j * part.height] = self[part][part.at(i, j)]);
         Ok(columns)
