@@ -85,7 +85,7 @@ pub enum Status {
     Solved = 0,
     /// Its columns, or its rows if it is wide, are dependent to within `rcond`.
     IllConditioned = 1,
-    /// A or B holds NaN or Inf. If it is only B, the columns that do not keep their solutions.
+    /// A or B holds NaN or Inf. If only B does, its other columns keep their solutions.
     NotFinite = 2,
     /// A solution is too large for the type, and holds Inf or NaN. The other columns of B keep theirs.
     Overflow = 3,

@@ -117,6 +117,7 @@ pub fn perform<B: Backend, O: Operation, T: Element>(
 ) -> Result<Outputs<T::Worked>> {
     let (operation, mut results) = on_host_data(operation, inputs)?;
     let (batch, two) = (operation.batch(), operation.clone().with_batch(2));
+    // Half of two matrices counts half of any gap between them, so a piece may be up to twice as large as this makes it.
     let largest = [two.inputs(), two.outputs()].concat().iter().map(Array::bytes).fold(2, u64::max) / 2;
     let most = (PIECE_BYTES.min(backend.capabilities().limits.buffer_bytes / 2) / largest).max(1) as usize;
     if batch == 0 {

@@ -21,7 +21,7 @@ pub enum Accuracy {
     Full,
     /// About three digits, as GPU MODE's qr_v2 task asks. In matrix 1-norms, R - Q^T A is within
     /// 20 min(m, 4096) eps of A and Q^T Q - I within 100 min(m, 4096) eps; and each column is within
-    /// 100 times `Full`'s bound. Only a device that gains by it uses less than full accuracy, which an AMD GPU or a B200 may. In
+    /// 100 times `Full`'s bound. Only an AMD GPU gains by it, and other devices keep full accuracy. In
     /// place, this is the same as `Full`.
     Fast,
 }

@@ -13,7 +13,7 @@ alias Square = mat4x4<real>;
 // [A, B][k][rows / 4]
 var<workgroup> tiles: array<array<array<Four, SIDE / 4u>, DEPTH>, 2>;
 
-// Which of the four rows from `row` exist and are as stored, and what the others are.
+// Which of four rows exist and are as stored, and what the others are.
 struct Mask { is_stored: vec4<bool>, implied: Four }
 
 fn mask(rows: vec4u, k: u32, all_rows: u32, end_k: u32, form: u32, unit: u32) -> Mask {

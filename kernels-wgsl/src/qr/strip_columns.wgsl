@@ -1,7 +1,5 @@
-// Moves the strip between memory and registers. A first visit scales its columns as scale.wgsl does, and each visit
-// unscales the rows of R that it completes.
-//
-// A dispatch starts with no code in the caches, so these are written to be short.
+// Moves the strip between memory and registers. A first visit scales its columns by the powers of two that scale.wgsl
+// takes, but flushes entries that would then be subnormal. Each visit unscales the rows of R that it completes.
 
 #include "strip_state.wgsl"
 

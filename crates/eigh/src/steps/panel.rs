@@ -8,7 +8,7 @@ use kernwright_dense::kernels::{cuda, dynamic_shared, wgsl};
 
 use super::Reduced;
 
-// These mirror kernels-cuda/src/eigh/exchange.cuh, and the shared memory of the two kernels.
+// These mirror kernels-cuda/src/eigh/exchange.cuh, and count the values in the fields of `SymvShared` and `ReflectShared`.
 pub(super) const PANEL: usize = 32;
 const TILE: usize = 64;
 const RECORD: usize = 2 * PANEL + 1;

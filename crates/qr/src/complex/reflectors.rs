@@ -25,7 +25,7 @@ pub(crate) struct ComplexReflectors {
     tau: Part,
 }
 
-/// Where a block reflector is made. All three are embedded.
+/// Where a block reflector is made. V, T and the Gram matrix are embedded.
 #[derive(Clone, Copy)]
 struct Room {
     v: Part,

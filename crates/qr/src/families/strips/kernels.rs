@@ -1,4 +1,4 @@
-//! The kernels that hold a strip in registers, and the B200's kernel for their updates.
+//! The kernels that hold a strip in registers, and the one that clears their teams' mailboxes.
 
 use gpu_core::Region;
 use gpu_core::declare::{Declaration, Specialise};
