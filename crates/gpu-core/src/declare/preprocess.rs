@@ -5,7 +5,10 @@
 //! one, in WGSL too. `SPECIALISED` is such a constant, and is 1. Every other directive is left to the compiler.
 //!
 //! WGSL cannot ask for a loop to be unrolled, which an array needs to stay in registers. So the lines from `#for i in NAME`
-//! to `#endfor` are repeated, each time in a block that has the constant `i`. These do not nest.
+//! to `#endfor` are repeated, each time in a block that has the constant `i`. These do not nest, and `NAME` must be one of
+//! the kernel's constants.
+//!
+//! A mistake becomes an `#error` line. WGSL has no such directive, so its compiler refuses that line too.
 
 use std::borrow::Cow;
 
@@ -37,6 +40,8 @@ impl Declaration {
     }
 
     /// The text of its sources, each with every file that it may include. A change to the kernel changes these.
+    ///
+    /// They are not for a compiler: no constant is known in them, so each use that needs one leaves an `#error`.
     pub fn texts(&self) -> impl Iterator<Item = String> {
         self.sources.iter().map(|source| {
             let mut expansion = Expansion::new(self, source, Vec::new());
@@ -137,7 +142,12 @@ impl<'a> Expansion<'a> {
             } else if let Some((name, count)) = operand.split_once(" in ").filter(|_| directive == "#for") {
                 let body: Vec<_> =
                     lines.by_ref().map(|(_, line)| line).take_while(|&line| line != "#endfor").collect();
-                for value in 0..self.constant(count).unwrap_or(1) {
+                let turns = self.constant(count);
+                if turns.is_none() {
+                    self.text += &format!("#error {count} is no constant that the kernel declares\n");
+                }
+                // The body appears even then, since `texts` must have every line.
+                for value in 0..turns.unwrap_or(1) {
                     self.text += &format!("{{ const {name} = {value}u;\n");
                     self.append(path, number + 1, &body.join("\n"));
                     self.text += "}\n";
@@ -249,15 +259,19 @@ mod tests {
         assert_eq!(origins(&wgsl, "body"), [("src/a/main.wgsl", 5)]);
     }
 
+    /// What becomes of `text`, as a file called `file`.
+    fn expanded(text: &str, constants: &[(&str, i32)]) -> String {
+        let constants = constants.iter().map(|&(name, value)| (name.into(), value)).collect();
+        let mut expansion = Expansion::new(Main::DECLARATION, &Main::DECLARATION.sources[1], constants);
+        expansion.append("file", 1, text);
+        expansion.text
+    }
+
     #[test]
     fn a_chain_of_branches_keeps_the_first_that_holds() {
         let kept = |chain: &str| {
-            let kernel = Kernel::from(Main { wide: true }.on(&profiles::h100()));
-            let declaration = kernel.declaration().unwrap();
-            let constants = vec![("YES".into(), 1), ("NO".into(), 0)];
-            let mut expansion = Expansion::new(declaration, &declaration.sources[0], constants);
-            expansion.append("chain", 1, &chain.replace("; ", "\n"));
-            expansion.text.lines().skip(1).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("; ")
+            let text = expanded(&chain.replace("; ", "\n"), &[("YES", 1), ("NO", 0)]);
+            text.lines().skip(1).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("; ")
         };
         assert_eq!(kept("#if YES; a; #elif YES; b; #else; c; #endif; d"), "a; d");
         assert_eq!(kept("#if NO; a; #elif YES; b; #else; c; #endif; d"), "b; d");
@@ -269,14 +283,24 @@ mod tests {
 
     #[test]
     fn a_loop_repeats_its_lines_with_a_constant_for_each_turn() {
-        let kernel = Kernel::from(Main { wide: true }.on(&profiles::webgpu_minimum()));
-        let declaration = kernel.declaration().unwrap();
-        let mut expansion = Expansion::new(declaration, &declaration.sources[1], vec![("COUNT".into(), 2)]);
-        expansion.append("loop", 1, "before\n#for i in COUNT\nbody\n#endfor\nafter");
-        let code: Vec<_> = expansion.text.lines().filter(|line| !line.contains(LINE)).collect();
+        let text = expanded("before\n#for i in COUNT\nbody\n#endfor\nafter", &[("COUNT", 2)]);
+        let code: Vec<_> = text.lines().filter(|line| !line.contains(LINE)).collect();
         assert_eq!(code.join(" "), "before { const i = 0u; body } { const i = 1u; body } after");
-        assert_eq!(origins(&expansion.text, "body"), [("loop", 3); 2]);
-        assert_eq!(origins(&expansion.text, "after"), [("loop", 5)]);
+        assert_eq!(origins(&text, "body"), [("file", 3); 2]);
+        assert_eq!(origins(&text, "after"), [("file", 5)]);
+    }
+
+    #[test]
+    fn a_misspelt_count_is_an_error_at_its_line() {
+        let text = expanded("before\n#for i in CUONT\nbody\n#endfor", &[("COUNT", 2)]);
+        assert_eq!(origins(&text, "#error CUONT is no constant that the kernel declares"), [("file", 2)]);
+    }
+
+    #[test]
+    fn without_constants_a_loops_count_and_body_still_change_the_text() {
+        let text = |count, body| expanded(&format!("#for i in {count}\n{body}\n#endfor"), &[]);
+        assert_ne!(text("ROWS", "a"), text("COLUMNS", "a"));
+        assert_ne!(text("ROWS", "a"), text("ROWS", "b"));
     }
 
     #[test]
