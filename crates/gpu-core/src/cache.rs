@@ -16,16 +16,25 @@ use crate::{Kernel, Result};
 
 const CHECKSUM_BYTES: usize = 32;
 
+/// The folder for Kernwright's caches: `KERNWRIGHT_CACHE_DIR`, or `kernwright` in the platform's
+/// cache folder. It may not exist yet.
+pub fn cache_dir() -> Option<PathBuf> {
+    match std::env::var_os("KERNWRIGHT_CACHE_DIR") {
+        Some(dir) if !dir.is_empty() => Some(dir.into()),
+        _ => Some(dirs::cache_dir()?.join("kernwright")),
+    }
+}
+
 /// A device's kernels: in memory as the `T` that it has loaded, and on disk as machine code.
 pub struct KernelCache<T> {
     folder: Option<PathBuf>,
     loaded: Mutex<HashMap<Kernel, Arc<Mutex<Option<T>>>>>,
 }
 
-/// One that keeps its files under `kernels` in [`cache_dir`](crate::cache_dir).
+/// One that keeps its files under `kernels` in [`cache_dir`].
 impl<T: Clone> Default for KernelCache<T> {
     fn default() -> Self {
-        Self::new(crate::cache_dir().map(|folder| folder.join("kernels")))
+        Self::new(cache_dir().map(|folder| folder.join("kernels")))
     }
 }
 

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::kernel::{Kernel, cache_dir};
+use crate::{Kernel, cache_dir};
 
 static SWITCHES: LazyLock<Switches> = LazyLock::new(|| {
     let text = std::env::var_os("KERNWRIGHT_DEBUG").unwrap_or_default();

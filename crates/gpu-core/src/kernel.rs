@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::declare::{Declaration, Source};
@@ -13,7 +12,8 @@ use crate::{ArtifactFormat, Error, Result, windows};
 /// Making one is cheap, since planners do it on every call: the artifact is only referred to.
 ///
 /// CUDA and HIP run a kernel with no check of what it touches, so its text or machine code is trusted as a foreign
-/// library is: a wrong one can overwrite any memory of its device. wgpu checks every index.
+/// library is: a wrong one can overwrite any memory of its device. wgpu checks every index, unless the kernel is
+/// [`unchecked`](Self::unchecked).
 #[derive(Clone)]
 pub struct Kernel {
     entry: &'static str,
@@ -219,15 +219,6 @@ impl fmt::Display for Kernel {
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-/// The folder for Kernwright's caches: `KERNWRIGHT_CACHE_DIR`, or `kernwright` in the platform's
-/// cache folder. It may not exist yet.
-pub fn cache_dir() -> Option<PathBuf> {
-    match std::env::var_os("KERNWRIGHT_CACHE_DIR") {
-        Some(dir) if !dir.is_empty() => Some(dir.into()),
-        _ => Some(dirs::cache_dir()?.join("kernwright")),
     }
 }
 

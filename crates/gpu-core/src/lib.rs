@@ -57,7 +57,7 @@ mod windows;
 pub use backend::copy_through_host;
 pub use backend::{Backend, Job, Work};
 pub use buffer::{Buffer, Placement, View};
-pub use cache::KernelCache;
+pub use cache::{KernelCache, cache_dir};
 pub use capabilities::{
     ArtifactFormat, BackendKind, Capabilities, ElementType, Family, Features, Identity, Limits, MatrixUnit,
     ResidentClusters, Subgroups,
@@ -65,7 +65,7 @@ pub use capabilities::{
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use extent::Extent;
-pub use kernel::{Kernel, cache_dir};
+pub use kernel::Kernel;
 #[doc(hidden)]
 pub use library::library_path;
 pub use plan::{Launch, Plan, Region, Slot, SlotId, TensorMap, pieces};
