@@ -56,11 +56,13 @@ impl Capabilities {
 
     /// How many blocks with so many `bytes` of shared memory each fit a multiprocessor of an NVIDIA GPU, if nothing else
     /// limits them.
+    #[doc(hidden)]
     pub fn blocks_in_shared(&self, bytes: usize) -> usize {
         (self.limits.shared_bytes as usize + RESERVED_SHARED_BYTES) / (bytes + RESERVED_SHARED_BYTES)
     }
 
     /// The reverse: the most shared memory that each of so many `blocks` may have.
+    #[doc(hidden)]
     pub fn shared_bytes_each(&self, blocks: usize) -> usize {
         ((self.limits.shared_bytes as usize + RESERVED_SHARED_BYTES) / blocks)
             .saturating_sub(RESERVED_SHARED_BYTES)
