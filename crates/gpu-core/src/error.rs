@@ -74,10 +74,21 @@ pub enum Error {
 impl Error {
     /// The error for a status `code` of CUDA or HIP, which number them alike.
     pub fn from_status(operation: &'static str, code: u32, message: String) -> Self {
+        const OUT_OF_MEMORY: u32 = 2;
+        const ECC_UNCORRECTABLE: u32 = 214;
+        const ILLEGAL_ADDRESS: u32 = 700;
+        const LAUNCH_TIMEOUT: u32 = 702;
+        const ASSERT: u32 = 710;
+        // Between these two lie the other faults of a kernel, such as an illegal instruction.
+        const HARDWARE_STACK_ERROR: u32 = 714;
+        const LAUNCH_FAILED: u32 = 719;
         match code {
-            2 => Self::OutOfMemory { bytes: 0 },
-            // Uncorrectable memory, a bad address or instruction, a watchdog's timeout, an assertion, a failed launch.
-            214 | 700 | 702 | 710 | 714..=719 => {
+            OUT_OF_MEMORY => Self::OutOfMemory { bytes: 0 },
+            ECC_UNCORRECTABLE
+            | ILLEGAL_ADDRESS
+            | LAUNCH_TIMEOUT
+            | ASSERT
+            | HARDWARE_STACK_ERROR..=LAUNCH_FAILED => {
                 Self::DeviceLost { operation, message, remedy: "restart the program" }
             }
             _ => Self::Driver { operation, code: Some(code), message },

@@ -5,9 +5,13 @@
 
 use std::fmt::Write;
 
+/// From the binding of one window to that of the next. A launch has no more regions than this.
+const BINDINGS_APART: u32 = 32;
+
 /// The binding of a `window` of the region with this index.
 pub fn window_binding(region: usize, window: u32) -> u32 {
-    region as u32 + 1 + 32 * window
+    // Binding 0 is the uniform struct.
+    region as u32 + 1 + BINDINGS_APART * window
 }
 
 /// `source` with so many `windows` for its `region`, or `None` if it has no such array.

@@ -44,7 +44,8 @@ macro_rules! arguments {
 
 /// Declares a kernel: a struct of its constants, each with a usual value, and then its entry, sources and arguments.
 ///
-/// `enums`, if given, are those that it needs though no constant or argument has them. `finish`, if given, is a `fn(Kernel) -> Kernel` that every specialisation goes through.
+/// `enums`, if given, are those that it needs though no constant or argument has them.
+/// `finish`, if given, is a `fn(Kernel) -> Kernel` that every specialisation goes through.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! kernel {
