@@ -121,13 +121,7 @@ impl Backend for Cuda {
         let addresses = job.addresses(|memory| memory.extent)?;
         let arguments = |one: &Launch| Arguments::direct(one, &addresses);
         // A chain needs no more than the stream's own order.
-        let branches = job
-            .plan
-            .launches
-            .iter()
-            .enumerate()
-            .skip(1)
-            .any(|(index, one)| !one.after.contains(&(index - 1)));
+        let branches = !is_chain(job.plan);
         let captured = (branches || job.recording.is_some()) && is_capturing(stream)?;
         match job.recording {
             _ if captured && branches => {
@@ -167,6 +161,11 @@ impl Backend for Cuda {
         graph.launch(self.stream().handle)?;
         (0..replays).map(|_| self.time(&mut |stream| graph.launch(stream.handle))).collect()
     }
+}
+
+/// Whether each launch follows the one before it.
+fn is_chain(plan: &Plan) -> bool {
+    plan.launches.iter().skip(1).enumerate().all(|(previous, launch)| launch.after.contains(&previous))
 }
 
 /// A graph only saves time, so a plan does without one where the device has no room for it.

@@ -16,8 +16,8 @@ use crate::loader::Loader;
 use crate::nvrtc::Nvrtc;
 use crate::search::{Version, compiler_for};
 
-/// The oldest driver, as `1000 * major + 10 * minor`, with every call that the backend makes.
-const OLDEST_DRIVER: i32 = 12_080;
+/// The CUDA version of the oldest driver with every call that the backend makes.
+const OLDEST_DRIVER: Version = (12, 8);
 
 /// An NVIDIA GPU, with a stream. Clones share both.
 #[derive(Clone)]
@@ -106,9 +106,10 @@ fn driver_version() -> Result<Version> {
     // SAFETY: the pointer is to a live integer.
     unsafe { sys::cuDriverGetVersion(&mut version) }.during("reading the driver's version")?;
     let (major, minor) = (version as u32 / 1000, version as u32 % 1000 / 10);
-    if version < OLDEST_DRIVER {
+    if (major, minor) < OLDEST_DRIVER {
+        let (least_major, least_minor) = OLDEST_DRIVER;
         return Err(no_device(format!(
-            "the driver supports CUDA {major}.{minor}; update it to 12.8 or later"
+            "the driver supports CUDA {major}.{minor}; update it to {least_major}.{least_minor} or later"
         )));
     }
     Ok((major, minor))

@@ -28,7 +28,9 @@ const FEWEST_LAUNCHES: usize = 4;
 pub struct Recording {
     /// Locked from setting the addresses until the launch that uses them.
     graph: Mutex<(Graph, Node)>,
-    bind: (Function, Launch),
+    /// The first node, which fills the block.
+    bind_function: Function,
+    bind_launch: Launch,
     block: u64,
     /// It owns the block.
     gpu: Cuda,
@@ -64,11 +66,12 @@ impl Recording {
         let kernel =
             Kernel::from_text(ArtifactFormat::CudaSource, "bind_addresses", &[include_str!("bind.cu")])
                 .with("SLOTS", SLOTS as i32);
-        let bind = (gpu.0.loader.load(&kernel)?, Plan::default().launch(kernel, [1; 3], 1).clone());
+        let bind_function = gpu.0.loader.load(&kernel)?;
+        let bind_launch = Plan::default().launch(kernel, [1; 3], 1).clone();
 
         let graph = Graph::new()?;
         let block = gpu.0.blocks.lend(gpu, graph.source)?;
-        let root = graph.add(gpu, &bind.0, &bind.1, Arguments::raw([]), &[])?;
+        let root = graph.add(gpu, &bind_function, &bind_launch, Arguments::raw([]), &[])?;
         let mut nodes: Vec<Node> = Vec::with_capacity(plan.launches.len());
         for launch in &plan.launches {
             // A kernel's own wait covers one launch before it, which had best be the one that ends last.
@@ -90,16 +93,19 @@ impl Recording {
             let (kernel, mut plain) = (&kernels[launch.kernel], launch.clone());
             plain.dependent = false;
             let node = graph.add(gpu, kernel, &plain, Arguments::indirect(launch, block)?, &after)?;
-            overlapped.map(|index| graph.overlap(nodes[index], node)).transpose()?;
+            if let Some(index) = overlapped {
+                graph.overlap(nodes[index], node)?;
+            }
             nodes.push(node);
         }
-        Ok(Some(Self { graph: Mutex::new((graph.instantiate()?, root)), bind, block, gpu: gpu.clone() }))
+        let graph = Mutex::new((graph.instantiate()?, root));
+        Ok(Some(Self { graph, bind_function, bind_launch, block, gpu: gpu.clone() }))
     }
 
     pub(crate) fn replay(&self, stream: sys::CUstream, addresses: &[u64]) -> Result<()> {
         let mut arguments = Arguments::raw([self.block].into_iter().chain(addresses.iter().copied()));
         let mut parameters = [arguments.as_pointer()];
-        let node = describe(&self.bind.0, &self.bind.1, &mut parameters);
+        let node = describe(&self.bind_function, &self.bind_launch, &mut parameters);
         let locked = self.graph.lock().unwrap_or_else(PoisonError::into_inner);
         let (graph, root) = &*locked;
         // SAFETY: the node belongs to the graph, and the driver copies the parameters. Launches

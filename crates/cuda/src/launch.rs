@@ -13,6 +13,7 @@ use crate::module::Function;
 /// The most 64-bit words that a kernel's struct may have.
 const MAX_WORDS: usize = 128;
 const TENSOR_MAP_WORDS: usize = 16;
+const MAX_AXES: usize = 5;
 
 /// A kernel's argument struct, zero-padded: the driver reads as much as the kernel declares.
 #[repr(C, align(128))]
@@ -55,8 +56,11 @@ impl Arguments {
     }
 }
 
-/// What a launch needs beyond its sizes, and how many of those there are.
-pub(crate) struct Attributes([LaunchAttribute; 4], usize);
+/// What a launch needs beyond its sizes.
+pub(crate) struct Attributes {
+    room: [LaunchAttribute; 4],
+    count: usize,
+}
 
 impl Attributes {
     /// An urgent launch gets `top_priority`, if that is given.
@@ -67,16 +71,16 @@ impl Attributes {
             launch.dependent.then(LaunchAttribute::dependent),
             top_priority.filter(|_| launch.urgent).map(LaunchAttribute::priority),
         ];
-        let (mut attributes, mut count) = ([LaunchAttribute::default(); 4], 0);
+        let (mut room, mut count) = ([LaunchAttribute::default(); 4], 0);
         for attribute in wanted.into_iter().flatten() {
-            attributes[count] = attribute;
+            room[count] = attribute;
             count += 1;
         }
-        Self(attributes, count)
+        Self { room, count }
     }
 
     pub(crate) fn as_slice(&self) -> &[LaunchAttribute] {
-        &self.0[..self.1]
+        &self.room[..self.count]
     }
 }
 
@@ -118,9 +122,9 @@ fn encode(map: &TensorMap, address: u64, words: &mut [u64]) -> Result<()> {
         Error::InvalidArgument(format!("a swizzle cannot span {} bytes", map.swizzle_bytes))
     })?;
     let rank = map.axes.len();
-    require!((1..=5).contains(&rank), "a tensor map has 1 to 5 axes, not {rank}");
+    require!((1..=MAX_AXES).contains(&rank), "a tensor map has 1 to {MAX_AXES} axes, not {rank}");
     require!(map.axes[0].1 == map.element.bytes() as u64, "a tensor map's first axis must be contiguous");
-    let (mut extents, mut strides, mut tile) = ([0; 5], [0; 5], [0; 5]);
+    let (mut extents, mut strides, mut tile) = ([0; MAX_AXES], [0; MAX_AXES], [0; MAX_AXES]);
     for (axis, &described) in map.axes.iter().enumerate() {
         (extents[axis], strides[axis], tile[axis]) = described;
     }
@@ -135,7 +139,7 @@ fn encode(map: &TensorMap, address: u64, words: &mut [u64]) -> Result<()> {
             extents.as_ptr(),
             strides[1..].as_ptr(),
             tile.as_ptr(),
-            [1; 5].as_ptr(),
+            [1; MAX_AXES].as_ptr(),
             tensor_map::NOT_INTERLEAVED,
             swizzle as u32,
             tensor_map::PROMOTE_128_BYTES,

@@ -54,8 +54,9 @@ impl Module {
             )
             .during("raising a kernel's shared-memory limit")?;
             if kernel.is_neighbourly() {
-                let percent = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
-                result::function::set_function_attribute(loaded.function, percent, 100)
+                const MAX_SHARED: i32 = 100; // percent
+                let carveout = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+                result::function::set_function_attribute(loaded.function, carveout, MAX_SHARED)
                     .during("dividing a kernel's L1 cache")?;
             }
             Ok(loaded)
