@@ -4,7 +4,7 @@
 //! block, and then the graph. An event makes each run wait for the one before, on whatever stream, so the
 //! block never serves two at once. The graph itself never changes.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gpu_core::{ArtifactFormat, Kernel, Launch, Plan, Result};
 
@@ -23,7 +23,9 @@ extern \"C\" __global__ void bind_addresses(const Binding binding) { binding.blo
 pub struct Recording {
     /// Locked while a run is queued. It is `None` only once it has gone back to the pool.
     replay: Mutex<Option<Replay>>,
-    bind: (Function, Launch),
+    /// What fills the block.
+    bind_function: Function,
+    bind_launch: Launch,
     gpu: Hip,
 }
 
@@ -37,13 +39,25 @@ struct Replay {
 /// What dropped recordings leave. A graph must outlive its runs, and freeing a block would wait for the whole
 /// device and break any capture in progress, so both stay until their last run has ended.
 #[derive(Default)]
-pub(crate) struct Pool(Mutex<(Vec<Replay>, Vec<Memory>)>);
+pub(crate) struct Pool(Mutex<Leftovers>);
+
+#[derive(Default)]
+struct Leftovers {
+    /// Those whose last run may not have ended.
+    retired: Vec<Replay>,
+    /// Blocks that no run uses.
+    spare: Vec<Memory>,
+}
 
 impl Pool {
+    fn lock(&self) -> MutexGuard<'_, Leftovers> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn block(&self, entered: &Entered) -> Result<Memory> {
-        let (retired, spare) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Leftovers { retired, spare } = &mut *self.lock();
         spare.extend(retired.extract_if(.., |replay| !replay.done.is_pending()).map(|replay| replay.block));
-        spare.pop().map_or_else(|| Memory::new(entered, 8 * SLOTS as u64), Ok)
+        spare.pop().map_or_else(|| Memory::new(entered, size_of::<[u64; SLOTS]>() as u64), Ok)
     }
 }
 
@@ -54,7 +68,8 @@ impl Recording {
         }
         let kernel = Kernel::from_text(ArtifactFormat::HipSource, "bind_addresses", &[BIND])
             .with("SLOTS", SLOTS as i32);
-        let bind = (gpu.load(&kernel)?, Plan::default().launch(kernel, [1; 3], SLOTS).clone());
+        let bind_function = gpu.load(&kernel)?;
+        let bind_launch = Plan::default().launch(kernel, [1; 3], SLOTS).clone();
         let entered = gpu.enter()?;
         let (done, block) = (Event::new(&entered, false)?, gpu.0.pool.block(&entered)?);
         let launches = plan.launches.iter().map(|launch| {
@@ -63,12 +78,13 @@ impl Recording {
         match Graph::new(&entered, launches).and_then(|graph| graph.instantiate(&entered)) {
             Ok(graph) => Ok(Some(Self {
                 replay: Mutex::new(Some(Replay { graph, block, done })),
-                bind,
+                bind_function,
+                bind_launch,
                 gpu: gpu.clone(),
             })),
             Err(error) => {
                 log::warn!("launches are made one by one, since {error}");
-                gpu.0.pool.0.lock().unwrap_or_else(PoisonError::into_inner).1.push(block);
+                gpu.0.pool.lock().spare.push(block);
                 Ok(None)
             }
         }
@@ -79,8 +95,11 @@ impl Recording {
         let Some(Replay { graph, block, done }) = &mut *locked else { return Ok(()) };
         done.precede(stream)?;
         let arguments = Arguments::new([block.address].into_iter().chain(addresses.iter().copied()))?;
-        let queued =
-            self.bind.0.0.launch(stream, &self.bind.1, arguments).and_then(|()| graph.launch(stream));
+        let queued = self
+            .bind_function
+            .0
+            .launch(stream, &self.bind_launch, arguments)
+            .and_then(|()| graph.launch(stream));
         // Even a run that failed half way may have queued a write to the block.
         queued.and(done.record(stream))
     }
@@ -89,6 +108,6 @@ impl Recording {
 impl Drop for Recording {
     fn drop(&mut self) {
         let replay = self.replay.get_mut().unwrap_or_else(PoisonError::into_inner).take();
-        self.gpu.0.pool.0.lock().unwrap_or_else(PoisonError::into_inner).0.extend(replay);
+        self.gpu.0.pool.lock().retired.extend(replay);
     }
 }
