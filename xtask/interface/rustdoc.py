@@ -8,7 +8,19 @@ Json = Any
 
 PACKAGES = ["gpu-core", "kernwright"] + [
     f"kernwright-{name}"
-    for name in ["cli", "conformance", "cuda", "hip", "mxfp4", "qr", "tensor-io", "tuning", "wgpu"]
+    for name in [
+        "cli",
+        "conformance",
+        "cuda",
+        "dense",
+        "eigh",
+        "hip",
+        "mxfp4",
+        "qr",
+        "tensor-io",
+        "tuning",
+        "wgpu",
+    ]
 ]
 # The version of rustdoc's JSON that Rust 1.95 writes.
 FORMAT_VERSION = 57

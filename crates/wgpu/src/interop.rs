@@ -12,5 +12,7 @@ pub mod wgpu_31 {
 pub mod wgpu_30 {
     pub use ::wgpu_30 as wgpu;
 
-    pub use crate::version_30::any_version::*;
+    pub use crate::version_30::any_version::{
+        Memory, Pipeline, Recording, Stream, Wgpu, backend, backend_from, buffer, features, raw, stream,
+    };
 }
