@@ -137,7 +137,10 @@ impl Backend for Wgpu {
     /// Records `work` before the clock starts, and often enough that submitting and waiting count for little.
     fn time_replays(&self, replays: usize, work: &mut Work<'_, Self>) -> Result<Vec<Duration>> {
         const OPERATION: &str = "timing kernels";
+        // A sample repeats the work to last about this long, but no more than so often.
         const SAMPLE: Duration = Duration::from_millis(5);
+        const MOST_REPEATS: u32 = 16;
+        // A device that has not been timed for so long is first kept busy for so long.
         const IDLE: Duration = Duration::from_millis(50);
         const WARMING: Duration = Duration::from_secs(1);
         let called = Instant::now();
@@ -151,7 +154,7 @@ impl Backend for Wgpu {
             self.synchronize().map(|()| start.elapsed() / repeats)
         };
         sample(1)?;
-        let repeats = (SAMPLE.div_duration_f64(sample(1)?) as u32).clamp(1, 16);
+        let repeats = (SAMPLE.div_duration_f64(sample(1)?) as u32).clamp(1, MOST_REPEATS);
         // A driver lowers the clocks of a device that has stood idle, and is slow to raise them.
         let last_timed = || self.0.last_timed.lock().unwrap_or_else(PoisonError::into_inner);
         let is_warm =

@@ -13,9 +13,14 @@ pub(crate) const MATRICES: wgpu::Features = wgpu::Features::EXPERIMENTAL_COOPERA
     .union(wgpu::Features::SUBGROUP)
     .union(wgpu::Features::SUBGROUP_BARRIER);
 
+const VEC4_BYTES: u64 = 16;
+/// The regions that a launch may have, if any is [spread](gpu_core::Plan::spread).
+const SPREAD_REGIONS: u32 = 4;
+const MOST_WINDOWS: u32 = 16;
+
 /// What a binding's offset is a multiple of: the device's rule, and a whole `vec4`.
 pub(crate) fn binding_alignment(limits: &wgpu::Limits) -> u64 {
-    u64::from(limits.min_storage_buffer_offset_alignment).max(16)
+    u64::from(limits.min_storage_buffer_offset_alignment).max(VEC4_BYTES)
 }
 
 /// The size of the largest binding, after which another can start. Kernels index one with signed 32-bit integers at most.
@@ -36,16 +41,15 @@ pub(crate) fn describe(device: &wgpu::Device) -> Capabilities {
     caps.limits.grid = [limits.max_compute_workgroups_per_dimension; 3];
     caps.limits.shared_bytes = limits.max_compute_workgroup_storage_size;
     caps.limits.cluster = 1;
-    caps.limits.buffer_bytes = limits.max_buffer_size & !15;
+    caps.limits.buffer_bytes = limits.max_buffer_size / VEC4_BYTES * VEC4_BYTES;
     // A binding starts at an aligned offset, up to one alignment before its region.
     let (binding, alignment, buffer) =
         (binding_bytes(&limits), binding_alignment(&limits), caps.limits.buffer_bytes);
     caps.limits.region_bytes = binding.saturating_sub(alignment);
-    // Kernels count a region's bytes in 32 bits, and may spread four.
+    // Kernels count a region's bytes in 32 bits.
     let reach = buffer.min(u32::MAX.into());
-    let windows = reach
-        .div_ceil(binding.max(1))
-        .min(u64::from(limits.max_storage_buffers_per_shader_stage / 4).min(16));
+    let most_windows = (limits.max_storage_buffers_per_shader_stage / SPREAD_REGIONS).min(MOST_WINDOWS);
+    let windows = reach.div_ceil(binding.max(1)).min(most_windows.into());
     if windows > 1 {
         let room = if windows * binding >= buffer { buffer } else { windows * binding - alignment };
         (caps.limits.windows, caps.limits.spread_bytes) = (windows as u32, room.min(reach));
