@@ -10,8 +10,13 @@ use crate::{Measurement, Space, Subject};
 
 /// Every candidate still in the race is timed once a round, so that drift affects all alike.
 const ROUNDS: usize = 11;
-/// A candidate whose best time is this many times the leader's is dropped: after one round, and after three.
-const HOPELESS: [f64; 2] = [2.0, 1.15];
+/// A candidate whose best time is this many times the leader's is dropped.
+const HOPELESS: f64 = 2.0;
+/// After so many rounds the best times are surer, and this many times is enough.
+const SETTLING_ROUNDS: usize = 3;
+const HOPELESS_ONCE_SETTLED: f64 = 1.15;
+/// The share of the budget within which compiling starts, so that some is left for measuring.
+const COMPILING_SHARE: f64 = 0.5;
 /// The least gain that is taken for more than noise.
 const LEAST_GAIN: f64 = 0.01;
 
@@ -169,8 +174,9 @@ pub(crate) fn race<B: Backend, T: Tunable<B>>(
         race.report("timing", round, ROUNDS);
         let best = |place: usize| trials[place].times[0].as_secs_f64();
         let leader = running.iter().map(|&(place, _)| best(place)).fold(f64::INFINITY, f64::min);
+        let hopeless = if round < SETTLING_ROUNDS { HOPELESS } else { HOPELESS_ONCE_SETTLED };
         // The incumbent stays, since the gain is measured against it.
-        running.retain(|&(place, _)| place == 0 || best(place) <= leader * HOPELESS[usize::from(round >= 3)]);
+        running.retain(|&(place, _)| place == 0 || best(place) <= leader * hopeless);
         for (place, prepared) in &running {
             if race.stopped() || race.spent(1.0) {
                 break;
@@ -184,7 +190,7 @@ pub(crate) fn race<B: Backend, T: Tunable<B>>(
 }
 
 impl Race<'_> {
-    /// Compiles on every core, within half of the budget so that some is left for measuring.
+    /// Compiles on every core, and returns each with its place among the `candidates`.
     fn compile<B: Backend, T: Tunable<B>>(
         &self,
         backend: &B,
@@ -194,7 +200,8 @@ impl Race<'_> {
         let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
         let work = || -> Vec<_> {
             let wanted = |&place: &usize| {
-                place < candidates.len() && (place < self.least || !(self.stopped() || self.spent(0.5)))
+                place < candidates.len()
+                    && (place < self.least || !(self.stopped() || self.spent(COMPILING_SHARE)))
             };
             let compile = |place: usize| {
                 let prepared = tunable.prepare(backend, candidates[place]);
@@ -215,6 +222,7 @@ impl Race<'_> {
         compiled
     }
 
+    /// Whether this `share` of the budget has gone.
     fn spent(&self, share: f64) -> bool {
         self.control
             .budget

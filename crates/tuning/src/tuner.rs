@@ -187,9 +187,10 @@ impl Tuner {
         caps: &Capabilities,
         pin: Option<&str>,
     ) -> Result<Choice> {
-        let (space, guess) = match &proof::outraced(subject, backend.capabilities())[..] {
-            [] => (subject.space, best_guess(subject)?),
-            units => (subject.space, best_guess(&tunable.subject(&caps.without(units)))?),
+        let space = subject.space;
+        let guess = match &proof::outraced(subject, backend.capabilities())[..] {
+            [] => best_guess(subject)?,
+            units => best_guess(&tunable.subject(&caps.without(units)))?,
         };
         if let Some(name) = pin {
             let candidate = space.find(name).filter(|&candidate| usable(tunable, subject, caps, candidate));
@@ -207,18 +208,18 @@ impl Tuner {
             return Ok(guess);
         }
         let key = Key::new(subject, caps);
-        match self.hit(tunable, subject, caps, &key) {
-            Some(hit) if self.mode != Mode::Tune || first_untried(&self.cache, subject, &key).is_none() => {
-                return Ok(hit);
-            }
-            _ => require!(
-                self.mode != Mode::RequireHit,
-                "{} of shape {} has not been tuned on {}, and the tuning mode is require-hit",
-                key.operation,
-                key.shape(),
-                caps.identity.name
-            ),
+        let takes_up_a_race =
+            || self.mode == Mode::Tune && first_untried(&self.cache, subject, &key).is_some();
+        if let Some(hit) = self.hit(tunable, subject, caps, &key).filter(|_| !takes_up_a_race()) {
+            return Ok(hit);
         }
+        require!(
+            self.mode != Mode::RequireHit,
+            "{} of shape {} has not been tuned on {}, and the tuning mode is require-hit",
+            key.operation,
+            key.shape(),
+            caps.identity.name
+        );
         let control = Control { budget: Some(MISS_BUDGET), ..Control::default() };
         let tuned = if self.mode == Mode::Tune { self.tune(backend, tunable, control)? } else { None };
         Ok(tuned.map_or(guess, |tuned| Choice { candidate: tuned.winner.candidate, origin: Origin::Cache }))
