@@ -10,15 +10,27 @@ use crate::{DataType, Entry};
 
 pub(crate) const MAGIC: &[u8] = b"GGUF";
 
-/// The numbers of some types of a header's values.
+// The types of a header's values.
+const U8: u32 = 0;
+const I8: u32 = 1;
 const U16: u32 = 2;
+const I16: u32 = 3;
 const U32: u32 = 4;
 const I32: u32 = 5;
+const F32: u32 = 6;
+const BOOL: u32 = 7;
+const STRING: u32 = 8;
+const ARRAY: u32 = 9;
+const U64: u32 = 10;
+const I64: u32 = 11;
+const F64: u32 = 12;
 
+const DEFAULT_ALIGNMENT: usize = 32;
 const MOST_AXES: u32 = 8;
 const MOST_NESTING: usize = 8;
 const CUT_SHORT: &str = "it is cut short within its GGUF header; it may be an unfinished download";
 
+/// The type of a tensor, by ggml's number for it.
 fn data_type(number: u32) -> DataType {
     DataType::of(match number {
         0 => Dtype::F32,
@@ -52,7 +64,7 @@ pub(crate) fn parse(file: &[u8]) -> Result<(Vec<Entry>, Set), String> {
         version => return Err(format!("it is GGUF version {version}, and only 2 and 3 are supported")),
     }
     let (tensors, pairs) = (header.count()?, header.count()?);
-    let mut set = Set { alignment: 32, parts: 0, tensors: 0 };
+    let mut set = Set { alignment: DEFAULT_ALIGNMENT, parts: 0, tensors: 0 };
     for _ in 0..pairs {
         match (header.string()?, header.word()?) {
             (b"general.alignment", U32) => set.alignment = header.word()? as usize,
@@ -103,18 +115,18 @@ impl<'a> Reader<'a> {
     /// Passes over `count` values of a `kind`, within so many arrays.
     fn skip(&mut self, kind: u32, count: usize, depth: usize) -> Result<(), String> {
         let size: usize = match kind {
-            0 | 1 | 7 => 1,
-            2 | 3 => 2,
-            4..=6 => 4,
-            10..=12 => 8,
-            8 => return (0..count).try_for_each(|_| self.string().map(drop)),
-            9 if depth < MOST_NESTING => {
+            U8 | I8 | BOOL => 1,
+            U16 | I16 => 2,
+            U32 | I32 | F32 => 4,
+            U64 | I64 | F64 => 8,
+            STRING => return (0..count).try_for_each(|_| self.string().map(drop)),
+            ARRAY if depth < MOST_NESTING => {
                 return (0..count).try_for_each(|_| {
                     let (kind, count) = (self.word()?, self.count()?);
                     self.skip(kind, count, depth + 1)
                 });
             }
-            9 => return Err(format!("its header nests arrays more than {MOST_NESTING} deep")),
+            ARRAY => return Err(format!("its header nests arrays more than {MOST_NESTING} deep")),
             _ => return Err(format!("its GGUF header is damaged (there is no value type {kind})")),
         };
         self.take(size.saturating_mul(count)).map(drop)

@@ -63,13 +63,15 @@ impl Partial {
 
     /// Removes all of this process's, and lets no other be begun or finished. The process must then end.
     pub fn discard_all() {
+        const TRIES: usize = 200;
+        const PAUSE: Duration = Duration::from_millis(10);
         // This very thread holds the list if memory ran out while it did, so the wait has an end.
-        for _ in 0..200 {
+        for _ in 0..TRIES {
             if let Ok(pending) = PENDING.try_lock() {
                 pending.iter().for_each(|path| remove(path));
                 return std::mem::forget(pending);
             }
-            std::thread::sleep(Duration::from_millis(10));
+            std::thread::sleep(PAUSE);
         }
     }
 }

@@ -50,6 +50,8 @@ const EXTRAS: [&str; 2] = ["_zero_point", "_shape"];
 /// The bytes of the codes that share a scale.
 const MXFP4_BYTES: usize = 16;
 const NVFP4_BYTES: usize = 8;
+const MXFP6_BYTES: usize = 24;
+const MXFP8_BYTES: usize = 32;
 /// How many scales are looked at to tell whether floats are powers of two. Loading looks at all.
 const SAMPLED_SCALES: usize = 64;
 
@@ -203,8 +205,8 @@ impl TensorFile {
             {
                 return Ok(values(Encoding::Mxfp4));
             }
-            (Some(U8), Some(U8 | F8_E8M0), Some(24)) | (Some(F6_E2M3 | F6_E3M2), ..) => "MXFP6",
-            (Some(U8 | U32 | F8_E4M3 | F8_E5M2), Some(U8 | F8_E8M0), Some(32)) => "MXFP8",
+            (Some(U8), Some(U8 | F8_E8M0), Some(MXFP6_BYTES)) | (Some(F6_E2M3 | F6_E3M2), ..) => "MXFP6",
+            (Some(U8 | U32 | F8_E4M3 | F8_E5M2), Some(U8 | F8_E8M0), Some(MXFP8_BYTES)) => "MXFP8",
             (Some(F8_E4M3 | F8_E5M2), ..) => "FP8",
             (Some(I8 | I32), ..) => "scaled integers",
             (.., Some(MXFP4_BYTES)) if scales.data_type.is_float() => {

@@ -7,6 +7,10 @@ const TILE_ROWS: usize = 128;
 const TILE_COLUMNS: usize = 4;
 const BAND_ROWS: usize = 32;
 
+const F64_FRACTION_BITS: u32 = 52;
+const F64_BIAS: i64 = 1023;
+const E8M0_BIAS: i64 = 127;
+
 /// Scale number `place` of `stored` as a byte, unless it is a float that has no form in E8M0.
 pub(crate) fn byte(stored: &Tensor<'_>, place: usize) -> Option<u8> {
     let (data_type, size) = (stored.data_type(), stored.data_type().size());
@@ -19,8 +23,10 @@ pub(crate) fn byte(stored: &Tensor<'_>, place: usize) -> Option<u8> {
         // Writers that shift the byte into a float's exponent turn 2^-127 into zero.
         0.0 => Some(0),
         scale => {
-            let byte = u8::try_from((scale.to_bits() >> 52) as i64 - 1023 + 127).ok()?;
-            (byte < u8::MAX && scale.to_bits().trailing_zeros() >= 52).then_some(byte)
+            // A sign makes the exponent too large.
+            let exponent = (scale.to_bits() >> F64_FRACTION_BITS) as i64 - F64_BIAS;
+            let byte = u8::try_from(exponent + E8M0_BIAS).ok()?;
+            (byte < u8::MAX && scale.to_bits().trailing_zeros() >= F64_FRACTION_BITS).then_some(byte)
         }
     }
 }

@@ -6,6 +6,8 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use kernwright_mxfp4::gpu_core::sharing::folder_of;
+
 use crate::{DataType, Declaration, Error, Metadata, Partial, Result, Tensor, npy, npz, safetensors};
 
 /// A kind of tensor file.
@@ -113,9 +115,7 @@ impl Destination {
 
     /// A new file beside the destination, which is removed unless it is persisted.
     fn aside(&self) -> io::Result<(Partial, File)> {
-        let folder =
-            self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        Partial::file(folder, self.path.file_name().unwrap_or_default())
+        Partial::file(folder_of(&self.path), self.path.file_name().unwrap_or_default())
     }
 }
 
