@@ -6,9 +6,10 @@ use kernwright_tensor_io::{Result, Slice, TensorFile};
 fn read(file: &TensorFile) -> Result<()> {
     for entry in file.quantized() {
         let slice = Slice::default().with_columns(0..32);
-        for loaded in [file.mxfp4(entry.name, &Slice::default())?, file.mxfp4(entry.name, &slice)?] {
-            let count: usize = loaded.shape.iter().product();
-            assert_eq!([2 * loaded.codes.len(), 32 * loaded.scales.len()], [count; 2]);
+        for loaded in [file.weights(entry.name, &Slice::default())?, file.weights(entry.name, &slice)?] {
+            let (count, matrix) = (loaded.shape.iter().product::<usize>(), loaded.matrix);
+            let span = matrix.format().encoding().span();
+            assert_eq!([2 * matrix.codes().len(), span * matrix.scales().len()], [count; 2]);
         }
         file.bias(entry.name, &slice)?;
     }
