@@ -25,7 +25,8 @@ kernels --out DIR
     of registers, spills and shared memory. It needs NVRTC and clang 22, but no GPU.
 
 measure --out FILE
-    Times the likely MXFP4 candidates on an NVIDIA GPU, for about two minutes. Keep the file in tests/measurements.
+    Times the likely MXFP4 candidates on an NVIDIA GPU, for up to ten minutes. Keep the file in
+    tests/measurements.
 
 refit
     Fits the rates of the MXFP4 estimates to the files in tests/measurements, and rewrites rates.tsv.
@@ -42,7 +43,9 @@ try-packages
 
 const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 
-const ESTIMATES: [&str; 5] = ["run", "--quiet", "--package=kernwright-tests", "--bin=estimates", "--"];
+/// What `measure` draws its shapes from, and the most time that it takes.
+const MEASURING_SEED: &str = "1";
+const MEASURING_SECONDS: &str = "600";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -51,19 +54,12 @@ fn main() -> ExitCode {
             Some(testing) => testing.run(),
             None => return usage(),
         },
-        ["kernels", "--out", out] => execute(cargo().args([
-            "run",
-            "--quiet",
-            "--package=kernwright-tests",
-            "--bin=kernels",
-            "--",
-            out,
-        ])),
-        ["measure", "--out", out] => execute(cargo().args(ESTIMATES).args(["measure", out, "1", "600"])),
-        ["refit"] => execute(cargo().args(ESTIMATES).arg("refit").arg(root())),
-        ["headers"] => {
-            execute(cargo().args(["run", "--quiet", "--package=kernwright-tests", "--bin=headers"]))
+        ["kernels", "--out", out] => execute(tool("kernels").arg(out)),
+        ["measure", "--out", out] => {
+            execute(tool("estimates").args(["measure", out, MEASURING_SEED, MEASURING_SECONDS]))
         }
+        ["refit"] => execute(tool("estimates").arg("refit").arg(root())),
+        ["headers"] => execute(&mut tool("headers")),
         ["package"] => package::run(false),
         ["package", "--debug"] => package::run(true),
         ["try-packages"] => try_packages::run(),
@@ -125,6 +121,13 @@ fn root() -> &'static Path {
 
 fn cargo() -> Command {
     Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+/// One of the programs in `tests/src/bin`, about to be given its arguments.
+fn tool(name: &str) -> Command {
+    let mut command = cargo();
+    command.args(["run", "--quiet", "--package=kernwright-tests", "--bin", name, "--"]);
+    command
 }
 
 /// Runs `command`, and fails if it does.
