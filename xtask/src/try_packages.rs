@@ -151,12 +151,8 @@ fn snapshot(outside: &Path) -> Result<String> {
 
 /// Installs the command from `url`, and runs its main jobs.
 fn install(outside: &Path, url: &str) -> Result<()> {
-    // Cargo would take an earlier snapshot's build for this one's. Every other crate is built on these two.
-    execute(shared_cargo(root(), "clean").args([
-        "--quiet",
-        "--package=gpu-core",
-        "--package=kernwright-tensor-io",
-    ]))?;
+    // Cargo would take an earlier snapshot's build for this one's. Every other crate is built on this one.
+    execute(shared_cargo(root(), "clean").args(["--quiet", "--package=gpu-core"]))?;
     let arguments = ["--quiet", "--debug", "--locked", "--root=.", "--git", url, "kernwright-cli"];
     execute(with_nvcc(shared_cargo(outside, "install").args(arguments), outside, UNLISTED_NVCC)?)?;
     for job in [
