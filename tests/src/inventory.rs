@@ -1,15 +1,12 @@
-//! Every kernel that a device may be asked to run, and what each comes to when it is compiled.
+//! Every kernel that a device may be asked to run.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::process::Command;
 
 use gpu_core::declare::Declaration;
-use gpu_core::{ArtifactFormat, Capabilities, ElementType, Kernel, MatrixUnit, Plan, Result};
+use gpu_core::{ArtifactFormat, Capabilities, ElementType, Kernel, MatrixUnit, Plan, Result, profiles};
 use kernwright::eigh;
 use kernwright_conformance::Collector;
-use kernwright_cuda::Nvrtc;
 use kernwright_dense::{self as dense, Operation};
-use kernwright_hip::Compiler;
 use kernwright_mxfp4::{self as mxfp4, Activations, Encoding, Format, Layout};
 use kernwright_qr as qr;
 use kernwright_tuning::{Mode, Trust, Tunable, Tuner};
@@ -45,147 +42,35 @@ pub struct Entry {
     pub is_default: bool,
 }
 
-#[derive(Default)]
-struct Uses(HashMap<Kernel, (u32, bool)>);
-
-impl Uses {
-    fn add(&mut self, plan: Plan, is_default: bool) {
-        for launch in plan.launches {
-            let seen = self.0.entry(plan.kernels[launch.kernel].clone()).or_default();
-            *seen = (seen.0.max(launch.shared_bytes), seen.1 || is_default);
-        }
-    }
-
-    /// Adds the first `most` candidates.
-    fn matmul(&mut self, problem: &mxfp4::Problem, caps: &Capabilities, most: usize) -> Result<()> {
-        let m = *problem.rows.end();
-        for (rank, candidate) in mxfp4::candidates(problem, m, caps).into_iter().take(most).enumerate() {
-            self.add(mxfp4::plan(problem, m, caps, candidate)?, rank == 0);
-        }
-        Ok(())
-    }
-}
-
 /// The kernels of the listed candidates, over shapes that reach each size of block. The unproven candidates are few
 /// enough for all to be there, listed or not.
 pub fn kernels(caps: &Capabilities) -> Result<Vec<Entry>> {
-    let (mut uses, device) = (Uses::default(), Collector::new(caps.clone()));
-    for rows in [32, 64, 128, 256, 384, 512, 1024, 4096, 8192] {
-        let problem = qr::Problem::new([4, rows, 300]);
-        for accuracy in [qr::Accuracy::Full, qr::Accuracy::Fast] {
-            for (rank, candidate) in qr::candidates(&problem, accuracy, caps).into_iter().enumerate() {
-                uses.add(qr::plan(&problem, caps, candidate)?, rank == 0);
-            }
-        }
-    }
-    for tall in [[1, 200_000, 64], [1, 200_001, 64], [1, 200_000, 7]].map(qr::Problem::new) {
-        uses.add(qr::plan(&tall, caps, qr::candidates(&tall, qr::Accuracy::Full, caps)[0])?, true);
-    }
-    if caps.has(MatrixUnit::Mfma) {
-        let problem = qr::Problem::new([4, 256, 300]).with_element(ElementType::F64);
-        uses.add(qr::plan(&problem, caps, qr::candidates(&problem, qr::Accuracy::Full, caps)[0])?, true);
-    }
-    for (shape, element) in [
-        ([4, 16, 16], ElementType::Bf16),
-        ([4, 6, 400], ElementType::F32),
-        ([4, 500, 64], ElementType::F32),
-        ([4, 2000, 300], ElementType::F32),
-        ([1, 14_336, 64], ElementType::F32),
-        ([4, 16, 16], ElementType::F64),
-        ([1, 100_000, 40], ElementType::F32),
-        ([1, 200_000, 40], ElementType::F32),
-        ([4, 500, 200], ElementType::F64),
-    ] {
-        let fits = [qr::Fit::default(), qr::Fit::default().with_least_norm()];
-        let solves = fits.map(|fit| qr::Routine::lstsq(shape, [shape[0], shape[1], 40], fit));
-        for routine in solves.into_iter().chain([qr::Routine::qr(shape, qr::Mode::Reduced)]) {
-            qr::Prepared::new(&device, routine.with_element(element), &qr::Options::default())?;
-        }
-    }
-    for element in [ElementType::ComplexF32, ElementType::ComplexF64] {
-        for shape in [[4, 16, 16], [1, 2048, 16]] {
-            let routine = qr::Routine::qr(shape, qr::Mode::Reduced).with_element(element);
-            qr::Prepared::new(&device, routine, &qr::Options::default())?;
-        }
-    }
-    // Its products split K on any device.
-    let solve = dense::TriangularSolve::new([1, 2048, 2048], [1, 2048, 1], dense::Triangle::Upper);
-    dense::Prepared::new(&device, solve, &())?;
-    for element in [ElementType::F32, ElementType::F64] {
-        let both = eigh::Eigh::new([4, 500, 500]).with_element(element);
-        for operation in [both, both.values_only()] {
-            eigh::Prepared::new(&device, operation, &eigh::Options::default())?;
-        }
-    }
-    let is_amd = caps.accepts(ArtifactFormat::HipSource);
-    let layout = if is_amd { Layout::AiterShuffled } else { Layout::Prepacked };
-    for (index, [m, n, k]) in [[1, 28672, 8192], [4096; 3]].into_iter().chain(RANKING).enumerate() {
-        let most = if [2, 5, 7].contains(&index) { 1 } else { usize::MAX };
-        uses.matmul(&mxfp4::Problem::new(m..=m, Format::new(n, k, layout)?), caps, most)?;
-    }
-    let prefill = mxfp4::Problem::new(2048..=2048, Format::new(4096, 4096, layout)?);
-    uses.matmul(&prefill.clone().with_activations(Activations::Bf16), caps, usize::MAX)?;
-    uses.matmul(&prefill.with_activations(Activations::Fp8), caps, 1)?;
-    let kinds = [Activations::default(), Activations::Bf16, Activations::F16, Activations::Fp8];
-    for (&layout, activations) in Layout::ALL.iter().flat_map(|layout| kinds.map(|kind| (layout, kind))) {
-        let format = Format::new(4096, 4096, layout)?;
-        for m in [4, 512] {
-            uses.matmul(&mxfp4::Problem::new(m..=m, format).with_activations(activations), caps, 1)?;
-        }
-        mxfp4::Convert::prepare(&device, format, Layout::Plain)?;
-    }
-    let [up, down] = [5760, 2880].map(|n| Format::new(n, 2880, Layout::Prepacked)?.with_experts(32));
-    let mut layer = mxfp4::experts::LayerProblem::new(4096, 4, up?, down?);
-    let trusts = mxfp4::experts::Tuning::space().unproven(caps).map(Trust::Only).chain([Trust::Nothing]);
-    let tuners: Vec<_> = trusts.map(|trust| Tuner::new(Mode::Off, None).with_trust(trust)).collect();
-    for activations in [Activations::Bf16, Activations::F16, Activations::default()] {
-        layer.activations = activations;
-        for tuner in &tuners {
-            let options = mxfp4::Options::default().with_tuner(tuner.clone());
-            mxfp4::experts::Layer::prepare_with(&device, layer, &options)?;
-        }
-    }
-    if caps.has(MatrixUnit::ScaledMfmaFp8) || caps.has(MatrixUnit::Wgmma) {
-        let tuner = Tuner::new(Mode::Off, None).with_trust(Trust::Only(MatrixUnit::ScaledMfmaFp8));
-        layer.activations = Activations::Fp8;
-        mxfp4::experts::Layer::prepare_with(&device, layer, &mxfp4::Options::default().with_tuner(tuner))?;
-    }
-    let [up, down] =
-        [5760, 2880].map(|n| Format::of(Encoding::Nvfp4, n, 2880, Layout::Prepacked)?.with_experts(32));
-    mxfp4::experts::Layer::prepare(&device, mxfp4::experts::LayerProblem::new(4096, 4, up?, down?))?;
-    let measured = Activations::Nvfp4(mxfp4::TensorScale::MEASURED);
-    for (m, k, activations) in [
-        (4, 4112, measured),
-        (2048, 4096, measured),
-        (64, 4096, Activations::F16),
-        (2048, 4096, Activations::Bf16),
-    ] {
-        let format = Format::of(Encoding::Nvfp4, 4096, k, Layout::Prepacked)?;
-        uses.matmul(&mxfp4::Problem::new(m..=m, format).with_activations(activations), caps, 1)?;
-    }
-    mxfp4::Quantize::prepare_to(&device, 1, 16, ElementType::Bf16, Encoding::Nvfp4)?;
-    mxfp4::Dequantize::prepare_from(&device, Encoding::Nvfp4, 1, 16, ElementType::Bf16)?;
-    let unproven: Vec<_> = mxfp4::Tuning::space().unproven(caps).collect();
-    for (activations, proven) in kinds.map(|kind| (kind, caps.without(&unproven))) {
-        let tuning = mxfp4::Tuning::new(16, Format::new(4096, 4096, layout)?, activations);
-        let fits = |candidate, caps| Tunable::<Collector>::fits(&tuning, candidate, caps);
-        for candidate in (0..mxfp4::Tuning::space().candidates().len())
-            .filter(|&one| fits(one, caps) && !fits(one, &proven))
-        {
-            tuning.prepare(&device, candidate)?;
-        }
-    }
-    for element in [ElementType::Bf16, ElementType::F16, ElementType::F32] {
-        mxfp4::Quantize::prepare(&device, 1, 32, element, mxfp4::ScaleRule::Even)?;
-        mxfp4::Dequantize::prepare(&device, 1, 32, element)?;
-    }
-    device.plans().into_iter().for_each(|plan| uses.add(plan, false));
-    // Some operations plan each run anew, and prepare only the kernels.
-    device.kernels().into_iter().for_each(|kernel| _ = uses.0.entry(kernel).or_default());
-    let entry = |(kernel, (shared_bytes, is_default))| Entry { kernel, shared_bytes, is_default };
-    let mut entries: Vec<_> = uses.0.into_iter().map(entry).collect();
-    entries.sort_by_cached_key(|entry| entry.kernel.to_string());
-    Ok(entries)
+    let mut survey = Survey { caps, device: Collector::new(caps.clone()), entries: HashMap::new() };
+    survey.qr()?;
+    survey.solves_and_eigh()?;
+    survey.products()?;
+    survey.experts()?;
+    survey.quantisers()?;
+    Ok(survey.finish())
+}
+
+/// WebGPU's weakest device, with the f64, shared memory and bindings that the shapes of [`kernels`] need.
+pub fn roomy_webgpu() -> Capabilities {
+    let mut caps = profiles::webgpu_minimum();
+    caps.element_types.push(ElementType::F64);
+    (caps.limits.shared_bytes, caps.limits.region_bytes) = (32 << 10, 1 << 30);
+    caps
+}
+
+/// The [`kernels`] of [`roomy_webgpu`], and those that the weakest device takes for a matrix beyond one binding.
+pub fn wgsl_kernels() -> Result<Vec<Kernel>> {
+    let weakest = Collector::new(profiles::webgpu_minimum());
+    qr::Prepared::new(
+        &weakest,
+        qr::Routine::qr([1, 600_000, 64], qr::Mode::Reduced),
+        &qr::Options::default(),
+    )?;
+    Ok(kernels(&roomy_webgpu())?.into_iter().map(|entry| entry.kernel).chain(weakest.kernels()).collect())
 }
 
 /// Of [`kernels`]: those that are `also_wanted`, and each entry point and best guess that is none on a device that is
@@ -215,90 +100,178 @@ pub fn one_of_each() -> impl FnMut(&Entry) -> bool {
     move |entry| seen.insert(entry.kernel.entry())
 }
 
-/// A compiled kernel.
-pub struct Built {
-    /// Its cubin or code object.
-    pub binary: Vec<u8>,
-    /// Its PTX or disassembly.
-    pub text: String,
-    /// The size of its one parameter.
-    pub parameter_bytes: usize,
-    /// The registers of a thread.
-    pub registers: u32,
-    /// The bytes of a thread's stack, where registers spill.
-    pub spilled_bytes: u32,
+/// The kernels that have been met so far: in plans that were added, or on a device that operations were prepared on.
+struct Survey<'a> {
+    caps: &'a Capabilities,
+    device: Collector,
+    entries: HashMap<Kernel, Entry>,
 }
 
-impl Built {
-    /// Checks that the main loop of an AMD `kernel` never waits for all its loads. That loop is the code between the first
-    /// and the last barrier, and holds the matrix instructions.
-    pub fn expect_loads_in_flight(&self, kernel: &Kernel) {
-        let ends = self.text.find("s_barrier").zip(self.text.rfind("s_barrier"));
-        let main_loop = ends.map_or("", |(first, last)| &self.text[first..last]);
-        assert!(
-            main_loop.contains("v_mfma") && main_loop.contains("global_load"),
-            "{kernel} has no such loop"
-        );
-        assert!(!main_loop.contains("vmcnt(0)"), "{kernel} waits for all its loads");
+impl Survey<'_> {
+    fn qr(&mut self) -> Result<()> {
+        let caps = self.caps;
+        for rows in [32, 64, 128, 256, 384, 512, 1024, 4096, 8192] {
+            let problem = qr::Problem::new([4, rows, 300]);
+            for accuracy in [qr::Accuracy::Full, qr::Accuracy::Fast] {
+                for (rank, candidate) in qr::candidates(&problem, accuracy, caps).into_iter().enumerate() {
+                    self.add(qr::plan(&problem, caps, candidate)?, rank == 0);
+                }
+            }
+        }
+        for tall in [[1, 200_000, 64], [1, 200_001, 64], [1, 200_000, 7]].map(qr::Problem::new) {
+            self.add(qr::plan(&tall, caps, qr::candidates(&tall, qr::Accuracy::Full, caps)[0])?, true);
+        }
+        if caps.has(MatrixUnit::Mfma) {
+            let problem = qr::Problem::new([4, 256, 300]).with_element(ElementType::F64);
+            self.add(qr::plan(&problem, caps, qr::candidates(&problem, qr::Accuracy::Full, caps)[0])?, true);
+        }
+        for (shape, element) in [
+            ([4, 16, 16], ElementType::Bf16),
+            ([4, 6, 400], ElementType::F32),
+            ([4, 500, 64], ElementType::F32),
+            ([4, 2000, 300], ElementType::F32),
+            ([1, 14_336, 64], ElementType::F32),
+            ([4, 16, 16], ElementType::F64),
+            ([1, 100_000, 40], ElementType::F32),
+            ([1, 200_000, 40], ElementType::F32),
+            ([4, 500, 200], ElementType::F64),
+        ] {
+            let fits = [qr::Fit::default(), qr::Fit::default().with_least_norm()];
+            let solves = fits.map(|fit| qr::Routine::lstsq(shape, [shape[0], shape[1], 40], fit));
+            for routine in solves.into_iter().chain([qr::Routine::qr(shape, qr::Mode::Reduced)]) {
+                qr::Prepared::new(&self.device, routine.with_element(element), &qr::Options::default())?;
+            }
+        }
+        for element in [ElementType::ComplexF32, ElementType::ComplexF64] {
+            for shape in [[4, 16, 16], [1, 2048, 16]] {
+                let routine = qr::Routine::qr(shape, qr::Mode::Reduced).with_element(element);
+                qr::Prepared::new(&self.device, routine, &qr::Options::default())?;
+            }
+        }
+        Ok(())
     }
-}
 
-/// A compiler for one architecture.
-pub enum Toolchain {
-    /// NVRTC, and the architecture.
-    Cuda(Nvrtc, String),
-    /// A HIP compiler.
-    Hip(Compiler),
-}
+    fn solves_and_eigh(&mut self) -> Result<()> {
+        // Its products split K on any device.
+        let solve = dense::TriangularSolve::new([1, 2048, 2048], [1, 2048, 1], dense::Triangle::Upper);
+        dense::Prepared::new(&self.device, solve, &())?;
+        for element in [ElementType::F32, ElementType::F64] {
+            let both = eigh::Eigh::new([4, 500, 500]).with_element(element);
+            for operation in [both, both.values_only()] {
+                eigh::Prepared::new(&self.device, operation, &eigh::Options::default())?;
+            }
+        }
+        Ok(())
+    }
 
-impl Toolchain {
-    /// The one for a device with `caps`.
-    pub fn find(caps: &Capabilities) -> Result<Self> {
-        let architecture = &caps.identity.architecture;
-        match caps.accepts(ArtifactFormat::HipSource) {
-            true => Compiler::find(architecture, None).map(Self::Hip),
-            false => Ok(Self::Cuda(Nvrtc::find()?, architecture.clone())),
+    fn products(&mut self) -> Result<()> {
+        let caps = self.caps;
+        let is_amd = caps.accepts(ArtifactFormat::HipSource);
+        let layout = if is_amd { Layout::AiterShuffled } else { Layout::Prepacked };
+        let first_guess_only = [RANKING[0], RANKING[3], RANKING[5]];
+        for shape @ [m, n, k] in [[1, 28672, 8192], [4096; 3]].into_iter().chain(RANKING) {
+            let most = if first_guess_only.contains(&shape) { 1 } else { usize::MAX };
+            self.matmul(&mxfp4::Problem::new(m..=m, Format::new(n, k, layout)?), most)?;
+        }
+        let prefill = mxfp4::Problem::new(2048..=2048, Format::new(4096, 4096, layout)?);
+        self.matmul(&prefill.clone().with_activations(Activations::Bf16), usize::MAX)?;
+        self.matmul(&prefill.with_activations(Activations::Fp8), 1)?;
+        let kinds = [Activations::default(), Activations::Bf16, Activations::F16, Activations::Fp8];
+        for (&layout, activations) in Layout::ALL.iter().flat_map(|layout| kinds.map(|kind| (layout, kind))) {
+            let format = Format::new(4096, 4096, layout)?;
+            for m in [4, 512] {
+                self.matmul(&mxfp4::Problem::new(m..=m, format).with_activations(activations), 1)?;
+            }
+            mxfp4::Convert::prepare(&self.device, format, Layout::Plain)?;
+        }
+        let measured = Activations::Nvfp4(mxfp4::TensorScale::MEASURED);
+        for (m, k, activations) in [
+            (4, 4112, measured),
+            (2048, 4096, measured),
+            (64, 4096, Activations::F16),
+            (2048, 4096, Activations::Bf16),
+        ] {
+            let format = Format::of(Encoding::Nvfp4, 4096, k, Layout::Prepacked)?;
+            self.matmul(&mxfp4::Problem::new(m..=m, format).with_activations(activations), 1)?;
+        }
+        let unproven: Vec<_> = mxfp4::Tuning::space().unproven(caps).collect();
+        for (activations, proven) in kinds.map(|kind| (kind, caps.without(&unproven))) {
+            let tuning = mxfp4::Tuning::new(16, Format::new(4096, 4096, layout)?, activations);
+            let fits = |candidate, caps| Tunable::<Collector>::fits(&tuning, candidate, caps);
+            for candidate in (0..mxfp4::Tuning::space().candidates().len())
+                .filter(|&one| fits(one, caps) && !fits(one, &proven))
+            {
+                tuning.prepare(&self.device, candidate)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn experts(&mut self) -> Result<()> {
+        let caps = self.caps;
+        let [up, down] = [5760, 2880].map(|n| Format::new(n, 2880, Layout::Prepacked)?.with_experts(32));
+        let mut layer = mxfp4::experts::LayerProblem::new(4096, 4, up?, down?);
+        let trusts = mxfp4::experts::Tuning::space().unproven(caps).map(Trust::Only).chain([Trust::Nothing]);
+        let tuners: Vec<_> = trusts.map(|trust| Tuner::new(Mode::Off, None).with_trust(trust)).collect();
+        for activations in [Activations::Bf16, Activations::F16, Activations::default()] {
+            layer.activations = activations;
+            for tuner in &tuners {
+                let options = mxfp4::Options::default().with_tuner(tuner.clone());
+                mxfp4::experts::Layer::prepare_with(&self.device, layer, &options)?;
+            }
+        }
+        if caps.has(MatrixUnit::ScaledMfmaFp8) || caps.has(MatrixUnit::Wgmma) {
+            let tuner = Tuner::new(Mode::Off, None).with_trust(Trust::Only(MatrixUnit::ScaledMfmaFp8));
+            layer.activations = Activations::Fp8;
+            mxfp4::experts::Layer::prepare_with(
+                &self.device,
+                layer,
+                &mxfp4::Options::default().with_tuner(tuner),
+            )?;
+        }
+        let [up, down] =
+            [5760, 2880].map(|n| Format::of(Encoding::Nvfp4, n, 2880, Layout::Prepacked)?.with_experts(32));
+        mxfp4::experts::Layer::prepare(&self.device, mxfp4::experts::LayerProblem::new(4096, 4, up?, down?))?;
+        Ok(())
+    }
+
+    fn quantisers(&mut self) -> Result<()> {
+        mxfp4::Quantize::prepare_to(&self.device, 1, 16, ElementType::Bf16, Encoding::Nvfp4)?;
+        mxfp4::Dequantize::prepare_from(&self.device, Encoding::Nvfp4, 1, 16, ElementType::Bf16)?;
+        for element in [ElementType::Bf16, ElementType::F16, ElementType::F32] {
+            mxfp4::Quantize::prepare(&self.device, 1, 32, element, mxfp4::ScaleRule::Even)?;
+            mxfp4::Dequantize::prepare(&self.device, 1, 32, element)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the first `most` candidates.
+    fn matmul(&mut self, problem: &mxfp4::Problem, most: usize) -> Result<()> {
+        let (m, caps) = (*problem.rows.end(), self.caps);
+        for (rank, candidate) in mxfp4::candidates(problem, m, caps).into_iter().take(most).enumerate() {
+            self.add(mxfp4::plan(problem, m, caps, candidate)?, rank == 0);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, plan: Plan, is_default: bool) {
+        for launch in plan.launches {
+            let entry = self.entry(plan.kernels[launch.kernel].clone());
+            entry.shared_bytes = entry.shared_bytes.max(launch.shared_bytes);
+            entry.is_default |= is_default;
         }
     }
 
-    /// The extensions of [`Built::binary`] and [`Built::text`].
-    pub fn extensions(&self) -> [&'static str; 2] {
-        if matches!(self, Self::Hip(_)) { ["hsaco", "s"] } else { ["cubin", "ptx"] }
+    fn entry(&mut self, kernel: Kernel) -> &mut Entry {
+        self.entries.entry(kernel.clone()).or_insert(Entry { kernel, shared_bytes: 0, is_default: false })
     }
 
-    /// Compiles `kernel`.
-    pub fn build(&self, kernel: &Kernel) -> Result<Built, Box<dyn std::error::Error + Send + Sync>> {
-        let missing = || format!("the compiler's report on {kernel} cannot be read");
-        match self {
-            Self::Cuda(nvrtc, architecture) => {
-                let listing = nvrtc.list(kernel, architecture)?;
-                let before = |label| listing.log.split_once(label)?.0.split_whitespace().last()?.parse().ok();
-                let (registers, spilled_bytes) =
-                    before(" registers").zip(before(" bytes spill stores")).ok_or_else(missing)?;
-                let size = listing.ptx.split_once(&format!("{}_param_0[", kernel.entry()));
-                let parameter_bytes =
-                    size.and_then(|(_, rest)| rest.split_once(']')?.0.parse().ok()).ok_or_else(missing)?;
-                Ok(Built {
-                    binary: listing.cubin,
-                    text: listing.ptx,
-                    parameter_bytes,
-                    registers,
-                    spilled_bytes,
-                })
-            }
-            Self::Hip(compiler) => {
-                let (binary, file) = (compiler.compile(kernel)?, tempfile::NamedTempFile::new()?);
-                std::fs::write(&file, &binary)?;
-                let tool = |name, option| Command::new(name).arg(option).arg(file.path()).output();
-                let notes = String::from_utf8(tool("llvm-readelf-22", "--notes")?.stdout)?;
-                let text = String::from_utf8(tool("llvm-objdump-22", "--disassemble")?.stdout)?;
-                let after = |label| notes.split_once(label)?.1.split_whitespace().next()?.parse().ok();
-                let (registers, spilled_bytes) =
-                    after(".vgpr_count:").zip(after(".private_segment_fixed_size:")).ok_or_else(missing)?;
-                // Hidden parameters follow the kernel's own.
-                let parameter_bytes = after(".size:").ok_or_else(missing)? as usize;
-                Ok(Built { binary, text, parameter_bytes, registers, spilled_bytes })
-            }
-        }
+    fn finish(mut self) -> Vec<Entry> {
+        self.device.plans().into_iter().for_each(|plan| self.add(plan, false));
+        // Some operations plan each run anew, and prepare only the kernels.
+        self.device.kernels().into_iter().for_each(|kernel| _ = self.entry(kernel));
+        let mut entries: Vec<_> = self.entries.into_values().collect();
+        entries.sort_by_cached_key(|entry| entry.kernel.to_string());
+        entries
     }
 }

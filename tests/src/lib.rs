@@ -4,6 +4,7 @@ pub mod estimates;
 pub mod generations;
 pub mod inventory;
 pub mod model;
+pub mod toolchain;
 pub mod twins;
 
 use std::io::Write;
@@ -17,6 +18,10 @@ use kernwright_wgpu::interop::wgpu_31::{self, wgpu};
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/tutorial-rust.md")]
+struct Tutorial;
 
 /// The cases to run: all of them on real hardware, narrowed by `KERNWRIGHT_TEST_FILTER`.
 pub fn selection(software: bool) -> Selection {
@@ -78,7 +83,3 @@ pub fn record(row: &str, [passed, failed, unsupported, absent]: [usize; 4], note
         file.and_then(|mut file| file.write_all(line.as_bytes())).expect("the table can be written");
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/tutorial-rust.md")]
-struct Tutorial;

@@ -6,10 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use gpu_core::declare::locate;
-use gpu_core::{ElementType, profiles};
-use kernwright_conformance::Collector;
-use kernwright_qr::{Mode, Options, Prepared, Routine};
-use kernwright_tests::inventory::kernels;
+use kernwright_tests::inventory::wgsl_kernels;
 use kernwright_tests::{record, tool};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use serde_json::Value;
@@ -48,15 +45,11 @@ fn needs_no_feature(source: &str) -> bool {
 #[test]
 fn every_feature_free_shader_is_valid() {
     let Some(packages) = tool(ROW, "KERNWRIGHT_TEST_DAWN") else { return };
-    // The inventory has shapes and types beyond the weakest device.
-    let mut caps = profiles::webgpu_minimum();
-    caps.element_types.push(ElementType::F64);
-    (caps.limits.shared_bytes, caps.limits.region_bytes) = (32 << 10, 1 << 30);
-    let (weakest, beyond_a_binding) =
-        (Collector::new(profiles::webgpu_minimum()), Routine::qr([1, 600_000, 64], Mode::Reduced));
-    Prepared::new(&weakest, beyond_a_binding, &Options::default()).unwrap();
-    let all = kernels(&caps).unwrap().into_iter().map(|entry| entry.kernel).chain(weakest.kernels());
-    let mut shaders: BTreeMap<_, _> = all.map(|kernel| (kernel.source().unwrap(), kernel.entry())).collect();
+    let mut shaders: BTreeMap<_, _> = wgsl_kernels()
+        .unwrap()
+        .into_iter()
+        .map(|kernel| (kernel.source().unwrap(), kernel.entry()))
+        .collect();
     let every_entry: BTreeSet<_> = shaders.values().copied().collect();
     shaders.retain(|source, _| needs_no_feature(source));
     assert_eq!(shaders.values().copied().collect::<BTreeSet<_>>(), every_entry);

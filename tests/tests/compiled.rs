@@ -5,7 +5,8 @@ use std::process::Command;
 
 use gpu_core::{Capabilities, Kernel, profiles};
 use kernwright_conformance::Collector;
-use kernwright_tests::inventory::{Built, Entry, Toolchain, kernels, one_of_each, sample};
+use kernwright_tests::inventory::{Entry, kernels, one_of_each, sample};
+use kernwright_tests::toolchain::{Built, Toolchain};
 use kernwright_tests::twins::Twinned;
 use kernwright_tests::{present, record};
 use rayon::prelude::*;
@@ -71,7 +72,7 @@ impl Compiled {
         assert!(kinds.len() >= 9, "there are only {} kinds", kinds.len());
         kinds.into_par_iter().for_each(|(Entry { kernel, .. }, built)| {
             let source = kernel.source().unwrap().replace(FULL_TILE, &format!("{FULL_TILE} true ||"));
-            let full = Kernel::from_text(kernel.format(), kernel.entry(), vec![&*source.leak()].leak());
+            let full = Kernel::from_string(kernel.format(), kernel.entry(), source);
             let ptx = toolchain.build(&full).unwrap().text;
             assert!(has_narrow_store(&built.text), "{kernel} stores no edge, or the check is blind");
             assert!(ptx.contains("st.global.v4") && !has_narrow_store(&ptx), "{kernel}");

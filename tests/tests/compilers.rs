@@ -7,8 +7,8 @@ use gpu_core::{Capabilities, Kernel, Result, profiles};
 use kernwright_cuda::Nvrtc;
 use kernwright_hip::Compiler;
 use kernwright_tests::generations::other_generations;
-use kernwright_tests::inventory::{self, Toolchain};
-use kernwright_tests::{present, record, tool};
+use kernwright_tests::toolchain::Toolchain;
+use kernwright_tests::{inventory, present, record, tool};
 use rayon::prelude::*;
 
 /// The kernels whose instructions differ most among generations.

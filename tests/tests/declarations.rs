@@ -7,7 +7,8 @@ use std::process::Command;
 
 use gpu_core::declare::{Source, Specialise};
 use gpu_core::{ArtifactFormat, Region, profiles};
-use kernwright_tests::inventory::{Toolchain, declarations, headers, kernels};
+use kernwright_tests::inventory::{declarations, headers, kernels};
+use kernwright_tests::toolchain::Toolchain;
 use kernwright_tests::{present, record};
 use rayon::prelude::*;
 

@@ -3,10 +3,8 @@
 
 use std::collections::HashSet;
 
-use gpu_core::{ArtifactFormat, ElementType, Kernel, MatrixUnit, profiles, window_binding};
-use kernwright_conformance::Collector;
-use kernwright_qr::{Mode, Options, Prepared, Routine};
-use kernwright_tests::inventory::{Entry, declarations, kernels};
+use gpu_core::{ArtifactFormat, Kernel, MatrixUnit, window_binding};
+use kernwright_tests::inventory::{declarations, kernels, roomy_webgpu, wgsl_kernels};
 use kernwright_tests::record;
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
@@ -23,10 +21,7 @@ fn expect_bindings_as_declared(kernel: &Kernel, module: &naga::Module) {
     let names = arguments.regions().map(|region| region.name.to_owned()).chain(arguments.scalars());
     assert_eq!(found, names.zip((0..).step_by(size_of::<u32>())).collect::<Vec<_>>(), "{kernel}");
     for (index, region) in arguments.regions().enumerate() {
-        assert!(
-            at(window_binding(index, 0) as u32).name.as_ref().unwrap().starts_with(region.name),
-            "{kernel}"
-        );
+        assert!(at(window_binding(index, 0)).name.as_ref().unwrap().starts_with(region.name), "{kernel}");
     }
 }
 
@@ -53,29 +48,17 @@ fn a_users_own_kernel_still_has_its_memory_zeroed_on_metal() {
 
 #[test]
 fn to_msl_and_hlsl() {
-    let mut caps = profiles::webgpu_minimum();
-    // wgpu has f64 on Vulkan alone, but the inventory asks for it.
-    caps.element_types.push(ElementType::F64);
-    caps.limits.shared_bytes = 32 << 10;
-    caps.limits.region_bytes = 1 << 30;
-    let mut entries = kernels(&caps).unwrap();
-    let (device, beyond_a_binding) =
-        (Collector::new(profiles::webgpu_minimum()), Routine::qr([1, 600_000, 64], Mode::Reduced));
-    Prepared::new(&device, beyond_a_binding, &Options::default()).unwrap();
-    entries.extend(device.kernels().into_iter().map(|kernel| Entry {
-        kernel,
-        shared_bytes: 0,
-        is_default: true,
-    }));
-    assert!(entries.iter().any(|entry| entry.kernel.windows(0) > 1));
+    let (mut all, mut caps) = (wgsl_kernels().unwrap(), roomy_webgpu());
+    assert!(all.iter().any(|kernel| kernel.windows(0) > 1));
     caps.matrix_units.push(MatrixUnit::Cooperative);
     (caps.subgroups.operations, caps.subgroups.min_size) = (true, 32);
     let needs_features = |kernel: &Kernel| {
         ["enable f16", "subgroupShuffle"].iter().any(|word| kernel.source().unwrap().contains(word))
     };
-    entries.extend(kernels(&caps).unwrap().into_iter().filter(|entry| needs_features(&entry.kernel)));
-    entries.retain(|entry| !entry.kernel.source().unwrap().contains("enable wgpu_f64"));
-    for kernel in entries.iter().map(|entry| &entry.kernel) {
+    all.extend(kernels(&caps).unwrap().into_iter().map(|entry| entry.kernel).filter(needs_features));
+    // wgpu has f64 on Vulkan alone.
+    all.retain(|kernel| !kernel.source().unwrap().contains("enable wgpu_f64"));
+    for kernel in &all {
         let module = naga::front::wgsl::parse_str(&kernel.source().unwrap()).unwrap();
         expect_bindings_as_declared(kernel, &module);
         let allowed = if needs_features(kernel) { Capabilities::all() } else { Capabilities::empty() };
@@ -98,7 +81,7 @@ fn to_msl_and_hlsl() {
     let in_wgsl = declarations()
         .into_iter()
         .filter(|one| one.sources.iter().any(|source| source.format == ArtifactFormat::Wgsl));
-    let translated: HashSet<_> = entries.iter().map(|entry| entry.kernel.entry()).collect();
+    let translated: HashSet<_> = all.iter().map(Kernel::entry).collect();
     assert_eq!(translated, in_wgsl.map(|declaration| declaration.entry).collect());
-    record("wgpu (translated only): MSL and HLSL", [entries.len(), 0, 0, 0], "");
+    record("wgpu (translated only): MSL and HLSL", [all.len(), 0, 0, 0], "");
 }

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use gpu_core::{ArtifactFormat, Capabilities, profiles};
-use kernwright_tests::inventory::{Entry, Toolchain, kernels};
+use kernwright_tests::inventory::{Entry, kernels};
+use kernwright_tests::toolchain::Toolchain;
 use rayon::prelude::*;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
