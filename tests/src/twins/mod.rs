@@ -4,8 +4,7 @@
 
 mod poison;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use gpu_core::{Backend, Buffer, Capabilities, Job, Kernel, Placement, Plan, Program, Result};
 
@@ -33,7 +32,6 @@ impl<B: Backend> Twinned<B> {
 
     /// What runs in place of `kernel`.
     pub fn swapped(&self, kernel: &Kernel) -> Result<Kernel> {
-        static KNOWN: Mutex<Option<HashMap<String, Kernel>>> = Mutex::new(None);
         let source = kernel.source()?;
         let blackwell =
             kernwright_kernels_cuda::read("kernels-cuda/src/blackwell.cuh").expect("it is a header");
@@ -61,10 +59,7 @@ impl<B: Backend> Twinned<B> {
             Some(swapped) => swapped,
             None => return Ok(kernel.clone()),
         };
-        let leaked = |source: &String| {
-            Kernel::from_text(kernel.format(), kernel.entry(), vec![&*source.clone().leak()].leak())
-        };
-        Ok(KNOWN.lock().unwrap().get_or_insert_default().entry(source).or_insert_with_key(leaked).clone())
+        Ok(Kernel::from_string(kernel.format(), kernel.entry(), source))
     }
 }
 
