@@ -17,6 +17,25 @@ fn suite<B: Backend>(row: &str, opened: Result<B>) {
     conclude(&format!("{row}{kind}: {}", identity.name), &report);
 }
 
+/// Runs the cases of `selection`, and adds their outcomes to `report`.
+fn add_cases<B: Backend>(report: &mut Report, backend: &B, selection: &Selection) {
+    run(backend, selection, &mut |name, outcome| {
+        print_outcome(name, outcome);
+        report.add(name, outcome.clone());
+    });
+}
+
+/// Runs the quick cases of each of the `filters`. Each must have one that passes.
+fn some_cases<B: Backend>(row: &str, backend: &B, filters: &[&str]) {
+    let mut report = Report::default();
+    for filter in filters {
+        let before = report.passed;
+        add_cases(&mut report, backend, &Selection::new(Grade::Quick, filter));
+        assert!(report.passed > before, "no case of {filter} passed");
+    }
+    conclude(row, &report);
+}
+
 #[test]
 fn host() {
     conclude("host", &run_on_host(&selection(true), &mut print_outcome));
@@ -50,16 +69,8 @@ fn teams_on_the_software_model() {
     for multiprocessors in [108, 6] {
         let mut caps = profiles::a100();
         caps.multiprocessors = multiprocessors;
-        let (Some(model), mut report) = (present(ROW, Model::new(caps)), Report::default()) else { return };
-        for filter in FILTERS {
-            let before = report.passed;
-            run(&model, &Selection::new(Grade::Quick, filter), &mut |name, outcome| {
-                print_outcome(name, outcome);
-                report.add(name, outcome.clone());
-            });
-            assert!(report.passed > before, "no case of {filter} passed");
-        }
-        conclude(&format!("{ROW}: teams on {multiprocessors} multiprocessors"), &report);
+        let Some(model) = present(ROW, Model::new(caps)) else { return };
+        some_cases(&format!("{ROW}: teams on {multiprocessors} multiprocessors"), &model, &FILTERS);
     }
 }
 
@@ -93,10 +104,7 @@ fn wgpu_with_features() {
     let quick = ["/f64/", "x0", "/0x", "grouped/no ", "only a bias", "/held-"]
         .map(|filter| Selection::new(Grade::Quick, filter));
     for selection in if identity.software { quick.into() } else { vec![selection(false)] } {
-        run(&gpu, &selection, &mut |name, outcome| {
-            print_outcome(name, outcome);
-            report.add(name, outcome.clone());
-        });
+        add_cases(&mut report, &gpu, &selection);
     }
     conclude(&format!("wgpu, features: {}", identity.name), &report);
 }
@@ -106,8 +114,7 @@ fn wgpu_with_features() {
 fn wgsl_reads_no_workgroup_memory_that_it_has_not_written() {
     const ROW: &str = "wgpu (poisoned workgroup memory)";
     let Some(gpu) = present(ROW, Wgpu::open_minimal(0)) else { return };
-    let (twinned, mut report) = (Twinned::new(gpu.clone(), gpu.capabilities().clone()), Report::default());
-    for filter in [
+    let filters = [
         "qr/shape/5x20x20",
         "qr/shape/1x257x97",
         "routine/f32/qr/5x7x32",
@@ -119,15 +126,8 @@ fn wgsl_reads_no_workgroup_memory_that_it_has_not_written() {
         "mxfp4/matmul/shape/5x37x96",
         "experts/grouped/few rows",
         "experts/layer/9x2 of 3x96x64",
-    ] {
-        let before = report.passed;
-        run(&twinned, &Selection::new(Grade::Quick, filter), &mut |name, outcome| {
-            print_outcome(name, outcome);
-            report.add(name, outcome.clone());
-        });
-        assert!(report.passed > before, "no case of {filter} passed");
-    }
-    conclude(ROW, &report);
+    ];
+    some_cases(ROW, &Twinned::new(gpu.clone(), gpu.capabilities().clone()), &filters);
 }
 
 #[test]
@@ -161,6 +161,7 @@ fn cooperative_twins() {
 
 /// Blackwell's trials with the twins, and then with each of some mistakes, which a trial must find.
 fn blackwell<B: Backend>(row: &str, backend: &B) {
+    /// The cases that must find it, their trial, the right text, and the wrong one.
     const MISTAKES: &[(&str, &str, &str, &str)] = &[
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "operand(first, 16, 512)", "operand(first, 16, 256)"),
         ("mxfp4/matmul/shape/5x37x96", "mxfp4:tcgen05", "4ull << 61", "6ull << 61"),

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use gpu_core::{Capabilities, Plan, profiles};
+use gpu_core::{Capabilities, MatrixUnit, Plan, profiles};
 use kernwright_conformance::Collector;
-use kernwright_mxfp4::{self as mxfp4, Format, Layout};
+use kernwright_mxfp4::Activations::{Bf16, F16, Fp8};
+use kernwright_mxfp4::experts::{Layer, LayerProblem};
+use kernwright_mxfp4::{self as mxfp4, Activations, Format, Layout};
 use kernwright_qr::{self as qr, Shape};
 use kernwright_tests::generations::every_device;
 use kernwright_tests::inventory::{RANKING, kernels};
+use kernwright_tuning::{Mode, Trust, Tuner};
 
 const QR_SHAPES: &[[usize; 3]] = &[
     [20, 32, 32],
@@ -46,6 +49,23 @@ fn qr_plans(shape: Shape, caps: &Capabilities) -> Vec<(qr::Candidate, Plan)> {
         (candidate, qr::plan(&problem, caps, candidate).unwrap_or_else(|error| panic!("{shape}: {error}")))
     };
     qr::candidates(&problem, qr::Accuracy::Fast, caps).into_iter().map(plan).collect()
+}
+
+/// The first guesses of one of the [`LAYERS_OF_EXPERTS`], for each number of `tokens`.
+fn expert_guesses(
+    [experts, top_k, hidden, inner]: [usize; 4],
+    caps: Capabilities,
+    trust: Trust,
+    activations: Activations,
+    tokens: [usize; 4],
+) -> [String; 4] {
+    let [up, down] = [[2 * inner, hidden], [hidden, inner]]
+        .map(|[n, k]| Format::new(n, k, Layout::Prepacked).unwrap().with_experts(experts).unwrap());
+    let mut problem = LayerProblem::new(4096, top_k, up, down);
+    problem.activations = activations;
+    let options = mxfp4::Options::default().with_tuner(Tuner::new(Mode::Off, None).with_trust(trust));
+    let layer = Layer::prepare_with(&Collector::new(caps), problem, &options).unwrap();
+    tokens.map(|tokens| layer.candidate(tokens).unwrap().to_string())
 }
 
 #[test]
@@ -106,7 +126,6 @@ fn every_operation_plans_on_every_nvidia_and_amd_device() {
 
 #[test]
 fn rows_low_in_a_rung_get_tiles_that_suit_them_whatever_range_they_are_prepared_in() {
-    use mxfp4::Activations::{Bf16, Fp8};
     let caps = profiles::h100();
     for ([m, n, k], activations) in
         [([1031, 6080, 2208], Bf16), ([647, 2112, 3680], Bf16), ([409, 1216, 11872], Fp8)]
@@ -178,21 +197,12 @@ fn the_mi355x_gets_native_kernels_on_aiters_layout_and_a_candidate_that_fills_it
 
 #[test]
 fn experts_take_amds_matrix_cores_in_every_mode_once_those_are_trusted() {
-    use gpu_core::MatrixUnit::{Mfma, ScaledMfma, ScaledMfmaFp8};
-    use kernwright_tuning::{Mode, Trust, Tuner};
-    use mxfp4::Activations::{Bf16, F16, Fp8};
-    use mxfp4::experts::{Layer, LayerProblem};
+    use MatrixUnit::{Mfma, ScaledMfma, ScaledMfmaFp8};
 
-    let w4a4 = mxfp4::Activations::default();
-    for [experts, top_k, hidden, inner] in LAYERS_OF_EXPERTS {
-        let [up, down] = [[2 * inner, hidden], [hidden, inner]]
-            .map(|[n, k]| Format::new(n, k, Layout::Prepacked).unwrap().with_experts(experts).unwrap());
+    let w4a4 = Activations::default();
+    for layer in LAYERS_OF_EXPERTS {
         let expect = |caps, trust, activations, start: &str| {
-            let mut problem = LayerProblem::new(4096, top_k, up, down);
-            problem.activations = activations;
-            let options = mxfp4::Options::default().with_tuner(Tuner::new(Mode::Off, None).with_trust(trust));
-            let layer = Layer::prepare_with(&Collector::new(caps), problem, &options).unwrap();
-            let names = [1, 16, 512, 4096].map(|tokens| layer.candidate(tokens).unwrap().to_string());
+            let names = expert_guesses(layer, caps, trust, activations, [1, 16, 512, 4096]);
             assert!(names.iter().all(|name| name.starts_with(start)), "{activations:?}: {names:?}");
             assert_eq!(names[0] == names[3], start == "portable", "{names:?}");
             names
@@ -210,8 +220,6 @@ fn experts_take_amds_matrix_cores_in_every_mode_once_those_are_trusted() {
 
 #[test]
 fn no_layer_is_left_to_a_portable_kernel_and_a_b200_takes_tcgen05_for_large_ones() {
-    use mxfp4::Activations::{Bf16, Fp8};
-
     let rankings = RANKING.map(|[m, n, k]| ([n, k], vec![m]));
     let layers = DENSE_LAYERS.map(|size| (size, vec![1, 16, 64, 128, 512, 2048]));
     for ([n, k], counts) in rankings.into_iter().chain(layers) {
@@ -231,27 +239,17 @@ fn no_layer_is_left_to_a_portable_kernel_and_a_b200_takes_tcgen05_for_large_ones
 
 #[test]
 fn busy_experts_take_blackwells_own_instructions() {
-    use gpu_core::MatrixUnit::{BlockScaledMma, Tcgen05, Tcgen05Bf16};
-    use kernwright_tuning::{Mode, Trust, Tuner};
-    use mxfp4::Activations::{Bf16, Fp8};
-    use mxfp4::experts::{Layer, LayerProblem};
+    use MatrixUnit::{BlockScaledMma, Tcgen05, Tcgen05Bf16};
 
-    let w4a4 = mxfp4::Activations::default();
-    for [experts, top_k, hidden, inner] in LAYERS_OF_EXPERTS {
+    let w4a4 = Activations::default();
+    for layer in LAYERS_OF_EXPERTS {
         for (caps, unit, activations, native) in [
             (profiles::b200(), Tcgen05Bf16, Bf16, "tcgen05bf16"),
             (profiles::b200(), Tcgen05Bf16, Fp8, "tcgen05bf16"),
             (profiles::b200(), Tcgen05, w4a4, "tcgen05paired"),
             (profiles::rtx5090(), BlockScaledMma, w4a4, "fp4"),
         ] {
-            let [up, down] = [[2 * inner, hidden], [hidden, inner]]
-                .map(|[n, k]| Format::new(n, k, Layout::Prepacked).unwrap().with_experts(experts).unwrap());
-            let mut problem = LayerProblem::new(4096, top_k, up, down);
-            problem.activations = activations;
-            let options = mxfp4::Options::default()
-                .with_tuner(Tuner::new(Mode::Off, None).with_trust(Trust::Only(unit)));
-            let layer = Layer::prepare_with(&Collector::new(caps), problem, &options).unwrap();
-            let names = [1, 16, 1024, 4096].map(|tokens| layer.candidate(tokens).unwrap().to_string());
+            let names = expert_guesses(layer, caps, Trust::Only(unit), activations, [1, 16, 1024, 4096]);
             assert!(names[2..].iter().all(|name| name.starts_with(native)), "{names:?}");
             assert!(names.iter().all(|name| !name.starts_with("portable")), "{names:?}");
         }
