@@ -74,7 +74,7 @@ unsafe fn describe(state: &State, given: &hipKernelNodeParams) -> Result<Launch>
     ensure((1..=1024).contains(&block.x) && (block.y, block.z) == (1, 1), hipErrorInvalidConfiguration)?;
     ensure(x > 0 && x.checked_mul(block.x).is_some(), hipErrorInvalidConfiguration)?;
     ensure([y, z].iter().all(|blocks| (1..=65_536).contains(blocks)), hipErrorInvalidConfiguration)?;
-    ensure(given.sharedMemBytes as usize <= DEVICES[*owner].2, hipErrorInvalidValue)?;
+    ensure(given.sharedMemBytes as usize <= DEVICES[*owner].shared_bytes, hipErrorInvalidValue)?;
     ensure(!given.kernelParams.is_null() && given.extra.is_null(), hipErrorInvalidValue)?;
     // SAFETY: the kernel takes one struct, and the caller has given it.
     let arguments =
@@ -142,10 +142,10 @@ entries! { true:
     hipRuntimeGetVersion(_, to: Option<&mut c_int>) { give(to, 70_051_831) }
     hipGetDeviceCount(_, to: Option<&mut c_int>) { give(to, DEVICES.len() as c_int) }
     hipGetDeviceProperties(_, to: Option<&mut hipDeviceProp_t>, ordinal: c_int) {
-        let (architecture, units, shared) = DEVICES[device(ordinal)?];
+        let Device { architecture, compute_units, shared_bytes } = DEVICES[device(ordinal)?];
         let mut properties = hipDeviceProp_t {
-            multiProcessorCount: units,
-            sharedMemPerBlock: shared,
+            multiProcessorCount: compute_units,
+            sharedMemPerBlock: shared_bytes,
             warpSize: 64,
             l2CacheSize: 4 << 10,
             ..Default::default()
@@ -232,7 +232,7 @@ entries! { true:
         ensure(!image.is_null(), hipErrorInvalidValue).and(state.disturb_captures(false))?;
         // SAFETY: it is a code object.
         let code = unsafe { compiler::load(image) }.ok_or(hipErrorInvalidImage)?;
-        ensure(code.architecture == DEVICES[DEVICE.get()].0.as_bytes(), hipErrorNoBinaryForGpu)?;
+        ensure(code.architecture == DEVICES[DEVICE.get()].architecture.as_bytes(), hipErrorNoBinaryForGpu)?;
         let id = state.new_id();
         state.modules.insert(id, (DEVICE.get(), code));
         give(to, id)

@@ -13,8 +13,17 @@ pub(crate) type Result<T = ()> = std::result::Result<T, Status>;
 /// A handle, as the key of its object.
 pub(crate) type Id = usize;
 
-/// Each device's architecture, compute units and shared memory.
-pub(crate) const DEVICES: [(&str, i32, usize); 2] = [("gfx950", 256, 160 << 10), ("gfx942", 304, 64 << 10)];
+#[derive(Clone, Copy)]
+pub(crate) struct Device {
+    pub(crate) architecture: &'static str,
+    pub(crate) compute_units: i32,
+    pub(crate) shared_bytes: usize,
+}
+
+pub(crate) const DEVICES: [Device; 2] = [
+    Device { architecture: "gfx950", compute_units: 256, shared_bytes: 160 << 10 },
+    Device { architecture: "gfx942", compute_units: 304, shared_bytes: 64 << 10 },
+];
 
 thread_local! {
     pub(crate) static DEVICE: Cell<usize> = const { Cell::new(0) };
