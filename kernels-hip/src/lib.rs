@@ -1,8 +1,8 @@
 //! The sources of Kernwright's kernels for AMD GPUs, and the shim
 //! inside which they and the portable CUDA-dialect kernels are compiled.
 //!
-//! They include no ROCm header, and are compiled at run time. The planners in `kernwright-qr` and
-//! `kernwright-mxfp4` supply their constants and arguments; this crate promises nothing to anyone else.
+//! They include no ROCm header, and are compiled at run time. The planners of the other crates declare their
+//! constants and arguments; this crate promises nothing to anyone else.
 //!
 //! ```
 //! let text = kernwright_kernels_hip::read("kernels-hip/src/qr/update.hip").unwrap();

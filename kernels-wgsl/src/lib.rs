@@ -1,8 +1,8 @@
 //! The sources of Kernwright's WGSL kernels.
 //!
-//! Unless it says otherwise, a kernel needs nothing beyond WebGPU's default limits. WGSL may flush subnormals and assume that there
-//! is no NaN, so they classify, scale and decode on integer bits. The planners in `kernwright-qr` and
-//! `kernwright-mxfp4` supply their constants and arguments; this crate promises nothing to anyone else.
+//! Unless it says otherwise, a kernel needs nothing beyond WebGPU's default limits. WGSL may flush subnormals and
+//! assume that there is no NaN, so kernels classify, scale and decode on integer bits. The planners of the other crates
+//! declare their constants and arguments; this crate promises nothing to anyone else.
 //!
 //! ```
 //! let text = kernwright_kernels_wgsl::read("kernels-wgsl/src/mxfp4/quantize.wgsl").unwrap();

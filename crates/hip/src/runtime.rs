@@ -55,7 +55,8 @@ pub(crate) fn file_names(stem: &str, majors: &[u32]) -> Vec<String> {
 
 impl Runtime {
     /// Loads the file or folder that `KERNWRIGHT_ROCM` names. Without that variable, takes the copy that
-    /// the process already uses, or else looks in the system's library path, `ROCM_PATH` and `/opt/rocm`.
+    /// the process already uses, or else looks in the system's library path, `ROCM_PATH`, `HIP_PATH`,
+    /// `CONDA_PREFIX` and `/opt/rocm`.
     pub fn find() -> Result<Self> {
         if let Some(chosen) = variable("KERNWRIGHT_ROCM") {
             return Self::at(&chosen);

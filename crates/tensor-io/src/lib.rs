@@ -1,4 +1,4 @@
-//! Reads tensor files and checkpoints (npy, npz, safetensors, GGUF, CSV and Matrix Market), and writes npy and
+//! Reads tensor files and checkpoints (npy, npz, safetensors, GGUF, CSV and Matrix Market), and writes npy, npz and
 //! safetensors.
 //!
 //! A file is recognised by its content. A binary one is mapped, not read whole. Whatever its own order, a tensor

@@ -4,7 +4,7 @@
 //! terms, so their records never serve a [`Tuner`](crate::Tuner). The codec follows a description of
 //! the format, and has not been compared with a file that tiny.accy wrote.
 
-// The fields and values are the format's own, and docs/tuning.md lists them.
+// The fields and values are the format's own, and are in its order.
 #![allow(missing_docs)]
 
 use crate::error::rule;

@@ -11,8 +11,9 @@ pub type Size = [usize; 2];
 // These estimate an H100.
 /// A matrix costs m n (min(m, n) + this), the second term being for moving its entries.
 const ENTRY_COST: f64 = 128.0;
-/// A batch of its own costs this more for each column, which is a microsecond, and as much as so many columns.
+/// In a batch of its own, each of its min(m, n) columns costs this much more, which is a microsecond.
 const COLUMN_COST: f64 = 2e7;
+/// The call for that batch costs as much as so many columns.
 const CALL_COLUMNS: f64 = 32.0;
 /// A padded batch holds at most so many times the entries of its matrices.
 const MOST_GROWTH: f64 = 4.0;
