@@ -36,7 +36,7 @@ struct Work {
     small_shapes: &'static str,
     /// Whether `bench` takes it. Otherwise the tuner's times stand.
     has_bench: bool,
-    /// Figures in microseconds to hold the times against. Kernwright's own are those of docs/performance.md.
+    /// Other libraries' figures in microseconds, to hold the times against. Kernwright's own are in docs/performance.md.
     published: &'static [&'static str],
 }
 
@@ -47,10 +47,7 @@ const WORK: [Work; 4] = [
         shapes: "",
         small_shapes: "--shape=1x8x8",
         has_bench: true,
-        published: &[
-            "geomean 1,221 for the winner of qr_v2, on a B200",
-            "geomean 827 for Kernwright on an H100",
-        ],
+        published: &["geomean 1,221 for the winner of qr_v2, on a B200"],
     },
     Work {
         name: "W4A4",
@@ -70,10 +67,7 @@ const WORK: [Work; 4] = [
         shapes: "--shape=1x28672x4096 --shape=16x28672x4096 --shape=128x28672x4096 --shape=2048x28672x4096",
         small_shapes: "--shape=4x32x256",
         has_bench: true,
-        published: &[
-            "25.4, 27.8, 47.9 and 628 for Kernwright on an H100",
-            "78.8, 80.5, 86.1 and 587 for cuBLAS there",
-        ],
+        published: &["about 80, 80, 85 and 590 for cuBLAS on an H100, on bf16 weights"],
     },
     Work {
         name: "experts",
@@ -82,7 +76,6 @@ const WORK: [Work; 4] = [
         small_shapes: "--shape=1x32x32 --experts=2 --top-k=1",
         has_bench: false,
         published: &[
-            "23.8, 124, 219 and 1,324 at 1, 16, 256 and 4,096 tokens for Kernwright on an H200",
             "25 and about 650 at 1 and 4,096 tokens for aiter on an MI355X, with 128 experts where this has 32",
         ],
     },
