@@ -142,7 +142,7 @@ def test_a_missing_expert_is_named(tmp_path):
     checkpoint = Checkpoint(tmp_path)
     np.testing.assert_array_equal(checkpoint.load("*.w", experts=range(1, 3)).codes, CODES[:2])
     for experts, missing in [(None, "0.w"), (range(1, 4), "3.w")]:
-        with pytest.raises(ValueError, match=f'no MXFP4 tensor "{missing}"'):
+        with pytest.raises(ValueError, match=f'no 4-bit tensor "{missing}"'):
             checkpoint.load("*.w", experts=experts)
 
 

@@ -163,7 +163,7 @@ impl TensorFile {
             let within = slice.ranges(name, shape, encoding.span())?;
             return Ok(Picked { entries: vec![entry], encoding, shape: lengths(&within), within });
         }
-        let missing = |name: &str| self.error(format!("it has no MXFP4 tensor {name:?}"));
+        let missing = |name: &str| self.error(format!("it has no 4-bit tensor {name:?}"));
         let (before, after) = name.split_once('*').ok_or_else(|| missing(name))?;
         let expert = |number: usize| {
             let name = format!("{before}{number}{after}");

@@ -122,7 +122,7 @@ fn an_expert_that_lacks_a_part_or_lies_in_another_shard_is_missed() {
             "model.safetensors",
             &[weights(&["e.0"]), vec![stored(part.0, "U8", part.1, &codes())]].concat(),
         );
-        assert_refused(folder.load("e.*.weight"), "no MXFP4 tensor \"e.1.weight\"");
+        assert_refused(folder.load("e.*.weight"), "no 4-bit tensor \"e.1.weight\"");
     }
     folder.save("model.safetensors", &[stored("w_blocks", "U8", &[2, 2, 16], &codes())]);
     assert_refused(folder.load("w"), "lack their scales, \"w_scales\"");
