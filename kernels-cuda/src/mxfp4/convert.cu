@@ -16,7 +16,9 @@ extern "C" __global__ void mxfp4_convert(const Arguments args) {
     using Codes = Encoding::SpanCodes;
     const i64 index = folded_block() * blockDim.x + threadIdx.x;
     const i64 r = index / args.padded_spans, span = index % args.padded_spans;
-    if (r >= args.padded_rows) return;
+    if (args.has_tensor_scales && r < args.rows && span == 0)
+        args.new_tensor_scales.get()[r] = args.tensor_scales.get()[r];
+    if (r >= args.padded_rows || args.k_spans == 0) return;
     auto scale_at = [&](int layout) { return span_index(scale_index, layout, r, span, args.k_spans); };
     auto codes_at = [&](int layout) { return span_index(codes_index, layout, r, span, args.k_spans); };
     const bool real = r < args.rows && span < args.k_spans;
@@ -25,5 +27,4 @@ extern "C" __global__ void mxfp4_convert(const Arguments args) {
     if (real || args.new_layout == PREPACKED)
         reinterpret_cast<Codes*>(args.new_codes.get())[codes_at(args.new_layout)] =
             real ? reinterpret_cast<const Codes*>(args.codes.get())[codes_at(args.old_layout)] : Codes{};
-    if (args.has_tensor_scales && real && span == 0) args.new_tensor_scales.get()[r] = args.tensor_scales.get()[r];
 }

@@ -21,7 +21,10 @@ fn mxfp4_convert(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) g
     let index = folded_block(group, groups) * THREADS + thread;
     let r = index / args.padded_spans;
     let span = index % args.padded_spans;
-    if r >= args.padded_rows {
+    if args.has_tensor_scales != 0u && r < args.rows && span == 0u {
+        new_tensor_scales[args.new_tensor_scales / 4u + r] = tensor_scales[args.tensor_scales / 4u + r];
+    }
+    if r >= args.padded_rows || args.k_spans == 0u {
         return;
     }
     let real = r < args.rows && span < args.k_spans;
@@ -41,8 +44,5 @@ fn mxfp4_convert(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) g
             words = codes[args.codes / 8u + HALVES * old_places.x + half];
         }
         new_codes[args.new_codes / 8u + HALVES * new_places.x + half] = words;
-    }
-    if args.has_tensor_scales != 0u && real && span == 0u {
-        new_tensor_scales[args.new_tensor_scales / 4u + r] = tensor_scales[args.tensor_scales / 4u + r];
     }
 }

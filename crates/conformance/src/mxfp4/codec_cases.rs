@@ -205,9 +205,6 @@ pub(super) fn arranged(
     scales: &[u8],
     format: Format,
 ) -> Checked<Matrix<'static>> {
-    if scales.is_empty() {
-        return Ok(Matrix::new(format, Vec::new(), Vec::new())?);
-    }
     match reference::arrange(codes, scales, format.rows(), format.layout(), POISON) {
         Some((codes, scales)) => Ok(Matrix::new(format, codes, scales)?),
         None => {

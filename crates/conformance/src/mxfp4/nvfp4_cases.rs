@@ -72,7 +72,7 @@ fn codec_cases(suite: &mut Suite<'_>, target: &dyn Target) {
             expect_values(target, &matrix.with_tensor_scales(&tensor_scales)?, element, &expected)
         });
     }
-    for shape in [[1, 16], [131, 176], [272, 2880]] {
+    for shape in [[5, 0], [1, 16], [131, 176], [272, 2880]] {
         layouts(suite, target, Encoding::Nvfp4, shape);
     }
 }

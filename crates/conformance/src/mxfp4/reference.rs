@@ -110,6 +110,9 @@ pub(crate) fn arrange(
     layout: Layout,
     padding: u8,
 ) -> Option<(Vec<u8>, Vec<u8>)> {
+    if scales.is_empty() {
+        return Some((Vec::new(), Vec::new()));
+    }
     let blocks = scales.len() / rows;
     let pad = |to_rows: usize, to_blocks: usize| {
         let (height, width) = (rows.next_multiple_of(to_rows), blocks.next_multiple_of(to_blocks));

@@ -8,7 +8,8 @@ use kernwright_kernels_cuda as cuda;
 use kernwright_kernels_wgsl as wgsl;
 
 use crate::kernels::{
-    Encoded, KernelEncoding, KernelLayout, Type, bands, launch_flat, launch_rows, most_items, rows_of,
+    Encoded, KernelEncoding, KernelLayout, Type, bands, launch_flat, launch_rows, most_items, present,
+    rows_of,
 };
 use crate::{BLOCK, Encoding, Format, Quantizer, TensorScale};
 
@@ -102,11 +103,12 @@ gpu_core::kernel! {
 
 gpu_core::arguments! {
     pub(crate) struct ConvertArguments {
-        codes: Region as { cuda: "const uint4", wgsl: "vec2u" },
-        scales: Region as { cuda: "const u8", wgsl: "u32" },
-        new_codes: Region as { cuda: "uint4", wgsl: "vec2u" },
+        /// These four are absent if K is 0.
+        codes: Option<Region> as { cuda: "const uint4", wgsl: "vec2u" },
+        scales: Option<Region> as { cuda: "const u8", wgsl: "u32" },
+        new_codes: Option<Region> as { cuda: "uint4", wgsl: "vec2u" },
         /// In WGSL, four invocations share each word.
-        new_scales: Region as { cuda: "u8", wgsl: "atomic<u32>" },
+        new_scales: Option<Region> as { cuda: "u8", wgsl: "atomic<u32>" },
         tensor_scales: Option<Region> as { cuda: "const u32", wgsl: "u32" },
         new_tensor_scales: Option<Region> as { cuda: "u32", wgsl: "u32" },
         rows: usize,
@@ -115,7 +117,7 @@ gpu_core::arguments! {
         new_layout: KernelLayout,
         /// The rows that the new scales have room for.
         padded_rows: usize,
-        /// And their spans.
+        /// And their spans, or 1 if that is none.
         padded_spans: usize,
     }
 }
@@ -244,11 +246,12 @@ pub(crate) fn launch_convert(
     let mut launch = |expert: Range<usize>, band: Range<usize>| {
         let (old, new) = (old.band(from, &expert, &band), new.band(to, &expert, &band));
         let (padded_rows, padded_spans) = to.with_rows(band.len()).padded();
+        let padded_spans = padded_spans.max(1);
         let arguments = ConvertArguments {
-            codes: old.codes,
-            scales: old.scales,
-            new_codes: new.codes,
-            new_scales: new.scales,
+            codes: present(old.codes),
+            scales: present(old.scales),
+            new_codes: present(new.codes),
+            new_scales: present(new.scales),
             tensor_scales: old.tensor_scales,
             new_tensor_scales: new.tensor_scales,
             rows: band.len(),
@@ -266,7 +269,8 @@ pub(crate) fn launch_convert(
             padded_rows * padded_spans,
         );
     };
-    for expert in (0..to.experts()).filter(|_| to.scales_bytes() > 0) {
+    // Rows of no columns still have their tensor scales.
+    for expert in (0..to.experts()).filter(|_| to.scales_bytes() > 0 || old.tensor_scales.is_some()) {
         bands(caps, [from, to]).for_each(|band| launch(expert..expert + 1, band));
     }
 }

@@ -183,7 +183,7 @@ fn plan_codec(
 pub struct Convert<B: Backend> {
     from: Format,
     to: Format,
-    /// It leaves out any tensor scales.
+    /// It copies any tensor scales too.
     program: Program<B>,
 }
 
@@ -197,7 +197,7 @@ impl<B: Backend> Convert<B> {
     /// Compiles the conversion of matrices of format `from` to `layout`.
     pub fn prepare(backend: &B, from: Format, layout: Layout) -> Result<Self> {
         let to = from.with_layout(layout)?;
-        let plan = plan_convert(backend.capabilities(), from, to, 0);
+        let plan = plan_convert(backend.capabilities(), from, to, to.tensor_scales_bytes());
         Ok(Self { from, to, program: Program::prepare(backend, plan)? })
     }
 
@@ -214,13 +214,12 @@ impl<B: Backend> Convert<B> {
         to: MatrixView<'_, B>,
     ) -> Result<()> {
         let views = [from.expect_codes(self.from)?.views(), to.expect_codes(self.to)?.views()];
-        if from.tensor_scales.is_none() && to.tensor_scales.is_none() {
-            return self.program.run(stream, views.as_flattened());
+        if self.to.tensor_scales_bytes() > 0 && from.tensor_scales.is_none() && to.tensor_scales.is_none() {
+            let plan = plan_convert(self.program.backend().capabilities(), self.from, self.to, 0);
+            return self.program.run_variant(stream, &plan, views.as_flattened());
         }
         from.expect(self.from).and(to.expect(self.to))?;
-        let caps = self.program.backend().capabilities();
-        let plan = plan_convert(caps, self.from, self.to, self.to.tensor_scales_bytes());
-        self.program.run_variant(stream, &plan, views.as_flattened())
+        self.program.run(stream, views.as_flattened())
     }
 }
 

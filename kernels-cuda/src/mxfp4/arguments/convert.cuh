@@ -13,6 +13,7 @@ enum KernelEncoding : i64 { MXFP4 = 0, NVFP4 = 1 };
 enum KernelLayout : i64 { PLAIN = 0, AITER = 1, NVIDIA = 2, PREPACKED = 3 };
 
 struct Arguments {
+    // These four are absent if K is 0.
     Region<const uint4> codes;
     Region<const u8> scales;
     Region<uint4> new_codes;
@@ -20,6 +21,10 @@ struct Arguments {
     Region<u8> new_scales;
     Region<const u32> tensor_scales;
     Region<u32> new_tensor_scales;
+    i64 has_codes;
+    i64 has_scales;
+    i64 has_new_codes;
+    i64 has_new_scales;
     i64 has_tensor_scales;
     i64 has_new_tensor_scales;
     i64 rows;
@@ -28,6 +33,6 @@ struct Arguments {
     KernelLayout new_layout;
     // The rows that the new scales have room for.
     i64 padded_rows;
-    // And their spans.
+    // And their spans, or 1 if that is none.
     i64 padded_spans;
 };
