@@ -19,7 +19,14 @@ struct Quarter {
             if (step * STEP_BLOCKS + t < k_blocks) x[t] = row[4 * u64(step * STEP_BLOCKS + t) + threadIdx.x % 4];
     }
 
-    DEVICE u32 top() const { return max(max(top_of(x[0]), top_of(x[1])), max(top_of(x[2]), top_of(x[3]))); }
+    // As `top_of`, in a quarter of the instructions.
+    DEVICE u32 top() const {
+        u32 peaks = 0;
+#pragma unroll
+        for (int t = 0; t < STEP_BLOCKS; ++t)
+            peaks = max_bf16(peaks, max_bf16(peak_bf16(x[t].x, x[t].y), peak_bf16(x[t].z, x[t].w)));
+        return max(peaks >> 7 & 0xff, peaks >> 23 & 0xff);
+    }
 };
 
 DEVICE u32 four_codes(u32 first, u32 second, float factor) {
