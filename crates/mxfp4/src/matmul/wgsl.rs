@@ -15,7 +15,7 @@ use crate::portable::{
 };
 
 /// The most scratch that staged rows take, unless one row is larger.
-const MOST_STAGED_BYTES: usize = 64 << 20;
+const MOST_BYTES_A_DISPATCH: usize = 64 << 20;
 
 gpu_core::arguments! {
     struct MultiplyArguments {
@@ -65,7 +65,7 @@ pub(super) fn row_pieces(
     let across = bands(caps, [weights]).next().map_or(1, |band| band.len().div_ceil(tile_columns));
     let down = (width as usize).saturating_mul(height as usize) / across;
     let at_once = most_items(caps, staged_row_bytes.max(weights.rows() * VALUE_BYTES))
-        .min(MOST_STAGED_BYTES / staged_row_bytes.max(1))
+        .min(MOST_BYTES_A_DISPATCH / staged_row_bytes.max(1))
         .min(down.saturating_mul(tile_rows));
     pieces(0..product.m, at_once.max(1))
 }
