@@ -12,6 +12,8 @@ use crate::{Encoding, Format, Layout};
 
 /// The threads of a block, in every kernel that has no tiles.
 pub(crate) const THREADS: usize = 256;
+/// Those that stage a step of a row of A for `wgmma`.
+pub(crate) const STEP_THREADS: usize = 4;
 /// What vector loads need of an address.
 pub(crate) const VECTOR: u64 = 16;
 /// A line of L2, at whose start copies and stores are fastest.

@@ -27,26 +27,35 @@ struct NaturalOrder {
     }
 };
 
-// TMA takes about three times as long over a row of zeros as over a row of A. So the last tile has a map of just its
-// rows. The rest of a stage keeps whatever it held, which reaches only sums that are never stored.
+// TMA copies a *box* of up to 256 rows, so a taller tile has two. It takes about three times as long over a row of
+// zeros as over a row of A, so the last box has a map of just its rows. The rest of a stage keeps whatever it held,
+// which reaches only sums that are never stored.
 struct FeedOfA {
+    static constexpr int BOXES = TILE_ROWS > 256 ? 2 : 1, BOX_ROWS = TILE_ROWS / BOXES;
     const int first_row, rows;
-    const TensorMap& map;
+    const TensorMap* maps[BOXES];
     int first_byte;
 
     DEVICE FeedOfA(const Pipeline& pipeline, const Arguments& args)
         : first_row(pipeline.first_m),
           rows(min(int(args.m) - first_row, TILE_ROWS)),
-          map(rows == TILE_ROWS ? args.a : args.last_of_a),
-          first_byte(128 * STEP_SLICES * pipeline.first_step) {}
-
-    DEVICE u32 step_bytes() const { return STEP_SLICES * 128 * rows; }
-
-    DEVICE void fetch(char* to, int steps, u64* mbarrier) {
+          first_byte(128 * STEP_SLICES * pipeline.first_step) {
 #pragma unroll
-        for (int slice = 0; slice < STEP_SLICES * K_WARPS; ++slice, first_byte += 128)
-            if (slice < STEP_SLICES * steps)
-                tma_copy_tile(to + slice * SLICE_BYTES, map, first_byte, first_row, 0, mbarrier);
+        for (int box = 0; box < BOXES; ++box)
+            maps[box] = rows >= (box + 1) * BOX_ROWS ? &args.a : &args.last_of_a;
+    }
+
+    DEVICE u32 slice_bytes() const { return 128 * rows; }
+
+    DEVICE void fetch(char* to, int slices, u64* mbarrier) {
+#pragma unroll
+        for (int slice = 0; slice < FILL_SLICES; ++slice, first_byte += 128) {
+#pragma unroll
+            for (int row = 0; row < TILE_ROWS; row += BOX_ROWS)
+                if (slice < slices && (row == 0 || row < rows))
+                    tma_copy_tile(to + slice * SLICE_BYTES + 128 * row, *maps[row / BOX_ROWS], first_byte,
+                                  first_row + row, 0, mbarrier);
+        }
     }
 };
 

@@ -24,8 +24,16 @@ constexpr u32 SPAN = 11;
 constexpr int HEADROOM = 3;
 // It lies no further than this below the row's highest so far, so that the totals cannot overflow.
 constexpr int DEEPEST = 24;
-// Wider products go in two parts, so that the sums of a step leave registers for the totals.
-constexpr int MOST_PART_TILES = 24;
+// The registers hold so many MMA tiles of totals and sums together.
+constexpr int MOST_HELD_TILES = 48;
+
+// A step's products go in the fewest equal parts whose sums leave registers for the totals.
+DEVICE constexpr int parts_of(int tiles) {
+    int parts = 1;
+    while (tiles % parts != 0 || tiles + tiles / parts > MOST_HELD_TILES)
+        ++parts;
+    return parts;
+}
 
 // The E4M3 bytes of a block's eight magnitudes, where its scale lies `gap` below the top.
 struct Table {
@@ -52,7 +60,7 @@ DEVICE float power_or_zero(int exponent) { return power_of_two(max(exponent, -12
 // For the first 8 TILES rows of A in the pipeline. Arrays of two are for the lane's rows of the weights.
 template <int TILES>
 struct Totals {
-    static constexpr int PARTS = TILES > MOST_PART_TILES ? 2 : 1, PART_TILES = TILES / PARTS;
+    static constexpr int PARTS = parts_of(TILES), PART_TILES = TILES / PARTS;
 
     Pipeline& pipeline;
     float (&totals)[TILES][4];  // zeros, to begin with

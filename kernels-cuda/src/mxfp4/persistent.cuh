@@ -14,6 +14,9 @@ constexpr int TILE_ROWS = 8 * M_TILES, TILE_COLUMNS = 16 * N_TILES * N_WARPS;
 // The steps of its first weights that a block asks L2 for while the last launch is ending. More would hold up A.
 constexpr int PREFETCHED_STEPS = 4;
 
+// The K-slices of a fill, in any round but a tile's last.
+constexpr int FILL_SLICES = K_WARPS * STEP_SLICES / FILLS;
+
 // A share is shorter than two tiles.
 constexpr int MOST_MET_TILES = 3;
 
@@ -26,7 +29,10 @@ DEVICE bool move_to(Pipeline& pipeline, const Arguments& args, u32 job) {
     if (STREAMS && job >= whole_tiles) {
         const u32 start = blockIdx.x * u32(args.walk.share);
         const u32 end = min(start + u32(args.walk.share), u32(args.walk.shared_steps));
-        const int done = (job >= whole_tiles + gridDim.x) + (job >= whole_tiles + 2 * gridDim.x);
+        int done = 0;
+#pragma unroll
+        for (int met = 1; met < MOST_MET_TILES; ++met)
+            done += job >= whole_tiles + met * gridDim.x;
         const int shared_tile = (end - 1) / all_steps - done;
         tile = whole_tiles + shared_tile;
         pipeline.first_step = max(int(start - shared_tile * all_steps), 0);
@@ -80,13 +86,18 @@ DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
             const int stage = pipeline.stage, steps = pipeline.steps_of_round(step);
             mbarrier_wait(&stages.empty[stage], pipeline.phase ^ 1);  // the first time round, that does not wait
             weights.fetch(stages, stage, steps);
-            mbarrier_expect_bytes(&stages.full[stage], steps * a.step_bytes());
-            a.fetch(stages.a[stage], steps, &stages.full[stage]);
+#pragma unroll
+            for (int fill = 0; fill < FILLS; ++fill) {
+                const int at = fill * STAGES + stage, slices = steps * STEP_SLICES / FILLS;
+                if (fill > 0) mbarrier_wait(&stages.empty[at], pipeline.phase ^ 1);
+                mbarrier_expect_bytes(&stages.full[at], slices * a.slice_bytes());
+                a.fetch(stages.a[stage] + fill * SLICE_BYTES, slices, &stages.full[at]);
+            }
         }
     });
 }
 
-// The whole of a kernel. A `FeedOfA` is made for each job, and starts the copies of its rows of A round by round.
+// The whole of a kernel. A `FeedOfA` is made for each job, and starts the copies of its rows of A fill by fill.
 // multiply(job) leaves the job's sums in the pipeline, with its stages released if the block is persistent.
 template <typename FeedOfA, typename Multiply>
 DEVICE void run_tiles(Pipeline& pipeline, const Arguments& args, Multiply multiply) {

@@ -4,12 +4,19 @@
 // consumer warpgroup along K takes one step. It widens its weights in registers while its earlier products run. One
 // more warp, the producer, only fills stages through TMA. If CONSUMER_REGISTERS is not 0, the producer is a whole
 // warpgroup, which gives up registers so that the consumers have that many.
+//
+// If FILLS is 2, a stage is filled and emptied in two halves, each with its own mbarriers: the weights with the first
+// K-slice, and then the second K-slice. Two stages then keep TMA busy, which is all that the tallest tiles have room
+// for.
 #pragma once
 
 #include "sums.cuh"
 #include "weights.cuh"
 #include "../hopper.cuh"
 
+#ifndef FILLS
+#define FILLS 1
+#endif
 constexpr int PRODUCER_WARPS = CONSUMER_REGISTERS ? 4 : 1;
 // What the consumers leave of the registers that the block is launched with.
 constexpr int WARPGROUPS = WARPS / 4 + 1;
@@ -35,8 +42,11 @@ struct Stages {
     char a[STAGES][K_WARPS * STEP_SLICES * SLICE_BYTES];
     WarpgroupCodes codes[STAGES][WARPGROUP_TILES][K_WARPS];
     WarpgroupScales scales[STAGES][WARPGROUP_TILES][K_WARPS];
-    u64 full[STAGES], empty[STAGES];
+    u64 full[FILLS * STAGES], empty[FILLS * STAGES];
 };
+
+// From a stage's mbarrier to that of its last fill.
+constexpr int LAST_FILL = (FILLS - 1) * STAGES;
 
 static_assert(sizeof(Stages) == STAGES_BYTES, "the planner's size is out of date");
 
@@ -52,6 +62,22 @@ DEVICE void pin_all(float (&sums)[N_TILES][TILES][4]) {
 #pragma unroll
     for (int i = 0; i < N_TILES; ++i)
         pin_all(sums[i]);
+}
+
+// The most MMA tiles along M that one `wgmma` has.
+constexpr int MOST_PRODUCT_TILES = 32;
+
+// One `wgmma`, or for a taller tile two on the same weights.
+template <int TILES>
+DEVICE void add_product(float (&sums)[TILES][4], const u32 (&weights)[4], u64 slice) {
+    constexpr int FIRST = TILES / 4 * 2;
+    if constexpr (TILES <= MOST_PRODUCT_TILES) {
+        wgmma<IS_F16>(sums, weights, slice);
+    } else {
+        wgmma<IS_F16>(reinterpret_cast<float (&)[FIRST][4]>(sums[0]), weights, slice);
+        wgmma<IS_F16>(reinterpret_cast<float (&)[TILES - FIRST][4]>(sums[FIRST]), weights,
+                      slice + FIRST * 8 * 128 / 16);
+    }
 }
 
 // Does the work of a `wgmma` on product k of a K-slice of f16, for weights whose scales are not usual. It is about four
@@ -75,10 +101,10 @@ struct Pipeline : Sums {
     u32 phase = 0;
 
     DEVICE Pipeline(u16* c, const Extents& size) : Sums(c, size) {
-        // A stage is filled by one arrival for the weights and one for A, and emptied by one of
-        // each thread that reads it: racecheck does not let one lane answer for its warp.
-        if (threadIdx.x < STAGES) {
-            mbarrier_init(&stages.full[threadIdx.x], 2);
+        // A fill has one arrival for A, and a stage's first has one for the weights too. It is emptied by one of each
+        // thread that reads it: racecheck does not let one lane answer for its warp.
+        if (threadIdx.x < FILLS * STAGES) {
+            mbarrier_init(&stages.full[threadIdx.x], threadIdx.x < STAGES ? 2 : 1);
             mbarrier_init(&stages.empty[threadIdx.x], 32 * WARPS);
         }
         __syncthreads();
@@ -97,7 +123,7 @@ struct Pipeline : Sums {
 
     // Gives up the last round, once its products are done.
     DEVICE void release() {
-        mbarrier_arrive(&stages.empty[last_stage]);
+        mbarrier_arrive(&stages.empty[LAST_FILL + last_stage]);
         last_stage = -1;
     }
 
@@ -113,7 +139,7 @@ struct Pipeline : Sums {
     // gives the v-th pair of a lane's weights in it. Batches of parts alternate between two sets of registers.
     template <typename Operand>
     DEVICE void add_step(Operand operand) {
-        constexpr int BATCH = N_TILES == 1 ? 2 : 1;
+        constexpr int BATCH = N_TILES == 1 && M_TILES <= MOST_PRODUCT_TILES ? 2 : 1;  // as registers allow
         const u64 slices = own_operand();
 #pragma unroll
         for (int first = 0; first < STEP_BLOCKS; first += BATCH) {
@@ -123,16 +149,17 @@ struct Pipeline : Sums {
                 const int e = at % 4, i = at / 4 % N_TILES, product = at / 4 / N_TILES;
                 a[product / 2][product % 2][i][e] = operand(i, e % 2, product % 2 * 2 + e / 2, first + product / 2);
             }
+            if (FILLS == 2 && first == STEP_BLOCKS / 2) mbarrier_wait(&stages.full[LAST_FILL + stage], phase);
             wgmma_fence();
 #pragma unroll
             for (int at = 0; at < 2 * BATCH * N_TILES; ++at) {
                 const int i = at % N_TILES, product = at / N_TILES, k = 2 * first + product;
-                wgmma<IS_F16>(sums[i], a[product / 2][product % 2][i],
-                              slices + (k / 4 * SLICE_BYTES + k % 4 * 32) / 16);
+                add_product(sums[i], a[product / 2][product % 2][i], slices + (k / 4 * SLICE_BYTES + k % 4 * 32) / 16);
             }
             wgmma_commit();
             wgmma_wait<1>();  // the batch before is done, and with the first so is the last round
-            if (first == 0 && last_stage >= 0) mbarrier_arrive(&stages.empty[last_stage]);
+            if (first == 0 && last_stage >= 0) mbarrier_arrive(&stages.empty[LAST_FILL + last_stage]);
+            if (FILLS == 2 && first + BATCH == STEP_BLOCKS) mbarrier_arrive(&stages.empty[stage]);
         }
     }
 
@@ -141,7 +168,8 @@ struct Pipeline : Sums {
     DEVICE void add_unusual_step(Operand operand) {
         wgmma_wait<0>();
         pin_all(sums);
-        if (last_stage >= 0) mbarrier_arrive(&stages.empty[last_stage]);
+        if (last_stage >= 0) mbarrier_arrive(&stages.empty[LAST_FILL + last_stage]);
+        if (FILLS == 2) mbarrier_wait(&stages.full[LAST_FILL + stage], phase);
 #pragma unroll 1
         for (int part = 0; part < STEP_BLOCKS; ++part) {
 #pragma unroll
@@ -154,6 +182,7 @@ struct Pipeline : Sums {
             }
         }
         pin_all(sums);
+        if (FILLS == 2) mbarrier_arrive(&stages.empty[stage]);
     }
 
     // The warps of a warpgroup must take the same branch, so each looks at all of its scales.

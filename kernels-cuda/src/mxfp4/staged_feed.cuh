@@ -11,10 +11,10 @@ struct StagedFeed {
         : next(args.staged.get() + pipeline.first_m * (STEP_BYTES / TILE_ROWS) * pipeline.all_steps +
                i64(pipeline.first_step) * STEP_BYTES) {}
 
-    DEVICE u32 step_bytes() const { return STEP_SLICES * SLICE_BYTES; }
+    DEVICE u32 slice_bytes() const { return SLICE_BYTES; }
 
-    DEVICE void fetch(char* to, int steps, u64* mbarrier) {
-        tma_copy(to, next, steps * STEP_BYTES, mbarrier);
-        next += K_WARPS * STEP_BYTES;
+    DEVICE void fetch(char* to, int slices, u64* mbarrier) {
+        tma_copy(to, next, slices * SLICE_BYTES, mbarrier);
+        next += FILL_SLICES * SLICE_BYTES;
     }
 };

@@ -213,7 +213,33 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     // These kernels have other activations.
     any_candidate(suite, target, Activations::Bf16, |way| way.kernel().starts_with("direct"));
     any_candidate(suite, target, Activations::Fp8, |way| way.kernel().starts_with("fp8"));
+    tall_tiles::<bf16>(suite, target, Activations::Bf16, "direct-m304-n16x8-k1x1-r1");
+    tall_tiles::<f16>(suite, target, Activations::F16, "direct-m352-n16x4-k1x2-r1");
+    tall_tiles::<bf16>(suite, target, W4A4, "wgmmastreamk-m272-n16x8-k1x1-r1");
+    tall_tiles::<bf16>(suite, target, Activations::Fp8, "fp8-m288-n16x8-k1x1-r1");
+    tall_tiles::<bf16>(suite, target, Activations::Fp8, "fp8-m320-n16x4-k1x1-r1");
     property(suite, target);
+}
+
+/// A `candidate` of over 256 rows, which no small shape would pick. The last tile ends in its first half, or in its second.
+fn tall_tiles<T: Element>(
+    suite: &mut Suite<'_>,
+    target: &dyn Target,
+    activations: Activations,
+    candidate: &str,
+) {
+    for size @ (m, n, k, layout) in [(361, 24, 608, Layout::Prepacked), (225, 24, 352, Layout::Prepacked)] {
+        let Ok(format) = Format::new(n, k, layout) else { return };
+        let problem = Problem::new(m..=m, format).with_activations(activations);
+        for way in target.every_matmul_way(&problem).iter().filter(|way| way.name() == candidate) {
+            suite.case(&format!("mxfp4/matmul/tall tiles/{m}x{n}x{k}/{candidate}"), || {
+                let mut operands = Operands::<T>::random(size, 0, 1, 19);
+                // The second step's scales are usual in neither bf16 nor f16.
+                operands.scales[5] = 129;
+                operands.expect_right(m, activations, &operands.multiply(target, &problem, way, m)?)
+            });
+        }
+    }
 }
 
 /// The best of each kernel, with a bias. That is checked as one more block of K, in which A is 1 and then zeros.

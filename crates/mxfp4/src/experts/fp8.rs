@@ -87,6 +87,7 @@ impl Family<Work> for Fp8 {
             registers: registers(m_tiles),
             producer_registers: PRODUCER_REGISTERS,
             row_step_bytes: ROW_STEP_BYTES,
+            fills: 1,
             other_bytes: JOBS_BYTES,
             streams: false,
         };

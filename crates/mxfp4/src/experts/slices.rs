@@ -7,12 +7,10 @@ use kernwright_kernels_cuda as cuda;
 use super::planner::{Planner, Stack};
 use super::sorted::{Groups, Product};
 use crate::Format;
-use crate::kernels::{LINE_BYTES, THREADS};
+use crate::kernels::{LINE_BYTES, STEP_THREADS, THREADS};
 
 /// The blocks of K in a K-slice.
 const SLICE_BLOCKS: usize = 2;
-/// Four threads stage a step of a row.
-const STEP_THREADS: usize = 4;
 
 gpu_core::arguments! {
     struct StageArguments {

@@ -68,6 +68,7 @@ impl Family<Work> for Wgmma {
             registers: BASE_REGISTERS + 4 * N_TILES * m_tiles,
             producer_registers: PRODUCER_REGISTERS,
             row_step_bytes: ROW_STEP_BYTES,
+            fills: 1,
             other_bytes: JOBS_BYTES,
             streams: false,
         };

@@ -22,6 +22,8 @@ use crate::kernels::VALUE_BYTES;
 const FEWEST_ROWS: usize = 32;
 /// Rows of A that lie a multiple of this apart compete for the same parts of L2.
 const ALIASED_BYTES: usize = 8 << 10;
+/// TMA's limit for one copy.
+const MOST_BOX_ROWS: usize = 256;
 const LOWERING_THREADS: usize = 128;
 
 gpu_core::arguments! {
@@ -40,9 +42,9 @@ gpu_core::kernel! {
 
 gpu_core::arguments! {
     struct DirectArguments {
-        /// Its bytes, in tiles of one K-slice.
+        /// Its bytes, in boxes of one K-slice.
         a: TensorMap,
-        /// The same, in tiles as high as the last.
+        /// The same, in boxes as high as the last.
         last_of_a: TensorMap,
         codes: Region as { cuda: "const char" },
         scales: Region as { cuda: "const char" },
@@ -143,6 +145,7 @@ impl Family<Product> for Direct {
         let kernel = DirectKernel::of(pipeline, product, caps);
         let tiles_across = weights.rows().div_ceil(tiling.columns());
         let most_down = MOST_COUNTED / (tiles_across * cluster).max(tiling.rows());
+        let box_rows = tiling.rows() / tiling.rows().div_ceil(MOST_BOX_ROWS);
         let passing = Passing::take(pipeline, &mut planner.plan, &mut planner.scratch, caps);
         for rows in pieces(0..product.m, most_down * tiling.rows()) {
             let walk = Tiles::new(pipeline, weights, rows.len(), caps);
@@ -152,8 +155,8 @@ impl Family<Product> for Direct {
                     true;
             }
             let arguments = DirectArguments {
-                a: slices(planner.a(&rows), rows.len(), tiling.rows()),
-                last_of_a: slices(planner.a(&rows), rows.len(), (rows.len() - 1) % tiling.rows() + 1),
+                a: slices(planner.a(&rows), rows.len(), box_rows),
+                last_of_a: slices(planner.a(&rows), rows.len(), (rows.len() - 1) % box_rows + 1),
                 codes: planner.weights.codes,
                 scales: planner.weights.scales,
                 tensor_scales: planner.weights.tensor_scales,

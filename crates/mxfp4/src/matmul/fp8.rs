@@ -15,13 +15,11 @@ use super::staged::{MultiplyArguments, StageArguments, Staged};
 use super::tiling::{Counts, Tiling, WARP};
 use super::wgmma_estimate::{self, Costs};
 use crate::codec::launches::ConvertKernel;
-use crate::kernels::KernelEncoding;
+use crate::kernels::{KernelEncoding, STEP_THREADS};
 use crate::{Activations, Format, Layout};
 
 /// One step of a row of A.
 pub(crate) const ROW_STEP_BYTES: usize = 128;
-/// Four threads stage a step of a row.
-const STEP_THREADS: usize = 4;
 const MOST_STAGING_THREADS: usize = 512;
 
 /// The threads that stage a row of A for such `weights`. Each needs a word of shared memory.
@@ -31,11 +29,12 @@ pub(crate) fn staging_threads(weights: Format) -> usize {
 
 /// The registers that a consumer thread needs. It mirrors kernels-cuda/src/mxfp4/fp8_totals.cuh.
 pub(crate) fn registers(m_tiles: usize) -> usize {
-    const MOST_PART_TILES: usize = 24;
+    const MOST_HELD_TILES: usize = 48;
     /// Those beside its totals and the sums of a part.
     const OTHERS: usize = 40;
     const FEWEST: usize = 72;
-    let part_tiles = if m_tiles > MOST_PART_TILES { m_tiles / 2 } else { m_tiles };
+    let room = m_tiles.min(MOST_HELD_TILES - m_tiles);
+    let part_tiles = (1..=room).rfind(|&tiles| m_tiles.is_multiple_of(tiles)).unwrap_or(1);
     (OTHERS + 4 * (m_tiles + part_tiles)).max(FEWEST)
 }
 
@@ -106,6 +105,9 @@ impl Family<Product> for Fp8 {
             k_warps: &[1, 2, 4],
             clusters: &[1, 2, 3, 4, 5, 6, 8],
         };
+        // These leave no registers for a split of K.
+        const TALL: Counts =
+            Counts { tiles: &[(1, 36), (1, 40)], n_warps: &[4, 8], k_warps: &[1], clusters: &[1] };
         let pipelines = |tiling: Tiling| {
             [1, 2].map(|resident_blocks| Pipeline {
                 tiling,
@@ -113,11 +115,13 @@ impl Family<Product> for Fp8 {
                 registers: registers(tiling.m_tiles),
                 producer_registers: WALKING_PRODUCER_REGISTERS,
                 row_step_bytes: ROW_STEP_BYTES,
+                fills: 1,
                 other_bytes: tiling.reduction_bytes(),
                 streams: false,
             })
         };
-        let tilings = COUNTS.tilings().into_iter().filter(|tiling| tiling.warps() <= 16);
+        let tilings =
+            COUNTS.tilings().into_iter().chain(TALL.tilings()).filter(|tiling| tiling.warps() <= 16);
         tilings
             .flat_map(pipelines)
             .filter(|pipeline| pipeline.consumer_registers().is_some())

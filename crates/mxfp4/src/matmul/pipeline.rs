@@ -15,11 +15,14 @@ pub(crate) const PRODUCER_REGISTERS: usize = 32;
 pub(super) const WALKING_PRODUCER_REGISTERS: usize = 40;
 /// TMA's coordinates are 32 bits with a sign, and so are such a kernel's counts of rows, bytes of a row and tiles.
 pub(super) const MOST_COUNTED: usize = 1 << 30;
-const FEWEST_STAGES: usize = 3;
+/// The most rows of A that one `wgmma` takes. A tile of more is *tall*.
+const MOST_PRODUCT_ROWS: usize = 256;
+/// With fewer in shared memory, TMA would stand still.
+const FEWEST_FILLS: usize = 3;
 /// Partial sums get room of their own only if that leaves so many stages.
 const AMPLE_STAGES: usize = 4;
 const MOST_STAGES: usize = 8;
-/// A stage's two mbarriers.
+/// A fill's two mbarriers.
 const MBARRIERS_BYTES: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -34,6 +37,8 @@ pub(crate) struct Pipeline {
     pub(crate) producer_registers: usize,
     /// One step of a row of A.
     pub(crate) row_step_bytes: usize,
+    /// The parts in which a stage is filled and emptied.
+    pub(crate) fills: usize,
     /// The shared memory that the kernel needs beside its stages, unless it reuses those.
     pub(crate) other_bytes: usize,
     /// Whether its blocks share the tiles of a last wave along K.
@@ -83,8 +88,19 @@ impl Pipeline {
             k_warps: &[1, 2],
             clusters: &[1, 2, 3, 4, 5, 6, 8],
         };
+        // These make one wave of what would be a little more in any other tile.
+        const TALL: Counts = Counts {
+            tiles: &[(1, 34), (1, 36), (1, 38), (1, 40), (1, 42), (1, 44)],
+            n_warps: &[4, 8],
+            k_warps: &[1],
+            clusters: &[1, 2, 3, 4],
+        };
+        /// What a tile of weights adds to a thread's registers. In a tall tile, whose batches are half as long, it adds none.
+        const WIDENED_REGISTERS: usize = 12;
         let pipelines = move |tiling: Tiling| {
-            let registers = BASE_REGISTERS + tiling.n_tiles * (4 * tiling.m_tiles + 12);
+            let is_tall = tiling.rows() > MOST_PRODUCT_ROWS;
+            let (fills, widened) = if is_tall { (2, 0) } else { (1, WIDENED_REGISTERS) };
+            let registers = BASE_REGISTERS + tiling.n_tiles * (4 * tiling.m_tiles + widened);
             let other_bytes = tiling.reduction_bytes();
             [1, 2, 3].map(|resident_blocks| Self {
                 tiling,
@@ -92,12 +108,15 @@ impl Pipeline {
                 registers,
                 producer_registers: WALKING_PRODUCER_REGISTERS,
                 row_step_bytes: ROW_STEP_BYTES,
+                fills,
                 other_bytes,
                 streams: false,
             })
         };
-        let tilings =
-            NARROW.tilings().into_iter().chain(WIDE.tilings()).filter(|tiling| tiling.warps() <= 16);
+        let tilings = [NARROW, WIDE, TALL]
+            .into_iter()
+            .flat_map(|counts| counts.tilings())
+            .filter(|tiling| tiling.warps() <= 16);
         tilings.flat_map(pipelines).filter(|pipeline| pipeline.consumer_registers().is_some())
     }
 
@@ -118,9 +137,10 @@ impl Pipeline {
         /// A kernel that streams counts the steps of two waves in 32 bits.
         const MOST_STREAMED_STEPS: usize = 1 << 20;
         let stages = self.stages(weights, caps);
-        let holds_sums = self.other_bytes <= stages * (self.stage_bytes(weights) - MBARRIERS_BYTES);
+        let holds_sums =
+            self.other_bytes <= stages * (self.stage_bytes(weights) - self.fills * MBARRIERS_BYTES);
         self.tiling.fits(weights, caps)
-            && stages >= FEWEST_STAGES
+            && stages * self.fills >= FEWEST_FILLS
             && (holds_sums || !self.reuses_stages(weights, caps))
             && (!self.streams || weights.steps() <= MOST_STREAMED_STEPS)
     }
@@ -148,13 +168,13 @@ impl Pipeline {
         let by_shared = caps.blocks_in_shared(self.shared_bytes(weights, caps));
         let has_registers =
             |&blocks: &usize| self.registers <= register_limit(blocks * self.threads() / WARP);
-        (1..=by_shared).take_while(has_registers).count()
+        (1..=by_shared).take_while(has_registers).count().max(self.resident_blocks)
     }
 
     fn stage_bytes(self, weights: Format) -> usize {
         let tiling = self.tiling;
         let weights = tiling.warps() * tiling.n_tiles * tile_step_bytes(weights);
-        tiling.k_warps * tiling.rows() * self.row_step_bytes + weights + MBARRIERS_BYTES
+        tiling.k_warps * tiling.rows() * self.row_step_bytes + weights + self.fills * MBARRIERS_BYTES
     }
 
     fn stages_beside(self, bytes: usize, weights: Format, caps: &Capabilities) -> usize {
@@ -212,6 +232,8 @@ macro_rules! widening_kernel {
                 biased: bool = false,
                 stages: usize = 3,
                 stages_bytes: usize = 222_768,
+                /// The parts in which a stage is filled and emptied.
+                fills: usize = 1,
                 /// Whether the partial sums of split-K meet where the stages were.
                 reuses_stages: bool = false,
                 /// Whether the blocks share the tiles of a last wave along K.
@@ -238,6 +260,7 @@ macro_rules! widening_kernel {
                     biased,
                     stages: pipeline.stages(weights, caps),
                     stages_bytes: pipeline.stages_bytes(weights, caps),
+                    fills: pipeline.fills,
                     reuses_stages: pipeline.reuses_stages(weights, caps),
                     streams: pipeline.streams,
                     resident_blocks: pipeline.resident_blocks,

@@ -16,11 +16,11 @@ use super::tiling::Tiling;
 use super::wgmma_estimate::{self, Costs};
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
-use crate::kernels::multiprocessors;
+use crate::kernels::{STEP_THREADS, multiprocessors};
 
+/// A taller tile would spill, since this kernel holds a whole step's codes in registers.
+const MOST_ROWS: usize = 320;
 const STAGING_THREADS: usize = 128;
-/// Four threads stage a step of a row.
-const STEP_THREADS: usize = 4;
 /// The most blocks of the staging kernel for each multiprocessor. They stride over the rest.
 const MOST_STAGING_BLOCKS: usize = 10;
 
@@ -58,7 +58,11 @@ impl fmt::Display for Wgmma {
 
 impl Family<Product> for Wgmma {
     fn candidates() -> Vec<Self> {
-        Pipeline::dense().flat_map(Pipeline::and_streaming).map(Self).collect()
+        Pipeline::dense()
+            .filter(|pipeline| pipeline.tiling.rows() <= MOST_ROWS)
+            .flat_map(Pipeline::and_streaming)
+            .map(Self)
+            .collect()
     }
 
     fn kernels() -> Vec<&'static Declaration> {

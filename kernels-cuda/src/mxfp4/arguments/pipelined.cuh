@@ -13,6 +13,8 @@
 #define BIASED 0
 #define STAGES 3
 #define STAGES_BYTES 222768
+// The parts in which a stage is filled and emptied.
+#define FILLS 1
 // Whether the partial sums of split-K meet where the stages were.
 #define REUSES_STAGES 0
 // Whether the blocks share the tiles of a last wave along K.
