@@ -199,17 +199,23 @@ impl MmaSync {
         steps * self.tiling.m_tiles * fragment_bytes(self.fp4, weights)
     }
 
-    /// The shared memory that a launch asks for. Blocks that start while the launch before is ending may otherwise land two
-    /// to a multiprocessor, and leave others idle. So where each could have its own, they ask for over half of one.
-    fn claimed_bytes(&self, weights: Format, grid: [usize; 3], caps: &Capabilities) -> usize {
+    /// Blocks that start while the launch before is ending may land two to a multiprocessor, and leave others idle. So where
+    /// each could have its own, they are kept apart.
+    fn stays_apart(self, weights: Format, [across, down, _]: [usize; 3], caps: &Capabilities) -> bool {
         /// With fewer weights, the early start gains more than the crowding costs.
         const FEWEST_APART_BYTES: usize = 6 << 20;
         let cluster = self.tiling.cluster;
-        let stay_apart = self.fused
+        self.fused
             && caps.features.dependent_launch
             && weights.codes_bytes() >= FEWEST_APART_BYTES
-            && grid[0] * grid[1] <= cluster * caps.clusters_at_once(cluster, 1);
-        self.shared_bytes(weights).max(if stay_apart { caps.limits.shared_bytes as usize / 2 + 1 } else { 0 })
+            && across.saturating_mul(down) <= cluster * caps.clusters_at_once(cluster, 1)
+    }
+
+    /// The shared memory that a launch asks for. To stay apart, it is more than two blocks can have.
+    fn claimed_bytes(self, weights: Format, grid: [usize; 3], caps: &Capabilities) -> usize {
+        let least =
+            if self.stays_apart(weights, grid, caps) { caps.limits.shared_bytes as usize / 2 + 1 } else { 0 };
+        self.shared_bytes(weights).max(least)
     }
 
     fn shared_bytes(self, weights: Format) -> usize {
@@ -300,9 +306,9 @@ impl Family<Product> for MmaSync {
         let Product { m, weights, activations, ref rates, .. } = *product;
 
         let by_registers = REGISTERS / (BASE_REGISTERS + n_tiles * (4 * m_tiles + 16)) / tiling.warps();
-        let by_shared = caps.blocks_in_shared(self.shared_bytes(weights));
-        let Load { waves, blocks, has_spare_room } =
-            tiling.load(weights, m, by_shared.min(by_registers).max(1), caps);
+        let by_shared = caps.blocks_in_shared(self.claimed_bytes(weights, tiling.grid(weights, m), caps));
+        let room = by_shared.min(by_registers).max(1);
+        let load @ Load { waves, blocks } = tiling.load(weights, m, room, caps);
 
         let steps = tiling.split_steps(weights);
         let rounds = steps.div_ceil(k_warps) as f64;
@@ -322,7 +328,7 @@ impl Family<Product> for MmaSync {
         let memory = weights.codes_bytes() as f64 / rates.memory_bytes_per_us;
         let clusters = if cluster > 1 { waves * rates.mma_cluster_latency } else { 0.0 };
         let launches = if fused { rates.fused_launch } else { rates.streamed_launches };
-        let crowding = if has_spare_room { rates.mma_crowding } else { 1.0 };
+        let crowding = if load.may_crowd(room) { rates.mma_crowding } else { 1.0 };
         Some(
             crowding * (issue.powi(3) + latency.powi(3)).cbrt().hypot(memory)
                 + clusters

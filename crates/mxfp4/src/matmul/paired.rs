@@ -92,15 +92,18 @@ impl Family<Product> for Paired {
         const STORES_OF_A_ROW: f64 = 0.004;
         const PAIR_LATENCY: f64 = 0.8;
 
-        let Product { m, weights, given, ref rates, .. } = *product;
+        let Product { m, weights, .. } = *product;
         let tile =
             (weights.steps() * self.pipeline(product).loaded_bytes()) as f64 / MULTIPROCESSOR_BYTES_PER_US;
         let tiles = m.div_ceil(self.rows) as f64 * weights.rows().div_ceil(TILE_COLUMNS) as f64;
         let waves = (tiles / PairedPipeline::pairs(caps) as f64).ceil();
         let ends = PAIR_LATENCY + self.rows.min(m) as f64 * STORES_OF_A_ROW;
-        let is_converted = given.layout() != Layout::Prepacked;
-        let conversion = if is_converted { rates.conversion(weights.codes_bytes()) } else { 0.0 };
-        Some(waves * tile + ends + fp4_operands::staging_microseconds(product) + conversion)
+        Some(
+            waves * tile
+                + ends
+                + fp4_operands::staging_microseconds(product)
+                + product.prepacking_microseconds(),
+        )
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {

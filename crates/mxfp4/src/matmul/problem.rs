@@ -7,7 +7,7 @@ use gpu_core::{Capabilities, MatrixUnit, Result, require};
 
 use super::rates::Rates;
 use crate::format::addressable;
-use crate::{Activations, Encoding, Format, rounding};
+use crate::{Activations, Encoding, Format, Layout, rounding};
 
 /// A multiplication of row-major A `[M, K]` by the transpose of weights `[N, K]`, giving row-major C `[M, N]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -90,6 +90,14 @@ impl Product {
     pub(super) fn rounding_microseconds(&self) -> f64 {
         rounding::launches(self.activations, self.weights) as f64
             * (self.rates.fp8_rounding_launch + self.staging_microseconds())
+    }
+
+    /// What a family adds that reads only prepacked weights.
+    pub(super) fn prepacking_microseconds(&self) -> f64 {
+        match self.weights.layout() {
+            Layout::Prepacked => 0.0,
+            _ => self.rates.conversion(self.weights.codes_bytes()),
+        }
     }
 
     pub(super) fn is_in_mxfp4(&self) -> bool {

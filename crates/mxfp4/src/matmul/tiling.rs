@@ -45,8 +45,13 @@ pub(super) struct Load {
     pub(super) waves: f64,
     /// Over all waves.
     pub(super) blocks: f64,
-    /// Whether it could hold more blocks than it gets. Then others may get more than their share.
-    pub(super) has_spare_room: bool,
+}
+
+impl Load {
+    /// Whether a multiprocessor with `room` for so many blocks gets fewer. Then others may get more than their share.
+    pub(super) fn may_crowd(&self, room: usize) -> bool {
+        self.blocks < room as f64
+    }
 }
 
 /// The counts that a family's tilings may have.
@@ -114,7 +119,7 @@ impl Tiling {
         let rest = clusters - full_waves * at_once(room);
         let in_last_wave = (1..room).find(|&blocks_each| at_once(blocks_each) >= rest).unwrap_or(room);
         let blocks = full_waves as f64 * room as f64 + in_last_wave as f64;
-        Load { waves: full_waves as f64 + 1.0, blocks, has_spare_room: blocks < room as f64 }
+        Load { waves: full_waves as f64 + 1.0, blocks }
     }
 
     /// The shared memory in which the partial sums of split-K meet.

@@ -6,7 +6,6 @@ use super::pipeline::{Pipeline, WARPGROUP_WARPS};
 use super::problem::Product;
 use super::tiling::{Load, TILE_SUMS_BYTES, Tiling};
 use super::walk::Tiles;
-use crate::Layout;
 use crate::kernels::multiprocessors;
 
 /// Blocks only just fit if they take more than this share of the device's room.
@@ -28,7 +27,7 @@ pub(super) struct Costs {
 pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product, caps: &Capabilities) -> f64 {
     let tiling @ Tiling { n_tiles, m_tiles, k_warps, cluster, .. } = pipeline.tiling;
     let Product { m, weights, ref rates, .. } = *product;
-    let Load { waves, blocks, .. } = tiling.load(weights, m, pipeline.resident_blocks, caps);
+    let load @ Load { waves, blocks } = tiling.load(weights, m, pipeline.resident_blocks, caps);
     let (warpgroups, tiles) = ((tiling.warps() / WARPGROUP_WARPS) as f64, (n_tiles * m_tiles) as f64);
     let Tiles { tiles_down, tiles_across, whole_tiles, shared_steps, share } =
         Tiles::new(pipeline, weights, m, caps);
@@ -64,14 +63,8 @@ pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product,
     let ends = blocks * warpgroups * tiles * rates.wgmma_store
         + waves * (reduction + tiles * rates.wgmma_store_latency + clusters)
         + starts * rates.wgmma_block_latency;
-    let crowding = if blocks < pipeline.room(weights, caps).max(pipeline.resident_blocks) as f64 {
-        rates.wgmma_crowding
-    } else {
-        1.0
-    };
+    let crowding = if load.may_crowd(pipeline.room(weights, caps)) { rates.wgmma_crowding } else { 1.0 };
     let memory = weights.codes_bytes() as f64 / rates.memory_bytes_per_us;
-    let conversion =
-        if weights.layout() == Layout::Prepacked { 0.0 } else { rates.conversion(weights.codes_bytes()) };
     let remote = if cluster > 1 { warpgroups * tiles * rates.wgmma_remote_sums } else { 0.0 };
-    crowding * (looping + ends).hypot(memory) + remote + passing + conversion
+    crowding * (looping + ends).hypot(memory) + remote + passing + product.prepacking_microseconds()
 }

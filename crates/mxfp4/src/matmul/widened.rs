@@ -104,17 +104,15 @@ impl Family<Product> for Widened {
         const TILE_LATENCY: f64 = 0.6;
         const LAUNCH: f64 = 3.0;
 
-        let (Product { m, weights, given, ref rates, .. }, pipeline) = (*product, self.pipeline);
+        let (Product { m, weights, .. }, pipeline) = (*product, self.pipeline);
         let (rows, weight_tiles) = (self.tile_rows.min(m) as f64, pipeline.weight_tiles as f64);
         let loads = (self.tile_rows * ROW_STEP_BYTES + pipeline.weights_bytes(weights)) as f64;
         let step = (loads / MULTIPROCESSOR_BYTES_PER_US)
             .max(weight_tiles * WIDENING_OF_A_STEP.max(rows * PRODUCTS_OF_A_ROW_STEP));
         let tile = weights.steps() as f64 * step + weight_tiles * rows * STORES_OF_A_ROW + TILE_LATENCY;
         let tiles = m.div_ceil(self.tile_rows) as f64 * weights.rows().div_ceil(pipeline.columns()) as f64;
-        let is_converted = given.layout() != Layout::Prepacked;
-        let conversion = if is_converted { rates.conversion(weights.codes_bytes()) } else { 0.0 };
         let waves = (tiles / multiprocessors(caps) as f64).ceil();
-        Some(waves * tile + LAUNCH + conversion + product.rounding_microseconds())
+        Some(waves * tile + LAUNCH + product.prepacking_microseconds() + product.rounding_microseconds())
     }
 
     fn plan(&self, product: &Product, caps: &Capabilities) -> Result<Plan> {
