@@ -32,7 +32,7 @@ const DRAWN: usize = 3;
 const HOPELESS: f64 = 1.8;
 /// All copies of the weights lie in this much, and A and C in as much each.
 const POOL_BYTES: usize = 1 << 29;
-const REPLAYS: usize = 3;
+const REPLAYS: usize = 2;
 
 /// Measures on `backend` until every shape is done or `budget` is spent. `seed` draws the shapes.
 pub fn measure<B: Backend>(backend: &B, seed: u64, budget: Duration) -> Result<Measurements> {
@@ -69,10 +69,11 @@ pub fn measure<B: Backend>(backend: &B, seed: u64, budget: Duration) -> Result<M
                 .with_max_len(1)
                 .map(|&place| prepare(problem, place))
                 .collect::<Result<Vec<_>>>()?;
-            let times = prepared
-                .iter()
-                .map(|matmul| pools.microseconds(backend, matmul))
-                .collect::<Result<Vec<_>>>()?;
+            // A card slows as it warms, so each time is the mean of a pass forwards and a pass back.
+            let mut times = vec![0.0; prepared.len()];
+            for at in (0..prepared.len()).chain((0..prepared.len()).rev()) {
+                times[at] += pools.microseconds(backend, &prepared[at])? / 2.0;
+            }
             shapes.push(Shape { problem: problem.clone(), times: places.into_iter().zip(times).collect() });
         }
         eprintln!("{} of {} shapes after {:.0?}", shapes.len(), problems.len(), start.elapsed());
