@@ -10,11 +10,14 @@ use gpu_core::Capabilities;
 use super::candidates::{FAMILIES, candidates};
 use super::problem::Problem;
 
-/// Below these, a tile or two span the rows, and every tread would need a kernel of its own. Above them, there are
+/// Below these, the rungs are short enough. Above them, there are
 /// too many waves for the last to matter.
-const DIVIDED_ROWS: RangeInclusive<usize> = 257..=8192;
+const DIVIDED_ROWS: RangeInclusive<usize> = 193..=8192;
 /// The least difference between the heights of two tiles.
 const LEAST_TREAD: usize = 16;
+/// The lowest divided rung, which ends here, has treads as long as the rungs below it.
+const MOST_COARSE_ROWS: usize = 256;
+const COARSE_TREAD: usize = 32;
 const TREADS_AN_OCTAVE: usize = 32;
 /// A smaller gain is within the estimate's error.
 const LEAST_GAIN: f64 = 1.03;
@@ -36,7 +39,8 @@ pub(super) fn tuned_rows(m: usize) -> usize {
 }
 
 fn tread_of(m: usize) -> RangeInclusive<usize> {
-    let rows = ((1 << (m - 1).ilog2()) / TREADS_AN_OCTAVE).max(LEAST_TREAD);
+    let least = if m <= MOST_COARSE_ROWS { COARSE_TREAD } else { LEAST_TREAD };
+    let rows = ((1 << (m - 1).ilog2()) / TREADS_AN_OCTAVE).max(least);
     let end = m.next_multiple_of(rows);
     end - rows + 1..=end
 }
