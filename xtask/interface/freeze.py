@@ -19,6 +19,10 @@ from pathlib import Path
 from rustdoc import FORMAT_VERSION, PACKAGES, Crate, Generics, Json, Printer, joined, kind_of
 
 # Of the traits that the compiler implements by itself, these are promised.
+# Those of tests/released. The rest only bring other libraries' types, and have tests of their own.
+FEATURES = "kernwright/hip,kernwright/tensor-io"
+# These have a required method that is hidden, so that users do not implement them.
+PARTLY_HIDDEN_TRAITS = {"kernwright_dense::Operation"}
 AUTO_TRAITS = {"Send", "Sync"}
 UNNAMEABLE_TRAITS = {"Drop", "StructuralPartialEq", "TrivialClone"}
 
@@ -147,7 +151,7 @@ def trait(crate: Crate, path: str, content: Json) -> Iterator[str]:
     for item in items:
         yield from member(printer, generics, f"<This as {bound}>", item)
     yield from implementations(crate, content["implementations"])
-    if is_sealed(crate, content):
+    if is_sealed(crate, content) or path in PARTLY_HIDDEN_TRAITS:
         return
     for with_provided in (False, True):
         inside = replace(printer, self_type="Self")
@@ -200,7 +204,7 @@ def uses(crate: Crate, path: str, number: int) -> Iterator[str]:
             yield Generics().function("", printer.type(content["type"]), path, "const ")
         case "type_alias", content:
             generics, target = printer.generics(content["generics"]), Printer(crate).type(content["type"])
-            if "::Backend>" in target:
+            if any(parameter["name"] == "B" for parameter in content["generics"]["params"]):
                 # An alias states no bounds.
                 generics += Generics(predicates=("B: gpu_core::Backend",))
             yield generics.function(f"x: Box<{path}{generics.names()}>", f"Box<{target}>", "x")
@@ -209,7 +213,14 @@ def uses(crate: Crate, path: str, number: int) -> Iterator[str]:
 def documentation() -> Path:
     packages = [f"--package={package}" for package in PACKAGES]
     unstable = {"RUSTC_BOOTSTRAP": "1", "RUSTDOCFLAGS": "-Z unstable-options --output-format json"}
-    command = ["cargo", "doc", "--no-deps", "--all-features", "--target-dir=target/interface", *packages]
+    command = [
+        "cargo",
+        "doc",
+        "--no-deps",
+        f"--features={FEATURES}",
+        "--target-dir=target/interface",
+        *packages,
+    ]
     subprocess.run(command, env=os.environ | unstable, check=True)
     return Path("target/interface/doc")
 
