@@ -41,7 +41,7 @@ def test_every_name_takes_what_it_took(release):
         if released is None:
             continue
         now = signature(value)
-        positional = [parameter for parameter in released if "KEYWORD_ONLY" not in parameter]
+        positional = [parameter for parameter in released if "POSITIONAL" in parameter]
         assert now[: len(positional)] == positional and set(released) <= set(now), path
         assert all(" = " in added for added in set(now) - set(released)), path
         if isinstance(value, type) and issubclass(value, tuple):

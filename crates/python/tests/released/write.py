@@ -1,6 +1,6 @@
 """Writes what users may have stored with the installed release, and its interface, into a folder.
 
-`0.1.0` was written by commit 47f7654, and is never written again. test_released.py reads every such folder.
+A folder is written once, by its own release: `0.1.0` by commit 47f7654. test_released.py reads them all.
 """
 
 import inspect
@@ -15,7 +15,8 @@ import safetensors.torch
 import torch
 
 import kernwright
-from kernwright import experts, mxfp4
+import kernwright.transformers
+from kernwright import experts, linalg, mxfp4
 from kernwright.torch import Linear
 
 
@@ -30,7 +31,7 @@ def signature(function):
 def interface():
     """Every public name with its signature, if it has one, and the ops' schemas."""
     names = {}
-    for module in (kernwright, mxfp4, experts, kernwright.torch):
+    for module in (kernwright, mxfp4, experts, linalg, kernwright.torch, kernwright.transformers):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}:{name}"
             is_class = inspect.isclass(value)
@@ -61,6 +62,7 @@ def objects(convert):
         "own": mxfp4.Weights(*matrix),
         "aiter": mxfp4.Weights.from_aiter(matrix.codes, noise),
         "nvidia": mxfp4.Weights.from_nvidia(matrix.codes, noise[:512]),
+        "nvfp4": mxfp4.Weights(*mxfp4.quantize(normal(16, 64), format="nvfp4")),
     }
     stacks = {"biased": experts.Weights(*stack, bias), "bare": experts.Weights(*stack)}
     counts, swiglu = convert(np.array([1, 2])), experts.SwiGlu(1.5, 3.0)
