@@ -18,11 +18,11 @@ from pathlib import Path
 
 from rustdoc import FORMAT_VERSION, PACKAGES, Crate, Generics, Json, Printer, joined, kind_of
 
-# Of the traits that the compiler implements by itself, these are promised.
 # Those of tests/released. The rest only bring other libraries' types, and have tests of their own.
 FEATURES = "kernwright/hip,kernwright/tensor-io"
 # These have a required method that is hidden, so that users do not implement them.
 PARTLY_HIDDEN_TRAITS = {"kernwright_dense::Operation"}
+# Of the traits that the compiler implements by itself, these are promised.
 AUTO_TRAITS = {"Send", "Sync"}
 UNNAMEABLE_TRAITS = {"Drop", "StructuralPartialEq", "TrivialClone"}
 
