@@ -11,6 +11,10 @@ import os
 
 import torch
 import torch.distributed as dist
+
+# A custom op's first call imports this otherwise. Imported after the process group is made, it keeps the
+# group's threads alive past `destroy_process_group`, and one of them can abort the exit.
+import torch.distributed.nn
 from torch import Tensor
 
 import kernwright
