@@ -18,7 +18,8 @@ const K_SUBGROUPS = 4u / SIDES;
 // Half a step of a row is 16 vectors. With two more, neither stores nor loads of a tile meet in a bank.
 const PITCH = 18u;
 // A row's scale bytes may lie this far above the largest of a subgroup's first step, and this far below that top.
-const HEADROOM = 4u;
+// One stray holds up the whole dispatch, so the range is centred on that step's scales.
+const HEADROOM = 6u;
 const SPAN = 14u;
 
 // Matrices must start at multiples of 16 bytes, and NVIDIA's driver packs these variables with no regard for that.
