@@ -16,7 +16,7 @@ pub(super) const WALKING_PRODUCER_REGISTERS: usize = 40;
 /// TMA's coordinates are 32 bits with a sign, and so are such a kernel's counts of rows, bytes of a row and tiles.
 pub(super) const MOST_COUNTED: usize = 1 << 30;
 /// The most rows of A that one `wgmma` takes. A tile of more is *tall*.
-const MOST_PRODUCT_ROWS: usize = 256;
+pub(super) const MOST_PRODUCT_ROWS: usize = 256;
 /// With fewer in shared memory, TMA would stand still.
 const FEWEST_FILLS: usize = 3;
 /// Partial sums get room of their own only if that leaves so many stages.

@@ -78,6 +78,10 @@ rates! {
     wgmma_remote_sums,
     /// The share by which rounds are slower when all multiprocessors are at work, since they share L2 and the card's power.
     wgmma_full_device,
+    /// That by which they are slower for each further block that shares a multiprocessor.
+    wgmma_further_block,
+    /// And for each row of a tall tile beyond those that one `wgmma` takes.
+    wgmma_further_row,
     /// The share of a step that is a warpgroup's own wait.
     wgmma_step_exposed,
     /// The wait for a round's stage.

@@ -2,7 +2,7 @@
 
 use gpu_core::Capabilities;
 
-use super::pipeline::{Pipeline, WARPGROUP_WARPS};
+use super::pipeline::{MOST_PRODUCT_ROWS, Pipeline, WARPGROUP_WARPS};
 use super::problem::Product;
 use super::tiling::{Load, TILE_SUMS_BYTES, Tiling};
 use super::walk::Tiles;
@@ -48,7 +48,11 @@ pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product,
     let step = (costs.widen * n_tiles as f64 + rates.wgmma_step_overhead).hypot(tiles * costs.product);
     let (working, waiting) =
         (blocks * warpgroups * step, waves * (costs.step_exposed * step + costs.round_latency));
-    let looping = rounds * working.hypot(waiting) * (1.0 + rates.wgmma_full_device * at_work);
+    let further_rows = if pipeline.fills > 1 { tiling.rows() - MOST_PRODUCT_ROWS } else { 0 };
+    let slowing = rates.wgmma_full_device * at_work
+        + rates.wgmma_further_block * (pipeline.resident_blocks - 1) as f64
+        + rates.wgmma_further_row * further_rows as f64;
+    let looping = rounds * working.hypot(waiting) * (1.0 + slowing);
 
     let reduction = tiling.reduction_bytes() as f64 / rates.wgmma_reduction_bytes_per_us;
     let room = (caps.clusters_at_once(cluster, pipeline.resident_blocks) * cluster) as f64;
