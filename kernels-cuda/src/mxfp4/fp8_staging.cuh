@@ -5,8 +5,8 @@
 // holds, from each of its four blocks in turn, the h-th four of elements 8v to 8v + 7.
 #pragma once
 
+#include "activations.cuh"
 #include "fp8_rule.cuh"
-#include "mxfp4.cuh"
 #include "../hopper.cuh"
 
 // Lane v of four has elements 8v to 8v + 7 of each block of a step, and zeros beyond the end.
@@ -24,7 +24,7 @@ struct Quarter {
         u32 peaks = 0;
 #pragma unroll
         for (int t = 0; t < STEP_BLOCKS; ++t)
-            peaks = max_bf16(peaks, max_bf16(peak_bf16(x[t].x, x[t].y), peak_bf16(x[t].z, x[t].w)));
+            peaks = max_bf16(peaks, peaks_of(x[t]));
         return max(peaks >> 7 & 0xff, peaks >> 23 & 0xff);
     }
 };
