@@ -185,6 +185,8 @@ pub struct Convert<B: Backend> {
     to: Format,
     /// It copies any tensor scales too.
     program: Program<B>,
+    /// Its variant that leaves them out.
+    without_tensor_scales: Plan,
 }
 
 impl<B: Backend> fmt::Debug for Convert<B> {
@@ -197,8 +199,9 @@ impl<B: Backend> Convert<B> {
     /// Compiles the conversion of matrices of format `from` to `layout`.
     pub fn prepare(backend: &B, from: Format, layout: Layout) -> Result<Self> {
         let to = from.with_layout(layout)?;
-        let plan = plan_convert(backend.capabilities(), from, to, to.tensor_scales_bytes());
-        Ok(Self { from, to, program: Program::prepare(backend, plan)? })
+        let plan = |tensor_scales_bytes| plan_convert(backend.capabilities(), from, to, tensor_scales_bytes);
+        let program = Program::prepare(backend, plan(to.tensor_scales_bytes()))?;
+        Ok(Self { from, to, program, without_tensor_scales: plan(0) })
     }
 
     /// The format of the result.
@@ -215,8 +218,7 @@ impl<B: Backend> Convert<B> {
     ) -> Result<()> {
         let views = [from.expect_codes(self.from)?.views(), to.expect_codes(self.to)?.views()];
         if self.to.tensor_scales_bytes() > 0 && from.tensor_scales.is_none() && to.tensor_scales.is_none() {
-            let plan = plan_convert(self.program.backend().capabilities(), self.from, self.to, 0);
-            return self.program.run_variant(stream, &plan, views.as_flattened());
+            return self.program.run_variant(stream, &self.without_tensor_scales, views.as_flattened());
         }
         from.expect(self.from).and(to.expect(self.to))?;
         self.program.run(stream, views.as_flattened())
