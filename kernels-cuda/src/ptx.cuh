@@ -15,10 +15,10 @@ DEVICE void pin(int& x) { asm volatile("" : "+r"(x)::"memory"); }
 
 // The same for an address in global memory, which the compiler would otherwise work out anew in each turn of a loop.
 template <typename T>
-DEVICE const T* pinned(const T* global) {
+DEVICE T* pinned(T* global) {
     u64 address = __cvta_generic_to_global(global);
     asm volatile("" : "+l"(address));
-    return static_cast<const T*>(__cvta_global_to_generic(address));
+    return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
 // ---- Bits. Written in C++, each of these would be compiled to more work for the integer pipe, which bounds widening.

@@ -8,57 +8,69 @@
 #include "arguments/stage_slices.cuh"
 #include "activations.cuh"
 
-// Where `piece` of a step of a row goes.
-DEVICE uint4* place(const Arguments& args, u32 row, u32 step, int piece) {
-    const u32 rows = args.tile_rows;
-    const u32 tile = row / rows;
-    const i64 slice = (i64(tile) * u32(steps_of(args.k_blocks)) + step) * 2 + piece / 8;
-    return args.staged.get() + (slice * rows + (row - tile * rows)) * 8 + (piece ^ row) % 8;
+// Rounds four blocks to MXFP4, of which each of four lanes has a quarter. The whole warp must call this.
+DEVICE void round_step(uint4 (&x)[STEP_BLOCKS], u32 scale_carry) {
+    u32 peaks[STEP_BLOCKS];  // each block's largest magnitude, in both halves
+    __syncwarp();            // without this, ptxas starts the last two loads only when the first two are there
+#pragma unroll
+    for (int t = 0; t < STEP_BLOCKS; t += 2) {
+        const u32 first = peaks_of(x[t]), second = peaks_of(x[t + 1]);
+        u32 both = max_bf16(__byte_perm(first, second, 0x5410), __byte_perm(first, second, 0x7632));
+        both = max_bf16(both, __shfl_xor_sync(ALL_LANES, both, 1));
+        both = max_bf16(both, __shfl_xor_sync(ALL_LANES, both, 2));
+        peaks[t] = __byte_perm(both, 0, 0x1010);
+        peaks[t + 1] = __byte_perm(both, 0, 0x3232);
+    }
+    round_to_mxfp4(x, peaks, scale_carry);
 }
 
 // A quarter of one step of a row: four lanes hold a step, and lane v has elements 8v to 8v + 7 of each block.
 struct Quarter {
-    uint4 x[STEP_BLOCKS] = {};
-    u32 peaks[STEP_BLOCKS];  // each block's largest magnitude, in both halves
+    const uint4* from;
+    uint4* line;  // the row's 128 bytes in the step's first K-slice
+    u32 row;
+    int blocks;  // from the step's first to the row's end, or 0 beyond the last row
 
-    // The whole warp must call this. What lies beyond the edges is zero.
-    DEVICE Quarter(const Arguments& args, u32 row, u32 step) {
-        const u32 first = step * STEP_BLOCKS, end = row < u32(args.m) ? args.k_blocks : 0;
-        const uint4* from = args.a.get() + 4 * (u64(row) * u32(args.k_blocks) + first) + threadIdx.x % 4;
+    // For the step with this `index` in all of A.
+    DEVICE Quarter(const Arguments& args, u32 index) {
+        const u32 steps = steps_of(args.k_blocks), k_blocks = args.k_blocks, rows = args.tile_rows;
+        row = index / steps;
+        const u32 step = index % steps, place = row % rows;
+        from = pinned(args.a.get() + 4 * (u64(row) * k_blocks + step * STEP_BLOCKS) + threadIdx.x % 4);
+        line = pinned(args.staged.get() + 8 * (2 * (u64(row - place) * steps + u64(step) * rows) + place));
+        blocks = row < u32(args.m) ? k_blocks - step * STEP_BLOCKS : 0;
+    }
+
+    // The whole warp must call this. What lies beyond K is zero.
+    DEVICE void stage(const Arguments& args) const {
+        uint4 x[STEP_BLOCKS] = {};
 #pragma unroll
-        for (int t = 0; t < STEP_BLOCKS; ++t) {
-            if (first + t < end) x[t] = from[4 * t];
-        }
+        for (int t = 0; t < STEP_BLOCKS; ++t)
+            if (t < blocks) x[t] = from[4 * t];
+        if (QUANTIZED) round_step(x, args.scale_carry);
+        if (blocks == 0) return;
 #pragma unroll
-        for (int t = 0; QUANTIZED && t < STEP_BLOCKS; t += 2) {
-            const u32 first = peaks_of(x[t]), second = peaks_of(x[t + 1]);
-            u32 both = max_bf16(__byte_perm(first, second, 0x5410), __byte_perm(first, second, 0x7632));
-            both = max_bf16(both, __shfl_xor_sync(ALL_LANES, both, 1));
-            both = max_bf16(both, __shfl_xor_sync(ALL_LANES, both, 2));
-            peaks[t] = __byte_perm(both, 0, 0x1010);
-            peaks[t + 1] = __byte_perm(both, 0, 0x3232);
-        }
+        for (int t = 0; t < STEP_BLOCKS; ++t)
+            x[t] = in_pairs(x[t]);
+        const u32 low = (threadIdx.x % 4 ^ row) % 8, high = low ^ 4, slice = 8 * u32(args.tile_rows);
+        line[low] = make_uint4(x[0].x, x[1].x, x[2].x, x[3].x);
+        line[high] = make_uint4(x[0].y, x[1].y, x[2].y, x[3].y);
+        line[slice + low] = make_uint4(x[0].z, x[1].z, x[2].z, x[3].z);
+        line[slice + high] = make_uint4(x[0].w, x[1].w, x[2].w, x[3].w);
     }
 };
 
-extern "C" __global__ void __launch_bounds__(128) mxfp4_stage_slices(const Arguments args) {
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS) mxfp4_stage_slices(const Arguments args) {
     launch_dependents();  // already, so that its blocks start as soon as those of the launch before end
-    grid_dependency_wait();
+    const u32 count = args.m * steps_of(args.k_blocks), block_steps = blockDim.x / 4;
+    u32 first = blockIdx.x * block_steps;
+#pragma unroll 1
+    do {
+        const Quarter quarter(args, first + threadIdx.x / 4);
+        grid_dependency_wait();  // only now, so that the first addresses are ready by then
+        quarter.stage(args);
+        first += gridDim.x * block_steps;
+    } while (first < count);
     for (int at = threadIdx.x; at < args.flag_count && blockIdx.x == 0; at += blockDim.x)
         args.flags.get()[at] = 0;
-    const u32 steps = steps_of(args.k_blocks);
-    const u32 count = args.m * steps;
-    for (u32 first = blockIdx.x * (blockDim.x / 4); first < count; first += gridDim.x * (blockDim.x / 4)) {
-        const u32 index = first + threadIdx.x / 4, row = index / steps, step = index % steps;
-        Quarter quarter(args, row, step);
-        if (index >= count) continue;
-        if (QUANTIZED) round_to_mxfp4(quarter.x, quarter.peaks, args.scale_carry);
-        const uint4 x[STEP_BLOCKS] = {in_pairs(quarter.x[0]), in_pairs(quarter.x[1]), in_pairs(quarter.x[2]),
-                                      in_pairs(quarter.x[3])};
-        const int v = threadIdx.x % 4;
-        *place(args, row, step, v) = make_uint4(x[0].x, x[1].x, x[2].x, x[3].x);
-        *place(args, row, step, 4 + v) = make_uint4(x[0].y, x[1].y, x[2].y, x[3].y);
-        *place(args, row, step, 8 + v) = make_uint4(x[0].z, x[1].z, x[2].z, x[3].z);
-        *place(args, row, step, 12 + v) = make_uint4(x[0].w, x[1].w, x[2].w, x[3].w);
-    }
 }

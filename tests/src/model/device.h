@@ -142,7 +142,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
 }
 
 template <typename T>
-const T* pinned(const T* global) { return global; }
+T* pinned(T* global) { return global; }
 template <unsigned MASK>
 unsigned select_bits(unsigned ones, unsigned zeros) { return (ones & MASK) | (zeros & ~MASK); }
 inline unsigned look_up_bytes(unsigned low, unsigned high, unsigned selectors) {

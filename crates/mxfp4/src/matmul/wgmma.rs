@@ -12,7 +12,7 @@ use super::pipeline::{Pipeline, widening_kernel};
 use super::planner::Planner;
 use super::problem::Product;
 use super::staged::{MultiplyArguments, StageArguments, Staged};
-use super::tiling::Tiling;
+use super::tiling::{Tiling, WARP};
 use super::wgmma_estimate::{self, Costs};
 use crate::Layout;
 use crate::codec::launches::ConvertKernel;
@@ -20,7 +20,7 @@ use crate::kernels::{STEP_THREADS, multiprocessors};
 
 /// A taller tile would spill, since this kernel holds a whole step's codes in registers.
 const MOST_ROWS: usize = 320;
-const STAGING_THREADS: usize = 128;
+const MOST_STAGING_THREADS: usize = 128;
 /// The most blocks of the staging kernel for each multiprocessor. They stride over the rest.
 const MOST_STAGING_BLOCKS: usize = 10;
 
@@ -28,6 +28,8 @@ gpu_core::kernel! {
     struct StageSlices {
         /// Whether A is rounded to MXFP4.
         quantized: bool = true,
+        most_threads: usize = MOST_STAGING_THREADS,
+        resident_blocks: usize = MOST_STAGING_BLOCKS,
     }
     entry: "mxfp4_stage_slices",
     sources: [cuda::source("mxfp4/stage_slices.cu")],
@@ -97,13 +99,21 @@ impl Family<Product> for Wgmma {
         let (Product { weights, activations, .. }, pipeline) = (*product, self.0);
         let mut planner = Planner::new(product, caps);
         planner.convert_weights(Layout::Prepacked)?;
-        let stage = StageSlices { quantized: activations.is_quantized() }.on(caps);
+        let stage = StageSlices {
+            quantized: activations.is_quantized(),
+            most_threads: MOST_STAGING_THREADS,
+            resident_blocks: MOST_STAGING_BLOCKS,
+        }
+        .on(caps);
         let multiply = Pipelined::of(pipeline, product, caps);
         let staged = Staged { pipeline, kernel: multiply.on(caps), has_row_scales: false };
         Ok(staged.plan(planner, product, caps, |plan, arguments| {
-            let blocks = (STEP_THREADS * arguments.m * weights.steps()).div_ceil(STAGING_THREADS);
-            let blocks = blocks.min(MOST_STAGING_BLOCKS * multiprocessors(caps));
-            plan.call(stage.clone(), arguments, [blocks, 1, 1], STAGING_THREADS).dependent = true;
+            let all_threads = STEP_THREADS * arguments.m * weights.steps();
+            let most_blocks = MOST_STAGING_BLOCKS * multiprocessors(caps);
+            // Single warps spread more evenly over the multiprocessors, where one pass of them is enough.
+            let threads = if all_threads <= WARP * most_blocks { WARP } else { MOST_STAGING_THREADS };
+            let blocks = all_threads.div_ceil(threads).min(most_blocks);
+            plan.call(stage.clone(), arguments, [blocks, 1, 1], threads).dependent = true;
         }))
     }
 }

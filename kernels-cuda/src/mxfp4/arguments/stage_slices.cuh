@@ -5,6 +5,8 @@
 #include "../../editor.cuh"
 // Whether A is rounded to MXFP4.
 #define QUANTIZED 1
+#define MOST_THREADS 128
+#define RESIDENT_BLOCKS 10
 #endif
 
 #include "../../common.cuh"
