@@ -28,7 +28,24 @@ DEVICE void tma_copy(void* to, const void* from, u32 bytes, u64* mbarrier) {
                  : "memory");
 }
 
-// The same for the tile at (x, y, z) of a tensor. `map` must be a `__grid_constant__` argument.
+// A policy under which L2 gives up what a copy has read before anything else, or else the usual one.
+DEVICE u64 cache_policy(bool evicts_first) {
+    u64 first, usual;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(usual));
+    return evicts_first ? first : usual;
+}
+
+// The same copy under such a `policy`.
+DEVICE void tma_copy(void* to, const void* from, u32 bytes, u64* mbarrier, u64 policy) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
+        :
+        : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(mbarrier)), "l"(policy)
+        : "memory");
+}
+
+// `tma_copy` for the tile at (x, y, z) of a tensor. `map` must be a `__grid_constant__` argument.
 DEVICE void tma_copy_tile(void* to, const TensorMap& map, int x, int y, int z, u64* mbarrier) {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::

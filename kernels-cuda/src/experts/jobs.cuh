@@ -45,7 +45,7 @@ DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
         for (int step = 0; step < pipeline.steps; ++step, pipeline.advance()) {
             const int stage = pipeline.stage, count = min(u32(STEP_SLICES), slices - STEP_SLICES * step);
             mbarrier_wait(&stages.empty[stage], pipeline.phase ^ 1);
-            weights.fetch(stages, stage, 1);
+            weights.fetch(stages, stage, 1, cache_policy(true));
             mbarrier_expect_bytes(&stages.full[stage], count * slice_bytes);
 #pragma unroll 1
             for (int slice = 0; slice < count; ++slice, staged += slice_bytes)

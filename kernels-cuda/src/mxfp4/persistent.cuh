@@ -85,7 +85,7 @@ DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
         for (int step = 0; step < pipeline.steps; step += K_WARPS, pipeline.advance()) {
             const int stage = pipeline.stage, steps = pipeline.steps_of_round(step);
             mbarrier_wait(&stages.empty[stage], pipeline.phase ^ 1);  // the first time round, that does not wait
-            weights.fetch(stages, stage, steps);
+            weights.fetch(stages, stage, steps, cache_policy(u32(args.walk.tiles_down) <= BAND_TILES));
 #pragma unroll
             for (int fill = 0; fill < FILLS; ++fill) {
                 const int at = fill * STAGES + stage, slices = steps * STEP_SLICES / FILLS;

@@ -256,13 +256,14 @@ struct WeightFeed {
     }
 
     // Starts the copies of the next round, which has `count` steps, to stage `to`.
-    DEVICE void fetch(Stages& stages, int to, u32 count) {
+    DEVICE void fetch(Stages& stages, int to, u32 count, u64 policy) {
         mbarrier_expect_bytes(&stages.full[to],
                               count * WARPGROUP_TILES * (sizeof(WarpgroupCodes) + sizeof(WarpgroupScales)));
 #pragma unroll
         for (int tile = 0; tile < WARPGROUP_TILES; ++tile) {
-            tma_copy(stages.codes[to][tile], codes + to_tile[tile], count * sizeof(*codes), &stages.full[to]);
-            tma_copy(stages.scales[to][tile], scales + to_tile[tile], count * sizeof(*scales), &stages.full[to]);
+            tma_copy(stages.codes[to][tile], codes + to_tile[tile], count * sizeof(*codes), &stages.full[to], policy);
+            tma_copy(stages.scales[to][tile], scales + to_tile[tile], count * sizeof(*scales), &stages.full[to],
+                     policy);
         }
         codes += K_WARPS;
         scales += K_WARPS;

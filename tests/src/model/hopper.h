@@ -1,7 +1,9 @@
 // Twins of hopper.cuh.
 
+inline unsigned long long cache_policy(bool) { return 0; }
+
 // It lands as early as it may, so that a slot refilled too soon spoils the products that still need it.
-inline void tma_copy(void* to, const void* from, unsigned bytes, unsigned long long* mbarrier) {
+inline void tma_copy(void* to, const void* from, unsigned bytes, unsigned long long* mbarrier, unsigned long long = 0) {
     if ((uintptr_t(to) | uintptr_t(from) | bytes) % 16) abort();
     memcpy(to, from, bytes);
     reinterpret_cast<model::Mbarrier*>(mbarrier)->count(-int(bytes), false);
