@@ -74,13 +74,15 @@ DEVICE void finish_tile(Pipeline& pipeline, const Arguments& args) {
 template <typename FeedOfA>
 DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
     Stages& stages = pipeline.stages;
-    auto weight_feed = [&] { return WeightFeed(pipeline, args.codes.get(), args.scales.get(), pipeline.first_n); };
-    // The launch before may be writing the weights, so until it has ended they are only asked of L2.
-    if (move_to(pipeline, args, blockIdx.x / CLUSTER)) weight_feed().prefetch(min(pipeline.steps, PREFETCHED_STEPS));
-    grid_dependency_wait();
     each_own_job(pipeline, args, [&](u32) {
-        WeightFeed weights = weight_feed();
+        WeightFeed weights(pipeline, args.codes.get(), args.scales.get(), pipeline.first_n);
         FeedOfA a(pipeline, args);
+        // The first job's addresses are ready when the launch before ends. That may be writing the weights, so until
+        // then they are only asked of L2.
+        if (pipeline.last_stage < 0) {
+            weights.prefetch(min(pipeline.steps, PREFETCHED_STEPS));
+            grid_dependency_wait();
+        }
 #pragma unroll 1
         for (int step = 0; step < pipeline.steps; step += K_WARPS, pipeline.advance()) {
             const int stage = pipeline.stage, steps = pipeline.steps_of_round(step);
