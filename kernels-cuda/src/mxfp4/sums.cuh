@@ -13,6 +13,8 @@
 #define REUSES_STAGES 0
 #endif
 constexpr int WARPS = N_WARPS * K_WARPS;
+// With fewer MMA tiles along M, sums are added up sooner if every warp takes some.
+constexpr int FEWEST_KEPT_TILES = 4;
 
 // The sizes of a product. The dense kernels' arguments describe each.
 struct Extents {
@@ -160,19 +162,53 @@ struct Sums {
         reduce_and_store();
     }
 
-    // Adds up the warps and blocks that split K, in a fixed order, and stores the result. MMA tiles
-    // are dealt in turn to the blocks of the cluster, and each partial sum goes straight to its tile's owner.
+    // Adds up the warps and blocks that split K, in a fixed order, and stores the result.
     DEVICE void reduce_and_store() {
-        constexpr int splits = K_WARPS * CLUSTER, tiles = N_WARPS * N_TILES * M_TILES;
-        if constexpr (splits == 1) {
-            if (first_n + 16 * N_TILES * (n_warp + 1) <= size.n && pairs_are_aligned())
-                each_tile([&](int n_tile, int m_tile, float4 sum) { store<true>(n_tile, m_tile, sum); });
-            else
-                each_tile([&](int n_tile, int m_tile, float4 sum) { store<false>(n_tile, m_tile, sum); });
-            return;
-        }
+        if constexpr (CLUSTER == 1 && (K_WARPS == 1 || M_TILES >= FEWEST_KEPT_TILES))
+            reduce_in_last_split();
+        else
+            reduce_at_owners();
+    }
+
+    // This lane's partial sums in shared memory: [MMA tile][split of K], 32 apart.
+    DEVICE float4* room_for_sums() const {
         void* const room = REUSES_STAGES ? static_cast<void*>(shared_memory()) : mbarrier() + 2;
-        float4* partial_sums = static_cast<float4*>(room) + lane;  // [owned tile][split][lane]
+        return static_cast<float4*>(room) + lane;
+    }
+
+    // The warps of the last split keep their sums in registers, and only the others' pass through shared memory.
+    DEVICE void reduce_in_last_split() {
+        constexpr int LAST = K_WARPS - 1;
+        auto partial_sums = [&](int n_tile, int m_tile) {
+            return room_for_sums() + 32 * (n_tile * M_TILES + m_tile) * K_WARPS;
+        };
+        if constexpr (K_WARPS > 1) {
+            await_room();
+            if (k_warp < LAST)
+                each_tile([&](int n_tile, int m_tile, float4 sum) { partial_sums(n_tile, m_tile)[32 * k_warp] = sum; });
+            __syncthreads();
+            if (k_warp < LAST) return;
+        }
+        auto total = [&](int n_tile, int m_tile, float4 own) {
+            auto part = [&](int split) { return split < LAST ? partial_sums(n_tile, m_tile)[32 * split] : own; };
+            float4 sum = part(0);
+#pragma unroll
+            for (int split = 1; split < K_WARPS; ++split)
+                sum = plus(sum, part(split));
+            return sum;
+        };
+        if (first_n + 16 * N_TILES * (n_warp + 1) <= size.n && pairs_are_aligned())
+            each_tile(
+                [&](int n_tile, int m_tile, float4 own) { store<true>(n_tile, m_tile, total(n_tile, m_tile, own)); });
+        else
+            each_tile(
+                [&](int n_tile, int m_tile, float4 own) { store<false>(n_tile, m_tile, total(n_tile, m_tile, own)); });
+    }
+
+    // MMA tiles are dealt in turn to the blocks of the cluster, and each partial sum goes straight to its tile's owner.
+    DEVICE void reduce_at_owners() {
+        constexpr int splits = K_WARPS * CLUSTER, tiles = N_WARPS * N_TILES * M_TILES;
+        float4* const partial_sums = room_for_sums();
         await_room();
         each_tile([&](int n_tile, int m_tile, float4 sum) {
             const u32 tile = n_tile * M_TILES + m_tile;
