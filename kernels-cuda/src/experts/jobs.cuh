@@ -5,7 +5,7 @@
 #pragma once
 
 #include "slices.cuh"
-#include "../mxfp4/pipeline.cuh"
+#include "../mxfp4/weight_feed.cuh"
 
 constexpr int TILE_ROWS = 16 * N_TILES * WARPS;
 
@@ -24,6 +24,8 @@ DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
     Group* groups = args.groups.get();
     const u32 tiles = (args.n + TILE_ROWS - 1) / TILE_ROWS;
     const u32 slices = (args.k_blocks * STEP_SLICES + STEP_BLOCKS - 1) / STEP_BLOCKS;
+    // An expert's groups read its weights at about the same time, so L2 is better spent on A and C.
+    const u64 policy = cache_policy(true);
 #pragma unroll 1
     for (u32 index = blockIdx.x;; index = gridDim.x + atomicAdd(&groups[args.earlier_products].tiles_taken, 1u)) {
         Job job = {{}, index % tiles};
@@ -45,7 +47,7 @@ DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
         for (int step = 0; step < pipeline.steps; ++step, pipeline.advance()) {
             const int stage = pipeline.stage, count = min(u32(STEP_SLICES), slices - STEP_SLICES * step);
             mbarrier_wait(&stages.empty[stage], pipeline.phase ^ 1);
-            weights.fetch(stages, stage, 1, cache_policy(true));
+            weights.fetch(stages, stage, policy);
             mbarrier_expect_bytes(&stages.full[stage], count * slice_bytes);
 #pragma unroll 1
             for (int slice = 0; slice < count; ++slice, staged += slice_bytes)

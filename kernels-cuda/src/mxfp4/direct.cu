@@ -8,30 +8,33 @@
 
 // Part p of a step is block p, in which lane t needs elements 8v + 2t and the next: byte t of each word v.
 struct NaturalOrder {
-    const Pipeline& pipeline;
+    const OwnWeights own;
 
-    DEVICE explicit NaturalOrder(const Pipeline& pipeline) : pipeline(pipeline) {}
+    DEVICE explicit NaturalOrder(const Pipeline& pipeline) : own(pipeline, pipeline.lane / 4 * 4) {}
+
+    // Each part is loaded only when it is needed.
+    DEVICE void load() {}
 
     // Those bytes as a word whose pair v is the two codes of word v's.
     DEVICE u32 own_word(uint4 block) const {
-        const u32 own_bytes = 0x40 + 0x11 * (pipeline.lane % 4);
+        const u32 own_bytes = 0x40 + 0x11 * (own.pipeline.lane % 4);
         return bytes_as_pairs(
             __byte_perm(__byte_perm(block.x, block.z, own_bytes), __byte_perm(block.y, block.w, own_bytes), 0x5410));
     }
 
     template <bool USUAL>
     DEVICE u32 operand(int i, int row, int v, int part) const {
-        const int place = pipeline.lane / 4 * 4 + part;
-        const u32 scales = reinterpret_cast<const BlockScales*>(pipeline.own_scales(i) + place)[row];
-        return widen<USUAL>(own_word(pipeline.own_codes(i)[32 * row + place]), v, scales, v);
+        const u32 scales = reinterpret_cast<const BlockScales*>(own.scales(i) + part)[row];
+        return widen<USUAL>(own_word(own.codes(i, row)[part]), v, scales, v);
     }
 };
 
-// TMA copies a *box* of up to 256 rows, so a taller tile has two. It takes about three times as long over a row of
+// TMA copies a *box* of up to MOST_BOX_ROWS, so a taller tile has two. It takes about three times as long over a row of
 // zeros as over a row of A, so the last box has a map of just its rows. The rest of a stage keeps whatever it held,
 // which reaches only sums that are never stored.
 struct FeedOfA {
-    static constexpr int BOXES = TILE_ROWS > 256 ? 2 : 1, BOX_ROWS = TILE_ROWS / BOXES;
+    static constexpr int MOST_BOX_ROWS = 256;
+    static constexpr int BOXES = TILE_ROWS > MOST_BOX_ROWS ? 2 : 1, BOX_ROWS = TILE_ROWS / BOXES;
     const int first_row, rows;
     const TensorMap* maps[BOXES];
     int first_byte;
@@ -39,7 +42,7 @@ struct FeedOfA {
     DEVICE FeedOfA(const Pipeline& pipeline, const Arguments& args)
         : first_row(pipeline.first_m),
           rows(min(int(args.m) - first_row, TILE_ROWS)),
-          first_byte(128 * STEP_SLICES * pipeline.first_step) {
+          first_byte(128 * STEP_SLICES * (pipeline.first_step + pipeline.ring)) {
 #pragma unroll
         for (int box = 0; box < BOXES; ++box)
             maps[box] = rows >= (box + 1) * BOX_ROWS ? &args.a : &args.last_of_a;
@@ -47,15 +50,16 @@ struct FeedOfA {
 
     DEVICE u32 slice_bytes() const { return 128 * rows; }
 
-    DEVICE void fetch(char* to, int slices, u64* mbarrier) {
+    DEVICE void fetch(char* to, u64* mbarrier) {
 #pragma unroll
-        for (int slice = 0; slice < FILL_SLICES; ++slice, first_byte += 128) {
+        for (int slice = 0; slice < FILL_SLICES; ++slice) {
 #pragma unroll
             for (int row = 0; row < TILE_ROWS; row += BOX_ROWS)
-                if (slice < slices && (row == 0 || row < rows))
-                    tma_copy_tile(to + slice * SLICE_BYTES + 128 * row, *maps[row / BOX_ROWS], first_byte,
+                if (row == 0 || row < rows)
+                    tma_copy_tile(to + slice * SLICE_BYTES + 128 * row, *maps[row / BOX_ROWS], first_byte + 128 * slice,
                                   first_row + row, 0, mbarrier);
         }
+        first_byte += 128 * K_WARPS * FILL_SLICES;
     }
 };
 

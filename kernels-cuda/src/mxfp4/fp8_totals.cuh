@@ -68,26 +68,19 @@ struct Totals {
     u32 highest = 0;            // each row's top, in one half
     u32 gaps[2];                // from the tops to the scales of the lane's blocks in the step in hand
     uint4 blocks[2];            // and their codes
-    // Where those lie in the first stage. They are opaque, or each step would work them out again.
-    const u32 to_codes = opaque(offset_of(pipeline.own_codes(0, 0) + pipeline.lane));
-    const u32 to_scales = opaque(offset_of(pipeline.own_scales(0, 0) + pipeline.lane));
+    const OwnWeights own{pipeline, u32(pipeline.lane)};
 
-    DEVICE static int offset_of(const void* shared) { return static_cast<const char*>(shared) - shared_memory(); }
-
-    DEVICE uint4& held_block(int row) const {
-        return reinterpret_cast<uint4*>(shared_memory() + to_codes +
-                                        pipeline.stage * sizeof(Stages::codes[0]))[32 * row];
-    }
+    DEVICE const uint4& held_block(int row) const { return *own.codes(0, row); }
 
     DEVICE int scale(int row) const { return tops[row] - gaps[row]; }
     DEVICE bool is_off_top(int row) const { return gaps[row] > SPAN && scale(row) > Mxfp4::LARGEST_FLUSHED; }
 
     // Loads the step in hand. Returns whether all of the warp's blocks in it fit their tops.
     DEVICE bool load_step() {
-        const char* scales = shared_memory() + to_scales + pipeline.stage * sizeof(Stages::scales[0]);
+        const u8* scales = reinterpret_cast<const u8*>(own.scales(0));
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-            gaps[row] = tops[row] - u8(scales[row]);
+            gaps[row] = tops[row] - scales[row];
             blocks[row] = held_block(row);
         }
         return !__any_sync(ALL_LANES, max(gaps[0], gaps[1]) > SPAN);
@@ -185,8 +178,8 @@ struct Totals {
                 }
                 wgmma_fence();
                 for_each_constant<4>([&](auto v) {
-                    const int* own = a[v.value];
-                    wgmma_e4m3<(v.value > 0)>(sums, {u32(own[0]), u32(own[1]), u32(own[2]), u32(own[3])},
+                    const int* four = a[v.value];
+                    wgmma_e4m3<(v.value > 0)>(sums, {u32(four[0]), u32(four[1]), u32(four[2]), u32(four[3])},
                                               slice + (part.value * PART_TILES * 8 * 128 + v.value * 32) / 16);
                 });
                 wgmma_commit();
@@ -210,13 +203,13 @@ struct Totals {
     DEVICE void finish(const float* row_scales) {
         // Two to one of these, times any scale of a row of A, is an f32.
         constexpr int LEAST_USUAL = -29, MOST_USUAL = 7;
-        const float* own = row_scales + pipeline.lane % 4 * 2;
+        const float* own_rows = row_scales + pipeline.lane % 4 * 2;
         const int exponents[2] = {int(tops[0] - UNIT_SCALE) - TOP_EXPONENT, int(tops[1] - UNIT_SCALE) - TOP_EXPONENT};
         auto each_total = [&](auto scaled) {
 #pragma unroll
             for (int at = 0; at < 4 * TILES; ++at) {
                 float& total = totals[at / 4][at % 4];
-                total = scaled(total, own[at / 4 * 8 + at % 2], exponents[at % 4 / 2]);
+                total = scaled(total, own_rows[at / 4 * 8 + at % 2], exponents[at % 4 / 2]);
             }
         };
         if (__any_sync(ALL_LANES,

@@ -6,16 +6,16 @@
 #pragma once
 
 #include "bands.cuh"
-#include "pipeline.cuh"
 #include "stream_k.cuh"
+#include "weight_feed.cuh"
 
 constexpr bool PERSISTENT = K_WARPS * CLUSTER == 1;
 constexpr int TILE_ROWS = 8 * M_TILES, TILE_COLUMNS = 16 * N_TILES * N_WARPS;
 // The steps of its first weights that a block asks L2 for while the last launch is ending. More would hold up A.
 constexpr int PREFETCHED_STEPS = 4;
 
-// The K-slices of a fill, in any round but a tile's last.
-constexpr int FILL_SLICES = K_WARPS * STEP_SLICES / FILLS;
+// The K-slices of a fill.
+constexpr int FILL_SLICES = STEP_SLICES / FILLS;
 
 // A share is shorter than two tiles.
 constexpr int MOST_MET_TILES = 3;
@@ -70,42 +70,42 @@ DEVICE void finish_tile(Pipeline& pipeline, const Arguments& args) {
     pipeline.reduce_and_store();
 }
 
-// The producer's work, which one thread does.
+// A producer's work, which one thread does.
 template <typename FeedOfA>
 DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
     Stages& stages = pipeline.stages;
+    // The tiles of one band read the same weights at the same time. If no other follows, L2 is better spent on A and C.
+    const u64 policy = cache_policy(u32(args.walk.tiles_down) <= BAND_TILES);
     each_own_job(pipeline, args, [&](u32) {
         WeightFeed weights(pipeline, args.codes.get(), args.scales.get(), pipeline.first_n);
         FeedOfA a(pipeline, args);
         // The first job's addresses are ready when the launch before ends. That may be writing the weights, so until
         // then they are only asked of L2.
         if (pipeline.last_stage < 0) {
-            weights.prefetch(min(pipeline.steps, PREFETCHED_STEPS));
+            if (pipeline.ring == 0) weights.prefetch(min(pipeline.steps, PREFETCHED_STEPS));
             grid_dependency_wait();
         }
 #pragma unroll 1
-        for (int step = 0; step < pipeline.steps; step += K_WARPS, pipeline.advance()) {
-            const int stage = pipeline.stage, steps = pipeline.steps_of_round(step);
-            mbarrier_wait(&stages.empty[stage], pipeline.phase ^ 1);  // the first time round, that does not wait
-            weights.fetch(stages, stage, steps, cache_policy(u32(args.walk.tiles_down) <= BAND_TILES));
+        for (int step = pipeline.ring; step < pipeline.steps; step += K_WARPS, pipeline.advance()) {
 #pragma unroll
             for (int fill = 0; fill < FILLS; ++fill) {
-                const int at = fill * STAGES + stage, slices = steps * STEP_SLICES / FILLS;
-                if (fill > 0) mbarrier_wait(&stages.empty[at], pipeline.phase ^ 1);
-                mbarrier_expect_bytes(&stages.full[at], slices * a.slice_bytes());
-                a.fetch(stages.a[stage] + fill * SLICE_BYTES, slices, &stages.full[at]);
+                const int at = fill * ALL_STAGES + pipeline.stage;
+                mbarrier_wait(&stages.empty[at], pipeline.phase ^ 1);  // the first time round, that does not wait
+                if (fill == 0) weights.fetch(stages, at, policy);
+                mbarrier_expect_bytes(&stages.full[at], FILL_SLICES * a.slice_bytes());
+                a.fetch(stages.a[pipeline.stage] + fill * SLICE_BYTES, &stages.full[at]);
             }
         }
     });
 }
 
-// The whole of a kernel. A `FeedOfA` is made for each job, and starts the copies of its rows of A fill by fill.
+// The whole of a kernel. A `FeedOfA` is made for each job, and starts the copies of its ring's steps of A fill by fill.
 // multiply(job) leaves the job's sums in the pipeline, with its stages released if the block is persistent.
 template <typename FeedOfA, typename Multiply>
 DEVICE void run_tiles(Pipeline& pipeline, const Arguments& args, Multiply multiply) {
     if (pipeline.warp >= WARPS) {
         if constexpr (CONSUMER_REGISTERS > 0) setmaxnreg_decrease<PRODUCER_REGISTERS>();
-        if (pipeline.warp == WARPS && is_elected()) produce<FeedOfA>(pipeline, args);
+        if (pipeline.warp < WARPS + K_WARPS && is_elected()) produce<FeedOfA>(pipeline, args);
         __syncwarp();
         pipeline.stand_by();
     } else {

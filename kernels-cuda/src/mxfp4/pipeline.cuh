@@ -1,9 +1,9 @@
 // The warp-specialised pipeline of the wgmma kernels, on K-slices of A and prepacked weights.
 //
-// Constants: N_WARPS is a multiple of four, and shared memory has STAGES stages of a round each. In a round, each
-// consumer warpgroup along K takes one step. It widens its weights in registers while its earlier products run. One
-// more warp, the producer, only fills stages through TMA. If CONSUMER_REGISTERS is not 0, the producer is a whole
-// warpgroup, which gives up registers so that the consumers have that many.
+// Constants: N_WARPS is a multiple of four. The K_WARPS splits of K take the steps in turn. Each has a *ring* of STAGES
+// stages in shared memory, of one step each; N_WARPS consumers, which widen their weights in registers while their
+// earlier products run; and one more warp, the producer, which only fills stages through TMA. If CONSUMER_REGISTERS is
+// not 0, the producers are in a whole warpgroup, which gives up registers so that the consumers have that many.
 //
 // If FILLS is 2, a stage is filled and emptied in two halves, each with its own mbarriers: the weights with the first
 // K-slice, and then the second K-slice. Two stages then keep TMA busy, which is all that the tallest tiles have room
@@ -17,7 +17,7 @@
 #ifndef FILLS
 #define FILLS 1
 #endif
-constexpr int PRODUCER_WARPS = CONSUMER_REGISTERS ? 4 : 1;
+constexpr int PRODUCER_WARPS = CONSUMER_REGISTERS ? 4 : K_WARPS;
 // What the consumers leave of the registers that the block is launched with.
 constexpr int WARPGROUPS = WARPS / 4 + 1;
 constexpr int PRODUCER_REGISTERS = 512 / WARPGROUPS / 8 * 8 * WARPGROUPS - (WARPGROUPS - 1) * CONSUMER_REGISTERS;
@@ -38,16 +38,20 @@ struct WarpgroupScales {
     LaneScales tiles[4][32];
 };
 
+// Ring k is every K_WARPS-th of these, from the k-th.
+constexpr int ALL_STAGES = K_WARPS * STAGES;
+
 struct Stages {
-    char a[STAGES][K_WARPS * STEP_SLICES * SLICE_BYTES];
-    WarpgroupCodes codes[STAGES][WARPGROUP_TILES][K_WARPS];
-    WarpgroupScales scales[STAGES][WARPGROUP_TILES][K_WARPS];
-    u64 full[FILLS * STAGES], empty[FILLS * STAGES];
+    char a[ALL_STAGES][STEP_SLICES * SLICE_BYTES];
+    WarpgroupCodes codes[ALL_STAGES][WARPGROUP_TILES];
+    WarpgroupScales scales[ALL_STAGES][WARPGROUP_TILES];
+    u64 full[FILLS * ALL_STAGES], empty[FILLS * ALL_STAGES];
 };
 
 // From a stage's mbarrier to that of its last fill.
-constexpr int LAST_FILL = (FILLS - 1) * STAGES;
+constexpr int LAST_FILL = (FILLS - 1) * ALL_STAGES;
 
+static_assert(FILLS == 1 || K_WARPS == 1, "a feed of A takes one stride from each fill to the next");
 static_assert(sizeof(Stages) == STAGES_BYTES, "the planner's size is out of date");
 
 template <int TILES>
@@ -94,46 +98,59 @@ DEVICE void add_unusual(float (&sums)[N_TILES][TILES][4], const u32 (&weights)[N
     }
 }
 
+// Where a lane reads in the `Tile`s of every stage. It is opaque, or each step would work it out again.
+template <typename T, typename Tile>
+struct InStage {
+    const u32 offset;
+
+    DEVICE explicit InStage(const T* in_first)
+        : offset(opaque(reinterpret_cast<const char*>(in_first) - shared_memory())) {}
+
+    DEVICE const T* in(int stage) const {
+        return reinterpret_cast<const T*>(shared_memory() + offset + stage * sizeof(Tile[WARPGROUP_TILES]));
+    }
+};
+
 struct Pipeline : Sums {
     Stages& stages = *reinterpret_cast<Stages*>(shared_memory());
-    // The round in hand: its stage, the stage before, and the parity of the mbarriers' phase.
-    int stage = 0, last_stage = -1;
+    const int ring = K_WARPS == 1 ? 0 : warp < WARPS ? k_warp : warp - WARPS;
+    // The step in hand: its stage, the stage before, and the parity of the mbarriers' phase.
+    int stage = ring, last_stage = -1;
     u32 phase = 0;
 
     DEVICE Pipeline(u16* c, const Extents& size) : Sums(c, size) {
         // A fill has one arrival for A, and a stage's first has one for the weights too. It is emptied by one of each
-        // thread that reads it: racecheck does not let one lane answer for its warp.
-        if (threadIdx.x < FILLS * STAGES) {
-            mbarrier_init(&stages.full[threadIdx.x], threadIdx.x < STAGES ? 2 : 1);
-            mbarrier_init(&stages.empty[threadIdx.x], 32 * WARPS);
+        // thread that reads it: racecheck does not let one lane answer for its warp. A warp's lanes would set up
+        // mbarriers one after another, so the warps share them.
+#pragma unroll 1
+        for (int at = warp; at < FILLS * ALL_STAGES; at += WARPS + PRODUCER_WARPS) {
+            if (is_elected()) {
+                mbarrier_init(&stages.full[at], at < ALL_STAGES ? 2 : 1);
+                mbarrier_init(&stages.empty[at], 32 * N_WARPS);
+            }
         }
         __syncthreads();
     }
 
     DEVICE void advance() {
         last_stage = stage;
-        if (++stage == STAGES) {
-            stage = 0;
+        stage += K_WARPS;
+        if (stage >= ALL_STAGES) {
+            stage = K_WARPS == 1 ? 0 : stage - ALL_STAGES;
             phase ^= 1;
         }
     }
 
-    // Those of the round that starts at `step`.
-    DEVICE int steps_of_round(int step) const { return K_WARPS == 1 ? 1 : min(K_WARPS, steps - step); }
-
-    // Gives up the last round, once its products are done.
+    // Gives up the last step, once its products are done.
     DEVICE void release() {
         mbarrier_arrive(&stages.empty[LAST_FILL + last_stage]);
         last_stage = -1;
     }
 
-    DEVICE const char* own_slices() const { return stages.a[stage] + k_warp * STEP_SLICES * SLICE_BYTES; }
+    DEVICE const char* own_slices() const { return stages.a[stage]; }
 
     // The same as an operand of `wgmma`.
-    DEVICE u64 own_operand() const {
-        return swizzled_operand(stages.a[0] + k_warp * STEP_SLICES * SLICE_BYTES) +
-               u32(stage * (sizeof(stages.a[0]) / 16));
-    }
+    DEVICE u64 own_operand() const { return swizzled_operand(stages.a[0]) + u32(stage * (sizeof(stages.a[0]) / 16)); }
 
     // Adds a step, which has four parts of 32 of K. A part is two products for each tile, and operand(i, row, v, part)
     // gives the v-th pair of a lane's weights in it. Batches of parts alternate between two sets of registers.
@@ -157,7 +174,7 @@ struct Pipeline : Sums {
                 add_product(sums[i], a[product / 2][product % 2][i], slices + (k / 4 * SLICE_BYTES + k % 4 * 32) / 16);
             }
             wgmma_commit();
-            wgmma_wait<1>();  // the batch before is done, and with the first so is the last round
+            wgmma_wait<1>();  // the batch before is done, and with the first so is the last step
             if (first == 0 && last_stage >= 0) mbarrier_arrive(&stages.empty[LAST_FILL + last_stage]);
             if (FILLS == 2 && first + BATCH == STEP_BLOCKS) mbarrier_arrive(&stages.empty[stage]);
         }
@@ -185,46 +202,36 @@ struct Pipeline : Sums {
         if (FILLS == 2) mbarrier_arrive(&stages.empty[stage]);
     }
 
-    // The warps of a warpgroup must take the same branch, so each looks at all of its scales.
-    DEVICE bool has_unusual() const {
+    // The warps of a warpgroup must take the same branch, so each looks at `all` of its scales.
+    DEVICE bool has_unusual(InStage<uint2, WarpgroupScales> all) const {
         u32 tops = 0;
 #pragma unroll
         for (int at = 0; at < N_TILES * BLOCK_SPANS; ++at) {
-            const WarpgroupScales& all = stages.scales[stage][u32(n_warp) / 4 * N_TILES + at / BLOCK_SPANS][k_warp];
-            const uint2 eight = reinterpret_cast<const uint2*>(&all)[BLOCK_SPANS * lane + at % BLOCK_SPANS];
+            const uint2 eight = all.in(stage)[32 * at];
             tops |= unusual_scales(eight.x) | unusual_scales(eight.y);
         }
         return __any_sync(ALL_LANES, tops & TOP_BITS);
     }
 
-    // The 32 blocks of this warp's first row, and then of its second, in tile i of the step in hand.
-    DEVICE const uint4* own_codes(int i) const { return own_codes(i, stage); }
-    DEVICE const uint4* own_codes(int i, int in_stage) const {
-        return stages.codes[in_stage][u32(n_warp * N_TILES) / 4][k_warp].tiles[u32(n_warp * N_TILES) % 4 + i][0];
-    }
-
-    // For each of those places, the scales of both rows.
-    DEVICE const LaneScales* own_scales(int i) const { return own_scales(i, stage); }
-    DEVICE const LaneScales* own_scales(int i, int in_stage) const {
-        return stages.scales[in_stage][u32(n_warp * N_TILES) / 4][k_warp].tiles[u32(n_warp * N_TILES) % 4 + i];
-    }
-
-    // Adds each of this warp's steps, and waits for the sums. A `Reader` is made of the pipeline for each step, and
-    // gives the weights in the order of K that A has in shared memory.
+    // Adds each of this warp's steps, and waits for the sums. A `Reader` is made of the pipeline, loads each step, and
+    // gives its weights in the order of K that A has in shared memory.
     template <typename Reader>
     DEVICE void multiply() {
+        Reader reader(*this);
+        const InStage<uint2, WarpgroupScales> all_scales(
+            reinterpret_cast<const uint2*>(&stages.scales[0][u32(n_warp) / 4 * N_TILES]) + lane);
         pin_all(sums);
 #pragma unroll 1
         for (int step = k_warp; step < steps; step += K_WARPS, advance()) {
             mbarrier_wait(&stages.full[stage], phase);
-            const Reader reader(*this);
+            reader.load();
             auto usual = [&](int i, int row, int v, int part) {
                 return reader.template operand<true>(i, row, v, part);
             };
             auto unusual = [&](int i, int row, int v, int part) {
                 return reader.template operand<false>(i, row, v, part);
             };
-            if (__builtin_expect(!has_unusual(), 1))
+            if (__builtin_expect(!has_unusual(all_scales), 1))
                 add_step(usual);
             else if constexpr (IS_F16)
                 add_unusual_step(unusual);
@@ -236,45 +243,23 @@ struct Pipeline : Sums {
     }
 };
 
-// The producer's place in the weights. Its one thread has only a round's time for a round's copies, at about eight
-// cycles an instruction, so all that can be is worked out beforehand.
-struct WeightFeed {
-    const WarpgroupCodes* codes;
-    const WarpgroupScales* scales;
-    i64 to_tile[WARPGROUP_TILES];  // the steps from the first warpgroup tile to each. Those beyond the edge repeat the
-                                   // last
+// A warp's weights in the step in hand. Each row of its tiles has 32 blocks, of which a lane reads those from its
+// `place` on.
+struct OwnWeights {
+    const Pipeline& pipeline;
+    const InStage<uint4, WarpgroupCodes> first_codes;
+    const InStage<LaneScales, WarpgroupScales> first_scales;
 
-    // At the pipeline's first step, for a tile of C that starts at `first_row` of the weights.
-    DEVICE WeightFeed(const Pipeline& pipeline, const char* all_codes, const char* all_scales, i64 first_row) {
-        const i64 first = first_row / 64 * pipeline.all_steps + pipeline.first_step;
-        codes = reinterpret_cast<const WarpgroupCodes*>(all_codes) + first;
-        scales = reinterpret_cast<const WarpgroupScales*>(all_scales) + first;
-        const int last = min((pipeline.size.n - 1 - first_row) >> 6, i64(WARPGROUP_TILES));
-#pragma unroll
-        for (int tile = 0; tile < WARPGROUP_TILES; ++tile)
-            to_tile[tile] = i64(min(tile, last)) * pipeline.all_steps;
-    }
+    DEVICE OwnWeights(const Pipeline& pipeline, u32 place) : OwnWeights(pipeline, pipeline.n_warp * N_TILES, place) {}
 
-    // Starts the copies of the next round, which has `count` steps, to stage `to`.
-    DEVICE void fetch(Stages& stages, int to, u32 count, u64 policy) {
-        mbarrier_expect_bytes(&stages.full[to],
-                              count * WARPGROUP_TILES * (sizeof(WarpgroupCodes) + sizeof(WarpgroupScales)));
-#pragma unroll
-        for (int tile = 0; tile < WARPGROUP_TILES; ++tile) {
-            tma_copy(stages.codes[to][tile], codes + to_tile[tile], count * sizeof(*codes), &stages.full[to], policy);
-            tma_copy(stages.scales[to][tile], scales + to_tile[tile], count * sizeof(*scales), &stages.full[to],
-                     policy);
-        }
-        codes += K_WARPS;
-        scales += K_WARPS;
-    }
+    DEVICE OwnWeights(const Pipeline& pipeline, u32 tile, u32 place)
+        : pipeline(pipeline),
+          first_codes(&pipeline.stages.codes[0][tile / 4].tiles[tile % 4][0][place]),
+          first_scales(&pipeline.stages.scales[0][tile / 4].tiles[tile % 4][place]) {}
 
-    // Asks L2 for so many `steps`.
-    DEVICE void prefetch(int steps) const {
-#pragma unroll
-        for (int tile = 0; tile < WARPGROUP_TILES; ++tile) {
-            tma_prefetch(codes + to_tile[tile], steps * sizeof(*codes));
-            tma_prefetch(scales + to_tile[tile], steps * sizeof(*scales));
-        }
-    }
+    // Those of the lane's first or second `row` in tile i.
+    DEVICE const uint4* codes(int i, int row) const { return first_codes.in(pipeline.stage) + 32 * (2 * i + row); }
+
+    // Those of both rows.
+    DEVICE const LaneScales* scales(int i) const { return first_scales.in(pipeline.stage) + 32 * i; }
 };

@@ -5,14 +5,17 @@
 
 // Staged A is in the order in which a lane's own block widens: part p has pair p of each word.
 struct StagedOrder {
+    const OwnWeights own;
     Weights w;
 
-    DEVICE explicit StagedOrder(const Pipeline& pipeline) {
+    DEVICE explicit StagedOrder(const Pipeline& pipeline) : own(pipeline, pipeline.lane) {}
+
+    DEVICE void load() {
 #pragma unroll
         for (int i = 0; i < N_TILES; ++i) {
-            w.codes[i][0] = pipeline.own_codes(i)[pipeline.lane];
-            w.codes[i][1] = pipeline.own_codes(i)[32 + pipeline.lane];
-            w.scales[i] = pipeline.own_scales(i)[pipeline.lane];
+            w.codes[i][0] = *own.codes(i, 0);
+            w.codes[i][1] = *own.codes(i, 1);
+            w.scales[i] = *own.scales(i);
         }
     }
 

@@ -9,12 +9,12 @@ struct StagedFeed {
 
     DEVICE StagedFeed(const Pipeline& pipeline, const Arguments& args)
         : next(args.staged.get() + pipeline.first_m * (STEP_BYTES / TILE_ROWS) * pipeline.all_steps +
-               i64(pipeline.first_step) * STEP_BYTES) {}
+               i64(pipeline.first_step + pipeline.ring) * STEP_BYTES) {}
 
     DEVICE u32 slice_bytes() const { return SLICE_BYTES; }
 
-    DEVICE void fetch(char* to, int slices, u64* mbarrier) {
-        tma_copy(to, next, slices * SLICE_BYTES, mbarrier);
-        next += FILL_SLICES * SLICE_BYTES;
+    DEVICE void fetch(char* to, u64* mbarrier) {
+        tma_copy(to, next, FILL_SLICES * SLICE_BYTES, mbarrier);
+        next += K_WARPS * FILL_SLICES * SLICE_BYTES;
     }
 };

@@ -27,7 +27,7 @@ const MBARRIERS_BYTES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pipeline {
-    /// Its `k_warps` are warpgroups, and its `n_warps` a multiple of four.
+    /// Its `k_warps` are rings, and its `n_warps` a multiple of four.
     pub(crate) tiling: Tiling,
     /// The blocks that must fit a multiprocessor together.
     pub(crate) resident_blocks: usize,
@@ -137,8 +137,7 @@ impl Pipeline {
         /// A kernel that streams counts the steps of two waves in 32 bits.
         const MOST_STREAMED_STEPS: usize = 1 << 20;
         let stages = self.stages(weights, caps);
-        let holds_sums =
-            self.other_bytes <= stages * (self.stage_bytes(weights) - self.fills * MBARRIERS_BYTES);
+        let holds_sums = self.other_bytes <= stages * self.operands_bytes(weights);
         self.tiling.fits(weights, caps)
             && stages * self.fills >= FEWEST_FILLS
             && (holds_sums || !self.reuses_stages(weights, caps))
@@ -146,10 +145,10 @@ impl Pipeline {
     }
 
     /// What `setmaxnreg` must give the consumer warps, out of those of a producer warpgroup: 0 if they have enough beside
-    /// a single producer warp, and `None` if there cannot be enough.
+    /// a producer warp for each ring, and `None` if there cannot be enough.
     pub(crate) fn consumer_registers(self) -> Option<usize> {
         let warps = self.tiling.warps();
-        if self.registers <= register_limit((warps + 1) * self.resident_blocks) {
+        if self.registers <= register_limit((warps + self.tiling.k_warps) * self.resident_blocks) {
             return Some(0);
         }
         let warpgroups = warps / WARPGROUP_WARPS;
@@ -159,7 +158,8 @@ impl Pipeline {
     }
 
     pub(crate) fn threads(self) -> usize {
-        let producer_warps = if self.consumer_registers().unwrap_or(0) == 0 { 1 } else { WARPGROUP_WARPS };
+        let producer_warps =
+            if self.consumer_registers().unwrap_or(0) == 0 { self.tiling.k_warps } else { WARPGROUP_WARPS };
         WARP * (self.tiling.warps() + producer_warps)
     }
 
@@ -171,10 +171,15 @@ impl Pipeline {
         (1..=by_shared).take_while(has_registers).count().max(self.resident_blocks)
     }
 
-    fn stage_bytes(self, weights: Format) -> usize {
+    /// One stage of each ring, without its mbarriers.
+    fn operands_bytes(self, weights: Format) -> usize {
         let tiling = self.tiling;
         let weights = tiling.warps() * tiling.n_tiles * tile_step_bytes(weights);
-        tiling.k_warps * tiling.rows() * self.row_step_bytes + weights + self.fills * MBARRIERS_BYTES
+        tiling.k_warps * tiling.rows() * self.row_step_bytes + weights
+    }
+
+    fn stage_bytes(self, weights: Format) -> usize {
+        self.operands_bytes(weights) + self.tiling.k_warps * self.fills * MBARRIERS_BYTES
     }
 
     fn stages_beside(self, bytes: usize, weights: Format, caps: &Capabilities) -> usize {
@@ -191,7 +196,7 @@ impl Pipeline {
         if self.reuses_stages(weights, caps) { MBARRIER_BYTES } else { self.other_bytes }
     }
 
-    /// As many as fit.
+    /// As many as fit, in each ring.
     pub(crate) fn stages(self, weights: Format, caps: &Capabilities) -> usize {
         self.stages_beside(self.bytes_beside_stages(weights, caps), weights, caps)
     }
