@@ -31,7 +31,7 @@ fn the_first_guess_follows_the_rows_of_an_average_expert() {
             .map(|tokens| layer.candidate(tokens).unwrap().to_string().split("-n").next().unwrap().to_owned())
     };
     let on_hopper = ["gemv", "fused-m8", "fused-m8", "wgmma-m64", "wgmma-m64", "wgmma-m176"];
-    assert_eq!(kernels(profiles::h100(), [3, 4, 39, 40, 487, 488]), on_hopper);
+    assert_eq!(kernels(profiles::h100(), [3, 4, 23, 24, 487, 488]), on_hopper);
     let on_ampere = ["gemv", "fused-m8", "streamed-m16", "streamed-m32", "streamed-m32", "streamed-m64"];
     assert_eq!(kernels(profiles::a100(), [3, 39, 87, 88, 199, 200]), on_ampere);
 }

@@ -73,7 +73,7 @@ impl Family<Work> for Wgmma {
             streams: false,
         };
         vec![
-            Self { pipeline: pipeline(8, 4, 3), guessed_for: 5..=60 },
+            Self { pipeline: pipeline(8, 4, 3), guessed_for: 3..=60 },
             Self { pipeline: pipeline(22, 8, 1), guessed_for: 61..=usize::MAX },
         ]
     }
