@@ -64,8 +64,6 @@ rates! {
 
     /// A warpgroup's widening of a step of one tile for each warp.
     wgmma_widen,
-    /// The rest of its step, but for the products.
-    wgmma_step_overhead,
     /// Its products for a step of one MMA tile for each warp.
     wgmma_product,
     /// Its stores of one MMA tile for each warp.
@@ -86,6 +84,8 @@ rates! {
     wgmma_step_exposed,
     /// The wait for a round's stage.
     wgmma_round_latency,
+    /// The p of the p-norm in which a multiprocessor's time and memory's are added. The higher it is, the more they overlap.
+    wgmma_memory_overlap,
     /// The start and the end of a block.
     wgmma_block_latency,
     /// Those of a cluster, on top.

@@ -22,8 +22,8 @@ pub(super) struct Costs {
     pub(super) round_latency: f64,
 }
 
-/// Without any launch before it. Widening and products overlap in part, and so do work and waiting, and a multiprocessor's
-/// time and memory's. So each pair is added in quadrature.
+/// Without any launch before it. Widening and products overlap in part, and so do work and waiting, so each pair is added in
+/// quadrature.
 pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product, caps: &Capabilities) -> f64 {
     let tiling @ Tiling { n_tiles, m_tiles, k_warps, cluster, .. } = pipeline.tiling;
     let Product { m, weights, ref rates, .. } = *product;
@@ -45,7 +45,7 @@ pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product,
         at_work = 1.0;
     }
 
-    let step = (costs.widen * n_tiles as f64 + rates.wgmma_step_overhead).hypot(tiles * costs.product);
+    let step = (costs.widen * n_tiles as f64).hypot(tiles * costs.product);
     let (working, waiting) =
         (blocks * warpgroups * step, waves * (costs.step_exposed * step + costs.round_latency));
     let further_rows = if pipeline.fills > 1 { tiling.rows() - MOST_PRODUCT_ROWS } else { 0 };
@@ -70,5 +70,7 @@ pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product,
     let crowding = if load.may_crowd(pipeline.room(weights, caps)) { rates.wgmma_crowding } else { 1.0 };
     let memory = weights.codes_bytes() as f64 / rates.memory_bytes_per_us;
     let remote = if cluster > 1 { warpgroups * tiles * rates.wgmma_remote_sums } else { 0.0 };
-    crowding * (looping + ends).hypot(memory) + remote + passing + product.prepacking_microseconds()
+    let power = rates.wgmma_memory_overlap;
+    let busy = ((looping + ends).powf(power) + memory.powf(power)).powf(power.recip());
+    crowding * busy + remote + passing + product.prepacking_microseconds()
 }
