@@ -9,6 +9,8 @@
 
 constexpr int TILE_ROWS = 16 * N_TILES * WARPS;
 
+static_assert(K_WARPS == 1, "one producer takes the jobs");
+
 // A tile. After the last comes one whose group is empty.
 struct Job {
     Group group;
@@ -24,7 +26,7 @@ DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
     Group* groups = args.groups.get();
     const u32 tiles = (args.n + TILE_ROWS - 1) / TILE_ROWS;
     const u32 slices = (args.k_blocks * STEP_SLICES + STEP_BLOCKS - 1) / STEP_BLOCKS;
-    // An expert's groups read its weights at about the same time, so L2 is better spent on A and C.
+    // An expert's groups follow each other, and then nothing reads its weights again. L2 is better spent on A and C.
     const u64 policy = cache_policy(true);
 #pragma unroll 1
     for (u32 index = blockIdx.x;; index = gridDim.x + atomicAdd(&groups[args.earlier_products].tiles_taken, 1u)) {

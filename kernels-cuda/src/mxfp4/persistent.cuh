@@ -77,11 +77,12 @@ DEVICE void produce(Pipeline& pipeline, const Arguments& args) {
     // The tiles of one band read the same weights at the same time. If no other follows, L2 is better spent on A and C.
     const u64 policy = cache_policy(u32(args.walk.tiles_down) <= BAND_TILES);
     each_own_job(pipeline, args, [&](u32) {
+        const bool is_first = pipeline.last_stage < 0;  // it has filled nothing yet
         WeightFeed weights(pipeline, args.codes.get(), args.scales.get(), pipeline.first_n);
         FeedOfA a(pipeline, args);
         // The first job's addresses are ready when the launch before ends. That may be writing the weights, so until
         // then they are only asked of L2.
-        if (pipeline.last_stage < 0) {
+        if (is_first) {
             if (pipeline.ring == 0) weights.prefetch(min(pipeline.steps, PREFETCHED_STEPS));
             grid_dependency_wait();
         }

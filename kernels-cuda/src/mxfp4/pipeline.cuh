@@ -51,7 +51,8 @@ struct Stages {
 // From a stage's mbarrier to that of its last fill.
 constexpr int LAST_FILL = (FILLS - 1) * ALL_STAGES;
 
-static_assert(FILLS == 1 || K_WARPS == 1, "a feed of A takes one stride from each fill to the next");
+static_assert(K_WARPS <= PRODUCER_WARPS, "each ring needs a producer");
+static_assert(FILLS == 1 || K_WARPS == 1, "after any fill, a feed of A skips the other rings' steps");
 static_assert(sizeof(Stages) == STAGES_BYTES, "the planner's size is out of date");
 
 template <int TILES>
@@ -98,7 +99,8 @@ DEVICE void add_unusual(float (&sums)[N_TILES][TILES][4], const u32 (&weights)[N
     }
 }
 
-// Where a lane reads in the `Tile`s of every stage. It is opaque, or each step would work it out again.
+// Where a lane reads in the `Tile`s of every stage. It is opaque, or each step would work it out again, so the whole
+// warp must make it.
 template <typename T, typename Tile>
 struct InStage {
     const u32 offset;
@@ -113,6 +115,7 @@ struct InStage {
 
 struct Pipeline : Sums {
     Stages& stages = *reinterpret_cast<Stages*>(shared_memory());
+    // A consumer's is its split of K. The warps after those have one each, in order, and any that are left use none.
     const int ring = K_WARPS == 1 ? 0 : warp < WARPS ? k_warp : warp - WARPS;
     // The step in hand: its stage, the stage before, and the parity of the mbarriers' phase.
     int stage = ring, last_stage = -1;
@@ -244,7 +247,7 @@ struct Pipeline : Sums {
 };
 
 // A warp's weights in the step in hand. Each row of its tiles has 32 blocks, of which a lane reads those from its
-// `place` on.
+// `place` on. The whole warp must make this.
 struct OwnWeights {
     const Pipeline& pipeline;
     const InStage<uint4, WarpgroupCodes> first_codes;

@@ -9,7 +9,7 @@ extern "C" __global__ void __launch_bounds__(512) mxfp4_stage_fp8(const Argument
     uint4* const tile = args.staged.get() + 8 * u64(row - place) * steps_of(k_blocks);
     const uint4* const from = args.a.get() + 4 * u64(row) * k_blocks;
     float& row_scale = args.row_scales.get()[row];
-    grid_dependency_wait();
+    grid_dependency_wait();  // only now, so that the addresses are loaded by then
     stage_row(from, k_blocks, tile, tile_rows, place, row_scale);
     for (int at = threadIdx.x; at < args.flag_count && row == 0; at += blockDim.x)
         args.flags.get()[at] = 0;

@@ -52,6 +52,7 @@ struct Quarter {
 #pragma unroll
         for (int t = 0; t < STEP_BLOCKS; ++t)
             x[t] = in_pairs(x[t]);
+        // Pieces v and 4 + v of each K-slice, swizzled.
         const u32 low = (threadIdx.x % 4 ^ row) % 8, high = low ^ 4, slice = 8 * u32(args.tile_rows);
         line[low] = make_uint4(x[0].x, x[1].x, x[2].x, x[3].x);
         line[high] = make_uint4(x[0].y, x[1].y, x[2].y, x[3].y);

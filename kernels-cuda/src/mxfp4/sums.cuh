@@ -13,7 +13,8 @@
 #define REUSES_STAGES 0
 #endif
 constexpr int WARPS = N_WARPS * K_WARPS;
-// With fewer MMA tiles along M, sums are added up sooner if every warp takes some.
+// The MMA tiles along M from which the last split of K keeps its sums and adds the others'. With fewer, an H100 is
+// sooner done if every warp adds some.
 constexpr int FEWEST_KEPT_TILES = 4;
 
 // The sizes of a product. The dense kernels' arguments describe each.
@@ -170,7 +171,7 @@ struct Sums {
             reduce_at_owners();
     }
 
-    // This lane's partial sums in shared memory: [MMA tile][split of K], 32 apart.
+    // This lane's partial sums in shared memory: [MMA tile that the block owns][split of K], 32 apart.
     DEVICE float4* room_for_sums() const {
         void* const room = REUSES_STAGES ? static_cast<void*>(shared_memory()) : mbarrier() + 2;
         return static_cast<float4*>(room) + lane;
@@ -186,7 +187,7 @@ struct Sums {
             await_room();
             if (k_warp < LAST)
                 each_tile([&](int n_tile, int m_tile, float4 sum) { partial_sums(n_tile, m_tile)[32 * k_warp] = sum; });
-            __syncthreads();
+            __syncthreads();  // the partial sums are there. No barrier follows, here or in `stand_by`
             if (k_warp < LAST) return;
         }
         auto total = [&](int n_tile, int m_tile, float4 own) {

@@ -82,7 +82,7 @@ rates! {
     wgmma_further_row,
     /// The share of a step that is a warpgroup's own wait.
     wgmma_step_exposed,
-    /// The wait for a round's stage.
+    /// The wait for a round's stages.
     wgmma_round_latency,
     /// The p of the p-norm in which a multiprocessor's time and memory's are added. The higher it is, the more they overlap.
     wgmma_memory_overlap,

@@ -28,6 +28,7 @@ gpu_core::kernel! {
     struct StageSlices {
         /// Whether A is rounded to MXFP4.
         quantized: bool = true,
+        /// Its launch bounds.
         most_threads: usize = MOST_STAGING_THREADS,
         resident_blocks: usize = MOST_STAGING_BLOCKS,
     }
@@ -110,7 +111,7 @@ impl Family<Product> for Wgmma {
         Ok(staged.plan(planner, product, caps, |plan, arguments| {
             let all_threads = STEP_THREADS * arguments.m * weights.steps();
             let most_blocks = MOST_STAGING_BLOCKS * multiprocessors(caps);
-            // Single warps spread more evenly over the multiprocessors, where one pass of them is enough.
+            // Where one pass of them is enough, single warps spread more evenly over an H100's multiprocessors.
             let threads = if all_threads <= WARP * most_blocks { WARP } else { MOST_STAGING_THREADS };
             let blocks = all_threads.div_ceil(threads).min(most_blocks);
             plan.call(stage.clone(), arguments, [blocks, 1, 1], threads).dependent = true;

@@ -23,7 +23,7 @@ pub(super) struct Costs {
 }
 
 /// Without any launch before it. Widening and products overlap in part, and so do work and waiting, so each pair is added in
-/// quadrature.
+/// quadrature. Memory's time is added in a norm of its own.
 pub(super) fn microseconds(pipeline: Pipeline, costs: &Costs, product: &Product, caps: &Capabilities) -> f64 {
     let tiling @ Tiling { n_tiles, m_tiles, k_warps, cluster, .. } = pipeline.tiling;
     let Product { m, weights, ref rates, .. } = *product;

@@ -5,6 +5,7 @@
 #include "../../editor.cuh"
 // Whether A is rounded to MXFP4.
 #define QUANTIZED 1
+// Its launch bounds.
 #define MOST_THREADS 128
 #define RESIDENT_BLOCKS 10
 #endif
