@@ -6,9 +6,8 @@
 // Each block loads its own 128 rows of the weights and half the rows of A, and ends with 128 columns of C. In it:
 //
 //   the producer      fills stages through TMA, and runs ahead into the next tile
-//   four scale warps  take turns to put a stage's scales of the weights in the order of tensor memory, and then tell
-//   the
-//                     first block that the stage is ready
+//   four scale warps  take turns to put a stage's scales of the weights in the order of tensor memory, and then
+//                     tell the first block that the stage is ready
 //   the MMA thread    of the first block multiplies for both, into two buffers of sums in turn
 //   four store warps  empty one buffer while the next tile fills the other
 //
