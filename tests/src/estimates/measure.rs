@@ -158,12 +158,9 @@ impl<B: Backend> Pools<B> {
         let copies = mxfp4::cold_copies(weights.codes_bytes(), backend.capabilities()).max(3);
         let times = backend.time_replays(REPLAYS, &mut |stream| {
             (0..copies).try_for_each(|copy| {
-                let codes = self.codes.view().slice(
-                    (copy % (POOL_BYTES / weights.codes_bytes()) * weights.codes_bytes()) as u64
-                        ..self.codes.bytes(),
-                )?;
-                let scales =
-                    self.scales.view().slice((copy * weights.scales_bytes()) as u64..self.scales.bytes())?;
+                let start = |bytes: usize| (copy % (POOL_BYTES / bytes) * bytes) as u64;
+                let codes = self.codes.view().slice(start(weights.codes_bytes())..self.codes.bytes())?;
+                let scales = self.scales.view().slice(start(weights.scales_bytes())..self.scales.bytes())?;
                 matmul.run(
                     stream,
                     m,
