@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # before the process group is made, or its threads outlive it
 from torch.distributed.tensor import DeviceMesh, Partial, Replicate, Shard, distribute_tensor
 from torch.testing import assert_close
 
