@@ -138,8 +138,8 @@ struct Pipeline : Sums {
     DEVICE void advance() {
         last_stage = stage;
         stage += K_WARPS;
-        if (stage >= ALL_STAGES) {
-            stage = K_WARPS == 1 ? 0 : stage - ALL_STAGES;
+        if (u32(stage) / K_WARPS == STAGES) {
+            stage = u32(stage) % K_WARPS;
             phase ^= 1;
         }
     }
