@@ -62,7 +62,7 @@ impl Pipeline {
     /// Those of the dense kernels. Many widths along M let the tiles of most shapes fill a whole number of waves.
     pub(super) fn dense() -> impl Iterator<Item = Self> {
         const NARROW: Counts = Counts {
-            tiles: &[(1, 1), (1, 2), (2, 2), (1, 4), (2, 4), (1, 6), (1, 8), (2, 8)],
+            tiles: &[(1, 1), (1, 2), (1, 4), (2, 4), (1, 6), (1, 8), (2, 8)],
             n_warps: &[4, 8, 12, 16],
             k_warps: &[1, 2, 4],
             clusters: &[1, 2, 3, 4, 5, 6, 8],
