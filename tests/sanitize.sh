@@ -10,7 +10,7 @@ set -euo pipefail
 filters=("$@")
 if [ ${#filters[@]} = 0 ]; then
     filters=(qr/shape qr/rows 1x160001x45/left-8x6-tailed routine/f32 triangular/f32 complex/complex64 eigh/f32
-        mxfp4/matmul/shape experts/layer)
+        mxfp4/matmul/shape mxfp4/matmul/rings experts/layer)
 fi
 for filter in "${filters[@]}"; do
     # No quick case is tall enough for a tail.

@@ -25,10 +25,12 @@ fn the_persistent_kernels_on_the_software_model() {
 
 /// The suite names these candidates, and would pass over one that is gone.
 #[test]
-fn the_suite_has_each_of_its_tall_tiles() {
-    let report =
-        run(&Collector::new(profiles::h100()), &Selection::new(Grade::Quick, "/tall tiles/"), &mut |_, _| ());
-    assert_eq!(report.passed + report.failed.len() + report.unsupported.len(), 10, "{report}");
+fn the_suite_has_each_of_its_pinned_candidates() {
+    for (filter, cases) in [("/tall tiles/", 10), ("/rings/", 6)] {
+        let report =
+            run(&Collector::new(profiles::h100()), &Selection::new(Grade::Quick, filter), &mut |_, _| ());
+        assert_eq!(report.passed + report.failed.len() + report.unsupported.len(), cases, "{report}");
+    }
 }
 
 /// Seven tiles of five steps give five blocks seven steps each, so the third block's share meets three tiles.

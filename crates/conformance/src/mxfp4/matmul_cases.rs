@@ -213,31 +213,52 @@ pub(super) fn cases(suite: &mut Suite<'_>, target: &dyn Target) {
     // These kernels have other activations.
     any_candidate(suite, target, Activations::Bf16, |way| way.kernel().starts_with("direct"));
     any_candidate(suite, target, Activations::Fp8, |way| way.kernel().starts_with("fp8"));
-    tall_tiles::<bf16>(suite, target, Activations::Bf16, "direct-m304-n16x8-k1x1-r1");
-    tall_tiles::<f16>(suite, target, Activations::F16, "direct-m352-n16x4-k1x2-r1");
-    tall_tiles::<bf16>(suite, target, W4A4, "wgmmastreamk-m272-n16x8-k1x1-r1");
-    tall_tiles::<bf16>(suite, target, Activations::Fp8, "fp8-m288-n16x8-k1x1-r1");
-    tall_tiles::<bf16>(suite, target, Activations::Fp8, "fp8-m320-n16x4-k1x1-r1");
+    TALL_TILES.add::<bf16>(suite, target, Activations::Bf16, "direct-m304-n16x8-k1x1-r1");
+    TALL_TILES.add::<f16>(suite, target, Activations::F16, "direct-m352-n16x4-k1x2-r1");
+    TALL_TILES.add::<bf16>(suite, target, W4A4, "wgmmastreamk-m272-n16x8-k1x1-r1");
+    TALL_TILES.add::<bf16>(suite, target, Activations::Fp8, "fp8-m288-n16x8-k1x1-r1");
+    TALL_TILES.add::<bf16>(suite, target, Activations::Fp8, "fp8-m320-n16x4-k1x1-r1");
+    RINGS.add::<bf16>(suite, target, W4A4, "wgmma-m128-n16x4-k2x1-r1");
+    RINGS.add::<f16>(suite, target, Activations::F16, "direct-m32-n16x4-k4x3-r1");
+    RINGS.add::<bf16>(suite, target, Activations::Fp8, "fp8-m256-n16x4-k2x1-r1");
     property(suite, target);
 }
 
-/// A `candidate` of over 256 rows, which no small shape would pick. The last tile ends in its first half, or in its second.
-fn tall_tiles<T: Element>(
-    suite: &mut Suite<'_>,
-    target: &dyn Target,
-    activations: Activations,
-    candidate: &str,
-) {
-    for size @ (m, n, k, layout) in [(361, 24, 608, Layout::Prepacked), (225, 24, 352, Layout::Prepacked)] {
-        let Ok(format) = Format::new(n, k, layout) else { return };
-        let problem = Problem::new(m..=m, format).with_activations(activations);
-        for way in target.every_matmul_way(&problem).iter().filter(|way| way.name() == candidate) {
-            suite.case(&format!("mxfp4/matmul/tall tiles/{m}x{n}x{k}/{candidate}"), || {
-                let mut operands = Operands::<T>::random(size, 0, 1, 19);
-                // The second step's scales are usual in neither bf16 nor f16.
-                operands.scales[5] = 129;
-                operands.expect_right(m, activations, &operands.multiply(target, &problem, way, m)?)
-            });
+/// Cases for candidates that no small shape would pick.
+struct Pinned {
+    name: &'static str,
+    sizes: [Size; 2],
+}
+
+/// For tiles of over 256 rows. The last ends in its first half, or in its second.
+const TALL_TILES: Pinned = Pinned {
+    name: "tall tiles",
+    sizes: [(361, 24, 608, Layout::Prepacked), (225, 24, 352, Layout::Prepacked)],
+};
+
+/// For several rings of stages. Two rings go round more than once, equally or not, and of four some get no step.
+const RINGS: Pinned =
+    Pinned { name: "rings", sizes: [(37, 24, 1248, Layout::Prepacked), (37, 24, 1376, Layout::Prepacked)] };
+
+impl Pinned {
+    fn add<T: Element>(
+        &self,
+        suite: &mut Suite<'_>,
+        target: &dyn Target,
+        activations: Activations,
+        candidate: &str,
+    ) {
+        for size @ (m, n, k, layout) in self.sizes {
+            let Ok(format) = Format::new(n, k, layout) else { return };
+            let problem = Problem::new(m..=m, format).with_activations(activations);
+            for way in target.every_matmul_way(&problem).iter().filter(|way| way.name() == candidate) {
+                suite.case(&format!("mxfp4/matmul/{}/{m}x{n}x{k}/{candidate}", self.name), || {
+                    let mut operands = Operands::<T>::random(size, 0, 1, 19);
+                    // The second step's scales are usual in neither bf16 nor f16.
+                    operands.scales[5] = 129;
+                    operands.expect_right(m, activations, &operands.multiply(target, &problem, way, m)?)
+                });
+            }
         }
     }
 }
