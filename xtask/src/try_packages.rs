@@ -154,7 +154,13 @@ fn install(outside: &Path, url: &str) -> Result<()> {
     // Cargo would take an earlier snapshot's build for this one's. Every other crate is built on this one.
     execute(shared_cargo(root(), "clean").args(["--quiet", "--package=gpu-core"]))?;
     let arguments = ["--quiet", "--debug", "--locked", "--root=.", "--git", url, "kernwright-cli"];
-    execute(with_nvcc(shared_cargo(outside, "install").args(arguments), outside, UNLISTED_NVCC)?)?;
+    // The workspace has this crate optimised for its tests, which takes longer than all the rest.
+    let unoptimised = "--config=profile.dev.package.kernwright-conformance.opt-level=0";
+    execute(with_nvcc(
+        shared_cargo(outside, "install").args(arguments).arg(unoptimised),
+        outside,
+        UNLISTED_NVCC,
+    )?)?;
     for job in [
         "qr --random 4x64x64 --check",
         "quantize --random 64x96 -o w.safetensors",
