@@ -20,6 +20,9 @@ test-all-backends [--install] [--backend cuda|hip|wgpu|cpu] [--require-gpu]
     --backend builds that backend and no other, and runs its own tests and the suite on it.
     --require-gpu fails unless the suite ran on a real GPU.
 
+install
+    Only fetches what --install does.
+
 kernels --out DIR
     Writes each kernel's cubin and PTX, or code object and assembly, for every target, with a table
     of registers, spills and shared memory. It needs NVRTC and clang 22, but no GPU.
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
             Some(testing) => testing.run(),
             None => return usage(),
         },
+        ["install"] => install::run(),
         ["kernels", "--out", out] => execute(tool("kernels").arg(out)),
         ["measure", "--out", out] => {
             execute(tool("estimates").args(["measure", out, MEASURING_SEED, MEASURING_SECONDS]))
